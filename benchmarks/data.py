@@ -1,0 +1,72 @@
+"""The benchmark tables and their train/test splits."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+from sklearn.model_selection import RepeatedKFold, ShuffleSplit, StratifiedShuffleSplit
+
+Split = tuple[pd.DataFrame, np.ndarray, pd.DataFrame, np.ndarray]
+
+# Name: folder under UCI_Datasets, and how many of its standard splits are used.
+UCI = {
+    "yacht": ("yacht", 20),
+    "energy": ("energy", 20),
+    "concrete": ("concrete", 20),
+    "kin8nm": ("kin8nm", 5),
+    "power": ("power-plant", 5),
+    "naval": ("naval-propulsion-plant", 5),
+    "protein": ("protein-tertiary-structure", 2),
+    "wine": ("wine-quality-red", 20),
+}
+SMALL_OR_WIDE = ("geyser", "mcycle", "diabetes", "noisy", "wide")
+CLASSIFICATION = ("phoneme", "adult", "satimage", "letter", "mammography")
+MORE_CLASSIFICATION = ("yeast_multilabel", "breast_cancer", "digits", "wide_classes")
+N_TARGETS = {"enb": 2, "jura": 3, "yeast_multilabel": 14}
+
+
+def load_table(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return a generated table, one bundled with scikit-learn, or a CSV file."""
+    if name == "noisy":
+        X, y = datasets.make_regression(
+            200, 20, n_informative=2, noise=60.0, random_state=0
+        )
+    elif name == "wide":
+        X, y = datasets.make_friedman1(2000, 500, noise=1.0, random_state=0)
+    elif name == "wide_classes":
+        X, y = datasets.make_classification(2000, 500, n_informative=10, random_state=0)
+    elif name in ("diabetes", "breast_cancer", "digits"):
+        X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    else:
+        table = pd.read_csv(folder / "tables" / f"{name}.csv")
+        n_targets = N_TARGETS.get(name, 1)
+        return table.iloc[:, :-n_targets], table.iloc[:, -n_targets:].to_numpy().squeeze()
+    return pd.DataFrame(X), y
+
+
+def splits(folder: Path, name: str) -> Iterator[Split]:
+    """Yield ``X_train, y_train, X_test, y_test`` for each split of a table."""
+    if name in UCI:
+        subfolder, n_splits = UCI[name]
+        root = folder / "UCI_Datasets" / subfolder / "data"
+
+        def index(stem: str) -> np.ndarray:
+            return np.loadtxt(root / f"index_{stem}.txt").astype(int)
+
+        values = np.loadtxt(root / "data.txt")
+        X, y = pd.DataFrame(values[:, index("features")]), values[:, index("target")]
+        rows = [(index(f"train_{i}"), index(f"test_{i}")) for i in range(n_splits)]
+    else:
+        X, y = load_table(folder, name)
+        if name in CLASSIFICATION + MORE_CLASSIFICATION:
+            kind = StratifiedShuffleSplit if y.ndim == 1 else ShuffleSplit
+            splitter = kind(3, test_size=0.2, random_state=0)
+        elif len(y) < 1000:
+            splitter = RepeatedKFold(n_splits=5, n_repeats=4, random_state=0)
+        else:
+            splitter = ShuffleSplit(3, test_size=0.2, random_state=0)
+        rows = list(splitter.split(X, y))
+    for train, test in rows:
+        yield X.iloc[train], y[train], X.iloc[test], y[test]

@@ -1,0 +1,114 @@
+"""What the benchmarks share: options, a resumable store of results, and tables."""
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+import torch
+from threadpoolctl import threadpool_limits
+
+from benchmarks.data import Split, splits
+
+
+def parse_options(
+    description: str, datasets: Sequence[str] = (), models: Sequence[str] = ()
+) -> argparse.Namespace:
+    """Read the command line. Benchmarks on tables get options to choose among them."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="a short, rough run")
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=Path(__file__).parent / "results",
+        help="where finished measurements are kept; a rerun skips them",
+    )
+    if datasets:
+        parser.add_argument(
+            "--data",
+            type=Path,
+            default=Path("data"),
+            help="the folder that holds UCI_Datasets/ and tables/",
+        )
+        parser.add_argument("--datasets", nargs="+", choices=datasets, default=datasets)
+        parser.add_argument("--models", nargs="+", choices=models, default=models)
+    return parser.parse_args()
+
+
+class Store:
+    """Measurements kept as lines of JSON, so that an interrupted run resumes."""
+
+    def __init__(self, options: argparse.Namespace, name: str) -> None:
+        options.results.mkdir(parents=True, exist_ok=True)
+        self.path = options.results / f"{name}{'-quick' * options.quick}.jsonl"
+        self.path.touch()
+
+    def records(self) -> list[dict]:
+        return [json.loads(line) for line in self.path.read_text().splitlines()]
+
+    def measure(self, key: dict, function: Callable[..., dict], *args: object) -> dict:
+        """Return the record for ``key``, calling ``function(*args)`` if there is none."""
+        for record in self.records():
+            if key.items() <= record.items():
+                return record
+        record = key | function(*args)
+        with self.path.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+        return record
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Hold torch, BLAS and OpenMP to ``count`` threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    with threadpool_limits(count):
+        yield
+    torch.set_num_threads(before)
+
+
+def timed(function: Callable[[], object], repeats: int = 1) -> float:
+    """Return the seconds that the fastest of ``repeats`` calls takes."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def run_on_splits(
+    options: argparse.Namespace, name: str, evaluate: Callable[[str, int, Split], dict]
+) -> pd.DataFrame:
+    """Evaluate each chosen model on each split of each chosen table, on one thread."""
+    store, records = Store(options, name), []
+    for dataset in options.datasets:
+        try:
+            chosen = list(islice(splits(options.data, dataset), options.quick or None))
+        except FileNotFoundError as error:
+            print(f"Skipping {dataset}; set --data to find it. {error}")
+            continue
+        for seed, split in enumerate(chosen):
+            for model in options.models:
+                key = {"dataset": dataset, "model": model, "split": seed}
+                with threads(1):
+                    records.append(store.measure(key, evaluate, model, seed, split))
+    return pd.DataFrame(records)
+
+
+def print_table(records: pd.DataFrame, metric: str, style: str = ".2f") -> None:
+    """Print a metric's mean and standard error over splits as a Markdown table."""
+
+    def cell(values: pd.Series) -> str:
+        error = f" ± {values.sem():{style}}" if len(values) > 1 else ""
+        return f"{values.mean():{style}}{error}"
+
+    if metric in records:
+        table = records.dropna(subset=metric).pivot_table(
+            metric, "model", "dataset", aggfunc=cell, sort=False, fill_value=""
+        )
+        print(f"\n{table.rename_axis(metric).to_markdown(disable_numparse=True)}")

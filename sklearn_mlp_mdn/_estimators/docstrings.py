@@ -1,0 +1,121 @@
+"""The text of the parameters and attributes that several estimators share."""
+
+from textwrap import indent
+from typing import TypeVar
+
+T = TypeVar("T", bound=type)
+
+_SECTIONS = {
+    "shared_parameters": """
+hidden_layer_sizes : sequence of int, default=(128, 128)
+    The width of each hidden layer. ``()`` gives a linear model.
+activation : {"relu", "tanh", "logistic", "gelu", "silu", "identity"}, default="silu"
+    The hidden layers' activation. The head has none.
+dropout : float, default=0.0
+    The share of each hidden layer's units that is dropped in training.
+normalization : {"layer", "batch"} or None, default=None
+    Normalisation before each activation.
+residual : bool, default=False
+    Whether a hidden layer as wide as its input adds that input to its output.
+feature_embedding : {"auto", "periodic"} or None, default="auto"
+    "periodic" joins each continuous input by sines and cosines of learned
+    frequencies, and gives every input a learned gate. "auto" does so unless the
+    network is affine, and leaves the waves out of a very wide table. None gives the
+    textbook network.
+n_members : int, default=1
+    How many networks train together, each with its own start, order of rows and
+    validation rows. Their predictions are pooled as densities.
+max_iter : int or "auto", default="auto"
+    The most epochs to run. The learning rate decays to zero over this many. "auto"
+    chooses by the number of rows.
+batch_size : int or "auto", default="auto"
+    The most rows in a batch. "auto" chooses by the number of rows.
+learning_rate_init : float, default=0.005
+    AdamW's peak learning rate.
+weight_decay : float, default=0.01
+    AdamW's decay of the weight matrices.
+early_stopping : bool, default=True
+    Whether to hold rows out, keep the epoch that is best on them, and calibrate on
+    them. A table of under 20 distinct rows always trains on all of them.
+validation_fraction : float or "auto", default="auto"
+    The share of rows to hold out, unless `fit` is given ``X_val``. "auto" chooses by
+    the number of rows.
+n_iter_no_change : int or "auto", default="auto"
+    Stop after this many epochs without a gain of `tol`. "auto" is a share of
+    `max_iter`.
+tol : float, default=1e-4
+    The least gain in validation log-likelihood that counts. It is absolute.
+warm_start : bool, default=False
+    Whether `fit` goes on from the fitted weights, with scaling and classes fixed.
+standardize : bool, default=True
+    Whether to standardise X, and a regressor's y, inside the model. Results are in
+    y's own units either way.
+pretrained : Trunk, default=None
+    Start from another model's ``export_trunk()``, with a new head. The trunk's input
+    handling, `hidden_layer_sizes`, `activation`, `normalization`, `residual` and
+    `feature_embedding` replace this estimator's.
+n_frozen_layers : int or "all", default=0
+    How many of the pretrained hidden layers, counted from the input, stay fixed.
+trunk_learning_rate_factor : float, default=1.0
+    The hidden layers' learning rate, as a multiple of the head's.
+device : str or torch.device, default="cpu"
+    Where to train and predict. "auto" takes a CUDA device if there is one.
+callbacks : list of skorch callbacks, default=None
+    They are copied for each fit; the copies are in ``net_.callbacks_``.
+verbose : int, default=0
+    If positive, show a progress bar with the losses.
+random_state : int, RandomState instance or None, default=None
+    Seeds the weights, the split, the order of rows and dropout. Pass an int for a
+    repeatable model.
+""",
+    "regressor_parameters": """
+target_transform : {"log", "log1p", "logit"} or None, default=None
+    Model this function of y. Scores and predictions stay in y's own units.
+""",
+    "density_parameters": """
+covariance_type : {"diag", "lowrank", "full"}, default="diag"
+    How several targets vary together within a component.
+covariance_rank : int, default=1
+    The number of shared factors of "lowrank", at most the number of targets.
+family : {"gaussian", "student_t"}, default="gaussian"
+    The shape of a component. "student_t" learns degrees of freedom above 2, for
+    outliers and heavy tails. It takes no `target_transform`.
+min_scale : float, default=1e-3
+    The floor under every scale, as a share of y's standard deviation.
+target_resolution : float, default=None
+    The step to which y is rounded, such as 1 for counts. Training and scores then
+    use the rounding interval's probability divided by its width; `predict_dist`
+    stays the continuous distribution. Several rounded targets need
+    ``covariance_type="diag"`` and ``family="gaussian"``.
+""",
+    "shared_attributes": """
+net_ : skorch.NeuralNet
+    The net that trained the model, with its ``history`` and ``module_``.
+n_iter_ : int
+    The epochs that the last call to `fit` or `partial_fit` ran.
+loss_curve_ : list of float
+    Each epoch's training loss, as a negative log-likelihood in y's units.
+validation_scores_ : list of float or None
+    Each epoch's validation score, in the units of `score`. For an ensemble it is
+    the mean of the members' own scores.
+best_validation_score_ : float or None
+    The best of them in the last fit.
+n_parameters_ : int
+    The number of learned parameters, over all members.
+n_features_in_ : int
+    The number of columns of X.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    Their names, if X was a frame with string column names.
+""",
+}
+
+
+def fill_docstring(cls: T) -> T:
+    """Replace each ``{section}`` line of a class's docstring by the shared text."""
+    if cls.__doc__:  # There is none under python -OO.
+        for name, text in _SECTIONS.items():
+            marker = f"{{{name}}}"
+            # Python 3.13 removes a docstring's indentation; earlier versions keep it.
+            margin = "    " if f"    {marker}" in cls.__doc__ else ""
+            cls.__doc__ = cls.__doc__.replace(marker, indent(text, margin).strip())
+    return cls

@@ -1,0 +1,106 @@
+"""A network's hidden layer as a transformer."""
+
+from typing import Any, ClassVar, Self
+
+from numpy.typing import ArrayLike
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    MetaEstimatorMixin,
+    TransformerMixin,
+    clone,
+)
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_mlp_mdn._arrays import Array, Table
+from sklearn_mlp_mdn._sklearn import HasMethods
+from sklearn_mlp_mdn._wrapping import DelegatedInputsMixin
+
+
+class LearnedFeatures(
+    DelegatedInputsMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    MetaEstimatorMixin,
+    TransformerMixin,
+    BaseEstimator,
+):
+    """Fit a network, and output its last hidden layer as features.
+
+    It goes where :class:`~sklearn.preprocessing.PolynomialFeatures` went, but its
+    basis functions are learnt from y, and their number does not grow with X's width.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of this package's four estimators; a clone of it is fitted. Wrap a fitted
+        one in :class:`~sklearn.frozen.FrozenEstimator` to use it as it is.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted network.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a frame with string column names.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import LearnedFeatures, MLPRegressor
+    >>> from sklearn_mlp_mdn.datasets import make_heteroscedastic
+    >>> X, y = make_heteroscedastic(200, random_state=0)
+    >>> LearnedFeatures(MLPRegressor(hidden_layer_sizes=(32, 8))).fit_transform(X, y).shape
+    (200, 8)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "estimator": [HasMethods(["fit", "hidden_features"])]
+    }
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit a clone of the estimator.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+        y : array-like of shape (n,) or (n, d)
+            The targets that the features should explain.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' weights.
+
+        Returns
+        -------
+        self : object
+        """
+        self._validate_params()
+        self.estimator_ = clone(self.estimator).fit(X, y, sample_weight=sample_weight)
+        return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.estimator_._model.n_hidden_features
+
+    def transform(self, X: Table) -> Array:
+        """Return the learned features.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n, n_members * width)
+        """
+        check_is_fitted(self)
+        return self.estimator_.hidden_features(X)

@@ -1,0 +1,173 @@
+"""What the three regressors share: a predictive distribution and its summaries."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
+
+from sklearn_mlp_mdn._arrays import Array, Seed, Table
+from sklearn_mlp_mdn._estimators.base import BaseNetwork
+from sklearn_mlp_mdn._scaling import center_and_spread
+from sklearn_mlp_mdn._sklearn import StrOptions
+from sklearn_mlp_mdn._targets import ContinuousTarget, read_numbers
+from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn.distributions._arguments import check_levels
+
+
+def scale_floor(share: float, targets: Array, weights: Array) -> tuple[float, ...]:
+    """Return a share of each target's spread, or of 1 for a constant target."""
+    return tuple(
+        float(f"{share * (center_and_spread(column, weights)[1] or 1.0):.6g}")
+        for column in targets.T
+    )
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
+    target_transform: str | None = None
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseNetwork._parameter_constraints,
+        "target_transform": [StrOptions({"log", "log1p", "logit"}), None],
+    }
+    _structural: ClassVar[tuple[str, ...]] = (*BaseNetwork._structural, "target_transform")
+
+    score = BaseNetwork.score  # The mixin's is R².
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        # scikit-learn's checks take score for R² and want it above 0.5. A log-likelihood
+        # has no such scale: an R² of 0.8 on standardised y is a score of -0.6.
+        tags.regressor_tags.poor_score = True
+        return tags
+
+    def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
+        return read_numbers(y, name, n_rows)
+
+    def _learn_target(self, y: Array, weights: Array, classes: Array | None) -> ContinuousTarget:
+        transform = self.target_transform and str(self.target_transform)
+        return ContinuousTarget.learn(y, weights, bool(self.standardize), transform)
+
+    def partial_fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train for one pass over these rows. The first call fixes the scaling.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            One chunk of the inputs.
+        y : array-like of shape (n,) or (n, d)
+            Its targets.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' weights within this chunk.
+
+        Returns
+        -------
+        self : object
+        """
+        return self._fit_whole(X, y, sample_weight, one_pass=True)
+
+    def _distribution(self, outputs: torch.Tensor) -> Mixture:
+        model = self._model
+        return model.likelihood.distribution(outputs, torch.from_numpy(model.spread.copy()), model.target)
+
+    def _summarize(self, matrix: Table, summary: Callable[[Mixture], Array]) -> Array:
+        """Apply ``summary`` to a few rows at a time, so that memory stays bounded."""
+        parts = self._model.iter_outputs(matrix)
+        return np.concatenate([summary(self._distribution(outputs)) for _, outputs in parts])
+
+    def predict_dist(self, X: Table) -> Mixture:
+        """Return the distribution of y for each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+
+        Returns
+        -------
+        Mixture
+            n distributions in y's own units.
+        """
+        matrix = self._read_X(X)
+        return self._distribution(self._model.outputs(matrix))
+
+    def predict(self, X: Table, return_std: bool = False) -> Array | tuple[Array, Array]:
+        """Return the conditional mean, which may lie between a mixture's branches.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+        return_std : bool, default=False
+            Whether to return the standard deviation too.
+
+        Returns
+        -------
+        mean : ndarray of shape (n,) or (n, d)
+            Shaped like the y given to `fit`.
+        std : ndarray of the same shape
+            Only if `return_std`.
+        """
+        matrix = self._read_X(X)
+        if not return_std:
+            return self._summarize(matrix, Mixture.mean)
+        both = self._summarize(matrix, lambda dist: np.stack([dist.mean(), dist.std()], 1))
+        return both[:, 0], both[:, 1]
+
+    def predict_quantiles(self, X: Table, quantiles: ArrayLike) -> Array:
+        """Return conditional quantiles.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+        quantiles : float or array-like of shape (m,)
+            Probabilities between 0 and 1.
+
+        Returns
+        -------
+        ndarray of shape (n,) for a scalar, else (n, m)
+            With a last axis of length d for a two-dimensional y.
+        """
+        levels = check_levels(quantiles, "quantiles")
+        return self._summarize(self._read_X(X), lambda dist: dist.ppf(levels))
+
+    def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
+        """Return equal-tailed prediction intervals.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+        coverage : float, default=0.9
+            The probability inside each interval.
+
+        Returns
+        -------
+        ndarray of shape (n, 2) or (n, 2, d)
+            The lower and the upper end.
+        """
+        return self._summarize(self._read_X(X), lambda dist: dist.interval(coverage))
+
+    def sample(self, X: Table, n_samples: int = 1, random_state: Seed = None) -> Array:
+        """Draw values of y for each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+        n_samples : int, default=1
+            Draws per row.
+        random_state : int, RandomState or Generator, default=None
+            Pass an int for repeatable draws.
+
+        Returns
+        -------
+        ndarray of shape (n, n_samples) or (n, n_samples, d)
+        """
+        return self.predict_dist(X).sample(n_samples, random_state)

@@ -1,0 +1,65 @@
+"""The contract between a likelihood and the training loop."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn._arrays import Array
+
+
+class Likelihood(ABC):
+    """Gives meaning to ``outputs`` of shape ``(members, n_outputs, rows)``.
+
+    ``targets`` has shape ``(members, columns, rows)``, and a member axis of length 1
+    broadcasts. ``spread`` is the calibration: a factor on the scales, or a
+    temperature. It is 1 in training, and fitted to held-out rows afterwards. As a
+    tensor it has shape ``(members, 1, 1)``, so that many values are tried at once.
+    """
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int:
+        """How many numbers the head gives for each row."""
+
+    @property
+    def target_dtype(self) -> torch.dtype:
+        """The type that the targets have in training."""
+        return torch.float32
+
+    @abstractmethod
+    def initial_outputs(self, targets: Array, weights: Array) -> Array:
+        """Return outputs that describe ``(rows, columns)`` targets, ignoring X."""
+
+    @abstractmethod
+    def log_prob(
+        self, outputs: Tensor, targets: Tensor, spread: Tensor | float = 1.0
+    ) -> Tensor:
+        """Return each row's log-probability, of shape ``(members, rows)``."""
+
+    @abstractmethod
+    def expectation(self, outputs: Tensor) -> Tensor:
+        """Return the mean of each target, or the probability of each class."""
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Return what training minimises, of shape ``(members, rows)``."""
+        return -self.log_prob(outputs, targets)
+
+    def loss_as_nll(self, loss: float) -> float:
+        """Convert a mean loss to a negative log-likelihood."""
+        return loss
+
+    def loss_and_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each row's loss, and its gradient with respect to ``outputs``.
+
+        This uses autograd. A subclass may override it with a closed form for speed.
+        """
+        with torch.enable_grad():
+            outputs = outputs.detach().requires_grad_()
+            loss = self.loss(outputs, targets)
+            (gradient,) = torch.autograd.grad(loss.sum(), outputs)
+        return loss.detach(), gradient
+
+    def best_spread(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor | None:
+        """Return the spread that fits these rows best, or None to have it searched."""
+        return None

@@ -1,0 +1,112 @@
+"""How the targets of one component vary together.
+
+``offset`` and ``scale`` have shape ``(members, components, targets, rows)``. ``extra``
+holds the form's own outputs along the third axis.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn.distributions import _covariance as predicted
+
+
+def to_components(tensor: Tensor) -> Array:
+    """Reorder ``(members, components, ..., rows)`` to ``(all components, rows, ...)``."""
+    return tensor.flatten(0, 1).movedim(-1, 1).numpy()
+
+
+@dataclass(frozen=True)
+class Diagonal:
+    """Uncorrelated targets, each with its own scale."""
+
+    n_targets: int
+    rank: int
+
+    @property
+    def n_extra(self) -> int:
+        return 0
+
+    def measure(
+        self, offset: Tensor, scale: Tensor, extra: Tensor, spread: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        """Return the squared Mahalanobis distance and half the log-determinant."""
+        return (offset / scale).square().sum(2), scale.log().sum(2)
+
+    def predict(
+        self, scale: Tensor, extra: Tensor, spread: Tensor, units: Array
+    ) -> predicted.Covariance:
+        """Return the covariance in NumPy, with each target multiplied by its unit."""
+        return predicted.Diagonal(to_components(scale) * units)
+
+
+class Full(Diagonal):
+    """Any covariance, through a triangular factor of its inverse.
+
+    With U unit lower triangular, ``U @ offset / scale`` is standard: each target is
+    regressed on those before it. Training thus needs no factorisation and no solve.
+    """
+
+    @property
+    def n_extra(self) -> int:
+        return self.n_targets * (self.n_targets - 1) // 2
+
+    def _below_diagonal(self, extra: Tensor) -> Tensor:
+        return torch.tril_indices(self.n_targets, self.n_targets, -1, device=extra.device)
+
+    def measure(
+        self, offset: Tensor, scale: Tensor, extra: Tensor, spread: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        row, column = self._below_diagonal(extra)
+        residual = offset.index_add(2, row, extra * offset.index_select(2, column))
+        return super().measure(residual, scale, extra, spread)
+
+    def predict(
+        self, scale: Tensor, extra: Tensor, spread: Tensor, units: Array
+    ) -> predicted.Covariance:
+        row, column = self._below_diagonal(extra)
+        diagonal = torch.diag_embed(scale.flatten(0, 1).mT)
+        unit_lower = torch.zeros_like(diagonal)
+        unit_lower[..., row, column] = extra.flatten(0, 1).mT
+        cholesky = torch.linalg.solve_triangular(
+            unit_lower, diagonal, upper=False, unitriangular=True
+        )
+        return predicted.Full(cholesky.numpy() * units[:, None])
+
+
+class LowRank(Diagonal):
+    """``diag(scale**2) + V @ V.T``, in time linear in the number of targets."""
+
+    @property
+    def n_extra(self) -> int:
+        return self.n_targets * self.rank
+
+    def _factors(self, extra: Tensor, spread: Tensor | float) -> Tensor:
+        return (extra * spread).unflatten(2, (self.n_targets, self.rank))
+
+    def measure(
+        self, offset: Tensor, scale: Tensor, extra: Tensor, spread: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        # Woodbury's identity, as a sum of squares so that nothing cancels. The small
+        # system is ill conditioned when targets nearly coincide: it needs float64.
+        loadings = (self._factors(extra, spread) / scale.unsqueeze(3)).double()
+        loadings = loadings.movedim(-1, 2)  # (members, components, rows, targets, rank)
+        z = (offset / scale).double().mT.unsqueeze(-1)
+        system = loadings.mT @ loadings + torch.eye(self.rank).to(loadings)
+        root = torch.linalg.cholesky_ex(system).L
+        latent = torch.cholesky_solve(loadings.mT @ z, root)
+        distance = (z - loadings @ latent).square().sum((3, 4))
+        distance = distance + latent.square().sum((3, 4))
+        log_root = root.diagonal(dim1=3, dim2=4).log().sum(3)
+        return distance.to(scale), scale.log().sum(2) + log_root.to(scale)
+
+    def predict(
+        self, scale: Tensor, extra: Tensor, spread: Tensor, units: Array
+    ) -> predicted.Covariance:
+        factors = to_components(self._factors(extra, spread)) * units[:, None]
+        return predicted.LowRank(to_components(scale) * units, factors)
+
+
+COVARIANCES = {"diag": Diagonal, "lowrank": LowRank, "full": Full}

@@ -1,0 +1,149 @@
+"""A mixture whose weights, means and scales all depend on x."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._likelihoods.base import Likelihood
+from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES, Diagonal, to_components
+from sklearn_mlp_mdn._likelihoods.families import FAMILIES, LOG_2PI
+from sklearn_mlp_mdn._scaling import center_and_spread, weighted_quantile
+from sklearn_mlp_mdn._targets import ContinuousTarget
+from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn.distributions._joint import Joint
+from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
+
+BETA = 0.0
+SCALE0 = 1.0
+
+
+@dataclass(frozen=True)
+class MixtureDensity(Likelihood):
+    """``sum_k softmax(logit)_k * family(mean_k, floor + spread * softplus(raw_k))``.
+
+    If ``rounded``, the targets are the lower and then the upper ends of each
+    value's rounding interval, and the probability is that of the interval.
+    """
+
+    n_components: int
+    floor: tuple[float, ...]
+    family: str
+    covariance_type: str
+    covariance_rank: int
+    rounded: bool
+
+    @cached_property
+    def _covariance(self) -> Diagonal:
+        return COVARIANCES[self.covariance_type](len(self.floor), self.covariance_rank)
+
+    @cached_property
+    def _sizes(self) -> tuple[int, ...]:
+        """Outputs per component: logit, means, scales, covariance's and family's."""
+        n_targets, n_extra = len(self.floor), len(FAMILIES[self.family].initial_extra)
+        n_logits = int(self.n_components > 1)
+        return n_logits, n_targets, n_targets, self._covariance.n_extra, n_extra
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_components * sum(self._sizes)
+
+    @property
+    def target_dtype(self) -> torch.dtype:
+        # The ends of a narrow interval would coincide in float32.
+        return torch.float64 if self.rounded else torch.float32
+
+    def _split(self, outputs: Tensor) -> list[Tensor]:
+        """Cut outputs into parts of shape ``(members, components, size, rows)``."""
+        by_component = outputs.view(outputs.shape[0], self.n_components, -1, outputs.shape[2])
+        return list(by_component.split_with_sizes(self._sizes, 2))
+
+    def _add_floor(self, scale: Tensor) -> Tensor:
+        if len(set(self.floor)) == 1:
+            return scale + self.floor[0]
+        return scale + scale.new_tensor(self.floor)[:, None]
+
+    def _log_weights(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(1) if self.n_components > 1 else logits.sum(2, True)
+
+    def initial_outputs(self, targets: Array, weights: Array) -> Array:
+        n_logits, n_targets, _, n_covariance, _ = self._sizes
+        values = targets[:, -n_targets:].T
+        levels = (np.arange(self.n_components) + 0.5) / self.n_components
+        means = np.transpose([weighted_quantile(v, weights, levels) for v in values])
+        scales = SCALE0 * np.maximum([center_and_spread(v, weights)[1] for v in values], self.floor)
+        raw_scales = scales + np.log(-np.expm1(-scales))  # The inverse of softplus.
+        rest = [*raw_scales, *[0.0] * n_covariance, *FAMILIES[self.family].initial_extra]
+        return np.concatenate([[*[0.0] * n_logits, *mean, *rest] for mean in means])
+
+    def log_prob(
+        self, outputs: Tensor, targets: Tensor, spread: Tensor | float = 1.0
+    ) -> Tensor:
+        logits, mean, raw, covariance, extra = self._split(outputs.to(targets.dtype))
+        spread = spread.unsqueeze(1) if isinstance(spread, Tensor) else spread
+        scale = self._add_floor(softplus(raw) * spread)
+        family, targets = FAMILIES[self.family], targets.unsqueeze(1)
+        if self.rounded:
+            lower, upper = ((end - mean) / scale for end in targets.chunk(2, 2))
+            log_components = family.log_mass(lower, upper, extra).sum(2)
+        else:
+            distance, log_volume = self._covariance.measure(
+                targets - mean, scale, covariance, spread
+            )
+            log_components = family.log_density(distance, len(self.floor), extra) - log_volume
+        return (self._log_weights(logits).squeeze(2) + log_components).logsumexp(1)
+
+    def expectation(self, outputs: Tensor) -> Tensor:
+        logits, mean, *_ = self._split(outputs)
+        return (self._log_weights(logits).exp() * mean).sum(1)
+
+    def loss_and_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        if self.rounded or self.family != "gaussian" or self._covariance.n_extra:
+            return super().loss_and_gradient(outputs, targets)
+        n_targets = len(self.floor)
+        logits, mean, raw, _, _ = self._split(outputs)
+        raw = raw.contiguous()
+        scale = self._add_floor(softplus(raw))
+        z = (mean - targets.unsqueeze(1)).div_(scale)
+        cost = scale.log().addcmul_(z, z, value=0.5)
+        if n_targets > 1:
+            cost = cost.sum(2, keepdim=True)
+        grad_mean = z / scale
+        grad_raw = scale.reciprocal().addcmul_(grad_mean, z, value=-1).mul_(raw.sigmoid())
+        if self.n_components == 1:
+            parts = [grad_mean, grad_raw]
+        else:
+            # Each component learns in proportion to its share of the row's density.
+            log_weights = logits.log_softmax(1)
+            joint = log_weights - cost
+            log_share = joint.log_softmax(1)
+            cost = log_share.amax(1) - joint.amax(1)
+            share = log_share.exp_()
+            parts = [log_weights.exp_() - share, grad_mean.mul_(share), grad_raw.mul_(share)]
+        loss = cost.view(outputs.shape[0], -1) + n_targets * LOG_2PI / 2
+        grad = torch.cat(parts, 2).view(outputs.shape)
+        if BETA:
+            w = (cost.view(outputs.shape[0], 1, -1) * 0 + (scale if self.n_components == 1 else (scale * logits.softmax(1)).sum(1, True)).view(outputs.shape[0], 1, -1)) ** BETA
+            grad *= w
+        return loss, grad
+
+    def distribution(
+        self, outputs: Tensor, spread: Tensor, target: ContinuousTarget
+    ) -> Mixture:
+        """Return the members' pooled prediction in y's units."""
+        logits, mean, raw, covariance, extra = self._split(outputs)
+        scale, family = self._add_floor(softplus(raw) * spread), FAMILIES[self.family]
+        log_weights = to_components(self._log_weights(logits))[..., 0]
+        joint = Joint(
+            np.exp(log_weights - math.log(len(outputs))),
+            to_components(mean) * target.scale + target.center,
+            self._covariance.predict(scale, covariance, spread, target.scale),
+            family.predict(extra),
+            TRANSFORMS[target.transform],
+        )
+        return family.mixture._wrap(joint, len(outputs), target.is_vector)

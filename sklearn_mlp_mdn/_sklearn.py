@@ -1,0 +1,6 @@
+"""The only module that imports scikit-learn's private helpers."""
+
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, validate_params
+from sklearn.utils.validation import _check_sample_weight as check_sample_weight
+
+__all__ = ["HasMethods", "Interval", "StrOptions", "check_sample_weight", "validate_params"]

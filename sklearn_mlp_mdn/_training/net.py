@@ -1,0 +1,263 @@
+"""The skorch net that trains a network under a likelihood."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from skorch import NeuralNet
+from skorch.callbacks import EarlyStopping, LRScheduler
+from skorch.utils import TeeGenerator
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from sklearn_mlp_mdn._arrays import CHUNK_VALUES, Array
+from sklearn_mlp_mdn._likelihoods.classes import Categorical
+from sklearn_mlp_mdn._network.layers import Tape
+from sklearn_mlp_mdn._training.batches import Batch, Rows
+from sklearn_mlp_mdn._training.calibration import calibrate, tempered_mean
+from sklearn_mlp_mdn._training.optimizer import FlatAdamW
+from sklearn_mlp_mdn._training.plan import Plan
+from sklearn_mlp_mdn._training.stopping import BestEpoch
+
+EMA = 0.0
+NOISE = 0.0
+GATE_LR, GATE_WD, FREQ_LR, FREQ_WD = 1.0, 0.0, 1.0, 0.0
+GATE_L1 = 0.0
+
+
+def _by_row(tensor: Tensor) -> Tensor:
+    """Reorder ``(members, columns, rows)`` to skorch's ``(all rows, columns)``."""
+    return tensor.mT.flatten(0, 1)
+
+
+class Net(NeuralNet):
+    """Trains ``module``, a network, to maximise ``criterion``, a likelihood.
+
+    skorch's history, callbacks and hooks work as usual. Batches are sliced from
+    tensors, gradients skip autograd where a closed form exists, and events for
+    single batches are sent only when there are callbacks to hear them.
+
+    The history's ``train_loss`` and ``valid_loss`` are negative log-likelihoods in
+    y's units. Batches hold the network's inputs and standardised targets, with the
+    members' rows one after the other. A callback can end training by setting
+    ``net.stop_training = True``.
+    """
+
+    def __init__(self, module: Any, criterion: Any, plan: Plan | None = None, **kwargs: Any) -> None:
+        self.plan = plan = plan or Plan()
+        planned = {"max_epochs": plan.epochs, "batch_size": plan.batch_size, "lr": plan.learning_rate}
+        super().__init__(module, criterion, **planned | kwargs)
+
+    def get_default_callbacks(self) -> list[Any]:
+        return []
+
+    def initialize_criterion(self) -> Self:
+        self.criterion_ = self.criterion
+        return self
+
+    def initialize_optimizer(self) -> Self:
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for name, parameter in self.module_.named_parameters():
+            if parameter.requires_grad:
+                factor = 1.0 if name.startswith("head") else self.plan.trunk_learning_rate_factor
+                decay = self.plan.weight_decay if name.endswith("weight") else 0.0
+                if name.endswith("gate"):
+                    factor, decay = factor * GATE_LR, GATE_WD
+                if name.endswith("frequency"):
+                    factor, decay = factor * FREQ_LR, FREQ_WD
+                groups.setdefault((self.lr * factor, decay), []).append(parameter)
+        self.optimizer_ = FlatAdamW(
+            {"params": parameters, "lr": rate, "weight_decay": decay}
+            for (rate, decay), parameters in groups.items()
+        )
+        return self
+
+    def partial_fit(self, X: Rows, y: None = None, valid: Rows | None = None) -> Self:
+        """Run the plan. Unlike skorch's method, this lets Ctrl-C through."""
+        self.notify("on_train_begin", X=X, y=y)
+        self.fit_loop(X, valid=valid)
+        self.notify("on_train_end", X=X, y=y)
+        return self
+
+    def fit_loop(self, X: Rows, y: None = None, valid: Rows | None = None) -> Self:
+        """Train for the plan's epochs, and keep the best where that is asked."""
+        network, plan = self.module_, self.plan
+        self._rng, self._step = np.random.default_rng(plan.seed), 0
+        self._scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
+        self.stop_training, self.spread_ = False, None
+        generator = torch.Generator(self.device).manual_seed(plan.seed)
+        self._gen = generator
+        network.set_dropout(plan.dropout, generator)
+        best = BestEpoch(plan.patience, plan.tol) if plan.patience and valid else None
+        datasets = {"dataset_train": X, "dataset_valid": valid}
+        state = [self.optimizer_.weights, *network.buffers()]
+        self._ema = state[0].clone()
+        self._ema_rate = min(1.0, 1 / (EMA * plan.epochs * plan.steps_per_epoch)) if EMA else 0
+
+        with tqdm(range(self.max_epochs), unit="epoch", disable=not self.verbose) as bar:
+            for _ in bar:
+                self.notify("on_epoch_begin", **datasets)
+                start = time.perf_counter()
+                self._record("train_loss", self._train_epoch(X))
+                if EMA:
+                    live = state[0].clone()
+                    state[0].copy_(self._ema)
+                if valid:
+                    self._record("valid_loss", self._validate(valid))
+                self.history.record("dur", time.perf_counter() - start)
+                self._end_epoch(datasets)
+                losses = {k: v for k, v in self.history[-1].items() if k.endswith("loss")}
+                if self.verbose:
+                    bar.set_postfix(losses, refresh=False)
+                if best:
+                    best.update(losses["valid_loss"], [*state, self.spread_])
+                    self.stop_training |= best.out_of_patience
+                if self.stop_training:
+                    break
+                if EMA:
+                    state[0].copy_(live)
+        if best:
+            best.restore([*state, self.spread_])
+        network.set_dropout(0.0, None)
+        return self
+
+    def _record(self, name: str, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise ValueError(
+                f"Training diverged: {name} is {loss} in epoch {len(self.history)}. Lower "
+                f"learning_rate_init (now {self.lr:g}), and keep standardize=True."
+            )
+        lowest = vars(self).setdefault("_lowest", {})
+        self.history.record(name, loss)
+        self.history.record(f"{name}_best", loss < lowest.get(name, math.inf))
+        lowest[name] = min(loss, lowest.get(name, math.inf))
+
+    def _end_epoch(self, datasets: dict[str, Rows | None]) -> None:
+        self.on_epoch_end(self, **datasets)
+        for _, callback in self.callbacks_:
+            try:
+                callback.on_epoch_end(self, **datasets)
+            except KeyboardInterrupt:
+                # skorch's EarlyStopping stops by imitating Ctrl-C.
+                if not isinstance(callback, EarlyStopping) or callback.misses_ < callback.patience:
+                    raise
+                self.stop_training = True
+
+    def _batches(self, rows: Rows, training: bool) -> Iterator[Batch]:
+        n_inputs = self.module_.architecture.n_inputs
+        if training:
+            return rows.batches(self.batch_size, n_inputs, self._rng)
+        size = max(self.batch_size, CHUNK_VALUES // self.module_.values_per_row)
+        return rows.batches(size, n_inputs, None)
+
+    def _train_epoch(self, rows: Rows) -> float:
+        if not self.module_.training:
+            self.module_.train()
+        step = self._observed_step if self.callbacks_ else self._plain_step
+        total, count = torch.zeros((), dtype=torch.float64, device=self.device), 0
+        with torch.no_grad():
+            for batch in self._batches(rows, training=True):
+                if self._scheduled:
+                    factor = self.plan.rate_factor(self._step, self.optimizer_.n_steps)
+                    self.optimizer_.rate_factor = factor
+                if NOISE:
+                    nc = self.module_.architecture.n_continuous
+                    batch.inputs[:, :nc] += NOISE * torch.randn(batch.inputs[:, :nc].shape, generator=self._gen)
+                total += step(batch)
+                if GATE_L1 and self.module_.embedding is not None:
+                    self.module_.embedding.gate.sub_(GATE_L1 * GATE_LR * self.lr * factor).clamp_(min=0)
+                if EMA:
+                    self._ema.lerp_(self.optimizer_.weights, max(self._ema_rate, 5 / (self._step + 5)))
+                self._step, count = self._step + 1, count + 1
+        self.history.record("train_batch_count", count)
+        loss = total.item() / (count * self.module_.n_members)
+        return self.criterion_.loss_as_nll(loss) - rows.log_jacobian
+
+    def compute_gradients(self, batch: Batch, closed_form: bool) -> tuple[Tensor, Tensor]:
+        """Fill the parameters' gradients. Return the members' summed loss and outputs."""
+        inputs, targets, weights = batch
+        tape: Tape = []
+        if closed_form:
+            outputs = self.module_.outputs(inputs, tape)
+        else:
+            with torch.enable_grad():
+                outputs = self.module_.outputs(inputs)
+        losses, grad = self.criterion_.loss_and_gradient(outputs, targets)
+        grad = self.optimizer_.clip(grad.mul_(weights))
+        if closed_form:
+            self.module_.backward(grad, tape)
+        else:
+            self.optimizer_.zero_grad()
+            outputs.backward(grad)
+        return (losses.unsqueeze(1) * weights).sum(), outputs
+
+    def _plain_step(self, batch: Batch) -> Tensor:
+        loss, _ = self.compute_gradients(batch, self.module_.has_closed_form)
+        self.optimizer_.step_all()
+        return loss
+
+    def _observed_step(self, batch: Batch) -> Tensor:
+        shown = self._begin_batch(batch, training=True)
+        loss, outputs = self.compute_gradients(batch, self.module_.has_closed_form)
+        parameters = TeeGenerator(self.get_all_learnable_params())
+        self.notify("on_grad_computed", named_parameters=parameters, batch=shown, training=True)
+        self.optimizer_.step()
+        self._end_batch(shown, loss / len(outputs), outputs, training=True)
+        return loss
+
+    def _begin_batch(self, batch: Batch, training: bool) -> tuple[Tensor, Tensor]:
+        shown = _by_row(batch.inputs), _by_row(batch.targets).squeeze(1)
+        self.notify("on_batch_begin", batch=shown, training=training)
+        return shown
+
+    def _end_batch(
+        self, shown: tuple[Tensor, Tensor], loss: Tensor, outputs: Tensor, training: bool
+    ) -> None:
+        prefix = "train" if training else "valid"
+        self.history.record_batch(f"{prefix}_loss", loss.item())
+        self.history.record_batch(f"{prefix}_batch_size", outputs.shape[2])
+        y_pred = _by_row(outputs.detach()).unsqueeze(1)
+        self.notify("on_batch_end", batch=shown, training=training, loss=loss, y_pred=y_pred)
+
+    @torch.no_grad()
+    def evaluate(self, rows: Rows, observed: bool = False) -> Batch:
+        """Return all the rows, with the network's outputs in place of its inputs."""
+        if self.plan.dropout or not self.module_.has_closed_form:
+            self.module_.eval()
+        results = []
+        for batch in self._batches(rows, training=False):
+            shown = self._begin_batch(batch, training=False) if observed else None
+            outputs = self.module_.outputs(batch.inputs.to(self.module_.head.bias.dtype))
+            if shown:
+                losses = self.criterion_.loss(outputs, batch.targets).unsqueeze(1)
+                loss = (losses * batch.weights).sum() / len(outputs)
+                self._end_batch(shown, loss, outputs, training=False)
+            results.append((outputs, batch.targets, batch.weights))
+        return Batch(*(torch.cat(parts, 2) for parts in zip(*results, strict=True)))
+
+    def _validate(self, rows: Rows) -> float:
+        evaluated = self.evaluate(rows, observed=bool(self.callbacks_))
+        self.spread_, loss = calibrate(self.criterion_, *evaluated)
+        return loss - rows.log_jacobian
+
+    def uncalibrated_loss(self, rows: Rows) -> float:
+        """Return the rows' mean loss as a negative log-likelihood of the targets."""
+        outputs, targets, weights = self.evaluate(rows)
+        losses = self.criterion_.loss(outputs, targets)
+        return self.criterion_.loss_as_nll(tempered_mean(losses.flatten(), weights.flatten()).item())
+
+    def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False) -> Tensor:
+        targets = torch.as_tensor(y_true, device=y_pred.device).reshape(1, len(y_pred), -1).mT
+        return self.criterion_.loss(y_pred.permute(1, 2, 0).contiguous(), targets).mean()
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return class probabilities or standardised means, for scoring callbacks."""
+        outputs = torch.cat(list(self.forward_iter(X))).permute(1, 2, 0).contiguous()
+        return self.criterion_.expectation(outputs).mean(0).T.squeeze(1).numpy()
+
+    def predict(self, X: Any) -> Array:
+        expected = self.predict_proba(X)
+        return expected.argmax(1) if isinstance(self.criterion_, Categorical) else expected

@@ -1,0 +1,33 @@
+"""When to stop, and which epoch to keep."""
+
+import math
+
+from torch import Tensor
+
+
+class BestEpoch:
+    """Keeps copies of some tensors as they were at the lowest validation loss."""
+
+    def __init__(self, patience: int, tol: float) -> None:
+        self.patience, self.tol = patience, tol
+        self.loss = self._last_gain = math.inf
+        self._misses = 0
+        self._copies: list[Tensor] = []
+
+    def update(self, loss: float, tensors: list[Tensor]) -> None:
+        if loss < self.loss:
+            self.loss, self._copies = loss, [tensor.clone() for tensor in tensors]
+        # The tolerance is absolute: a log-likelihood has no natural zero, and a
+        # relative one would take a flat negative loss for progress.
+        if loss < self._last_gain - self.tol:
+            self._last_gain, self._misses = loss, 0
+        else:
+            self._misses += 1
+
+    @property
+    def out_of_patience(self) -> bool:
+        return self._misses >= self.patience
+
+    def restore(self, tensors: list[Tensor]) -> None:
+        for tensor, copy in zip(tensors, self._copies, strict=False):
+            tensor.copy_(copy)

@@ -1,0 +1,61 @@
+"""What a mixture needs to know about the shape of its components."""
+
+from abc import ABC, abstractmethod
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from sklearn_mlp_mdn._arrays import Array
+
+RowIndex: TypeAlias = slice | Array
+
+
+class Family(ABC):
+    """A symmetric density with location 0 and scale 1; elliptical for several targets.
+
+    Arguments end in the axes ``(components, rows)``, as a family's parameters do.
+    ``distance`` is always the squared Mahalanobis distance from the centre.
+    """
+
+    def take(self, rows: RowIndex) -> Self:
+        """Return the family of some rows."""
+        return self
+
+    @abstractmethod
+    def log_density(self, distance: Array, n_targets: int) -> Array:
+        """Return the log density."""
+
+    @abstractmethod
+    def slopes(self, distance: Array, n_targets: int) -> tuple[Array | float, Array | float]:
+        """Return the log density's first two derivatives with respect to distance."""
+
+    @abstractmethod
+    def cdf(self, z: Array) -> Array:
+        """Return one target's cdf, with full relative accuracy in the left tail."""
+
+    @abstractmethod
+    def ppf(self, q: Array | float) -> Array:
+        """Return the inverse of ``cdf``."""
+
+    @abstractmethod
+    def moments(self) -> tuple[Array | float, Array | float]:
+        """Return the mean and the variance: NaN or infinite where they do not exist."""
+
+    @abstractmethod
+    def stretch(self, uniform: Array, picked: tuple[Array, Array]) -> Array | float:
+        """Return the factors that turn Gaussian draws into this family's draws.
+
+        ``picked`` indexes the (component, row) that each draw comes from.
+        """
+
+    def crps(self, weights: Array, means: Array, scales: Array, y: Array) -> Array | None:
+        """Return a mixture's CRPS in closed form, or None to have it integrated."""
+        return None
+
+
+def log_sum_exp(values: Array) -> Array:
+    """Add over the components' axis in the log domain, faster than SciPy does."""
+    top = values.max(axis=-2)
+    top = np.where(np.isfinite(top), top, 0.0)
+    with np.errstate(divide="ignore"):
+        return top + np.log(np.exp(values - top[..., None, :]).sum(axis=-2))

@@ -1,0 +1,72 @@
+"""Highest-density regions, as users see them."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sklearn_mlp_mdn._arrays import Array
+
+
+class Region:
+    """For each row, the values of y whose density is at least some level.
+
+    Regions come from :meth:`Mixture.hdr` and from
+    :meth:`~sklearn_mlp_mdn.ConformalRegressor.predict_region`.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn.distributions import GaussianMixture
+    >>> region = GaussianMixture([[0.5, 0.5]], [[-5, 5]], [[1, 1]]).hdr(0.9)
+    >>> region.intervals[0].round(2)
+    array([[-6.64, -3.36],
+           [ 3.36,  6.64]])
+    >>> region.contains(0.0)
+    array([False])
+    """
+
+    def __init__(
+        self,
+        logpdf: Callable[[ArrayLike], Array],
+        level: Array,
+        intervals: list[Array] | None,
+    ) -> None:
+        self._logpdf, self._level, self._intervals = logpdf, level, intervals
+
+    def __len__(self) -> int:
+        return len(self._level)
+
+    def __repr__(self) -> str:
+        return f"Region(n_rows={len(self)})"
+
+    def contains(self, y: ArrayLike) -> Array:
+        """Tell whether each row's region holds its value.
+
+        Parameters
+        ----------
+        y : array-like
+            Values in any shape that :meth:`Mixture.logpdf` takes.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n,), or (n, m) for m values per row
+        """
+        heights = self._logpdf(y)
+        if heights.shape == (len(self), 1) and np.ndim(y) == 2:
+            heights = heights[:, 0]
+        return (heights.T >= self._level).T
+
+    @property
+    def intervals(self) -> list[Array]:
+        """Each row's pieces from left to right: n arrays of shape (pieces, 2)."""
+        if self._intervals is None:
+            raise ValueError(
+                "intervals and size exist for one target only, and this region has "
+                "several. Use contains(y), or dist.marginal(j).hdr(coverage)."
+            )
+        return self._intervals
+
+    @property
+    def size(self) -> Array:
+        """The total length of each row's pieces, of shape (n,)."""
+        return np.array([np.diff(pieces).sum() for pieces in self.intervals])

@@ -1,0 +1,49 @@
+"""Newton's method inside brackets, for many equations at once.
+
+SciPy's vectorised root finder takes no derivative, and needs about twice as many
+evaluations here.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sklearn_mlp_mdn._arrays import Array
+
+MAX_STEPS = 300
+
+
+def solve_increasing(
+    function: Callable[[Array, Array], tuple[Array, Array]],
+    lower: Array,
+    upper: Array,
+    start: Array | None = None,
+    tolerance: float = 1e-12,
+) -> Array:
+    """Find where each function crosses zero from below, between finite bounds.
+
+    ``function(x, which)`` returns the values and the slopes of the equations numbered
+    ``which``. An equation is solved when its value is within ``tolerance`` of zero,
+    or when no float is nearer to the root.
+    """
+    x = lower / 2 + upper / 2 if start is None else np.clip(start, lower, upper)
+    roots, which, last_step = x.copy(), np.arange(len(x)), 2 * (upper - lower)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        for _ in range(MAX_STEPS):
+            if not len(which):
+                break
+            value, slope = function(x, which)
+            roots[which] = x
+            below = value < 0
+            lower, upper = np.where(below, x, lower), np.where(below, upper, x)
+            newton = x - value / slope
+            # Bisect where Newton's step leaves the bracket or has stopped shrinking.
+            trusted = (newton >= lower) & (newton <= upper) & np.isfinite(slope)
+            trusted &= np.abs(newton - x) <= 0.75 * last_step
+            new = np.where(trusted, newton, lower / 2 + upper / 2)
+            last_step, x = np.abs(new - x), new
+            unsolved = np.flatnonzero((np.abs(value) > tolerance) & (last_step > 0))
+            if len(unsolved) < len(which):
+                x, which, last_step = x[unsolved], which[unsolved], last_step[unsolved]
+                lower, upper = lower[unsolved], upper[unsolved]
+    return roots
