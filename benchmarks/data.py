@@ -6,7 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn import datasets
+from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import RepeatedKFold, ShuffleSplit, StratifiedShuffleSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 Split = tuple[pd.DataFrame, np.ndarray, pd.DataFrame, np.ndarray]
 
@@ -70,3 +74,12 @@ def splits(folder: Path, name: str) -> Iterator[Split]:
         rows = list(splitter.split(X, y))
     for train, test in rows:
         yield X.iloc[train], y[train], X.iloc[test], y[test]
+
+
+def careful_preprocessing() -> ColumnTransformer:
+    """Return the usual way to ready a mixed table for a network."""
+    numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
+    labels = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    return ColumnTransformer(
+        [("numbers", numbers, make_column_selector(dtype_include="number"))], remainder=labels
+    )

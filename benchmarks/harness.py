@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
@@ -112,3 +113,12 @@ def print_table(records: pd.DataFrame, metric: str, style: str = ".2f") -> None:
             metric, "model", "dataset", aggfunc=cell, sort=False, fill_value=""
         )
         print(f"\n{table.rename_axis(metric).to_markdown(disable_numparse=True)}")
+
+
+def print_geometric_means(records: pd.DataFrame, metric: str) -> pd.Series:
+    """Print and return each model's geometric mean, over tables, of its mean metric."""
+    means = records.pivot_table(metric, "model", "dataset", sort=False)
+    overall = np.exp(np.log(means).mean(axis=1, skipna=False))
+    print(f"\nGeometric mean over {', '.join(means.columns)}:\n")
+    print(overall.rename(metric).to_markdown(floatfmt=".3g"))
+    return overall

@@ -165,7 +165,7 @@ class BaseNetwork(SharedParameters, ABC):
                 standardize=bool(self.standardize),
                 compress=not fitting.is_affine(self),
             )
-            architecture = fitting.make_architecture(self, encoder)
+            architecture = fitting.make_architecture(self, encoder, len(data.rows))
 
         y = data.y[data.rows]
         target = self._learn_target(y, data.weights[data.rows], classes)
@@ -232,8 +232,6 @@ class BaseNetwork(SharedParameters, ABC):
         history = list(self.net_.history) if "net_" in vars(self) else []
         net = fitting.train(self, model, history, rows, held[0] if held else None, one_pass)
         self.net_ = net
-        if held:
-            model.spread = fitting.pooled_spread(net)
         fitting.make_ready_to_predict(net)
         self._finish(data, rows, bool(held), one_pass)
 

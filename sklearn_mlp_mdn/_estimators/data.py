@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import CHUNK_VALUES, Array, chunks
+from sklearn_mlp_mdn._arrays import Array, chunks
 from sklearn_mlp_mdn._estimators.model import Model
 from sklearn_mlp_mdn._inputs import is_out_of_core, take_rows
 from sklearn_mlp_mdn._inputs.schema import Matrix
@@ -15,6 +15,8 @@ from sklearn_mlp_mdn._training import Rows
 
 # With fewer distinct rows than this, holding one out would remove a whole pattern.
 MIN_DISTINCT_ROWS = 20
+# A sparse or memory-mapped table with more inputs than this is read batch by batch.
+MAX_DENSE_VALUES = 2**22
 
 
 @dataclass
@@ -75,7 +77,7 @@ def to_rows(
         return torch.from_numpy(model.encoder.encode(data.matrix, rows)).to(device, torch.float32)
 
     inputs = None
-    if not is_out_of_core(data.matrix) or n_rows * n_inputs <= 32 * CHUNK_VALUES:
+    if not is_out_of_core(data.matrix) or n_rows * n_inputs <= MAX_DENSE_VALUES:
         inputs = torch.empty((n_rows, n_inputs), dtype=torch.float32, device=device)
         for rows in chunks(n_rows, n_inputs):
             inputs[rows] = encode(rows)

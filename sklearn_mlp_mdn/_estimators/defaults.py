@@ -5,12 +5,22 @@ import math
 FMAX, FBUDGET = 4, 128
 EPOCHS, MIN_STEPS, MAX_STEPS = 150, 2000, 12000
 BATCH = None
-PATIENCE = 0.5
-VF = 0.1
+PATIENCE = 0.35
+VF, VMIN = 0.1, 45
 
 
-def n_frequencies(n_continuous: int) -> int:
-    return min(FMAX, FBUDGET // max(1, n_continuous))
+SP, SPMAX = 800, 20
+FLOW = 48
+
+
+def n_frequencies(n_rows: int, n_continuous: int) -> int:
+    width = max(1, n_continuous)
+    return max(min(FMAX, FBUDGET // width), min(n_rows // (50 * width), FLOW // width, 16))
+
+
+def sparsity(n_rows: int, n_inputs: int) -> float:
+    strength = min(SPMAX, SP * (n_inputs / n_rows) ** 2)
+    return strength / n_rows if strength >= 0.75 else 0.0
 
 
 def batch_size(n_rows: int) -> int:
@@ -27,4 +37,4 @@ def patience(n_epochs: int) -> int:
 
 
 def validation_fraction(n_rows: int) -> float:
-    return min(VF, 10_000 / n_rows)
+    return min(max(VF, min(0.25, VMIN / n_rows)), 10_000 / n_rows)

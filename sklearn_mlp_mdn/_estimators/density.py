@@ -43,7 +43,7 @@ class BaseDensityRegressor(BaseRegressor):
     covariance_type: str = "diag"
     covariance_rank: int = 1
     family: str = "gaussian"
-    min_scale: float = 1e-3
+    min_scale: float = 1e-4
     target_resolution: float | None = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -164,7 +164,7 @@ class MDNRegressor(BaseDensityRegressor):
     {shared_parameters}
     {regressor_parameters}
     {density_parameters}
-    n_components : int, default=3
+    n_components : int, default=5
         The number of components of each member's mixture.
 
     Attributes
@@ -190,7 +190,7 @@ class MDNRegressor(BaseDensityRegressor):
     array([[-1.,  1.]])
     """
 
-    n_components: int = 3
+    n_components: int = 5
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseDensityRegressor._parameter_constraints,

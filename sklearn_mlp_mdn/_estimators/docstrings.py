@@ -80,7 +80,7 @@ covariance_rank : int, default=1
 family : {"gaussian", "student_t"}, default="gaussian"
     The shape of a component. "student_t" learns degrees of freedom above 2, for
     outliers and heavy tails. It takes no `target_transform`.
-min_scale : float, default=1e-3
+min_scale : float, default=1e-4
     The floor under every scale, as a share of y's standard deviation.
 target_resolution : float, default=None
     The step to which y is rounded, such as 1 for counts. Training and scores then

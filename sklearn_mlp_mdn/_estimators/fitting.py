@@ -1,6 +1,6 @@
 """One run of training: from an estimator's parameters and data to a trained net."""
 
-import warnings
+import os, warnings
 from copy import deepcopy
 from typing import Any
 
@@ -16,6 +16,7 @@ from sklearn_mlp_mdn._estimators.parameters import SharedParameters
 from sklearn_mlp_mdn._inputs import Encoder
 from sklearn_mlp_mdn._network import Architecture
 from sklearn_mlp_mdn._training import Net, Plan, Rows
+from sklearn_mlp_mdn._training.regularization import typical_gap
 
 # A loss that ends this many nats above its start has diverged.
 DIVERGED = 3.0
@@ -27,12 +28,12 @@ def is_affine(settings: SharedParameters) -> bool:
     return not settings._layer_sizes() or settings.activation == "identity"
 
 
-def make_architecture(settings: SharedParameters, encoder: Encoder) -> Architecture:
+def make_architecture(settings: SharedParameters, encoder: Encoder, n_rows: int) -> Architecture:
     n_frequencies = None
     if settings.feature_embedding == "periodic":
-        n_frequencies = max(1, defaults.n_frequencies(encoder.n_continuous))
+        n_frequencies = max(1, defaults.n_frequencies(n_rows, encoder.n_continuous))
     elif settings.feature_embedding == "auto" and not is_affine(settings):
-        n_frequencies = defaults.n_frequencies(encoder.n_continuous)
+        n_frequencies = defaults.n_frequencies(n_rows, encoder.n_continuous)
     return Architecture(
         encoder.n_inputs,
         encoder.n_continuous,
@@ -44,7 +45,8 @@ def make_architecture(settings: SharedParameters, encoder: Encoder) -> Architect
     )
 
 
-def make_plan(settings: SharedParameters, model: Model[Any, Any], n_rows: int, one_pass: bool) -> Plan:
+def make_plan(settings: SharedParameters, model: Model[Any, Any], rows: Rows, one_pass: bool) -> Plan:
+    n_rows, shape = len(rows), model.network.architecture
     def resolve(value: int | str, rule: int) -> int:
         return rule if value == "auto" else int(value)
 
@@ -52,7 +54,15 @@ def make_plan(settings: SharedParameters, model: Model[Any, Any], n_rows: int, o
     steps_per_epoch = -(-n_rows // batch_size)
     epochs = 1 if one_pass else resolve(settings.max_iter, defaults.epochs(steps_per_epoch))
     patience = resolve(settings.n_iter_no_change, defaults.patience(epochs))
+    sparsity = gap = 0.0
+    if shape.n_frequencies is not None and shape.hidden_layer_sizes and not settings._n_frozen() and not one_pass:
+        sparsity = defaults.sparsity(n_rows, shape.n_inputs)
+        sample = sample_of(rows, 8192)
+        gap = typical_gap(sample.gather(sample.index[:1]).inputs[0, : shape.n_continuous].T)
+        if os.environ.get("GAP"): print(gap, sparsity * n_rows)
     return Plan(
+        sparsity=sparsity,
+        gap=gap,
         epochs=epochs,
         batch_size=batch_size,
         steps_per_epoch=steps_per_epoch,
@@ -95,7 +105,7 @@ def train(
     one_pass: bool,
 ) -> Net:
     """Train ``model.network`` in place, and warn if that went badly."""
-    plan = make_plan(settings, model, len(rows), one_pass)
+    plan = make_plan(settings, model, rows, one_pass)
     model.network.freeze(settings._n_frozen())
     net = make_net(
         model,
@@ -116,6 +126,9 @@ def train(
     net.partial_fit(rows, valid=valid)
     after = net.uncalibrated_loss(probe)
     model.n_steps += sum(epoch["train_batch_count"] for epoch in net.history[len(history) :])
+    if valid:
+        spread = net.spread_.cpu().double().numpy()
+        model.spread = model.likelihood.pooled_spread(spread, model.network.n_members)
     model.optimizer = net.optimizer_.to_arrays() | {"layout": layout} if one_pass else None
 
     message = (
@@ -129,13 +142,6 @@ def train(
     elif not one_pass and not net.stop_training:
         _warn_if_cut_short(net, plan, "valid_loss" if valid else "train_loss")
     return net
-
-
-def pooled_spread(net: Net) -> Array:
-    spread = net.spread_.cpu().double().numpy()
-    if net.module_.n_members > 1 and type(net.criterion_).__name__ != "SquaredError":
-        spread = np.sqrt(spread)
-    return spread
 
 
 def _warn_if_cut_short(net: Net, plan: Plan, name: str) -> None:

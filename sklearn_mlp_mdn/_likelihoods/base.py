@@ -1,21 +1,39 @@
 """The contract between a likelihood and the training loop."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import Array
 
 
+class Knob(NamedTuple):
+    """One entry of a spread: its bounds, and the search's step in its logarithm."""
+
+    least: float
+    most: float
+    step: float
+
+
 class Likelihood(ABC):
     """Gives meaning to ``outputs`` of shape ``(members, n_outputs, rows)``.
 
     ``targets`` has shape ``(members, columns, rows)``, and a member axis of length 1
-    broadcasts. ``spread`` is the calibration: a factor on the scales, or a
-    temperature. It is 1 in training, and fitted to held-out rows afterwards. As a
-    tensor it has shape ``(members, 1, 1)``, so that many values are tried at once.
+    broadcasts. ``spread`` is the calibration: factors on the scales, or
+    temperatures. It is 1 in training, and fitted to held-out rows afterwards. As a
+    tensor it has shape ``(members, knobs, 1)``, so that many are tried at once.
     """
+
+    # How strongly few validation rows push the first knob upwards.
+    caution: ClassVar[float] = 0.0
+
+    @property
+    def knobs(self) -> tuple[Knob, ...]:
+        """The entries of the spread that calibration searches."""
+        return (Knob(0.25, 32.0, 0.05),)
 
     @property
     @abstractmethod
@@ -54,12 +72,24 @@ class Likelihood(ABC):
 
         This uses autograd. A subclass may override it with a closed form for speed.
         """
-        with torch.enable_grad():
-            outputs = outputs.detach().requires_grad_()
-            loss = self.loss(outputs, targets)
+        with torch.inference_mode(False), torch.enable_grad():
+            outputs = outputs.detach().clone().requires_grad_()
+            loss = self.loss(outputs, targets.clone())
             (gradient,) = torch.autograd.grad(loss.sum(), outputs)
         return loss.detach(), gradient
 
     def best_spread(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor | None:
         """Return the spread that fits these rows best, or None to have it searched."""
+        return None
+
+    def pooled_spread(self, spread: Array, n_members: int) -> Array:
+        """Adapt the spread that suits one member to the members' pooled density.
+
+        No row is held out from all members, so this is a rule: their disagreement
+        supplies part of the widening that one member needs.
+        """
+        return np.minimum(spread, spread ** (n_members**-0.5))
+
+    def cdf(self, outputs: Tensor, targets: Tensor, spread: Tensor) -> Tensor | None:
+        """Return each target's cdf, if calibration should also aim at 90% coverage."""
         return None

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ class LabelLikelihood(Likelihood):
     """One logit for each class or label."""
 
     n_classes: int
+
+    caution: ClassVar[float] = 1.0
 
     @property
     def n_outputs(self) -> int:

@@ -29,14 +29,18 @@ class Diagonal:
     def n_extra(self) -> int:
         return 0
 
+    def widen(self, extra: Tensor, factor: Tensor | float) -> Tensor:
+        """Return ``extra`` for components that are ``factor`` times as wide."""
+        return extra
+
     def measure(
-        self, offset: Tensor, scale: Tensor, extra: Tensor, spread: Tensor | float
+        self, offset: Tensor, scale: Tensor, extra: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the squared Mahalanobis distance and half the log-determinant."""
         return (offset / scale).square().sum(2), scale.log().sum(2)
 
     def predict(
-        self, scale: Tensor, extra: Tensor, spread: Tensor, units: Array
+        self, scale: Tensor, extra: Tensor, units: Array
     ) -> predicted.Covariance:
         """Return the covariance in NumPy, with each target multiplied by its unit."""
         return predicted.Diagonal(to_components(scale) * units)
@@ -57,14 +61,14 @@ class Full(Diagonal):
         return torch.tril_indices(self.n_targets, self.n_targets, -1, device=extra.device)
 
     def measure(
-        self, offset: Tensor, scale: Tensor, extra: Tensor, spread: Tensor | float
+        self, offset: Tensor, scale: Tensor, extra: Tensor
     ) -> tuple[Tensor, Tensor]:
         row, column = self._below_diagonal(extra)
         residual = offset.index_add(2, row, extra * offset.index_select(2, column))
-        return super().measure(residual, scale, extra, spread)
+        return super().measure(residual, scale, extra)
 
     def predict(
-        self, scale: Tensor, extra: Tensor, spread: Tensor, units: Array
+        self, scale: Tensor, extra: Tensor, units: Array
     ) -> predicted.Covariance:
         row, column = self._below_diagonal(extra)
         diagonal = torch.diag_embed(scale.flatten(0, 1).mT)
@@ -83,15 +87,18 @@ class LowRank(Diagonal):
     def n_extra(self) -> int:
         return self.n_targets * self.rank
 
-    def _factors(self, extra: Tensor, spread: Tensor | float) -> Tensor:
-        return (extra * spread).unflatten(2, (self.n_targets, self.rank))
+    def widen(self, extra: Tensor, factor: Tensor | float) -> Tensor:
+        return extra * factor
+
+    def _factors(self, extra: Tensor) -> Tensor:
+        return extra.unflatten(2, (self.n_targets, self.rank))
 
     def measure(
-        self, offset: Tensor, scale: Tensor, extra: Tensor, spread: Tensor | float
+        self, offset: Tensor, scale: Tensor, extra: Tensor
     ) -> tuple[Tensor, Tensor]:
         # Woodbury's identity, as a sum of squares so that nothing cancels. The small
         # system is ill conditioned when targets nearly coincide: it needs float64.
-        loadings = (self._factors(extra, spread) / scale.unsqueeze(3)).double()
+        loadings = (self._factors(extra) / scale.unsqueeze(3)).double()
         loadings = loadings.movedim(-1, 2)  # (members, components, rows, targets, rank)
         z = (offset / scale).double().mT.unsqueeze(-1)
         system = loadings.mT @ loadings + torch.eye(self.rank).to(loadings)
@@ -103,9 +110,9 @@ class LowRank(Diagonal):
         return distance.to(scale), scale.log().sum(2) + log_root.to(scale)
 
     def predict(
-        self, scale: Tensor, extra: Tensor, spread: Tensor, units: Array
+        self, scale: Tensor, extra: Tensor, units: Array
     ) -> predicted.Covariance:
-        factors = to_components(self._factors(extra, spread)) * units[:, None]
+        factors = to_components(self._factors(extra)) * units[:, None]
         return predicted.LowRank(to_components(scale) * units, factors)
 
 

@@ -1,8 +1,8 @@
 """A mixture whose weights, means and scales all depend on x."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._likelihoods.base import Likelihood
+from sklearn_mlp_mdn._likelihoods.base import Knob, Likelihood
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES, Diagonal, to_components
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES, LOG_2PI
 from sklearn_mlp_mdn._scaling import center_and_spread, weighted_quantile
@@ -19,13 +19,23 @@ from sklearn_mlp_mdn.distributions import Mixture
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
-BETA = 0.0
-SCALE0 = 1.0
+
+class _Components(NamedTuple):
+    """Each has shape ``(members, components, size, rows)``."""
+
+    log_weights: Tensor
+    mean: Tensor
+    scale: Tensor
+    covariance: Tensor
+    extra: Tensor
 
 
 @dataclass(frozen=True)
 class MixtureDensity(Likelihood):
-    """``sum_k softmax(logit)_k * family(mean_k, floor + spread * softplus(raw_k))``.
+    """``sum_k softmax(logit / T)_k * family(mean_k, floor + c * softplus(raw_k))``.
+
+    The spread is (c, T). A network that has overfitted is too sure both of its scales
+    and of which component applies.
 
     If ``rounded``, the targets are the lower and then the upper ends of each
     value's rounding interval, and the probability is that of the interval.
@@ -37,6 +47,16 @@ class MixtureDensity(Likelihood):
     covariance_type: str
     covariance_rank: int
     rounded: bool
+
+    caution: ClassVar[float] = 8.0
+
+    @property
+    def knobs(self) -> tuple[Knob, ...]:
+        return super().knobs + (Knob(0.5, 4.0, 0.15),) * (self.n_components > 1)
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return not self.rounded and self.family == "gaussian" and not self._covariance.n_extra
 
     @cached_property
     def _covariance(self) -> Diagonal:
@@ -68,15 +88,22 @@ class MixtureDensity(Likelihood):
             return scale + self.floor[0]
         return scale + scale.new_tensor(self.floor)[:, None]
 
-    def _log_weights(self, logits: Tensor) -> Tensor:
-        return logits.log_softmax(1) if self.n_components > 1 else logits.sum(2, True)
+    def _read(self, outputs: Tensor, spread: Tensor | float) -> _Components:
+        logits, mean, raw, covariance, extra = self._split(outputs)
+        factor = temperature = spread
+        if isinstance(spread, Tensor):
+            factor, temperature = spread[:, None, :1], spread[:, None, -1:]
+        # One component has no logit: the sum over none is the 0 that it needs.
+        log_weights = (logits / temperature).log_softmax(1) if self.n_components > 1 else logits.sum(2, True)
+        scale = self._add_floor(softplus(raw) * factor)
+        return _Components(log_weights, mean, scale, self._covariance.widen(covariance, factor), extra)
 
     def initial_outputs(self, targets: Array, weights: Array) -> Array:
         n_logits, n_targets, _, n_covariance, _ = self._sizes
         values = targets[:, -n_targets:].T
         levels = (np.arange(self.n_components) + 0.5) / self.n_components
         means = np.transpose([weighted_quantile(v, weights, levels) for v in values])
-        scales = SCALE0 * np.maximum([center_and_spread(v, weights)[1] for v in values], self.floor)
+        scales = np.maximum([center_and_spread(v, weights)[1] for v in values], self.floor)
         raw_scales = scales + np.log(-np.expm1(-scales))  # The inverse of softplus.
         rest = [*raw_scales, *[0.0] * n_covariance, *FAMILIES[self.family].initial_extra]
         return np.concatenate([[*[0.0] * n_logits, *mean, *rest] for mean in means])
@@ -84,26 +111,31 @@ class MixtureDensity(Likelihood):
     def log_prob(
         self, outputs: Tensor, targets: Tensor, spread: Tensor | float = 1.0
     ) -> Tensor:
-        logits, mean, raw, covariance, extra = self._split(outputs.to(targets.dtype))
-        spread = spread.unsqueeze(1) if isinstance(spread, Tensor) else spread
-        scale = self._add_floor(softplus(raw) * spread)
+        log_weights, mean, scale, covariance, extra = self._read(outputs.to(targets.dtype), spread)
         family, targets = FAMILIES[self.family], targets.unsqueeze(1)
         if self.rounded:
             lower, upper = ((end - mean) / scale for end in targets.chunk(2, 2))
             log_components = family.log_mass(lower, upper, extra).sum(2)
         else:
             distance, log_volume = self._covariance.measure(
-                targets - mean, scale, covariance, spread
+                targets - mean, scale, covariance
             )
             log_components = family.log_density(distance, len(self.floor), extra) - log_volume
-        return (self._log_weights(logits).squeeze(2) + log_components).logsumexp(1)
+        return (log_weights.squeeze(2) + log_components).logsumexp(1)
 
     def expectation(self, outputs: Tensor) -> Tensor:
-        logits, mean, *_ = self._split(outputs)
-        return (self._log_weights(logits).exp() * mean).sum(1)
+        log_weights, mean, *_ = self._read(outputs, 1.0)
+        return (log_weights.exp() * mean).sum(1)
+
+    def cdf(self, outputs: Tensor, targets: Tensor, spread: Tensor) -> Tensor | None:
+        # With one knob, coverage could only be bought at the likelihood's expense.
+        if self.n_components == 1 or not self._is_plain:
+            return None
+        log_weights, mean, scale, *_ = self._read(outputs, spread)
+        return (log_weights.exp() * torch.special.ndtr((targets.unsqueeze(1) - mean) / scale)).sum(1)
 
     def loss_and_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        if self.rounded or self.family != "gaussian" or self._covariance.n_extra:
+        if not self._is_plain:
             return super().loss_and_gradient(outputs, targets)
         n_targets = len(self.floor)
         logits, mean, raw, _, _ = self._split(outputs)
@@ -127,22 +159,18 @@ class MixtureDensity(Likelihood):
             parts = [log_weights.exp_() - share, grad_mean.mul_(share), grad_raw.mul_(share)]
         loss = cost.view(outputs.shape[0], -1) + n_targets * LOG_2PI / 2
         grad = torch.cat(parts, 2).view(outputs.shape)
-        if BETA:
-            w = (cost.view(outputs.shape[0], 1, -1) * 0 + (scale if self.n_components == 1 else (scale * logits.softmax(1)).sum(1, True)).view(outputs.shape[0], 1, -1)) ** BETA
-            grad *= w
         return loss, grad
 
     def distribution(
         self, outputs: Tensor, spread: Tensor, target: ContinuousTarget
     ) -> Mixture:
         """Return the members' pooled prediction in y's units."""
-        logits, mean, raw, covariance, extra = self._split(outputs)
-        scale, family = self._add_floor(softplus(raw) * spread), FAMILIES[self.family]
-        log_weights = to_components(self._log_weights(logits))[..., 0]
+        log_weights, mean, scale, covariance, extra = self._read(outputs, spread)
+        family = FAMILIES[self.family]
         joint = Joint(
-            np.exp(log_weights - math.log(len(outputs))),
+            np.exp(to_components(log_weights)[..., 0]) / len(outputs),
             to_components(mean) * target.scale + target.center,
-            self._covariance.predict(scale, covariance, spread, target.scale),
+            self._covariance.predict(scale, covariance, target.scale),
             family.predict(extra),
             TRANSFORMS[target.transform],
         )

@@ -61,6 +61,9 @@ class SquaredError(Likelihood):
         scale = (squares.sum((0, 2), keepdim=True) / weights.sum()).sqrt()
         return scale.clamp(min=scale.new_tensor(self.floor)[:, None])
 
+    def pooled_spread(self, spread: Array, n_members: int) -> Array:
+        return spread
+
     def distribution(
         self, outputs: Tensor, spread: Tensor, target: ContinuousTarget
     ) -> Mixture:

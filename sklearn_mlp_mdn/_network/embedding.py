@@ -1,25 +1,26 @@
 """Periodic input features."""
 
-import math
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from sklearn_mlp_mdn._network.layers import Tape, new_parameter
+from sklearn_mlp_mdn._network.layers import Stage, Tape, new_parameter
 
-FREQ = 0.3
-FMODE = "normal"
-FTOP = 8.0
-GATE = 1.0
+# Frequencies are in radians per standard deviation of the input. The first few are
+# drawn around zero; any others climb geometrically to the highest.
+N_SLOW, SLOW, FASTEST = 4, 1.9, 32.0
+AMP = 1.0
 
 
-class PeriodicEmbedding(nn.Module):
-    """Map each input x to ``gate * (x, sin(f x), cos(f x))``, with learned f and gate.
+class PeriodicEmbedding(Stage):
+    """Map each input x to ``gate * (x, a sin(f x), a cos(f x))``; f and gate are learnt.
 
-    The waves let a small network follow sharp detail. The gate, one per input, lets
-    it turn down an input that does not matter, with all of its waves at once. Only
-    the first ``n_continuous`` inputs get waves: they add nothing to a flag.
+    The waves let a small network follow sharp detail. Fast ones have a small fixed
+    amplitude a, so that smooth explanations are found first. The gate lets the
+    network turn off an input that does not matter, with all of its waves at once.
+    Only the first ``n_continuous`` inputs get waves: they add nothing to a flag.
     """
+
+    amplitude: Tensor
 
     def __init__(
         self, n_members: int, n_inputs: int, n_continuous: int, n_frequencies: int
@@ -27,41 +28,38 @@ class PeriodicEmbedding(nn.Module):
         super().__init__()
         self.gate = new_parameter(n_members, n_inputs, 1, value=1.0)
         self.frequency = new_parameter(n_members, n_frequencies, n_continuous, 1)
+        amplitude = torch.ones(n_members, n_frequencies, 1, 1, dtype=torch.float32)
+        self.register_buffer("amplitude", amplitude)
 
     @torch.no_grad()
     def reset(self, generator: torch.Generator) -> None:
-        self.gate.fill_(GATE)
-        if FMODE == "normal":
-            self.frequency.normal_(0, 2 * math.pi * FREQ, generator=generator)
-        else:
-            n = self.frequency.shape[1]
-            self.frequency.uniform_(generator=generator)
-            self.frequency.add_(torch.arange(n)[:, None, None]).div_(max(n, 1))
-            self.frequency.mul_(math.log(FTOP / FREQ)).exp_().mul_(FREQ)
+        self.frequency[:, :N_SLOW].normal_(0, SLOW, generator=generator)
+        fast = self.frequency[:, N_SLOW:].uniform_(generator=generator)
+        for i, frequency in enumerate(fast.unbind(1)):
+            ratio = (FASTEST / (2 * SLOW)) ** (1 / fast.shape[1])
+            frequency.copy_(2 * SLOW * ratio ** (i + frequency))
+            self.amplitude[:, N_SLOW + i] = (0.5 / ratio ** (i + 0.5)) ** AMP
 
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
-        gate, frequency = self.gate, self.frequency
-        n_continuous = frequency.shape[2]
+        n_continuous = self.frequency.shape[2]
         continuous = x.narrow(1, 0, n_continuous).unsqueeze(1)
-        wave_gate = gate.narrow(1, 0, n_continuous).unsqueeze(1)
-        angle = continuous * frequency  # (members, frequencies, continuous, rows)
-        waves = torch.cat((angle.sin(), angle.cos()), 1)
+        gain = self.gate.narrow(1, 0, n_continuous).unsqueeze(1) * self.amplitude
+        angle = continuous * self.frequency  # (members, frequencies, continuous, rows)
+        sin, cos = angle.sin(), angle.cos()
         if tape is not None:
-            tape.append((x, continuous, wave_gate, waves))
-        return torch.cat((x * gate, (waves * wave_gate).flatten(1, 2)), 1)
+            tape.append((x, continuous, gain, sin, cos))
+        return torch.cat((x * self.gate, (sin * gain).flatten(1, 2), (cos * gain).flatten(1, 2)), 1)
 
     def backward(self, grad: Tensor, tape: Tape, propagate: bool) -> Tensor:
-        x, continuous, wave_gate, waves = tape.pop()
-        n_inputs, n_frequencies = x.shape[1], waves.shape[1] // 2
-        grad_x, grad_waves = grad.tensor_split((n_inputs,), 1)
-        grad_waves = grad_waves.view(waves.shape)
+        x, continuous, gain, sin, cos = tape.pop()
+        n_waves = sin.shape[1] * sin.shape[2]
+        grad_x, grad_sin, grad_cos = grad.split_with_sizes((x.shape[1], n_waves, n_waves), 1)
+        grad_sin, grad_cos = grad_sin.view(sin.shape), grad_cos.view(sin.shape)
 
         grad_gate = torch.sum(grad_x * x, 2, keepdim=True, out=self.gate.grad)
-        from_waves = (grad_waves * waves).sum(3, keepdim=True).sum(1)
-        grad_gate.narrow(1, 0, waves.shape[2]).add_(from_waves)
+        grad_gain = (grad_sin * sin).addcmul_(grad_cos, cos).sum(3, keepdim=True)
+        grad_gate.narrow(1, 0, sin.shape[2]).add_(grad_gain.mul_(self.amplitude).sum(1))
 
-        sin, cos = waves.tensor_split((n_frequencies,), 1)
-        grad_sin, grad_cos = grad_waves.tensor_split((n_frequencies,), 1)
         grad_angle = (grad_sin * cos).addcmul_(grad_cos, sin, value=-1).mul_(continuous)
-        torch.sum(grad_angle, 3, keepdim=True, out=self.frequency.grad).mul_(wave_gate)
+        torch.sum(grad_angle, 3, keepdim=True, out=self.frequency.grad).mul_(gain)
         return grad

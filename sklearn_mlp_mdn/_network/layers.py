@@ -33,12 +33,25 @@ ACTIVATIONS = {
 }
 
 
+class Stage(nn.Module):
+    """A module whose parameters and children are plain attributes too.
+
+    ``nn.Module`` finds them through a failed lookup and three dictionaries, which
+    takes a tenth of a small network's step.
+    """
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if isinstance(value, nn.Parameter | nn.Module):
+            vars(self)[name] = value
+
+
 def new_parameter(*shape: int, value: float = 0.0) -> nn.Parameter:
     """Return a float32 parameter, whatever torch's default type is."""
     return nn.Parameter(torch.full(shape, value, dtype=torch.float32))
 
 
-class Linear(nn.Module):
+class Linear(Stage):
     """One affine map per member, applied in one batched matrix product."""
 
     def __init__(self, n_members: int, n_inputs: int, n_outputs: int) -> None:
@@ -106,7 +119,7 @@ class BatchNorm(LayerNorm):
 NORMALIZATIONS = {"layer": LayerNorm, "batch": BatchNorm}
 
 
-class HiddenLayer(nn.Module):
+class HiddenLayer(Stage):
     """Affine map, normalisation, activation, dropout and skip connection, in order."""
 
     def __init__(

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._network.embedding import PeriodicEmbedding
-from sklearn_mlp_mdn._network.layers import HiddenLayer, Linear, Tape
+from sklearn_mlp_mdn._network.layers import HiddenLayer, Linear, Stage, Tape
 
 MAX_PARAMETERS = 10**9
 # A head that starts small predicts y's overall distribution for every row.
@@ -47,7 +47,7 @@ class Architecture:
         return count
 
 
-class Network(nn.Module):
+class Network(Stage):
     """``n_members`` networks of one architecture, evaluated together."""
 
     def __init__(self, architecture: Architecture, n_members: int, n_outputs: int) -> None:

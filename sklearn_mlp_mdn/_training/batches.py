@@ -57,7 +57,7 @@ class Rows(torch.utils.data.Dataset):
         parts = inputs, self.targets.index_select(0, rows), weights
         return Batch(*(part.view(*index.shape, -1).mT.contiguous() for part in parts))
 
-    def batches(self, batch_size: int, n_inputs: int, rng: np.random.Generator | None) -> Iterator[Batch]:
+    def batches(self, batch_size: int, n_inputs: int, rng: np.random.Generator | None, perturb: Callable[[Tensor], None] | None = None) -> Iterator[Batch]:
         """Yield one epoch, shuffled if there is an ``rng``.
 
         Batches differ by one row at most, so that none is a noisy remainder. Many
@@ -70,5 +70,7 @@ class Rows(torch.utils.data.Dataset):
         for block in chunks(n_batches, n_members * batch_size * n_inputs):
             gathered = self.gather(index[:, edges[block.start] : edges[block.stop]])
             gathered.weights.mul_(n_batches / n_rows)
+            if perturb:
+                perturb(gathered.inputs)
             sizes = np.diff(edges[block.start : block.stop + 1]).tolist()
             yield from map(Batch, *(part.split_with_sizes(sizes, 2) for part in gathered))

@@ -1,18 +1,21 @@
 """Fit a likelihood's spread to held-out rows."""
 
-import math
+from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import chunks
+from sklearn_mlp_mdn._arrays import Array, chunks
 from sklearn_mlp_mdn._likelihoods import Likelihood
 
-# The spreads tried are powers of STEP: from a half to eight.
-STEP, POWERS = math.sqrt(2), range(-2, 7)
 # A row's loss counts only logarithmically this far above the median row's, in nats,
 # so that one gross outlier decides neither the spread nor the best epoch.
 LOSS_RANGE = 50.0
+# Missing 90% coverage by 3 points costs as much as 0.045 nats of loss.
+COVERAGE_WEIGHT = 50.0
+# How far the search may move in one epoch.
+MAX_MOVES = 30
 
 
 def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:
@@ -21,27 +24,61 @@ def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:
     return (losses.double() - excess + excess.log1p()) @ (weights.double() / weights.sum())
 
 
-def calibrate(
-    likelihood: Likelihood, outputs: Tensor, targets: Tensor, weights: Tensor
-) -> tuple[Tensor, float]:
-    """Return the spread that all members share, and the mean loss under it."""
-    outputs, targets, weights = (
-        part.transpose(0, 1).flatten(1).unsqueeze(0) for part in (outputs, targets, weights)
-    )
+def _share_outside(cdf: Tensor, weights: Tensor) -> Tensor:
+    """Return the share of rows outside their 90% interval, with a softened edge."""
+    score = torch.special.ndtri(cdf.clamp(1e-6, 1 - 1e-6)).abs()
+    return ((score - 1.645) / 0.15).sigmoid().mean(1) @ (weights / weights.sum())
 
-    def mean_loss(spreads: Tensor) -> list[float]:
-        parts = chunks(outputs.shape[2], len(spreads) * outputs.shape[1], min_rows=64)
-        log_probs = [likelihood.log_prob(outputs[..., p], targets[..., p], spreads) for p in parts]
-        return tempered_mean(-torch.cat(log_probs, 1), weights.flatten()).tolist()
 
-    spread = likelihood.best_spread(outputs, targets, weights)
-    if spread is None:
-        losses = mean_loss(outputs.new_tensor([STEP**p for p in POWERS]).view(-1, 1, 1))
-        best = min(range(len(losses)), key=losses.__getitem__)
-        power = float(POWERS[best])
-        if 0 < best < len(losses) - 1:  # Refine by the parabola through three points.
-            left, middle, right = losses[best - 1 : best + 2]
-            if left + right > 2 * middle:
-                power += (left - right) / (2 * (left + right - 2 * middle))
-        spread = outputs.new_full((1, 1, 1), STEP**power)
-    return spread, mean_loss(spread)[0]
+# What _share_outside gives for an honest model.
+HONEST_SHARE = 0.1127
+
+
+class Calibration:
+    """Finds the spread that all members share, by a walk from the last epoch's."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.likelihood = likelihood
+        self._position = np.zeros(len(likelihood.knobs))  # The spread's logarithm.
+        self._moves = np.array(list(product(*[(0, -k.step, k.step) for k in likelihood.knobs])))
+        self._bounds = np.log([[k.least for k in likelihood.knobs], [k.most for k in likelihood.knobs]])
+
+    def fit(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, float]:
+        """Return the spread, and the rows' mean loss under it."""
+        outputs, targets, weights = (
+            part.transpose(0, 1).flatten(1).unsqueeze(0) for part in (outputs, targets, weights)
+        )
+        spread = self.likelihood.best_spread(outputs, targets, weights)
+        if spread is not None:
+            losses = -self.likelihood.log_prob(outputs, targets, spread)
+            return spread, tempered_mean(losses, weights.flatten()).item()
+        for _ in range(MAX_MOVES):
+            candidates = np.clip(self._position + self._moves, *self._bounds)
+            spreads = outputs.new_tensor(np.exp(candidates)).unsqueeze(2)
+            losses, penalties = self._judge(outputs, targets, weights.flatten(), spreads)
+            # A few rows, which also chose the epoch, flatter the model: lean wider.
+            lean = self.likelihood.caution / outputs.shape[2] * candidates[:, 0]
+            best = int(np.argmin(losses + penalties - lean))
+            self._position = candidates[best]
+            if best == 0:
+                break
+        return spreads[[best]], float(losses[best])
+
+    def _judge(self, outputs: Tensor, targets: Tensor, weights: Tensor, spreads: Tensor) -> tuple[Array, Array | float]:
+        """Return each spread's mean loss, and its penalty for wrong coverage."""
+        n_rows = outputs.shape[2]
+        parts = [
+            (outputs[..., rows], targets[..., rows], spreads)
+            for rows in chunks(n_rows, len(spreads) * outputs.shape[1], min_rows=64)
+        ]
+        log_probs = torch.cat([self.likelihood.log_prob(*part) for part in parts], 1)
+        losses = tempered_mean(-log_probs, weights).cpu().numpy()
+        cdfs = [cdf for part in parts if (cdf := self.likelihood.cdf(*part)) is not None]
+        if not cdfs:
+            return losses, 0.0
+        wanted = HONEST_SHARE * n_rows / (n_rows + COV_SHIFT)
+        missed = _share_outside(torch.cat(cdfs, 2), weights).cpu().numpy()
+        return losses, COVERAGE_WEIGHT * (missed - wanted) ** 2
+
+
+COV_SHIFT = 12

@@ -17,15 +17,14 @@ from sklearn_mlp_mdn._arrays import CHUNK_VALUES, Array
 from sklearn_mlp_mdn._likelihoods.classes import Categorical
 from sklearn_mlp_mdn._network.layers import Tape
 from sklearn_mlp_mdn._training.batches import Batch, Rows
-from sklearn_mlp_mdn._training.calibration import calibrate, tempered_mean
+from sklearn_mlp_mdn._training.calibration import Calibration, tempered_mean
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from sklearn_mlp_mdn._training.plan import Plan
+from sklearn_mlp_mdn._training.regularization import add_jitter, add_sparsity_gradient
 from sklearn_mlp_mdn._training.stopping import BestEpoch
 
-EMA = 0.0
-NOISE = 0.0
+EMA = 0.03
 GATE_LR, GATE_WD, FREQ_LR, FREQ_WD = 1.0, 0.0, 1.0, 0.0
-GATE_L1 = 0.0
 
 
 def _by_row(tensor: Tensor) -> Tensor:
@@ -65,7 +64,7 @@ class Net(NeuralNet):
                 factor = 1.0 if name.startswith("head") else self.plan.trunk_learning_rate_factor
                 decay = self.plan.weight_decay if name.endswith("weight") else 0.0
                 if name.endswith("gate"):
-                    factor, decay = factor * GATE_LR, GATE_WD
+                    factor, decay = factor * (4 if self.plan.sparsity else GATE_LR), GATE_WD
                 if name.endswith("frequency"):
                     factor, decay = factor * FREQ_LR, FREQ_WD
                 groups.setdefault((self.lr * factor, decay), []).append(parameter)
@@ -90,6 +89,7 @@ class Net(NeuralNet):
         self.stop_training, self.spread_ = False, None
         generator = torch.Generator(self.device).manual_seed(plan.seed)
         self._gen = generator
+        self._calibration = Calibration(self.criterion_)
         network.set_dropout(plan.dropout, generator)
         best = BestEpoch(plan.patience, plan.tol) if plan.patience and valid else None
         datasets = {"dataset_train": X, "dataset_valid": valid}
@@ -146,10 +146,13 @@ class Net(NeuralNet):
                     raise
                 self.stop_training = True
 
+    def _jitter(self, inputs: Tensor) -> None:
+        add_jitter(inputs[:, : self.module_.architecture.n_continuous], self.plan.gap, self._gen)
+
     def _batches(self, rows: Rows, training: bool) -> Iterator[Batch]:
         n_inputs = self.module_.architecture.n_inputs
         if training:
-            return rows.batches(self.batch_size, n_inputs, self._rng)
+            return rows.batches(self.batch_size, n_inputs, self._rng, self._jitter if self.plan.gap else None)
         size = max(self.batch_size, CHUNK_VALUES // self.module_.values_per_row)
         return rows.batches(size, n_inputs, None)
 
@@ -157,26 +160,22 @@ class Net(NeuralNet):
         if not self.module_.training:
             self.module_.train()
         step = self._observed_step if self.callbacks_ else self._plain_step
-        total, count = torch.zeros((), dtype=torch.float64, device=self.device), 0
-        with torch.no_grad():
+        total, count = 0.0, 0
+        lean = self.module_.has_closed_form and not self.callbacks_
+        with torch.inference_mode(lean), torch.no_grad():
             for batch in self._batches(rows, training=True):
                 if self._scheduled:
                     factor = self.plan.rate_factor(self._step, self.optimizer_.n_steps)
                     self.optimizer_.rate_factor = factor
-                if NOISE:
-                    nc = self.module_.architecture.n_continuous
-                    batch.inputs[:, :nc] += NOISE * torch.randn(batch.inputs[:, :nc].shape, generator=self._gen)
                 total += step(batch)
-                if GATE_L1 and self.module_.embedding is not None:
-                    self.module_.embedding.gate.sub_(GATE_L1 * GATE_LR * self.lr * factor).clamp_(min=0)
                 if EMA:
                     self._ema.lerp_(self.optimizer_.weights, max(self._ema_rate, 5 / (self._step + 5)))
                 self._step, count = self._step + 1, count + 1
         self.history.record("train_batch_count", count)
-        loss = total.item() / (count * self.module_.n_members)
+        loss = total / (count * self.module_.n_members)
         return self.criterion_.loss_as_nll(loss) - rows.log_jacobian
 
-    def compute_gradients(self, batch: Batch, closed_form: bool) -> tuple[Tensor, Tensor]:
+    def compute_gradients(self, batch: Batch, closed_form: bool) -> tuple[float, Tensor]:
         """Fill the parameters' gradients. Return the members' summed loss and outputs."""
         inputs, targets, weights = batch
         tape: Tape = []
@@ -192,14 +191,16 @@ class Net(NeuralNet):
         else:
             self.optimizer_.zero_grad()
             outputs.backward(grad)
-        return (losses.unsqueeze(1) * weights).sum(), outputs
+        if self.plan.sparsity:
+            add_sparsity_gradient(self.module_, self.plan.sparsity)
+        return torch.dot(losses.flatten(), weights.flatten()).item(), outputs
 
-    def _plain_step(self, batch: Batch) -> Tensor:
+    def _plain_step(self, batch: Batch) -> float:
         loss, _ = self.compute_gradients(batch, self.module_.has_closed_form)
         self.optimizer_.step_all()
         return loss
 
-    def _observed_step(self, batch: Batch) -> Tensor:
+    def _observed_step(self, batch: Batch) -> float:
         shown = self._begin_batch(batch, training=True)
         loss, outputs = self.compute_gradients(batch, self.module_.has_closed_form)
         parameters = TeeGenerator(self.get_all_learnable_params())
@@ -214,13 +215,13 @@ class Net(NeuralNet):
         return shown
 
     def _end_batch(
-        self, shown: tuple[Tensor, Tensor], loss: Tensor, outputs: Tensor, training: bool
+        self, shown: tuple[Tensor, Tensor], loss: float, outputs: Tensor, training: bool
     ) -> None:
         prefix = "train" if training else "valid"
-        self.history.record_batch(f"{prefix}_loss", loss.item())
+        self.history.record_batch(f"{prefix}_loss", loss)
         self.history.record_batch(f"{prefix}_batch_size", outputs.shape[2])
         y_pred = _by_row(outputs.detach()).unsqueeze(1)
-        self.notify("on_batch_end", batch=shown, training=training, loss=loss, y_pred=y_pred)
+        self.notify("on_batch_end", batch=shown, training=training, loss=torch.tensor(loss), y_pred=y_pred)
 
     @torch.no_grad()
     def evaluate(self, rows: Rows, observed: bool = False) -> Batch:
@@ -233,14 +234,15 @@ class Net(NeuralNet):
             outputs = self.module_.outputs(batch.inputs.to(self.module_.head.bias.dtype))
             if shown:
                 losses = self.criterion_.loss(outputs, batch.targets).unsqueeze(1)
-                loss = (losses * batch.weights).sum() / len(outputs)
+                loss = (losses * batch.weights).sum().item() / len(outputs)
                 self._end_batch(shown, loss, outputs, training=False)
             results.append((outputs, batch.targets, batch.weights))
         return Batch(*(torch.cat(parts, 2) for parts in zip(*results, strict=True)))
 
     def _validate(self, rows: Rows) -> float:
         evaluated = self.evaluate(rows, observed=bool(self.callbacks_))
-        self.spread_, loss = calibrate(self.criterion_, *evaluated)
+        self.spread_, loss = self._calibration.fit(*evaluated)
+        self.valid_rows = rows
         return loss - rows.log_jacobian
 
     def uncalibrated_loss(self, rows: Rows) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,7 +36,8 @@ class FlatAdamW(torch.optim.Optimizer):
             self.state[p] = {"exp_avg": mean, "exp_avg_sq": square}
         sizes = [sum(p.numel() for p in group["params"]) for group in self.param_groups]
         self._whole_groups = [[[view] for view in views] for views in cut(sizes)]
-        self._step, self._typical_norm = self.weights.new_zeros(()), self.weights.new_ones(())
+        self._step = self.weights.new_zeros(())
+        self._typical_norms: dict[int, float] = {}
         self.n_steps, self.rate_factor = 0, 1.0
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -52,10 +54,14 @@ class FlatAdamW(torch.optim.Optimizer):
         A fixed limit would weigh down every batch with a large residual, and so would
         make the predicted scales too small.
         """
-        norm = torch.linalg.vector_norm(grad, dim=(1, 2), keepdim=True).add_(1e-12)
-        allowed = torch.minimum(norm, self._typical_norm * CLIP_FACTOR)
-        self._typical_norm = torch.lerp(self._typical_norm, allowed, 0.1)
-        return grad.mul_(allowed.div_(norm))
+        norms = torch.linalg.vector_norm(grad, dim=(1, 2)).tolist()
+        for member, norm in enumerate(norms):
+            typical = self._typical_norms.get(member) or min(norm, 1.0)
+            limit = CLIP_FACTOR * typical
+            if norm > limit:
+                grad[member] *= limit / norm
+            self._typical_norms[member] = typical + 0.1 * (min(norm, limit) - typical)
+        return grad
 
     def _update(self, groups: list[list[list[Tensor]]]) -> None:
         self.n_steps += 1
@@ -95,15 +101,14 @@ class FlatAdamW(torch.optim.Optimizer):
 
     def to_arrays(self) -> dict[str, Array]:
         """Copy what the next chunk of a stream needs in order to go on smoothly."""
-        tensors = {
-            "moments": torch.stack(self._moments),
-            "step": self._step,
-            "typical_norm": self._typical_norm,
+        return {
+            "moments": torch.stack(self._moments).cpu().numpy(),
+            "step": np.array(self.n_steps),
+            "typical_norms": np.array(list(self._typical_norms.values())),
         }
-        return {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
 
     def load_arrays(self, arrays: Mapping[str, Array]) -> None:
         for buffer, saved in zip(self._moments, arrays["moments"], strict=True):
             buffer.copy_(torch.tensor(saved))
         self.n_steps = int(arrays["step"])
-        self._typical_norm = self.weights.new_tensor(arrays["typical_norm"])
+        self._typical_norms = dict(enumerate(arrays["typical_norms"].tolist()))

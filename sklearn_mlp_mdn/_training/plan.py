@@ -21,6 +21,8 @@ class Plan:
     trunk_learning_rate_factor: float = 1.0
     weight_decay: float = 0.0
     dropout: float = 0.0
+    sparsity: float = 0.0
+    gap: float = 0.0
     patience: int | None = None
     tol: float = 0.0
     seed: int = 0

@@ -229,9 +229,11 @@ class Mixture:
         """Return the equal-tailed interval that holds `coverage`, of shape (n, 2)."""
         return self._between_tails((1 - check_coverage(coverage)) / 2)
 
-    def _between_tails(self, tail: float) -> Array:
+    def _between_tails(self, tail: float | Array) -> Array:
+        tails = np.broadcast_to(tail, self._joint.n_targets)
+
         def ends(one: Univariate, rows: slice, j: int) -> Array:
-            t = np.sort([one.left_quantile(tail), one.right_quantile(tail)], axis=0)
+            t = np.sort([one.left_quantile(tails[j]), one.right_quantile(tails[j])], axis=0)
             return one.transform.inverse(t)
 
         return self._per_target(ends, 2, cost=2)

@@ -1,0 +1,410 @@
+"""Scores for predictive distributions, and scorers that use them in a search.
+
+The pinball loss, the log loss, the Brier score and reliability curves are in
+:mod:`sklearn.metrics` and :mod:`sklearn.calibration`.
+"""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array, check_consistent_length, check_scalar, column_or_1d
+
+from sklearn_mlp_mdn._arrays import Array, Seed, Table, check_weights, chunks, make_generator
+from sklearn_mlp_mdn._pipeline import predict_dist
+from sklearn_mlp_mdn._sklearn import BaseScorer
+from sklearn_mlp_mdn._targets import read_numbers
+from sklearn_mlp_mdn.distributions import Mixture
+
+__all__ = [
+    "crps",
+    "energy_score",
+    "expected_calibration_error",
+    "interval_coverage",
+    "interval_score",
+    "make_dist_scorer",
+    "mode_recall",
+    "negative_log_likelihood",
+    "pit_values",
+]
+
+
+def _observed(y_true: ArrayLike, dist: Mixture) -> Array:
+    """Return one observation for each row, shaped like the distribution's mean."""
+    if not isinstance(dist, Mixture):
+        raise TypeError(
+            f"dist must be a distribution, as from predict_dist; got {type(dist).__name__}."
+        )
+    y, n_targets = read_numbers(y_true, "y_true", len(dist)), dist._joint.n_targets
+    if y.size != len(dist) * n_targets:
+        raise ValueError(f"y_true has shape {y.shape}, but dist has {n_targets} target(s).")
+    return dist._shaped(y.reshape(len(dist), n_targets))
+
+
+def _average(values: Array, sample_weight: ArrayLike | None) -> float:
+    """Average over targets and then rows. A row of weight 0 may be infinite."""
+    weights = check_weights(sample_weight, len(values), "sample_weight")
+    by_row = values.reshape(len(values), -1).mean(axis=1)
+    return float(np.average(by_row[weights > 0], weights=weights[weights > 0]))
+
+
+def negative_log_likelihood(
+    y_true: ArrayLike, dist: Mixture, *, sample_weight: ArrayLike | None = None
+) -> float:
+    """Return minus the mean log density. Lower is better.
+
+    This is minus the estimator's ``score``, unless that has a ``target_resolution``.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,) or (n, d)
+        The observed targets.
+    dist : Mixture
+        Their n predicted distributions.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import distributions, metrics
+    >>> dist = distributions.GaussianMixture([[1], [1]], [[0], [0]], [[1], [1]])
+    >>> round(metrics.negative_log_likelihood([0.0, 0.0], dist), 3)
+    0.919
+    """
+    y = _observed(y_true, dist)
+    return _average(-dist.logpdf(y), sample_weight)
+
+
+def crps(y_true: ArrayLike, dist: Mixture, *, sample_weight: ArrayLike | None = None) -> float:
+    """Return the mean continuous ranked probability score. Lower is better.
+
+    It is in y's units, and averaged over several targets.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,) or (n, d)
+        The observed targets.
+    dist : Mixture
+        Their n predicted distributions.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import distributions, metrics
+    >>> dist = distributions.GaussianMixture([[1], [1]], [[0], [0]], [[1], [1]])
+    >>> round(metrics.crps([0.0, 0.0], dist), 3)
+    0.234
+    """
+    y = _observed(y_true, dist)
+    return _average(dist.crps(y), sample_weight)
+
+
+def energy_score(
+    y_true: ArrayLike,
+    dist: Mixture,
+    *,
+    sample_weight: ArrayLike | None = None,
+    n_samples: int = 1000,
+    random_state: Seed = 0,
+) -> float:
+    """Return the mean energy score, the CRPS of several targets. Lower is better.
+
+    For one target it is the exact CRPS. For several it is an unbiased estimate of
+    ``E|Y - y| - E|Y - Y'| / 2`` from draws, with Euclidean distances.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,) or (n, d)
+        The observed targets.
+    dist : Mixture
+        Their n predicted distributions.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' weights.
+    n_samples : int, default=1000
+        Draws per row, at least 2.
+    random_state : int, RandomState or Generator, default=0
+        Seeds the draws.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import distributions, metrics
+    >>> dist = distributions.GaussianMixture([[1], [1]], [[0], [0]], [[1], [1]])
+    >>> round(metrics.energy_score([0.0, 0.0], dist), 3)
+    0.234
+    """
+    y = _observed(y_true, dist)
+    check_scalar(n_samples, "n_samples", Integral, min_val=2)
+    if y.size == len(y):
+        return crps(y, dist, sample_weight=sample_weight)
+    rng, scores = make_generator(random_state), np.empty(len(y))
+    for rows in chunks(len(y), n_samples * y.shape[1]):
+        draws = dist[rows].sample(n_samples, rng)
+        error = np.linalg.norm(draws - y[rows, None], axis=2)
+        spread = np.linalg.norm(draws - np.roll(draws, 1, axis=1), axis=2)
+        scores[rows] = (error - spread / 2).mean(axis=1)
+    return _average(scores, sample_weight)
+
+
+def interval_coverage(
+    y_true: ArrayLike,
+    dist: Mixture,
+    *,
+    sample_weight: ArrayLike | None = None,
+    coverage: float = 0.9,
+) -> float:
+    """Return the share of values inside their equal-tailed interval.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,) or (n, d)
+        The observed targets.
+    dist : Mixture
+        Their n predicted distributions.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' weights.
+    coverage : float, default=0.9
+        The intervals' nominal coverage, which an honest model's share is near.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import distributions, metrics
+    >>> dist = distributions.GaussianMixture([[1], [1]], [[0], [0]], [[1], [1]])
+    >>> metrics.interval_coverage([0.0, 3.0], dist)
+    0.5
+    """
+    y = _observed(y_true, dist)
+    lower, upper = dist.interval(coverage).swapaxes(0, 1)
+    return _average((lower <= y) & (y <= upper), sample_weight)
+
+
+def interval_score(
+    y_true: ArrayLike,
+    dist: Mixture,
+    *,
+    sample_weight: ArrayLike | None = None,
+    coverage: float = 0.9,
+) -> float:
+    """Return the interval's mean width plus a penalty for misses. Lower is better.
+
+    A miss costs its distance from the interval times ``2 / (1 - coverage)``.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,) or (n, d)
+        The observed targets.
+    dist : Mixture
+        Their n predicted distributions.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' weights.
+    coverage : float, default=0.9
+        The intervals' nominal coverage.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import distributions, metrics
+    >>> dist = distributions.GaussianMixture([[1], [1]], [[0], [0]], [[1], [1]])
+    >>> round(metrics.interval_score([0.0, 1.0], dist), 2)
+    3.29
+    """
+    y = _observed(y_true, dist)
+    lower, upper = dist.interval(coverage).swapaxes(0, 1)
+    miss = np.abs(y - np.clip(y, lower, upper))
+    return _average(upper - lower + 2 / (1 - coverage) * miss, sample_weight)
+
+
+def mode_recall(
+    y_true: ArrayLike,
+    dist: Mixture,
+    *,
+    tolerance: float,
+    top_k: int | None = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """Return the share of rows whose y is near one of the highest modes.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,) or (n, d)
+        The observed targets.
+    dist : Mixture
+        Their n predicted distributions.
+    tolerance : float
+        How near, in y's units; a Euclidean distance for several targets.
+    top_k : int, default=None
+        How many of each row's modes count, highest first. None counts all.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' weights.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import distributions, metrics
+    >>> dist = distributions.GaussianMixture([[1], [1]], [[0], [0]], [[1], [1]])
+    >>> metrics.mode_recall([0.05, 1.0], dist, tolerance=0.1)
+    0.5
+    """
+    y = _observed(y_true, dist)
+    check_scalar(tolerance, "tolerance", Real, min_val=0)
+    if top_k is not None:
+        check_scalar(top_k, "top_k", Integral, min_val=1)
+    gaps = (peaks[:top_k] - value for peaks, value in zip(dist.modes(), y, strict=True))
+    nearest = [np.linalg.norm(gap.reshape(len(gap), -1), axis=1).min() for gap in gaps]
+    return _average(np.array(nearest) <= tolerance, sample_weight)
+
+
+def pit_values(y_true: ArrayLike, dist: Mixture) -> Array:
+    """Return the probability integral transform: uniform if the model is honest.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,) or (n, d)
+        The observed targets.
+    dist : Mixture
+        Their n predicted distributions.
+
+    Returns
+    -------
+    ndarray of shape (n,) or (n, d)
+        Each observation's value of the predicted cdf.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import distributions, metrics
+    >>> dist = distributions.GaussianMixture([[1], [1]], [[0], [0]], [[1], [1]])
+    >>> metrics.pit_values([0.0, 1.96], dist).round(3)
+    array([0.5  , 0.975])
+    """
+    y = _observed(y_true, dist)
+    return dist.cdf(y)
+
+
+def expected_calibration_error(
+    y_true: ArrayLike,
+    proba: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    n_bins: int = 10,
+    labels: ArrayLike | None = None,
+) -> float:
+    """Return the mean gap between stated probabilities and observed frequencies.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (n,) or (n, n_labels)
+        The classes, or a 0/1 matrix of labels.
+    proba : array-like of shape (n, n_classes), (n,) or (n, n_labels)
+        With a column per class, the most probable class's probability is checked. A
+        vector is the greater class's probability. Labels are checked one by one and
+        their errors averaged.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' weights.
+    n_bins : int, default=10
+        The number of equally wide bins of probability.
+    labels : array-like of shape (n_classes,), default=None
+        The classes in the order of `proba`'s columns, if `y_true` lacks some.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn.metrics import expected_calibration_error
+    >>> round(expected_calibration_error(["a", "a", "a", "b"], [[0.95, 0.05]] * 4), 2)
+    0.2
+    """
+    check_scalar(n_bins, "n_bins", Integral, min_val=1)
+    stated = check_array(proba, ensure_2d=False, dtype=np.float64, input_name="proba")
+    y = check_array(y_true, ensure_2d=False, dtype=None, input_name="y_true")
+    check_consistent_length(y, stated)
+    if ((stated < 0) | (stated > 1)).any():
+        raise ValueError("proba must hold probabilities between 0 and 1.")
+    if y.ndim == 2 and y.shape[1] > 1:
+        if y.shape != stated.shape or not np.isin(y, (0, 1)).all():
+            raise ValueError("A two-dimensional y_true must be a 0/1 matrix shaped like proba.")
+        happened = y
+    else:
+        y = column_or_1d(y)
+        classes = np.unique(y) if labels is None else np.asarray(labels)
+        n_classes = 2 if stated.ndim == 1 else stated.shape[1]
+        if len(classes) != n_classes or not np.isin(y, classes).all():
+            raise ValueError(
+                f"proba describes {n_classes} classes, but the labels are "
+                f"{classes.tolist()}. Pass labels=model.classes_."
+            )
+        happened = (y == classes[1 if stated.ndim == 1 else stated.argmax(axis=1)])[:, None]
+        stated = stated.reshape(len(y), -1).max(axis=1, keepdims=True)
+    weights = check_weights(sample_weight, len(y), "sample_weight")
+    bins = np.minimum((stated * n_bins).astype(int), n_bins - 1)
+    bins += n_bins * np.arange(bins.shape[1])
+    gaps = np.bincount(bins.ravel(), (weights[:, None] * (happened - stated)).ravel())
+    return float(np.abs(gaps).sum() / (weights.sum() * bins.shape[1]))
+
+
+class _DistScorer(BaseScorer):
+    def _score(self, method_caller: Any, estimator: Any, X: Table, y_true: ArrayLike, **kwargs: Any) -> float:
+        dist = predict_dist(estimator, X)
+        return self._sign * self._score_func(y_true, dist, **self._kwargs | kwargs)
+
+    def __repr__(self) -> str:
+        options = {"greater_is_better": self._sign > 0} | self._kwargs
+        name = getattr(self._score_func, "__name__", self._score_func)
+        return f"make_dist_scorer({name}{''.join(f', {k}={v!r}' for k, v in options.items())})"
+
+
+def make_dist_scorer(
+    metric: Callable[..., float], *, greater_is_better: bool = False, **kwargs: Any
+) -> Callable[..., float]:
+    """Make a scorer, for ``scoring=``, from a metric of ``(y_true, dist)``.
+
+    It reaches through pipelines, and takes weights as scikit-learn's scorers do.
+
+    Parameters
+    ----------
+    metric : callable
+        Such as :func:`crps`.
+    greater_is_better : bool, default=False
+        If False the metric is a loss, and the scorer returns its negative.
+    **kwargs : dict
+        Passed to `metric`.
+
+    Returns
+    -------
+    callable
+        ``scorer(estimator, X, y_true, sample_weight=None)``.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn.metrics import interval_score, make_dist_scorer
+    >>> make_dist_scorer(interval_score, coverage=0.8)
+    make_dist_scorer(interval_score, greater_is_better=False, coverage=0.8)
+    """
+    if not callable(metric):
+        raise TypeError(f"metric must be a function, such as metrics.crps; got {metric!r}.")
+    return _DistScorer(metric, 1 if greater_is_better else -1, kwargs)

@@ -1,0 +1,286 @@
+"""What trips the users of neural density estimators in training."""
+
+import signal
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import GridSearchCV
+from skorch import NeuralNet, callbacks
+
+from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn._training.split import hold_out
+from sklearn_mlp_mdn._training.stopping import BestEpoch
+from sklearn_mlp_mdn.datasets import make_inverse_sine
+from tests.helpers import bimodal, hetero, quick, short_fits, table, weights_of
+
+pytestmark = short_fits
+
+
+def test_one_absurd_target_spoils_nothing():
+    X, y = bimodal()
+    y[7] = 1e6
+    model = MDNRegressor(n_components=20, random_state=0).fit(X, y)
+    assert np.isfinite(model.log_likelihood(X, y)).all()
+    assert np.isfinite(model.predict(X, return_std=True)).all()
+    assert model.score(*bimodal(seed=1)) > 0.1  # The true density scores 0.19.
+    dist = model.predict_dist(X[:1])
+    assert np.isfinite(dist.logpdf(dist.means.max() + 1000 * dist.scales.max()))
+
+
+@pytest.mark.parametrize("slope", [0, 2])
+def test_without_noise_the_scale_rests_on_its_floor(regressor_class, slope):
+    x = np.random.default_rng(0).uniform(-1, 1, 500)
+    X, y = np.column_stack([x, np.full(500, 7.0)]), slope * x + 3
+    parameters = {} if regressor_class is MLPRegressor else {"min_scale": 0.02}
+    model = regressor_class(random_state=0, **parameters).fit(X, y)
+    floor = parameters.get("min_scale", 1e-3) * (y.std() or 1)
+    dist = model.predict_dist(X)
+    assert np.isfinite(model.score(X, y))
+    assert_allclose(dist.mean(), y, atol=0.03)
+    assert dist.scales.min() >= floor * (1 - 1e-6)
+    assert np.median(dist.std()) < 2 * floor
+
+
+def test_divergence_is_reported(estimator_class):
+    X, y = table(estimator_class)
+    with pytest.raises(ValueError, match=r"diverged.*learning_rate_init"):
+        quick(estimator_class, learning_rate_init=1e6).fit(X, y)
+    with pytest.warns(ConvergenceWarning, match=r"diverged.*learning_rate_init"):
+        quick(estimator_class, learning_rate_init=100, weight_decay=0, max_iter=2).fit(X, y)
+
+
+@pytest.mark.parametrize(("a", "b", "shift"), [(1e-6, 0, 0), (1e6, 0, 0), (1, 1e9, 0), (1, 0, 1e9)])
+def test_units_do_not_matter(a, b, shift):
+    X, y = hetero()
+    plain = quick(MDNRegressor).fit(X, y)
+    moved = quick(MDNRegressor).fit(X + shift, a * y + b)
+    quantiles = (moved.predict_quantiles(X + shift, [0.1, 0.9]) - b) / a
+    assert_allclose(quantiles, plain.predict_quantiles(X, [0.1, 0.9]), atol=1e-3)
+    assert moved.score(X + shift, a * y + b) == pytest.approx(plain.score(X, y) - np.log(a), abs=1e-4)
+
+
+def test_a_few_absurd_inputs_do_not_hurt_the_other_rows(regressor_class):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 10, (3000, 1))
+    y = np.sin(X[:, 0]) + rng.normal(0, 0.1, 3000)
+    dirty = X[:1000].copy()
+    dirty[:10] = 1e9
+    models = [regressor_class(max_iter=60, random_state=0).fit(x, y[:1000]) for x in (X[:1000], dirty)]
+    clean_score, dirty_score = (model.score(X[1000:], y[1000:]) for model in models)
+    assert dirty_score > clean_score - 0.05
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_both_branches_are_found_from_every_seed(seed):
+    model = MDNRegressor(n_components=2, random_state=seed).fit(*bimodal())
+    x = np.array([[-0.5], [0], [0.5]])
+    dist = model.predict_dist(x)
+    assert_allclose(np.sort(dist.means), (2 + x) * [-1, 1], atol=0.1)
+    assert_allclose(dist.weights, 0.5, atol=0.1)
+
+
+def test_the_inverse_sine_has_three_modes():
+    model = MDNRegressor(random_state=0).fit(*make_inverse_sine(1000, random_state=0))
+    assert_allclose(np.sort(model.predict_dist([[0.5]]).modes()[0]), [0.21, 0.5, 0.79], atol=0.08)
+
+
+def test_intervals_cover_on_a_small_table_of_mostly_noise():
+    covered = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(2200, 20))
+        y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.normal(0, 0.5, 2200)
+        lower, upper = MDNRegressor(random_state=seed).fit(X[:200], y[:200]).predict_interval(X[200:]).T
+        covered.append(np.mean((lower <= y[200:]) & (y[200:] <= upper)))
+    assert 0.85 <= np.mean(covered) <= 0.95
+
+
+def test_learning_the_variance_does_not_spoil_the_mean_of_a_fast_wave():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 12, (2000, 1))
+    wave = 0.4 * np.sin(2 * np.pi * X[:, 0])
+    y = wave + rng.normal(0, 0.01, 2000)
+    model = HeteroscedasticRegressor(random_state=0).fit(X[:1000], y[:1000])
+    assert np.sqrt(np.mean((model.predict(X[1000:]) - wave[1000:]) ** 2)) < 0.01
+
+
+def test_repeated_xor_rows_are_learnt_exactly(estimator_class):
+    X, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Components have collapsed")
+        model = estimator_class(max_iter=500, random_state=0).fit(np.tile(X, (500, 1)), np.tile(y, 500))
+    assert_allclose(model.predict(X), y, atol=0.01)
+
+
+def test_negative_losses_that_barely_move_are_no_gain():
+    for direction in (1, -1):
+        best = BestEpoch(patience=2, tol=1e-4)
+        for epoch in range(3):
+            best.update(-1.0 + direction * 4e-5 * epoch, [])
+        assert best.out_of_patience
+
+
+@pytest.mark.parametrize("patience", [5, 1000])
+def test_the_best_epoch_is_kept(estimator_class, patience):
+    (X, y), (X_val, y_val) = table(estimator_class, 30), table(estimator_class, 200, seed=1)
+    model = estimator_class(max_iter=150, n_iter_no_change=patience, random_state=0)
+    model.fit(X, y, X_val=X_val, y_val=y_val)
+    assert (model.n_iter_ < 150) == (patience == 5)
+    assert len(model.loss_curve_) == len(model.validation_scores_) == model.n_iter_
+    assert model.best_validation_score_ == max(model.validation_scores_) > model.validation_scores_[-1]
+    assert model.score(X_val, y_val) == pytest.approx(model.best_validation_score_, abs=1e-4)
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 10])
+def test_tiny_tables_train_on_every_row_and_say_so(regressor_class, n):
+    X, y = table(regressor_class, n)
+    with pytest.warns(UserWarning, match="too few rows"):
+        model = quick(regressor_class).fit(X, y)
+    assert model.validation_scores_ is None
+    assert np.isfinite(model.score(X, y))
+
+
+class CountRows(callbacks.Callback):
+    def initialize(self):
+        self.rows_, self.gradients_ = {True: 0, False: 0}, 0
+        return self
+
+    def on_batch_end(self, net, batch, training, **kwargs):
+        self.rows_[training] += len(batch[0])
+
+    def on_grad_computed(self, net, named_parameters, **kwargs):
+        self.gradients_ += all(p.grad is not None for _, p in named_parameters)
+
+
+def test_given_validation_rows_validate_and_all_others_train():
+    (X, y), (X_val, y_val) = table(MDNRegressor, 203), table(MDNRegressor, 37, seed=1)
+    model = quick(MDNRegressor, max_iter=1, batch_size=50, callbacks=[CountRows()])
+    ((_, counter),) = model.fit(X, y, X_val=X_val, y_val=y_val).net_.callbacks_
+    assert counter.rows_ == {True: 203, False: 37}
+    assert counter.gradients_ == 5
+    assert not hasattr(model.callbacks[0], "rows_")
+    with pytest.raises(ValueError, match="X_val and y_val"):
+        model.fit(X, y, X_val=X_val)
+
+
+def test_members_hold_out_different_rows():
+    rows = np.arange(0, 200, 2)
+    train, held = hold_out(rows, rows % 3, rows < 10, 5, 0.15, np.random.default_rng(0))
+    assert len(np.unique(held)) == held.size == 75
+    assert held.min() >= 10
+    assert (np.sort(np.hstack([train, held])) == rows).all()
+
+
+def test_weights_set_the_mixture_weights():
+    X, y = bimodal()
+    model = MDNRegressor(n_components=2, random_state=0).fit(X, y, np.where(y > 0, 9, 1))
+    assert_allclose(model.predict_dist([[-0.5], [0], [0.5]]).sf(0), 0.9, atol=0.04)
+
+
+def test_rows_of_weight_zero_affect_nothing(estimator_class):
+    X, y = table(estimator_class)
+    extra = np.vstack([np.full((9, 3), 1e9), X]), np.append(np.full(9, 10**9), y)
+    weighted = quick(estimator_class).fit(*extra, np.append(np.zeros(9), np.ones(200)))
+    assert_array_equal(weighted.log_likelihood(X, y), quick(estimator_class).fit(X, y).log_likelihood(X, y))
+
+
+class PressCtrlC(callbacks.Callback):
+    def on_epoch_end(self, net, **kwargs):
+        signal.default_int_handler(signal.SIGINT, None)
+
+
+def test_ctrl_c_reaches_the_caller_and_leaves_no_model():
+    X, y = table(MDNRegressor)
+    model = quick(MDNRegressor, callbacks=[callbacks.EarlyStopping(), PressCtrlC()])
+    for estimator in (model, GridSearchCV(model, {"n_components": [1, 2]})):
+        with pytest.raises(KeyboardInterrupt):
+            estimator.fit(X, y)
+        with pytest.raises(NotFittedError):
+            estimator.predict(X)
+
+
+def test_global_state_is_untouched(estimator_class):
+    def snapshot():
+        numpy_state = np.random.get_state()  # noqa: NPY002
+        settings = torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()
+        return numpy_state[1].tolist(), numpy_state[2], torch.get_rng_state().tolist(), settings
+
+    X, y = table(estimator_class)
+    before = snapshot()
+    quick(estimator_class, dropout=0.2).fit(X, y).sample(X, random_state=0)
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_fit_works_where_the_caller_has_disabled_gradients(mode):
+    X, y = table(MDNRegressor)
+    model = quick(MDNRegressor, normalization="layer", family="student_t")
+    expected = model.fit(X, y).predict(X)
+    with mode():
+        assert_array_equal(model.fit(X, y).predict(X), expected)
+
+
+def test_a_fit_that_was_cut_short_warns_and_a_finished_one_does_not():
+    X, y = hetero(500)
+    with pytest.warns(ConvergenceWarning, match="max_iter=4"):
+        MDNRegressor(max_iter=4, random_state=0).fit(X, y)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        MDNRegressor(max_iter=100, random_state=0).fit(X, y)
+
+
+def test_verbose_shows_the_losses(capsys):
+    X, y = table(MDNRegressor)
+    quick(MDNRegressor).fit(X, y)
+    assert capsys.readouterr() == ("", "")
+    quick(MDNRegressor, verbose=1).fit(X, y)
+    shown = capsys.readouterr().err
+    assert all(text in shown for text in ("10/10", "train_loss", "valid_loss"))
+
+
+def test_skorch_callbacks_work(tmp_path):
+    X, y = table(MLPClassifier)
+    plain = quick(MLPClassifier).fit(X, y)
+    watching = [
+        callbacks.EpochScoring("accuracy", lower_is_better=False),
+        callbacks.BatchScoring("accuracy", name="batch_accuracy", on_train=True),
+        callbacks.Checkpoint(dirname=tmp_path),
+        callbacks.ProgressBar(),
+        ("log", callbacks.PrintLog()),
+    ]
+    watched = quick(MLPClassifier, callbacks=watching).fit(X, y)
+    assert isinstance(watched.net_, NeuralNet)
+    assert_allclose(watched.predict_proba(X), plain.predict_proba(X), atol=1e-5)
+    assert watched.net_.history[-1, "accuracy"] > 0.5
+    assert (tmp_path / "params.pt").exists()
+
+    steering = [
+        callbacks.EarlyStopping(patience=3, threshold=10, threshold_mode="abs"),
+        callbacks.LRScheduler("StepLR", step_size=1, gamma=0.5),
+        callbacks.GradientNormClipping(0.1),
+        callbacks.Freezer("layers.0.*"),
+    ]
+    steered = quick(MLPClassifier, callbacks=steering).fit(X, y)
+    assert steered.n_iter_ == 4
+    assert_allclose(steered.net_.history[:, "event_lr"], steered.learning_rate_init / 2.0 ** np.arange(4))
+    untrained = weights_of(quick(MLPClassifier, learning_rate_init=1e-30).fit(X, y))
+    for name, value in weights_of(steered).items():
+        assert np.allclose(value, untrained[name], atol=1e-7) == name.startswith("layers.0")
+
+
+def test_standardize_can_be_turned_off():
+    X, y = hetero(1000)
+    scores = [quick(MDNRegressor, standardize=s, max_iter=60).fit(X, y).score(X, y) for s in (True, False)]
+    assert scores[1] == pytest.approx(scores[0], abs=0.1)
+    assert scores[1] != scores[0]
+
+
+def test_an_absent_device_is_refused_by_name():
+    for device in ("cuda:99", "meta", "nonsense"):
+        with pytest.raises(ValueError, match=f"device='{device}' is not available"):
+            quick(MLPRegressor, device=device).fit(*table(MLPRegressor))
+    assert quick(MLPRegressor, device="auto").fit(*table(MLPRegressor)).n_iter_ == 10

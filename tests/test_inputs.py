@@ -1,0 +1,217 @@
+import io
+import tracemalloc
+import warnings
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn._estimators import data
+from tests.helpers import ESTIMATORS, quick, short_fits, table
+
+pytestmark = short_fits
+
+
+def messy_columns(n=400):
+    rng = np.random.default_rng(0)
+
+    def with_gaps(values):
+        return [None if rng.random() < 0.15 else value for value in values.tolist()]
+
+    columns = {
+        "number": with_gaps(rng.normal(size=n)),
+        "count": with_gaps(rng.integers(9, size=n)),
+        "flag": with_gaps(rng.random(n) < 0.5),
+        "text": with_gaps(rng.choice(["red", "green", "blue"], n)),
+        "level": rng.choice(["low", "high"], n).tolist(),
+    }
+    frame = pd.DataFrame(columns)
+    signals = frame["number"].isna(), frame["text"] == "red", frame["text"].isna(), frame["flag"].eq(True)
+    return columns, np.dot([3, 2, -2, 1], signals) + rng.normal(0, 0.1, n)
+
+
+def test_every_kind_of_frame_gives_the_same_model():
+    columns, y = messy_columns()
+    frame = pd.DataFrame(columns)
+    model = quick(MLPRegressor, max_iter=80).fit(frame, y)
+    expected = model.predict(frame)
+    assert np.std(expected - y) < 0.2  # Gaps and categories carry the signal.
+    for other in (
+        frame.convert_dtypes().astype({"level": "category"}),
+        pd.read_csv(io.StringIO(frame.to_csv(index=False)), float_precision="round_trip"),
+        pl.DataFrame(columns).with_columns(pl.col("level").cast(pl.Categorical)),
+    ):
+        assert_array_equal(model.predict(other), expected)
+        assert_array_equal(quick(MLPRegressor, max_iter=80).fit(other, y).predict(other), expected)
+    rows = frame.to_numpy().tolist()
+    assert_array_equal(quick(MLPRegressor, max_iter=80).fit(rows, y).predict(rows), expected)
+
+
+def test_new_rows_may_hold_unseen_categories_and_nothing_but_gaps():
+    columns, y = messy_columns()
+    frame = pd.DataFrame(columns)
+    model = quick(MDNRegressor).fit(frame, y)
+    unseen = [model.predict(frame[:3].assign(text=label)) for label in ("pink", "teal")]
+    assert_array_equal(*unseen)
+    assert_array_equal(model.predict(frame[:3].assign(text=" red ")), model.predict(frame[:3].assign(text="red")))
+    for gap in (None, np.nan):
+        assert np.isfinite(model.predict(pd.DataFrame({name: [gap] for name in columns}))).all()
+
+
+def test_numbers_declared_as_categories_match_plain_numbers_later():
+    X, y = table(MLPRegressor)
+    frame = pd.DataFrame({"zip": pd.Categorical(np.digitize(X[:, 0], [-1, 0, 1]))})
+    model = quick(MLPRegressor).fit(frame, y)
+    assert_array_equal(model.predict(frame.astype(float)), model.predict(frame))
+
+
+def test_many_categories_are_capped():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"city": [f"c{k}" for k in rng.integers(500, size=3000)]})
+    model = quick(MLPRegressor, hidden_layer_sizes=()).fit(frame, rng.normal(size=3000))
+    assert model.hidden_features(frame).shape[1] == 100
+    assert (model.hidden_features(frame).sum(axis=1) == 1).all()
+
+
+def test_validation_rows_teach_the_input_handling_nothing():
+    columns, y = messy_columns()
+    frame = pd.DataFrame(columns)
+    other = frame.assign(number=1e3, text="pink")
+    models = [quick(MLPRegressor, hidden_layer_sizes=()).fit(frame, y, X_val=v, y_val=y) for v in (frame, other)]
+    assert_array_equal(*(model.hidden_features(other) for model in models))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([1.0, np.inf], "infinity.*NaN"),
+        (list(pd.date_range("2020", periods=2).date), "dates.*Derive"),
+        (["2020-01-31", "2021-12-01 10:00"], "dates"),
+        (["31/01/2020", "5 Mar 2021"], "dates"),
+        (["1,5", "2,25"], "numbers stored as text.*decimal="),
+        (["1 200", "3\u00a0400"], "numbers stored as text"),
+        (["1.5", "?", "2", "7"], r"numbers stored as text.*'\?'.*na_values="),
+        (["$1,200.50", "12%"], "numbers stored as text"),
+    ],
+)
+def test_ambiguous_columns_are_refused_by_name(library, values, message):
+    X, y = table(MLPRegressor)
+    frame = library.DataFrame({"fine": X[:, 0], "odd": values * (200 // len(values))})
+    with pytest.raises(ValueError, match=f"Column 'odd'.*{message}"):
+        quick(MLPRegressor).fit(frame, y)
+
+
+def test_changed_columns_and_missing_targets_are_refused_by_name():
+    columns, y = messy_columns()
+    frame = pd.DataFrame(columns)
+    model = quick(MLPRegressor).fit(frame, y)
+    for changed, message in [
+        (frame.rename(columns={"text": "colour"}), "colour"),
+        (frame[frame.columns[::-1]], "same order"),
+        (frame.assign(number="1,5"), "'number' of X held numbers"),
+        (frame.assign(text=3), "'text' of X held categories"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(changed)
+    with pytest.raises(ValueError, match="row 0 of column 'price'. Drop"):
+        model.fit(frame, pd.Series([None, *y[1:]], name="price", dtype="Float64"))
+
+
+@pytest.mark.parametrize("values", [np.arange(200) + 1000, [f"user_{i}" for i in range(200)]])
+def test_an_identifier_gets_a_warning(values):
+    X, y = table(MLPRegressor)
+    with pytest.warns(UserWarning, match="'id' of X looks like an identifier"):
+        quick(MLPRegressor).fit(pd.DataFrame({"x": X[:, 0], "id": values}), y)
+
+
+def test_every_kind_of_array_gives_the_same_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(data, "MAX_DENSE_VALUES", 0)  # Read sparse and mapped rows lazily.
+    X, y = table(MDNRegressor)
+    X = np.round(2 * X)
+    np.save(tmp_path / "X.npy", X)
+    expected = quick(MDNRegressor).fit(X, y).predict(X)
+    for other in (
+        X.tolist(),
+        X.astype(np.int8),
+        X.astype(np.float16),
+        np.asfortranarray(X),
+        X[::-1].copy()[::-1],
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        sparse.csr_matrix(X),
+        sparse.coo_array(X),
+    ):
+        assert_allclose(quick(MDNRegressor).fit(other, y[::-1].copy()[::-1]).predict(other), expected, rtol=1e-12)
+
+
+def test_a_sparse_table_is_never_dense_all_at_once():
+    X = sparse.random_array((20_000, 1000), density=0.002, rng=0, format="csr")
+    y = np.random.default_rng(0).normal(size=20_000)
+    tracemalloc.start()
+    MLPRegressor(hidden_layer_sizes=(4,), max_iter=1).fit(X, y).predict(X)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20_000 * 1000 * 4 / 4
+
+
+def random_case(rng):
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    n, width, cls = pick(1, 2, 7, 25, 90), pick(1, 2, 6), pick(*ESTIMATORS)
+    X = rng.normal(size=(n, width)) * pick(0, 1e-200, 1e-8, 1, 1, 1e12, 1e200) + pick(0, 0, 1e9)
+    X[rng.random(X.shape) < pick(0, 0, 0.3, 1)] = np.nan
+    X = pick(np.asarray, np.float32, pd.DataFrame, sparse.csr_array, lambda X: X > 0, np.ndarray.tolist)(X)
+    y = rng.normal(size=pick((n,), (n,), (n, 1), (n, 3)))
+    parameters = {
+        "hidden_layer_sizes": pick((), (1,), (5, 5)),
+        "activation": pick("relu", "tanh", "gelu", "identity"),
+        "normalization": pick(None, None, "layer", "batch"),
+        "feature_embedding": pick("auto", "periodic", None),
+        "residual": pick(True, False),
+        "dropout": pick(0, 0.5),
+        "n_members": pick(1, 3),
+        "batch_size": pick("auto", 1, 8),
+        "standardize": pick(True, True, True, False),
+        "early_stopping": pick(True, False),
+        "validation_fraction": pick("auto", 0.01, 0.99),
+        "learning_rate_init": pick(1e-3, 1e-3, 1e-3, 1e4),
+    }
+    if cls is MLPClassifier:
+        y, parameters["class_weight"] = y > 0, pick(None, None, "balanced")
+    else:
+        parameters["target_transform"] = pick(None, None, "log", "log1p", "logit")
+        y = 1 / (1 + np.exp(y)) if parameters["target_transform"] else y * pick(0, 1e-100, 1, 1e100)
+    if cls in ESTIMATORS[1:3]:
+        parameters["covariance_type"] = pick("diag", "lowrank", "full")
+        parameters["family"] = pick("gaussian", "gaussian", "student_t")
+        parameters["target_resolution"] = pick(None, None, 0.1)
+    weights = pick(None, None, rng.integers(3, size=n), rng.random(n) * 1e30)
+    return cls(max_iter=2, random_state=0, **parameters), X, y, weights
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_input_ends_in_finite_predictions_or_a_clear_error(seed):
+    rng, n_fitted = np.random.default_rng(seed), 0
+    for _ in range(40):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            model, X, y, weights = random_case(rng)
+            try:
+                model.fit(X, y, weights)
+            except (ValueError, TypeError) as error:
+                innermost = pytest.ExceptionInfo.from_exception(error).traceback[-1]
+                assert {"sklearn", "sklearn_mlp_mdn"} & set(innermost.path.parts), model
+                assert str(innermost.statement).lstrip().startswith("raise"), model
+                continue
+            n_fitted += 1
+            if isinstance(model, MLPClassifier):
+                assert np.isfinite(model.predict_proba(X)).all(), model
+            else:
+                assert np.isfinite(model.predict(X)).all(), model
+                assert np.isfinite(model.predict_interval(X)).all(), model
+    assert n_fitted >= 15
