@@ -11,15 +11,31 @@ from sklearn.metrics import log_loss
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.data import CLASSIFICATION, MORE_CLASSIFICATION, Split, careful_preprocessing
-from benchmarks.harness import parse_options, print_geometric_means, print_table, run_on_splits, timed
+from benchmarks.data import (
+    CLASSIFICATION,
+    MORE_CLASSIFICATION,
+    Split,
+    careful_preprocessing,
+)
+from benchmarks.harness import (
+    parse_options,
+    print_geometric_means,
+    print_table,
+    run_on_splits,
+    timed,
+)
 from sklearn_mlp_mdn import MLPClassifier
 from sklearn_mlp_mdn.metrics import expected_calibration_error
 
-OURS = {"MLPClassifier": MLPClassifier(), "MLPClassifier x5": MLPClassifier(n_members=5)}
+OURS = {
+    "MLPClassifier": MLPClassifier(),
+    "MLPClassifier x5": MLPClassifier(n_members=5),
+}
 PEERS = {
     "sklearn-MLP": neural_network.MLPClassifier(),
-    "sklearn-MLP stopped": neural_network.MLPClassifier((128, 128), early_stopping=True),
+    "sklearn-MLP stopped": neural_network.MLPClassifier(
+        (128, 128), early_stopping=True
+    ),
     "HistGradientBoosting": HistGradientBoostingClassifier(),
 }
 
@@ -49,7 +65,9 @@ def evaluate(name: str, seed: int, split: Split) -> dict:
 
 
 def main() -> None:
-    options = parse_options(__doc__, CLASSIFICATION + MORE_CLASSIFICATION, [*OURS, *PEERS])
+    options = parse_options(
+        __doc__, CLASSIFICATION + MORE_CLASSIFICATION, [*OURS, *PEERS]
+    )
     warnings.simplefilter("ignore", ConvergenceWarning)
     records = run_on_splits(options, "classification", evaluate)
     print_table(records, "log loss", ".3f")

@@ -46,7 +46,9 @@ def load_table(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     else:
         table = pd.read_csv(folder / "tables" / f"{name}.csv")
         n_targets = N_TARGETS.get(name, 1)
-        return table.iloc[:, :-n_targets], table.iloc[:, -n_targets:].to_numpy().squeeze()
+        return table.iloc[:, :-n_targets], table.iloc[
+            :, -n_targets:
+        ].to_numpy().squeeze()
     return pd.DataFrame(X), y
 
 
@@ -78,8 +80,11 @@ def splits(folder: Path, name: str) -> Iterator[Split]:
 
 def careful_preprocessing() -> ColumnTransformer:
     """Return the usual way to ready a mixed table for a network."""
-    numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), StandardScaler())
+    numbers = make_pipeline(
+        SimpleImputer(strategy="median", add_indicator=True), StandardScaler()
+    )
     labels = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     return ColumnTransformer(
-        [("numbers", numbers, make_column_selector(dtype_include="number"))], remainder=labels
+        [("numbers", numbers, make_column_selector(dtype_include="number"))],
+        remainder=labels,
     )

@@ -3,7 +3,7 @@
 import argparse
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -36,6 +36,7 @@ def parse_options(
             help="the folder that holds UCI_Datasets/ and tables/",
         )
         parser.add_argument("--datasets", nargs="+", choices=datasets, default=datasets)
+    if models:
         parser.add_argument("--models", nargs="+", choices=models, default=models)
     return parser.parse_args()
 
@@ -52,7 +53,7 @@ class Store:
         return [json.loads(line) for line in self.path.read_text().splitlines()]
 
     def measure(self, key: dict, function: Callable[..., dict], *args: object) -> dict:
-        """Return the record for ``key``, calling ``function(*args)`` if there is none."""
+        """Return the record for ``key``, from ``function(*args)`` if it is new."""
         for record in self.records():
             if key.items() <= record.items():
                 return record
@@ -83,21 +84,30 @@ def timed(function: Callable[[], object], repeats: int = 1) -> float:
 
 
 def run_on_splits(
-    options: argparse.Namespace, name: str, evaluate: Callable[[str, int, Split], dict]
+    options: argparse.Namespace,
+    name: str,
+    evaluate: Callable[[str, int, Split], dict],
+    datasets: Iterable[str] = (),
+    models: Iterable[str] = (),
+    n_splits: int | None = None,
 ) -> pd.DataFrame:
     """Evaluate each chosen model on each split of each chosen table, on one thread."""
     store, records = Store(options, name), []
-    for dataset in options.datasets:
+    for dataset in datasets or options.datasets:
         try:
-            chosen = list(islice(splits(options.data, dataset), options.quick or None))
+            chosen = list(
+                islice(splits(options.data, dataset), options.quick or n_splits)
+            )
         except FileNotFoundError as error:
             print(f"Skipping {dataset}; set --data to find it. {error}")
             continue
         for seed, split in enumerate(chosen):
-            for model in options.models:
+            for model in models or options.models:
                 key = {"dataset": dataset, "model": model, "split": seed}
                 with threads(1):
                     records.append(store.measure(key, evaluate, model, seed, split))
+    if not records:
+        raise SystemExit("None of the chosen tables was found.")
     return pd.DataFrame(records)
 
 
@@ -105,8 +115,13 @@ def print_table(records: pd.DataFrame, metric: str, style: str = ".2f") -> None:
     """Print a metric's mean and standard error over splits as a Markdown table."""
 
     def cell(values: pd.Series) -> str:
-        error = f" ± {values.sem():{style}}" if len(values) > 1 else ""
-        return f"{values.mean():{style}}{error}"
+        def text(value: float, style: str) -> str:
+            return (
+                f"{float(f'{value:{style}}'):g}" if "g" in style else f"{value:{style}}"
+            )
+
+        error = text(values.sem(), ".1g" if "g" in style else style)
+        return text(values.mean(), style) + f" ± {error}" * (len(values) > 1)
 
     if metric in records:
         table = records.dropna(subset=metric).pivot_table(
@@ -117,6 +132,8 @@ def print_table(records: pd.DataFrame, metric: str, style: str = ".2f") -> None:
 
 def print_geometric_means(records: pd.DataFrame, metric: str) -> pd.Series:
     """Print and return each model's geometric mean, over tables, of its mean metric."""
+    if records.empty:
+        return pd.Series()
     means = records.pivot_table(metric, "model", "dataset", sort=False)
     overall = np.exp(np.log(means).mean(axis=1, skipna=False))
     print(f"\nGeometric mean over {', '.join(means.columns)}:\n")

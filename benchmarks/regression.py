@@ -1,22 +1,44 @@
 """Regression quality and fit time, beside other libraries."""
 
 import time
+import warnings
+from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
-import scoringrules
-from scipy import stats
+import pandas as pd
+from sklearn.base import clone
 from sklearn.metrics import root_mean_squared_error
 
 from benchmarks.data import SMALL_OR_WIDE, UCI, Split
-from benchmarks.harness import parse_options, print_table, run_on_splits, timed
+from benchmarks.harness import (
+    parse_options,
+    print_geometric_means,
+    print_table,
+    run_on_splits,
+    timed,
+)
 from benchmarks.regression_peers import GAUSSIAN_PEERS
+from sklearn_mlp_mdn import (
+    HeteroscedasticRegressor,
+    MDNRegressor,
+    MLPRegressor,
+    metrics,
+)
+from sklearn_mlp_mdn.distributions import GaussianMixture
 
-OURS = {}
+OURS = {
+    "MDN": MDNRegressor(),
+    "MDN x5": MDNRegressor(n_members=5),
+    "Heteroscedastic": HeteroscedasticRegressor(),
+    "MLP": MLPRegressor(),
+}
 
 
 def evaluate(name: str, seed: int, split: Split) -> dict:
     X, y, X_test, y_test = (np.asarray(part, dtype=float) for part in split)
     if name == "quantile-forest":
+        import scoringrules
         from quantile_forest import RandomForestQuantileRegressor
 
         forest = RandomForestQuantileRegressor(max_samples_leaf=None, random_state=seed)
@@ -27,27 +49,59 @@ def evaluate(name: str, seed: int, split: Split) -> dict:
         return {"CRPS": crps, "seconds": seconds}
 
     start = time.perf_counter()
-    predict = GAUSSIAN_PEERS[name](X, y, seed)
-    seconds = time.perf_counter() - start
-    mean, std = predict(X_test)
+    if name in OURS:
+        model = clone(OURS[name]).set_params(random_state=seed).fit(X, y)
+        seconds = time.perf_counter() - start
+        dist = model.predict_dist(X_test)
+    else:
+        predict = GAUSSIAN_PEERS[name](X, y, seed)
+        seconds = time.perf_counter() - start
+        mean, std = predict(X_test)
+        dist = GaussianMixture(np.ones((len(mean), 1)), mean[:, None], std[:, None])
     return {
-        "NLL": -stats.norm.logpdf(y_test, mean, std).mean(),
-        "CRPS": scoringrules.crps_normal(y_test, mean, std).mean(),
-        "RMSE": root_mean_squared_error(y_test, mean),
-        "coverage": 100 * np.mean(abs(y_test - mean) <= stats.norm.ppf(0.95) * std),
+        "NLL": metrics.negative_log_likelihood(y_test, dist),
+        "CRPS": metrics.crps(y_test, dist),
+        "RMSE": root_mean_squared_error(y_test, dist.mean()),
+        "coverage": 100 * metrics.interval_coverage(y_test, dist),
         "seconds": seconds,
     }
+
+
+def plot(records: pd.DataFrame, seconds: pd.Series, path: Path) -> None:
+    """Plot CRPS against fit time. The median over tables keeps naval from ruling it."""
+    crps = records.pivot_table("CRPS", "model", "dataset")
+    relative = (crps / crps.min()).median(axis=1)
+    figure, ax = plt.subplots(figsize=(6.5, 4), layout="constrained")
+    for name, value in relative.items():
+        ax.scatter(seconds[name], value, color="tab:blue" if name in OURS else "gray")
+        ax.annotate(
+            name, (seconds[name], value), xytext=(5, 3), textcoords="offset points"
+        )
+    ax.set_xscale("log")
+    ax.margins(0.15, 0.08)
+    ax.set_xlabel("Seconds a fit, geometric mean over the UCI tables")
+    ax.set_ylabel("CRPS / the table's best, median")
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     models = [*OURS, *GAUSSIAN_PEERS, "quantile-forest"]
     options = parse_options(__doc__, [*UCI, *SMALL_OR_WIDE], models)
+    warnings.filterwarnings("ignore", "Components have collapsed")
     records = run_on_splits(options, "regression", evaluate)
-    print_table(records, "NLL")
+    # On wine's integer target a spike can buy any NLL.
+    print_table(records[records.dataset != "wine"], "NLL")
     print_table(records, "CRPS", ".3g")
     print_table(records, "RMSE", ".3g")
     print_table(records, "coverage", ".1f")
-    print_table(records, "seconds")
+    print_table(records, "seconds", ".2g")
+    uci = records[records.dataset.isin(UCI)]
+    if len(uci):
+        plot(
+            uci,
+            print_geometric_means(uci, "seconds"),
+            options.results / "quality_time.png",
+        )
 
 
 if __name__ == "__main__":

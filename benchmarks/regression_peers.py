@@ -23,7 +23,9 @@ MAX_POLYNOMIAL_TERMS = 2000
 
 def polynomial(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
     """BayesianRidge on polynomial features, of degree 1 to 3 by validation."""
-    X_fit, X_val, y_fit, y_val = train_test_split(X, y, test_size=0.2, random_state=seed)
+    X_fit, X_val, y_fit, y_val = train_test_split(
+        X, y, test_size=0.2, random_state=seed
+    )
 
     def model(degree: int) -> Pipeline:
         features = PolynomialFeatures(degree, include_bias=False)
@@ -42,7 +44,9 @@ def _with_constant_variance(
     model: BaseEstimator, X: np.ndarray, y: np.ndarray, seed: int
 ) -> Predictor:
     """Take the variance from a fifth of the rows, then refit on all of them."""
-    X_fit, X_val, y_fit, y_val = train_test_split(X, y, test_size=0.2, random_state=seed)
+    X_fit, X_val, y_fit, y_val = train_test_split(
+        X, y, test_size=0.2, random_state=seed
+    )
     std = root_mean_squared_error(y_val, model.fit(X_fit, y_fit).predict(X_val))
     model.fit(X, y)
     return lambda X: (model.predict(X), np.full(len(X), std))
@@ -72,7 +76,9 @@ def hist_gradient_boosting(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor
 def ngboost(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
     from ngboost import NGBRegressor
 
-    X_fit, X_val, y_fit, y_val = train_test_split(X, y, test_size=0.2, random_state=seed)
+    X_fit, X_val, y_fit, y_val = train_test_split(
+        X, y, test_size=0.2, random_state=seed
+    )
     model = NGBRegressor(n_estimators=2000, verbose=False, random_state=seed)
     model.fit(X_fit, y_fit, X_val, y_val, early_stopping_rounds=50)
 
@@ -86,7 +92,9 @@ def ngboost(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
 def catboost(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
     from catboost import CatBoostRegressor
 
-    X_fit, X_val, y_fit, y_val = train_test_split(X, y, test_size=0.2, random_state=seed)
+    X_fit, X_val, y_fit, y_val = train_test_split(
+        X, y, test_size=0.2, random_state=seed
+    )
     model = CatBoostRegressor(
         loss_function="RMSEWithUncertainty",
         thread_count=1,

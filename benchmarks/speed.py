@@ -68,7 +68,9 @@ def matrix_products(widths: tuple[int, ...], batch_size: int, n_steps: int) -> C
 
 def fastest(runs: dict[str, Callable], repeats: int) -> dict[str, float]:
     """Warm each run up, then time them in turns, so that all see the same machine."""
-    rounds = [{name: timed(run) for name, run in runs.items()} for _ in range(repeats + 1)]
+    rounds = [
+        {name: timed(run) for name, run in runs.items()} for _ in range(repeats + 1)
+    ]
     return {name: min(times[name] for times in rounds[1:]) for name in runs}
 
 

@@ -36,7 +36,9 @@ def make_generator(random_state: Seed) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
 
 
-def draw_categories(probabilities: Array, count: int, rng: np.random.Generator) -> Array:
+def draw_categories(
+    probabilities: Array, count: int, rng: np.random.Generator
+) -> Array:
     """Draw ``(n, count)`` column numbers from ``(n, K)`` probabilities."""
     edges = probabilities.cumsum(axis=1)
     uniform = rng.random((len(edges), count)) * edges[:, -1:]
@@ -55,7 +57,9 @@ def check_weights(weights: ArrayLike | None, n_rows: int, name: str) -> Array:
     except ValueError as error:
         raise ValueError(f"{name} needs one weight per row. {error}") from error
     if not checked.any():
-        raise ValueError(f"Every weight in {name} is zero; at least one row must count.")
+        raise ValueError(
+            f"Every weight in {name} is zero; at least one row must count."
+        )
     return checked
 
 
@@ -76,6 +80,6 @@ def check_n_samples(n_samples: int, values_per_sample: int) -> None:
     total = int(n_samples) * values_per_sample
     if total > MAX_SAMPLED_VALUES:
         raise ValueError(
-            f"n_samples={n_samples} asks for {total:.3g} values, over the limit of 1e9. "
-            "Lower n_samples or sample a few rows at a time."
+            f"n_samples={n_samples} asks for {total:.3g} values, over the limit of "
+            "1e9. Lower n_samples or sample a few rows at a time."
         )

@@ -19,16 +19,21 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
             model = model.estimator
         elif isinstance(model, Pipeline):
             *before, model = (step for _, step in model.steps)
-            transformers += [step for step in before if step not in (None, "passthrough")]
+            transformers += [
+                step for step in before if step not in (None, "passthrough")
+            ]
         elif isinstance(model, TransformedTargetRegressor):
             raise TypeError(
                 "A TransformedTargetRegressor cannot carry a distribution back to y's "
-                'units. Set the regressor\'s own target_transform, such as "log", instead.'
+                'units. Set the regressor\'s own target_transform, such as "log", '
+                "instead."
             )
         elif hasattr(model, "refit") and hasattr(model, "estimator"):  # A search.
             check_is_fitted(model)
             if not hasattr(model, "best_estimator_"):
-                raise ValueError("This search has no best_estimator_. Fit it with refit=True.")
+                raise ValueError(
+                    "This search has no best_estimator_. Fit it with refit=True."
+                )
             model = model.best_estimator_
         else:
             return transformers, model

@@ -25,7 +25,9 @@ TRAINING_RANGE = 1e4
 def _as_array(y: Any, name: str, n_rows: int) -> Array:
     """Return y as an array with one row for each of X's, and no missing value."""
     if y is None:
-        raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
+        raise ValueError(
+            f"This estimator requires y to be passed, but the target {name} is None."
+        )
     array = y.toarray() if sparse.issparse(y) else np.asarray(y)
     if array.dtype.kind in "US" and isinstance(y, list):
         missing = find_missing(np.array(y, dtype=object))  # NumPy spells NaN as "nan".
@@ -33,8 +35,8 @@ def _as_array(y: Any, name: str, n_rows: int) -> Array:
         missing = find_missing(array)
     if array.ndim not in (1, 2) or len(array) != n_rows:
         raise ValueError(
-            f"{name} has shape {array.shape}, but needs one row for each of X's {n_rows}: "
-            "found inconsistent numbers of samples or dimensions."
+            f"{name} has shape {array.shape}, but needs one row for each of X's "
+            f"{n_rows}: found inconsistent numbers of samples or dimensions."
         )
     if missing.any():
         row, *column = np.argwhere(missing)[0]
@@ -43,8 +45,8 @@ def _as_array(y: Any, name: str, n_rows: int) -> Array:
             label = list(getattr(y, "columns", range(array.shape[1])))[column[0]]
         where = "" if label in (None, "") else f" of column {label!r}"
         raise ValueError(
-            f"Input {name} contains NaN: {missing.sum()} missing target(s), the first in "
-            f"row {row}{where}. Drop those rows; only X may have missing values."
+            f"Input {name} contains NaN: {missing.sum()} missing target(s), the first "
+            f"in row {row}{where}. Drop those rows; only X may have missing values."
         )
     return array
 
@@ -57,7 +59,9 @@ def read_numbers(y: Any, name: str, n_rows: int) -> Array:
     try:
         return check_array(array, dtype=np.float64, ensure_2d=False, input_name=name)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"A regressor needs finite numbers in {name}. {error}") from error
+        raise ValueError(
+            f"A regressor needs finite numbers in {name}. {error}"
+        ) from error
 
 
 def read_labels(y: Any, name: str, n_rows: int) -> Array:
@@ -70,11 +74,13 @@ def read_labels(y: Any, name: str, n_rows: int) -> Array:
     if array.dtype.kind in "fc":
         check_array(array, ensure_2d=False, input_name=name)
     if array.dtype == object and not all(isinstance(cell, str) for cell in array.flat):
-        raise TypeError(f"{name} mixes strings with other labels. Convert them to one type.")
+        raise TypeError(
+            f"{name} mixes strings with other labels. Convert them to one type."
+        )
     if array.dtype.kind == "f" and (array % 1).any():
         raise ValueError(
-            f"Unknown label type: {name} is continuous. A classifier needs classes; use a "
-            "regressor, or convert the labels to strings."
+            f"Unknown label type: {name} is continuous. A classifier needs classes; "
+            "use a regressor, or convert the labels to strings."
         )
     if array.ndim == 2 and not (array.size and np.isin(array, (0, 1)).all()):
         raise ValueError(
@@ -96,7 +102,9 @@ class ContinuousTarget:
     resolution: float | None
 
     @classmethod
-    def learn(cls, y: Array, weights: Array, standardize: bool, transform: str | None) -> Self:
+    def learn(
+        cls, y: Array, weights: Array, standardize: bool, transform: str | None
+    ) -> Self:
         n_targets = y.size // len(y)
         center, scale = np.zeros(n_targets), np.ones(n_targets)
         target = cls(center, scale, y.ndim == 2, standardize, transform, None)
@@ -122,14 +130,14 @@ class ContinuousTarget:
         outside = y[(y <= low) | (y >= high)]
         if len(outside):
             raise ValueError(
-                f"target_transform={self.transform!r} needs {low:g} < y < {high:g}, but "
-                f"{len(outside)} value(s) lie outside, such as {outside[0]:g}. Choose "
-                'another transform ("log1p" allows zeros), or drop those rows.'
+                f"target_transform={self.transform!r} needs {low:g} < y < {high:g}, "
+                f"but {len(outside)} value(s) lie outside, such as {outside[0]:g}. "
+                'Choose another transform ("log1p" allows zeros), or drop those rows.'
             )
         return transform.forward(self._columns(y))
 
     def encode(self, y: Array, training: bool) -> Array:
-        """Return the targets; if y is rounded, all lower ends and then all upper ends."""
+        """Return the targets; if y is rounded, the lower and then the upper ends."""
         targets = (self.latent(y) - self.center) / self.scale
         limit = TRAINING_RANGE if training and self.standardized else np.inf
         bounded = np.clip(targets, -limit, limit)
@@ -171,8 +179,8 @@ class LabelTarget:
         found = np.unique(y if classes is None else classes)
         if len(found) < 2:
             raise ValueError(
-                f"A classifier needs at least 2 classes, but y has only 1 class with any "
-                f"weight: {found.tolist()}."
+                "A classifier needs at least 2 classes, but y has only 1 class with "
+                f"any weight: {found.tolist()}."
             )
         if classes is None and len(y) > 20 and len(found) > len(y) / 2:
             warnings.warn(
@@ -186,7 +194,9 @@ class LabelTarget:
     def encode(self, y: Array, training: bool) -> Array:
         expected = () if self.multilabel_dtype is None else self.classes.shape
         if y.shape[1:] != expected:
-            raise ValueError(f"y has shape {y.shape}, but the model needs {(len(y), *expected)}.")
+            raise ValueError(
+                f"y has shape {y.shape}, but the model needs {(len(y), *expected)}."
+            )
         if y.ndim == 2:
             return y.astype(np.float64)
         labels, codes = np.unique(y, return_inverse=True)

@@ -44,14 +44,25 @@ class Trunk:
 
     __slots__ = ("_state",)
     _state: dict[str, Any]
-    _KEYS = ("schema", "encoder", "architecture", "weights", "n_members", "feature_names")
+    _KEYS = (
+        "schema",
+        "encoder",
+        "architecture",
+        "weights",
+        "n_members",
+        "feature_names",
+    )
 
     def __init__(self) -> None:
         raise TypeError("Get a Trunk from a fitted model's export_trunk().")
 
     @classmethod
-    def _export(cls, schema: Schema, encoder: Encoder, network: Network, names: Array | None) -> Self:
-        weights = {k: v for k, v in network.to_arrays().items() if not k.startswith("head")}
+    def _export(
+        cls, schema: Schema, encoder: Encoder, network: Network, names: Array | None
+    ) -> Self:
+        weights = {
+            k: v for k, v in network.to_arrays().items() if not k.startswith("head")
+        }
         values = (
             asdict(schema),
             asdict(encoder),
@@ -102,13 +113,19 @@ class Trunk:
     def feature_names_in(self) -> tuple[str, ...] | None:
         return self._state["feature_names"]
 
-    def _parts(self, n_features: int, names: Array | None) -> tuple[Schema, Encoder, Architecture]:
+    def _parts(
+        self, n_features: int, names: Array | None
+    ) -> tuple[Schema, Encoder, Architecture]:
         """Return the input handling and the architecture, for a table that matches."""
         own = self.feature_names_in
         if own is not None and names is not None and own != tuple(names):
             absent = [name for name in own if name not in names]
             new = [name for name in names if name not in own]
-            detail = f"missing {absent}, unexpected {new}" if absent or new else f"expected the order {list(own)}"
+            detail = (
+                f"missing {absent}, unexpected {new}"
+                if absent or new
+                else f"expected the order {list(own)}"
+            )
             raise ValueError(
                 f"X does not have the features of the pretrained trunk: {detail}. Pass "
                 "the source model's columns, in its order."
@@ -119,9 +136,15 @@ class Trunk:
                 f"{self.n_features_in}. Pass the source model's columns, in its order."
             )
         state = self._state
-        return Schema(**state["schema"]), Encoder(**state["encoder"]), Architecture(**state["architecture"])
+        return (
+            Schema(**state["schema"]),
+            Encoder(**state["encoder"]),
+            Architecture(**state["architecture"]),
+        )
 
     def _copy_into(self, network: Network) -> None:
         members = np.arange(network.n_members) % self.n_members
-        weights = {name: array[members] for name, array in self._state["weights"].items()}
+        weights = {
+            name: array[members] for name, array in self._state["weights"].items()
+        }
         network.load_arrays(network.to_arrays() | weights)

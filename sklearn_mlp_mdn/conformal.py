@@ -24,7 +24,9 @@ from sklearn_mlp_mdn.metrics import _observed
 __all__ = ["ConformalRegressor"]
 
 
-class ConformalRegressor(DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixin, BaseEstimator):
+class ConformalRegressor(
+    DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixin, BaseEstimator
+):
     """Split-conformal calibration of a regressor's intervals and regions.
 
     On rows that the model has not seen, it finds the nominal level at which the
@@ -58,7 +60,8 @@ class ConformalRegressor(DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixi
 
     References
     ----------
-    V. Chernozhukov, K. Wüthrich and Y. Zhu, "Distributional conformal prediction", 2021.
+    V. Chernozhukov, K. Wüthrich and Y. Zhu, "Distributional conformal prediction",
+    2021.
 
     R. Izbicki, G. Shimizu and R. B. Stern, "CD-split and HPD-split: efficient conformal
     regions in high dimensions", 2022.
@@ -68,7 +71,8 @@ class ConformalRegressor(DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixi
     >>> from sklearn_mlp_mdn import ConformalRegressor, MDNRegressor
     >>> from sklearn_mlp_mdn.datasets import make_two_branches
     >>> X, y = make_two_branches(1000, random_state=0)
-    >>> model = ConformalRegressor(MDNRegressor(random_state=0), random_state=0).fit(X, y)
+    >>> mdn = MDNRegressor(random_state=0)
+    >>> model = ConformalRegressor(mdn, random_state=0).fit(X, y)
     >>> model.predict_region([[1.0]], coverage=0.9).intervals[0].round()
     array([[-1., -1.],
            [ 1.,  1.]])
@@ -113,7 +117,9 @@ class ConformalRegressor(DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixi
         """
         self._validate_params()
         if y is None:
-            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+            raise ValueError(
+                "This estimator requires y to be passed, but the target y is None."
+            )
         if isinstance(self.estimator, FrozenEstimator):
             return self._calibrate(self.estimator, X, y)
         X_fit, X, y_fit, y = train_test_split(
@@ -139,7 +145,9 @@ class ConformalRegressor(DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixi
         """
         self._validate_params()
         # A copy, because refitting the original would void the calibration.
-        model = self.estimator_ if hasattr(self, "estimator_") else deepcopy(self.estimator)
+        model = (
+            self.estimator_ if hasattr(self, "estimator_") else deepcopy(self.estimator)
+        )
         return self._calibrate(model, X, y)
 
     def _calibrate(self, model: Any, X: Table, y: ArrayLike) -> Self:
@@ -159,8 +167,9 @@ class ConformalRegressor(DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixi
         if n_missed == 0:
             needed = math.ceil(coverage / (1 - coverage) - 1e-9)
             warnings.warn(
-                f"coverage={coverage:g} needs at least {needed} calibration rows and there "
-                f"are {n}, so the answer is unbounded. Add rows, or lower coverage.",
+                f"coverage={coverage:g} needs at least {needed} calibration rows and "
+                f"there are {n}, so the answer is unbounded. Add rows, or lower "
+                "coverage.",
                 UserWarning,
                 stacklevel=3,
             )
@@ -173,7 +182,9 @@ class ConformalRegressor(DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixi
         check_is_fitted(self)
         return self.estimator_.predict(X)
 
-    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the model's own score, which calibration does not change."""
         check_is_fitted(self)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}

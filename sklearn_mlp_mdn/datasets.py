@@ -8,7 +8,12 @@ from sklearn.utils import check_random_state
 from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._sklearn import Interval, validate_params
 
-__all__ = ["make_heteroscedastic", "make_inverse_sine", "make_robot_arm", "make_two_branches"]
+__all__ = [
+    "make_heteroscedastic",
+    "make_inverse_sine",
+    "make_robot_arm",
+    "make_two_branches",
+]
 
 _Seed = int | np.random.RandomState | None
 _validated = validate_params(

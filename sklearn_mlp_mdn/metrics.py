@@ -10,9 +10,21 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import check_array, check_consistent_length, check_scalar, column_or_1d
+from sklearn.utils import (
+    check_array,
+    check_consistent_length,
+    check_scalar,
+    column_or_1d,
+)
 
-from sklearn_mlp_mdn._arrays import Array, Seed, Table, check_weights, chunks, make_generator
+from sklearn_mlp_mdn._arrays import (
+    Array,
+    Seed,
+    Table,
+    check_weights,
+    chunks,
+    make_generator,
+)
 from sklearn_mlp_mdn._pipeline import predict_dist
 from sklearn_mlp_mdn._sklearn import BaseScorer
 from sklearn_mlp_mdn._targets import read_numbers
@@ -35,11 +47,14 @@ def _observed(y_true: ArrayLike, dist: Mixture) -> Array:
     """Return one observation for each row, shaped like the distribution's mean."""
     if not isinstance(dist, Mixture):
         raise TypeError(
-            f"dist must be a distribution, as from predict_dist; got {type(dist).__name__}."
+            "dist must be a distribution, as from predict_dist; got "
+            f"{type(dist).__name__}."
         )
     y, n_targets = read_numbers(y_true, "y_true", len(dist)), dist._joint.n_targets
     if y.size != len(dist) * n_targets:
-        raise ValueError(f"y_true has shape {y.shape}, but dist has {n_targets} target(s).")
+        raise ValueError(
+            f"y_true has shape {y.shape}, but dist has {n_targets} target(s)."
+        )
     return dist._shaped(y.reshape(len(dist), n_targets))
 
 
@@ -81,7 +96,9 @@ def negative_log_likelihood(
     return _average(-dist.logpdf(y), sample_weight)
 
 
-def crps(y_true: ArrayLike, dist: Mixture, *, sample_weight: ArrayLike | None = None) -> float:
+def crps(
+    y_true: ArrayLike, dist: Mixture, *, sample_weight: ArrayLike | None = None
+) -> float:
     """Return the mean continuous ranked probability score. Lower is better.
 
     It is in y's units, and averaged over several targets.
@@ -347,7 +364,9 @@ def expected_calibration_error(
         raise ValueError("proba must hold probabilities between 0 and 1.")
     if y.ndim == 2 and y.shape[1] > 1:
         if y.shape != stated.shape or not np.isin(y, (0, 1)).all():
-            raise ValueError("A two-dimensional y_true must be a 0/1 matrix shaped like proba.")
+            raise ValueError(
+                "A two-dimensional y_true must be a 0/1 matrix shaped like proba."
+            )
         happened = y
     else:
         y = column_or_1d(y)
@@ -358,7 +377,9 @@ def expected_calibration_error(
                 f"proba describes {n_classes} classes, but the labels are "
                 f"{classes.tolist()}. Pass labels=model.classes_."
             )
-        happened = (y == classes[1 if stated.ndim == 1 else stated.argmax(axis=1)])[:, None]
+        happened = (y == classes[1 if stated.ndim == 1 else stated.argmax(axis=1)])[
+            :, None
+        ]
         stated = stated.reshape(len(y), -1).max(axis=1, keepdims=True)
     weights = check_weights(sample_weight, len(y), "sample_weight")
     bins = np.minimum((stated * n_bins).astype(int), n_bins - 1)
@@ -368,14 +389,22 @@ def expected_calibration_error(
 
 
 class _DistScorer(BaseScorer):
-    def _score(self, method_caller: Any, estimator: Any, X: Table, y_true: ArrayLike, **kwargs: Any) -> float:
+    def _score(
+        self,
+        method_caller: Any,
+        estimator: Any,
+        X: Table,
+        y_true: ArrayLike,
+        **kwargs: Any,
+    ) -> float:
         dist = predict_dist(estimator, X)
         return self._sign * self._score_func(y_true, dist, **self._kwargs | kwargs)
 
     def __repr__(self) -> str:
         options = {"greater_is_better": self._sign > 0} | self._kwargs
         name = getattr(self._score_func, "__name__", self._score_func)
-        return f"make_dist_scorer({name}{''.join(f', {k}={v!r}' for k, v in options.items())})"
+        listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
+        return f"make_dist_scorer({name}, {listed})"
 
 
 def make_dist_scorer(
@@ -406,5 +435,7 @@ def make_dist_scorer(
     make_dist_scorer(interval_score, greater_is_better=False, coverage=0.8)
     """
     if not callable(metric):
-        raise TypeError(f"metric must be a function, such as metrics.crps; got {metric!r}.")
+        raise TypeError(
+            f"metric must be a function, such as metrics.crps; got {metric!r}."
+        )
     return _DistScorer(metric, 1 if greater_is_better else -1, kwargs)

@@ -11,7 +11,9 @@ from tests.helpers import ESTIMATORS, REGRESSORS, bimodal
 def data_folder():
     folder = Path(os.environ.get("MLP_MDN_DATA", "data"))
     if not (folder / "tables").is_dir():
-        pytest.skip("needs the benchmark data: set MLP_MDN_DATA (see docs/benchmarks.md)")
+        pytest.skip(
+            "needs the benchmark data: set MLP_MDN_DATA (see docs/benchmarks.md)"
+        )
     return folder
 
 

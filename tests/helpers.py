@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
-from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn import (
+    HeteroscedasticRegressor,
+    MDNRegressor,
+    MLPClassifier,
+    MLPRegressor,
+)
 from sklearn_mlp_mdn.datasets import make_heteroscedastic
 
 REGRESSORS = [MLPRegressor, HeteroscedasticRegressor, MDNRegressor]

@@ -7,7 +7,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from sklearn_mlp_mdn import ConformalRegressor, HeteroscedasticRegressor, MDNRegressor, MLPRegressor
+from sklearn_mlp_mdn import (
+    ConformalRegressor,
+    HeteroscedasticRegressor,
+    MDNRegressor,
+    MLPRegressor,
+)
 from sklearn_mlp_mdn.datasets import make_robot_arm
 from tests.helpers import bimodal, hetero, quick, short_fits
 
@@ -20,7 +25,11 @@ def inside(intervals, y):
 
 @pytest.mark.parametrize("underfitted", [False, True])
 def test_mean_coverage_is_within_its_bounds(two_branch_model, underfitted):
-    model = quick(MDNRegressor, max_iter=1).fit(*hetero(100)) if underfitted else two_branch_model
+    model = (
+        quick(MDNRegressor, max_iter=1).fit(*hetero(100))
+        if underfitted
+        else two_branch_model
+    )
     conformal, n, covered = ConformalRegressor(FrozenEstimator(model)), 25, []
     for seed in range(200):
         X, y = bimodal(n + 100, seed=seed + 1)
@@ -37,7 +46,10 @@ def test_the_region_is_far_shorter_than_the_interval(two_branch_model):
     X, y = bimodal(500, seed=2)
     region = conformal.predict_region(X)
     assert region.size.mean() < np.diff(conformal.predict_interval(X)).mean() / 4
-    assert_array_equal(region.contains(y), [inside(p, v).any() for p, v in zip(region.intervals, y, strict=True)])
+    assert_array_equal(
+        region.contains(y),
+        [inside(p, v).any() for p, v in zip(region.intervals, y, strict=True)],
+    )
 
 
 def test_too_few_rows_give_an_unbounded_answer(two_branch_model):
@@ -48,27 +60,47 @@ def test_too_few_rows_give_an_unbounded_answer(two_branch_model):
     with pytest.warns(UserWarning, match="at least 9 calibration rows"):
         assert_array_equal(conformal.predict_interval(X[:1], 0.9), [[-np.inf, np.inf]])
     with pytest.warns(UserWarning, match="unbounded"):
-        assert_array_equal(conformal.predict_region(X[:1], 0.9).intervals, [[[-np.inf, np.inf]]])
+        assert_array_equal(
+            conformal.predict_region(X[:1], 0.9).intervals, [[[-np.inf, np.inf]]]
+        )
 
 
 def test_a_pipeline_with_several_targets():
     X, y = make_robot_arm(3000, random_state=0)
-    conformal = ConformalRegressor(make_pipeline(StandardScaler(), quick(MDNRegressor)), calibration_fraction=0.4, random_state=0)
+    conformal = ConformalRegressor(
+        make_pipeline(StandardScaler(), quick(MDNRegressor)),
+        calibration_fraction=0.4,
+        random_state=0,
+    )
     with pytest.raises(NotFittedError):
         conformal.conformalize(X, y)
     conformal.fit(X[:2000], y[:2000])
     assert conformal.n_calibration_ == 800
     assert conformal.predict(X).shape == y.shape
-    assert_allclose(inside(conformal.predict_interval(X[2000:], 0.8), y[2000:]).mean(0), 0.8, atol=0.06)
-    assert conformal.predict_region(X[2000:], 0.8).contains(y[2000:]).mean() == pytest.approx(0.8, abs=0.06)
+    assert_allclose(
+        inside(conformal.predict_interval(X[2000:], 0.8), y[2000:]).mean(0),
+        0.8,
+        atol=0.06,
+    )
+    assert conformal.predict_region(X[2000:], 0.8).contains(
+        y[2000:]
+    ).mean() == pytest.approx(0.8, abs=0.06)
 
 
 @pytest.mark.parametrize(
     ("estimator_class", "score"),
-    [(MLPRegressor, "absolute"), (HeteroscedasticRegressor, "std_normalized"), (MDNRegressor, "std_normalized")],
+    [
+        (MLPRegressor, "absolute"),
+        (HeteroscedasticRegressor, "std_normalized"),
+        (MDNRegressor, "std_normalized"),
+    ],
 )
 def test_mapie_accepts_the_regressors(estimator_class, score):
     X, y = hetero(3000)
-    mapie = SplitConformalRegressor(quick(estimator_class).fit(X[:1000], y[:1000]), 0.9, score)
-    _, intervals = mapie.conformalize(X[1000:2000], y[1000:2000]).predict_interval(X[2000:])
+    mapie = SplitConformalRegressor(
+        quick(estimator_class).fit(X[:1000], y[:1000]), 0.9, score
+    )
+    _, intervals = mapie.conformalize(X[1000:2000], y[1000:2000]).predict_interval(
+        X[2000:]
+    )
     assert inside(intervals[..., 0], y[2000:]).mean() == pytest.approx(0.9, abs=0.04)

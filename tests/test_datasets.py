@@ -7,14 +7,19 @@ from sklearn_mlp_mdn import datasets
 
 def hand(y):
     a, b = y[:, 0], y.sum(axis=1)
-    return np.column_stack([0.8 * np.cos(a) + 0.5 * np.cos(b), 0.8 * np.sin(a) + 0.5 * np.sin(b)])
+    return np.column_stack(
+        [0.8 * np.cos(a) + 0.5 * np.cos(b), 0.8 * np.sin(a) + 0.5 * np.sin(b)]
+    )
 
 
 @pytest.mark.parametrize(
     ("make", "residual"),
     [
         (datasets.make_two_branches, lambda X, y: X[:, 0] - y**2),
-        (datasets.make_inverse_sine, lambda X, y: X[:, 0] - y - 0.3 * np.sin(2 * np.pi * y)),
+        (
+            datasets.make_inverse_sine,
+            lambda X, y: X[:, 0] - y - 0.3 * np.sin(2 * np.pi * y),
+        ),
         (datasets.make_heteroscedastic, lambda X, y: y - np.sin(X[:, 0])),
         (datasets.make_robot_arm, lambda X, y: X - hand(y)),
     ],

@@ -30,7 +30,12 @@ def messy_columns(n=400):
         "level": rng.choice(["low", "high"], n).tolist(),
     }
     frame = pd.DataFrame(columns)
-    signals = frame["number"].isna(), frame["text"] == "red", frame["text"].isna(), frame["flag"].eq(True)
+    signals = (
+        frame["number"].isna(),
+        frame["text"] == "red",
+        frame["text"].isna(),
+        frame["flag"].eq(True),
+    )
     return columns, np.dot([3, 2, -2, 1], signals) + rng.normal(0, 0.1, n)
 
 
@@ -42,13 +47,19 @@ def test_every_kind_of_frame_gives_the_same_model():
     assert np.std(expected - y) < 0.2  # Gaps and categories carry the signal.
     for other in (
         frame.convert_dtypes().astype({"level": "category"}),
-        pd.read_csv(io.StringIO(frame.to_csv(index=False)), float_precision="round_trip"),
+        pd.read_csv(
+            io.StringIO(frame.to_csv(index=False)), float_precision="round_trip"
+        ),
         pl.DataFrame(columns).with_columns(pl.col("level").cast(pl.Categorical)),
     ):
         assert_array_equal(model.predict(other), expected)
-        assert_array_equal(quick(MLPRegressor, max_iter=80).fit(other, y).predict(other), expected)
+        assert_array_equal(
+            quick(MLPRegressor, max_iter=80).fit(other, y).predict(other), expected
+        )
     rows = frame.to_numpy().tolist()
-    assert_array_equal(quick(MLPRegressor, max_iter=80).fit(rows, y).predict(rows), expected)
+    assert_array_equal(
+        quick(MLPRegressor, max_iter=80).fit(rows, y).predict(rows), expected
+    )
 
 
 def test_new_rows_may_hold_unseen_categories_and_nothing_but_gaps():
@@ -57,9 +68,14 @@ def test_new_rows_may_hold_unseen_categories_and_nothing_but_gaps():
     model = quick(MDNRegressor).fit(frame, y)
     unseen = [model.predict(frame[:3].assign(text=label)) for label in ("pink", "teal")]
     assert_array_equal(*unseen)
-    assert_array_equal(model.predict(frame[:3].assign(text=" red ")), model.predict(frame[:3].assign(text="red")))
+    assert_array_equal(
+        model.predict(frame[:3].assign(text=" red ")),
+        model.predict(frame[:3].assign(text="red")),
+    )
     for gap in (None, np.nan):
-        assert np.isfinite(model.predict(pd.DataFrame({name: [gap] for name in columns}))).all()
+        assert np.isfinite(
+            model.predict(pd.DataFrame({name: [gap] for name in columns}))
+        ).all()
 
 
 def test_numbers_declared_as_categories_match_plain_numbers_later():
@@ -81,7 +97,10 @@ def test_validation_rows_teach_the_input_handling_nothing():
     columns, y = messy_columns()
     frame = pd.DataFrame(columns)
     other = frame.assign(number=1e3, text="pink")
-    models = [quick(MLPRegressor, hidden_layer_sizes=()).fit(frame, y, X_val=v, y_val=y) for v in (frame, other)]
+    models = [
+        quick(MLPRegressor, hidden_layer_sizes=()).fit(frame, y, X_val=v, y_val=y)
+        for v in (frame, other)
+    ]
     assert_array_equal(*(model.hidden_features(other) for model in models))
 
 
@@ -118,11 +137,13 @@ def test_changed_columns_and_missing_targets_are_refused_by_name():
     ]:
         with pytest.raises(ValueError, match=message):
             model.predict(changed)
-    with pytest.raises(ValueError, match="row 0 of column 'price'. Drop"):
+    with pytest.raises(ValueError, match=r"row 0 of column 'price'\. Drop"):
         model.fit(frame, pd.Series([None, *y[1:]], name="price", dtype="Float64"))
 
 
-@pytest.mark.parametrize("values", [np.arange(200) + 1000, [f"user_{i}" for i in range(200)]])
+@pytest.mark.parametrize(
+    "values", [np.arange(200) + 1000, [f"user_{i}" for i in range(200)]]
+)
 def test_an_identifier_gets_a_warning(values):
     X, y = table(MLPRegressor)
     with pytest.warns(UserWarning, match="'id' of X looks like an identifier"):
@@ -130,7 +151,9 @@ def test_an_identifier_gets_a_warning(values):
 
 
 def test_every_kind_of_array_gives_the_same_model(tmp_path, monkeypatch):
-    monkeypatch.setattr(data, "MAX_DENSE_VALUES", 0)  # Read sparse and mapped rows lazily.
+    monkeypatch.setattr(
+        data, "MAX_DENSE_VALUES", 0
+    )  # Read sparse and mapped rows lazily.
     X, y = table(MDNRegressor)
     X = np.round(2 * X)
     np.save(tmp_path / "X.npy", X)
@@ -145,7 +168,11 @@ def test_every_kind_of_array_gives_the_same_model(tmp_path, monkeypatch):
         sparse.csr_matrix(X),
         sparse.coo_array(X),
     ):
-        assert_allclose(quick(MDNRegressor).fit(other, y[::-1].copy()[::-1]).predict(other), expected, rtol=1e-12)
+        assert_allclose(
+            quick(MDNRegressor).fit(other, y[::-1].copy()[::-1]).predict(other),
+            expected,
+            rtol=1e-12,
+        )
 
 
 def test_a_sparse_table_is_never_dense_all_at_once():
@@ -163,9 +190,18 @@ def random_case(rng):
         return options[rng.integers(len(options))]
 
     n, width, cls = pick(1, 2, 7, 25, 90), pick(1, 2, 6), pick(*ESTIMATORS)
-    X = rng.normal(size=(n, width)) * pick(0, 1e-200, 1e-8, 1, 1, 1e12, 1e200) + pick(0, 0, 1e9)
+    X = rng.normal(size=(n, width)) * pick(0, 1e-200, 1e-8, 1, 1, 1e12, 1e200) + pick(
+        0, 0, 1e9
+    )
     X[rng.random(X.shape) < pick(0, 0, 0.3, 1)] = np.nan
-    X = pick(np.asarray, np.float32, pd.DataFrame, sparse.csr_array, lambda X: X > 0, np.ndarray.tolist)(X)
+    X = pick(
+        np.asarray,
+        np.float32,
+        pd.DataFrame,
+        sparse.csr_array,
+        lambda X: X > 0,
+        np.ndarray.tolist,
+    )(X)
     y = rng.normal(size=pick((n,), (n,), (n, 1), (n, 3)))
     parameters = {
         "hidden_layer_sizes": pick((), (1,), (5, 5)),
@@ -185,7 +221,11 @@ def random_case(rng):
         y, parameters["class_weight"] = y > 0, pick(None, None, "balanced")
     else:
         parameters["target_transform"] = pick(None, None, "log", "log1p", "logit")
-        y = 1 / (1 + np.exp(y)) if parameters["target_transform"] else y * pick(0, 1e-100, 1, 1e100)
+        y = (
+            1 / (1 + np.exp(y))
+            if parameters["target_transform"]
+            else y * pick(0, 1e-100, 1, 1e100)
+        )
     if cls in ESTIMATORS[1:3]:
         parameters["covariance_type"] = pick("diag", "lowrank", "full")
         parameters["family"] = pick("gaussian", "gaussian", "student_t")

@@ -27,12 +27,18 @@ def test_metrics_match_their_oracles(shape):
         (metrics.crps, {}, scoringrules.crps_normal(y, mean, scale)),
         (metrics.energy_score, {}, scoringrules.crps_normal(y, mean, scale)),
         (metrics.interval_coverage, {"coverage": 0.8}, (lower <= y) & (y <= upper)),
-        (metrics.interval_score, {"coverage": 0.8}, scoringrules.interval_score(y, lower, upper, 0.2)),
+        (
+            metrics.interval_score,
+            {"coverage": 0.8},
+            scoringrules.interval_score(y, lower, upper, 0.2),
+        ),
         (metrics.mode_recall, {"tolerance": 1}, abs(y - mean) <= 1),
     ]:
         got = metric(y.reshape(shape), dist, sample_weight=weights, **options)
         assert got == pytest.approx(np.average(expected, weights=weights))
-    assert_allclose(metrics.pit_values(y.reshape(shape), dist), stats.norm.cdf(y, mean, scale))
+    assert_allclose(
+        metrics.pit_values(y.reshape(shape), dist), stats.norm.cdf(y, mean, scale)
+    )
     with pytest.raises(ValueError, match="y_true has shape"):
         metrics.crps(np.zeros((50, 2)), dist)
     with pytest.raises(ValueError, match="sample_weight"):
@@ -43,7 +49,9 @@ def test_metrics_of_several_targets():
     dist = GaussianMixture([[0.7, 0.3]] * 2, [[[0, 0], [4, 4]]] * 2, np.ones((2, 2, 2)))
     y = np.array([[0.1, 0], [4, 4.1]])
     expected = scoringrules.es_ensemble(y, dist.sample(2000, random_state=1)).mean()
-    assert metrics.energy_score(y, dist, n_samples=20_000) == pytest.approx(expected, rel=0.03)
+    assert metrics.energy_score(y, dist, n_samples=20_000) == pytest.approx(
+        expected, rel=0.03
+    )
     assert metrics.mode_recall(y, dist, tolerance=0.2) == 1
     assert metrics.mode_recall(y, dist, tolerance=0.2, top_k=1) == 0.5
 
@@ -53,12 +61,18 @@ def test_expected_calibration_error():
     p = rng.random(1000)
     y = rng.random(1000) < p**2
     observed, stated = calibration_curve(y, p, n_bins=10)
-    expected = np.average(abs(observed - stated), weights=np.histogram(p, 10, (0, 1))[0])
+    expected = np.average(
+        abs(observed - stated), weights=np.histogram(p, 10, (0, 1))[0]
+    )
     ece = metrics.expected_calibration_error
     assert ece(y, p) == pytest.approx(expected)
-    assert ece(np.column_stack([y, y]), np.column_stack([p, p])) == pytest.approx(expected)
+    assert ece(np.column_stack([y, y]), np.column_stack([p, p])) == pytest.approx(
+        expected
+    )
     proba = [[0.1, 0.2, 0.7]] * 2
-    assert ece(["c", "a"], proba, labels=["a", "b", "c"], sample_weight=[9, 1]) == pytest.approx(0.2)
+    assert ece(
+        ["c", "a"], proba, labels=["a", "b", "c"], sample_weight=[9, 1]
+    ) == pytest.approx(0.2)
     with pytest.raises(ValueError, match="labels="):
         ece(["c", "a"], proba)
 
@@ -68,13 +82,19 @@ def test_scorers_take_pipelines_weights_and_several_metrics():
     weights, cv = np.arange(200.0), [(np.arange(100), np.arange(100, 200))]
     scoring = {
         "nll": metrics.make_dist_scorer(metrics.negative_log_likelihood),
-        "coverage": metrics.make_dist_scorer(metrics.interval_coverage, greater_is_better=True, coverage=0.5),
+        "coverage": metrics.make_dist_scorer(
+            metrics.interval_coverage, greater_is_better=True, coverage=0.5
+        ),
         "r2": "r2",
     }
-    search = GridSearchCV(quick(MDNRegressor), {"n_components": [2]}, scoring=scoring, refit="nll", cv=cv)
+    search = GridSearchCV(
+        quick(MDNRegressor), {"n_components": [2]}, scoring=scoring, refit="nll", cv=cv
+    )
     results = search.fit(X, y, sample_weight=weights).cv_results_
     model = quick(MDNRegressor, n_components=2).fit(X[:100], y[:100], weights[:100])
-    assert results["mean_test_nll"][0] == pytest.approx(model.score(X[100:], y[100:], weights[100:]))
+    assert results["mean_test_nll"][0] == pytest.approx(
+        model.score(X[100:], y[100:], weights[100:])
+    )
     assert 0.2 < results["mean_test_coverage"][0] < 0.8
 
     with sklearn.config_context(enable_metadata_routing=True):
@@ -84,6 +104,8 @@ def test_scorers_take_pipelines_weights_and_several_metrics():
         )
         scoring = {"nll": scoring["nll"].set_score_request(sample_weight=True)}
         params = {"sample_weight": weights}
-        results = cross_validate(pipeline, X, y, scoring=scoring, cv=cv, params=params, return_estimator=True)
+        results = cross_validate(
+            pipeline, X, y, scoring=scoring, cv=cv, params=params, return_estimator=True
+        )
     expected = results["estimator"][0].score(X[100:], y[100:], weights[100:])
     assert results["test_nll"][0] == pytest.approx(expected)

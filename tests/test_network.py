@@ -16,13 +16,22 @@ pytestmark = short_fits
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("n_frequencies", [None, 0, 3])
-@pytest.mark.parametrize(("residual", "dropout", "n_frozen"), [(False, 0, 0), (True, 0.3, 0), (True, 0, 1), (False, 0, 3)])
-def test_closed_form_backward_matches_autograd(activation, n_frequencies, residual, dropout, n_frozen):
-    network = Network(Architecture(4, 3, n_frequencies, (4, 6, 6), activation, None, residual), 2, 5)
+@pytest.mark.parametrize(
+    ("residual", "dropout", "n_frozen"),
+    [(False, 0, 0), (True, 0.3, 0), (True, 0, 1), (False, 0, 3)],
+)
+def test_closed_form_backward_matches_autograd(
+    activation, n_frequencies, residual, dropout, n_frozen
+):
+    network = Network(
+        Architecture(4, 3, n_frequencies, (4, 6, 6), activation, None, residual), 2, 5
+    )
     network.reset(np.zeros(5), seed=0)
     network.double().freeze(n_frozen)
     generator = torch.Generator().manual_seed(0)
-    x, grad = (torch.randn(2, k, 9, generator=generator, dtype=torch.float64) for k in (4, 5))
+    x, grad = (
+        torch.randn(2, k, 9, generator=generator, dtype=torch.float64) for k in (4, 5)
+    )
     parameters = [p for p in network.parameters() if p.requires_grad]
     for p in parameters:
         p.data += 0.1 * torch.randn(p.shape, generator=generator)
@@ -49,7 +58,9 @@ def test_the_autograd_path_trains_the_same_model(estimator_class, monkeypatch):
 
 @pytest.mark.parametrize("method", ["step", "step_all"])
 def test_the_optimizer_matches_torch_adamw(method):
-    ours, theirs = ([torch.nn.Parameter(torch.ones(3, k)) for k in (1, 2, 3)] for _ in range(2))
+    ours, theirs = (
+        [torch.nn.Parameter(torch.ones(3, k)) for k in (1, 2, 3)] for _ in range(2)
+    )
 
     def groups(p):
         return [
@@ -57,7 +68,10 @@ def test_the_optimizer_matches_torch_adamw(method):
             {"params": p[2:], "lr": 0.03, "weight_decay": 0.0},
         ]
 
-    flat, reference = FlatAdamW(groups(ours)), torch.optim.AdamW(groups(theirs), betas=BETAS)
+    flat, reference = (
+        FlatAdamW(groups(ours)),
+        torch.optim.AdamW(groups(theirs), betas=BETAS),
+    )
     generator = torch.Generator().manual_seed(0)
     for _ in range(5):
         for a, b in zip(ours, theirs, strict=True):
@@ -75,9 +89,14 @@ def test_normalizations_match_torch():
     assert_allclose(BatchNorm(1, 5)(x)[0].T, torch.nn.BatchNorm1d(5)(x[0].T), atol=1e-5)
 
 
-@pytest.mark.parametrize(("estimator", "n_outputs"), [(MLPRegressor, 1), (HeteroscedasticRegressor, 2), (MDNRegressor, None)])
+@pytest.mark.parametrize(
+    ("estimator", "n_outputs"),
+    [(MLPRegressor, 1), (HeteroscedasticRegressor, 2), (MDNRegressor, None)],
+)
 def test_the_textbook_network_has_the_textbook_size(estimator, n_outputs):
-    model = quick(estimator, hidden_layer_sizes=(7, 5), feature_embedding=None).fit(*table(estimator))
+    model = quick(estimator, hidden_layer_sizes=(7, 5), feature_embedding=None).fit(
+        *table(estimator)
+    )
     widths = 3, 7, 5, n_outputs or 3 * model.n_components
     assert model.n_parameters_ == sum((a + 1) * b for a, b in pairwise(widths))
 
@@ -85,19 +104,33 @@ def test_the_textbook_network_has_the_textbook_size(estimator, n_outputs):
 @pytest.mark.parametrize("normalization", [None, "layer", "batch"])
 def test_every_option_learns_and_is_counted(normalization):
     X, y = table(MLPRegressor, 400)
-    model = quick(MLPRegressor, normalization=normalization, residual=True, dropout=0.1, n_members=2, max_iter=40)
+    model = quick(
+        MLPRegressor,
+        normalization=normalization,
+        residual=True,
+        dropout=0.1,
+        n_members=2,
+        max_iter=40,
+    )
     assert np.corrcoef(model.fit(X, y).predict(X), y)[0, 1] > 0.9
-    assert model.n_parameters_ == sum(p.numel() for p in model.net_.module_.parameters())
+    assert model.n_parameters_ == sum(
+        p.numel() for p in model.net_.module_.parameters()
+    )
     assert model.hidden_features(X).shape == (400, 32)
     assert_allclose(model.predict(X[:1]), model.predict(X)[:1], rtol=1e-12)
 
 
-@pytest.mark.parametrize("parameters", [{"hidden_layer_sizes": ()}, {"activation": "identity"}])
+@pytest.mark.parametrize(
+    "parameters", [{"hidden_layer_sizes": ()}, {"activation": "identity"}]
+)
 def test_without_a_nonlinearity_the_model_is_affine(parameters):
     X, y = table(MLPRegressor)
     model = MLPRegressor(max_iter=20, random_state=0, **parameters).fit(X, y)
     a, b = 100 * X[:100], X[100:]
-    assert_allclose(model.predict(0.3 * a + 0.7 * b), 0.3 * model.predict(a) + 0.7 * model.predict(b))
+    assert_allclose(
+        model.predict(0.3 * a + 0.7 * b),
+        0.3 * model.predict(a) + 0.7 * model.predict(b),
+    )
 
 
 def test_a_huge_network_is_refused_before_it_is_allocated():

@@ -12,7 +12,10 @@ from benchmarks.data import load_table, splits
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier
 from tests.helpers import short_fits
 
-pytestmark = [short_fits, pytest.mark.filterwarnings("ignore:Components have collapsed")]
+pytestmark = [
+    short_fits,
+    pytest.mark.filterwarnings("ignore:Components have collapsed"),
+]
 
 
 def test_concrete(data_folder):
@@ -24,12 +27,21 @@ def test_concrete(data_folder):
 def test_geyser_needs_a_mixture(data_folder):
     # Durations were recorded to the second; the night's are whole minutes.
     model = MDNRegressor(hidden_layer_sizes=(32, 32), min_scale=0.1, random_state=0)
-    search = GridSearchCV(model, {"n_components": [1, 2]}, cv=KFold(3, shuffle=True, random_state=0), refit=False)
-    assert search.fit(*load_table(data_folder, "geyser")).best_params_ == {"n_components": 2}
+    search = GridSearchCV(
+        model,
+        {"n_components": [1, 2]},
+        cv=KFold(3, shuffle=True, random_state=0),
+        refit=False,
+    )
+    assert search.fit(*load_table(data_folder, "geyser")).best_params_ == {
+        "n_components": 2
+    }
 
 
 def test_speedflow_has_a_free_and_a_congested_branch(data_folder):
-    X, X_test, y, y_test = train_test_split(*load_table(data_folder, "speedflow"), test_size=0.4, random_state=0)
+    X, X_test, y, y_test = train_test_split(
+        *load_table(data_folder, "speedflow"), test_size=0.4, random_state=0
+    )
     model = MDNRegressor(random_state=0).fit(X, y)
     assert 0.87 <= model.predict_dist(X_test).hdr(0.9).contains(y_test).mean() <= 0.93
     modes = model.predict_dist(X[:1].assign(lane=2, flow=1400)).modes()[0]
@@ -38,4 +50,7 @@ def test_speedflow_has_a_free_and_a_congested_branch(data_folder):
 
 def test_adult_fits_as_it_is_read(data_folder):
     X, y, X_test, y_test = next(splits(data_folder, "adult"))
-    assert -MLPClassifier(max_iter=10, random_state=0).fit(X, y).score(X_test, y_test) < 0.33
+    assert (
+        -MLPClassifier(max_iter=10, random_state=0).fit(X, y).score(X_test, y_test)
+        < 0.33
+    )

@@ -16,12 +16,22 @@ pytestmark = short_fits
 
 @pytest.mark.parametrize("source_class", ESTIMATORS)
 def test_frozen_means_frozen(source_class, estimator_class):
-    source = quick(source_class, normalization="batch", dropout=0.3).fit(*table(source_class))
+    source = quick(source_class, normalization="batch", dropout=0.3).fit(
+        *table(source_class)
+    )
     X, y = table(estimator_class, seed=1)
     expected = source.hidden_features(X)
-    probe = quick(estimator_class, pretrained=source.export_trunk(), n_frozen_layers="all", dropout=0.3, weight_decay=1.0)
+    probe = quick(
+        estimator_class,
+        pretrained=source.export_trunk(),
+        n_frozen_layers="all",
+        dropout=0.3,
+        weight_decay=1.0,
+    )
     assert_array_equal(probe.fit(3 * X + 1, y).hidden_features(X), expected)
-    assert_array_equal(pickle.loads(pickle.dumps(probe)).partial_fit(X, y).hidden_features(X), expected)
+    assert_array_equal(
+        pickle.loads(pickle.dumps(probe)).partial_fit(X, y).hidden_features(X), expected
+    )
     clone(probe).set_params(n_frozen_layers=0).fit(X, y)
     assert_array_equal(source.hidden_features(X), expected)
     assert_array_equal(clone(probe).fit(X, y).hidden_features(X), expected)
@@ -32,8 +42,13 @@ def test_partial_unfreezing_and_the_trunk_s_own_rate():
     source = quick(MLPRegressor).fit(X, y)
 
     def movement(**parameters):
-        model = quick(MLPRegressor, pretrained=source.export_trunk(), **parameters).fit(X, -y)
-        return {k: np.abs(v - weights_of(source)[k]).max() for k, v in weights_of(model).items()}
+        model = quick(MLPRegressor, pretrained=source.export_trunk(), **parameters).fit(
+            X, -y
+        )
+        return {
+            k: np.abs(v - weights_of(source)[k]).max()
+            for k, v in weights_of(model).items()
+        }
 
     for name, moved in movement(n_frozen_layers=1).items():
         assert (moved == 0) == name.startswith(("embedding", "layers.0"))
@@ -47,7 +62,12 @@ def test_partial_unfreezing_and_the_trunk_s_own_rate():
 def test_members_take_the_trunk_s_members_in_turn(n_members):
     X, y = table(MLPRegressor)
     source = quick(MLPRegressor, n_members=2).fit(X, y)
-    probe = quick(MDNRegressor, pretrained=source.export_trunk(), n_frozen_layers="all", n_members=n_members)
+    probe = quick(
+        MDNRegressor,
+        pretrained=source.export_trunk(),
+        n_frozen_layers="all",
+        n_members=n_members,
+    )
     expected = np.tile(source.hidden_features(X), 2)[:, : 16 * n_members]
     assert_allclose(probe.fit(X, y).hidden_features(X), expected, atol=1e-12)
 
@@ -72,9 +92,13 @@ def test_other_features_are_refused_and_the_trunk_is_immutable():
 def test_a_probe_beats_a_random_start_on_sixty_rows():
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (5000, 5))
-    basis = np.column_stack([np.sin(2 * X[:, 0]) * X[:, 1], np.cos(X[:, 2] + X[:, 3]), X[:, 4] ** 2 / 2])
+    basis = np.column_stack(
+        [np.sin(2 * X[:, 0]) * X[:, 1], np.cos(X[:, 2] + X[:, 3]), X[:, 4] ** 2 / 2]
+    )
     y = basis @ [1, -1, 0.5] + rng.normal(0, 0.05, 5000)
-    source = MLPRegressor(hidden_layer_sizes=(64, 32), random_state=0).fit(X[1000:], basis[1000:])
+    source = MLPRegressor(hidden_layer_sizes=(64, 32), random_state=0).fit(
+        X[1000:], basis[1000:]
+    )
     trunk = source.export_trunk()
 
     def error(**parameters):
@@ -82,6 +106,11 @@ def test_a_probe_beats_a_random_start_on_sixty_rows():
         return np.sqrt(np.mean((model.predict(X[60:1000]) - y[60:1000]) ** 2))
 
     assert error(pretrained=trunk, n_frozen_layers="all") < error() / 2
-    grid = [{"pretrained": [None]}, {"pretrained": [trunk], "n_frozen_layers": ["all", 1, 0]}]
-    search = GridSearchCV(quick(MLPRegressor, max_iter=200), grid, cv=2, error_score="raise")
+    grid = [
+        {"pretrained": [None]},
+        {"pretrained": [trunk], "n_frozen_layers": ["all", 1, 0]},
+    ]
+    search = GridSearchCV(
+        quick(MLPRegressor, max_iter=200), grid, cv=2, error_score="raise"
+    )
     assert search.fit(X[:60], y[:60]).best_params_["pretrained"] is trunk

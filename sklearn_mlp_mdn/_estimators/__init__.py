@@ -1,1 +1,1 @@
-"""The scikit-learn estimators. Each is a choice of likelihood on a shared life cycle."""
+"""The estimators. Each is a choice of likelihood on a shared life cycle."""

@@ -14,7 +14,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_mlp_mdn._arrays import Array, Table, check_weights, make_generator
 from sklearn_mlp_mdn._estimators import defaults, fitting, state
-from sklearn_mlp_mdn._estimators.data import MIN_DISTINCT_ROWS, Data, merge_if_tiny, resolve_device, to_rows
+from sklearn_mlp_mdn._estimators.data import (
+    MIN_DISTINCT_ROWS,
+    Data,
+    merge_if_tiny,
+    resolve_device,
+    to_rows,
+)
 from sklearn_mlp_mdn._estimators.model import Model
 from sklearn_mlp_mdn._estimators.parameters import SharedParameters
 from sklearn_mlp_mdn._inputs import Encoder, Schema, read_table
@@ -41,7 +47,9 @@ class BaseNetwork(SharedParameters, ABC):
         """Return the object that encodes y."""
 
     @abstractmethod
-    def _make_likelihood(self, target: Any, encoded: Array, weights: Array) -> Likelihood:
+    def _make_likelihood(
+        self, target: Any, encoded: Array, weights: Array
+    ) -> Likelihood:
         """Return the likelihood for these encoded targets."""
 
     def _training_weights(self, target: Any, data: Data, training: Data) -> Array:
@@ -95,8 +103,12 @@ class BaseNetwork(SharedParameters, ABC):
         -------
         self : object
         """
-        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
-            raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
+        if (X_val is None) != (y_val is None) or (
+            X_val is None and sample_weight_val is not None
+        ):
+            raise ValueError(
+                "X_val and y_val go together, and sample_weight_val needs both."
+            )
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
         return self._fit_whole(X, y, sample_weight, validation=validation)
 
@@ -122,7 +134,7 @@ class BaseNetwork(SharedParameters, ABC):
                 data = draft._start(X, y, sample_weight, classes)
             valid = draft._read(*validation, suffix="_val") if validation else None
             draft._train(data, valid, one_pass, device)
-        self.__dict__ = vars(draft)
+        self.__dict__ = draft.__dict__
         return self
 
     def _read_X(self, X: Table) -> Matrix:
@@ -141,9 +153,11 @@ class BaseNetwork(SharedParameters, ABC):
         weights = check_weights(sample_weight, len(y), f"sample_weight{suffix}")
         return Data(matrix, y, weights, np.flatnonzero(weights))
 
-    def _start(self, X: Table, y: Any, sample_weight: Any, classes: Array | None) -> Data:
+    def _start(
+        self, X: Table, y: Any, sample_weight: Any, classes: Array | None
+    ) -> Data:
         """Learn the input handling and the target's, and build an untrained model."""
-        vars(self).pop("net_", None)
+        self.__dict__.pop("net_", None)
         table = read_table(X)
         validate_data(self, X, skip_check_array=True)
         self.n_features_in_: int = table.data.shape[1]
@@ -177,7 +191,9 @@ class BaseNetwork(SharedParameters, ABC):
         network.reset(likelihood.initial_outputs(encoded, weights), seed)
         if trunk is not None:
             trunk._copy_into(network)
-        self._model = Model(schema, encoder, target, network, likelihood, seed, self._structure())
+        self._model = Model(
+            schema, encoder, target, network, likelihood, seed, self._structure()
+        )
         return data
 
     def _resume(self, X: Table, y: Any, sample_weight: Any) -> Data:
@@ -186,9 +202,9 @@ class BaseNetwork(SharedParameters, ABC):
         for name, value in self._structure().items():
             if value != before[name]:
                 raise ValueError(
-                    f"{name} was {before[name]!r} when this model was first fitted, and "
-                    f"continued training cannot change it to {value!r}. Set it back, or "
-                    "call fit with warm_start=False."
+                    f"{name} was {before[name]!r} when this model was first fitted, "
+                    f"and continued training cannot change it to {value!r}. Set it "
+                    "back, or call fit with warm_start=False."
                 )
         old = self._model.network
         network = Network(old.architecture, old.n_members, old.n_outputs)
@@ -207,7 +223,11 @@ class BaseNetwork(SharedParameters, ABC):
                 fraction = defaults.validation_fraction(len(data.rows))
             rng = np.random.default_rng(self._model.seed)
             if not must_train.all():
-                return [*hold_out(data.rows, strata, must_train, self.n_members, fraction, rng)]
+                return [
+                    *hold_out(
+                        data.rows, strata, must_train, self.n_members, fraction, rng
+                    )
+                ]
         if data.n_merged is None or data.n_merged < MIN_DISTINCT_ROWS:
             warnings.warn(
                 "There are too few rows to hold any out, so the model trains on all of "
@@ -218,27 +238,40 @@ class BaseNetwork(SharedParameters, ABC):
             )
         return [np.tile(data.rows, (self.n_members, 1))]
 
-    def _train(self, data: Data, valid: Data | None, one_pass: bool, device: torch.device) -> None:
+    def _train(
+        self, data: Data, valid: Data | None, one_pass: bool, device: torch.device
+    ) -> None:
         model = self._model
 
         def views(part: Data, split: bool) -> list[Rows]:
-            indices = self._split(part) if split else [np.tile(part.rows, (self.n_members, 1))]
             weights = self._training_weights(model.target, part, data)
-            return to_rows(model, part, weights, indices, device)
+            part = replace(part, weights=weights, rows=np.flatnonzero(weights))
+            indices = (
+                self._split(part)
+                if split
+                else [np.tile(part.rows, (self.n_members, 1))]
+            )
+            return to_rows(model, part, indices, device)
 
-        rows, *held = views(data, self.early_stopping and valid is None and not one_pass)
+        rows, *held = views(
+            data, self.early_stopping and valid is None and not one_pass
+        )
         if valid is not None:
             held = views(valid, False)
         history = list(self.net_.history) if "net_" in vars(self) else []
-        net = fitting.train(self, model, history, rows, held[0] if held else None, one_pass)
-        self.net_ = net
+        plan = fitting.make_plan(self, model, rows, one_pass, data.n_merged is not None)
+        self.net_ = net = fitting.train(
+            self, model, history, rows, held[0] if held else None, plan
+        )
         fitting.make_ready_to_predict(net)
         self._finish(data, rows, bool(held), one_pass)
 
         self.n_iter_ = len(net.history) - len(history)
         self.n_parameters_ = model.network.n_parameters
         self.loss_curve_ = [epoch["train_loss"] for epoch in net.history]
-        scores = [-epoch["valid_loss"] for epoch in net.history if "valid_loss" in epoch]
+        scores = [
+            -epoch["valid_loss"] for epoch in net.history if "valid_loss" in epoch
+        ]
         self.validation_scores_ = scores or None
         self.best_validation_score_ = max(scores[-self.n_iter_ :]) if held else None
 
@@ -260,7 +293,9 @@ class BaseNetwork(SharedParameters, ABC):
         data = self._read(X, y, None)
         return self._model.log_likelihood(data.matrix, data.y)
 
-    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return the mean log-likelihood. This is **not** R² or accuracy.
 
         For those, pass ``scoring="r2"`` or ``scoring="accuracy"`` to the search.
@@ -321,10 +356,12 @@ class BaseNetwork(SharedParameters, ABC):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self)] = twin = object.__new__(type(self))
-        state.from_state(twin, deepcopy(state.to_state(self, keep_callbacks=True), memo))
+        state.from_state(
+            twin, deepcopy(state.to_state(self, keep_callbacks=True), memo)
+        )
         return twin

@@ -82,30 +82,44 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         return read_labels(y, name, n_rows)
 
-    def _learn_target(self, y: Array, weights: Array, classes: Array | None) -> LabelTarget:
+    def _learn_target(
+        self, y: Array, weights: Array, classes: Array | None
+    ) -> LabelTarget:
         return LabelTarget.learn(y, classes)
 
-    def _make_likelihood(self, target: LabelTarget, encoded: Array, weights: Array) -> Likelihood:
+    def _make_likelihood(
+        self, target: LabelTarget, encoded: Array, weights: Array
+    ) -> Likelihood:
         kind = Categorical if target.multilabel_dtype is None else Bernoulli
         return kind(len(target.classes))
 
-    def _training_weights(self, target: LabelTarget, data: Data, training: Data) -> Array:
+    def _training_weights(
+        self, target: LabelTarget, data: Data, training: Data
+    ) -> Array:
         if self.class_weight is None:
             return data.weights
         if target.multilabel_dtype is not None:
-            raise ValueError("class_weight does not support multilabel y. Use sample_weight.")
+            raise ValueError(
+                "class_weight does not support multilabel y. Use sample_weight."
+            )
 
         def codes(part: Data) -> Array:
             return target.encode(part.y[part.rows], training=True)[:, 0]
 
         labels = target.classes.tolist()
         if isinstance(self.class_weight, dict):
-            factors = np.array([self.class_weight.get(label, 1) for label in labels], float)
+            factors = np.array(
+                [self.class_weight.get(label, 1) for label in labels], float
+            )
             unknown = set(self.class_weight) - set(labels)
             if unknown and not set(labels) <= set(self.class_weight):
-                raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
+                raise ValueError(
+                    f"class_weight names {unknown}, but the classes are {labels}."
+                )
         else:
-            totals = np.bincount(codes(training), training.weights[training.rows], len(labels))
+            totals = np.bincount(
+                codes(training), training.weights[training.rows], len(labels)
+            )
             factors = totals.mean() / np.where(totals > 0, totals, totals.mean())
         weights = data.weights.copy()
         weights[data.rows] *= factors[codes(data)]
@@ -149,10 +163,11 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         -------
         self : object
         """
+        self._validate_params()
         if isinstance(self.class_weight, str):
             raise ValueError(
-                'class_weight="balanced" is not supported by partial_fit, which sees one '
-                "chunk only. Pass a dict, such as one from compute_class_weight."
+                'class_weight="balanced" is not supported by partial_fit, which sees '
+                "one chunk only. Pass a dict, such as one from compute_class_weight."
             )
         listed = None if classes is None else np.unique(np.asarray(classes))
         if self.__sklearn_is_fitted__():
@@ -246,9 +261,13 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             proba = self._member_log_proba(outputs).exp().mT.numpy()
             n_members, n_rows, _ = proba.shape
             if target.multilabel_dtype is None:
-                draws.append(target.classes[draw_categories(proba.mean(0), n_samples, rng)])
+                draws.append(
+                    target.classes[draw_categories(proba.mean(0), n_samples, rng)]
+                )
             else:  # All the labels of one draw come from the same member.
                 members = rng.integers(n_members, size=(n_rows, n_samples))
                 chosen = proba[members, np.arange(n_rows)[:, None]]
-                draws.append((rng.random(chosen.shape) < chosen).astype(target.multilabel_dtype))
+                draws.append(
+                    (rng.random(chosen.shape) < chosen).astype(target.multilabel_dtype)
+                )
         return np.concatenate(draws)

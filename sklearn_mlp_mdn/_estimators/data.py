@@ -30,6 +30,10 @@ class Data:
     # For a merged table: how many rows it had.
     n_merged: int | None = None
 
+    def sample(self) -> Array:
+        """Return up to 1,000 evenly spaced rows, for a check after training."""
+        return self.rows[:: -(-len(self.rows) // 1000)]
+
 
 def merge_if_tiny(data: Data) -> Data:
     """Merge equal rows into one of their total weight, if few rows are distinct.
@@ -68,13 +72,15 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 
 def to_rows(
-    model: Model[Any, Any], data: Data, weights: Array, indices: list[Array], device: torch.device
+    model: Model[Any, Any], data: Data, indices: list[Array], device: torch.device
 ) -> list[Rows]:
     """Move the data to the device once, and return a view of it for each index."""
     n_rows, n_inputs = len(data.y), model.encoder.n_inputs
 
     def encode(rows: slice | Array) -> Tensor:
-        return torch.from_numpy(model.encoder.encode(data.matrix, rows)).to(device, torch.float32)
+        return torch.from_numpy(model.encoder.encode(data.matrix, rows)).to(
+            device, torch.float32
+        )
 
     inputs = None
     if not is_out_of_core(data.matrix) or n_rows * n_inputs <= MAX_DENSE_VALUES:
@@ -83,12 +89,14 @@ def to_rows(
             inputs[rows] = encode(rows)
 
     y = data.y[data.rows]
-    encoded = torch.tensor(model.target.encode(y, training=True), dtype=model.likelihood.target_dtype)
+    encoded = torch.tensor(
+        model.target.encode(y, training=True), dtype=model.likelihood.target_dtype
+    )
     targets = encoded.new_zeros((n_rows, encoded.shape[1]))
     targets[data.rows] = encoded
     log_jacobian = np.zeros(n_rows)
     log_jacobian[data.rows] = model.target.log_jacobian(y)
-    weights = weights / weights[data.rows].max()
+    weights = data.weights / data.weights.max()
     tensors = targets.to(device), torch.from_numpy(weights).to(device, torch.float32)
     return [
         Rows(

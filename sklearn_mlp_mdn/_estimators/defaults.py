@@ -1,40 +1,46 @@
-"""The rules behind every "auto". They look at a table's size and kind, nothing else."""
+"""The rules behind every "auto". They look at a table's size and nothing else."""
 
 import math
 
-FMAX, FBUDGET = 4, 128
-EPOCHS, MIN_STEPS, MAX_STEPS = 150, 2000, 12000
-BATCH = None
-PATIENCE = 0.35
-VF, VMIN = 0.1, 45
-
-
-SP, SPMAX = 800, 20
-FLOW = 48
-
 
 def n_frequencies(n_rows: int, n_continuous: int) -> int:
+    """Four per input; up to 16 where rows are dense, and none beyond 128 inputs."""
     width = max(1, n_continuous)
-    return max(min(FMAX, FBUDGET // width), min(n_rows // (50 * width), FLOW // width, 16))
+    dense = min(16, 48 // width, n_rows // (50 * width))
+    return max(min(4, 128 // width), dense)
 
 
-def sparsity(n_rows: int, n_inputs: int) -> float:
-    strength = min(SPMAX, SP * (n_inputs / n_rows) ** 2)
-    return strength / n_rows if strength >= 0.75 else 0.0
+def lasso(n_rows: int, n_inputs: int) -> float:
+    """The penalty per row, which sets in below about 30 rows for each input."""
+    total = min(20.0, 800 * (n_inputs / n_rows) ** 2)
+    return total / n_rows if total >= 0.75 else 0.0
+
+
+WL = 0.2
+
+
+def wave_lasso(n_rows: int, n_frequencies: int) -> float:
+    """The penalty per row on waves, where there are fast ones: the size of noise."""
+    return WL / math.sqrt(n_rows) if n_frequencies > 4 else 0.0
 
 
 def batch_size(n_rows: int) -> int:
-    return BATCH or (64 if n_rows < 3000 else 256)
+    if n_rows < 5000:
+        return 64 if n_rows < 2000 else 128
+    return 256 if n_rows < 200_000 else 1024
 
 
 def epochs(steps_per_epoch: int) -> int:
-    steps = min(max(EPOCHS * steps_per_epoch, MIN_STEPS), MAX_STEPS)
-    return max(5, math.ceil(steps / steps_per_epoch))
+    """150 epochs, held between 2,000 and 12,000 steps, and never under 10."""
+    steps = min(max(150 * steps_per_epoch, 2000), 12_000)
+    return max(10, math.ceil(steps / steps_per_epoch))
 
 
 def patience(n_epochs: int) -> int:
-    return max(10, round(PATIENCE * n_epochs))
+    """Long, because much of the gain comes when the learning rate has decayed."""
+    return max(10, round(0.35 * n_epochs))
 
 
 def validation_fraction(n_rows: int) -> float:
-    return min(max(VF, min(0.25, VMIN / n_rows)), 10_000 / n_rows)
+    """A tenth; but 45 rows if that is at most a quarter, and never over 10,000."""
+    return min(max(0.1, 45 / n_rows), 0.25, 10_000 / n_rows)

@@ -22,7 +22,9 @@ from sklearn_mlp_mdn.distributions import Mixture
 SPIKED_SHARE = 0.05
 
 
-def _share_under_spikes(dist: Mixture, values: Array, all_values: Array, floor: float) -> float:
+def _share_under_spikes(
+    dist: Mixture, values: Array, all_values: Array, floor: float
+) -> float:
     """Return the share of rows whose value recurs and is explained by a spike.
 
     A spike is much narrower than the gap to the next value, or rests on the floor.
@@ -66,27 +68,38 @@ class BaseDensityRegressor(BaseRegressor):
     def _count_components(self) -> int:
         return 1
 
-    def _learn_target(self, y: Array, weights: Array, classes: Array | None) -> ContinuousTarget:
+    def _learn_target(
+        self, y: Array, weights: Array, classes: Array | None
+    ) -> ContinuousTarget:
         resolution = self.target_resolution and float(self.target_resolution)
-        return replace(super()._learn_target(y, weights, classes), resolution=resolution)
+        return replace(
+            super()._learn_target(y, weights, classes), resolution=resolution
+        )
 
-    def _make_likelihood(self, target: ContinuousTarget, encoded: Array, weights: Array) -> MixtureDensity:
+    def _make_likelihood(
+        self, target: ContinuousTarget, encoded: Array, weights: Array
+    ) -> MixtureDensity:
         n_targets, rounded = len(target.center), target.resolution is not None
         covariance_type = self.covariance_type if n_targets > 1 else "diag"
         if self.family != "gaussian" and self.target_transform:
             raise ValueError(
-                f"family={self.family!r} does not support target_transform="
-                f"{self.target_transform!r}: y would have no mean or no mode. Use one of them."
+                f"family={self.family!r} does not support "
+                f"target_transform={self.target_transform!r}: y would have no mean or "
+                "no mode. Use one of them."
             )
-        if rounded and n_targets > 1 and (covariance_type, self.family) != ("diag", "gaussian"):
+        if (
+            rounded
+            and n_targets > 1
+            and (covariance_type, self.family) != ("diag", "gaussian")
+        ):
             raise ValueError(
-                'With several targets, target_resolution needs covariance_type="diag" and '
-                f'family="gaussian"; got {covariance_type!r} and {self.family!r}.'
+                'With several targets, target_resolution needs covariance_type="diag" '
+                f'and family="gaussian"; got {covariance_type!r} and {self.family!r}.'
             )
         if covariance_type == "lowrank" and self.covariance_rank > n_targets:
             raise ValueError(
-                f"covariance_rank={self.covariance_rank} exceeds the {n_targets} targets. "
-                'Lower it, or use covariance_type="full".'
+                f"covariance_rank={self.covariance_rank} exceeds the {n_targets} "
+                'targets. Lower it, or use covariance_type="full".'
             )
         return MixtureDensity(
             self._count_components(),
@@ -98,18 +111,21 @@ class BaseDensityRegressor(BaseRegressor):
         )
 
     def _finish(self, data: Data, rows: Rows, validated: bool, one_pass: bool) -> None:
+        super()._finish(data, rows, validated, one_pass)
         if self.target_resolution is not None or one_pass:
             return
-        model, step = self._model, -(-len(data.rows) // 1000)
-        dist = self._distribution(model.outputs(data.matrix[data.rows[::step]]))
+        model, sample = self._model, data.sample()
+        dist = self._distribution(model.outputs(data.matrix[sample]))
         floors = model.target.scale * model.likelihood.floor
-        for j, values in enumerate(model.target.latent(data.y[data.rows]).T):
-            share = _share_under_spikes(dist.marginal(j), values[::step], values, floors[j])
+        some, every = (model.target.latent(data.y[i]).T for i in (sample, data.rows))
+        for j, floor in enumerate(floors):
+            share = _share_under_spikes(dist.marginal(j), some[j], every[j], floor)
             if share > SPIKED_SHARE:
                 warnings.warn(
-                    f"Components have collapsed into spikes on repeated values of y, for "
-                    f"{share:.0%} of the rows, which inflates the score. If y is a count or "
-                    "is rounded, set target_resolution to its step (1 for integers).",
+                    "Components have collapsed into spikes on repeated values of y, "
+                    f"for {share:.0%} of the rows, which inflates the score. If y is "
+                    "a count or is rounded, set target_resolution to its step (1 for "
+                    "integers).",
                     UserWarning,
                     stacklevel=2,
                 )
@@ -164,7 +180,7 @@ class MDNRegressor(BaseDensityRegressor):
     {shared_parameters}
     {regressor_parameters}
     {density_parameters}
-    n_components : int, default=5
+    n_components : int, default=3
         The number of components of each member's mixture.
 
     Attributes
@@ -190,13 +206,16 @@ class MDNRegressor(BaseDensityRegressor):
     array([[-1.,  1.]])
     """
 
-    n_components: int = 5
+    n_components: int = 3
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseDensityRegressor._parameter_constraints,
         "n_components": [COUNT],
     }
-    _structural: ClassVar[tuple[str, ...]] = (*BaseDensityRegressor._structural, "n_components")
+    _structural: ClassVar[tuple[str, ...]] = (
+        *BaseDensityRegressor._structural,
+        "n_components",
+    )
 
     def _count_components(self) -> int:
         return int(self.n_components)

@@ -50,7 +50,8 @@ class LearnedFeatures(
     >>> from sklearn_mlp_mdn import LearnedFeatures, MLPRegressor
     >>> from sklearn_mlp_mdn.datasets import make_heteroscedastic
     >>> X, y = make_heteroscedastic(200, random_state=0)
-    >>> LearnedFeatures(MLPRegressor(hidden_layer_sizes=(32, 8))).fit_transform(X, y).shape
+    >>> features = LearnedFeatures(MLPRegressor(hidden_layer_sizes=(32, 8)))
+    >>> features.fit_transform(X, y).shape
     (200, 8)
     """
 
@@ -66,7 +67,9 @@ class LearnedFeatures(
         tags.target_tags.required = True
         return tags
 
-    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Fit a clone of the estimator.
 
         Parameters

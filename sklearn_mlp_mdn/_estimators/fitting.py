@@ -1,22 +1,23 @@
 """One run of training: from an estimator's parameters and data to a trained net."""
 
-import os, warnings
+import warnings
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from skorch.history import History
 from sklearn.exceptions import ConvergenceWarning
+from skorch.history import History
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._arrays import CHUNK_VALUES
 from sklearn_mlp_mdn._estimators import defaults
 from sklearn_mlp_mdn._estimators.model import Model
 from sklearn_mlp_mdn._estimators.parameters import SharedParameters
 from sklearn_mlp_mdn._inputs import Encoder
 from sklearn_mlp_mdn._network import Architecture
 from sklearn_mlp_mdn._training import Net, Plan, Rows
-from sklearn_mlp_mdn._training.regularization import typical_gap
+from sklearn_mlp_mdn._training.regularization import jitter_size
 
 # A loss that ends this many nats above its start has diverged.
 DIVERGED = 3.0
@@ -28,7 +29,9 @@ def is_affine(settings: SharedParameters) -> bool:
     return not settings._layer_sizes() or settings.activation == "identity"
 
 
-def make_architecture(settings: SharedParameters, encoder: Encoder, n_rows: int) -> Architecture:
+def make_architecture(
+    settings: SharedParameters, encoder: Encoder, n_rows: int
+) -> Architecture:
     n_frequencies = None
     if settings.feature_embedding == "periodic":
         n_frequencies = max(1, defaults.n_frequencies(n_rows, encoder.n_continuous))
@@ -45,24 +48,52 @@ def make_architecture(settings: SharedParameters, encoder: Encoder, n_rows: int)
     )
 
 
-def make_plan(settings: SharedParameters, model: Model[Any, Any], rows: Rows, one_pass: bool) -> Plan:
-    n_rows, shape = len(rows), model.network.architecture
+def _regularized(
+    plan: Plan, settings: SharedParameters, model: Model[Any, Any], rows: Rows
+) -> Plan:
+    """Add the lassos and the jitter, which come with an embedding that is learning."""
+    shape = model.network.architecture
+    if (
+        shape.n_frequencies is None
+        or not shape.hidden_layer_sizes
+        or settings._n_frozen()
+    ):
+        return plan
+    if settings.pretrained is None:  # A lasso would erase what a trunk knows.
+        plan = replace(
+            plan,
+            lasso=min(
+                defaults.lasso(len(rows), shape.n_inputs), model.likelihood.max_lasso
+            ),
+            wave_lasso=defaults.wave_lasso(len(rows), shape.n_frequencies),
+        )
+    if model.likelihood.jitter_power and model.encoder.compress:  # Inputs are standard.
+        sample = rows.sample(min(8192, max(256, 2 * CHUNK_VALUES // shape.n_inputs)))
+        inputs = sample.gather(sample.index[:1]).inputs[0, : shape.n_continuous].T
+        plan = replace(plan, jitter=jitter_size(inputs))
+    return plan
+
+
+def make_plan(
+    settings: SharedParameters,
+    model: Model[Any, Any],
+    rows: Rows,
+    one_pass: bool,
+    merged: bool,
+) -> Plan:
+    """Resolve every "auto". A chunk or a merged table is not regularised."""
+    n_rows = len(rows)
+
     def resolve(value: int | str, rule: int) -> int:
         return rule if value == "auto" else int(value)
 
     batch_size = min(n_rows, resolve(settings.batch_size, defaults.batch_size(n_rows)))
     steps_per_epoch = -(-n_rows // batch_size)
-    epochs = 1 if one_pass else resolve(settings.max_iter, defaults.epochs(steps_per_epoch))
+    epochs = (
+        1 if one_pass else resolve(settings.max_iter, defaults.epochs(steps_per_epoch))
+    )
     patience = resolve(settings.n_iter_no_change, defaults.patience(epochs))
-    sparsity = gap = 0.0
-    if shape.n_frequencies is not None and shape.hidden_layer_sizes and not settings._n_frozen() and not one_pass:
-        sparsity = defaults.sparsity(n_rows, shape.n_inputs)
-        sample = sample_of(rows, 8192)
-        gap = typical_gap(sample.gather(sample.index[:1]).inputs[0, : shape.n_continuous].T)
-        if os.environ.get("GAP"): print(gap, sparsity * n_rows)
-    return Plan(
-        sparsity=sparsity,
-        gap=gap,
+    plan = Plan(
         epochs=epochs,
         batch_size=batch_size,
         steps_per_epoch=steps_per_epoch,
@@ -75,9 +106,12 @@ def make_plan(settings: SharedParameters, model: Model[Any, Any], rows: Rows, on
         seed=model.seed + 1 + model.n_steps,
         steps_before=model.n_steps if one_pass else None,
     )
+    return plan if one_pass or merged else _regularized(plan, settings, model, rows)
 
 
-def make_net(model: Model[Any, Any], history: list[dict[str, Any]], **options: Any) -> Net:
+def make_net(
+    model: Model[Any, Any], history: list[dict[str, Any]], **options: Any
+) -> Net:
     net = Net(model.network, model.likelihood, **options).initialize()
     net.history = History(history)
     return net
@@ -90,22 +124,16 @@ def make_ready_to_predict(net: Net) -> None:
     net.module_.eval().double()
 
 
-def sample_of(rows: Rows, size: int) -> Rows:
-    """Return evenly spaced rows, at most ``size`` of them."""
-    index: Array = rows.index[:, :: -(-len(rows) // size)]
-    return Rows(rows.inputs, rows.targets, rows.weights, index, rows.log_jacobian)
-
-
 def train(
     settings: SharedParameters,
     model: Model[Any, Any],
     history: list[dict[str, Any]],
     rows: Rows,
     valid: Rows | None,
-    one_pass: bool,
+    plan: Plan,
 ) -> Net:
     """Train ``model.network`` in place, and warn if that went badly."""
-    plan = make_plan(settings, model, rows, one_pass)
+    one_pass = plan.steps_before is not None
     model.network.freeze(settings._n_frozen())
     net = make_net(
         model,
@@ -121,15 +149,19 @@ def train(
     if one_pass and model.optimizer and model.optimizer["layout"] == layout:
         net.optimizer_.load_arrays(model.optimizer)
 
-    probe = sample_of(rows, 256)
+    probe = rows.sample(256)
     before = net.uncalibrated_loss(probe)
     net.partial_fit(rows, valid=valid)
     after = net.uncalibrated_loss(probe)
-    model.n_steps += sum(epoch["train_batch_count"] for epoch in net.history[len(history) :])
+    model.n_steps += sum(
+        epoch["train_batch_count"] for epoch in net.history[len(history) :]
+    )
     if valid:
         spread = net.spread_.cpu().double().numpy()
         model.spread = model.likelihood.pooled_spread(spread, model.network.n_members)
-    model.optimizer = net.optimizer_.to_arrays() | {"layout": layout} if one_pass else None
+    model.optimizer = (
+        net.optimizer_.to_arrays() | {"layout": layout} if one_pass else None
+    )
 
     message = (
         f"Training diverged: the loss went from {before:.3g} to {after:.3g}. Lower "
@@ -151,8 +183,9 @@ def _warn_if_cut_short(net: Net, plan: Plan, name: str) -> None:
     gain = min(losses[:half], default=np.inf) - min(losses[half:])
     if plan.epochs < advised and gain > max(IMPROVING, plan.tol):
         warnings.warn(
-            f"Training reached max_iter={plan.epochs} while the loss was still falling. "
-            f'Raise max_iter, or use "auto", which is {advised} for this table.',
+            f"Training reached max_iter={plan.epochs} while the loss was still "
+            f'falling. Raise max_iter, or use "auto", which is {advised} for this '
+            "table.",
             ConvergenceWarning,
             stacklevel=2,
         )

@@ -42,7 +42,9 @@ class Model(Generic[TargetT, LikelihoodT]):
     # What partial_fit left for its next call.
     optimizer: dict[str, Any] | None = None
 
-    def _forward(self, matrix: Matrix, function: Callable[[Tensor], Tensor]) -> Iterator[tuple[slice, Tensor]]:
+    def _forward(
+        self, matrix: Matrix, function: Callable[[Tensor], Tensor]
+    ) -> Iterator[tuple[slice, Tensor]]:
         for rows in chunks(matrix.shape[0], self.network.values_per_row, min_rows=32):
             inputs = torch.from_numpy(self.encoder.encode(matrix, rows))
             with torch.inference_mode():

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from skorch.callbacks import Callback
 from sklearn.base import BaseEstimator
+from skorch.callbacks import Callback
 
 from sklearn_mlp_mdn._network import ACTIVATIONS
 from sklearn_mlp_mdn._sklearn import Interval, StrOptions
@@ -71,7 +71,10 @@ class SharedParameters(BaseEstimator):
         "warm_start": ["boolean"],
         "standardize": ["boolean"],
         "pretrained": [Trunk, None],
-        "n_frozen_layers": [Interval(Integral, 0, None, closed="left"), StrOptions({"all"})],
+        "n_frozen_layers": [
+            Interval(Integral, 0, None, closed="left"),
+            StrOptions({"all"}),
+        ],
         "trunk_learning_rate_factor": [POSITIVE],
         "device": [str, torch.device],
         "callbacks": [list, tuple, None],
@@ -94,8 +97,9 @@ class SharedParameters(BaseEstimator):
         depth = len(self._layer_sizes())
         if self.n_frozen_layers != 0 and self.pretrained is None:
             raise ValueError(
-                f"n_frozen_layers={self.n_frozen_layers!r} needs pretrained=, or it would "
-                "freeze random weights. In a search, give the random start its own grid."
+                f"n_frozen_layers={self.n_frozen_layers!r} needs pretrained=, or it "
+                "would freeze random weights. In a search, give the random start its "
+                "own grid."
             )
         if self._n_frozen() > depth:
             raise ValueError(
@@ -104,7 +108,9 @@ class SharedParameters(BaseEstimator):
             )
         for item in self.callbacks or ():
             callback = item[-1] if isinstance(item, tuple | list) else item
-            if not issubclass(callback if isinstance(callback, type) else type(callback), Callback):
+            if not issubclass(
+                callback if isinstance(callback, type) else type(callback), Callback
+            ):
                 raise TypeError(f"callbacks must list skorch callbacks; got {item!r}.")
 
     def _layer_sizes(self) -> tuple[int, ...]:
@@ -113,7 +119,9 @@ class SharedParameters(BaseEstimator):
         given = self.hidden_layer_sizes
         sizes = [given] if isinstance(given, Integral) else list(given)
         if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
-            raise ValueError(f"hidden_layer_sizes must hold positive integers; got {given!r}.")
+            raise ValueError(
+                f"hidden_layer_sizes must hold positive integers; got {given!r}."
+            )
         return tuple(map(int, sizes))
 
     def _n_frozen(self) -> int:
@@ -122,5 +130,7 @@ class SharedParameters(BaseEstimator):
 
     def _structure(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in self._structural}
-        plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()}
+        plain = {
+            k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()
+        }
         return plain | {"hidden_layer_sizes": self._layer_sizes()}

@@ -8,7 +8,6 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._estimators.data import Data
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
-from sklearn_mlp_mdn._estimators.fitting import sample_of
 from sklearn_mlp_mdn._estimators.regression import BaseRegressor, scale_floor
 from sklearn_mlp_mdn._likelihoods import SquaredError
 from sklearn_mlp_mdn._targets import ContinuousTarget
@@ -60,14 +59,19 @@ class MLPRegressor(BaseRegressor):
         scale = self._model.spread.ravel() * self._model.target.scale
         return scale if self._model.target.is_vector else float(scale[0])
 
-    def _make_likelihood(self, target: ContinuousTarget, encoded: Array, weights: Array) -> SquaredError:
+    def _make_likelihood(
+        self, target: ContinuousTarget, encoded: Array, weights: Array
+    ) -> SquaredError:
         return SquaredError(scale_floor(MIN_NOISE, encoded, weights))
 
     def _finish(self, data: Data, rows: Rows, validated: bool, one_pass: bool) -> None:
-        if validated:
-            return
+        if not validated:
+            self._estimate_noise(rows, one_pass)
+        super()._finish(data, rows, validated, one_pass)
+
+    def _estimate_noise(self, rows: Rows, one_pass: bool) -> None:
         model = self._model
-        evaluated = self.net_.evaluate(sample_of(rows, 20_000))
+        evaluated = self.net_.evaluate(rows.sample(20_000))
         variance = model.likelihood.best_spread(*evaluated).cpu().numpy() ** 2
         if one_pass and len(self.net_.history) > 1:
             weights = [len(rows), NOISE_MEMORY]

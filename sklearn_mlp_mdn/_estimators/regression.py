@@ -12,9 +12,11 @@ from sklearn.utils import Tags
 
 from sklearn_mlp_mdn._arrays import Array, Seed, Table
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
+from sklearn_mlp_mdn._estimators.data import Data
 from sklearn_mlp_mdn._scaling import center_and_spread
 from sklearn_mlp_mdn._sklearn import StrOptions
 from sklearn_mlp_mdn._targets import ContinuousTarget, read_numbers
+from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn.distributions import Mixture
 from sklearn_mlp_mdn.distributions._arguments import check_levels
 
@@ -35,25 +37,44 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         **BaseNetwork._parameter_constraints,
         "target_transform": [StrOptions({"log", "log1p", "logit"}), None],
     }
-    _structural: ClassVar[tuple[str, ...]] = (*BaseNetwork._structural, "target_transform")
+    _structural: ClassVar[tuple[str, ...]] = (
+        *BaseNetwork._structural,
+        "target_transform",
+    )
 
     score = BaseNetwork.score  # The mixin's is R².
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        # scikit-learn's checks take score for R² and want it above 0.5. A log-likelihood
-        # has no such scale: an R² of 0.8 on standardised y is a score of -0.6.
+        # scikit-learn's checks take score for R² and want it above 0.5. Here it
+        # is a log-likelihood: an R² of 0.8 on standardised y is a score of -0.6.
         tags.regressor_tags.poor_score = True
         return tags
 
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         return read_numbers(y, name, n_rows)
 
-    def _learn_target(self, y: Array, weights: Array, classes: Array | None) -> ContinuousTarget:
+    def _learn_target(
+        self, y: Array, weights: Array, classes: Array | None
+    ) -> ContinuousTarget:
         transform = self.target_transform and str(self.target_transform)
         return ContinuousTarget.learn(y, weights, bool(self.standardize), transform)
 
-    def partial_fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def _finish(self, data: Data, rows: Rows, validated: bool, one_pass: bool) -> None:
+        if self.target_transform is None:
+            return
+        with np.errstate(all="ignore"):
+            means = self._summarize(data.matrix[data.sample()], Mixture.mean)
+        if not np.isfinite(means).all():
+            raise ValueError(
+                f"Training diverged: under target_transform={self.target_transform!r} "
+                "the predicted mean overflows. Lower learning_rate_init, keep "
+                "standardize=True, or add rows."
+            )
+
+    def partial_fit(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Train for one pass over these rows. The first call fixes the scaling.
 
         Parameters
@@ -73,12 +94,16 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
 
     def _distribution(self, outputs: torch.Tensor) -> Mixture:
         model = self._model
-        return model.likelihood.distribution(outputs, torch.from_numpy(model.spread.copy()), model.target)
+        return model.likelihood.distribution(
+            outputs, torch.from_numpy(model.spread.copy()), model.target
+        )
 
     def _summarize(self, matrix: Table, summary: Callable[[Mixture], Array]) -> Array:
         """Apply ``summary`` to a few rows at a time, so that memory stays bounded."""
         parts = self._model.iter_outputs(matrix)
-        return np.concatenate([summary(self._distribution(outputs)) for _, outputs in parts])
+        return np.concatenate(
+            [summary(self._distribution(outputs)) for _, outputs in parts]
+        )
 
     def predict_dist(self, X: Table) -> Mixture:
         """Return the distribution of y for each row.
@@ -96,7 +121,9 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         matrix = self._read_X(X)
         return self._distribution(self._model.outputs(matrix))
 
-    def predict(self, X: Table, return_std: bool = False) -> Array | tuple[Array, Array]:
+    def predict(
+        self, X: Table, return_std: bool = False
+    ) -> Array | tuple[Array, Array]:
         """Return the conditional mean, which may lie between a mixture's branches.
 
         Parameters
@@ -116,7 +143,9 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         matrix = self._read_X(X)
         if not return_std:
             return self._summarize(matrix, Mixture.mean)
-        both = self._summarize(matrix, lambda dist: np.stack([dist.mean(), dist.std()], 1))
+        both = self._summarize(
+            matrix, lambda dist: np.stack([dist.mean(), dist.std()], 1)
+        )
         return both[:, 0], both[:, 1]
 
     def predict_quantiles(self, X: Table, quantiles: ArrayLike) -> Array:

@@ -29,7 +29,9 @@ FITTED_ATTRIBUTES = (
 
 
 def _named(part: Any, table: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    return next(name for name, kind in table.items() if type(part) is kind), asdict(part)
+    return next(name for name, kind in table.items() if type(part) is kind), asdict(
+        part
+    )
 
 
 def _model_to_state(model: Model[Any, Any]) -> dict[str, Any]:
@@ -45,9 +47,14 @@ def _model_to_state(model: Model[Any, Any]) -> dict[str, Any]:
 
 
 def _model_from_state(state: dict[str, Any]) -> Model[Any, Any]:
-    (target_name, target), (likelihood_name, options) = state["target"], state["likelihood"]
+    (target_name, target), (likelihood_name, options) = (
+        state["target"],
+        state["likelihood"],
+    )
     likelihood = LIKELIHOODS[likelihood_name](**options)
-    network = Network(Architecture(**state["architecture"]), state["n_members"], likelihood.n_outputs)
+    network = Network(
+        Architecture(**state["architecture"]), state["n_members"], likelihood.n_outputs
+    )
     return Model(
         schema=Schema(**state["schema"]),
         encoder=Encoder(**state["encoder"]),
@@ -80,12 +87,20 @@ def to_state(estimator: Any, keep_callbacks: bool = False) -> dict[str, Any]:
         if parameters["callbacks"] and not keep_callbacks:
             parameters["callbacks"] = None
             warnings.warn(
-                "A fitted model is saved without its callbacks, which are code. Set them "
-                "again with set_params(callbacks=...) before you train the loaded model.",
+                "A fitted model is saved without its callbacks, which are code. Set "
+                "them again with set_params(callbacks=...) before you train the "
+                "loaded model.",
                 UserWarning,
                 stacklevel=2,
             )
-    return stamp({"parameters": parameters, "trunk": trunk, "attributes": attributes, "fitted": fitted})
+    return stamp(
+        {
+            "parameters": parameters,
+            "trunk": trunk,
+            "attributes": attributes,
+            "fitted": fitted,
+        }
+    )
 
 
 def from_state(estimator: Any, state: dict[str, Any]) -> None:
@@ -93,7 +108,9 @@ def from_state(estimator: Any, state: dict[str, Any]) -> None:
     state = upgrade(state, name, ("parameters", "trunk", "attributes", "fitted"))
     values = dict(state["attributes"])
     try:
-        values |= {field.name: state["parameters"][field.name] for field in fields(estimator)}
+        values |= {
+            field.name: state["parameters"][field.name] for field in fields(estimator)
+        }
         if state["fitted"] is not None:
             values |= {key: values[key] for key in FITTED_ATTRIBUTES}
             model = _model_from_state(state["fitted"])

@@ -23,7 +23,13 @@ DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,].*)?",
     re.IGNORECASE,
 )
-_TEMPORAL = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
+_TEMPORAL = (
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
+    np.datetime64,
+    np.timedelta64,
+)
 _NUMERIC = (Real, Decimal, np.bool_)
 
 
@@ -60,7 +66,11 @@ def iter_columns(X: Table) -> Iterator[Column]:
             series = X.to_series(j)
             is_category = str(series.dtype).startswith(("Categorical", "Enum"))
             is_numeric = series.dtype.is_numeric()
-            cells = series.to_numpy() if is_numeric else np.fromiter(series.to_list(), object)
+            cells = (
+                series.to_numpy()
+                if is_numeric
+                else np.fromiter(series.to_list(), object)
+            )
         else:
             cells = X[:, j]
         yield _read(describe_column(names, j), cells, is_category)
@@ -85,7 +95,9 @@ def as_label(cell: object) -> str:
         return MISSING
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+    return (
+        cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    ).strip()
 
 
 def as_labels(cells: Array) -> Array:
@@ -113,8 +125,9 @@ def _read(name: str, cells: Array, is_category: bool) -> Column:
             raise ValueError(f"Complex data not supported: {name} holds {cell!r}.")
         if not isinstance(cell, (str, bytes, *_NUMERIC)):
             raise TypeError(
-                f"{name} holds a {type(cell).__name__}, but every cell of this argument "
-                "must be a string, a number, a boolean or missing. Convert or drop it."
+                f"{name} holds a {type(cell).__name__}, but every cell of this "
+                "argument must be a string, a number, a boolean or missing. Convert "
+                "or drop it."
             )
     if any(isinstance(cell, str | bytes) for cell in present):
         return Column(name, "text", as_labels(cells))
@@ -123,11 +136,14 @@ def _read(name: str, cells: Array, is_category: bool) -> Column:
 
 
 def refuse_ambiguous_text(name: str, labels: Array) -> None:
-    """Refuse text that is mostly numbers or dates: as categories it would lose order."""
+    """Refuse text that is mostly numbers or dates: categories have no order."""
     distinct, counts = np.unique(labels[labels != MISSING], return_counts=True)
     for pattern in (DATE, NUMBER):
         matches = np.array([bool(pattern.fullmatch(label)) for label in distinct], bool)
-        if 2 * matches.sum() <= len(distinct) and 2 * counts[matches].sum() <= counts.sum():
+        if (
+            2 * matches.sum() <= len(distinct)
+            and 2 * counts[matches].sum() <= counts.sum()
+        ):
             continue
         if pattern is DATE:
             raise _refuse_dates(name, distinct[matches][0])

@@ -77,11 +77,15 @@ class Encoder:
             j, present = numeric[i], ~np.isnan(values)
             center[i] = fill[i] = least[j]
             if present.any():
-                center[i], scale[i] = center_and_spread(values[present], weights[present])
+                center[i], scale[i] = center_and_spread(
+                    values[present], weights[present]
+                )
                 is_flag[i] = np.isin(values[present], (least[j], greatest[j])).all()
                 fill[i] = center[i]
             if present.any() and has_gaps[j]:
-                fill[i] = SimpleImputer(strategy="median").fit(values[:, None]).statistics_[0]
+                fill[i] = (
+                    SimpleImputer(strategy="median").fit(values[:, None]).statistics_[0]
+                )
             # By its standard deviation, a rare flag would be a huge input.
             half_range = greatest[j] / 2 - least[j] / 2
             if (is_flag[i] or not scale[i]) and half_range > 1e-15 * abs(center[i]):
@@ -127,7 +131,9 @@ class Encoder:
             wild = np.abs(inputs) > LINEAR_RANGE
             if wild.any():
                 excess = np.minimum(np.abs(inputs[wild]) - LINEAR_RANGE, 1e30)
-                inputs[wild] = np.copysign(LINEAR_RANGE + np.log1p(excess), inputs[wild])
+                inputs[wild] = np.copysign(
+                    LINEAR_RANGE + np.log1p(excess), inputs[wild]
+                )
         if inputs.shape[1] == self.n_inputs:
             return inputs
         one_hot = values[:, self.coded[:, 0]] == self.coded[:, 1]

@@ -32,7 +32,9 @@ MIN_ROWS_FOR_IDENTIFIER = 50
 def take_rows(matrix: Matrix, rows: slice | Array) -> Array:
     """Return some rows as a dense float64 copy."""
     part = matrix[rows]
-    return np.array(part if isinstance(part, np.ndarray) else part.toarray(), np.float64)
+    return np.array(
+        part if isinstance(part, np.ndarray) else part.toarray(), np.float64
+    )
 
 
 def is_out_of_core(matrix: Matrix) -> bool:
@@ -64,8 +66,10 @@ def read_table(X: Table) -> ReadTable:
         # NumPy would turn the numbers beside a string into strings.
         X = np.array(X, dtype=object) if array.dtype.kind in "US" else array
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
-    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+        X = np.ma.filled(X.astype(np.float64), np.nan)
+    X = check_array(
+        X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X"
+    )
     return ReadTable(X, X.dtype.kind not in "biuf")
 
 
@@ -112,7 +116,9 @@ class Schema:
             if column.kind == "text":
                 refuse_ambiguous_text(column.name, values)
             _warn_if_identifier(column, values)
-            categories.append(None if column.kind == "number" else _learn_categories(values))
+            categories.append(
+                None if column.kind == "number" else _learn_categories(values)
+            )
         return cls(categories)
 
     @cached_property
@@ -131,7 +137,9 @@ class Schema:
         X = table.data
         if table.by_column or any(known is not None for known in self.categories):
             matrix = np.empty(X.shape)
-            for j, column in enumerate(iter_columns(X.toarray() if sparse.issparse(X) else X)):
+            for j, column in enumerate(
+                iter_columns(X.toarray() if sparse.issparse(X) else X)
+            ):
                 matrix[:, j] = self._convert(j, column)
         else:
             matrix = X
@@ -156,7 +164,9 @@ class Schema:
             values = as_labels(values)
             was_text = not any(label.lstrip("-")[:1].isdigit() for label in known)
             if was_text and {"True", "False"} >= set(known) - {MISSING}:
-                values = np.select([values == "1", values == "0"], ["True", "False"], values)
+                values = np.select(
+                    [values == "1", values == "0"], ["True", "False"], values
+                )
             elif was_text and (values != MISSING).any():
                 raise ValueError(
                     f"{column.name} held categories such as {known[-1]!r} in training, "
@@ -170,7 +180,7 @@ def _refuse_infinity(matrix: Matrix, names: list[object] | None) -> None:
         for rows in chunks(*matrix.shape):
             infinite = np.isinf(matrix[rows])
             if infinite.any():
-                found = infinite.any(axis=0).nonzero()[0]
+                found = np.nonzero(infinite)[1]
                 break
         else:
             return

@@ -29,6 +29,13 @@ class Likelihood(ABC):
 
     # How strongly few validation rows push the first knob upwards.
     caution: ClassVar[float] = 0.0
+    # The strongest lasso on the inputs, per row, that this loss can still outweigh.
+    max_lasso: ClassVar[float] = 0.15
+
+    @property
+    def jitter_power(self) -> int:
+        """How rare jitter of the inputs should be; 0 for none."""
+        return 0
 
     @property
     def knobs(self) -> tuple[Knob, ...]:
@@ -67,7 +74,9 @@ class Likelihood(ABC):
         """Convert a mean loss to a negative log-likelihood."""
         return loss
 
-    def loss_and_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def loss_and_gradient(
+        self, outputs: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Return each row's loss, and its gradient with respect to ``outputs``.
 
         This uses autograd. A subclass may override it with a closed form for speed.
@@ -78,7 +87,9 @@ class Likelihood(ABC):
             (gradient,) = torch.autograd.grad(loss.sum(), outputs)
         return loss.detach(), gradient
 
-    def best_spread(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor | None:
+    def best_spread(
+        self, outputs: Tensor, targets: Tensor, weights: Tensor
+    ) -> Tensor | None:
         """Return the spread that fits these rows best, or None to have it searched."""
         return None
 

@@ -24,6 +24,11 @@ class LabelLikelihood(Likelihood):
     n_classes: int
 
     caution: ClassVar[float] = 1.0
+    max_lasso: ClassVar[float] = 0.02  # A label holds only a few nats.
+
+    @property
+    def jitter_power(self) -> int:
+        return 5  # Probabilities have no sharp peak to protect.
 
     @property
     def n_outputs(self) -> int:
@@ -57,7 +62,9 @@ class Categorical(LabelLikelihood):
         log_proba = self.log_proba(outputs, spread)
         return log_proba.gather(1, targets.expand(len(log_proba), -1, -1)).squeeze(1)
 
-    def loss_and_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def loss_and_gradient(
+        self, outputs: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
         log_proba = outputs.log_softmax(1)
         chosen = log_proba.gather(1, targets)
         return -chosen.squeeze(1), log_proba.exp().scatter_(1, targets, chosen.expm1())
@@ -78,5 +85,7 @@ class Bernoulli(LabelLikelihood):
     ) -> Tensor:
         return self.log_proba(outputs * (2 * targets - 1), spread).sum(1)
 
-    def loss_and_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def loss_and_gradient(
+        self, outputs: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
         return self.loss(outputs, targets), outputs.sigmoid() - targets

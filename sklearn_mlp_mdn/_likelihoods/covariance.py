@@ -14,7 +14,7 @@ from sklearn_mlp_mdn.distributions import _covariance as predicted
 
 
 def to_components(tensor: Tensor) -> Array:
-    """Reorder ``(members, components, ..., rows)`` to ``(all components, rows, ...)``."""
+    """Reorder ``(members, components, ..., rows)`` to ``(pooled, rows, ...)``."""
     return tensor.flatten(0, 1).movedim(-1, 1).numpy()
 
 
@@ -58,7 +58,9 @@ class Full(Diagonal):
         return self.n_targets * (self.n_targets - 1) // 2
 
     def _below_diagonal(self, extra: Tensor) -> Tensor:
-        return torch.tril_indices(self.n_targets, self.n_targets, -1, device=extra.device)
+        return torch.tril_indices(
+            self.n_targets, self.n_targets, -1, device=extra.device
+        )
 
     def measure(
         self, offset: Tensor, scale: Tensor, extra: Tensor

@@ -54,9 +54,18 @@ class MixtureDensity(Likelihood):
     def knobs(self) -> tuple[Knob, ...]:
         return super().knobs + (Knob(0.5, 4.0, 0.15),) * (self.n_components > 1)
 
+    @property
+    def jitter_power(self) -> int:
+        # A mixture answers rare jitter with a heavier tail. One component would widen.
+        return 40 if self.n_components > 1 else 0
+
     @cached_property
     def _is_plain(self) -> bool:
-        return not self.rounded and self.family == "gaussian" and not self._covariance.n_extra
+        return (
+            not self.rounded
+            and self.family == "gaussian"
+            and not self._covariance.n_extra
+        )
 
     @cached_property
     def _covariance(self) -> Diagonal:
@@ -80,7 +89,9 @@ class MixtureDensity(Likelihood):
 
     def _split(self, outputs: Tensor) -> list[Tensor]:
         """Cut outputs into parts of shape ``(members, components, size, rows)``."""
-        by_component = outputs.view(outputs.shape[0], self.n_components, -1, outputs.shape[2])
+        by_component = outputs.view(
+            outputs.shape[0], self.n_components, -1, outputs.shape[2]
+        )
         return list(by_component.split_with_sizes(self._sizes, 2))
 
     def _add_floor(self, scale: Tensor) -> Tensor:
@@ -94,24 +105,38 @@ class MixtureDensity(Likelihood):
         if isinstance(spread, Tensor):
             factor, temperature = spread[:, None, :1], spread[:, None, -1:]
         # One component has no logit: the sum over none is the 0 that it needs.
-        log_weights = (logits / temperature).log_softmax(1) if self.n_components > 1 else logits.sum(2, True)
+        log_weights = (
+            (logits / temperature).log_softmax(1)
+            if self.n_components > 1
+            else logits.sum(2, True)
+        )
         scale = self._add_floor(softplus(raw) * factor)
-        return _Components(log_weights, mean, scale, self._covariance.widen(covariance, factor), extra)
+        return _Components(
+            log_weights, mean, scale, self._covariance.widen(covariance, factor), extra
+        )
 
     def initial_outputs(self, targets: Array, weights: Array) -> Array:
         n_logits, n_targets, _, n_covariance, _ = self._sizes
         values = targets[:, -n_targets:].T
         levels = (np.arange(self.n_components) + 0.5) / self.n_components
         means = np.transpose([weighted_quantile(v, weights, levels) for v in values])
-        scales = np.maximum([center_and_spread(v, weights)[1] for v in values], self.floor)
+        scales = np.maximum(
+            [center_and_spread(v, weights)[1] for v in values], self.floor
+        )
         raw_scales = scales + np.log(-np.expm1(-scales))  # The inverse of softplus.
-        rest = [*raw_scales, *[0.0] * n_covariance, *FAMILIES[self.family].initial_extra]
+        rest = [
+            *raw_scales,
+            *[0.0] * n_covariance,
+            *FAMILIES[self.family].initial_extra,
+        ]
         return np.concatenate([[*[0.0] * n_logits, *mean, *rest] for mean in means])
 
     def log_prob(
         self, outputs: Tensor, targets: Tensor, spread: Tensor | float = 1.0
     ) -> Tensor:
-        log_weights, mean, scale, covariance, extra = self._read(outputs.to(targets.dtype), spread)
+        log_weights, mean, scale, covariance, extra = self._read(
+            outputs.to(targets.dtype), spread
+        )
         family, targets = FAMILIES[self.family], targets.unsqueeze(1)
         if self.rounded:
             lower, upper = ((end - mean) / scale for end in targets.chunk(2, 2))
@@ -120,7 +145,9 @@ class MixtureDensity(Likelihood):
             distance, log_volume = self._covariance.measure(
                 targets - mean, scale, covariance
             )
-            log_components = family.log_density(distance, len(self.floor), extra) - log_volume
+            log_components = (
+                family.log_density(distance, len(self.floor), extra) - log_volume
+            )
         return (log_weights.squeeze(2) + log_components).logsumexp(1)
 
     def expectation(self, outputs: Tensor) -> Tensor:
@@ -132,9 +159,14 @@ class MixtureDensity(Likelihood):
         if self.n_components == 1 or not self._is_plain:
             return None
         log_weights, mean, scale, *_ = self._read(outputs, spread)
-        return (log_weights.exp() * torch.special.ndtr((targets.unsqueeze(1) - mean) / scale)).sum(1)
+        return (
+            log_weights.exp()
+            * torch.special.ndtr((targets.unsqueeze(1) - mean) / scale)
+        ).sum(1)
 
-    def loss_and_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def loss_and_gradient(
+        self, outputs: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
         if not self._is_plain:
             return super().loss_and_gradient(outputs, targets)
         n_targets = len(self.floor)
@@ -146,7 +178,9 @@ class MixtureDensity(Likelihood):
         if n_targets > 1:
             cost = cost.sum(2, keepdim=True)
         grad_mean = z / scale
-        grad_raw = scale.reciprocal().addcmul_(grad_mean, z, value=-1).mul_(raw.sigmoid())
+        grad_raw = (
+            scale.reciprocal().addcmul_(grad_mean, z, value=-1).mul_(raw.sigmoid())
+        )
         if self.n_components == 1:
             parts = [grad_mean, grad_raw]
         else:
@@ -156,7 +190,11 @@ class MixtureDensity(Likelihood):
             log_share = joint.log_softmax(1)
             cost = log_share.amax(1) - joint.amax(1)
             share = log_share.exp_()
-            parts = [log_weights.exp_() - share, grad_mean.mul_(share), grad_raw.mul_(share)]
+            parts = [
+                log_weights.exp_() - share,
+                grad_mean.mul_(share),
+                grad_raw.mul_(share),
+            ]
         loss = cost.view(outputs.shape[0], -1) + n_targets * LOG_2PI / 2
         grad = torch.cat(parts, 2).view(outputs.shape)
         return loss, grad

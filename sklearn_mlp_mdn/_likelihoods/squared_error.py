@@ -52,7 +52,9 @@ class SquaredError(Likelihood):
         variance = max(loss / self.n_outputs, min(self.floor) ** 2)
         return 0.5 * self.n_outputs * (math.log(variance) + LOG_2PI + 1)
 
-    def loss_and_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    def loss_and_gradient(
+        self, outputs: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
         error = outputs - targets
         return (error * error).sum(1), error + error
 
@@ -71,5 +73,7 @@ class SquaredError(Likelihood):
         means = outputs.mT.numpy() * target.scale + target.center
         scales = np.broadcast_to(spread.mT.numpy() * target.scale, means.shape)
         weights = np.full(means.shape[:2], 1 / len(means))
-        joint = Joint(weights, means, Diagonal(scales), Gaussian(), TRANSFORMS[target.transform])
+        joint = Joint(
+            weights, means, Diagonal(scales), Gaussian(), TRANSFORMS[target.transform]
+        )
         return GaussianMixture._wrap(joint, len(means), target.is_vector)

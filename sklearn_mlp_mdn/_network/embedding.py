@@ -8,11 +8,10 @@ from sklearn_mlp_mdn._network.layers import Stage, Tape, new_parameter
 # Frequencies are in radians per standard deviation of the input. The first few are
 # drawn around zero; any others climb geometrically to the highest.
 N_SLOW, SLOW, FASTEST = 4, 1.9, 32.0
-AMP = 1.0
 
 
 class PeriodicEmbedding(Stage):
-    """Map each input x to ``gate * (x, a sin(f x), a cos(f x))``; f and gate are learnt.
+    """Map each input x to ``gate * (x, a sin(f x), a cos(f x))``, learning f, gate.
 
     The waves let a small network follow sharp detail. Fast ones have a small fixed
     amplitude a, so that smooth explanations are found first. The gate lets the
@@ -38,7 +37,7 @@ class PeriodicEmbedding(Stage):
         for i, frequency in enumerate(fast.unbind(1)):
             ratio = (FASTEST / (2 * SLOW)) ** (1 / fast.shape[1])
             frequency.copy_(2 * SLOW * ratio ** (i + frequency))
-            self.amplitude[:, N_SLOW + i] = (0.5 / ratio ** (i + 0.5)) ** AMP
+            self.amplitude[:, N_SLOW + i] = 0.5 / ratio ** (i + 0.5)
 
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         n_continuous = self.frequency.shape[2]
@@ -48,12 +47,16 @@ class PeriodicEmbedding(Stage):
         sin, cos = angle.sin(), angle.cos()
         if tape is not None:
             tape.append((x, continuous, gain, sin, cos))
-        return torch.cat((x * self.gate, (sin * gain).flatten(1, 2), (cos * gain).flatten(1, 2)), 1)
+        return torch.cat(
+            (x * self.gate, (sin * gain).flatten(1, 2), (cos * gain).flatten(1, 2)), 1
+        )
 
     def backward(self, grad: Tensor, tape: Tape, propagate: bool) -> Tensor:
         x, continuous, gain, sin, cos = tape.pop()
         n_waves = sin.shape[1] * sin.shape[2]
-        grad_x, grad_sin, grad_cos = grad.split_with_sizes((x.shape[1], n_waves, n_waves), 1)
+        grad_x, grad_sin, grad_cos = grad.split_with_sizes(
+            (x.shape[1], n_waves, n_waves), 1
+        )
         grad_sin, grad_cos = grad_sin.view(sin.shape), grad_cos.view(sin.shape)
 
         grad_gate = torch.sum(grad_x * x, 2, keepdim=True, out=self.gate.grad)

@@ -22,13 +22,19 @@ class Activation(NamedTuple):
 
 
 ACTIVATIONS = {
-    "relu": Activation(torch.relu, lambda g, x, y: aten.threshold_backward.default(g, x, 0)),
+    "relu": Activation(
+        torch.relu, lambda g, x, y: aten.threshold_backward.default(g, x, 0)
+    ),
     "tanh": Activation(torch.tanh, lambda g, x, y: aten.tanh_backward.default(g, y)),
     "logistic": Activation(
         torch.sigmoid, lambda g, x, y: aten.sigmoid_backward.default(g, y)
     ),
-    "gelu": Activation(nn.functional.gelu, lambda g, x, y: aten.gelu_backward.default(g, x)),
-    "silu": Activation(nn.functional.silu, lambda g, x, y: aten.silu_backward.default(g, x)),
+    "gelu": Activation(
+        nn.functional.gelu, lambda g, x, y: aten.gelu_backward.default(g, x)
+    ),
+    "silu": Activation(
+        nn.functional.silu, lambda g, x, y: aten.silu_backward.default(g, x)
+    ),
     "identity": Activation(lambda x: x, lambda g, x, y: g),
 }
 

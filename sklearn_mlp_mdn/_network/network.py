@@ -15,8 +15,6 @@ from sklearn_mlp_mdn._network.layers import HiddenLayer, Linear, Stage, Tape
 MAX_PARAMETERS = 10**9
 # A head that starts small predicts y's overall distribution for every row.
 HEAD_GAIN = 0.1
-FIRST_GAIN = 1.0
-GAIN = 1.0
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,9 @@ class Architecture:
 class Network(Stage):
     """``n_members`` networks of one architecture, evaluated together."""
 
-    def __init__(self, architecture: Architecture, n_members: int, n_outputs: int) -> None:
+    def __init__(
+        self, architecture: Architecture, n_members: int, n_outputs: int
+    ) -> None:
         super().__init__()
         self.n_parameters = n_members * architecture.count_parameters(n_outputs)
         if self.n_parameters > MAX_PARAMETERS:
@@ -82,7 +82,9 @@ class Network(Stage):
         self.head = Linear(n_members, architecture.widths[-1], n_outputs)
         # Plain lists, because a module's lookups would show in a step's time.
         self._layers = layers
-        self._trunk = [self.embedding, *layers] if self.embedding else [*layers]
+        self._trunk: list[PeriodicEmbedding | HiddenLayer] = (
+            [self.embedding, *layers] if self.embedding else [*layers]
+        )
         self._n_frozen_stages = 0
 
     @property
@@ -96,8 +98,8 @@ class Network(Stage):
         generator = torch.Generator().manual_seed(seed)
         if self.embedding:
             self.embedding.reset(generator)
-        for i, layer in enumerate(self._layers):
-            layer.linear.reset(generator, GAIN if i else FIRST_GAIN)
+        for layer in self._layers:
+            layer.linear.reset(generator)
         self.head.reset(generator, HEAD_GAIN)
         self.head.bias.copy_(torch.tensor(head_bias)[:, None])
 
@@ -106,6 +108,11 @@ class Network(Stage):
         self._n_frozen_stages = n_layers + bool(n_layers and self.embedding)
         for position, stage in enumerate(self._trunk):
             stage.requires_grad_(position >= self._n_frozen_stages)
+
+    def input_weights(self) -> tuple[Tensor, Tensor]:
+        """Return the embedding's gates and the first hidden layer's weights."""
+        assert self.embedding is not None
+        return self.embedding.gate, self._layers[0].linear.weight
 
     def set_dropout(self, rate: float, generator: torch.Generator | None) -> None:
         for layer in self._layers:

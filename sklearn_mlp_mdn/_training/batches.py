@@ -11,7 +11,7 @@ from sklearn_mlp_mdn._arrays import Array, chunks
 
 
 class Batch(NamedTuple):
-    """Each has shape ``(members, columns, rows)``. A member's weights sum to about 1."""
+    """Each is ``(members, columns, rows)``. A member's weights sum to about 1."""
 
     inputs: Tensor
     targets: Tensor
@@ -36,7 +36,9 @@ class Rows(torch.utils.data.Dataset):
     ) -> None:
         self.inputs, self.targets, self.weights = inputs, targets, weights
         self.index, self.log_jacobian = index, log_jacobian
-        self.mean_weight = float(np.mean([weights[rows].mean().item() for rows in index]))
+        self.mean_weight = float(
+            np.mean([weights[rows].mean().item() for rows in index])
+        )
 
     def __len__(self) -> int:
         return self.index.shape[1]
@@ -45,6 +47,11 @@ class Rows(torch.utils.data.Dataset):
         """Return one of the first member's rows, for skorch's callbacks."""
         inputs, targets, _ = self.gather(self.index[:1, [position]])
         return inputs[0, :, 0], targets[0, :, 0].squeeze()
+
+    def sample(self, size: int) -> "Rows":
+        """Return evenly spaced rows, at most ``size`` for each member."""
+        index = self.index[:, :: -(-len(self) // size)]
+        return Rows(self.inputs, self.targets, self.weights, index, self.log_jacobian)
 
     def gather(self, index: Array) -> Batch:
         flat = index.ravel()
@@ -57,8 +64,14 @@ class Rows(torch.utils.data.Dataset):
         parts = inputs, self.targets.index_select(0, rows), weights
         return Batch(*(part.view(*index.shape, -1).mT.contiguous() for part in parts))
 
-    def batches(self, batch_size: int, n_inputs: int, rng: np.random.Generator | None, perturb: Callable[[Tensor], None] | None = None) -> Iterator[Batch]:
-        """Yield one epoch, shuffled if there is an ``rng``.
+    def batches(
+        self,
+        batch_size: int,
+        n_inputs: int,
+        rng: np.random.Generator | None = None,
+        perturb: Callable[[Tensor], None] | None = None,
+    ) -> Iterator[Batch]:
+        """Yield one epoch, shuffled if there is an ``rng``; ``perturb`` edits inputs.
 
         Batches differ by one row at most, so that none is a noisy remainder. Many
         are gathered in one block, which costs little more than gathering one.
@@ -73,4 +86,6 @@ class Rows(torch.utils.data.Dataset):
             if perturb:
                 perturb(gathered.inputs)
             sizes = np.diff(edges[block.start : block.stop + 1]).tolist()
-            yield from map(Batch, *(part.split_with_sizes(sizes, 2) for part in gathered))
+            yield from map(
+                Batch, *(part.split_with_sizes(sizes, 2) for part in gathered)
+            )

@@ -12,16 +12,23 @@ from sklearn_mlp_mdn._likelihoods import Likelihood
 # A row's loss counts only logarithmically this far above the median row's, in nats,
 # so that one gross outlier decides neither the spread nor the best epoch.
 LOSS_RANGE = 50.0
-# Missing 90% coverage by 3 points costs as much as 0.045 nats of loss.
-COVERAGE_WEIGHT = 50.0
+# Missing 90% coverage by 3 points costs as much as 0.07 nats of loss.
+COVERAGE_WEIGHT = 80.0
+# The softened share of rows outside their interval, for an honest model. It is
+# lowered as if this many more rows had all been inside, since few rows flatter.
+HONEST_SHARE, COVERAGE_CAUTION = 0.1124, 16
 # How far the search may move in one epoch.
 MAX_MOVES = 30
 
 
 def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted mean over the last axis, tempering gross outliers."""
-    excess = (losses - (losses.median(-1, keepdim=True).values + LOSS_RANGE)).clamp_(min=0)
-    return (losses.double() - excess + excess.log1p()) @ (weights.double() / weights.sum())
+    excess = (losses - (losses.median(-1, keepdim=True).values + LOSS_RANGE)).clamp_(
+        min=0
+    )
+    return (losses.double() - excess + excess.log1p()) @ (
+        weights.double() / weights.sum()
+    )
 
 
 def _share_outside(cdf: Tensor, weights: Tensor) -> Tensor:
@@ -30,32 +37,37 @@ def _share_outside(cdf: Tensor, weights: Tensor) -> Tensor:
     return ((score - 1.645) / 0.15).sigmoid().mean(1) @ (weights / weights.sum())
 
 
-# What _share_outside gives for an honest model.
-HONEST_SHARE = 0.1127
-
-
 class Calibration:
     """Finds the spread that all members share, by a walk from the last epoch's."""
 
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood = likelihood
         self._position = np.zeros(len(likelihood.knobs))  # The spread's logarithm.
-        self._moves = np.array(list(product(*[(0, -k.step, k.step) for k in likelihood.knobs])))
-        self._bounds = np.log([[k.least for k in likelihood.knobs], [k.most for k in likelihood.knobs]])
+        self._moves = np.array(
+            list(product(*[(0, -k.step, k.step) for k in likelihood.knobs]))
+        )
+        self._bounds = np.log(
+            [[k.least for k in likelihood.knobs], [k.most for k in likelihood.knobs]]
+        )
 
-    def fit(self, outputs: Tensor, targets: Tensor, weights: Tensor) -> tuple[Tensor, float]:
+    def fit(
+        self, outputs: Tensor, targets: Tensor, weights: Tensor
+    ) -> tuple[Tensor, float]:
         """Return the spread, and the rows' mean loss under it."""
         outputs, targets, weights = (
-            part.transpose(0, 1).flatten(1).unsqueeze(0) for part in (outputs, targets, weights)
+            part.transpose(0, 1).flatten(1).unsqueeze(0)
+            for part in (outputs, targets, weights)
         )
         spread = self.likelihood.best_spread(outputs, targets, weights)
         if spread is not None:
-            losses = -self.likelihood.log_prob(outputs, targets, spread)
-            return spread, tempered_mean(losses, weights.flatten()).item()
+            by_row = -self.likelihood.log_prob(outputs, targets, spread)
+            return spread, tempered_mean(by_row, weights.flatten()).item()
         for _ in range(MAX_MOVES):
             candidates = np.clip(self._position + self._moves, *self._bounds)
             spreads = outputs.new_tensor(np.exp(candidates)).unsqueeze(2)
-            losses, penalties = self._judge(outputs, targets, weights.flatten(), spreads)
+            losses, penalties = self._judge(
+                outputs, targets, weights.flatten(), spreads
+            )
             # A few rows, which also chose the epoch, flatter the model: lean wider.
             lean = self.likelihood.caution / outputs.shape[2] * candidates[:, 0]
             best = int(np.argmin(losses + penalties - lean))
@@ -64,7 +76,9 @@ class Calibration:
                 break
         return spreads[[best]], float(losses[best])
 
-    def _judge(self, outputs: Tensor, targets: Tensor, weights: Tensor, spreads: Tensor) -> tuple[Array, Array | float]:
+    def _judge(
+        self, outputs: Tensor, targets: Tensor, weights: Tensor, spreads: Tensor
+    ) -> tuple[Array, Array | float]:
         """Return each spread's mean loss, and its penalty for wrong coverage."""
         n_rows = outputs.shape[2]
         parts = [
@@ -73,12 +87,11 @@ class Calibration:
         ]
         log_probs = torch.cat([self.likelihood.log_prob(*part) for part in parts], 1)
         losses = tempered_mean(-log_probs, weights).cpu().numpy()
-        cdfs = [cdf for part in parts if (cdf := self.likelihood.cdf(*part)) is not None]
+        cdfs = [
+            cdf for part in parts if (cdf := self.likelihood.cdf(*part)) is not None
+        ]
         if not cdfs:
             return losses, 0.0
-        wanted = HONEST_SHARE * n_rows / (n_rows + COV_SHIFT)
+        wanted = HONEST_SHARE * n_rows / (n_rows + COVERAGE_CAUTION)
         missed = _share_outside(torch.cat(cdfs, 2), weights).cpu().numpy()
         return losses, COVERAGE_WEIGHT * (missed - wanted) ** 2
-
-
-COV_SHIFT = 12

@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -20,11 +19,15 @@ from sklearn_mlp_mdn._training.batches import Batch, Rows
 from sklearn_mlp_mdn._training.calibration import Calibration, tempered_mean
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from sklearn_mlp_mdn._training.plan import Plan
-from sklearn_mlp_mdn._training.regularization import add_jitter, add_sparsity_gradient
+from sklearn_mlp_mdn._training.regularization import (
+    GATE_RATE_FACTOR,
+    add_jitter,
+    add_lasso_gradient,
+)
 from sklearn_mlp_mdn._training.stopping import BestEpoch
 
-EMA = 0.03
-GATE_LR, GATE_WD, FREQ_LR, FREQ_WD = 1.0, 0.0, 1.0, 0.0
+# Validation sees a running average of the weights, over this share of the steps.
+AVERAGED_SHARE = 0.03
 
 
 def _by_row(tensor: Tensor) -> Tensor:
@@ -45,9 +48,15 @@ class Net(NeuralNet):
     ``net.stop_training = True``.
     """
 
-    def __init__(self, module: Any, criterion: Any, plan: Plan | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, module: Any, criterion: Any, plan: Plan | None = None, **kwargs: Any
+    ) -> None:
         self.plan = plan = plan or Plan()
-        planned = {"max_epochs": plan.epochs, "batch_size": plan.batch_size, "lr": plan.learning_rate}
+        planned = {
+            "max_epochs": plan.epochs,
+            "batch_size": plan.batch_size,
+            "lr": plan.learning_rate,
+        }
         super().__init__(module, criterion, **planned | kwargs)
 
     def get_default_callbacks(self) -> list[Any]:
@@ -61,12 +70,14 @@ class Net(NeuralNet):
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in self.module_.named_parameters():
             if parameter.requires_grad:
-                factor = 1.0 if name.startswith("head") else self.plan.trunk_learning_rate_factor
+                factor = (
+                    1.0
+                    if name.startswith("head")
+                    else self.plan.trunk_learning_rate_factor
+                )
                 decay = self.plan.weight_decay if name.endswith("weight") else 0.0
-                if name.endswith("gate"):
-                    factor, decay = factor * (4 if self.plan.sparsity else GATE_LR), GATE_WD
-                if name.endswith("frequency"):
-                    factor, decay = factor * FREQ_LR, FREQ_WD
+                if name.endswith("gate") and self.plan.lasso:
+                    factor *= GATE_RATE_FACTOR
                 groups.setdefault((self.lr * factor, decay), []).append(parameter)
         self.optimizer_ = FlatAdamW(
             {"params": parameters, "lr": rate, "weight_decay": decay}
@@ -83,33 +94,37 @@ class Net(NeuralNet):
 
     def fit_loop(self, X: Rows, y: None = None, valid: Rows | None = None) -> Self:
         """Train for the plan's epochs, and keep the best where that is asked."""
-        network, plan = self.module_, self.plan
+        plan, weights = self.plan, self.optimizer_.weights
         self._rng, self._step = np.random.default_rng(plan.seed), 0
-        self._scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
-        self.stop_training, self.spread_ = False, None
-        generator = torch.Generator(self.device).manual_seed(plan.seed)
-        self._gen = generator
+        self._generator = torch.Generator(self.device).manual_seed(plan.seed)
         self._calibration = Calibration(self.criterion_)
-        network.set_dropout(plan.dropout, generator)
+        self._average = weights.clone() if valid else None
+        self._lowest: dict[str, float] = {}
+        self.stop_training = False
+        self.module_.set_dropout(plan.dropout, self._generator)
         best = BestEpoch(plan.patience, plan.tol) if plan.patience and valid else None
+        state, live = [weights, *self.module_.buffers()], None
         datasets = {"dataset_train": X, "dataset_valid": valid}
-        state = [self.optimizer_.weights, *network.buffers()]
-        self._ema = state[0].clone()
-        self._ema_rate = min(1.0, 1 / (EMA * plan.epochs * plan.steps_per_epoch)) if EMA else 0
 
-        with tqdm(range(self.max_epochs), unit="epoch", disable=not self.verbose) as bar:
+        with tqdm(
+            range(self.max_epochs), unit="epoch", disable=not self.verbose
+        ) as bar:
             for _ in bar:
+                if live is not None:
+                    weights.copy_(live)
                 self.notify("on_epoch_begin", **datasets)
                 start = time.perf_counter()
                 self._record("train_loss", self._train_epoch(X))
-                if EMA:
-                    live = state[0].clone()
-                    state[0].copy_(self._ema)
-                if valid:
+                if valid and self._average is not None:
+                    # Until the next epoch, the network holds the average.
+                    live = weights.clone()
+                    weights.copy_(self._average)
                     self._record("valid_loss", self._validate(valid))
                 self.history.record("dur", time.perf_counter() - start)
                 self._end_epoch(datasets)
-                losses = {k: v for k, v in self.history[-1].items() if k.endswith("loss")}
+                losses = {
+                    k: v for k, v in self.history[-1].items() if k.endswith("loss")
+                }
                 if self.verbose:
                     bar.set_postfix(losses, refresh=False)
                 if best:
@@ -117,23 +132,22 @@ class Net(NeuralNet):
                     self.stop_training |= best.out_of_patience
                 if self.stop_training:
                     break
-                if EMA:
-                    state[0].copy_(live)
         if best:
             best.restore([*state, self.spread_])
-        network.set_dropout(0.0, None)
+        self.module_.set_dropout(0.0, None)
         return self
 
     def _record(self, name: str, loss: float) -> None:
         if not math.isfinite(loss):
             raise ValueError(
-                f"Training diverged: {name} is {loss} in epoch {len(self.history)}. Lower "
-                f"learning_rate_init (now {self.lr:g}), and keep standardize=True."
+                f"Training diverged: {name} is {loss} in epoch {len(self.history)}. "
+                f"Lower learning_rate_init (now {self.lr:g}), and keep "
+                "standardize=True."
             )
-        lowest = vars(self).setdefault("_lowest", {})
+        lowest = self._lowest.get(name, math.inf)
         self.history.record(name, loss)
-        self.history.record(f"{name}_best", loss < lowest.get(name, math.inf))
-        lowest[name] = min(loss, lowest.get(name, math.inf))
+        self.history.record(f"{name}_best", loss < lowest)
+        self._lowest[name] = min(loss, lowest)
 
     def _end_epoch(self, datasets: dict[str, Rows | None]) -> None:
         self.on_epoch_end(self, **datasets)
@@ -142,43 +156,51 @@ class Net(NeuralNet):
                 callback.on_epoch_end(self, **datasets)
             except KeyboardInterrupt:
                 # skorch's EarlyStopping stops by imitating Ctrl-C.
-                if not isinstance(callback, EarlyStopping) or callback.misses_ < callback.patience:
+                if (
+                    not isinstance(callback, EarlyStopping)
+                    or callback.misses_ < callback.patience
+                ):
                     raise
                 self.stop_training = True
 
     def _jitter(self, inputs: Tensor) -> None:
-        add_jitter(inputs[:, : self.module_.architecture.n_continuous], self.plan.gap, self._gen)
-
-    def _batches(self, rows: Rows, training: bool) -> Iterator[Batch]:
-        n_inputs = self.module_.architecture.n_inputs
-        if training:
-            return rows.batches(self.batch_size, n_inputs, self._rng, self._jitter if self.plan.gap else None)
-        size = max(self.batch_size, CHUNK_VALUES // self.module_.values_per_row)
-        return rows.batches(size, n_inputs, None)
+        if self.plan.jitter:
+            continuous = inputs[:, : self.module_.architecture.n_continuous]
+            power = self.criterion_.jitter_power
+            add_jitter(continuous, self.plan.jitter, power, self._generator)
 
     def _train_epoch(self, rows: Rows) -> float:
-        if not self.module_.training:
-            self.module_.train()
+        network, optimizer, plan = self.module_, self.optimizer_, self.plan
+        if not network.training:
+            network.train()
         step = self._observed_step if self.callbacks_ else self._plain_step
-        total, count = 0.0, 0
-        lean = self.module_.has_closed_form and not self.callbacks_
+        # A user's scheduler replaces the plan's.
+        scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
+        memory = max(1.0, AVERAGED_SHARE * plan.epochs * plan.steps_per_epoch)
+        n_inputs, total, count = network.architecture.n_inputs, 0.0, 0
+        lean = network.has_closed_form and not self.callbacks_
         with torch.inference_mode(lean), torch.no_grad():
-            for batch in self._batches(rows, training=True):
-                if self._scheduled:
-                    factor = self.plan.rate_factor(self._step, self.optimizer_.n_steps)
-                    self.optimizer_.rate_factor = factor
+            for batch in rows.batches(
+                self.batch_size, n_inputs, self._rng, self._jitter
+            ):
+                if scheduled:
+                    optimizer.rate_factor = plan.rate_factor(
+                        self._step, optimizer.n_steps
+                    )
                 total += step(batch)
-                if EMA:
-                    self._ema.lerp_(self.optimizer_.weights, max(self._ema_rate, 5 / (self._step + 5)))
+                if self._average is not None:
+                    share = 1 / min(memory, 1 + self._step / 5)
+                    self._average.lerp_(optimizer.weights, share)
                 self._step, count = self._step + 1, count + 1
         self.history.record("train_batch_count", count)
-        loss = total / (count * self.module_.n_members)
+        loss = total / (count * network.n_members)
         return self.criterion_.loss_as_nll(loss) - rows.log_jacobian
 
-    def compute_gradients(self, batch: Batch, closed_form: bool) -> tuple[float, Tensor]:
-        """Fill the parameters' gradients. Return the members' summed loss and outputs."""
+    def _compute_gradients(self, batch: Batch) -> tuple[float, Tensor]:
+        """Fill the gradients. Return the members' summed loss, and the outputs."""
         inputs, targets, weights = batch
         tape: Tape = []
+        closed_form = self.module_.has_closed_form
         if closed_form:
             outputs = self.module_.outputs(inputs, tape)
         else:
@@ -191,20 +213,22 @@ class Net(NeuralNet):
         else:
             self.optimizer_.zero_grad()
             outputs.backward(grad)
-        if self.plan.sparsity:
-            add_sparsity_gradient(self.module_, self.plan.sparsity)
-        return torch.dot(losses.flatten(), weights.flatten()).item(), outputs
+        if self.plan.lasso or self.plan.wave_lasso:
+            add_lasso_gradient(self.module_, self.plan.lasso, self.plan.wave_lasso)
+        return torch.dot(losses.flatten().float(), weights.flatten()).item(), outputs
 
     def _plain_step(self, batch: Batch) -> float:
-        loss, _ = self.compute_gradients(batch, self.module_.has_closed_form)
+        loss, _ = self._compute_gradients(batch)
         self.optimizer_.step_all()
         return loss
 
     def _observed_step(self, batch: Batch) -> float:
         shown = self._begin_batch(batch, training=True)
-        loss, outputs = self.compute_gradients(batch, self.module_.has_closed_form)
+        loss, outputs = self._compute_gradients(batch)
         parameters = TeeGenerator(self.get_all_learnable_params())
-        self.notify("on_grad_computed", named_parameters=parameters, batch=shown, training=True)
+        self.notify(
+            "on_grad_computed", named_parameters=parameters, batch=shown, training=True
+        )
         self.optimizer_.step()
         self._end_batch(shown, loss / len(outputs), outputs, training=True)
         return loss
@@ -221,17 +245,27 @@ class Net(NeuralNet):
         self.history.record_batch(f"{prefix}_loss", loss)
         self.history.record_batch(f"{prefix}_batch_size", outputs.shape[2])
         y_pred = _by_row(outputs.detach()).unsqueeze(1)
-        self.notify("on_batch_end", batch=shown, training=training, loss=torch.tensor(loss), y_pred=y_pred)
+        self.notify(
+            "on_batch_end",
+            batch=shown,
+            training=training,
+            loss=torch.tensor(loss),
+            y_pred=y_pred,
+        )
 
     @torch.no_grad()
     def evaluate(self, rows: Rows, observed: bool = False) -> Batch:
         """Return all the rows, with the network's outputs in place of its inputs."""
+        # Switching modes takes time, and matters only for dropout and normalisation.
         if self.plan.dropout or not self.module_.has_closed_form:
             self.module_.eval()
         results = []
-        for batch in self._batches(rows, training=False):
+        size = max(self.batch_size, CHUNK_VALUES // self.module_.values_per_row)
+        for batch in rows.batches(size, self.module_.architecture.n_inputs):
             shown = self._begin_batch(batch, training=False) if observed else None
-            outputs = self.module_.outputs(batch.inputs.to(self.module_.head.bias.dtype))
+            outputs = self.module_.outputs(
+                batch.inputs.to(self.module_.head.bias.dtype)
+            )
             if shown:
                 losses = self.criterion_.loss(outputs, batch.targets).unsqueeze(1)
                 loss = (losses * batch.weights).sum().item() / len(outputs)
@@ -242,18 +276,25 @@ class Net(NeuralNet):
     def _validate(self, rows: Rows) -> float:
         evaluated = self.evaluate(rows, observed=bool(self.callbacks_))
         self.spread_, loss = self._calibration.fit(*evaluated)
-        self.valid_rows = rows
         return loss - rows.log_jacobian
 
     def uncalibrated_loss(self, rows: Rows) -> float:
         """Return the rows' mean loss as a negative log-likelihood of the targets."""
         outputs, targets, weights = self.evaluate(rows)
         losses = self.criterion_.loss(outputs, targets)
-        return self.criterion_.loss_as_nll(tempered_mean(losses.flatten(), weights.flatten()).item())
+        return self.criterion_.loss_as_nll(
+            tempered_mean(losses.flatten(), weights.flatten()).item()
+        )
 
-    def get_loss(self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False) -> Tensor:
-        targets = torch.as_tensor(y_true, device=y_pred.device).reshape(1, len(y_pred), -1).mT
-        return self.criterion_.loss(y_pred.permute(1, 2, 0).contiguous(), targets).mean()
+    def get_loss(
+        self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False
+    ) -> Tensor:
+        targets = (
+            torch.as_tensor(y_true, device=y_pred.device).reshape(1, len(y_pred), -1).mT
+        )
+        return self.criterion_.loss(
+            y_pred.permute(1, 2, 0).contiguous(), targets
+        ).mean()
 
     def predict_proba(self, X: Any) -> Array:
         """Return class probabilities or standardised means, for scoring callbacks."""
@@ -262,4 +303,6 @@ class Net(NeuralNet):
 
     def predict(self, X: Any) -> Array:
         expected = self.predict_proba(X)
-        return expected.argmax(1) if isinstance(self.criterion_, Categorical) else expected
+        return (
+            expected.argmax(1) if isinstance(self.criterion_, Categorical) else expected
+        )

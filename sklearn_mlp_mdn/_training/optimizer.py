@@ -25,13 +25,17 @@ class FlatAdamW(torch.optim.Optimizer):
         super().__init__(groups, {})
         parameters = [p for group in self.param_groups for p in group["params"]]
         self.weights = torch.cat([p.detach().flatten() for p in parameters])
-        self.gradient, *self._moments = (torch.zeros_like(self.weights) for _ in range(3))
+        self.gradient, *self._moments = (
+            torch.zeros_like(self.weights) for _ in range(3)
+        )
         buffers = self.weights, self.gradient, *self._moments
 
         def cut(sizes: list[int]) -> Iterable[tuple[Tensor, ...]]:
             return zip(*(buffer.split(sizes) for buffer in buffers), strict=True)
 
-        for p, views in zip(parameters, cut([p.numel() for p in parameters]), strict=True):
+        for p, views in zip(
+            parameters, cut([p.numel() for p in parameters]), strict=True
+        ):
             p.data, p.grad, mean, square = (view.view_as(p) for view in views)
             self.state[p] = {"exp_avg": mean, "exp_avg_sq": square}
         sizes = [sum(p.numel() for p in group["params"]) for group in self.param_groups]
@@ -66,7 +70,9 @@ class FlatAdamW(torch.optim.Optimizer):
     def _update(self, groups: list[list[list[Tensor]]]) -> None:
         self.n_steps += 1
         self._step.fill_(self.n_steps)
-        for group, (weights, grads, means, squares) in zip(self.param_groups, groups, strict=True):
+        for group, (weights, grads, means, squares) in zip(
+            self.param_groups, groups, strict=True
+        ):
             if weights:
                 torch._fused_adamw_(
                     weights,
@@ -94,7 +100,9 @@ class FlatAdamW(torch.optim.Optimizer):
         groups: list[list[list[Any]]] = []
         for group in self.param_groups:
             live = [p for p in group["params"] if p.requires_grad]
-            moments = [[self.state[p][key] for p in live] for key in ("exp_avg", "exp_avg_sq")]
+            moments = [
+                [self.state[p][key] for p in live] for key in ("exp_avg", "exp_avg_sq")
+            ]
             groups.append([[p.data for p in live], [p.grad for p in live], *moments])
         self._update(groups)
         return loss

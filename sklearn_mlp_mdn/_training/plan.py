@@ -7,7 +7,6 @@ WARM_UP_SHARE = 0.05
 # A stream has no known end: after a short warm-up its rate falls with the square
 # root of the steps taken, counted in units of STREAM_STEPS.
 STREAM_WARM_UP_STEPS, STREAM_STEPS = 10, 100
-DECAY = "cos"
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,9 @@ class Plan:
     trunk_learning_rate_factor: float = 1.0
     weight_decay: float = 0.0
     dropout: float = 0.0
-    sparsity: float = 0.0
-    gap: float = 0.0
+    lasso: float = 0.0
+    wave_lasso: float = 0.0
+    jitter: float = 0.0
     patience: int | None = None
     tol: float = 0.0
     seed: int = 0
@@ -36,6 +36,4 @@ class Plan:
             return warm_up / math.sqrt(1 + (self.steps_before + step) / STREAM_STEPS)
         total = self.epochs * self.steps_per_epoch
         warm_up = min(1.0, (step + 1) / max(1.0, WARM_UP_SHARE * total))
-        if DECAY == "lin":
-            return warm_up * (1 - step / total)
         return warm_up * (1 + math.cos(math.pi * step / total)) / 2

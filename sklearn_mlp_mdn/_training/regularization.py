@@ -5,35 +5,55 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._network import Network
 
-NOISE, NPOW, NCAP = 5.0, 40, 0.2
-GATE_RATIO = 1.5
+# The greatest jitter, in gaps between rows; and a bound on it in standard deviations.
+JITTER_GAPS, MAX_JITTER = 5.0, 1.0
+# Under the lasso, gates learn this much faster, so that they close before the
+# network has fitted the noise behind them.
+GATE_RATE_FACTOR = 4.0
+GATE_PENALTY = 1.5
 
 
-def typical_gap(inputs: Tensor) -> float:
-    """Return the mean distance, per input, from a row to its nearest neighbour."""
+def jitter_size(inputs: Tensor) -> float:
+    """Return the greatest jitter for ``(rows, inputs)``, from the gaps between rows."""
     n_rows, n_inputs = inputs.shape
     if n_rows < 2 or not n_inputs:
         return 0.0
-    queries = inputs[:: -(-n_rows // 128)]
-    distances = torch.cdist(queries.double(), inputs.double())
-    return distances.kthvalue(2).values.mean().item() / n_inputs**0.5
+    inputs = inputs.double()
+    queries = inputs[:: -(-n_rows // 128)].split(16)
+    gaps = torch.cat([torch.cdist(part, inputs).kthvalue(2).values for part in queries])
+    return min(MAX_JITTER, JITTER_GAPS * gaps.mean().item() / n_inputs**0.5)
 
 
-def add_jitter(inputs: Tensor, gap: float, generator: torch.Generator) -> None:
-    """Move a few rows of ``(members, inputs, rows)`` by about the gap between rows.
+def add_jitter(
+    inputs: Tensor, size: float, power: int, generator: torch.Generator
+) -> None:
+    """Move each row of ``(members, inputs, rows)`` by ``size * u**power``, u uniform.
 
-    Most rows stay where they are, so the peak of the density stays sharp. The moved
-    ones show the network how wrong it can be between training rows, and a mixture
-    answers with a heavier tail.
+    With a high power most rows stay where they are, so a density's peak stays sharp.
+    The moved ones show the network how wrong it can be between training rows.
     """
-    size = inputs.new_empty(len(inputs), 1, inputs.shape[2]).uniform_(generator=generator)
+    n_members, _, n_rows = inputs.shape
+    share = inputs.new_empty(n_members, 1, n_rows).uniform_(generator=generator)
     noise = inputs.new_empty(inputs.shape).normal_(generator=generator)
-    inputs.addcmul_(size.pow_(NPOW), noise, value=NOISE * min(gap, NCAP))
+    # The bound keeps the power from reaching subnormal numbers, which are slow.
+    inputs.addcmul_(
+        share.clamp_(min=1e-12 ** (1 / power)).pow_(power), noise, value=size
+    )
 
 
-def add_sparsity_gradient(network: Network, strength: float) -> None:
-    """Add the gradient of a lasso on the gates and on each embedded input's weights."""
-    gate, weight = network.embedding.gate, (network._layers or [None])[0].linear.weight
-    gate.grad.add_(gate.sign(), alpha=GATE_RATIO * strength)
-    norms = (weight * weight).sum(1, keepdim=True).add_(1e-8).sqrt_()
-    weight.grad.addcdiv_(weight, norms, value=strength)
+def add_lasso_gradient(network: Network, on_all: float, on_waves: float) -> None:
+    """Add the gradient of a lasso on each embedded input's weights, and on the gates.
+
+    ``on_all`` drops inputs that do not matter. ``on_waves`` drops waves that would
+    only make the fit wiggle.
+    """
+    gate, weight = network.input_weights()
+    assert gate.grad is not None
+    assert weight.grad is not None
+    direction = weight / (weight * weight).sum(1, keepdim=True).add_(1e-8).sqrt_()
+    if on_all:
+        gate.grad.add_(gate.sign(), alpha=GATE_PENALTY * on_all)
+        weight.grad.add_(direction, alpha=on_all)
+    if on_waves:
+        direction.narrow(2, 0, gate.shape[1]).zero_()
+        weight.grad.add_(direction, alpha=on_waves)

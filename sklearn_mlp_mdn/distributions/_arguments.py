@@ -43,12 +43,15 @@ def check_points(
     elif not is_vector or points.ndim == 1:
         points = points[..., None]
     has_points = points.ndim == 3
-    rows_match = len(points) == n_rows or (len(points) == 1 and (given.ndim != 1 or n_targets > 1))
+    rows_match = len(points) == n_rows or (
+        len(points) == 1 and (given.ndim != 1 or n_targets > 1)
+    )
     if points.ndim > 3 or points.shape[-1] != n_targets or not rows_match:
         tail = f", {n_targets})" if is_vector else ")"
+        one = (n_rows, n_targets) if is_vector else (n_rows,)
         raise ValueError(
             f"y has shape {given.shape}, but the distribution has {n_rows} rows and "
-            f"{n_targets} target(s). Pass one value per row, ({n_rows}{tail if is_vector else ',)'}; m values "
+            f"{n_targets} target(s). Pass one value per row, {one}; m values "
             f"per row, ({n_rows}, m{tail}; or one grid for all rows, (1, m{tail}."
         )
     points = points.swapaxes(0, 1) if has_points else points[None]
@@ -56,7 +59,10 @@ def check_points(
 
 
 def check_shape(
-    values: ArrayLike, name: str, shapes: Collection[tuple[int, ...]], positive: bool = False
+    values: ArrayLike,
+    name: str,
+    shapes: Collection[tuple[int, ...]],
+    positive: bool = False,
 ) -> Array:
     """Return a finite parameter with its first two axes swapped: components first."""
     array = as_floats(values, name)
@@ -85,14 +91,18 @@ def check_parameters(
         raise ValueError("weights must be non-negative, and each row's must sum to 1.")
     shares /= shares.sum(axis=0)
     if n_members < 1 or shape[1] % n_members:
-        raise ValueError(f"n_members={n_members} must divide the {shape[1]} components.")
+        raise ValueError(
+            f"n_members={n_members} must divide the {shape[1]} components."
+        )
     if scales is not None and covariances is None:
         widths = check_shape(scales, "scales", [shape], positive=True)
         return shares, centers, Diagonal(np.atleast_3d(widths))
     if scales is not None or covariances is None:
         raise ValueError("Pass either scales or covariances.")
     n_targets = centers.shape[2]
-    matrices = check_shape(covariances, "covariances", [(*shape[:2], n_targets, n_targets)])
+    matrices = check_shape(
+        covariances, "covariances", [(*shape[:2], n_targets, n_targets)]
+    )
     try:
         cholesky = np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError as error:

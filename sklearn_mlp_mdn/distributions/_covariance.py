@@ -86,7 +86,10 @@ class Full(Covariance):
 
     @cached_property
     def _whitener(self) -> Array:
-        return np.linalg.inv(self.cholesky / self.scales[..., None]) / self.scales[..., None, :]
+        return (
+            np.linalg.inv(self.cholesky / self.scales[..., None])
+            / self.scales[..., None, :]
+        )
 
     def dense(self) -> Array:
         return self.cholesky @ self.cholesky.mT
@@ -130,7 +133,9 @@ class LowRank(Covariance):
         latent = _apply(np.linalg.solve(system, loadings.mT), z)
         residual = z - _apply(loadings, latent)
         distance = np.square(residual).sum(axis=-1) + np.square(latent).sum(axis=-1)
-        log_volume = np.log(self.diagonal).sum(axis=-1) + np.linalg.slogdet(system)[1] / 2
+        log_volume = (
+            np.log(self.diagonal).sum(axis=-1) + np.linalg.slogdet(system)[1] / 2
+        )
         return distance, log_volume
 
     def color(self, noise: Array) -> Array:

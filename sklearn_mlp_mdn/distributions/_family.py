@@ -26,7 +26,9 @@ class Family(ABC):
         """Return the log density."""
 
     @abstractmethod
-    def slopes(self, distance: Array, n_targets: int) -> tuple[Array | float, Array | float]:
+    def slopes(
+        self, distance: Array, n_targets: int
+    ) -> tuple[Array | float, Array | float]:
         """Return the log density's first two derivatives with respect to distance."""
 
     @abstractmethod
@@ -48,7 +50,9 @@ class Family(ABC):
         ``picked`` indexes the (component, row) that each draw comes from.
         """
 
-    def crps(self, weights: Array, means: Array, scales: Array, y: Array) -> Array | None:
+    def crps(
+        self, weights: Array, means: Array, scales: Array, y: Array
+    ) -> Array | None:
         """Return a mixture's CRPS in closed form, or None to have it integrated."""
         return None
 

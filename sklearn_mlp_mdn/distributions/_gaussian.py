@@ -88,7 +88,9 @@ class GaussianMixture(Mixture):
         n_members: int = 1,
     ) -> None:
         if transform not in TRANSFORMS:
-            raise ValueError(f"transform must be one of {[*TRANSFORMS]}; got {transform!r}.")
+            raise ValueError(
+                f"transform must be one of {[*TRANSFORMS]}; got {transform!r}."
+            )
         parts = check_parameters(weights, means, scales, covariances, n_members)
         joint = Joint(*parts, Gaussian(), TRANSFORMS[transform])
         super().__init__(joint, n_members, np.ndim(means) == 3)

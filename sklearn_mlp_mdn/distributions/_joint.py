@@ -52,13 +52,17 @@ class Joint:
     def log_components(self, t: Array) -> tuple[Array, Array]:
         """Return each weighted component's latent log density, and t's distance."""
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            distance, log_volume = self.covariance.measure(t[..., None, :, :] - self.means)
+            distance, log_volume = self.covariance.measure(
+                t[..., None, :, :] - self.means
+            )
             log_heights = np.log(self.weights) - log_volume
         return log_heights + self.family.log_density(distance, self.n_targets), distance
 
     def log_density(self, t: Array) -> Array:
         jacobian = self.transform.density_in_y(np.zeros(t.shape), t).sum(axis=-1)
-        return log_sum_exp(self.log_components(np.where(np.isinf(t), 0, t))[0]) + jacobian
+        return (
+            log_sum_exp(self.log_components(np.where(np.isinf(t), 0, t))[0]) + jacobian
+        )
 
     def component_means(self) -> Array:
         """Return each component's mean in y's units."""
@@ -78,10 +82,12 @@ class Joint:
         correlation = self.covariance.dense() / (scales[0] * scales[1])
         factor = np.asarray(self.family.moments()[1])[..., None, None]
         with np.errstate(invalid="ignore"):
-            return factor * self.transform.covariance(pairs(self.means), scales, correlation)
+            return factor * self.transform.covariance(
+                pairs(self.means), scales, correlation
+            )
 
     def average(self, values: Array) -> Array:
-        """Weight components' values. One of weight zero adds nothing, even if infinite."""
+        """Weight components' values. Weight zero cancels even an infinite one."""
         weights = self.weights.reshape(self.weights.shape + (1,) * (values.ndim - 2))
         return (weights * np.where(weights > 0, values, 0)).sum(axis=0)
 
@@ -104,6 +110,8 @@ class Joint:
         """
         rng = np.random.default_rng(seed)
         levels = (np.arange(N_DRAWS) + 0.5) / N_DRAWS
-        components = (levels[:, None, None] > self.weights.cumsum(axis=0)[:-1]).sum(axis=1)
+        components = (levels[:, None, None] > self.weights.cumsum(axis=0)[:-1]).sum(
+            axis=1
+        )
         noise = rng.standard_normal((N_DRAWS, 1, self.covariance.n_noises))
         return self._place(components, noise, rng.random((N_DRAWS, 1)))

@@ -43,7 +43,11 @@ class ExactLevelSets:
         top, foot = self.top.t[flanks], self.foot[flanks]
         too_high = level >= self.top.log_density[flanks]
         crosses = ~too_high & (level > self.foot_level[flanks])
-        edges, some, level = np.where(too_high, top, foot), flanks[crosses], level[crosses]
+        edges, some, level = (
+            np.where(too_high, top, foot),
+            flanks[crosses],
+            level[crosses],
+        )
 
         def shortfall(t: Array, which: Array) -> tuple[Array, Array]:
             height, slope, _ = self.flanks.take(some[which]).log_density_and_slopes(t)
@@ -61,10 +65,14 @@ class ExactLevelSets:
         owner = np.searchsorted(rows, self.rows[flanks])
         edges, crosses = self._edges(flanks, level[owner])
         part, outward = self.flanks.take(flanks), self.outward[flanks]
-        ends = np.stack([edges, np.where(self.is_tail[flanks], outward * np.inf, self.foot[flanks])])
+        ends = np.stack(
+            [edges, np.where(self.is_tail[flanks], outward * np.inf, self.foot[flanks])]
+        )
         # Take each difference in the tail where it is small, so that it stays exact.
         below, above = part.cdf(ends), part.sf(ends)
-        mass = np.abs(np.where(below[0] < 0.5, below[0] - below[1], above[0] - above[1]))
+        mass = np.abs(
+            np.where(below[0] < 0.5, below[0] - below[1], above[0] - above[1])
+        )
         height, slope, _ = part.log_density_and_slopes(edges)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             rate = np.exp(height - part.transform.log_jacobian(edges)) / np.abs(slope)
@@ -87,10 +95,12 @@ class ExactLevelSets:
             mass, rate = self._outside(level, which)
             return np.log(mass / outside), rate / mass
 
-        return solve_increasing(log_ratio, lowest, highest, highest + np.log(outside), 1e-10)
+        return solve_increasing(
+            log_ratio, lowest, highest, highest + np.log(outside), 1e-10
+        )
 
     def intervals(self, level: Array) -> list[Array]:
-        """Return each row's pieces in y's units, ``(pieces, 2)``, from left to right."""
+        """Return each row's pieces in y's units, ``(pieces, 2)``, in order."""
         level = level[self.rows]
         edges, _ = self._edges(np.arange(len(level)), level)
         submerged = level <= self.foot_level

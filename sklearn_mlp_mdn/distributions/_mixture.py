@@ -85,7 +85,7 @@ class Mixture:
         return values if self._is_vector else values[..., 0]
 
     def _chunks(self, cost: int = 1) -> Iterator[tuple[slice, Joint]]:
-        """Yield a few rows at a time, given the values needed per component and target."""
+        """Yield a few rows at a time, given the values per component and target."""
         n_components, n_rows, n_targets = self._joint.means.shape
         for rows in chunks(n_rows, cost * n_components * n_targets):
             yield rows, self._joint.take(rows)
@@ -93,7 +93,9 @@ class Mixture:
     def _points(self, y: ArrayLike) -> tuple[Array, bool]:
         return check_points(y, len(self), self._joint.n_targets, self._is_vector)
 
-    def _per_target(self, function: Callable[[Univariate, slice, int], Array], m: int, cost: int = 1) -> Array:
+    def _per_target(
+        self, function: Callable[[Univariate, slice, int], Array], m: int, cost: int = 1
+    ) -> Array:
         """Collect ``(m, rows)`` results for each target into ``(n, m, d)``."""
         result = np.empty((len(self), m, self._joint.n_targets))
         for rows, part in self._chunks(cost):
@@ -101,10 +103,17 @@ class Mixture:
                 result[rows, :, j] = function(part.target(j), rows, j).T
         return self._shaped(result)
 
-    def _evaluate(self, function: Callable[[Univariate, Array], Array], y: ArrayLike, cost: int = 1) -> Array:
+    def _evaluate(
+        self,
+        function: Callable[[Univariate, Array], Array],
+        y: ArrayLike,
+        cost: int = 1,
+    ) -> Array:
         points, has_points = self._points(y)
         m = len(points)
-        result = self._per_target(lambda one, rows, j: function(one, points[:, rows, j]), m, m * cost)
+        result = self._per_target(
+            lambda one, rows, j: function(one, points[:, rows, j]), m, m * cost
+        )
         return result if has_points else result[:, 0]
 
     @property
@@ -165,9 +174,13 @@ class Mixture:
         shape = (self._n_members, len(means) // self._n_members, len(self))
         weights = joint.weights.reshape(*shape, 1)
         totals = (weights * means.reshape(*shape, joint.n_targets)).sum(axis=1)
-        own = np.repeat(totals / np.maximum(weights.sum(axis=1), 1e-300), shape[1], axis=0)
+        own = np.repeat(
+            totals / np.maximum(weights.sum(axis=1), 1e-300), shape[1], axis=0
+        )
         within = joint.average(joint.component_variances() + (means - own) ** 2)
-        between = joint.average((own - joint.average(means)) ** 2) * (self._n_members > 1)
+        between = joint.average((own - joint.average(means)) ** 2) * (
+            self._n_members > 1
+        )
         return self._shaped(within), self._shaped(between)
 
     def logpdf(self, y: ArrayLike) -> Array:
@@ -233,7 +246,9 @@ class Mixture:
         tails = np.broadcast_to(tail, self._joint.n_targets)
 
         def ends(one: Univariate, rows: slice, j: int) -> Array:
-            t = np.sort([one.left_quantile(tails[j]), one.right_quantile(tails[j])], axis=0)
+            t = np.sort(
+                [one.left_quantile(tails[j]), one.right_quantile(tails[j])], axis=0
+            )
             return one.transform.inverse(t)
 
         return self._per_target(ends, 2, cost=2)
@@ -254,7 +269,10 @@ class Mixture:
         """
         n_targets = self._joint.n_targets
         check_n_samples(n_samples, len(self) * n_targets)
-        rng, result = make_generator(random_state), np.empty((len(self), n_samples, n_targets))
+        rng, result = (
+            make_generator(random_state),
+            np.empty((len(self), n_samples, n_targets)),
+        )
         for rows, part in self._chunks(n_samples):
             for draws in chunks(n_samples, len(part) * n_targets):
                 t = part.draw(draws.stop - draws.start, rng)
@@ -306,11 +324,15 @@ class Mixture:
             level[rows] = sets.level(outside)
             if isinstance(sets, ExactLevelSets):
                 intervals += sets.intervals(level[rows])
-        return Region(self.logpdf, level, intervals if self._joint.n_targets == 1 else None)
+        return Region(
+            self.logpdf, level, intervals if self._joint.n_targets == 1 else None
+        )
 
     def _mass_below_density_of(self, y: ArrayLike) -> Array:
         level = self.logpdf(y)
-        return np.concatenate([sets.mass_outside(level[rows]) for rows, sets in self._level_sets(0)])
+        return np.concatenate(
+            [sets.mass_outside(level[rows]) for rows, sets in self._level_sets(0)]
+        )
 
     def decide(
         self,
@@ -339,19 +361,29 @@ class Mixture:
         choices = np.asarray(actions)
         if choices.ndim == 0 or not len(choices):
             raise ValueError(f"actions must list at least one action; got {actions!r}.")
-        seed, best = int(make_generator(random_state).integers(2**31)), np.empty(len(self), int)
+        seed, best = (
+            int(make_generator(random_state).integers(2**31)),
+            np.empty(len(self), int),
+        )
         for rows, part in self._chunks(_quadrature.N_NODES):
             y, mass = _quadrature.expectation_rule(part, seed)
             y = self._shaped(y.reshape(-1, part.n_targets))
-            expected = [_quadrature.expected_cost(cost(action, y), mass) for action in choices]
+            expected = [
+                _quadrature.expected_cost(cost(action, y), mass) for action in choices
+            ]
             best[rows] = np.argmin(expected, axis=0)
         return choices[best]
 
     def marginal(self, j: int) -> Self:
         """Return the distribution of target `j` alone, as for a one-dimensional y."""
         joint = self._joint
-        if not isinstance(j, Integral) or not -joint.n_targets <= int(j) < joint.n_targets:
-            raise ValueError(f"j must be a target's number, 0 to {joint.n_targets - 1}; got {j!r}.")
+        if (
+            not isinstance(j, Integral)
+            or not -joint.n_targets <= int(j) < joint.n_targets
+        ):
+            raise ValueError(
+                f"j must be a target's number, 0 to {joint.n_targets - 1}; got {j!r}."
+            )
         scales = Diagonal(joint.covariance.scales[..., [j]])
         alone = replace(joint, means=joint.means[..., [j]], covariance=scales)
         return self._wrap(alone, self._n_members, False)

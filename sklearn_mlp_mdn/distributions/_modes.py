@@ -28,9 +28,11 @@ class Points(NamedTuple):
 
 
 def turning_points(mixture: Univariate) -> tuple[Points, Array]:
-    """Return each row's peaks and the dips between them in order, and which are peaks."""
+    """Return each row's peaks and dips in order, and which are peaks."""
     tilts = np.reshape(mixture.transform.tilts, (-1, 1, 1, 1))
-    knots = mixture.means + mixture.scales * (KNOTS[:, None, None] + tilts * mixture.scales)
+    knots = mixture.means + mixture.scales * (
+        KNOTS[:, None, None] + tilts * mixture.scales
+    )
     knots = np.sort(np.concatenate(np.concatenate(knots)), axis=0)
     rising = mixture.log_density_and_slopes(knots)[1] > 0
     # This holds in exact arithmetic, but a scale can be below the mean's last digit.
@@ -76,8 +78,10 @@ def _starts(mixture: Joint, precision: Array) -> Array:
     return np.stack(starts)[..., 0]
 
 
-def _derivatives(mixture: Joint, precision: Array, t: Array) -> tuple[Array, Array, Array]:
-    """Return the log density's gradient, minus its Hessian, and a bound on the latter."""
+def _derivatives(
+    mixture: Joint, precision: Array, t: Array
+) -> tuple[Array, Array, Array]:
+    """Return the log density's gradient, minus its Hessian, and a bound on that."""
     log_components, distance = mixture.log_components(t)
     shares = np.exp(log_components - log_sum_exp(log_components))
     first, second = mixture.family.slopes(distance, mixture.n_targets)
@@ -113,10 +117,14 @@ def _joint_peaks(mixture: Joint) -> Points:
     active = np.arange(len(t))
     for _ in range(MAX_CLIMBING_STEPS):
         part = mixture.take(rows[active])
-        gradient, concavity, bound = _derivatives(part, precision[:, rows[active]], t[active])
+        gradient, concavity, bound = _derivatives(
+            part, precision[:, rows[active]], t[active]
+        )
         concave = _is_positive_definite(concavity, bound)
         is_peak[active], metric[active] = concave, bound
-        curvatures = np.stack([np.where(concave[:, None, None], concavity, bound), bound])
+        curvatures = np.stack(
+            [np.where(concave[:, None, None], concavity, bound), bound]
+        )
         steps = np.linalg.solve(curvatures, gradient[..., None])[..., 0]
         lengths = np.einsum("sni,nij,snj->sn", steps, bound, steps)
         newton, safe = part.log_density(t[active] + steps)
@@ -128,7 +136,9 @@ def _joint_peaks(mixture: Joint) -> Points:
     is_peak[active] = False
 
     heights = mixture.take(rows).log_density(t)
-    order = np.argsort(-heights.reshape(n_starts, n_rows), axis=0) * n_rows + np.arange(n_rows)
+    order = np.argsort(-heights.reshape(n_starts, n_rows), axis=0) * n_rows + np.arange(
+        n_rows
+    )
     ranked, keep = t[order], is_peak[order]
     keep[0] = True  # The highest point is the mode, even on a flat top.
     for i in range(n_starts - 1):

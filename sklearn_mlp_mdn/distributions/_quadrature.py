@@ -23,7 +23,9 @@ def expectation_rule(joint: Joint, seed: int) -> tuple[Array, Array]:
         y = joint.transform.inverse(joint.common_draws(seed))
         return y, np.full(y.shape[:2], 1 / len(y))
     mixture = joint.target(0)
-    u = np.linspace(-1, 1, N_NODES)[:, None, None] * np.arcsinh(-mixture.family.ppf(1e-15))
+    u = np.linspace(-1, 1, N_NODES)[:, None, None] * np.arcsinh(
+        -mixture.family.ppf(1e-15)
+    )
     z = np.sinh(u)
     mass = np.exp(mixture.family.log_density(z * z, 1)) * np.cosh(u)
     mass = mixture.weights * mass / mass.sum(axis=0)
@@ -58,7 +60,9 @@ def crps(mixture: Univariate, y: Array) -> Array:
 def _integrate_crps(mixture: Univariate, y: Array) -> Array:
     """Integrate ``(cdf - step)**2`` on panels that end at components' quantiles."""
     widths = [mixture.scales * mixture.family.ppf(q) for q in _TAIL_MASSES]
-    knots = np.concatenate([mixture.means + sign * w for w in widths for sign in (1, -1)])
+    knots = np.concatenate(
+        [mixture.means + sign * w for w in widths for sign in (1, -1)]
+    )
     knots = np.concatenate([knots, mixture.means])
     t = np.clip(mixture.transform.forward(y), knots.min(axis=0), knots.max(axis=0))
     knots = np.sort(np.concatenate([knots, t[None]]), axis=0)
@@ -71,6 +75,8 @@ def _integrate_crps(mixture: Univariate, y: Array) -> Array:
         z = side * (points[:, None] - mixture.means) / mixture.scales
         tail = (mixture.weights * mixture.family.cdf(z)).sum(axis=1)
         with np.errstate(divide="ignore", over="ignore"):
-            integrand = np.exp(2 * np.log(tail) - mixture.transform.log_jacobian(points))
+            integrand = np.exp(
+                2 * np.log(tail) - mixture.transform.log_jacobian(points)
+            )
         total += weight * (half * integrand).sum(axis=0)
     return total

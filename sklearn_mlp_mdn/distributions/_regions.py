@@ -54,7 +54,7 @@ class Region:
         heights = self._logpdf(y)
         if heights.shape == (len(self), 1) and np.ndim(y) == 2:
             heights = heights[:, 0]
-        return (heights.T >= self._level).T
+        return (self._level <= heights.T).T
 
     @property
     def intervals(self) -> list[Array]:

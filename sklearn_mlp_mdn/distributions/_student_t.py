@@ -87,7 +87,9 @@ class StudentTMixture(Mixture):
     ) -> None:
         parts = check_parameters(weights, means, scales, covariances, n_members)
         family = StudentT(check_shape(df, "df", [np.shape(weights)], positive=True))
-        super().__init__(Joint(*parts, family, TRANSFORMS[None]), n_members, np.ndim(means) == 3)
+        super().__init__(
+            Joint(*parts, family, TRANSFORMS[None]), n_members, np.ndim(means) == 3
+        )
 
     @property
     def df(self) -> Array:

@@ -11,7 +11,7 @@ class Transform:
 
     name: str | None = None
     domain = (-np.inf, np.inf)
-    # A Gaussian's peak in y lies at t = mean + tilt * variance, for a tilt in this span.
+    # A Gaussian peaks in y at t = mean + tilt * variance, for a tilt in this span.
     tilts: tuple[float, ...] = (0.0,)
 
     def forward(self, y: Array) -> Array:
@@ -32,7 +32,9 @@ class Transform:
         """Return the mean of y where t is Gaussian."""
         return mean
 
-    def covariance(self, means: Array, scales: Array, correlation: Array | float) -> Array:
+    def covariance(
+        self, means: Array, scales: Array, correlation: Array | float
+    ) -> Array:
         """Return the covariance of two y whose t are Gaussian, paired on axis 0."""
         return correlation * scales[0] * scales[1]
 
@@ -64,7 +66,9 @@ class Log(Transform):
     def mean(self, mean: Array, scale: Array) -> Array:
         return self.inverse(mean + scale**2 / 2)
 
-    def covariance(self, means: Array, scales: Array, correlation: Array | float) -> Array:
+    def covariance(
+        self, means: Array, scales: Array, correlation: Array | float
+    ) -> Array:
         with np.errstate(over="ignore"):
             product = np.exp((means + scales**2 / 2).sum(axis=0))
             return product * np.expm1(correlation * scales[0] * scales[1])
@@ -110,7 +114,9 @@ class Logit(Transform):
             total += weight * expit(mean + scale * z)
         return total
 
-    def covariance(self, means: Array, scales: Array, correlation: Array | float) -> Array:
+    def covariance(
+        self, means: Array, scales: Array, correlation: Array | float
+    ) -> Array:
         centers, total = self.mean(means, scales), np.zeros_like(means[0])
         remaining = scales[1] * np.sqrt(np.maximum(1 - np.square(correlation), 0))
         for z, weight in zip(self._NODES, self._WEIGHTS, strict=True):

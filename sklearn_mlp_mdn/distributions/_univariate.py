@@ -33,7 +33,9 @@ class Univariate:
         weights, means, scales = (
             np.take(a, rows, axis=1) for a in (self.weights, self.means, self.scales)
         )
-        return type(self)(weights, means, scales, self.family.take(rows), self.transform)
+        return type(self)(
+            weights, means, scales, self.family.take(rows), self.transform
+        )
 
     def mirrored(self) -> Self:
         """Return the mixture of -t, whose left tail is this one's right tail."""

@@ -1,7 +1,12 @@
-"""Plots in scikit-learn's Display convention. They need matplotlib: the extra "plot"."""
+"""Plots in scikit-learn's Display convention. They need matplotlib."""
 
 from sklearn_mlp_mdn.plotting._calibration import CoverageDisplay, PITDisplay
 from sklearn_mlp_mdn.plotting._density import ConditionalDensityDisplay
 from sklearn_mlp_mdn.plotting._loss import LossCurveDisplay
 
-__all__ = ["ConditionalDensityDisplay", "CoverageDisplay", "LossCurveDisplay", "PITDisplay"]
+__all__ = [
+    "ConditionalDensityDisplay",
+    "CoverageDisplay",
+    "LossCurveDisplay",
+    "PITDisplay",
+]

@@ -16,8 +16,8 @@ class Display(ABC):
             import matplotlib.pyplot as plt
         except ImportError as error:
             raise ImportError(
-                f"{type(self).__name__} needs matplotlib. Run `pip install matplotlib`, or "
-                'install this package with its extra "plot".'
+                f"{type(self).__name__} needs matplotlib. Run `pip install "
+                'matplotlib`, or install this package with its extra "plot".'
             ) from error
         self.ax_ = plt.subplots(layout="constrained")[1] if ax is None else ax
         self.figure_ = self.ax_.figure

@@ -25,7 +25,14 @@ class CalibrationDisplay(Display):
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, X: Table, y: ArrayLike, *, target: int = 0, ax: Any = None, **options: Any
+        cls,
+        estimator: Any,
+        X: Table,
+        y: ArrayLike,
+        *,
+        target: int = 0,
+        ax: Any = None,
+        **options: Any,
     ) -> Self:
         """Plot a fitted model's calibration on held-out rows.
 
@@ -48,13 +55,21 @@ class CalibrationDisplay(Display):
         -------
         display : object
         """
-        return cls.from_predictions(y, predict_dist(estimator, X), target=target, ax=ax, **options)
+        return cls.from_predictions(
+            y, predict_dist(estimator, X), target=target, ax=ax, **options
+        )
 
     @classmethod
     def from_predictions(
-        cls, y_true: ArrayLike, dist: Mixture, *, target: int = 0, ax: Any = None, **options: Any
+        cls,
+        y_true: ArrayLike,
+        dist: Mixture,
+        *,
+        target: int = 0,
+        ax: Any = None,
+        **options: Any,
     ) -> Self:
-        """Like `from_estimator`, for any model's n distributions and their n targets."""
+        """Like `from_estimator`, for any model's n distributions."""
         pit = pit_values(y_true, dist).reshape(len(dist), -1)
         check_scalar(target, "target", Integral, min_val=0, max_val=pit.shape[1] - 1)
         return cls(pit[:, target], **options).plot(ax)
@@ -92,8 +107,13 @@ class PITDisplay(CalibrationDisplay):
 
     def plot(self, ax: Any = None) -> Self:
         ax, n = self._use_axes(ax), len(self.pit)
-        *_, self.bars_ = ax.hist(self.pit, self.n_bins, (0, 1), density=True, edgecolor="white")
-        ax.axhspan(*np.multiply(binom.interval(0.95, n, 1 / self.n_bins), self.n_bins / n), **_BAND)
+        *_, self.bars_ = ax.hist(
+            self.pit, self.n_bins, (0, 1), density=True, edgecolor="white"
+        )
+        ax.axhspan(
+            *np.multiply(binom.interval(0.95, n, 1 / self.n_bins), self.n_bins / n),
+            **_BAND,
+        )
         ax.axhline(1, color="black", linestyle=":")
         ax.set(xlabel="Probability integral transform", ylabel="Density", xlim=(0, 1))
         ax.legend(loc="lower center")
@@ -134,14 +154,25 @@ class CoverageDisplay(CalibrationDisplay):
         super().__init__(pit)
         self.name, self.nominal = name, np.linspace(0, 1, 51)
         needed = np.sort(np.abs(2 * self.pit - 1))
-        self.observed = np.searchsorted(needed, self.nominal, side="right") / len(needed)
+        self.observed = np.searchsorted(needed, self.nominal, side="right") / len(
+            needed
+        )
 
     def plot(self, ax: Any = None) -> Self:
         ax, n = self._use_axes(ax), len(self.pit)
         if _BAND["label"] not in ax.get_legend_handles_labels()[1]:
-            ax.fill_between(self.nominal, *np.divide(binom.interval(0.95, n, self.nominal), n), **_BAND)
+            ax.fill_between(
+                self.nominal,
+                *np.divide(binom.interval(0.95, n, self.nominal), n),
+                **_BAND,
+            )
             ax.plot([0, 1], [0, 1], color="black", linestyle=":")
         (self.line_,) = ax.plot(self.nominal, self.observed, label=self.name)
-        ax.set(xlabel="Nominal coverage", ylabel="Observed coverage", xlim=(0, 1), ylim=(0, 1))
+        ax.set(
+            xlabel="Nominal coverage",
+            ylabel="Observed coverage",
+            xlim=(0, 1),
+            ylim=(0, 1),
+        )
         ax.legend(loc="lower right")
         return self

@@ -23,7 +23,7 @@ VISIBLE_MODE = 0.02
 def _typical_row(values: Array) -> int:
     """Return a row that holds the column's median, or its most common label."""
     if values.dtype.kind in "iuf":
-        return int(np.argsort(values)[max(0, np.count_nonzero(values == values) - 1) // 2])
+        return int(np.argsort(values)[max(0, int(np.sum(values == values)) - 1) // 2])
     labels = as_labels(values).tolist()
     return labels.index(Counter(labels).most_common(1)[0][0])
 
@@ -39,7 +39,9 @@ def _sweep(X: Table, feature: int | str, size: int) -> tuple[Table, Array, Array
             raise ValueError(f"X must have two dimensions; got shape {X.shape}.")
         names, columns = [f"x{j}" for j in range(X.shape[1])], list(X.T)
     if feature not in (names if isinstance(feature, str) else range(len(names))):
-        raise ValueError(f"feature must be one of {names} or its position; got {feature!r}.")
+        raise ValueError(
+            f"feature must be one of {names} or its position; got {feature!r}."
+        )
     j = names.index(feature) if isinstance(feature, str) else feature
     try:
         observed = np.asarray(columns[j], dtype=np.float64)
@@ -49,9 +51,15 @@ def _sweep(X: Table, feature: int | str, size: int) -> tuple[Table, Array, Array
     for k, column in enumerate(columns):
         rows = [_typical_row(np.asarray(column))] * size
         is_pandas = hasattr(column, "iloc")
-        columns[k] = column.iloc[rows].reset_index(drop=True) if is_pandas else column[rows]
+        columns[k] = (
+            column.iloc[rows].reset_index(drop=True) if is_pandas else column[rows]
+        )
     columns[j] = grid
-    swept = type(X)(dict(zip(names, columns, strict=True))) if is_frame(X) else np.column_stack(columns)
+    swept = (
+        type(X)(dict(zip(names, columns, strict=True)))
+        if is_frame(X)
+        else np.column_stack(columns)
+    )
     return swept, grid, observed, str(names[j])
 
 
@@ -121,7 +129,7 @@ class ConditionalDensityDisplay(Display):
         cls,
         estimator: Any,
         X: Table,
-        y: ArrayLike | None = None,
+        y: Table = None,
         *,
         feature: int | str = 0,
         target: int = 0,
@@ -167,33 +175,61 @@ class ConditionalDensityDisplay(Display):
             extent = read_numbers(y, "y", len(x)).reshape(len(x), -1)[:, target]
             data = x, extent
         margin = 0.05 * np.ptp(extent) or 0.5
-        y_edges = np.linspace(extent.min() - margin, extent.max() + margin, grid_resolution + 1)
-        y_label = list(y.columns)[target] if hasattr(y, "columns") else getattr(y, "name", None)
+        y_edges = np.linspace(
+            extent.min() - margin, extent.max() + margin, grid_resolution + 1
+        )
+        y_label = (
+            list(y.columns)[target]
+            if hasattr(y, "columns")
+            else getattr(y, "name", None)
+        )
         labels = x_label, str(y_label or "y")
-        return cls(x_grid, y_edges, dist, data=data, quantiles=quantiles, modes=modes, labels=labels).plot(ax)
+        return cls(
+            x_grid,
+            y_edges,
+            dist,
+            data=data,
+            quantiles=quantiles,
+            modes=modes,
+            labels=labels,
+        ).plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or in a new figure, and return self."""
         ax = self._use_axes(ax)
-        shade = self.density / np.maximum(self.density.max(axis=1, keepdims=True), 1e-300)
+        shade = self.density / np.maximum(
+            self.density.max(axis=1, keepdims=True), 1e-300
+        )
         centers = (self.y_edges[1:] + self.y_edges[:-1]) / 2
         # The square root keeps a minor branch visible.
         self.mesh_ = ax.pcolormesh(
-            self.x_grid, centers, np.sqrt(shade.clip(0).T), cmap="Blues", vmin=0, vmax=1.15
+            self.x_grid,
+            centers,
+            np.sqrt(shade.clip(0).T),
+            cmap="Blues",
+            vmin=0,
+            vmax=1.15,
         )
         if self.data is not None:
             ax.scatter(*self.data, s=4, color="black", alpha=0.3, linewidths=0)
         self.lines_, self.modes_ = [], None
         if self.quantiles is not None:
             levels = np.atleast_1d(self.quantiles)
-            self.lines_ = ax.plot(self.x_grid, self.dist.ppf(levels), color="tab:orange", linewidth=1.2)
+            self.lines_ = ax.plot(
+                self.x_grid, self.dist.ppf(levels), color="tab:orange", linewidth=1.2
+            )
             self.lines_[0].set_label(f"quantiles {', '.join(f'{q:g}' for q in levels)}")
         if self.modes:
             points = []
             for i, peaks in enumerate(self.dist.modes()):
                 heights = self.dist[i].pdf(peaks[None])[0]
-                points += [(self.x_grid[i], y) for y in peaks[heights >= VISIBLE_MODE * heights[0]]]
-            self.modes_ = ax.scatter(*np.transpose(points), s=3, color="tab:red", label="modes")
+                points += [
+                    (self.x_grid[i], y)
+                    for y in peaks[heights >= VISIBLE_MODE * heights[0]]
+                ]
+            self.modes_ = ax.scatter(
+                *np.transpose(points), s=3, color="tab:red", label="modes"
+            )
         if self.lines_ or self.modes:
             ax.legend()
         ax.set(xlabel=self.labels[0], ylabel=self.labels[1], ylim=self.y_edges[[0, -1]])

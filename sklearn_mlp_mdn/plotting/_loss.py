@@ -34,7 +34,11 @@ class LossCurveDisplay(Display):
     2
     """
 
-    def __init__(self, train_loss: Sequence[float], validation_loss: Sequence[float] | None = None) -> None:
+    def __init__(
+        self,
+        train_loss: Sequence[float],
+        validation_loss: Sequence[float] | None = None,
+    ) -> None:
         self.train_loss, self.validation_loss = train_loss, validation_loss
 
     @classmethod
@@ -55,9 +59,13 @@ class LossCurveDisplay(Display):
         _, model = unwrap(estimator)
         check_is_fitted(model)
         if not hasattr(model, "net_"):
-            raise TypeError(f"{type(model).__name__} is not one of this package's networks.")
+            raise TypeError(
+                f"{type(model).__name__} is not one of this package's networks."
+            )
         valid = [epoch.get("valid_loss", np.nan) for epoch in model.net_.history]
-        return cls(model.loss_curve_, valid if model.validation_scores_ else None).plot(ax)
+        return cls(model.loss_curve_, valid if model.validation_scores_ else None).plot(
+            ax
+        )
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or in a new figure, and return self."""

@@ -21,7 +21,9 @@ def random_mixture(seed, kind="gaussian"):
     weights = rng.dirichlet(np.full(shape[1], 0.5), shape[0])
     if kind in TRANSFORMS:
         scales = 10 ** rng.uniform(-2, 0.2, shape)
-        return GaussianMixture(weights, rng.normal(0, 1.5, shape), scales, transform=kind)
+        return GaussianMixture(
+            weights, rng.normal(0, 1.5, shape), scales, transform=kind
+        )
     scales = 10 ** rng.uniform(-4, 4, shape) if seed % 2 else rng.uniform(0.2, 3, shape)
     means = rng.normal(0, 3, shape)
     if kind == "student_t":
@@ -51,11 +53,15 @@ def test_properties_of_random_mixtures(seed, kind):
 
     for coverage in (0.3, 0.9):
         region = dist.hdr(coverage)
-        assert (region.size <= np.diff(dist.interval(coverage))[:, 0] * (1 + 1e-7)).all()
+        assert (
+            region.size <= np.diff(dist.interval(coverage))[:, 0] * (1 + 1e-7)
+        ).all()
         for i, pieces in enumerate(region.intervals):
             mass = np.diff(dist[i].cdf(pieces.reshape(1, -1)).reshape(-1, 2)).sum()
             assert mass == pytest.approx(coverage, abs=1e-7)
-            inside = ((grid[i, :, None] >= pieces[:, 0]) & (grid[i, :, None] <= pieces[:, 1])).any(1)
+            inside = (
+                (grid[i, :, None] >= pieces[:, 0]) & (grid[i, :, None] <= pieces[:, 1])
+            ).any(1)
             assert density[i, inside].min() >= density[i, ~inside].max() * (1 - 1e-6)
             assert np.mean(region.contains(grid)[i] != inside) < 1e-3
 
@@ -74,9 +80,13 @@ def test_moments_crps_and_modes_match_brute_force(seed, kind):
     for i, modes in enumerate(dist.modes()):
         left = np.append(grid[i][grid[i] < y[i]], y[i])[None]
         right = np.insert(grid[i][grid[i] > y[i]], 0, y[i])[None]
-        crps = np.trapezoid(dist[i].cdf(left) ** 2, left) + np.trapezoid(dist[i].sf(right) ** 2, right)
+        crps = np.trapezoid(dist[i].cdf(left) ** 2, left) + np.trapezoid(
+            dist[i].sf(right) ** 2, right
+        )
         assert dist.crps(y)[i] == pytest.approx(crps[0], rel=2e-4)
-        peaks = 1 + np.flatnonzero(np.diff(np.sign(np.diff(dist[i].logpdf(grid[[i]])[0]))) == -2)
+        peaks = 1 + np.flatnonzero(
+            np.diff(np.sign(np.diff(dist[i].logpdf(grid[[i]])[0]))) == -2
+        )
         assert_allclose(np.sort(modes), grid[i, peaks], rtol=0.02, atol=0.02)
         assert (np.diff(dist[i].pdf(modes[None])) <= 0).all()
 
@@ -86,8 +96,14 @@ def test_moments_crps_and_modes_match_brute_force(seed, kind):
     [
         (GaussianMixture([[1]], [[2]], [[3]]), stats.norm(2, 3)),
         (StudentTMixture([[1]], [[2]], [[3]], df=[[4]]), stats.t(4, 2, 3)),
-        (GaussianMixture([[1]], [[1]], [[0.5]], transform="log"), stats.lognorm(0.5, scale=np.e)),
-        (GaussianMixture([[1]], [[1]], [[0.5]], transform="log1p"), stats.lognorm(0.5, -1, np.e)),
+        (
+            GaussianMixture([[1]], [[1]], [[0.5]], transform="log"),
+            stats.lognorm(0.5, scale=np.e),
+        ),
+        (
+            GaussianMixture([[1]], [[1]], [[0.5]], transform="log1p"),
+            stats.lognorm(0.5, -1, np.e),
+        ),
     ],
 )
 def test_one_component_matches_scipy(dist, oracle):
@@ -101,7 +117,10 @@ def test_one_component_matches_scipy(dist, oracle):
 
 def test_crps_matches_scoringrules():
     dist, y = random_mixture(4), np.array([0.0, 1, -3, 50])
-    assert_allclose(dist.crps(y), scoringrules.crps_mixnorm(y, dist.means, dist.scales, dist.weights))
+    assert_allclose(
+        dist.crps(y),
+        scoringrules.crps_mixnorm(y, dist.means, dist.scales, dist.weights),
+    )
     halves = GaussianMixture([[0.5, 0.5]], [[-5, 5]], [[0.1, 0.1]])
     expected = scoringrules.crps_mixnorm(5.0, [-5.0, 5], [0.1, 0.1], [0.5, 0.5])
     assert halves.crps(5) == pytest.approx(expected)
@@ -109,7 +128,9 @@ def test_crps_matches_scoringrules():
     student = StudentTMixture([[1]] * 4, [[1]] * 4, [[2]] * 4, df=[[2.2]] * 4)
     assert_allclose(student.crps(y), scoringrules.crps_t(y, 2.2, 1.0, 2.0), rtol=1e-5)
     skewed = GaussianMixture([[1]], [[1]], [[2]], transform="log")
-    assert_allclose(skewed.crps(3.0), scoringrules.crps_lognormal(3.0, 1.0, 2.0), rtol=1e-6)
+    assert_allclose(
+        skewed.crps(3.0), scoringrules.crps_lognormal(3.0, 1.0, 2.0), rtol=1e-6
+    )
 
 
 def test_moments_that_do_not_exist_are_not_finite():
@@ -150,7 +171,9 @@ def test_decide_finds_the_optimum_of_familiar_costs():
     def pinball(action, y):
         return np.maximum(0.8 * (y - action), 0.2 * (action - y))
 
-    assert_allclose(dist.decide(lambda a, y: (a - y) ** 2, actions), dist.mean(), atol=0.03)
+    assert_allclose(
+        dist.decide(lambda a, y: (a - y) ** 2, actions), dist.mean(), atol=0.03
+    )
     assert_allclose(dist.decide(pinball, actions), dist.ppf(0.8), atol=0.04)
 
 

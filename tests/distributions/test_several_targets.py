@@ -19,17 +19,27 @@ def random_parameters(seed, n_components=3):
 def build(seed, kind, n_components=3):
     weights, means, covariances = random_parameters(seed, n_components)
     if kind == "student_t":
-        return StudentTMixture(weights, means, covariances=covariances, df=np.full(weights.shape, 7))
+        return StudentTMixture(
+            weights, means, covariances=covariances, df=np.full(weights.shape, 7)
+        )
     shrink = 0.3 if kind == "log" else 1
-    return GaussianMixture(weights, means * shrink, covariances=covariances * shrink**2, transform=kind)
+    return GaussianMixture(
+        weights, means * shrink, covariances=covariances * shrink**2, transform=kind
+    )
 
 
 def test_joint_density_matches_scipy():
     weights, means, covariances = random_parameters(0)
     y = np.array([[0.3, -1.0], [2.0, 0.5]])
-    for kind, oracle in [(None, stats.multivariate_normal), ("student_t", lambda m, c: stats.multivariate_t(m, c, 7))]:
+    for kind, oracle in [
+        (None, stats.multivariate_normal),
+        ("student_t", lambda m, c: stats.multivariate_t(m, c, 7)),
+    ]:
         expected = [
-            sum(weights[i, k] * oracle(means[i, k], covariances[i, k]).pdf(y[i]) for k in range(3))
+            sum(
+                weights[i, k] * oracle(means[i, k], covariances[i, k]).pdf(y[i])
+                for k in range(3)
+            )
             for i in range(2)
         ]
         assert_allclose(build(0, kind).pdf(y), expected)
@@ -40,12 +50,16 @@ def test_draws_agree_with_moments_marginals_and_regions(kind):
     dist = build(1, kind)
     draws = dist.sample(100_000, random_state=0)
     assert_allclose(draws.mean(axis=1), dist.mean(), atol=0.03)
-    assert_allclose([np.cov(row.T) for row in draws], dist.cov(), atol=0.02 * dist.var().max())
+    assert_allclose(
+        [np.cov(row.T) for row in draws], dist.cov(), atol=0.02 * dist.var().max()
+    )
     assert_allclose(np.diagonal(dist.cov(), axis1=1, axis2=2), dist.var())
     assert_allclose((draws <= dist.ppf(0.3)[:, None]).mean(axis=1), 0.3, atol=0.006)
     assert_array_equal(dist.marginal(1).ppf(0.3), dist.ppf(0.3)[:, 1])
     assert_allclose(dist.hdr(0.9).contains(draws).mean(axis=1), 0.9, atol=0.015)
-    assert_array_equal(dist[1].hdr(0.9).contains(draws[[1]]), dist.hdr(0.9).contains(draws)[[1]])
+    assert_array_equal(
+        dist[1].hdr(0.9).contains(draws[[1]]), dist.hdr(0.9).contains(draws)[[1]]
+    )
 
 
 @pytest.mark.parametrize("kind", [None, "student_t", "log", "logit"])
@@ -78,8 +92,12 @@ def test_the_mode_can_lie_where_two_components_cross():
 def test_decide_among_vectors():
     dist = GaussianMixture([[0.7, 0.3]], [[[0, 0], [5, 5]]], [[[0.1, 0.1]] * 2])
     actions = [[5, 5], [1.5, 1.5], [0, 0]]
-    assert_array_equal(dist.decide(lambda a, y: ((y - a) ** 2).sum(-1), actions), [[1.5, 1.5]])
-    assert_array_equal(dist.decide(lambda a, y: abs(y - a).max(-1) > 1, actions), [[0, 0]])
+    assert_array_equal(
+        dist.decide(lambda a, y: ((y - a) ** 2).sum(-1), actions), [[1.5, 1.5]]
+    )
+    assert_array_equal(
+        dist.decide(lambda a, y: abs(y - a).max(-1) > 1, actions), [[0, 0]]
+    )
 
 
 def test_shapes_and_refusals():

@@ -18,7 +18,9 @@ def logistic_problem(n, offset=0.0):
 
 
 @pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [-5, 7], [1.0, 2.0]])
-@pytest.mark.parametrize("container", [np.array, list, pd.Series, pd.Categorical, pd.array])
+@pytest.mark.parametrize(
+    "container", [np.array, list, pd.Series, pd.Categorical, pd.array]
+)
 def test_labels_come_back_as_given(labels, container):
     X, positive, _ = logistic_problem(300)
     y = np.array(labels)[positive.astype(int)]
@@ -34,7 +36,11 @@ def test_probabilities_are_calibrated_and_draws_follow_them():
     model = MLPClassifier(random_state=0).fit(X, y)
     proba = model.predict_proba(X)
     assert np.abs(proba[:, 1] - p).mean() < 0.04
-    assert_allclose(model.sample(X[:5], 20_000, random_state=0).mean(axis=1), proba[:5, 1], atol=0.015)
+    assert_allclose(
+        model.sample(X[:5], 20_000, random_state=0).mean(axis=1),
+        proba[:5, 1],
+        atol=0.015,
+    )
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {True: 6}])
@@ -42,7 +48,10 @@ def test_calibration_does_not_undo_class_weight(class_weight):
     X, y, p = logistic_problem(4000, offset=-3)
     factor = 6 if isinstance(class_weight, dict) else (~y).sum() / y.sum()
     model = quick(MLPClassifier, class_weight=class_weight, max_iter=30).fit(X, y)
-    assert np.abs(model.predict_proba(X)[:, 1] - factor * p / (factor * p + 1 - p)).mean() < 0.04
+    assert (
+        np.abs(model.predict_proba(X)[:, 1] - factor * p / (factor * p + 1 - p)).mean()
+        < 0.04
+    )
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
@@ -61,7 +70,9 @@ def test_multilabel(container):
 def test_a_class_with_one_member_is_trained_on():
     X, y = table(MLPClassifier)
     X[0], y[0] = [3, -3, 3], 9
-    model = quick(MLPClassifier, validation_fraction=0.9, max_iter=100, n_members=3).fit(X, y)
+    model = quick(
+        MLPClassifier, validation_fraction=0.9, max_iter=100, n_members=3
+    ).fit(X, y)
     assert_array_equal(model.classes_, [0, 1, 2, 9])
     assert model.predict_proba(X)[:, 3].argmax() == 0
 

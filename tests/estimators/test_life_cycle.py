@@ -53,7 +53,10 @@ def test_a_stream_is_learnt_about_as_well_as_a_table(estimator_class):
     for start in range(0, 18_000, 100):
         one_pass(streamed, X[start : start + 100], y[start : start + 100])
     whole = quick(estimator_class).fit(X[:18_000], y[:18_000])
-    assert streamed.score(X[18_000:], y[18_000:]) > whole.score(X[18_000:], y[18_000:]) - 0.1
+    assert (
+        streamed.score(X[18_000:], y[18_000:])
+        > whole.score(X[18_000:], y[18_000:]) - 0.1
+    )
 
 
 def test_partial_fit_after_an_early_stopped_fit(estimator_class):
@@ -71,7 +74,9 @@ def test_classes_are_fixed_by_the_first_chunk():
     model = quick(MLPClassifier)
     with pytest.raises(ValueError, match="classes must be passed"):
         model.partial_fit(X, y)
-    model.partial_fit(X[y == 0], y[y == 0], classes=[2, 1, 0]).partial_fit(X[y > 0], y[y > 0])
+    model.partial_fit(X[y == 0], y[y == 0], classes=[2, 1, 0]).partial_fit(
+        X[y > 0], y[y > 0]
+    )
     assert_array_equal(model.classes_, [0, 1, 2])
     with pytest.raises(ValueError, match="not in classes_"):
         model.partial_fit(X, y + 1)
@@ -79,7 +84,9 @@ def test_classes_are_fixed_by_the_first_chunk():
         model.partial_fit(X, y, classes=[0, 1, 2, 3])
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))]
+)
 def test_a_copy_trains_on_exactly_as_the_original_would(estimator_class, duplicate):
     X, y = table(estimator_class)
     model = one_pass(quick(estimator_class, normalization="batch", dropout=0.1), X, y)
@@ -102,7 +109,11 @@ def test_a_failed_fit_leaves_the_model_whole(estimator_class):
     with pytest.raises(ValueError, match="inconsistent"):
         model.fit(X[:, :2], y[:-1])
     model.set_params(callbacks=[Fail()])
-    for train in (model.fit, model.partial_fit, lambda X, y: model.set_params(warm_start=True).fit(X, y)):
+    for train in (
+        model.fit,
+        model.partial_fit,
+        lambda X, y: model.set_params(warm_start=True).fit(X, y),
+    ):
         with pytest.raises(RuntimeError, match="failed"):
             train(2 * X, y)
     assert_array_equal(model.log_likelihood(X, y), before[0])
@@ -112,7 +123,9 @@ def test_a_failed_fit_leaves_the_model_whole(estimator_class):
 def test_saved_state_is_plain_and_needs_only_its_class_trusted(estimator_class):
     X, y = table(estimator_class)
     trunk = quick(MLPRegressor).fit(X, table(MLPRegressor)[1]).export_trunk()
-    model = one_pass(quick(estimator_class, pretrained=trunk, device=torch.device("cpu")), X, y)
+    model = one_pass(
+        quick(estimator_class, pretrained=trunk, device=torch.device("cpu")), X, y
+    )
     texts = [argument for _, argument, _ in pickletools.genops(pickle.dumps(model))]
     assert not [text for text in texts if isinstance(text, str) and "orch" in text]
     saved = skops.io.dumps(model)
@@ -145,9 +158,12 @@ def test_a_fresh_process_predicts_bit_for_bit_and_trains_on(tmp_path):
 import sys, joblib
 for model, X, y, expected in joblib.load(sys.argv[1], mmap_mode="r"):
     assert (model.log_likelihood(X, y) == expected).all()
-    assert model.set_params(warm_start=True, max_iter=20).fit(X, y).score(X, y) > expected.mean()
+    model.set_params(warm_start=True, max_iter=20).fit(X, y)
+    assert model.score(X, y) > expected.mean()
 """
-    subprocess.run([sys.executable, "-c", script, tmp_path / "models.joblib"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "models.joblib"], check=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -172,7 +188,14 @@ def test_a_newer_or_incomplete_state_is_refused(damage, message):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize(
     "name",
-    ["MLPRegressor", "HeteroscedasticRegressor", "MDNRegressor", "MLPClassifier", "LearnedFeatures", "ConformalRegressor"],
+    [
+        "MLPRegressor",
+        "HeteroscedasticRegressor",
+        "MDNRegressor",
+        "MLPClassifier",
+        "LearnedFeatures",
+        "ConformalRegressor",
+    ],
 )
 def test_models_saved_in_version_1_still_open(name):
     saved = pickle.loads((FOLDER / "v1" / f"{name}.pkl").read_bytes())
@@ -189,11 +212,18 @@ def test_a_search_on_a_dask_cluster_equals_the_serial_one():
     X, y = table(MDNRegressor)
     search = GridSearchCV(quick(MDNRegressor), {"n_components": [1, 2]}, cv=2)
     serial = search.fit(X, y).cv_results_
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
     with LocalCluster(processes=True, **options) as cluster, Client(cluster) as client:
         with joblib.parallel_config("dask"):
             spread = search.set_params(n_jobs=-1).fit(X, y).cv_results_
-        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
+        assert sum(
+            client.run(lambda dask_worker: dask_worker.state.executed_count).values()
+        )
     for key in ("split0_test_score", "split1_test_score"):
         assert_allclose(spread[key], serial[key], rtol=1e-6)
 
@@ -204,7 +234,9 @@ def test_a_model_trained_with_cuda_opens_on_the_cpu(estimator_class, normalizati
     X, y = table(estimator_class)
     model = quick(estimator_class, normalization=normalization, n_members=2)
     on_cpu = model.fit(X, y).score(X, y)
-    assert model.set_params(device="cuda").fit(X, y).score(X, y) == pytest.approx(on_cpu, abs=0.02)
+    assert model.set_params(device="cuda").fit(X, y).score(X, y) == pytest.approx(
+        on_cpu, abs=0.02
+    )
     assert model.net_.module_.head.weight.is_cuda
     loaded = pickle.loads(pickle.dumps(model))
     assert not loaded.net_.module_.head.weight.is_cuda

@@ -17,7 +17,9 @@ pytestmark = short_fits
 def test_a_one_component_mixture_is_the_heteroscedastic_model():
     X, y = hetero(300)
     models = quick(MDNRegressor, n_components=1), quick(HeteroscedasticRegressor)
-    assert_array_equal(*(model.fit(X, y).predict(X, return_std=True) for model in models))
+    assert_array_equal(
+        *(model.fit(X, y).predict(X, return_std=True) for model in models)
+    )
 
 
 @pytest.mark.parametrize("d", [None, 1, 2])
@@ -27,11 +29,15 @@ def test_shapes_follow_y(regressor_class, d):
     y = y if d is None else np.column_stack([y, X[:, 2]])[:, :d]
     model = quick(regressor_class, n_members=2).fit(X, y)
     n_components = 2 * getattr(model, "n_components", 1)
-    assert model.predict(X).shape == model.predict(X, return_std=True)[1].shape == y.shape
+    assert (
+        model.predict(X).shape == model.predict(X, return_std=True)[1].shape == y.shape
+    )
     assert model.predict_dist(X).means.shape == (200, n_components, *tail)
     assert model.sample(X, 5).shape == (200, 5, *tail)
     assert model.log_likelihood(X, y).shape == (200,)
-    assert_allclose(model.predict_interval(X, 0.8), model.predict_quantiles(X, [0.1, 0.9]))
+    assert_allclose(
+        model.predict_interval(X, 0.8), model.predict_quantiles(X, [0.1, 0.9])
+    )
     with pytest.raises(ValueError, match="quantiles must be"):
         model.predict_quantiles(X, [5, 95])
     with pytest.raises(ValueError, match="y has 3 column"):
@@ -53,7 +59,9 @@ def test_noise_scale_comes_from_held_out_residuals():
     residuals = model.predict(X_val) - 10 * y_val
     assert model.noise_scale_ == pytest.approx(np.sqrt(np.mean(residuals**2)), rel=1e-4)
     model.set_params(early_stopping=False).fit(X, y)
-    assert model.noise_scale_ == pytest.approx(np.sqrt(np.mean((model.predict(X) - y) ** 2)), rel=1e-4)
+    assert model.noise_scale_ == pytest.approx(
+        np.sqrt(np.mean((model.predict(X) - y) ** 2)), rel=1e-4
+    )
 
 
 def test_between_two_branches(two_branch_model):
@@ -82,11 +90,17 @@ def test_members_disagree_away_from_the_data():
 
 
 def test_both_elbow_positions_are_modes():
-    model = MDNRegressor(covariance_type="full", random_state=0).fit(*make_robot_arm(2000, random_state=0))
+    model = MDNRegressor(covariance_type="full", random_state=0).fit(
+        *make_robot_arm(2000, random_state=0)
+    )
     elbow = np.arccos((1 - 0.8**2 - 0.5**2) / (2 * 0.8 * 0.5))
     shoulder = np.arctan2(0.5 * np.sin(elbow), 0.8 + 0.5 * np.cos(elbow))
     modes = model.predict_dist([[1.0, 0.0]]).modes()[0][:2]
-    assert_allclose(modes[np.argsort(modes[:, 1])], [[shoulder, -elbow], [-shoulder, elbow]], atol=0.05)
+    assert_allclose(
+        modes[np.argsort(modes[:, 1])],
+        [[shoulder, -elbow], [-shoulder, elbow]],
+        atol=0.05,
+    )
 
 
 @pytest.mark.parametrize("covariance_type", ["full", "lowrank"])
@@ -95,7 +109,9 @@ def test_correlated_targets(covariance_type):
     X = rng.normal(size=(3000, 1))
     y = (X + rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 3000)) * [1, 1e4]
     diagonal, joint = (
-        quick(HeteroscedasticRegressor, covariance_type=kind, max_iter=30).fit(X[:1500], y[:1500])
+        quick(HeteroscedasticRegressor, covariance_type=kind, max_iter=30).fit(
+            X[:1500], y[:1500]
+        )
         for kind in ("diag", covariance_type)
     )
     assert joint.score(X[1500:], y[1500:]) > diagonal.score(X[1500:], y[1500:]) + 0.7
@@ -104,7 +120,9 @@ def test_correlated_targets(covariance_type):
     assert_allclose(draws.std(axis=0), [1, 1e4], rtol=0.15)
 
     twins = y[:500, [0, 0]]
-    model = quick(MDNRegressor, covariance_type=covariance_type, max_iter=100).fit(X[:500], twins)
+    model = quick(MDNRegressor, covariance_type=covariance_type, max_iter=100).fit(
+        X[:500], twins
+    )
     dist = model.predict_dist(X[:5])
     assert np.isfinite([dist.logpdf(twins[:5]), *dist.mode().T]).all()
     assert np.corrcoef(dist.sample(2000, 0)[0].T)[0, 1] > 0.98
@@ -119,7 +137,9 @@ def test_a_log_normal_target_keeps_its_jacobian_and_its_mean(regressor_class):
     assert model.score(X, y) == pytest.approx(truth.logpdf(y).mean(), abs=0.03)
     assert np.mean(model.predict(X) / truth.mean()) == pytest.approx(1, abs=0.12)
     on_logs = quick(regressor_class, max_iter=20).fit(X, np.log(y))
-    assert_allclose(model.log_likelihood(X, y), on_logs.log_likelihood(X, np.log(y)) - np.log(y))
+    assert_allclose(
+        model.log_likelihood(X, y), on_logs.log_likelihood(X, np.log(y)) - np.log(y)
+    )
 
 
 def test_a_search_picks_the_transform_that_made_the_data():
@@ -137,10 +157,16 @@ def test_student_t_shrugs_off_gross_outliers():
     rng = np.random.default_rng(0)
     X = rng.uniform(-3, 3, (4000, 1))
     truth = np.sin(X[:, 0])
-    y = truth + rng.normal(0, 0.1, 4000) + (rng.random(4000) < 0.05) * rng.uniform(5, 20, 4000)
+    y = (
+        truth
+        + rng.normal(0, 0.1, 4000)
+        + (rng.random(4000) < 0.05) * rng.uniform(5, 20, 4000)
+    )
     scores, errors = [], []
     for family in ("gaussian", "student_t"):
-        model = quick(HeteroscedasticRegressor, family=family, max_iter=60).fit(X[:2000], y[:2000])
+        model = quick(HeteroscedasticRegressor, family=family, max_iter=60).fit(
+            X[:2000], y[:2000]
+        )
         scores.append(model.score(X[2000:], y[2000:]))
         errors.append(np.abs(model.predict_quantiles(X, 0.5) - truth).mean())
     assert scores[1] > scores[0] + 1
@@ -158,21 +184,35 @@ def test_spikes_on_repeated_values_warn_and_target_resolution_stops_them():
     assert model.score(X, y) == pytest.approx(-np.log(3), abs=0.1)
 
 
-@pytest.mark.parametrize("parameters", [{}, {"family": "student_t"}, {"target_transform": "log1p"}])
+@pytest.mark.parametrize(
+    "parameters", [{}, {"family": "student_t"}, {"target_transform": "log1p"}]
+)
 def test_rounded_likelihood_is_the_interval_probability_over_its_width(parameters):
     X, y = table(MDNRegressor)
     y = 4 * np.round(np.exp(y))
-    model = quick(MDNRegressor, target_resolution=4, n_members=2, **parameters).fit(X, y)
+    model = quick(MDNRegressor, target_resolution=4, n_members=2, **parameters).fit(
+        X, y
+    )
     dist = model.predict_dist(X)
-    assert_allclose(np.exp(model.log_likelihood(X, y)), (dist.sf(y - 2) - dist.sf(y + 2)) / 4, rtol=1e-5)
+    assert_allclose(
+        np.exp(model.log_likelihood(X, y)),
+        (dist.sf(y - 2) - dist.sf(y + 2)) / 4,
+        rtol=1e-5,
+    )
 
 
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
         ({"target_transform": "logit"}, r"2 value\(s\) lie outside, such as 7"),
-        ({"family": "student_t", "target_transform": "log"}, "family.*target_transform"),
-        ({"target_resolution": 1, "covariance_type": "full"}, "target_resolution.*covariance_type"),
+        (
+            {"family": "student_t", "target_transform": "log"},
+            "family.*target_transform",
+        ),
+        (
+            {"target_resolution": 1, "covariance_type": "full"},
+            "target_resolution.*covariance_type",
+        ),
         ({"target_resolution": 1e-30}, "target_resolution.*precision"),
         ({"covariance_type": "lowrank", "covariance_rank": 3}, "covariance_rank=3"),
         ({"hidden_layer_sizes": (8, 0)}, "hidden_layer_sizes"),

@@ -11,7 +11,12 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 from skorch import NeuralNet, callbacks
 
-from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn import (
+    HeteroscedasticRegressor,
+    MDNRegressor,
+    MLPClassifier,
+    MLPRegressor,
+)
 from sklearn_mlp_mdn._training.split import hold_out
 from sklearn_mlp_mdn._training.stopping import BestEpoch
 from sklearn_mlp_mdn.datasets import make_inverse_sine
@@ -50,17 +55,23 @@ def test_divergence_is_reported(estimator_class):
     with pytest.raises(ValueError, match=r"diverged.*learning_rate_init"):
         quick(estimator_class, learning_rate_init=1e6).fit(X, y)
     with pytest.warns(ConvergenceWarning, match=r"diverged.*learning_rate_init"):
-        quick(estimator_class, learning_rate_init=100, weight_decay=0, max_iter=2).fit(X, y)
+        quick(estimator_class, learning_rate_init=100, weight_decay=0, max_iter=2).fit(
+            X, y
+        )
 
 
-@pytest.mark.parametrize(("a", "b", "shift"), [(1e-6, 0, 0), (1e6, 0, 0), (1, 1e9, 0), (1, 0, 1e9)])
+@pytest.mark.parametrize(
+    ("a", "b", "shift"), [(1e-6, 0, 0), (1e6, 0, 0), (1, 1e9, 0), (1, 0, 1e9)]
+)
 def test_units_do_not_matter(a, b, shift):
     X, y = hetero()
     plain = quick(MDNRegressor).fit(X, y)
     moved = quick(MDNRegressor).fit(X + shift, a * y + b)
     quantiles = (moved.predict_quantiles(X + shift, [0.1, 0.9]) - b) / a
     assert_allclose(quantiles, plain.predict_quantiles(X, [0.1, 0.9]), atol=1e-3)
-    assert moved.score(X + shift, a * y + b) == pytest.approx(plain.score(X, y) - np.log(a), abs=1e-4)
+    assert moved.score(X + shift, a * y + b) == pytest.approx(
+        plain.score(X, y) - np.log(a), abs=1e-4
+    )
 
 
 def test_a_few_absurd_inputs_do_not_hurt_the_other_rows(regressor_class):
@@ -69,7 +80,10 @@ def test_a_few_absurd_inputs_do_not_hurt_the_other_rows(regressor_class):
     y = np.sin(X[:, 0]) + rng.normal(0, 0.1, 3000)
     dirty = X[:1000].copy()
     dirty[:10] = 1e9
-    models = [regressor_class(max_iter=60, random_state=0).fit(x, y[:1000]) for x in (X[:1000], dirty)]
+    models = [
+        regressor_class(max_iter=60, random_state=0).fit(x, y[:1000])
+        for x in (X[:1000], dirty)
+    ]
     clean_score, dirty_score = (model.score(X[1000:], y[1000:]) for model in models)
     assert dirty_score > clean_score - 0.05
 
@@ -85,7 +99,9 @@ def test_both_branches_are_found_from_every_seed(seed):
 
 def test_the_inverse_sine_has_three_modes():
     model = MDNRegressor(random_state=0).fit(*make_inverse_sine(1000, random_state=0))
-    assert_allclose(np.sort(model.predict_dist([[0.5]]).modes()[0]), [0.21, 0.5, 0.79], atol=0.08)
+    assert_allclose(
+        np.sort(model.predict_dist([[0.5]]).modes()[0]), [0.21, 0.5, 0.79], atol=0.08
+    )
 
 
 def test_intervals_cover_on_a_small_table_of_mostly_noise():
@@ -94,7 +110,12 @@ def test_intervals_cover_on_a_small_table_of_mostly_noise():
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(2200, 20))
         y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.normal(0, 0.5, 2200)
-        lower, upper = MDNRegressor(random_state=seed).fit(X[:200], y[:200]).predict_interval(X[200:]).T
+        lower, upper = (
+            MDNRegressor(random_state=seed)
+            .fit(X[:200], y[:200])
+            .predict_interval(X[200:])
+            .T
+        )
         covered.append(np.mean((lower <= y[200:]) & (y[200:] <= upper)))
     assert 0.85 <= np.mean(covered) <= 0.95
 
@@ -112,7 +133,9 @@ def test_repeated_xor_rows_are_learnt_exactly(estimator_class):
     X, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Components have collapsed")
-        model = estimator_class(max_iter=500, random_state=0).fit(np.tile(X, (500, 1)), np.tile(y, 500))
+        model = estimator_class(max_iter=500, random_state=0).fit(
+            np.tile(X, (500, 1)), np.tile(y, 500)
+        )
     assert_allclose(model.predict(X), y, atol=0.01)
 
 
@@ -126,13 +149,22 @@ def test_negative_losses_that_barely_move_are_no_gain():
 
 @pytest.mark.parametrize("patience", [5, 1000])
 def test_the_best_epoch_is_kept(estimator_class, patience):
-    (X, y), (X_val, y_val) = table(estimator_class, 30), table(estimator_class, 200, seed=1)
+    (X, y), (X_val, y_val) = (
+        table(estimator_class, 30),
+        table(estimator_class, 200, seed=1),
+    )
     model = estimator_class(max_iter=150, n_iter_no_change=patience, random_state=0)
     model.fit(X, y, X_val=X_val, y_val=y_val)
     assert (model.n_iter_ < 150) == (patience == 5)
     assert len(model.loss_curve_) == len(model.validation_scores_) == model.n_iter_
-    assert model.best_validation_score_ == max(model.validation_scores_) > model.validation_scores_[-1]
-    assert model.score(X_val, y_val) == pytest.approx(model.best_validation_score_, abs=1e-4)
+    assert (
+        model.best_validation_score_
+        == max(model.validation_scores_)
+        > model.validation_scores_[-1]
+    )
+    assert model.score(X_val, y_val) == pytest.approx(
+        model.best_validation_score_, abs=1e-4
+    )
 
 
 @pytest.mark.parametrize("n", [1, 2, 5, 10])
@@ -177,7 +209,9 @@ def test_members_hold_out_different_rows():
 
 def test_weights_set_the_mixture_weights():
     X, y = bimodal()
-    model = MDNRegressor(n_components=2, random_state=0).fit(X, y, np.where(y > 0, 9, 1))
+    model = MDNRegressor(n_components=2, random_state=0).fit(
+        X, y, np.where(y > 0, 9, 1)
+    )
     assert_allclose(model.predict_dist([[-0.5], [0], [0.5]]).sf(0), 0.9, atol=0.04)
 
 
@@ -185,7 +219,10 @@ def test_rows_of_weight_zero_affect_nothing(estimator_class):
     X, y = table(estimator_class)
     extra = np.vstack([np.full((9, 3), 1e9), X]), np.append(np.full(9, 10**9), y)
     weighted = quick(estimator_class).fit(*extra, np.append(np.zeros(9), np.ones(200)))
-    assert_array_equal(weighted.log_likelihood(X, y), quick(estimator_class).fit(X, y).log_likelihood(X, y))
+    assert_array_equal(
+        weighted.log_likelihood(X, y),
+        quick(estimator_class).fit(X, y).log_likelihood(X, y),
+    )
 
 
 class PressCtrlC(callbacks.Callback):
@@ -196,18 +233,29 @@ class PressCtrlC(callbacks.Callback):
 def test_ctrl_c_reaches_the_caller_and_leaves_no_model():
     X, y = table(MDNRegressor)
     model = quick(MDNRegressor, callbacks=[callbacks.EarlyStopping(), PressCtrlC()])
-    for estimator in (model, GridSearchCV(model, {"n_components": [1, 2]})):
+    search = GridSearchCV(model, {"n_components": [1, 2]})
+    for estimator in (model, search):
         with pytest.raises(KeyboardInterrupt):
             estimator.fit(X, y)
-        with pytest.raises(NotFittedError):
-            estimator.predict(X)
+    assert not hasattr(search, "best_estimator_")
+    with pytest.raises(NotFittedError):
+        model.predict(X)
 
 
 def test_global_state_is_untouched(estimator_class):
     def snapshot():
         numpy_state = np.random.get_state()  # noqa: NPY002
-        settings = torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()
-        return numpy_state[1].tolist(), numpy_state[2], torch.get_rng_state().tolist(), settings
+        settings = (
+            torch.get_num_threads(),
+            torch.get_default_dtype(),
+            torch.is_grad_enabled(),
+        )
+        return (
+            numpy_state[1].tolist(),
+            numpy_state[2],
+            torch.get_rng_state().tolist(),
+            settings,
+        )
 
     X, y = table(estimator_class)
     before = snapshot()
@@ -244,7 +292,8 @@ def test_verbose_shows_the_losses(capsys):
 
 def test_skorch_callbacks_work(tmp_path):
     X, y = table(MLPClassifier)
-    plain = quick(MLPClassifier).fit(X, y)
+    given = {"X_val": X[:50], "y_val": y[:50]}
+    plain = quick(MLPClassifier).fit(X, y, **given)
     watching = [
         callbacks.EpochScoring("accuracy", lower_is_better=False),
         callbacks.BatchScoring("accuracy", name="batch_accuracy", on_train=True),
@@ -252,10 +301,13 @@ def test_skorch_callbacks_work(tmp_path):
         callbacks.ProgressBar(),
         ("log", callbacks.PrintLog()),
     ]
-    watched = quick(MLPClassifier, callbacks=watching).fit(X, y)
+    watched = quick(MLPClassifier, callbacks=watching).fit(X, y, **given)
     assert isinstance(watched.net_, NeuralNet)
     assert_allclose(watched.predict_proba(X), plain.predict_proba(X), atol=1e-5)
-    assert watched.net_.history[-1, "accuracy"] > 0.5
+    best = np.argmax(watched.validation_scores_)
+    assert watched.net_.history[:, "accuracy"][best] == np.mean(
+        watched.predict(X[:50]) == y[:50]
+    )
     assert (tmp_path / "params.pt").exists()
 
     steering = [
@@ -266,15 +318,23 @@ def test_skorch_callbacks_work(tmp_path):
     ]
     steered = quick(MLPClassifier, callbacks=steering).fit(X, y)
     assert steered.n_iter_ == 4
-    assert_allclose(steered.net_.history[:, "event_lr"], steered.learning_rate_init / 2.0 ** np.arange(4))
+    assert_allclose(
+        steered.net_.history[:, "event_lr"],
+        steered.learning_rate_init / 2.0 ** np.arange(4),
+    )
     untrained = weights_of(quick(MLPClassifier, learning_rate_init=1e-30).fit(X, y))
     for name, value in weights_of(steered).items():
-        assert np.allclose(value, untrained[name], atol=1e-7) == name.startswith("layers.0")
+        assert np.allclose(value, untrained[name], atol=1e-7) == name.startswith(
+            "layers.0"
+        )
 
 
 def test_standardize_can_be_turned_off():
     X, y = hetero(1000)
-    scores = [quick(MDNRegressor, standardize=s, max_iter=60).fit(X, y).score(X, y) for s in (True, False)]
+    scores = [
+        quick(MDNRegressor, standardize=s, max_iter=60).fit(X, y).score(X, y)
+        for s in (True, False)
+    ]
     assert scores[1] == pytest.approx(scores[0], abs=0.1)
     assert scores[1] != scores[0]
 

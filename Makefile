@@ -1,0 +1,26 @@
+# `make demo` and `make test` set up .venv with the versions in constraints.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test examples
+
+demo: .venv/has-plot
+	$(BIN)/python examples/demo.py
+
+test: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal -q
+
+examples: .venv/has-plot
+	set -e; for script in examples/*.py; do echo "== $$script"; $(BIN)/python $$script; done
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# One marker file for each extra: has-plot, has-test, has-bench.
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[$*]"
+	touch $@

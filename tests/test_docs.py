@@ -1,0 +1,79 @@
+"""The docs' code runs, and what they say about the package is true."""
+
+import ast
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import sklearn_mlp_mdn as package
+from tests.helpers import ESTIMATORS, short_fits
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [
+    package,
+    package.datasets,
+    package.distributions,
+    package.metrics,
+    package.plotting,
+]
+
+
+def code_of(page):
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+    )
+
+
+@short_fits
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name
+)
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile(code_of(page), str(page), "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(
+        r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [
+                re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings
+            ]
+
+
+def test_every_public_object_has_an_example_and_is_in_the_reference():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    for module in MODULES:
+        for name in module.__all__:
+            assert f"`{name}" in reference
+            public = getattr(module, name)
+            assert inspect.ismodule(public) or ">>>" in public.__doc__, name
+    defaults = dict(re.findall(r"`(\w+)=([^`]+)`", reference.split("| Method")[0]))
+    for estimator in ESTIMATORS:
+        for name, value in estimator().get_params().items():
+            assert ast.literal_eval(defaults[name]) == value
+
+
+def test_imports_run_one_way():
+    order = re.findall(
+        r"^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.M
+    )
+    folder = Path(package.__file__).parent
+    for file in set(folder.rglob("*.py")) - {folder / "__init__.py"}:
+        part = file.relative_to(folder).parts[0].removesuffix(".py")
+        source = file.read_text("utf-8")
+        for imported in re.findall(r"^from sklearn_mlp_mdn\.(\w+)", source, re.M):
+            assert order.index(imported) <= order.index(part), (file, imported)
+        assert part == "_sklearn" or not re.search(
+            r"^from sklearn[\w.]*\._", source.replace("sklearn_mlp", ""), re.M
+        )
+        assert part != "distributions" or "import torch" not in source
