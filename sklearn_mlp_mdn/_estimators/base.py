@@ -29,6 +29,7 @@ from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._network import Network
 from sklearn_mlp_mdn._training import Net, Rows
 from sklearn_mlp_mdn._training.split import hold_out
+from sklearn_mlp_mdn._training.threads import limit_threads
 from sklearn_mlp_mdn._transfer import Trunk
 
 
@@ -133,7 +134,8 @@ class BaseNetwork(SharedParameters, ABC):
             else:
                 data = draft._start(X, y, sample_weight, classes)
             valid = draft._read(*validation, suffix="_val") if validation else None
-            draft._train(data, valid, one_pass, device)
+            with limit_threads(draft._model.network):
+                draft._train(data, valid, one_pass, device)
         self.__dict__ = draft.__dict__
         return self
 

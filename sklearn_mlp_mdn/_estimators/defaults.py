@@ -16,12 +16,9 @@ def lasso(n_rows: int, n_inputs: int) -> float:
     return total / n_rows if total >= 0.75 else 0.0
 
 
-WL = 0.2
-
-
 def wave_lasso(n_rows: int, n_frequencies: int) -> float:
     """The penalty per row on waves, where there are fast ones: the size of noise."""
-    return WL / math.sqrt(n_rows) if n_frequencies > 4 else 0.0
+    return 0.15 / math.sqrt(n_rows) if n_frequencies > 4 else 0.0
 
 
 def batch_size(n_rows: int) -> int:

@@ -99,7 +99,7 @@ class Likelihood(ABC):
         No row is held out from all members, so this is a rule: their disagreement
         supplies part of the widening that one member needs.
         """
-        return np.minimum(spread, spread ** (n_members**-0.5))
+        return np.minimum(spread, spread ** (n_members**-0.25))
 
     def cdf(self, outputs: Tensor, targets: Tensor, spread: Tensor) -> Tensor | None:
         """Return each target's cdf, if calibration should also aim at 90% coverage."""

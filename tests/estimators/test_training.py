@@ -1,6 +1,9 @@
 """What trips the users of neural density estimators in training."""
 
+import os
 import signal
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -261,6 +264,24 @@ def test_global_state_is_untouched(estimator_class):
     before = snapshot()
     quick(estimator_class, dropout=0.2).fit(X, y).sample(X, random_state=0)
     assert snapshot() == before
+
+
+def test_the_number_of_threads_does_not_change_the_model():
+    script = """
+from sklearn_mlp_mdn import MDNRegressor, datasets
+import torch
+before = torch.get_num_threads()
+X, y = datasets.make_two_branches(random_state=0)
+model = MDNRegressor(max_iter=3, random_state=0).fit(X, y)
+assert torch.get_num_threads() == before
+print(model.loss_curve_)
+"""
+    command = [sys.executable, "-W", "ignore", "-c", script]
+    one, two = (
+        subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": n})
+        for n in "12"
+    )
+    assert one == two
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
