@@ -1,18 +1,21 @@
 """What the two meta-estimators share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 
 from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._versions import stamp, upgrade
 
 
-class DelegatedInputsMixin(BaseEstimator):
-    """For a wrapper that passes X on unread, and so accepts what its estimator does."""
+class Wrapper(BaseEstimator):
+    """Passes X on unread, and so accepts what its estimator does."""
 
     estimator: Any
     estimator_: Any
+    # What a fitted wrapper holds besides its estimator.
+    _fitted_fields: ClassVar[tuple[str, ...]] = ()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -28,3 +31,13 @@ class DelegatedInputsMixin(BaseEstimator):
     def feature_names_in_(self) -> Array:
         """The names of X's columns."""
         return self.estimator_.feature_names_in_
+
+    def __getstate__(self) -> dict[str, Any]:
+        return stamp(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        keys = [*self._get_param_names()]
+        if "estimator_" in state:
+            keys += self._fitted_fields
+        self.__dict__.update(upgrade(state, type(self).__name__, keys))
+        del self.__dict__["format_version"]

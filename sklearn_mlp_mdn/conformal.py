@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.base import MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import train_test_split
 from sklearn.utils import Tags
@@ -17,16 +17,14 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_mlp_mdn._arrays import Array, Table, check_coverage
 from sklearn_mlp_mdn._pipeline import predict_dist
 from sklearn_mlp_mdn._sklearn import HasMethods, Interval
-from sklearn_mlp_mdn._wrapping import DelegatedInputsMixin
+from sklearn_mlp_mdn._wrapping import Wrapper
 from sklearn_mlp_mdn.distributions import Region
 from sklearn_mlp_mdn.metrics import _observed
 
 __all__ = ["ConformalRegressor"]
 
 
-class ConformalRegressor(
-    DelegatedInputsMixin, MetaEstimatorMixin, RegressorMixin, BaseEstimator
-):
+class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
     """Split-conformal calibration of a regressor's intervals and regions.
 
     On rows that the model has not seen, it finds the nominal level at which the
@@ -83,6 +81,7 @@ class ConformalRegressor(
         "calibration_fraction": [Interval(Real, 0, 1, closed="neither")],
         "random_state": ["random_state"],
     }
+    _fitted_fields = ("_tails", "_outside", "n_calibration_")
 
     def __init__(
         self,

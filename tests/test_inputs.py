@@ -85,6 +85,12 @@ def test_numbers_declared_as_categories_match_plain_numbers_later():
     assert_array_equal(model.predict(frame.astype(float)), model.predict(frame))
 
 
+def test_both_spellings_of_an_accent_are_one_category():
+    frame = pd.DataFrame({"town": ["K\u00f6ln", "Ko\u0308ln", "Ayr", "Ayr"] * 10})
+    model = quick(MLPRegressor, hidden_layer_sizes=()).fit(frame, np.arange(40.0))
+    assert model.hidden_features(frame).shape[1] == 2
+
+
 def test_many_categories_are_capped():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"city": [f"c{k}" for k in rng.integers(500, size=3000)]})
@@ -133,6 +139,7 @@ def test_changed_columns_and_missing_targets_are_refused_by_name():
         (frame.rename(columns={"text": "colour"}), "colour"),
         (frame[frame.columns[::-1]], "same order"),
         (frame.assign(number="1,5"), "'number' of X held numbers"),
+        (frame[[]], "empty frame"),
         (frame.assign(text=3), "'text' of X held categories"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -25,7 +25,7 @@ def test_concrete(data_folder):
 
 
 def test_geyser_needs_a_mixture(data_folder):
-    # Durations were recorded to the second; the night's are whole minutes.
+    # Night-time durations are whole minutes; the floor rules out spikes on them.
     model = MDNRegressor(hidden_layer_sizes=(32, 32), min_scale=0.1, random_state=0)
     search = GridSearchCV(
         model,

@@ -28,9 +28,9 @@ def batch_size(n_rows: int) -> int:
 
 
 def epochs(steps_per_epoch: int) -> int:
-    """150 epochs, held between 2,000 and 12,000 steps, and never under 10."""
+    """150 epochs, held between 2,000 and 12,000 steps and then 10 and 1,000 epochs."""
     steps = min(max(150 * steps_per_epoch, 2000), 12_000)
-    return max(10, math.ceil(steps / steps_per_epoch))
+    return min(max(10, math.ceil(steps / steps_per_epoch)), 1000)
 
 
 def patience(n_epochs: int) -> int:

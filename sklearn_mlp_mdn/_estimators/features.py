@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 from sklearn.base import (
-    BaseEstimator,
     ClassNamePrefixFeaturesOutMixin,
     MetaEstimatorMixin,
     TransformerMixin,
@@ -15,15 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._arrays import Array, Table
 from sklearn_mlp_mdn._sklearn import HasMethods
-from sklearn_mlp_mdn._wrapping import DelegatedInputsMixin
+from sklearn_mlp_mdn._wrapping import Wrapper
 
 
 class LearnedFeatures(
-    DelegatedInputsMixin,
-    ClassNamePrefixFeaturesOutMixin,
-    MetaEstimatorMixin,
-    TransformerMixin,
-    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin, MetaEstimatorMixin, TransformerMixin, Wrapper
 ):
     """Fit a network, and output its last hidden layer as features.
 

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 from numbers import Real
@@ -95,9 +96,8 @@ def as_label(cell: object) -> str:
         return MISSING
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    return (
-        cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
-    ).strip()
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def as_labels(cells: Array) -> Array:

@@ -59,7 +59,12 @@ def read_table(X: Table) -> ReadTable:
     """Check a table's shape, and find out how its cells have to be read."""
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size:
         return ReadTable(X, False)  # check_array would take longer than one prediction.
-    if is_frame(X) and 0 not in X.shape:
+    if is_frame(X):
+        if 0 in X.shape:
+            raise ValueError(
+                f"X is an empty frame of shape {X.shape}. If it came from a file, "
+                "check the separator and the header."
+            )
         return ReadTable(X, True)
     if isinstance(X, list | tuple):
         array = np.asarray(X)

@@ -16,7 +16,12 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from skorch.callbacks import Callback, GradientNormClipping
 
-from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn import (
+    ConformalRegressor,
+    MDNRegressor,
+    MLPClassifier,
+    MLPRegressor,
+)
 from tests.fixtures import FOLDER, predictions
 from tests.helpers import ESTIMATORS, quick, short_fits, table
 
@@ -185,7 +190,16 @@ def test_a_newer_or_incomplete_state_is_refused(damage, message):
         MDNRegressor().__setstate__(state)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_wrappers_carry_the_format_version_too():
+    model = ConformalRegressor(quick(MDNRegressor)).fit(*table(MDNRegressor))
+    state = model.__getstate__()
+    with pytest.raises(ValueError, match="newer release"):
+        model.__setstate__(state | {"format_version": 2})
+    del state["n_calibration_"]
+    with pytest.raises(ValueError, match="incomplete"):
+        model.__setstate__(state)
+
+
 @pytest.mark.parametrize(
     "name",
     [

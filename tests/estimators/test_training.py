@@ -215,7 +215,10 @@ def test_weights_set_the_mixture_weights():
     model = MDNRegressor(n_components=2, random_state=0).fit(
         X, y, np.where(y > 0, 9, 1)
     )
-    assert_allclose(model.predict_dist([[-0.5], [0], [0.5]]).sf(0), 0.9, atol=0.04)
+    upper = model.predict_dist(X).sf(0)
+    assert upper.mean() == pytest.approx(0.9, abs=0.015)
+    # In this sample only 42% of the rows near x = 0.5 are on the upper branch.
+    assert_allclose(upper, 0.9, atol=0.07)
 
 
 def test_rows_of_weight_zero_affect_nothing(estimator_class):
@@ -344,10 +347,11 @@ def test_skorch_callbacks_work(tmp_path):
         steered.learning_rate_init / 2.0 ** np.arange(4),
     )
     untrained = weights_of(quick(MLPClassifier, learning_rate_init=1e-30).fit(X, y))
-    for name, value in weights_of(steered).items():
-        assert np.allclose(value, untrained[name], atol=1e-7) == name.startswith(
-            "layers.0"
-        )
+    del untrained["embedding.amplitude"]  # A constant.
+    for name, value in untrained.items():
+        assert np.allclose(
+            value, weights_of(steered)[name], atol=1e-7
+        ) == name.startswith("layers.0")
 
 
 def test_standardize_can_be_turned_off():
