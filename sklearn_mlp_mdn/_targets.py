@@ -137,7 +137,7 @@ class ContinuousTarget:
         return transform.forward(self._columns(y))
 
     def encode(self, y: Array, training: bool) -> Array:
-        """Return the targets; if y is rounded, the lower and then the upper ends."""
+        """Return the targets; if y is rounded, after their lower and upper ends."""
         targets = (self.latent(y) - self.center) / self.scale
         limit = TRAINING_RANGE if training and self.standardized else np.inf
         bounded = np.clip(targets, -limit, limit)
@@ -154,7 +154,7 @@ class ContinuousTarget:
                 f"target_resolution={self.resolution:g} is below the precision of y. "
                 "Raise it, or leave it unset."
             )
-        return np.hstack(ends)
+        return np.hstack([*ends, bounded])
 
     def log_jacobian(self, y: Array) -> Array:
         """Return what turns the targets' log-probability into y's log density."""

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from dataclasses import asdict
 from typing import Any, Self
+from zlib import crc32
 
 import numpy as np
 
@@ -112,6 +113,13 @@ class Trunk:
     @property
     def feature_names_in(self) -> tuple[str, ...] | None:
         return self._state["feature_names"]
+
+    @property
+    def _fingerprint(self) -> str:
+        """Tells this trunk from another, also after saving and loading."""
+        weights = self._state["weights"]
+        checksum = crc32(b"".join(weights[name].tobytes() for name in sorted(weights)))
+        return f"trunk {checksum:08x}"
 
     def _parts(
         self, n_features: int, names: Array | None

@@ -19,6 +19,7 @@ from sklearn_mlp_mdn._pipeline import predict_dist
 from sklearn_mlp_mdn._sklearn import HasMethods, Interval
 from sklearn_mlp_mdn._wrapping import Wrapper
 from sklearn_mlp_mdn.distributions import Region
+from sklearn_mlp_mdn.distributions._level_sets import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.metrics import _observed
 
 __all__ = ["ConformalRegressor"]
@@ -81,7 +82,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         "calibration_fraction": [Interval(Real, 0, 1, closed="neither")],
         "random_state": ["random_state"],
     }
-    _fitted_fields = ("_tails", "_outside", "n_calibration_")
+    _fitted_fields = ("_tails", "_outside", "_trained", "n_calibration_")
 
     def __init__(
         self,
@@ -120,7 +121,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
                 "This estimator requires y to be passed, but the target y is None."
             )
         if isinstance(self.estimator, FrozenEstimator):
-            return self._calibrate(self.estimator, X, y)
+            return self._calibrate(None, X, y)
         X_fit, X, y_fit, y = train_test_split(
             X, y, test_size=self.calibration_fraction, random_state=self.random_state
         )
@@ -143,13 +144,13 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         self : object
         """
         self._validate_params()
-        # A copy, because refitting the original would void the calibration.
-        model = (
-            self.estimator_ if hasattr(self, "estimator_") else deepcopy(self.estimator)
+        return self._calibrate(
+            self.estimator_ if vars(self).get("_trained") else None, X, y
         )
-        return self._calibrate(model, X, y)
 
-    def _calibrate(self, model: Any, X: Table, y: ArrayLike) -> Self:
+    def _calibrate(self, trained: Any, X: Table, y: ArrayLike) -> Self:
+        # A copy, because refitting the original would void the calibration.
+        model = deepcopy(self.estimator) if trained is None else trained
         dist = predict_dist(model, X)
         y = _observed(y, dist)
         # Each row's score is the most mass that a set can leave out and still hold y.
@@ -157,6 +158,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         outside = np.sort(dist._mass_below_density_of(y))
         self._tails, self._outside = tails.reshape(len(y), -1), outside
         self.estimator_, self.n_calibration_ = model, len(y)
+        self._trained = trained is not None
         return self
 
     def _threshold(self, scores: Array, coverage: float) -> Array:
@@ -173,6 +175,14 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
                 stacklevel=3,
             )
             return np.zeros_like(scores[0])
+        if np.any(scores[n_missed - 1] <= NEGLIGIBLE_MASS):
+            warnings.warn(
+                "The model gives too many calibration rows no probability at all, so "
+                "the answer may be unbounded. Check that they are like the training "
+                "rows.",
+                UserWarning,
+                stacklevel=3,
+            )
         # The margin keeps a y that ties with the threshold inside, despite rounding.
         return scores[n_missed - 1] * (1 - 1e-8)
 

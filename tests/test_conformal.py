@@ -104,3 +104,25 @@ def test_mapie_accepts_the_regressors(estimator_class, score):
         X[2000:]
     )
     assert inside(intervals[..., 0], y[2000:]).mean() == pytest.approx(0.9, abs=0.04)
+
+
+def test_heavy_tails_in_several_targets_leave_the_region_bounded():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1500, 1)), rng.standard_t(4, (1500, 2))
+    model = quick(HeteroscedasticRegressor).fit(X[:750], y[:750])
+    conformal = ConformalRegressor(model).conformalize(X[750:], y[750:])
+    assert conformal.predict_region(X[750:], 0.995).contains(y[750:]).mean() >= 0.995
+    assert not conformal.predict_region(X[:1], 0.995).contains([1e3, 1e3])
+    with pytest.warns(UserWarning, match="no probability at all"):
+        conformal.conformalize(X[:30], y[:30] + 1e3).predict_interval(X[:1])
+
+
+def test_the_calibrated_model_is_the_one_that_was_given():
+    X, y = hetero(200)
+    model = quick(MLPRegressor).fit(X, y)
+    conformal = ConformalRegressor(FrozenEstimator(model)).fit(X, y)
+    before = conformal.predict_interval(X)
+    model.fit(X, y + 100)
+    assert_array_equal(conformal.predict_interval(X), before)
+    conformal.set_params(estimator=model).conformalize(X, y + 100)
+    assert_array_equal(conformal.predict(X), model.predict(X))

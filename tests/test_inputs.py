@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -118,6 +119,7 @@ def test_validation_rows_teach_the_input_handling_nothing():
         (list(pd.date_range("2020", periods=2).date), "dates.*Derive"),
         (["2020-01-31", "2021-12-01 10:00"], "dates"),
         (["31/01/2020", "5 Mar 2021"], "dates"),
+        (["13:30:00", "2012-03"], "dates"),
         (["1,5", "2,25"], "numbers stored as text.*decimal="),
         (["1 200", "3\u00a0400"], "numbers stored as text"),
         (["1.5", "?", "2", "7"], r"numbers stored as text.*'\?'.*na_values="),
@@ -262,3 +264,22 @@ def test_any_input_ends_in_finite_predictions_or_a_clear_error(seed):
                 assert np.isfinite(model.predict(X)).all(), model
                 assert np.isfinite(model.predict_interval(X)).all(), model
     assert n_fitted >= 15
+
+
+def test_categories_survive_weights_and_the_global_output_setting():
+    frame, y = pd.DataFrame({"town": [f"t{i}" for i in range(60)]}), np.arange(60.0)
+    model = quick(MLPRegressor, hidden_layer_sizes=())
+    with (
+        sklearn.config_context(transform_output="pandas"),
+        pytest.warns(UserWarning, match="identifier"),
+    ):
+        model.fit(frame, y, np.full(60, 100))
+    assert model.hidden_features(frame).shape == (60, 60)
+
+
+@pytest.mark.parametrize("labels", [["01", "02"], ["11th", "Masters"]])
+def test_numbers_are_not_mistaken_for_unseen_labels(labels):
+    frame = pd.DataFrame({"code": pd.Categorical(labels * 20)})
+    model = quick(MLPRegressor).fit(frame, np.arange(40.0))
+    with pytest.raises(ValueError, match="now holds numbers"):
+        model.predict(pd.DataFrame({"code": [1, 2]}))

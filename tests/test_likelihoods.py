@@ -40,7 +40,7 @@ def random_batch(likelihood, n_members=2, n_rows=7):
     else:
         targets = rng.normal(size=(1, len(likelihood.floor), n_rows))
     if likelihood in ROUNDED:
-        targets = np.concatenate([targets - 0.5, targets + 0.5], axis=1)
+        targets = np.concatenate([targets - 0.5, targets + 0.5, targets], axis=1)
     return torch.tensor(outputs), torch.tensor(targets).expand(n_members, -1, -1)
 
 
@@ -115,7 +115,7 @@ def test_rounded_mixtures_match_the_cdf(likelihood, center, width):
         if center > 0
         else dist.cdf(upper) - dist.cdf(lower)
     )
-    targets = torch.tensor([[[lower], [upper]]], dtype=torch.float64)
+    targets = torch.tensor([[[lower], [upper], [center]]], dtype=torch.float64)
     assert_allclose(likelihood.log_prob(outputs, targets)[0].exp(), expected, rtol=1e-6)
 
 

@@ -114,3 +114,15 @@ def test_a_probe_beats_a_random_start_on_sixty_rows():
         quick(MLPRegressor, max_iter=200), grid, cv=2, error_score="raise"
     )
     assert search.fit(X[:60], y[:60]).best_params_["pretrained"] is trunk
+
+
+def test_an_embedding_alone_freezes_and_a_warm_fit_cannot_swap_trunks():
+    X, y = table(MLPRegressor)
+    source = quick(MLPRegressor, hidden_layer_sizes=(), feature_embedding="periodic")
+    model = quick(
+        MLPRegressor, pretrained=source.fit(X, y).export_trunk(), n_frozen_layers="all"
+    )
+    assert_array_equal(model.fit(X, y).hidden_features(X), source.hidden_features(X))
+    model.set_params(warm_start=True, pretrained=source.fit(X, -y).export_trunk())
+    with pytest.raises(ValueError, match="pretrained was"):
+        model.fit(X, y)

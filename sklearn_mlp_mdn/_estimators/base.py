@@ -167,7 +167,7 @@ class BaseNetwork(SharedParameters, ABC):
         weights = check_weights(sample_weight, len(y), "sample_weight")
         rows, trunk = np.flatnonzero(weights), self.pretrained
         if trunk is None:
-            schema = Schema.learn(table, rows)
+            schema = Schema.learn(table, rows, weights)
         else:
             names = vars(self).get("feature_names_in_")
             schema, encoder, architecture = trunk._parts(self.n_features_in_, names)
@@ -292,8 +292,13 @@ class BaseNetwork(SharedParameters, ABC):
         ndarray of shape (n,)
             In y's own units, with every constant; joint over several targets.
         """
-        data = self._read(X, y, None)
-        return self._model.log_likelihood(data.matrix, data.y)
+        return self._log_likelihood(self._read(X, y, None))
+
+    def _log_likelihood(self, data: Data) -> Array:
+        """Return the values of ``data.rows``. The other rows' y may be anything."""
+        y = data.y[np.full(len(data.y), data.rows[0])]
+        y[data.rows] = data.y[data.rows]
+        return self._model.log_likelihood(data.matrix, y)[data.rows]
 
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -318,8 +323,7 @@ class BaseNetwork(SharedParameters, ABC):
             1, so a regressor's score can be positive.
         """
         data = self._read(X, y, sample_weight)
-        matrix = data.matrix if data.weights.all() else data.matrix[data.rows]
-        values = self._model.log_likelihood(matrix, data.y[data.rows])
+        values = self._log_likelihood(data)
         return float(np.average(values, weights=data.weights[data.rows]))
 
     def hidden_features(self, X: Table) -> Array:

@@ -1,6 +1,7 @@
 """The classifier."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,6 +25,8 @@ from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._likelihoods import Bernoulli, Categorical, Likelihood
 from sklearn_mlp_mdn._sklearn import StrOptions
 from sklearn_mlp_mdn._targets import LabelTarget, read_labels
+
+UNSEEN_PROBABILITY = 1e-16
 
 
 @fill_docstring
@@ -137,6 +140,25 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         _, first, codes = np.unique(y, return_index=True, return_inverse=True)
         must_train[first] = True  # Every class keeps a row to train on.
         return codes, must_train
+
+    def _log_likelihood(self, data: Data) -> Array:
+        if data.y.ndim == 2:
+            return super()._log_likelihood(data)
+        labels, codes = np.unique(data.y[data.rows], return_inverse=True)
+        classes = set(self.classes_.tolist())
+        known = np.array([label in classes for label in labels.tolist()])[codes]
+        if known.all() or not known.any():
+            return super()._log_likelihood(data)
+        # A fold can lack a rare class. A floor keeps a search's scores comparable.
+        warnings.warn(
+            f"{(~known).sum()} row(s) have a label that fit did not see. Each is "
+            f"scored as having a probability of {UNSEEN_PROBABILITY:.0e}.",
+            UserWarning,
+            stacklevel=3,
+        )
+        values = np.full(len(known), np.log(UNSEEN_PROBABILITY))
+        values[known] = super()._log_likelihood(replace(data, rows=data.rows[known]))
+        return values
 
     def partial_fit(
         self,

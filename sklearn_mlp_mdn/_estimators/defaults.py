@@ -39,5 +39,5 @@ def patience(n_epochs: int) -> int:
 
 
 def validation_fraction(n_rows: int) -> float:
-    """A tenth; but 45 rows if that is at most a quarter, and never over 10,000."""
+    """A tenth, raised to 45 rows, but never over a quarter or 10,000 rows."""
     return min(max(0.1, 45 / n_rows), 0.25, 10_000 / n_rows)

@@ -22,14 +22,15 @@ from sklearn_mlp_mdn.distributions import Mixture
 SPIKED_SHARE = 0.05
 
 
-def _share_under_spikes(
-    dist: Mixture, values: Array, all_values: Array, floor: float
-) -> float:
-    """Return the share of rows whose value recurs and is explained by a spike.
+def _find_spikes(
+    dist: Mixture, values: Array, all_values: Array, repeats: Array, floor: float
+) -> Array:
+    """Mark the rows whose value recurs and is explained by a spike.
 
     A spike is much narrower than the gap to the next value, or rests on the floor.
     """
-    distinct, counts = np.unique(all_values, return_counts=True)
+    distinct, inverse = np.unique(all_values, return_inverse=True)
+    counts = np.bincount(inverse, repeats)
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
     position = np.searchsorted(distinct, values)
     gap = np.minimum(gaps[position], gaps[position + 1])
@@ -37,7 +38,7 @@ def _share_under_spikes(
     heights = dist.weights / dist.scales * np.exp(-z * z / 2)
     scale = np.take_along_axis(dist.scales, heights.argmax(axis=1)[:, None], 1)[:, 0]
     spiked = (scale < np.maximum(gap / 5, 5 * floor)) & (counts[position] >= 5)
-    return float(spiked.mean()) if len(distinct) > 1 else 0.0
+    return spiked & (len(distinct) > 1)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -118,8 +119,12 @@ class BaseDensityRegressor(BaseRegressor):
         dist = self._distribution(model.outputs(data.matrix[sample]))
         floors = model.target.scale * model.likelihood.floor
         some, every = (model.target.latent(data.y[i]).T for i in (sample, data.rows))
+        repeats = np.ones(len(data.y)) if data.n_merged is None else data.weights
         for j, floor in enumerate(floors):
-            share = _share_under_spikes(dist.marginal(j), some[j], every[j], floor)
+            spiked = _find_spikes(
+                dist.marginal(j), some[j], every[j], repeats[data.rows], floor
+            )
+            share = np.average(spiked, weights=repeats[sample])
             if share > SPIKED_SHARE:
                 warnings.warn(
                     "Components have collapsed into spikes on repeated values of y, "

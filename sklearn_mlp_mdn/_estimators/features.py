@@ -63,7 +63,10 @@ class LearnedFeatures(
         return tags
 
     def fit(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: Table,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Fit a clone of the estimator.
 
@@ -72,7 +75,7 @@ class LearnedFeatures(
         X : {array-like, sparse matrix, data frame} of shape (n, n_features)
             The inputs.
         y : array-like of shape (n,) or (n, d)
-            The targets that the features should explain.
+            The targets that the features should explain. A frozen estimator needs none.
         sample_weight : array-like of shape (n,), default=None
             The rows' weights.
 

@@ -56,7 +56,7 @@ def _regularized(
     if (
         shape.n_frequencies is None
         or not shape.hidden_layer_sizes
-        or settings._n_frozen()
+        or settings.n_frozen_layers
     ):
         return plan
     if settings.pretrained is None:  # A lasso would erase what a trunk knows.
@@ -134,7 +134,7 @@ def train(
 ) -> Net:
     """Train ``model.network`` in place, and warn if that went badly."""
     one_pass = plan.steps_before is not None
-    model.network.freeze(settings._n_frozen())
+    model.network.freeze(settings.n_frozen_layers)
     net = make_net(
         model,
         history,
@@ -145,7 +145,11 @@ def train(
         verbose=settings.verbose,
     )
     # The moments' layout follows these settings, so a change starts them afresh.
-    layout = [settings._n_frozen(), plan.trunk_learning_rate_factor, plan.weight_decay]
+    layout = [
+        str(settings.n_frozen_layers),
+        plan.trunk_learning_rate_factor,
+        plan.weight_decay,
+    ]
     if one_pass and model.optimizer and model.optimizer["layout"] == layout:
         net.optimizer_.load_arrays(model.optimizer)
 

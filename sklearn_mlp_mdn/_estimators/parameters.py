@@ -101,7 +101,7 @@ class SharedParameters(BaseEstimator):
                 "would freeze random weights. In a search, give the random start its "
                 "own grid."
             )
-        if self._n_frozen() > depth:
+        if not isinstance(self.n_frozen_layers, str) and self.n_frozen_layers > depth:
             raise ValueError(
                 f"n_frozen_layers={self.n_frozen_layers} exceeds the trunk's {depth} "
                 'hidden layer(s). Use "all" to train only the head.'
@@ -124,13 +124,10 @@ class SharedParameters(BaseEstimator):
             )
         return tuple(map(int, sizes))
 
-    def _n_frozen(self) -> int:
-        every = self.n_frozen_layers == "all"
-        return len(self._layer_sizes()) if every else int(self.n_frozen_layers)
-
     def _structure(self) -> dict[str, Any]:
         values = {name: getattr(self, name) for name in self._structural}
         plain = {
             k: v.item() if isinstance(v, np.generic) else v for k, v in values.items()
         }
-        return plain | {"hidden_layer_sizes": self._layer_sizes()}
+        trunk = self.pretrained and self.pretrained._fingerprint
+        return plain | {"hidden_layer_sizes": self._layer_sizes(), "pretrained": trunk}

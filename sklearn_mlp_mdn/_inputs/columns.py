@@ -21,6 +21,7 @@ NUMBER = re.compile(rf"['=\"]*{_SIGN}\s*[$€£¥]?\s*{_SIGN}{_DIGITS}{_UNIT}[-)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
+    r"|(?:19|20)\d\d-(?:0[1-9]|1[0-2])|\d\d?:[0-5]\d(?::[\d.]+)?"
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,].*)?",
     re.IGNORECASE,
 )
@@ -98,6 +99,14 @@ def as_label(cell: object) -> str:
         return str(int(cell))
     text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
     return unicodedata.normalize("NFC", text.strip())
+
+
+def spells_a_number(label: str) -> bool:
+    """Tell whether some number has this label: "1" and "2.5" do, "01" does not."""
+    try:
+        return as_label(float(label)) == label
+    except ValueError:
+        return False
 
 
 def as_labels(cells: Array) -> Array:

@@ -19,13 +19,14 @@ from sklearn_mlp_mdn._inputs.columns import (
     is_frame,
     iter_columns,
     refuse_ambiguous_text,
+    spells_a_number,
 )
 
 # A dense, memory-mapped or CSR matrix of numbers.
 Matrix: TypeAlias = Table
 
 MAX_CATEGORIES = 100
-# Distinct values are no sign of an identifier in fewer rows than this.
+# In fewer rows than this, a value that occurs once is neither rare nor suspect.
 MIN_ROWS_FOR_IDENTIFIER = 50
 
 
@@ -97,10 +98,12 @@ def _warn_if_identifier(column: Column, values: Array) -> None:
         )
 
 
-def _learn_categories(labels: Array) -> list[str]:
+def _learn_categories(labels: Array, weights: Array) -> list[str]:
     """Return the labels that are common enough to learn about."""
-    encoder = OrdinalEncoder(min_frequency=2, max_categories=MAX_CATEGORIES)
-    encoder.fit(labels[:, None])
+    least = 2 if len(labels) >= MIN_ROWS_FOR_IDENTIFIER else 1
+    encoder = OrdinalEncoder(min_frequency=least, max_categories=MAX_CATEGORIES)
+    # A row of weight 2 is no rarer than two rows.
+    encoder.fit(np.concatenate([labels, labels[weights >= 2]])[:, None])
     (found,), (rare,) = encoder.categories_, encoder.infrequent_categories_
     return sorted(set(found) - set(() if rare is None else rare))
 
@@ -112,7 +115,7 @@ class Schema:
     categories: list[list[str] | None]
 
     @classmethod
-    def learn(cls, table: ReadTable, rows: Array) -> Self:
+    def learn(cls, table: ReadTable, rows: Array, weights: Array) -> Self:
         if not table.by_column:
             return cls([None] * table.data.shape[1])
         categories = []
@@ -122,7 +125,9 @@ class Schema:
                 refuse_ambiguous_text(column.name, values)
             _warn_if_identifier(column, values)
             categories.append(
-                None if column.kind == "number" else _learn_categories(values)
+                None
+                if column.kind == "number"
+                else _learn_categories(values, weights[rows])
             )
         return cls(categories)
 
@@ -132,9 +137,11 @@ class Schema:
         encoders = {}
         for j, known in enumerate(self.categories):
             if known:
-                encoders[j] = OrdinalEncoder(
+                encoder = OrdinalEncoder(
                     handle_unknown="use_encoded_value", unknown_value=len(known)
-                ).fit(np.array(known, dtype=object)[:, None])
+                )
+                encoder.set_output(transform="default")  # Whatever the global setting.
+                encoders[j] = encoder.fit(np.array(known, dtype=object)[:, None])
         return encoders
 
     def to_matrix(self, table: ReadTable) -> Matrix:
@@ -167,7 +174,7 @@ class Schema:
             return 0.0
         if column.kind == "number":
             values = as_labels(values)
-            was_text = not any(label.lstrip("-")[:1].isdigit() for label in known)
+            was_text = not any(map(spells_a_number, known))
             if was_text and {"True", "False"} >= set(known) - {MISSING}:
                 values = np.select(
                     [values == "1", values == "0"], ["True", "False"], values

@@ -74,6 +74,10 @@ class Likelihood(ABC):
         """Convert a mean loss to a negative log-likelihood."""
         return loss
 
+    def loss_per_nat(self, loss: float) -> float:
+        """Return how much loss one nat is worth at this mean loss, up to 1."""
+        return 1.0
+
     def loss_and_gradient(
         self, outputs: Tensor, targets: Tensor
     ) -> tuple[Tensor, Tensor]:

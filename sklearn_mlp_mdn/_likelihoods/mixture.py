@@ -37,8 +37,8 @@ class MixtureDensity(Likelihood):
     The spread is (c, T). A network that has overfitted is too sure both of its scales
     and of which component applies.
 
-    If ``rounded``, the targets are the lower and then the upper ends of each
-    value's rounding interval, and the probability is that of the interval.
+    If ``rounded``, the targets come after the lower and the upper ends of their
+    rounding intervals, and the probability is that of the interval.
     """
 
     n_components: int
@@ -139,7 +139,7 @@ class MixtureDensity(Likelihood):
         )
         family, targets = FAMILIES[self.family], targets.unsqueeze(1)
         if self.rounded:
-            lower, upper = ((end - mean) / scale for end in targets.chunk(2, 2))
+            lower, upper = ((end - mean) / scale for end in targets.chunk(3, 2)[:2])
             log_components = family.log_mass(lower, upper, extra).sum(2)
         else:
             distance, log_volume = self._covariance.measure(

@@ -52,6 +52,9 @@ class SquaredError(Likelihood):
         variance = max(loss / self.n_outputs, min(self.floor) ** 2)
         return 0.5 * self.n_outputs * (math.log(variance) + LOG_2PI + 1)
 
+    def loss_per_nat(self, loss: float) -> float:
+        return min(1.0, 2 * loss / self.n_outputs)
+
     def loss_and_gradient(
         self, outputs: Tensor, targets: Tensor
     ) -> tuple[Tensor, Tensor]:

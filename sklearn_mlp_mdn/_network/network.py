@@ -103,9 +103,12 @@ class Network(Stage):
         self.head.reset(generator, HEAD_GAIN)
         self.head.bias.copy_(torch.tensor(head_bias)[:, None])
 
-    def freeze(self, n_layers: int) -> None:
-        """Hold the first hidden layers still, and with them the embedding."""
-        self._n_frozen_stages = n_layers + bool(n_layers and self.embedding)
+    def freeze(self, n_layers: int | str) -> None:
+        """Hold the first hidden layers, or "all", still, and the embedding too."""
+        if isinstance(n_layers, str):
+            self._n_frozen_stages = len(self._trunk)
+        else:
+            self._n_frozen_stages = n_layers + bool(n_layers and self.embedding)
         for position, stage in enumerate(self._trunk):
             stage.requires_grad_(position >= self._n_frozen_stages)
 

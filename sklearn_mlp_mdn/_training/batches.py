@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from skorch.dataset import Dataset
 from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import Array, chunks
@@ -18,7 +19,7 @@ class Batch(NamedTuple):
     weights: Tensor
 
 
-class Rows(torch.utils.data.Dataset):
+class Rows(Dataset):
     """The rows that each member trains or validates on: ``index[member]``.
 
     ``inputs`` is a tensor, or a function that makes the inputs of some rows, for a
@@ -47,6 +48,15 @@ class Rows(torch.utils.data.Dataset):
         """Return one of the first member's rows, for skorch's callbacks."""
         inputs, targets, _ = self.gather(self.index[:1, [position]])
         return inputs[0, :, 0], targets[0, :, 0].squeeze()
+
+    @property
+    def X(self) -> Tensor:
+        """The first member's inputs, for scoring callbacks that keep no cache."""
+        return self.gather(self.index[:1]).inputs[0].T
+
+    @property
+    def y(self) -> Tensor:
+        return self.targets[self.index[0]].squeeze(1)
 
     def sample(self, size: int) -> "Rows":
         """Return evenly spaced rows, at most ``size`` for each member."""

@@ -6,14 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from skorch import NeuralNet
 from skorch.callbacks import EarlyStopping, LRScheduler
 from skorch.utils import TeeGenerator
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from sklearn_mlp_mdn._arrays import CHUNK_VALUES, Array
-from sklearn_mlp_mdn._likelihoods.classes import Categorical
+from sklearn_mlp_mdn._arrays import CHUNK_VALUES
 from sklearn_mlp_mdn._network.layers import Tape
 from sklearn_mlp_mdn._training.batches import Batch, Rows
 from sklearn_mlp_mdn._training.calibration import Calibration, tempered_mean
@@ -24,6 +22,7 @@ from sklearn_mlp_mdn._training.regularization import (
     add_jitter,
     add_lasso_gradient,
 )
+from sklearn_mlp_mdn._training.scoring import ScorableNet
 from sklearn_mlp_mdn._training.stopping import BestEpoch
 
 # Validation sees a running average of the weights, over this share of the steps.
@@ -35,7 +34,7 @@ def _by_row(tensor: Tensor) -> Tensor:
     return tensor.mT.flatten(0, 1)
 
 
-class Net(NeuralNet):
+class Net(ScorableNet):
     """Trains ``module``, a network, to maximise ``criterion``, a likelihood.
 
     skorch's history, callbacks and hooks work as usual. Batches are sliced from
@@ -80,13 +79,34 @@ class Net(NeuralNet):
                     factor *= GATE_RATE_FACTOR
                 groups.setdefault((self.lr * factor, decay), []).append(parameter)
         self.optimizer_ = FlatAdamW(
-            {"params": parameters, "lr": rate, "weight_decay": decay}
+            {
+                "params": parameters,
+                "lr": rate,
+                "initial_lr": rate,
+                "weight_decay": decay,
+            }
             for (rate, decay), parameters in groups.items()
         )
         return self
 
+    @property
+    def _has_scheduler(self) -> bool:
+        return any(isinstance(callback, LRScheduler) for _, callback in self.callbacks_)
+
     def partial_fit(self, X: Rows, y: None = None, valid: Rows | None = None) -> Self:
         """Run the plan. Unlike skorch's method, this lets Ctrl-C through."""
+        for name, callback in self.callbacks_:
+            if not valid and str(getattr(callback, "monitor", "")).startswith("valid"):
+                raise ValueError(
+                    f"The callback {name} monitors {callback.monitor}, but no rows "
+                    "are held out here. Remove it, or have it monitor train_loss."
+                )
+        if self._has_scheduler and self.history and "event_lr" in self.history[-1]:
+            # The optimiser is new, but the schedule goes on from where it was.
+            groups = self.optimizer_.param_groups
+            reached = self.history[-1, "event_lr"] / groups[0]["lr"]
+            for group in groups:
+                group["lr"] *= reached
         self.notify("on_train_begin", X=X, y=y)
         self.fit_loop(X, valid=valid)
         self.notify("on_train_end", X=X, y=y)
@@ -100,7 +120,7 @@ class Net(NeuralNet):
         self._calibration = Calibration(self.criterion_)
         self._average = weights.clone() if valid else None
         self._lowest: dict[str, float] = {}
-        self.stop_training = False
+        self.stop_training, self._loss_per_nat = False, 1.0
         self.module_.set_dropout(plan.dropout, self._generator)
         best = BestEpoch(plan.patience, plan.tol) if plan.patience and valid else None
         state, live = [weights, *self.module_.buffers()], None
@@ -174,8 +194,7 @@ class Net(NeuralNet):
         if not network.training:
             network.train()
         step = self._observed_step if self.callbacks_ else self._plain_step
-        # A user's scheduler replaces the plan's.
-        scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
+        scheduled = not self._has_scheduler  # A user's replaces the plan's.
         memory = max(1.0, AVERAGED_SHARE * plan.epochs * plan.steps_per_epoch)
         n_inputs, total, count = network.architecture.n_inputs, 0.0, 0
         lean = network.has_closed_form and not self.callbacks_
@@ -194,6 +213,7 @@ class Net(NeuralNet):
                 self._step, count = self._step + 1, count + 1
         self.history.record("train_batch_count", count)
         loss = total / (count * network.n_members)
+        self._loss_per_nat = self.criterion_.loss_per_nat(loss)
         return self.criterion_.loss_as_nll(loss) - rows.log_jacobian
 
     def _compute_gradients(self, batch: Batch) -> tuple[float, Tensor]:
@@ -214,7 +234,10 @@ class Net(NeuralNet):
             self.optimizer_.zero_grad()
             outputs.backward(grad)
         if self.plan.lasso or self.plan.wave_lasso:
-            add_lasso_gradient(self.module_, self.plan.lasso, self.plan.wave_lasso)
+            unit = self._loss_per_nat  # The lassos are set in nats.
+            add_lasso_gradient(
+                self.module_, unit * self.plan.lasso, unit * self.plan.wave_lasso
+            )
         return torch.dot(losses.flatten().float(), weights.flatten()).item(), outputs
 
     def _plain_step(self, batch: Batch) -> float:
@@ -284,25 +307,4 @@ class Net(NeuralNet):
         losses = self.criterion_.loss(outputs, targets)
         return self.criterion_.loss_as_nll(
             tempered_mean(losses.flatten(), weights.flatten()).item()
-        )
-
-    def get_loss(
-        self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False
-    ) -> Tensor:
-        targets = (
-            torch.as_tensor(y_true, device=y_pred.device).reshape(1, len(y_pred), -1).mT
-        )
-        return self.criterion_.loss(
-            y_pred.permute(1, 2, 0).contiguous(), targets
-        ).mean()
-
-    def predict_proba(self, X: Any) -> Array:
-        """Return class probabilities or standardised means, for scoring callbacks."""
-        outputs = torch.cat(list(self.forward_iter(X))).permute(1, 2, 0).contiguous()
-        return self.criterion_.expectation(outputs).mean(0).T.squeeze(1).numpy()
-
-    def predict(self, X: Any) -> Array:
-        expected = self.predict_proba(X)
-        return (
-            expected.argmax(1) if isinstance(self.criterion_, Categorical) else expected
         )

@@ -22,7 +22,7 @@ class FlatAdamW(torch.optim.Optimizer):
     """
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        super().__init__(groups, {})
+        super().__init__(groups, {"betas": BETAS})
         parameters = [p for group in self.param_groups for p in group["params"]]
         self.weights = torch.cat([p.detach().flatten() for p in parameters])
         self.gradient, *self._moments = (
@@ -46,7 +46,7 @@ class FlatAdamW(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         # The base method imports torch's compiler, which takes longer than a small fit.
-        self.param_groups.append(param_group)
+        self.param_groups.append(self.defaults | param_group)
 
     def zero_grad(self, set_to_none: bool = False) -> None:
         self.gradient.zero_()
@@ -82,8 +82,8 @@ class FlatAdamW(torch.optim.Optimizer):
                     [],
                     [self._step] * len(weights),
                     lr=group["lr"] * self.rate_factor,
-                    beta1=BETAS[0],
-                    beta2=BETAS[1],
+                    beta1=group["betas"][0],
+                    beta2=group["betas"][1],
                     weight_decay=group["weight_decay"],
                     eps=EPS,
                     amsgrad=False,

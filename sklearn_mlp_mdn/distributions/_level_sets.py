@@ -119,11 +119,16 @@ class SampledLevelSets:
         self.heights = np.sort(mixture.log_density(mixture.common_draws(seed)), axis=0)
 
     def mass_outside(self, level: Array) -> Array:
-        return (self.heights <= level).mean(axis=0)
+        # Below the lowest draw the mass falls with the density, so that far values
+        # keep their order.
+        beyond = np.exp(np.minimum(level - self.heights[0], 0)) / N_DRAWS
+        return np.maximum((self.heights <= level).mean(axis=0), beyond)
 
     def level(self, outside: float) -> Array:
-        if outside == 0:
+        if outside <= NEGLIGIBLE_MASS:
             return np.full(self.heights.shape[1], -np.inf)
+        if outside * N_DRAWS < 1:
+            return self.heights[0] + np.log(outside * N_DRAWS)
         return self.heights[int(np.ceil(outside * N_DRAWS)) - 1]
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_scalar
 
 from sklearn_mlp_mdn._arrays import Array, Table
+from sklearn_mlp_mdn._inputs import read_table
 from sklearn_mlp_mdn._inputs.columns import as_labels, is_frame
 from sklearn_mlp_mdn._pipeline import predict_dist
 from sklearn_mlp_mdn._targets import read_numbers
@@ -34,9 +35,8 @@ def _sweep(X: Table, feature: int | str, size: int) -> tuple[Table, Array, Array
         names = list(X.columns)
         columns = [X[name] for name in names]
     else:
-        X = X.toarray() if sparse.issparse(X) else np.asarray(X)
-        if X.ndim != 2:
-            raise ValueError(f"X must have two dimensions; got shape {X.shape}.")
+        X = read_table(X).data
+        X = X.toarray() if sparse.issparse(X) else X
         names, columns = [f"x{j}" for j in range(X.shape[1])], list(X.T)
     if feature not in (names if isinstance(feature, str) else range(len(names))):
         raise ValueError(

@@ -3,6 +3,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
+from sklearn.metrics import get_scorer
+from skorch.callbacks import EpochScoring, LRScheduler
+from torch.optim.lr_scheduler import OneCycleLR
 
 from sklearn_mlp_mdn import MLPClassifier
 from tests.helpers import quick, short_fits, table
@@ -91,5 +94,26 @@ def test_bad_targets_are_named():
             quick(MLPClassifier).fit(X, bad)
     with pytest.raises(ValueError, match="class_weight names"):
         quick(MLPClassifier, class_weight={"0": 2}).fit(X, y)
-    with pytest.raises(ValueError, match=r"not in classes_: \[3\]"):
-        quick(MLPClassifier).fit(X, y).score(X, y + 1)
+    model = quick(MLPClassifier).fit(X, y)
+    with pytest.raises(ValueError, match="not in classes_"):
+        model.score(X, y.astype(str))
+    with pytest.warns(UserWarning, match="1 row.* did not see"):
+        values = model.log_likelihood(X, [9, *y[1:]])
+    assert_allclose(values, [np.log(1e-16), *model.log_likelihood(X, y)[1:]])
+
+
+@pytest.mark.parametrize("use_caching", [True, False])
+@pytest.mark.parametrize(
+    ("scoring", "multilabel"), [("roc_auc", False), ("accuracy", True)]
+)
+def test_scoring_callbacks_agree_with_scikit_learn(scoring, multilabel, use_caching):
+    X, y, _ = logistic_problem(300)
+    y = (X > 0).astype(int) if multilabel else y
+    callbacks = [
+        EpochScoring(scoring, name="metric", use_caching=use_caching),
+        LRScheduler(OneCycleLR, max_lr=0.01, total_steps=60, step_every="batch"),
+    ]
+    model = quick(MLPClassifier, callbacks=callbacks, early_stopping=False)
+    model.fit(X, y, X_val=X[:80], y_val=y[:80])
+    expected = get_scorer(scoring)(model, X[:80], y[:80])
+    assert model.net_.history[-1, "metric"] == pytest.approx(expected)

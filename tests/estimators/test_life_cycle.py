@@ -14,7 +14,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
-from skorch.callbacks import Callback, GradientNormClipping
+from skorch.callbacks import Callback, EarlyStopping, GradientNormClipping, LRScheduler
 
 from sklearn_mlp_mdn import (
     ConformalRegressor,
@@ -255,3 +255,15 @@ def test_a_model_trained_with_cuda_opens_on_the_cpu(estimator_class, normalizati
     loaded = pickle.loads(pickle.dumps(model))
     assert not loaded.net_.module_.head.weight.is_cuda
     assert_allclose(loaded.log_likelihood(X, y), model.log_likelihood(X, y), rtol=1e-9)
+
+
+def test_a_scheduler_goes_on_from_chunk_to_chunk():
+    X, y = table(MLPRegressor)
+    model = quick(
+        MLPRegressor, callbacks=[LRScheduler("StepLR", step_size=1, gamma=0.5)]
+    )
+    for _ in range(3):
+        model.partial_fit(X, y)
+    assert_allclose(model.net_.history[:, "event_lr"], [0.005, 0.0025, 0.00125])
+    with pytest.raises(ValueError, match="monitors valid_loss"):
+        model.set_params(callbacks=[EarlyStopping()]).partial_fit(X, y)

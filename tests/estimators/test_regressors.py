@@ -225,3 +225,20 @@ def test_what_is_not_supported_is_refused_by_name(parameters, message):
     y[3] = 7
     with pytest.raises(ValueError, match=message):
         quick(MDNRegressor, **parameters).fit(X, y)
+
+
+def test_rounding_intervals_may_reach_past_either_end_of_the_domain():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(500, 1)), rng.beta(4, 1, 500).round(1).clip(0.001, 0.999)
+    model = quick(
+        HeteroscedasticRegressor, target_transform="logit", target_resolution=0.1
+    )
+    assert model.fit(X, y).score(X, y) == pytest.approx(
+        model.fit(X, 1 - y).score(X, 1 - y), abs=0.05
+    )
+
+
+def test_spikes_are_noticed_in_a_table_of_few_distinct_rows():
+    y = np.random.default_rng(0).integers(3, size=2000)
+    with pytest.warns(UserWarning, match="target_resolution"):
+        MDNRegressor(random_state=0).fit(y[:, None], y)
