@@ -46,9 +46,8 @@ def load_table(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     else:
         table = pd.read_csv(folder / "tables" / f"{name}.csv")
         n_targets = N_TARGETS.get(name, 1)
-        return table.iloc[:, :-n_targets], table.iloc[
-            :, -n_targets:
-        ].to_numpy().squeeze()
+        X, y = table.iloc[:, :-n_targets], table.iloc[:, -n_targets:]
+        return X, y.to_numpy().squeeze()
     return pd.DataFrame(X), y
 
 

@@ -44,9 +44,8 @@ def measure_peers(n_rows: int) -> dict:
             return weights[i] @ cdf((t - means[i]) / scales[i]) - LEVEL
 
         own = means + scales * special.ndtri(LEVEL)
-        brackets = list(enumerate(zip(own.min(1), own.max(1), strict=True)))[
-            :N_SCALAR_ROWS
-        ]
+        own = own[:N_SCALAR_ROWS]
+        brackets = list(enumerate(zip(own.min(1), own.max(1), strict=True)))
         seconds = timed(
             lambda: [optimize.brentq(gap, *b, args=i) for i, b in brackets], 3
         )

@@ -23,10 +23,8 @@ def make_rows(n_rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
 
 def megabytes(field: str) -> float:
-    return (
-        int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-        / 1024
-    )
+    status = Path("/proc/self/status").read_text()
+    return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
 
 def warm_up() -> None:

@@ -23,9 +23,8 @@ candidates = dist.modes()[0][:2]
 
 def cost(action, poses):
     """Pay 1 if the needed pose is not near this one, and a little for travel."""
-    return (np.linalg.norm(poses - action, axis=1) > 0.3) + 0.2 * np.abs(
-        action - pose_now
-    ).sum()
+    missed = np.linalg.norm(poses - action, axis=1) > 0.3
+    return missed + 0.2 * np.abs(action - pose_now).sum()
 
 
 options = np.vstack([candidates, dist.mean()])

@@ -22,18 +22,14 @@ figure, axes = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
 print(f"{'':<18} {'CRPS':>6} {'90% region covers':>18} {'its size':>9}")
 
 
-def report(name, region, crps=np.nan):
+def report(name, region, crps=""):
     covered = region.contains(y_test).mean()
-    print(
-        f"{name:<18} {crps:>6.1f} {covered:>18.0%} {region.size.mean():>9.0f}".replace(
-            "nan", "   "
-        )
-    )
+    print(f"{name:<18} {crps:>6} {covered:>18.0%} {region.size.mean():>9.0f}")
 
 
 for name, model in models.items():
     dist = model.fit(X, y).predict_dist(X_test)
-    report(name, dist.hdr(0.9), metrics.crps(y_test, dist))
+    report(name, dist.hdr(0.9), round(metrics.crps(y_test, dist), 1))
     CoverageDisplay.from_predictions(y_test, dist, name=name, ax=axes[0])
 conformal = ConformalRegressor(
     models["defaults"], calibration_fraction=0.3, random_state=0
@@ -41,10 +37,8 @@ conformal = ConformalRegressor(
 report("conformal", conformal.fit(X, y).predict_region(X_test, 0.9))
 
 noise, doubt = dist.variance_parts()
-print(
-    f"The members' disagreement is {np.mean(doubt / (noise + doubt)):.0%} of the "
-    "variance."
-)
+share = np.mean(doubt / (noise + doubt))
+print(f"The members' disagreement is {share:.0%} of the variance.")
 PITDisplay.from_estimator(models["five members"], X_test, y_test, ax=axes[1])
 LossCurveDisplay.from_estimator(models["defaults"], ax=axes[2])
 axes[1].set_title("five members")

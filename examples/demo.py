@@ -21,13 +21,11 @@ def compare(name, X, y):
         [("scale", StandardScaler()), ("mdn", MDNRegressor(random_state=0))]
     )
     grid = {"mdn__n_components": [1, 3], "mdn__hidden_layer_sizes": [(64,), (64, 64)]}
-    search = GridSearchCV(model, grid, cv=3, n_jobs=2).fit(X, y)
+    search = GridSearchCV(model, grid, cv=2, n_jobs=2).fit(X, y)
 
     baseline = make_pipeline(StandardScaler(), PolynomialFeatures(), BayesianRidge())
-    degrees = GridSearchCV(baseline, {"polynomialfeatures__degree": [1, 2, 3]}).fit(
-        X, y
-    )
-    mean, std = degrees.best_estimator_.predict(X_test, return_std=True)
+    degrees = GridSearchCV(baseline, {"polynomialfeatures__degree": [1, 2, 3]})
+    mean, std = degrees.fit(X, y).best_estimator_.predict(X_test, return_std=True)
 
     dist = predict_dist(search, X_test[:1])
     print(f"\n{name}: chose {search.best_params_}")
@@ -39,7 +37,7 @@ def compare(name, X, y):
     return search
 
 
-X, y = make_two_branches(1000, random_state=0)
+X, y = make_two_branches(1000, noise=0.2, random_state=0)
 search = compare("x = y² + noise", X, y)
 compare("diabetes", *load_diabetes(return_X_y=True))
 
@@ -48,9 +46,8 @@ figure, (left, right) = plt.subplots(
 )
 grid = ConditionalDensityDisplay.from_estimator(search, X, y, ax=right).x_grid
 left.scatter(X, y, s=4, color="black", alpha=0.3, linewidths=0)
-left.plot(
-    grid, MLPRegressor(random_state=0).fit(X, y).predict(grid[:, None]), "tab:red"
-)
+point = MLPRegressor(random_state=0).fit(X, y)
+left.plot(grid, point.predict(grid[:, None]), "tab:red")
 left.set(title="A point regressor's mean", xlabel="x", ylabel="y")
 right.set(title="MDNRegressor's density", xlabel="x", ylabel="")
 Path("output").mkdir(exist_ok=True)

@@ -36,6 +36,11 @@ def make_generator(random_state: Seed) -> np.random.Generator:
     return np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
 
 
+def draw_seed(random_state: Seed) -> int:
+    """Return an integer that can seed several generators alike."""
+    return int(make_generator(random_state).integers(2**31))
+
+
 def draw_categories(
     probabilities: Array, count: int, rng: np.random.Generator
 ) -> Array:

@@ -377,9 +377,8 @@ def expected_calibration_error(
                 f"proba describes {n_classes} classes, but the labels are "
                 f"{classes.tolist()}. Pass labels=model.classes_."
             )
-        happened = (y == classes[1 if stated.ndim == 1 else stated.argmax(axis=1)])[
-            :, None
-        ]
+        named = classes[1 if stated.ndim == 1 else stated.argmax(axis=1)]
+        happened = (y == named)[:, None]
         stated = stated.reshape(len(y), -1).max(axis=1, keepdims=True)
     weights = check_weights(sample_weight, len(y), "sample_weight")
     bins = np.minimum((stated * n_bins).astype(int), n_bins - 1)

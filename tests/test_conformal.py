@@ -23,22 +23,33 @@ def inside(intervals, y):
     return (intervals[:, 0] <= y) & (y <= intervals[:, 1])
 
 
-@pytest.mark.parametrize("underfitted", [False, True])
-def test_mean_coverage_is_within_its_bounds(two_branch_model, underfitted):
-    model = (
-        quick(MDNRegressor, max_iter=1).fit(*hetero(100))
-        if underfitted
-        else two_branch_model
-    )
-    conformal, n, covered = ConformalRegressor(FrozenEstimator(model)), 25, []
-    for seed in range(200):
-        X, y = bimodal(n + 100, seed=seed + 1)
-        conformal.fit(X[:n], y[:n])
-        sets = conformal.predict_interval(X[n:]), conformal.predict_region(X[n:])
-        covered.append([inside(sets[0], y[n:]).mean(), sets[1].contains(y[n:]).mean()])
-    error = 3 * np.std(covered, axis=0) / np.sqrt(200)
-    # Without ties the coverage is exactly 24 / 26, between 0.9 and 0.9 + 1 / 26.
-    assert (np.abs(np.mean(covered, axis=0) - 24 / 26) < error).all()
+@pytest.fixture(params=["fitted", "underfitted"])
+def frozen(request, two_branch_model):
+    if request.param == "fitted":
+        return FrozenEstimator(two_branch_model)
+    return FrozenEstimator(quick(MDNRegressor, max_iter=1).fit(*hetero(100)))
+
+
+def shares_covered(frozen, X, y, is_test):
+    """Calibrate on the other rows; return the interval's and the region's coverage."""
+    conformal = ConformalRegressor(frozen).fit(X[~is_test], y[~is_test])
+    X, y = X[is_test], y[is_test]
+    in_interval = inside(conformal.predict_interval(X), y)
+    return in_interval.mean(), conformal.predict_region(X).contains(y).mean()
+
+
+def test_mean_coverage_is_within_its_bounds(frozen):
+    is_test = np.arange(125) >= 25
+    covered = [shares_covered(frozen, *bimodal(125, s), is_test) for s in range(1, 201)]
+    mean, error = np.mean(covered, axis=0), np.std(covered, axis=0) / np.sqrt(200)
+    assert (mean > 0.9 - 2 * error).all()
+    assert (mean < 0.9 + 1 / 26 + 2 * error).all()
+
+
+def test_each_row_left_out_in_turn_gives_the_exact_coverage(frozen):
+    X, y = bimodal(26, seed=1)
+    covered = [shares_covered(frozen, X, y, is_test) for is_test in np.eye(26) == 1]
+    assert_array_equal(np.sum(covered, axis=0), np.ceil(0.9 * 26))
 
 
 def test_the_region_is_far_shorter_than_the_interval(two_branch_model):

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_mlp_mdn._arrays import Array, Table, check_weights, make_generator
+from sklearn_mlp_mdn._arrays import Array, Table, check_weights, draw_seed
 from sklearn_mlp_mdn._estimators import defaults, fitting, state
 from sklearn_mlp_mdn._estimators.data import (
     MIN_DISTINCT_ROWS,
@@ -189,7 +189,7 @@ class BaseNetwork(SharedParameters, ABC):
         weights = self._training_weights(target, data, data)[data.rows]
         likelihood = self._make_likelihood(target, encoded, weights)
         network = Network(architecture, int(self.n_members), likelihood.n_outputs)
-        seed = int(make_generator(self.random_state).integers(2**31))
+        seed = draw_seed(self.random_state)
         network.reset(likelihood.initial_outputs(encoded, weights), seed)
         if trunk is not None:
             trunk._copy_into(network)
@@ -225,11 +225,10 @@ class BaseNetwork(SharedParameters, ABC):
                 fraction = defaults.validation_fraction(len(data.rows))
             rng = np.random.default_rng(self._model.seed)
             if not must_train.all():
-                return [
-                    *hold_out(
-                        data.rows, strata, must_train, self.n_members, fraction, rng
-                    )
-                ]
+                train, held = hold_out(
+                    data.rows, strata, must_train, self.n_members, fraction, rng
+                )
+                return [train, held]
         if data.n_merged is None or data.n_merged < MIN_DISTINCT_ROWS:
             warnings.warn(
                 "There are too few rows to hold any out, so the model trains on all of "
@@ -238,7 +237,10 @@ class BaseNetwork(SharedParameters, ABC):
                 UserWarning,
                 stacklevel=2,
             )
-        return [np.tile(data.rows, (self.n_members, 1))]
+        return [self._all_rows(data)]
+
+    def _all_rows(self, data: Data) -> Array:
+        return np.tile(data.rows, (self.n_members, 1))
 
     def _train(
         self, data: Data, valid: Data | None, one_pass: bool, device: torch.device
@@ -248,18 +250,13 @@ class BaseNetwork(SharedParameters, ABC):
         def views(part: Data, split: bool) -> list[Rows]:
             weights = self._training_weights(model.target, part, data)
             part = replace(part, weights=weights, rows=np.flatnonzero(weights))
-            indices = (
-                self._split(part)
-                if split
-                else [np.tile(part.rows, (self.n_members, 1))]
-            )
+            indices = self._split(part) if split else [self._all_rows(part)]
             return to_rows(model, part, indices, device)
 
-        rows, *held = views(
-            data, self.early_stopping and valid is None and not one_pass
-        )
+        holds_out = self.early_stopping and valid is None and not one_pass
+        rows, *held = views(data, split=holds_out)
         if valid is not None:
-            held = views(valid, False)
+            held = views(valid, split=False)
         history = list(self.net_.history) if "net_" in vars(self) else []
         plan = fitting.make_plan(self, model, rows, one_pass, data.n_merged is not None)
         self.net_ = net = fitting.train(
@@ -367,7 +364,6 @@ class BaseNetwork(SharedParameters, ABC):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self)] = twin = object.__new__(type(self))
-        state.from_state(
-            twin, deepcopy(state.to_state(self, keep_callbacks=True), memo)
-        )
+        saved = state.to_state(self, keep_callbacks=True)
+        state.from_state(twin, deepcopy(saved, memo))
         return twin

@@ -78,9 +78,8 @@ def to_rows(
     n_rows, n_inputs = len(data.y), model.encoder.n_inputs
 
     def encode(rows: slice | Array) -> Tensor:
-        return torch.from_numpy(model.encoder.encode(data.matrix, rows)).to(
-            device, torch.float32
-        )
+        values = model.encoder.encode(data.matrix, rows)
+        return torch.from_numpy(values).to(device, torch.float32)
 
     inputs = None
     if not is_out_of_core(data.matrix) or n_rows * n_inputs <= MAX_DENSE_VALUES:

@@ -10,13 +10,15 @@ def n_frequencies(n_rows: int, n_continuous: int) -> int:
     return max(min(4, 128 // width), dense)
 
 
-def lasso(n_rows: int, n_inputs: int) -> float:
-    """The penalty per row, which sets in below about 30 rows for each input."""
-    total = min(20.0, 800 * (n_inputs / n_rows) ** 2)
-    return total / n_rows if total >= 0.75 else 0.0
+def lasso(n_rows: float, n_inputs: int) -> float:
+    """The penalty per row. Among many inputs more are idle, so it sets in sooner."""
+    rows_per_input = n_rows / max(1, n_inputs)
+    if rows_per_input > (200 if n_inputs > 16 else 32):
+        return 0.0
+    return min(20.0, max(800 / rows_per_input**2, 25 / rows_per_input)) / n_rows
 
 
-def wave_lasso(n_rows: int, n_frequencies: int) -> float:
+def wave_lasso(n_rows: float, n_frequencies: int) -> float:
     """The penalty per row on waves, where there are fast ones: the size of noise."""
     return 0.15 / math.sqrt(n_rows) if n_frequencies > 4 else 0.0
 

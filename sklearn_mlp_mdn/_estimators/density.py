@@ -72,10 +72,9 @@ class BaseDensityRegressor(BaseRegressor):
     def _learn_target(
         self, y: Array, weights: Array, classes: Array | None
     ) -> ContinuousTarget:
+        target = super()._learn_target(y, weights, classes)
         resolution = self.target_resolution and float(self.target_resolution)
-        return replace(
-            super()._learn_target(y, weights, classes), resolution=resolution
-        )
+        return replace(target, resolution=resolution)
 
     def _make_likelihood(
         self, target: ContinuousTarget, encoded: Array, weights: Array

@@ -60,12 +60,12 @@ def _regularized(
     ):
         return plan
     if settings.pretrained is None:  # A lasso would erase what a trunk knows.
+        n_rows = rows.effective_size
+        lasso = defaults.lasso(n_rows, shape.n_inputs)
         plan = replace(
             plan,
-            lasso=min(
-                defaults.lasso(len(rows), shape.n_inputs), model.likelihood.max_lasso
-            ),
-            wave_lasso=defaults.wave_lasso(len(rows), shape.n_frequencies),
+            lasso=min(lasso, model.likelihood.max_lasso),
+            wave_lasso=defaults.wave_lasso(n_rows, shape.n_frequencies),
         )
     if model.likelihood.jitter_power and model.encoder.compress:  # Inputs are standard.
         sample = rows.sample(min(8192, max(256, 2 * CHUNK_VALUES // shape.n_inputs)))

@@ -108,9 +108,8 @@ class SharedParameters(BaseEstimator):
             )
         for item in self.callbacks or ():
             callback = item[-1] if isinstance(item, tuple | list) else item
-            if not issubclass(
-                callback if isinstance(callback, type) else type(callback), Callback
-            ):
+            kind = callback if isinstance(callback, type) else type(callback)
+            if not issubclass(kind, Callback):
                 raise TypeError(f"callbacks must list skorch callbacks; got {item!r}.")
 
     def _layer_sizes(self) -> tuple[int, ...]:

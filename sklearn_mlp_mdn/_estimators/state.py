@@ -29,9 +29,8 @@ FITTED_ATTRIBUTES = (
 
 
 def _named(part: Any, table: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    return next(name for name, kind in table.items() if type(part) is kind), asdict(
-        part
-    )
+    name = next(name for name, kind in table.items() if type(part) is kind)
+    return name, asdict(part)
 
 
 def _model_to_state(model: Model[Any, Any]) -> dict[str, Any]:
@@ -47,10 +46,8 @@ def _model_to_state(model: Model[Any, Any]) -> dict[str, Any]:
 
 
 def _model_from_state(state: dict[str, Any]) -> Model[Any, Any]:
-    (target_name, target), (likelihood_name, options) = (
-        state["target"],
-        state["likelihood"],
-    )
+    target_name, target = state["target"]
+    likelihood_name, options = state["likelihood"]
     likelihood = LIKELIHOODS[likelihood_name](**options)
     network = Network(
         Architecture(**state["architecture"]), state["n_members"], likelihood.n_outputs

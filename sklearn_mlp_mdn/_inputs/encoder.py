@@ -83,9 +83,8 @@ class Encoder:
                 is_flag[i] = np.isin(values[present], (least[j], greatest[j])).all()
                 fill[i] = center[i]
             if present.any() and has_gaps[j]:
-                fill[i] = (
-                    SimpleImputer(strategy="median").fit(values[:, None]).statistics_[0]
-                )
+                imputer = SimpleImputer(strategy="median").fit(values[:, None])
+                fill[i] = imputer.statistics_[0]
             # By its standard deviation, a rare flag would be a huge input.
             half_range = greatest[j] / 2 - least[j] / 2
             if (is_flag[i] or not scale[i]) and half_range > 1e-15 * abs(center[i]):

@@ -33,9 +33,8 @@ MIN_ROWS_FOR_IDENTIFIER = 50
 def take_rows(matrix: Matrix, rows: slice | Array) -> Array:
     """Return some rows as a dense float64 copy."""
     part = matrix[rows]
-    return np.array(
-        part if isinstance(part, np.ndarray) else part.toarray(), np.float64
-    )
+    dense = part if isinstance(part, np.ndarray) else part.toarray()
+    return np.array(dense, np.float64)
 
 
 def is_out_of_core(matrix: Matrix) -> bool:
@@ -149,9 +148,8 @@ class Schema:
         X = table.data
         if table.by_column or any(known is not None for known in self.categories):
             matrix = np.empty(X.shape)
-            for j, column in enumerate(
-                iter_columns(X.toarray() if sparse.issparse(X) else X)
-            ):
+            dense = X.toarray() if sparse.issparse(X) else X
+            for j, column in enumerate(iter_columns(dense)):
                 matrix[:, j] = self._convert(j, column)
         else:
             matrix = X

@@ -159,10 +159,8 @@ class MixtureDensity(Likelihood):
         if self.n_components == 1 or not self._is_plain:
             return None
         log_weights, mean, scale, *_ = self._read(outputs, spread)
-        return (
-            log_weights.exp()
-            * torch.special.ndtr((targets.unsqueeze(1) - mean) / scale)
-        ).sum(1)
+        z = (targets.unsqueeze(1) - mean) / scale
+        return (log_weights.exp() * torch.special.ndtr(z)).sum(1)
 
     def loss_and_gradient(
         self, outputs: Tensor, targets: Tensor

@@ -58,6 +58,12 @@ class Rows(Dataset):
     def y(self) -> Tensor:
         return self.targets[self.index[0]].squeeze(1)
 
+    @property
+    def effective_size(self) -> float:
+        """How many equally weighted rows would give a mean of the same variance."""
+        weights = self.weights[self.index[0]].double()
+        return (weights.sum().square() / weights.square().sum()).item()
+
     def sample(self, size: int) -> "Rows":
         """Return evenly spaced rows, at most ``size`` for each member."""
         index = self.index[:, :: -(-len(self) // size)]

@@ -23,12 +23,10 @@ MAX_MOVES = 30
 
 def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted mean over the last axis, tempering gross outliers."""
-    excess = (losses - (losses.median(-1, keepdim=True).values + LOSS_RANGE)).clamp_(
-        min=0
-    )
-    return (losses.double() - excess + excess.log1p()) @ (
-        weights.double() / weights.sum()
-    )
+    limit = losses.median(-1, keepdim=True).values + LOSS_RANGE
+    excess = (losses - limit).clamp_(min=0)
+    tempered = losses.double() - excess + excess.log1p()
+    return tempered @ (weights.double() / weights.sum())
 
 
 def _share_outside(cdf: Tensor, weights: Tensor) -> Tensor:
@@ -42,13 +40,10 @@ class Calibration:
 
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood = likelihood
-        self._position = np.zeros(len(likelihood.knobs))  # The spread's logarithm.
-        self._moves = np.array(
-            list(product(*[(0, -k.step, k.step) for k in likelihood.knobs]))
-        )
-        self._bounds = np.log(
-            [[k.least for k in likelihood.knobs], [k.most for k in likelihood.knobs]]
-        )
+        knobs = likelihood.knobs
+        self._position = np.zeros(len(knobs))  # The spread's logarithm.
+        self._moves = np.array(list(product(*[(0, -k.step, k.step) for k in knobs])))
+        self._bounds = np.log([[k.least for k in knobs], [k.most for k in knobs]])
 
     def fit(
         self, outputs: Tensor, targets: Tensor, weights: Tensor

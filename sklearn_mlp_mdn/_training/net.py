@@ -66,16 +66,14 @@ class Net(ScorableNet):
         return self
 
     def initialize_optimizer(self) -> Self:
+        plan = self.plan
         groups: dict[tuple[float, float], list[Tensor]] = {}
         for name, parameter in self.module_.named_parameters():
             if parameter.requires_grad:
-                factor = (
-                    1.0
-                    if name.startswith("head")
-                    else self.plan.trunk_learning_rate_factor
-                )
-                decay = self.plan.weight_decay if name.endswith("weight") else 0.0
-                if name.endswith("gate") and self.plan.lasso:
+                in_head = name.startswith("head")
+                factor = 1.0 if in_head else plan.trunk_learning_rate_factor
+                decay = plan.weight_decay if name.endswith("weight") else 0.0
+                if name.endswith("gate") and plan.lasso:
                     factor *= GATE_RATE_FACTOR
                 groups.setdefault((self.lr * factor, decay), []).append(parameter)
         self.optimizer_ = FlatAdamW(
@@ -126,9 +124,8 @@ class Net(ScorableNet):
         state, live = [weights, *self.module_.buffers()], None
         datasets = {"dataset_train": X, "dataset_valid": valid}
 
-        with tqdm(
-            range(self.max_epochs), unit="epoch", disable=not self.verbose
-        ) as bar:
+        epochs = range(self.max_epochs)
+        with tqdm(epochs, unit="epoch", disable=not self.verbose) as bar:
             for _ in bar:
                 if live is not None:
                     weights.copy_(live)
@@ -198,10 +195,9 @@ class Net(ScorableNet):
         memory = max(1.0, AVERAGED_SHARE * plan.epochs * plan.steps_per_epoch)
         n_inputs, total, count = network.architecture.n_inputs, 0.0, 0
         lean = network.has_closed_form and not self.callbacks_
+        batches = rows.batches(self.batch_size, n_inputs, self._rng, self._jitter)
         with torch.inference_mode(lean), torch.no_grad():
-            for batch in rows.batches(
-                self.batch_size, n_inputs, self._rng, self._jitter
-            ):
+            for batch in batches:
                 if scheduled:
                     optimizer.rate_factor = plan.rate_factor(
                         self._step, optimizer.n_steps

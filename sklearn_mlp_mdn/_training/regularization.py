@@ -36,9 +36,8 @@ def add_jitter(
     share = inputs.new_empty(n_members, 1, n_rows).uniform_(generator=generator)
     noise = inputs.new_empty(inputs.shape).normal_(generator=generator)
     # The bound keeps the power from reaching subnormal numbers, which are slow.
-    inputs.addcmul_(
-        share.clamp_(min=1e-12 ** (1 / power)).pow_(power), noise, value=size
-    )
+    share.clamp_(min=1e-12 ** (1 / power)).pow_(power)
+    inputs.addcmul_(share, noise, value=size)
 
 
 def add_lasso_gradient(network: Network, on_all: float, on_waves: float) -> None:

@@ -28,12 +28,10 @@ class ScorableNet(NeuralNet):
     def get_loss(
         self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False
     ) -> Tensor:
-        targets = (
-            torch.as_tensor(y_true, device=y_pred.device).reshape(1, len(y_pred), -1).mT
-        )
-        return self.criterion_.loss(
-            y_pred.permute(1, 2, 0).contiguous(), targets
-        ).mean()
+        outputs = y_pred.permute(1, 2, 0).contiguous()
+        targets = torch.as_tensor(y_true, device=y_pred.device)
+        targets = targets.reshape(1, len(y_pred), -1).mT
+        return self.criterion_.loss(outputs, targets).mean()
 
     def predict_proba(self, X: Any) -> Array:
         """Return class probabilities or standardised means, for scoring callbacks."""
@@ -44,8 +42,6 @@ class ScorableNet(NeuralNet):
         expected = self.predict_proba(X)
         if isinstance(self.criterion, Bernoulli):
             return (expected > 0.5).astype(int)
-        return (
-            expected.argmax(1)
-            if isinstance(self.criterion, LabelLikelihood)
-            else expected
-        )
+        if isinstance(self.criterion, LabelLikelihood):
+            return expected.argmax(1)
+        return expected

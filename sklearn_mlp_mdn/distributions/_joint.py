@@ -60,9 +60,8 @@ class Joint:
 
     def log_density(self, t: Array) -> Array:
         jacobian = self.transform.density_in_y(np.zeros(t.shape), t).sum(axis=-1)
-        return (
-            log_sum_exp(self.log_components(np.where(np.isinf(t), 0, t))[0]) + jacobian
-        )
+        log_components, _ = self.log_components(np.where(np.isinf(t), 0, t))
+        return log_sum_exp(log_components) + jacobian
 
     def component_means(self) -> Array:
         """Return each component's mean in y's units."""
@@ -110,8 +109,7 @@ class Joint:
         """
         rng = np.random.default_rng(seed)
         levels = (np.arange(N_DRAWS) + 0.5) / N_DRAWS
-        components = (levels[:, None, None] > self.weights.cumsum(axis=0)[:-1]).sum(
-            axis=1
-        )
+        edges = self.weights.cumsum(axis=0)[:-1]
+        components = (levels[:, None, None] > edges).sum(axis=1)
         noise = rng.standard_normal((N_DRAWS, 1, self.covariance.n_noises))
         return self._place(components, noise, rng.random((N_DRAWS, 1)))

@@ -43,11 +43,8 @@ class ExactLevelSets:
         top, foot = self.top.t[flanks], self.foot[flanks]
         too_high = level >= self.top.log_density[flanks]
         crosses = ~too_high & (level > self.foot_level[flanks])
-        edges, some, level = (
-            np.where(too_high, top, foot),
-            flanks[crosses],
-            level[crosses],
-        )
+        edges = np.where(too_high, top, foot)
+        some, level = flanks[crosses], level[crosses]
 
         def shortfall(t: Array, which: Array) -> tuple[Array, Array]:
             height, slope, _ = self.flanks.take(some[which]).log_density_and_slopes(t)

@@ -14,6 +14,7 @@ from sklearn_mlp_mdn._arrays import (
     check_coverage,
     check_n_samples,
     chunks,
+    draw_seed,
     make_generator,
 )
 from sklearn_mlp_mdn.distributions import _quadrature
@@ -178,9 +179,8 @@ class Mixture:
             totals / np.maximum(weights.sum(axis=1), 1e-300), shape[1], axis=0
         )
         within = joint.average(joint.component_variances() + (means - own) ** 2)
-        between = joint.average((own - joint.average(means)) ** 2) * (
-            self._n_members > 1
-        )
+        between = joint.average((own - joint.average(means)) ** 2)
+        between *= self._n_members > 1  # Exactly 0, despite rounding.
         return self._shaped(within), self._shaped(between)
 
     def logpdf(self, y: ArrayLike) -> Array:
@@ -269,10 +269,8 @@ class Mixture:
         """
         n_targets = self._joint.n_targets
         check_n_samples(n_samples, len(self) * n_targets)
-        rng, result = (
-            make_generator(random_state),
-            np.empty((len(self), n_samples, n_targets)),
-        )
+        rng = make_generator(random_state)
+        result = np.empty((len(self), n_samples, n_targets))
         for rows, part in self._chunks(n_samples):
             for draws in chunks(n_samples, len(part) * n_targets):
                 t = part.draw(draws.stop - draws.start, rng)
@@ -313,7 +311,7 @@ class Mixture:
         return self._region(1 - check_coverage(coverage), random_state)
 
     def _level_sets(self, random_state: Seed) -> Iterator[tuple[slice, Any]]:
-        seed = int(make_generator(random_state).integers(2**31))
+        seed = draw_seed(random_state)
         cost = N_DRAWS if self._joint.n_targets > 1 else 4 * len(self._joint.weights)
         for rows, part in self._chunks(cost):
             yield rows, level_sets(part, seed)
@@ -361,10 +359,7 @@ class Mixture:
         choices = np.asarray(actions)
         if choices.ndim == 0 or not len(choices):
             raise ValueError(f"actions must list at least one action; got {actions!r}.")
-        seed, best = (
-            int(make_generator(random_state).integers(2**31)),
-            np.empty(len(self), int),
-        )
+        seed, best = draw_seed(random_state), np.empty(len(self), int)
         for rows, part in self._chunks(_quadrature.N_NODES):
             y, mass = _quadrature.expectation_rule(part, seed)
             y = self._shaped(y.reshape(-1, part.n_targets))

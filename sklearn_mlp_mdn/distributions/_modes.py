@@ -136,9 +136,8 @@ def _joint_peaks(mixture: Joint) -> Points:
     is_peak[active] = False
 
     heights = mixture.take(rows).log_density(t)
-    order = np.argsort(-heights.reshape(n_starts, n_rows), axis=0) * n_rows + np.arange(
-        n_rows
-    )
+    best_starts = np.argsort(-heights.reshape(n_starts, n_rows), axis=0)
+    order = best_starts * n_rows + np.arange(n_rows)
     ranked, keep = t[order], is_peak[order]
     keep[0] = True  # The highest point is the mode, even on a flat top.
     for i in range(n_starts - 1):

@@ -23,9 +23,8 @@ def expectation_rule(joint: Joint, seed: int) -> tuple[Array, Array]:
         y = joint.transform.inverse(joint.common_draws(seed))
         return y, np.full(y.shape[:2], 1 / len(y))
     mixture = joint.target(0)
-    u = np.linspace(-1, 1, N_NODES)[:, None, None] * np.arcsinh(
-        -mixture.family.ppf(1e-15)
-    )
+    reach = np.arcsinh(-mixture.family.ppf(1e-15))
+    u = np.linspace(-1, 1, N_NODES)[:, None, None] * reach
     z = np.sinh(u)
     mass = np.exp(mixture.family.log_density(z * z, 1)) * np.cosh(u)
     mass = mixture.weights * mass / mass.sum(axis=0)

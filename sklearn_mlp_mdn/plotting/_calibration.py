@@ -108,7 +108,12 @@ class PITDisplay(CalibrationDisplay):
     def plot(self, ax: Any = None) -> Self:
         ax, n = self._use_axes(ax), len(self.pit)
         *_, self.bars_ = ax.hist(
-            self.pit, self.n_bins, (0, 1), density=True, edgecolor="white"
+            self.pit,
+            bins=self.n_bins,
+            range=(0, 1),
+            density=True,
+            color="skyblue",
+            rwidth=0.95,
         )
         ax.axhspan(
             *np.multiply(binom.interval(0.95, n, 1 / self.n_bins), self.n_bins / n),
@@ -154,9 +159,8 @@ class CoverageDisplay(CalibrationDisplay):
         super().__init__(pit)
         self.name, self.nominal = name, np.linspace(0, 1, 51)
         needed = np.sort(np.abs(2 * self.pit - 1))
-        self.observed = np.searchsorted(needed, self.nominal, side="right") / len(
-            needed
-        )
+        n_inside = np.searchsorted(needed, self.nominal, side="right")
+        self.observed = n_inside / len(needed)
 
     def plot(self, ax: Any = None) -> Self:
         ax, n = self._use_axes(ax), len(self.pit)

@@ -197,9 +197,8 @@ class ConditionalDensityDisplay(Display):
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or in a new figure, and return self."""
         ax = self._use_axes(ax)
-        shade = self.density / np.maximum(
-            self.density.max(axis=1, keepdims=True), 1e-300
-        )
+        peaks = self.density.max(axis=1, keepdims=True)
+        shade = self.density / np.maximum(peaks, 1e-300)
         centers = (self.y_edges[1:] + self.y_edges[:-1]) / 2
         # The square root keeps a minor branch visible.
         self.mesh_ = ax.pcolormesh(
@@ -208,7 +207,7 @@ class ConditionalDensityDisplay(Display):
             np.sqrt(shade.clip(0).T),
             cmap="Blues",
             vmin=0,
-            vmax=1.15,
+            vmax=1.6,  # Light enough for the data to show on top.
         )
         if self.data is not None:
             ax.scatter(*self.data, s=4, color="black", alpha=0.3, linewidths=0)

@@ -63,9 +63,8 @@ class LossCurveDisplay(Display):
                 f"{type(model).__name__} is not one of this package's networks."
             )
         valid = [epoch.get("valid_loss", np.nan) for epoch in model.net_.history]
-        return cls(model.loss_curve_, valid if model.validation_scores_ else None).plot(
-            ax
-        )
+        display = cls(model.loss_curve_, valid if model.validation_scores_ else None)
+        return display.plot(ax)
 
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or in a new figure, and return self."""

@@ -83,12 +83,15 @@ def test_a_few_absurd_inputs_do_not_hurt_the_other_rows(regressor_class):
     y = np.sin(X[:, 0]) + rng.normal(0, 0.1, 3000)
     dirty = X[:1000].copy()
     dirty[:10] = 1e9
-    models = [
-        regressor_class(max_iter=60, random_state=0).fit(x, y[:1000])
-        for x in (X[:1000], dirty)
-    ]
-    clean_score, dirty_score = (model.score(X[1000:], y[1000:]) for model in models)
-    assert dirty_score > clean_score - 0.05
+
+    def mean_score(X_train):
+        """One seed's score varies as much as the effect that is looked for."""
+        models = [regressor_class(max_iter=60, random_state=s) for s in range(3)]
+        return np.mean(
+            [m.fit(X_train, y[:1000]).score(X[1000:], y[1000:]) for m in models]
+        )
+
+    assert mean_score(dirty) > mean_score(X[:1000]) - 0.05
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -113,12 +116,8 @@ def test_intervals_cover_on_a_small_table_of_mostly_noise():
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(2200, 20))
         y = X[:, 0] + np.sin(2 * X[:, 1]) + rng.normal(0, 0.5, 2200)
-        lower, upper = (
-            MDNRegressor(random_state=seed)
-            .fit(X[:200], y[:200])
-            .predict_interval(X[200:])
-            .T
-        )
+        model = MDNRegressor(random_state=seed).fit(X[:200], y[:200])
+        lower, upper = model.predict_interval(X[200:]).T
         covered.append(np.mean((lower <= y[200:]) & (y[200:] <= upper)))
     assert 0.85 <= np.mean(covered) <= 0.95
 
@@ -217,8 +216,8 @@ def test_weights_set_the_mixture_weights():
     )
     upper = model.predict_dist(X).sf(0)
     assert upper.mean() == pytest.approx(0.9, abs=0.015)
-    # In this sample only 42% of the rows near x = 0.5 are on the upper branch.
-    assert_allclose(upper, 0.9, atol=0.07)
+    # A fit also follows a few chance runs of rows on one branch.
+    assert np.mean(abs(upper - 0.9) < 0.05) > 0.9
 
 
 def test_rows_of_weight_zero_affect_nothing(estimator_class):
