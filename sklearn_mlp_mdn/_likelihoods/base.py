@@ -11,11 +11,15 @@ from sklearn_mlp_mdn._arrays import Array
 
 
 class Knob(NamedTuple):
-    """One entry of a spread: its bounds, and the search's step in its logarithm."""
+    """One entry of a spread: its bounds, and the search's step in its logarithm.
+
+    The search leans upwards as if ``caution`` more rows had each asked for more.
+    """
 
     least: float
     most: float
     step: float
+    caution: float = 0.0
 
 
 class Likelihood(ABC):
@@ -27,8 +31,6 @@ class Likelihood(ABC):
     tensor it has shape ``(members, knobs, 1)``, so that many are tried at once.
     """
 
-    # How strongly few validation rows push the first knob upwards.
-    caution: ClassVar[float] = 0.0
     # The strongest lasso on the inputs, per row, that this loss can still outweigh.
     max_lasso: ClassVar[float] = 0.15
 
@@ -40,7 +42,7 @@ class Likelihood(ABC):
     @property
     def knobs(self) -> tuple[Knob, ...]:
         """The entries of the spread that calibration searches."""
-        return (Knob(0.25, 32.0, 0.05),)
+        return (Knob(0.25, 32.0, 0.05, caution=1.0),)
 
     @property
     @abstractmethod

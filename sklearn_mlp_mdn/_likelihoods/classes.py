@@ -23,7 +23,6 @@ class LabelLikelihood(Likelihood):
 
     n_classes: int
 
-    caution: ClassVar[float] = 1.0
     max_lasso: ClassVar[float] = 0.02  # A label holds only a few nats.
 
     @property

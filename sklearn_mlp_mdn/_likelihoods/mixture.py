@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -35,7 +35,8 @@ class MixtureDensity(Likelihood):
     """``sum_k softmax(logit / T)_k * family(mean_k, floor + c * softplus(raw_k))``.
 
     The spread is (c, T). A network that has overfitted is too sure both of its scales
-    and of which component applies.
+    and of which component applies. One component has no T, and no wider neighbour to
+    catch the rows that it is wrongly sure of: its second knob multiplies the floor.
 
     If ``rounded``, the targets come after the lower and the upper ends of their
     rounding intervals, and the probability is that of the interval.
@@ -48,11 +49,17 @@ class MixtureDensity(Likelihood):
     covariance_rank: int
     rounded: bool
 
-    caution: ClassVar[float] = 8.0
-
     @property
     def knobs(self) -> tuple[Knob, ...]:
-        return super().knobs + (Knob(0.5, 4.0, 0.15),) * (self.n_components > 1)
+        if self.n_components == 1:
+            return Knob(0.25, 32.0, 0.05, caution=6.0), Knob(1.0, 1e6, 0.2, caution=2.0)
+        return Knob(0.25, 32.0, 0.05, caution=8.0), Knob(0.5, 4.0, 0.15)
+
+    def pooled_spread(self, spread: Array, n_members: int) -> Array:
+        pooled = super().pooled_spread(spread, n_members)
+        if self.n_components == 1:
+            pooled[:, 1] = np.maximum(1.0, spread[:, 1] * n_members**-0.25)
+        return pooled
 
     @property
     def jitter_power(self) -> int:
@@ -94,23 +101,22 @@ class MixtureDensity(Likelihood):
         )
         return list(by_component.split_with_sizes(self._sizes, 2))
 
-    def _add_floor(self, scale: Tensor) -> Tensor:
+    def _floor_like(self, scale: Tensor) -> Tensor | float:
         if len(set(self.floor)) == 1:
-            return scale + self.floor[0]
-        return scale + scale.new_tensor(self.floor)[:, None]
+            return self.floor[0]
+        return scale.new_tensor(self.floor)[:, None]
 
     def _read(self, outputs: Tensor, spread: Tensor | float) -> _Components:
         logits, mean, raw, covariance, extra = self._split(outputs)
-        factor = temperature = spread
+        factor = second = spread
         if isinstance(spread, Tensor):
-            factor, temperature = spread[:, None, :1], spread[:, None, -1:]
-        # One component has no logit: the sum over none is the 0 that it needs.
-        log_weights = (
-            (logits / temperature).log_softmax(1)
-            if self.n_components > 1
-            else logits.sum(2, True)
-        )
-        scale = self._add_floor(softplus(raw) * factor)
+            factor, second = spread[:, None, :1], spread[:, None, -1:]
+        floor = self._floor_like(raw)
+        if self.n_components > 1:
+            log_weights = (logits / second).log_softmax(1)
+        else:  # There is no logit, and the sum over none is the 0 that is needed.
+            log_weights, floor = logits.sum(2, True), floor * second
+        scale = softplus(raw) * factor + floor
         return _Components(
             log_weights, mean, scale, self._covariance.widen(covariance, factor), extra
         )
@@ -155,7 +161,7 @@ class MixtureDensity(Likelihood):
         return (log_weights.exp() * mean).sum(1)
 
     def cdf(self, outputs: Tensor, targets: Tensor, spread: Tensor) -> Tensor | None:
-        # With one knob, coverage could only be bought at the likelihood's expense.
+        # One Gaussian could buy coverage only at the likelihood's expense.
         if self.n_components == 1 or not self._is_plain:
             return None
         log_weights, mean, scale, *_ = self._read(outputs, spread)
@@ -170,7 +176,7 @@ class MixtureDensity(Likelihood):
         n_targets = len(self.floor)
         logits, mean, raw, _, _ = self._split(outputs)
         raw = raw.contiguous()
-        scale = self._add_floor(softplus(raw))
+        scale = softplus(raw) + self._floor_like(raw)
         z = (mean - targets.unsqueeze(1)).div_(scale)
         cost = scale.log().addcmul_(z, z, value=0.5)
         if n_targets > 1:

@@ -16,9 +16,9 @@ LOSS_RANGE = 50.0
 COVERAGE_WEIGHT = 80.0
 # The softened share of rows outside their interval, for an honest model. It is
 # lowered as if this many more rows had all been inside, since few rows flatter.
-HONEST_SHARE, COVERAGE_CAUTION = 0.1124, 16
+HONEST_SHARE, COVERAGE_CAUTION = 0.1124, 10
 # How far the search may move in one epoch.
-MAX_MOVES = 30
+MAX_MOVES = 50
 
 
 def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:
@@ -44,6 +44,7 @@ class Calibration:
         self._position = np.zeros(len(knobs))  # The spread's logarithm.
         self._moves = np.array(list(product(*[(0, -k.step, k.step) for k in knobs])))
         self._bounds = np.log([[k.least for k in knobs], [k.most for k in knobs]])
+        self._caution = np.array([k.caution for k in knobs])
 
     def fit(
         self, outputs: Tensor, targets: Tensor, weights: Tensor
@@ -57,15 +58,15 @@ class Calibration:
         if spread is not None:
             by_row = -self.likelihood.log_prob(outputs, targets, spread)
             return spread, tempered_mean(by_row, weights.flatten()).item()
+        # A few rows, which also chose the epoch, flatter the model: lean wider.
+        lean = self._caution / (outputs.shape[2] + self._caution.sum())
         for _ in range(MAX_MOVES):
             candidates = np.clip(self._position + self._moves, *self._bounds)
             spreads = outputs.new_tensor(np.exp(candidates)).unsqueeze(2)
             losses, penalties = self._judge(
                 outputs, targets, weights.flatten(), spreads
             )
-            # A few rows, which also chose the epoch, flatter the model: lean wider.
-            lean = self.likelihood.caution / outputs.shape[2] * candidates[:, 0]
-            best = int(np.argmin(losses + penalties - lean))
+            best = int(np.argmin(losses + penalties - candidates @ lean))
             self._position = candidates[best]
             if best == 0:
                 break

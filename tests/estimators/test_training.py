@@ -122,6 +122,13 @@ def test_intervals_cover_on_a_small_table_of_mostly_noise():
     assert 0.85 <= np.mean(covered) <= 0.95
 
 
+@pytest.mark.parametrize("cls", [HeteroscedasticRegressor, MDNRegressor])
+def test_a_handful_of_validation_rows_does_not_blow_up_the_scales(cls):
+    X, y = table(cls, 24)
+    _, std = quick(cls, max_iter=100).fit(X, y).predict(X, return_std=True)
+    assert np.median(std) < 3 * y.std()
+
+
 def test_learning_the_variance_does_not_spoil_the_mean_of_a_fast_wave():
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 12, (2000, 1))
