@@ -10,8 +10,9 @@ from sklearn_mlp_mdn._arrays import Array, chunks
 from sklearn_mlp_mdn._likelihoods import Likelihood
 
 # A row's loss counts only logarithmically this far above the median row's, in nats,
-# so that one gross outlier decides neither the spread nor the best epoch.
-LOSS_RANGE = 50.0
+# so that one gross outlier decides neither the spread nor the best epoch. Among many
+# rows one weighs less, and the range grows to let the rare large errors be heard.
+LOSS_RANGE, LOSS_RANGE_PER_ROW = 50.0, 0.1
 # Missing 90% coverage by 3 points costs as much as 0.07 nats of loss.
 COVERAGE_WEIGHT = 80.0
 # The softened share of rows outside their interval, for an honest model. It is
@@ -23,7 +24,8 @@ MAX_MOVES = 50
 
 def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:
     """Return the weighted mean over the last axis, tempering gross outliers."""
-    limit = losses.median(-1, keepdim=True).values + LOSS_RANGE
+    reach = max(LOSS_RANGE, LOSS_RANGE_PER_ROW * len(weights))
+    limit = losses.median(-1, keepdim=True).values + reach
     excess = (losses - limit).clamp_(min=0)
     tempered = losses.double() - excess + excess.log1p()
     return tempered @ (weights.double() / weights.sum())
