@@ -73,14 +73,19 @@ def threads(count: int) -> Iterator[None]:
     torch.set_num_threads(before)
 
 
-def timed(function: Callable[[], object], repeats: int = 1) -> float:
-    """Return the seconds that the fastest of ``repeats`` calls takes."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times)
+def timed(function: Callable[[], object]) -> float:
+    """Return the seconds that one call takes."""
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def fastest(runs: dict[str, Callable], repeats: int) -> dict[str, float]:
+    """Warm each run up, then time them in turns, so that all see the same machine."""
+    rounds = [
+        {name: timed(run) for name, run in runs.items()} for _ in range(repeats + 1)
+    ]
+    return {name: min(times[name] for times in rounds[1:]) for name in runs}
 
 
 def run_on_splits(

@@ -1,11 +1,13 @@
 """The speed of a distribution's queries, for 100,000 rows of 5 components."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 import scoringrules
 from scipy import optimize, special, stats
 
-from benchmarks.harness import Store, parse_options, threads, timed
+from benchmarks.harness import Store, fastest, parse_options, threads
 from sklearn_mlp_mdn.distributions import GaussianMixture
 
 LEVEL, N_SCALAR_ROWS = 0.9, 1000
@@ -28,36 +30,41 @@ def problem(n_rows: int) -> tuple[GaussianMixture, np.ndarray]:
 
 
 def measure_query(name: str, n_rows: int) -> dict:
-    small, large = problem(n_rows // 10), problem(n_rows)
+    small, large, query = problem(n_rows // 10), problem(n_rows), QUERIES[name]
     # Ten small calls in a row take as long as the large one, and meet the same noise.
-    tenth = timed(lambda: [QUERIES[name](*small) for _ in range(10)], 3) / 10
-    whole = timed(lambda: QUERIES[name](*large), 3)
-    return {"seconds": whole, "time for ten times the rows": whole / tenth}
+    runs = {
+        "tenths": lambda: [query(*small) for _ in range(10)],
+        "whole": lambda: query(*large),
+    }
+    seconds = fastest(runs, 2 if name in ("mode", "hdr") else 10)
+    growth = 10 * seconds["whole"] / seconds["tenths"]
+    return {"seconds": seconds["whole"], "time for ten times the rows": growth}
 
 
 def measure_peers(n_rows: int) -> dict:
     dist, y = problem(n_rows)
     weights, means, scales = dist.weights, dist.means, dist.scales
+    own = (means + scales * special.ndtri(LEVEL))[:N_SCALAR_ROWS]
 
-    def brentq_per_row(cdf: object) -> float:
+    def row_by_row(cdf: Callable) -> list[float]:
         def gap(t: float, i: int) -> float:
             return weights[i] @ cdf((t - means[i]) / scales[i]) - LEVEL
 
-        own = means + scales * special.ndtri(LEVEL)
-        own = own[:N_SCALAR_ROWS]
-        brackets = list(enumerate(zip(own.min(1), own.max(1), strict=True)))
-        seconds = timed(
-            lambda: [optimize.brentq(gap, *b, args=i) for i, b in brackets], 3
-        )
-        return seconds / len(brackets)
+        return [optimize.brentq(gap, min(q), max(q), args=i) for i, q in enumerate(own)]
 
-    ppf = timed(lambda: dist.ppf(LEVEL), 5) / n_rows
-    crps = timed(lambda: dist.crps(y), 5)
-    peer_crps = timed(lambda: scoringrules.crps_mixnorm(y, means, scales, weights), 5)
+    runs = {
+        "ppf": lambda: dist.ppf(LEVEL),
+        "norm": lambda: row_by_row(stats.norm.cdf),
+        "ndtr": lambda: row_by_row(special.ndtr),
+        "crps": lambda: dist.crps(y),
+        "scoringrules": lambda: scoringrules.crps_mixnorm(y, means, scales, weights),
+    }
+    seconds = fastest(runs, 10)
+    ppf = seconds["ppf"] * N_SCALAR_ROWS / n_rows
     return {
-        "brentq on stats.norm.cdf / ppf": brentq_per_row(stats.norm.cdf) / ppf,
-        "brentq on special.ndtr / ppf": brentq_per_row(special.ndtr) / ppf,
-        "scoringrules / crps": peer_crps / crps,
+        "brentq on stats.norm.cdf / ppf": seconds["norm"] / ppf,
+        "brentq on special.ndtr / ppf": seconds["ndtr"] / ppf,
+        "scoringrules / crps": seconds["scoringrules"] / seconds["crps"],
     }
 
 

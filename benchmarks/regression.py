@@ -72,11 +72,11 @@ def plot(records: pd.DataFrame, seconds: pd.Series, path: Path) -> None:
     crps = records.pivot_table("CRPS", "model", "dataset")
     relative = (crps / crps.min()).median(axis=1)
     figure, ax = plt.subplots(figsize=(6.5, 4), layout="constrained")
-    for name, value in relative.items():
-        ax.scatter(seconds[name], value, color="tab:blue" if name in OURS else "gray")
-        ax.annotate(
-            name, (seconds[name], value), xytext=(5, 3), textcoords="offset points"
-        )
+    for rank, (name, value) in enumerate(relative.sort_values().items()):
+        point = seconds[name], value
+        ax.scatter(*point, color="tab:blue" if name in OURS else "gray")
+        offset = (0, 6 if rank % 2 == 0 else -14)  # Neighbours' labels stay apart.
+        ax.annotate(name, point, offset, textcoords="offset points", ha="center")
     ax.set_xscale("log")
     ax.margins(0.15, 0.08)
     ax.set_xlabel("Seconds a fit, geometric mean over the UCI tables")

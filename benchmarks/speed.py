@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skorch import NeuralNet
 from torch.distributions import Categorical, MixtureSameFamily, Normal
 
-from benchmarks.harness import Store, parse_options, threads, timed
+from benchmarks.harness import Store, fastest, parse_options, threads
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
 
 N_COMPONENTS, N_BATCHES = 5, 50
@@ -64,14 +64,6 @@ def matrix_products(widths: tuple[int, ...], batch_size: int, n_steps: int) -> C
                 torch.mm(left, right)
 
     return run
-
-
-def fastest(runs: dict[str, Callable], repeats: int) -> dict[str, float]:
-    """Warm each run up, then time them in turns, so that all see the same machine."""
-    rounds = [
-        {name: timed(run) for name, run in runs.items()} for _ in range(repeats + 1)
-    ]
-    return {name: min(times[name] for times in rounds[1:]) for name in runs}
 
 
 def measure(case: str, repeats: int) -> dict:

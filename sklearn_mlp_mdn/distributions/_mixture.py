@@ -108,7 +108,7 @@ class Mixture:
         self,
         function: Callable[[Univariate, Array], Array],
         y: ArrayLike,
-        cost: int = 1,
+        cost: int = 4,
     ) -> Array:
         points, has_points = self._points(y)
         m = len(points)
@@ -187,7 +187,7 @@ class Mixture:
         """Return the log density at `y`, (n,) or (n, m); joint over the targets."""
         points, has_points = self._points(y)
         result = np.empty((len(self), len(points)))
-        for rows, part in self._chunks(len(points)):
+        for rows, part in self._chunks(4 * len(points)):  # With its temporaries.
             result[rows] = part.log_density(part.transform.forward(points[:, rows])).T
         return result if has_points else result[:, 0]
 
@@ -231,7 +231,7 @@ class Mixture:
             t = np.maximum.accumulate([one.ppf(level) for level in distinct])
             return one.transform.inverse(t[position])
 
-        result = self._per_target(quantiles, levels.size, cost=2)
+        result = self._per_target(quantiles, levels.size, cost=4)
         return result if levels.ndim else result[:, 0]
 
     def median(self) -> Array:
@@ -251,7 +251,7 @@ class Mixture:
             )
             return one.transform.inverse(t)
 
-        return self._per_target(ends, 2, cost=2)
+        return self._per_target(ends, 2, cost=4)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Draw a component and then a value from it, independently for each row.
