@@ -75,7 +75,7 @@ def plot(records: pd.DataFrame, seconds: pd.Series, path: Path) -> None:
     for rank, (name, value) in enumerate(relative.sort_values().items()):
         point = seconds[name], value
         ax.scatter(*point, color="tab:blue" if name in OURS else "gray")
-        offset = (0, 6 if rank % 2 == 0 else -14)  # Neighbours' labels stay apart.
+        offset = (0, 6 if rank % 2 else -14)  # Neighbours' labels stay apart.
         ax.annotate(name, point, offset, textcoords="offset points", ha="center")
     ax.set_xscale("log")
     ax.margins(0.15, 0.08)
