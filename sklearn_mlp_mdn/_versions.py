@@ -4,13 +4,13 @@ To change what is saved, raise ``FORMAT_VERSION``, convert older states in
 ``upgrade``, and add fixtures of the new version beside those in ``tests/fixtures``.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 FORMAT_VERSION = 1
 
 
-def stamp(state: dict[str, Any]) -> dict[str, Any]:
+def stamp(state: Mapping[str, Any]) -> dict[str, Any]:
     return {"format_version": FORMAT_VERSION, **state}
 
 
