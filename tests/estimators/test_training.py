@@ -216,15 +216,24 @@ def test_members_hold_out_different_rows():
     assert (np.sort(np.hstack([train, held])) == rows).all()
 
 
-def test_weights_set_the_mixture_weights():
+@pytest.fixture(scope="module")
+def upper_branch_weighted_nine_to_one():
     X, y = bimodal()
-    model = MDNRegressor(n_components=2, random_state=0).fit(
-        X, y, np.where(y > 0, 9, 1)
-    )
-    upper = model.predict_dist(X).sf(0)
+    model = MDNRegressor(n_components=2, random_state=0)
+    return model.fit(X, y, np.where(y > 0, 9, 1)).predict_dist(X).sf(0)
+
+
+def test_weights_set_the_mixture_weights(upper_branch_weighted_nine_to_one):
+    upper = upper_branch_weighted_nine_to_one
     assert upper.mean() == pytest.approx(0.9, abs=0.015)
-    # A fit also follows a few chance runs of rows on one branch.
     assert np.mean(abs(upper - 0.9) < 0.05) > 0.9
+
+
+@pytest.mark.xfail(reason="a fit can follow a chance run of rows on one branch")
+def test_weights_set_the_mixture_weights_in_every_row(
+    upper_branch_weighted_nine_to_one,
+):
+    assert_allclose(upper_branch_weighted_nine_to_one, 0.9, atol=0.07)
 
 
 def test_rows_of_weight_zero_affect_nothing(estimator_class):
