@@ -29,6 +29,13 @@ SMALL_OR_WIDE = ("geyser", "mcycle", "diabetes", "noisy", "wide")
 CLASSIFICATION = ("phoneme", "adult", "satimage", "letter", "mammography")
 MORE_CLASSIFICATION = ("yeast_multilabel", "breast_cancer", "digits", "wide_classes")
 N_TARGETS = {"enb": 2, "jura": 3, "yeast_multilabel": 14}
+# Each table's task, source, target, dropped columns, size and credit, by name.
+SUITE = pd.read_csv(Path(__file__).with_name("suite.csv"), index_col="name").fillna("")
+
+
+def choosing_half(task: str) -> list[str]:
+    """Return the tables that defaults may be chosen on: every other one by name."""
+    return sorted(SUITE.index[SUITE.task == task])[::2]
 
 
 def load_table(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
@@ -63,6 +70,13 @@ def splits(folder: Path, name: str) -> Iterator[Split]:
         values = np.loadtxt(root / "data.txt")
         X, y = pd.DataFrame(values[:, index("features")]), values[:, index("target")]
         rows = [(index(f"train_{i}"), index(f"test_{i}")) for i in range(n_splits)]
+    elif name in SUITE.index:
+        task = SUITE.task[name]
+        table = pd.read_csv(folder / "suite" / task / f"{name}.csv")
+        table, n_splits = (table[:1000], 2) if task == "regression" else (table, 1)
+        X, y = table.iloc[:, :-1], table.iloc[:, -1].to_numpy()
+        fold = np.arange(len(y)) % 4
+        rows = [(fold != i, fold == i) for i in range(n_splits)]
     else:
         X, y = load_table(folder, name)
         if name in CLASSIFICATION + MORE_CLASSIFICATION:

@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 from benchmarks.data import Split, splits
 
 
-def parse_options(
+def make_parser(
     description: str, datasets: Sequence[str] = (), models: Sequence[str] = ()
-) -> argparse.Namespace:
-    """Read the command line. Benchmarks on tables get options to choose among them."""
+) -> argparse.ArgumentParser:
+    """Return the shared options. Benchmarks on tables can choose among them."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="a short, rough run")
     parser.add_argument(
@@ -33,12 +33,19 @@ def parse_options(
             "--data",
             type=Path,
             default=Path("data"),
-            help="the folder that holds UCI_Datasets/ and tables/",
+            help="the folder that holds UCI_Datasets/, tables/ and suite/",
         )
         parser.add_argument("--datasets", nargs="+", choices=datasets, default=datasets)
     if models:
         parser.add_argument("--models", nargs="+", choices=models, default=models)
-    return parser.parse_args()
+    return parser
+
+
+def parse_options(
+    description: str, datasets: Sequence[str] = (), models: Sequence[str] = ()
+) -> argparse.Namespace:
+    """Read the command line."""
+    return make_parser(description, datasets, models).parse_args()
 
 
 class Store:

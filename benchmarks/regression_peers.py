@@ -36,7 +36,7 @@ def polynomial(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
         return root_mean_squared_error(y_val, predicted)
 
     degrees = [p for p in (1, 2, 3) if comb(X.shape[1] + p, p) <= MAX_POLYNOMIAL_TERMS]
-    best = model(min(degrees, key=error)).fit(X, y)
+    best = model(min(degrees, key=error, default=1)).fit(X, y)
     return lambda X: best.predict(X, return_std=True)
 
 
@@ -89,7 +89,7 @@ def ngboost(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
     return predict
 
 
-def catboost(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
+def catboost(X: np.ndarray, y: np.ndarray, seed: int, **options: object) -> Predictor:
     from catboost import CatBoostRegressor
 
     X_fit, X_val, y_fit, y_val = train_test_split(
@@ -101,6 +101,7 @@ def catboost(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
         random_seed=seed,
         verbose=False,
         allow_writing_files=False,
+        **options,
     ).fit(X_fit, y_fit, eval_set=(X_val, y_val), early_stopping_rounds=50)
 
     def predict(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
