@@ -1,13 +1,7 @@
 """Neural networks for scikit-learn that predict whole distributions."""
 
-from sklearn_mlp_mdn import datasets, distributions, metrics, plotting
-from sklearn_mlp_mdn._estimators.classifier import MLPClassifier
-from sklearn_mlp_mdn._estimators.density import HeteroscedasticRegressor, MDNRegressor
-from sklearn_mlp_mdn._estimators.features import LearnedFeatures
-from sklearn_mlp_mdn._estimators.point import MLPRegressor
-from sklearn_mlp_mdn._pipeline import predict_dist
-from sklearn_mlp_mdn._transfer import Trunk
-from sklearn_mlp_mdn.conformal import ConformalRegressor
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
@@ -18,6 +12,7 @@ __all__ = [
     "MDNRegressor",
     "MLPClassifier",
     "MLPRegressor",
+    "StatisticRegressor",
     "Trunk",
     "datasets",
     "distributions",
@@ -25,3 +20,47 @@ __all__ = [
     "plotting",
     "predict_dist",
 ]
+
+# Each name's module is imported on first use, so that a program that only reads
+# distributions never waits for torch. Type checkers and editors read the imports below.
+_MODULES = {
+    "ConformalRegressor": "conformal",
+    "HeteroscedasticRegressor": "_estimators.density",
+    "LearnedFeatures": "_estimators.features",
+    "MDNRegressor": "_estimators.density",
+    "MLPClassifier": "_estimators.classifier",
+    "MLPRegressor": "_estimators.point",
+    "StatisticRegressor": "_statistic",
+    "Trunk": "_transfer",
+    "conformal": "conformal",
+    "datasets": "datasets",
+    "distributions": "distributions",
+    "metrics": "metrics",
+    "plotting": "plotting",
+    "predict_dist": "_pipeline",
+}
+
+if TYPE_CHECKING:
+    from sklearn_mlp_mdn import conformal as conformal
+    from sklearn_mlp_mdn import datasets, distributions, metrics, plotting
+    from sklearn_mlp_mdn._estimators.classifier import MLPClassifier
+    from sklearn_mlp_mdn._estimators.density import (
+        HeteroscedasticRegressor,
+        MDNRegressor,
+    )
+    from sklearn_mlp_mdn._estimators.features import LearnedFeatures
+    from sklearn_mlp_mdn._estimators.point import MLPRegressor
+    from sklearn_mlp_mdn._pipeline import predict_dist
+    from sklearn_mlp_mdn._statistic import StatisticRegressor
+    from sklearn_mlp_mdn._transfer import Trunk
+    from sklearn_mlp_mdn.conformal import ConformalRegressor
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = import_module(f"{__name__}.{_MODULES[name]}")
+        return module if name == _MODULES[name] else getattr(module, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULES})

@@ -11,6 +11,10 @@ from sklearn_mlp_mdn._arrays import Table
 from sklearn_mlp_mdn.distributions import Mixture
 
 
+def is_search(model: Any) -> bool:
+    return hasattr(model, "refit") and hasattr(model, "estimator")
+
+
 def unwrap(model: Any) -> tuple[list[Any], Any]:
     """Return the transformers that X passes through, and the estimator at the end."""
     transformers = []
@@ -28,7 +32,7 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
                 'units. Set the regressor\'s own target_transform, such as "log", '
                 "instead."
             )
-        elif hasattr(model, "refit") and hasattr(model, "estimator"):  # A search.
+        elif is_search(model):
             check_is_fitted(model)
             if not hasattr(model, "best_estimator_"):
                 raise ValueError(
@@ -37,6 +41,23 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
             model = model.best_estimator_
         else:
             return transformers, model
+
+
+def find_regressor(model: Any) -> tuple[list[Any], Any]:
+    """Like `unwrap`, for a model that must predict a distribution."""
+    transformers, regressor = unwrap(model)
+    if not hasattr(regressor, "predict_dist"):
+        raise TypeError(
+            f"{type(regressor).__name__} has no predict_dist. Use MLPRegressor, "
+            "HeteroscedasticRegressor or MDNRegressor; a classifier has predict_proba."
+        )
+    return transformers, regressor
+
+
+def transform(transformers: list[Any], X: Table) -> Table:
+    for transformer in transformers:
+        X = transformer.transform(X)
+    return X
 
 
 def predict_dist(model: Any, X: Table) -> Mixture:
@@ -66,12 +87,5 @@ def predict_dist(model: Any, X: Table) -> Mixture:
     >>> predict_dist(model, X[:5])
     GaussianMixture(n_rows=5, n_components=2, n_targets=1)
     """
-    transformers, regressor = unwrap(model)
-    if not hasattr(regressor, "predict_dist"):
-        raise TypeError(
-            f"{type(regressor).__name__} has no predict_dist. Use MLPRegressor, "
-            "HeteroscedasticRegressor or MDNRegressor; a classifier has predict_proba."
-        )
-    for transformer in transformers:
-        X = transformer.transform(X)
-    return regressor.predict_dist(X)
+    transformers, regressor = find_regressor(model)
+    return regressor.predict_dist(transform(transformers, X))

@@ -10,19 +10,63 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import train_test_split
-from sklearn.utils import Tags
+from sklearn.model_selection import GroupShuffleSplit
+from sklearn.utils import Tags, _safe_indexing, indexable
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_mlp_mdn._arrays import Array, Table, check_coverage
+from sklearn_mlp_mdn._arrays import Array, Table, check_coverage, check_weights
+from sklearn_mlp_mdn._calibration_rows import number_groups, split_for_calibration
 from sklearn_mlp_mdn._pipeline import predict_dist
-from sklearn_mlp_mdn._sklearn import HasMethods, Interval
+from sklearn_mlp_mdn._routing import find, take_params
+from sklearn_mlp_mdn._sklearn import HasMethods, Interval, num_samples
 from sklearn_mlp_mdn._wrapping import Wrapper
 from sklearn_mlp_mdn.distributions import Region
 from sklearn_mlp_mdn.distributions._level_sets import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.metrics import _observed
 
 __all__ = ["ConformalRegressor"]
+
+
+def _sort(scores: Array, weights: Array) -> tuple[Array, Array]:
+    """Sort the scores along the rows, and their weights with them."""
+    order = np.argsort(scores, axis=0)
+    return np.take_along_axis(scores, order, axis=0), weights[order]
+
+
+def _threshold(scores: Array, weights: Array | float, coverage: float) -> Array:
+    """Return the score that a new row reaches with probability ``coverage``.
+
+    It is the greatest of the sorted scores with ``coverage * (total + 1)`` of the
+    weight at or above it. The 1 stands for the new row, whose score may be the least.
+    """
+    coverage = check_coverage(coverage)
+    above = np.broadcast_to(weights, scores.shape)[::-1].cumsum(axis=0)[::-1]
+    total = above.max()
+    position = (above >= coverage * (total + 1) - 1e-9).sum(axis=0) - 1
+    if position.min() < 0:
+        needed = math.ceil(coverage / (1 - coverage) - 1e-9)
+        found = f"there are {len(scores)}"
+        if not math.isclose(total, len(scores)):
+            found += f", which by their groups or weights count as {total:.3g}"
+        warnings.warn(
+            f"coverage={coverage:g} needs at least {needed} calibration rows and "
+            f"{found}, so the answer is unbounded. Add rows, raise "
+            "calibration_fraction, or lower coverage.",
+            UserWarning,
+            stacklevel=3,
+        )
+        return np.zeros_like(scores[0])
+    threshold = np.take_along_axis(scores, position[None], axis=0)[0]
+    if np.any(threshold <= NEGLIGIBLE_MASS):
+        warnings.warn(
+            "The model gives too many calibration rows no probability at all, so the "
+            "answer may be unbounded. Check that they are like the training rows.",
+            UserWarning,
+            stacklevel=3,
+        )
+    # The margin keeps a y that ties with the threshold inside, despite rounding.
+    return threshold * (1 - 1e-8)
 
 
 class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
@@ -36,13 +80,19 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
     probability between ``coverage`` and ``coverage + 1 / (n_calibration + 1)``. The
     guarantee is marginal: it is an average over x and over calibration sets.
 
+    With `groups`, it is the groups that must be exchangeable, and the guarantee is for
+    a row of a new group. With weights, it is for the weighted share of new rows, none
+    of which outweighs the heaviest calibration row.
+
     Parameters
     ----------
     estimator : estimator
         A regressor of this package, or a pipeline or search that ends in one. If it
         is a :class:`~sklearn.frozen.FrozenEstimator`, `fit` calibrates on all rows.
     calibration_fraction : float, default=0.2
-        The share of rows that `fit` keeps for calibration.
+        The share of rows, or of groups, that `fit` keeps for calibration. Copies of a
+        row stay on one side. If the estimator has ``validation_split="last"`` or
+        splits by ``TimeSeriesSplit``, the last rows calibrate.
     random_state : int, RandomState instance or None, default=None
         Seeds that split.
 
@@ -61,6 +111,12 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
     ----------
     V. Chernozhukov, K. Wüthrich and Y. Zhu, "Distributional conformal prediction",
     2021.
+
+    R. J. Tibshirani, R. F. Barber, E. J. Candès and A. Ramdas, "Conformal prediction
+    under covariate shift", 2019.
+
+    Y. Lee, R. F. Barber and R. Willett, "Distribution-free inference with hierarchical
+    data", 2023.
 
     R. Izbicki, G. Shimizu and R. B. Stern, "CD-split and HPD-split: efficient conformal
     regions in high dimensions", 2022.
@@ -83,6 +139,10 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         "random_state": ["random_state"],
     }
     _fitted_fields = ("_tails", "_outside", "_trained", "n_calibration_")
+    _routes: ClassVar[dict[str, str]] = {"fit": "fit", "score": "score"}
+    # Each sorted score's weight, where the heaviest row or group has 1.
+    _tail_weights: Array | float = 1.0
+    _outside_weights: Array | float = 1.0
 
     def __init__(
         self,
@@ -101,7 +161,24 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Table, y: ArrayLike) -> Self:
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return where metadata goes: to the estimator, and `groups` to the split."""
+        mapping = MethodMapping().add(caller="fit", callee="split")
+        router = super().get_metadata_routing()
+        return router.add(splitter=GroupShuffleSplit(), method_mapping=mapping)
+
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        X_val: Table = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
         """Fit a clone of the estimator on some rows, and calibrate on the others.
 
         Parameters
@@ -110,6 +187,15 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
             The inputs.
         y : array-like of shape (n,) or (n, d)
             The targets.
+        sample_weight : array-like of shape (n,), default=None
+            The rows' weights, in training and in calibration.
+        groups : array-like of shape (n,), default=None
+            A group's rows stay on one side of the split. The estimator gets them too.
+        X_val, y_val, sample_weight_val : default=None
+            Rows for the estimator to validate on. They never calibrate.
+        **params : dict
+            Other keywords for the estimator's `fit`. ``step__sample_weight`` and
+            ``step__groups`` apply to calibration too.
 
         Returns
         -------
@@ -120,14 +206,47 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
             raise ValueError(
                 "This estimator requires y to be passed, but the target y is None."
             )
-        if isinstance(self.estimator, FrozenEstimator):
-            return self._calibrate(None, X, y)
-        X_fit, X, y_fit, y = train_test_split(
-            X, y, test_size=self.calibration_fraction, random_state=self.random_state
+        params = self._fit_params(
+            sample_weight, groups, X_val, y_val, sample_weight_val, params
         )
-        return self._calibrate(clone(self.estimator).fit(X_fit, y_fit), X, y)
+        weights = find(params, "sample_weight")
+        groups = find(params, "groups") if groups is None else groups
+        if isinstance(self.estimator, FrozenEstimator):
+            return self._calibrate(None, X, y, weights, groups)
 
-    def conformalize(self, X: Table, y: ArrayLike) -> Self:
+        X, y = indexable(X, y)
+        weights = check_weights(weights, num_samples(X), "sample_weight")
+        groups = None if groups is None else number_groups(groups, len(weights))
+        train, held = split_for_calibration(
+            self.estimator,
+            X,
+            y,
+            np.flatnonzero(weights),
+            groups,
+            self.calibration_fraction,
+            self.random_state,
+        )
+        model = clone(self.estimator).fit(
+            _safe_indexing(X, train),
+            _safe_indexing(y, train),
+            **take_params(params, X, train),
+        )
+        return self._calibrate(
+            model,
+            _safe_indexing(X, held),
+            _safe_indexing(y, held),
+            weights[held],
+            None if groups is None else groups[held],
+        )
+
+    def conformalize(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Calibrate an already fitted model, on rows that it has not seen.
 
         The model is the one from `fit` or, before any `fit`, a copy of `estimator`.
@@ -138,53 +257,46 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
             The calibration inputs.
         y : array-like of shape (n,) or (n, d)
             Their targets.
+        sample_weight : array-like of shape (n,), default=None
+            Their weights. Only the ratios matter.
+        groups : array-like of shape (n,), default=None
+            Their groups, each of which counts as one row of its mean weight.
 
         Returns
         -------
         self : object
         """
         self._validate_params()
-        return self._calibrate(
-            self.estimator_ if vars(self).get("_trained") else None, X, y
-        )
+        trained = self.estimator_ if vars(self).get("_trained") else None
+        return self._calibrate(trained, X, y, sample_weight, groups)
 
-    def _calibrate(self, trained: Any, X: Table, y: ArrayLike) -> Self:
+    def _calibrate(
+        self,
+        trained: Any,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+    ) -> Self:
         # A copy, because refitting the original would void the calibration.
         model = deepcopy(self.estimator) if trained is None else trained
         dist = predict_dist(model, X)
         y = _observed(y, dist)
+        weights = check_weights(sample_weight, len(y), "sample_weight")
+        units = np.arange(len(y)) if groups is None else number_groups(groups, len(y))
+        rows = np.flatnonzero(weights)
+        dist, y, units = dist[rows], y[rows], units[rows]
+        weights = weights[rows] / np.bincount(units)[units]
+        weights /= np.bincount(units, weights).max()
+
         # Each row's score is the most mass that a set can leave out and still hold y.
-        tails = np.sort(np.minimum(dist.cdf(y), dist.sf(y)), axis=0)
-        outside = np.sort(dist._mass_below_density_of(y))
-        self._tails, self._outside = tails.reshape(len(y), -1), outside
+        tails = np.minimum(dist.cdf(y), dist.sf(y)).reshape(len(y), -1)
+        outside = dist._mass_below_density_of(y)
+        self._tails, self._tail_weights = _sort(tails, weights)
+        self._outside, self._outside_weights = _sort(outside, weights)
         self.estimator_, self.n_calibration_ = model, len(y)
         self._trained = trained is not None
         return self
-
-    def _threshold(self, scores: Array, coverage: float) -> Array:
-        """Return the score that a new row reaches with probability ``coverage``."""
-        n, coverage = self.n_calibration_, check_coverage(coverage)
-        n_missed = n + 1 - max(1, math.ceil((n + 1) * coverage - 1e-9))
-        if n_missed == 0:
-            needed = math.ceil(coverage / (1 - coverage) - 1e-9)
-            warnings.warn(
-                f"coverage={coverage:g} needs at least {needed} calibration rows and "
-                f"there are {n}, so the answer is unbounded. Add rows, or lower "
-                "coverage.",
-                UserWarning,
-                stacklevel=3,
-            )
-            return np.zeros_like(scores[0])
-        if np.any(scores[n_missed - 1] <= NEGLIGIBLE_MASS):
-            warnings.warn(
-                "The model gives too many calibration rows no probability at all, so "
-                "the answer may be unbounded. Check that they are like the training "
-                "rows.",
-                UserWarning,
-                stacklevel=3,
-            )
-        # The margin keeps a y that ties with the threshold inside, despite rounding.
-        return scores[n_missed - 1] * (1 - 1e-8)
 
     def predict(self, X: Table) -> Array:
         """Return the model's conditional mean, of shape (n,) or (n, d)."""
@@ -192,12 +304,16 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         return self.estimator_.predict(X)
 
     def score(
-        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
     ) -> float:
         """Return the model's own score, which calibration does not change."""
         check_is_fitted(self)
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self.estimator_.score(X, y, **weights)
+        params = self._route("score", sample_weight=sample_weight, **params)
+        return self.estimator_.score(X, y, **params)
 
     def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
         """Return calibrated equal-tailed intervals.
@@ -215,7 +331,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
             The lower and the upper end.
         """
         check_is_fitted(self)
-        tails = self._threshold(self._tails, coverage)
+        tails = _threshold(self._tails, self._tail_weights, coverage)
         return predict_dist(self.estimator_, X)._between_tails(tails)
 
     def predict_region(self, X: Table, coverage: float = 0.9) -> Region:
@@ -233,5 +349,5 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         Region
         """
         check_is_fitted(self)
-        outside = float(self._threshold(self._outside, coverage))
+        outside = float(_threshold(self._outside, self._outside_weights, coverage))
         return predict_dist(self.estimator_, X)._region(outside)

@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._arrays import Array, Table
+from sklearn_mlp_mdn._pipeline import transform, unwrap
 from sklearn_mlp_mdn._sklearn import HasMethods
 from sklearn_mlp_mdn._wrapping import Wrapper
 
@@ -28,8 +29,9 @@ class LearnedFeatures(
     Parameters
     ----------
     estimator : estimator
-        One of this package's four estimators; a clone of it is fitted. Wrap a fitted
-        one in :class:`~sklearn.frozen.FrozenEstimator` to use it as it is.
+        One of this package's four estimators, or a pipeline or search that ends in
+        one; a clone of it is fitted. Wrap a fitted one in
+        :class:`~sklearn.frozen.FrozenEstimator` to use it as it is.
 
     Attributes
     ----------
@@ -51,8 +53,9 @@ class LearnedFeatures(
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "estimator": [HasMethods(["fit", "hidden_features"])]
+        "estimator": [HasMethods(["fit"])]
     }
+    _routes: ClassVar[dict[str, str]] = {"fit": "fit", "fit_transform": "fit"}
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -67,6 +70,12 @@ class LearnedFeatures(
         X: Table,
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        X_val: Table = None,
+        y_val: ArrayLike | None = None,
+        sample_weight_val: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Fit a clone of the estimator.
 
@@ -76,20 +85,32 @@ class LearnedFeatures(
             The inputs.
         y : array-like of shape (n,) or (n, d)
             The targets that the features should explain. A frozen estimator needs none.
-        sample_weight : array-like of shape (n,), default=None
-            The rows' weights.
+        sample_weight, groups, X_val, y_val, sample_weight_val : default=None
+            As in the estimator's own `fit`.
+        **params : dict
+            Other keywords for that, such as ``step__sample_weight``.
 
         Returns
         -------
         self : object
         """
         self._validate_params()
-        self.estimator_ = clone(self.estimator).fit(X, y, sample_weight=sample_weight)
+        params = self._fit_params(
+            sample_weight, groups, X_val, y_val, sample_weight_val, params
+        )
+        model = clone(self.estimator).fit(X, y, **params)
+        network = unwrap(model)[1]
+        if not hasattr(network, "hidden_features"):
+            raise TypeError(
+                f"{type(network).__name__} has no hidden_features. The estimator must "
+                "be, or end in, one of this package's four networks."
+            )
+        self.estimator_ = model
         return self
 
     @property
     def _n_features_out(self) -> int:
-        return self.estimator_._model.n_hidden_features
+        return unwrap(self.estimator_)[1]._model.n_hidden_features
 
     def transform(self, X: Table) -> Array:
         """Return the learned features.
@@ -104,4 +125,5 @@ class LearnedFeatures(
         ndarray of shape (n, n_members * width)
         """
         check_is_fitted(self)
-        return self.estimator_.hidden_features(X)
+        transformers, network = unwrap(self.estimator_)
+        return network.hidden_features(transform(transformers, X))
