@@ -17,6 +17,7 @@ __all__ = [
     "datasets",
     "distributions",
     "metrics",
+    "nn",
     "plotting",
     "predict_dist",
 ]
@@ -36,13 +37,14 @@ _MODULES = {
     "datasets": "datasets",
     "distributions": "distributions",
     "metrics": "metrics",
+    "nn": "nn",
     "plotting": "plotting",
     "predict_dist": "_pipeline",
 }
 
 if TYPE_CHECKING:
     from sklearn_mlp_mdn import conformal as conformal
-    from sklearn_mlp_mdn import datasets, distributions, metrics, plotting
+    from sklearn_mlp_mdn import datasets, distributions, metrics, nn, plotting
     from sklearn_mlp_mdn._estimators.classifier import MLPClassifier
     from sklearn_mlp_mdn._estimators.density import (
         HeteroscedasticRegressor,

@@ -56,11 +56,14 @@ def draw_categories(
 def check_weights(weights: ArrayLike | None, n_rows: int, name: str) -> Array:
     """Return one finite, non-negative weight per row."""
     try:
-        checked = check_sample_weight(
-            weights, np.empty((n_rows, 0)), dtype=np.float64, ensure_non_negative=True
-        )
+        checked = check_sample_weight(weights, np.empty((n_rows, 0)), dtype=np.float64)
     except ValueError as error:
-        raise ValueError(f"{name} needs one weight per row. {error}") from error
+        raise ValueError(f"{name} needs one finite weight per row. {error}") from error
+    if (checked < 0).any():
+        raise ValueError(
+            f"Negative values in {name}: {(checked < 0).sum()} of them, such as "
+            f"{checked.min():g}. A weight is how much a row counts; 0 drops it."
+        )
     if not checked.any():
         raise ValueError(
             f"Every weight in {name} is zero; at least one row must count."

@@ -1,16 +1,14 @@
 """A fitted model's input handling and hidden layers, to start other models from."""
 
 from copy import deepcopy
-from dataclasses import asdict
 from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._inputs import Encoder, Schema
-from sklearn_mlp_mdn._network import Architecture, Network
-from sklearn_mlp_mdn._versions import stamp, upgrade
+from sklearn_mlp_mdn._model import TrunkParts
+from sklearn_mlp_mdn._network import Network
+from sklearn_mlp_mdn._saving import read_trunk, write_trunk
 
 
 class Trunk:
@@ -43,48 +41,17 @@ class Trunk:
     >>> probe = MDNRegressor(pretrained=trunk, n_frozen_layers="all").fit(X, y)
     """
 
-    __slots__ = ("_state",)
-    _state: dict[str, Any]
-    _KEYS = (
-        "schema",
-        "encoder",
-        "architecture",
-        "weights",
-        "n_members",
-        "feature_names",
-    )
+    __slots__ = ("_parts",)
+    _parts: TrunkParts
 
     def __init__(self) -> None:
         raise TypeError("Get a Trunk from a fitted model's export_trunk().")
 
-    @classmethod
-    def _export(
-        cls, schema: Schema, encoder: Encoder, network: Network, names: Array | None
-    ) -> Self:
-        weights = {
-            k: v for k, v in network.to_arrays().items() if not k.startswith("head")
-        }
-        values = (
-            asdict(schema),
-            asdict(encoder),
-            asdict(network.architecture),
-            weights,
-            network.n_members,
-            None if names is None else tuple(names),
-        )
-        return cls._from_state(stamp(dict(zip(cls._KEYS, values, strict=True))))
-
-    @classmethod
-    def _from_state(cls, state: dict[str, Any]) -> Self:
-        trunk = object.__new__(cls)
-        trunk.__setstate__(state)
-        return trunk
-
     def __getstate__(self) -> dict[str, Any]:
-        return deepcopy(self._state)
+        return deepcopy(write_trunk(self._parts))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        object.__setattr__(self, "_state", upgrade(state, "Trunk", self._KEYS))
+        object.__setattr__(self, "_parts", read_trunk(state))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Trunk is immutable.")
@@ -100,59 +67,63 @@ class Trunk:
 
     @property
     def hidden_layer_sizes(self) -> tuple[int, ...]:
-        return self._state["architecture"]["hidden_layer_sizes"]
+        return self._parts.architecture.hidden_layer_sizes
 
     @property
     def n_members(self) -> int:
-        return self._state["n_members"]
+        return self._parts.n_members
 
     @property
     def n_features_in(self) -> int:
-        return len(self._state["schema"]["categories"])
+        return len(self._parts.schema.categories)
 
     @property
     def feature_names_in(self) -> tuple[str, ...] | None:
-        return self._state["feature_names"]
+        return self._parts.feature_names
 
-    @property
-    def _fingerprint(self) -> str:
-        """Tells this trunk from another, also after saving and loading."""
-        weights = self._state["weights"]
-        checksum = crc32(b"".join(weights[name].tobytes() for name in sorted(weights)))
-        return f"trunk {checksum:08x}"
 
-    def _parts(
-        self, n_features: int, names: Array | None
-    ) -> tuple[Schema, Encoder, Architecture]:
-        """Return the input handling and the architecture, for a table that matches."""
-        own = self.feature_names_in
-        if own is not None and names is not None and own != tuple(names):
-            absent = [name for name in own if name not in names]
-            new = [name for name in names if name not in own]
-            detail = (
-                f"missing {absent}, unexpected {new}"
-                if absent or new
-                else f"expected the order {list(own)}"
-            )
-            raise ValueError(
-                f"X does not have the features of the pretrained trunk: {detail}. Pass "
-                "the source model's columns, in its order."
-            )
-        if n_features != self.n_features_in:
-            raise ValueError(
-                f"X has {n_features} features, but the pretrained trunk expects "
-                f"{self.n_features_in}. Pass the source model's columns, in its order."
-            )
-        state = self._state
-        return (
-            Schema(**state["schema"]),
-            Encoder(**state["encoder"]),
-            Architecture(**state["architecture"]),
+def make_trunk(parts: TrunkParts) -> Trunk:
+    trunk = object.__new__(Trunk)
+    object.__setattr__(trunk, "_parts", parts)
+    return trunk
+
+
+def parts_of(trunk: Trunk) -> TrunkParts:
+    return trunk._parts
+
+
+def fingerprint(trunk: Trunk) -> str:
+    """Tell this trunk from another, also after saving and loading."""
+    weights = parts_of(trunk).weights
+    checksum = crc32(b"".join(weights[name].tobytes() for name in sorted(weights)))
+    return f"trunk {checksum:08x}"
+
+
+def check_features(
+    trunk: Trunk, n_features: int, names: tuple[str, ...] | None
+) -> None:
+    """Refuse a table whose columns are not the trunk's."""
+    own = trunk.feature_names_in
+    if own is not None and names is not None and own != names:
+        absent = [name for name in own if name not in names]
+        new = [name for name in names if name not in own]
+        detail = (
+            f"missing {absent}, unexpected {new}"
+            if absent or new
+            else f"expected the order {list(own)}"
+        )
+        raise ValueError(
+            f"X does not have the features of the pretrained trunk: {detail}. Pass "
+            "the source model's columns, in its order."
+        )
+    if n_features != trunk.n_features_in:
+        raise ValueError(
+            f"X has {n_features} features, but the pretrained trunk expects "
+            f"{trunk.n_features_in}. Pass the source model's columns, in its order."
         )
 
-    def _copy_into(self, network: Network) -> None:
-        members = np.arange(network.n_members) % self.n_members
-        weights = {
-            name: array[members] for name, array in self._state["weights"].items()
-        }
-        network.load_arrays(network.to_arrays() | weights)
+
+def copy_into(trunk: Trunk, network: Network) -> None:
+    members = np.arange(network.n_members) % trunk.n_members
+    weights = {name: array[members] for name, array in parts_of(trunk).weights.items()}
+    network.load_arrays(network.to_arrays() | weights)

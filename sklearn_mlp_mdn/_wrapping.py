@@ -1,5 +1,6 @@
 """What the meta-estimators share."""
 
+from inspect import signature
 from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
@@ -16,7 +17,7 @@ from sklearn.utils.metadata_routing import (
 
 from sklearn_mlp_mdn._arrays import Array, Table
 from sklearn_mlp_mdn._routing import address
-from sklearn_mlp_mdn._versions import stamp, upgrade
+from sklearn_mlp_mdn._saving import read_wrapper, write_wrapper
 
 
 class Wrapper(BaseEstimator):
@@ -94,11 +95,11 @@ class Wrapper(BaseEstimator):
         return self.estimator_.feature_names_in_
 
     def __getstate__(self) -> dict[str, Any]:
-        return stamp(vars(self))
+        return write_wrapper(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        keys = [*self._get_param_names()]
-        if "estimator_" in state:
-            keys += self._fitted_fields
-        self.__dict__.update(upgrade(state, type(self).__name__, keys))
-        del self.__dict__["format_version"]
+        parameters = signature(type(self)).parameters
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        self.__dict__.update(
+            read_wrapper(state, type(self).__name__, defaults, self._fitted_fields)
+        )

@@ -5,7 +5,9 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import stats
 
 import sklearn_mlp_mdn as package
 from tests.helpers import ESTIMATORS, short_fits
@@ -17,6 +19,7 @@ MODULES = [
     package.datasets,
     package.distributions,
     package.metrics,
+    package.nn,
     package.plotting,
 ]
 
@@ -71,9 +74,47 @@ def test_imports_run_one_way():
     for file in set(folder.rglob("*.py")) - {folder / "__init__.py"}:
         part = file.relative_to(folder).parts[0].removesuffix(".py")
         source = file.read_text("utf-8")
-        for imported in re.findall(r"^from sklearn_mlp_mdn\.(\w+)", source, re.M):
+        for imported in re.findall(
+            r"^from sklearn_mlp_mdn(?:\.| import )(\w+)", source, re.M
+        ):
             assert order.index(imported) <= order.index(part), (file, imported)
         assert part == "_sklearn" or not re.search(
             r"^from sklearn[\w.]*\._", source.replace("sklearn_mlp", ""), re.M
         )
-        assert part != "distributions" or "import torch" not in source
+        assert order.index(part) >= order.index("_runtime") or not re.search(
+            r"^(import|from) (torch|skorch)", source, re.M
+        )
+
+
+def run_page(name):
+    namespace = {"__name__": "__main__"}
+    exec(code_of(ROOT / "docs" / name), namespace)
+    return namespace
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_recipe_for_a_new_likelihood_finds_the_truth(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (4000, 1))
+    scale = 50 * np.exp(np.sin(X[:, 0]))
+    y = rng.exponential(scale)
+    model = run_page("architecture.md")["ExponentialRegressor"](random_state=seed)
+    model.set_params(hidden_layer_sizes=(32, 32)).fit(X[:3000], y[:3000])
+    X, y, scale = X[3000:], y[3000:], scale[3000:]
+    truth, dist = stats.expon(scale=scale), model.predict_dist(X)
+    assert model.score(X, y) == pytest.approx(truth.logpdf(y).mean(), abs=0.02)
+    assert model.score(X, y) == pytest.approx(dist.logpdf(y).mean())
+    assert np.abs(model.predict(X) / scale - 1).mean() < 0.1
+    assert np.abs(dist.interval(0.9).T / truth.interval(0.9) - 1).mean() < 0.1
+    best_crps = y + scale * (2 * np.exp(-y / scale) - 1.5)
+    assert package.metrics.crps(y, dist) == pytest.approx(best_crps.mean(), rel=0.02)
+    with pytest.raises(ValueError, match="negative"):
+        model.fit(X, -y)
+
+
+@short_fits
+def test_the_stock_skorch_net_learns_both_branches():
+    dist = run_page("skorch.md")["dist"]
+    np.testing.assert_allclose(np.sort(dist.modes()[0][:2]), [-1, 1], atol=0.1)
+    assert 0.35 < dist.cdf(0)[0] < 0.65
+    assert dist.cdf(0.5) - dist.cdf(-0.5) < 0.02

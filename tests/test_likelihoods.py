@@ -8,82 +8,122 @@ import torch
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
+from sklearn_mlp_mdn._calibration import (
+    MixtureScales,
+    NoiseScale,
+    SingleScale,
+    Temperature,
+)
 from sklearn_mlp_mdn._likelihoods import (
     COVARIANCES,
     FAMILIES,
-    LIKELIHOODS,
     Bernoulli,
     Categorical,
     Likelihood,
     MixtureDensity,
+    Observation,
     SquaredError,
+    TargetScaling,
 )
-from sklearn_mlp_mdn._targets import ContinuousTarget
+from sklearn_mlp_mdn._saving import PARTS
+from sklearn_mlp_mdn._training import Criterion, make_criterion
+
+
+def unscaled(d, resolution=None):
+    return TargetScaling(np.zeros(d), np.ones(d), True, resolution=resolution)
+
 
 MIXTURES = [
-    MixtureDensity(k, (0.01, 0.02, 0.03)[:d], family, covariance, 2, False)
+    MixtureDensity(unscaled(d), (0.01, 0.02, 0.03)[:d], k, family, covariance, 2)
     for k, family, (d, covariance) in product(
         (1, 3), FAMILIES, [(1, "diag"), *product([3], COVARIANCES)]
     )
 ]
-ROUNDED = [MixtureDensity(3, (0.01,), family, "diag", 1, True) for family in FAMILIES]
-TABLE = [SquaredError((0.01, 0.01)), Categorical(4), Bernoulli(3), *MIXTURES, *ROUNDED]
+ROUNDED = [MixtureDensity(unscaled(1, 1.0), (0.01,), 3, family) for family in FAMILIES]
+SQUARED = SquaredError(unscaled(2), (0.01, 0.01))
+CLASSES, LABELS = Categorical(np.arange(4)), Bernoulli(np.arange(3), "<i8")
+TABLE = [SQUARED, CLASSES, LABELS, *MIXTURES, *ROUNDED]
 
 
-def random_batch(likelihood, n_members=2, n_rows=7):
-    rng = np.random.default_rng(0)
-    outputs = rng.normal(size=(n_members, likelihood.n_outputs, n_rows))
-    if isinstance(likelihood, Categorical):
-        targets = rng.integers(4, size=(1, 1, n_rows))
-    elif isinstance(likelihood, Bernoulli):
-        targets = rng.integers(2, size=(1, 3, n_rows)).astype(float)
-    else:
-        targets = rng.normal(size=(1, len(likelihood.floor), n_rows))
-    if likelihood in ROUNDED:
-        targets = np.concatenate([targets - 0.5, targets + 0.5, targets], axis=1)
-    return torch.tensor(outputs), torch.tensor(targets).expand(n_members, -1, -1)
+def describe(likelihood):
+    fields = vars(likelihood).values()
+    return "-".join(
+        [type(likelihood).__name__, *(str(v) for v in fields if type(v) in (int, str))]
+    )
 
 
-def predicted(likelihood, outputs, spread):
-    d = len(likelihood.floor)
-    target = ContinuousTarget(np.zeros(d), np.ones(d), True, True, None, None)
-    return likelihood.distribution(outputs, spread, target)
+def random_y(likelihood, n_rows=7):
+    rng = np.random.default_rng(1)
+    if likelihood is CLASSES:
+        return rng.integers(4, size=n_rows)
+    if likelihood is LABELS:
+        return rng.integers(2, size=(n_rows, 3))
+    return rng.normal(size=(n_rows, len(likelihood.floor)))
+
+
+def stacked(encoded, n_members=2):
+    return encoded.map(lambda part: torch.tensor(part).T.expand(n_members, -1, -1))
+
+
+def random_batch(likelihood, n_members=2):
+    outputs = np.random.default_rng(0).normal(size=(n_members, likelihood.n_outputs, 7))
+    observed = likelihood.encode(random_y(likelihood))
+    return torch.tensor(outputs), stacked(observed, n_members)
 
 
 def test_the_table_is_complete():
-    assert {type(likelihood) for likelihood in TABLE} == set(LIKELIHOODS.values())
+    saved = {part.cls for part in PARTS.values() if issubclass(part.cls, Likelihood)}
+    assert {type(likelihood) for likelihood in TABLE} == saved
 
 
-@pytest.mark.parametrize("likelihood", TABLE, ids=repr)
+@pytest.mark.parametrize("likelihood", TABLE, ids=describe)
 def test_gradient_matches_autograd_and_finite_differences(likelihood):
-    outputs, targets = random_batch(likelihood)
-    expected = Likelihood.loss_and_gradient(likelihood, outputs, targets)
+    (outputs, observed), criterion = (
+        random_batch(likelihood),
+        make_criterion(likelihood),
+    )
+    expected = Criterion.loss_and_gradient(criterion, outputs, observed)
     for got, wanted in zip(
-        likelihood.loss_and_gradient(outputs, targets), expected, strict=True
+        criterion.loss_and_gradient(outputs, observed), expected, strict=True
     ):
         assert_allclose(got, wanted, rtol=1e-9, atol=1e-12)
     step = 1e-6 * outputs.cos()
-    change = likelihood.loss(outputs + step, targets) - likelihood.loss(
-        outputs - step, targets
+    change = criterion.loss(outputs + step, observed) - criterion.loss(
+        outputs - step, observed
     )
     assert_allclose(change / 2, (expected[1] * step).sum(1), rtol=1e-4, atol=1e-11)
 
 
-@pytest.mark.parametrize("likelihood", TABLE, ids=repr)
+@pytest.mark.parametrize("likelihood", TABLE, ids=describe)
 def test_initial_outputs_and_extreme_outputs_are_finite(likelihood):
-    outputs, targets = random_batch(likelihood)
-    start = likelihood.initial_outputs(targets[0].T.numpy(), np.ones(7))
+    (outputs, _), criterion = random_batch(likelihood), make_criterion(likelihood)
+    targets = criterion.targets(random_y(likelihood))
+    start = likelihood.initial_outputs(targets, np.ones(7))
     assert start.shape == (likelihood.n_outputs,)
     assert np.isfinite(start).all()
-    extreme = (200 * outputs).float(), targets.to(likelihood.target_dtype)
-    assert all(part.isfinite().all() for part in likelihood.loss_and_gradient(*extreme))
+    extreme = (200 * outputs).float(), stacked(targets)
+    assert all(part.isfinite().all() for part in criterion.loss_and_gradient(*extreme))
 
 
-@pytest.mark.parametrize("likelihood", MIXTURES, ids=repr)
+@pytest.mark.parametrize("likelihood", MIXTURES, ids=describe)
+def test_a_calibration_changes_a_mixture_as_its_fields_say(likelihood):
+    outputs, _ = random_batch(likelihood)
+    is_single = likelihood.n_components == 1
+    calibration = SingleScale(1.3, 5.0) if is_single else MixtureScales(1.3, 0.5)
+    before = likelihood.components(outputs)
+    after = likelihood.components(calibration.apply(likelihood, outputs))
+    floor = torch.tensor(likelihood.floor, dtype=torch.float64)[:, None]
+    assert_allclose(
+        after.scale, 1.3 * (before.scale - floor) + floor * (5 if is_single else 1)
+    )
+    assert_allclose(after.log_weights, (2 * before.log_weights).log_softmax(1))
+    assert_allclose(after.mean, before.mean)
+
+
+@pytest.mark.parametrize("likelihood", MIXTURES, ids=describe)
 def test_mixtures_match_scipy(likelihood):
-    outputs, targets = random_batch(likelihood)
-    spread = torch.tensor([[[1.3], [0.7]]], dtype=torch.float64)
-    dist, y = predicted(likelihood, outputs, spread), targets[0].T.numpy()
+    outputs, observed = random_batch(likelihood)
+    dist, y = likelihood.distribution(outputs), random_y(likelihood)
 
     def component(i, k):
         center, matrix = dist.means[i, k], dist.covariances[i, k]
@@ -95,28 +135,30 @@ def test_mixtures_match_scipy(likelihood):
         [component(i, k) for k in range(dist.weights.shape[1])] for i in range(len(y))
     ]
     expected = special.logsumexp(logs, axis=1, b=dist.weights)
-    pooled = likelihood.log_prob(outputs, targets, spread).logsumexp(0) - np.log(2)
+    pooled = likelihood.log_prob(outputs, observed).logsumexp(0) - np.log(2)
     assert_allclose(pooled, expected)
     assert_allclose(dist.logpdf(y), expected)
-    uncalibrated = predicted(likelihood, outputs, torch.ones(1, 1, 1))
-    assert_allclose(likelihood.expectation(outputs).mean(0).T, uncalibrated.mean())
+    expectation = make_criterion(likelihood).expectation(outputs)
+    assert_allclose(expectation.mean(0).T, dist.mean())
 
 
-@pytest.mark.parametrize("likelihood", ROUNDED, ids=repr)
+@pytest.mark.parametrize("likelihood", ROUNDED, ids=describe)
 @pytest.mark.parametrize(
     ("center", "width"), [(0, 1), (0.3, 1e-5), (1, 80), (20, 1), (-20, 1)]
 )
 def test_rounded_mixtures_match_the_cdf(likelihood, center, width):
     outputs, _ = random_batch(likelihood, n_members=1)
-    dist = predicted(likelihood, outputs, torch.ones(1, 1, 1)).marginal(0)
+    dist = likelihood.distribution(outputs).marginal(0)
     lower, upper = center - width / 2, center + width / 2
     expected = (
         dist.sf(lower) - dist.sf(upper)
         if center > 0
         else dist.cdf(upper) - dist.cdf(lower)
     )
-    targets = torch.tensor([[[lower], [upper], [center]]], dtype=torch.float64)
-    assert_allclose(likelihood.log_prob(outputs, targets)[0].exp(), expected, rtol=1e-6)
+    observed = stacked(Observation(*np.array([[[center]], [[lower]], [[upper]]])), 1)
+    assert_allclose(
+        likelihood.log_prob(outputs, observed)[0].exp(), expected, rtol=1e-6
+    )
 
 
 def test_a_rounded_value_a_thousand_scales_away_keeps_its_log_probability():
@@ -127,21 +169,21 @@ def test_a_rounded_value_a_thousand_scales_away_keeps_its_log_probability():
 
 
 def test_the_other_likelihoods_match_scipy():
-    outputs, targets = random_batch(SquaredError((0.01, 0.01)))
-    spread = torch.tensor([[[0.5], [2.0]]], dtype=torch.float64)
-    expected = stats.norm.logpdf(targets, outputs, spread).sum(1)
-    assert_allclose(
-        SquaredError((0.01, 0.01)).log_prob(outputs, targets, spread), expected
-    )
+    outputs, observed = random_batch(SQUARED)
+    expected = stats.norm.logpdf(observed.value, outputs, [[0.5], [2.0]]).sum(1)
+    calibrated = NoiseScale((0.5, 2.0)).apply(SQUARED, outputs)
+    assert_allclose(SQUARED.log_prob(calibrated, observed), expected)
 
-    outputs, targets = random_batch(Bernoulli(3))
-    expected = stats.bernoulli.logpmf(targets, special.expit(outputs.numpy() / 2)).sum(
-        1
+    outputs, observed = random_batch(LABELS)
+    expected = stats.bernoulli.logpmf(
+        observed.value, special.expit(outputs.numpy() / 2)
     )
-    assert_allclose(Bernoulli(3).log_prob(outputs, targets, 2.0), expected)
+    calibrated = Temperature(2.0).apply(LABELS, outputs)
+    assert_allclose(LABELS.log_prob(calibrated, observed), expected.sum(1))
 
-    outputs, targets = random_batch(Categorical(4))
+    outputs, observed = random_batch(CLASSES)
     expected = np.take_along_axis(
-        special.log_softmax(outputs.numpy() / 2, 1), targets.numpy(), 1
+        special.log_softmax(outputs.numpy() / 2, 1), observed.value.numpy(), 1
     )
-    assert_allclose(Categorical(4).log_prob(outputs, targets, 2.0), expected[:, 0])
+    calibrated = Temperature(2.0).apply(CLASSES, outputs)
+    assert_allclose(CLASSES.log_prob(calibrated, observed), expected[:, 0])

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPRegressor
 from sklearn_mlp_mdn._network import ACTIVATIONS, Architecture, Network
 from sklearn_mlp_mdn._network.layers import BatchNorm, LayerNorm
-from sklearn_mlp_mdn._training.optimizer import BETAS, FlatAdamW
+from sklearn_mlp_mdn._recipe import BETAS
+from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from tests.helpers import quick, short_fits, table, weights_of
 
 pytestmark = short_fits

@@ -3,8 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from copy import copy, deepcopy
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -12,57 +11,89 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_mlp_mdn._arrays import Array, Table, check_weights, draw_seed
-from sklearn_mlp_mdn._estimators import defaults, fitting, state
-from sklearn_mlp_mdn._estimators.data import (
-    MIN_DISTINCT_ROWS,
-    Data,
-    merge_if_tiny,
-    resolve_device,
-    to_rows,
-)
-from sklearn_mlp_mdn._estimators.model import Model
-from sklearn_mlp_mdn._estimators.parameters import SharedParameters
-from sklearn_mlp_mdn._inputs import Encoder, Schema, read_table
+from sklearn_mlp_mdn import _saving
+from sklearn_mlp_mdn._arrays import Array, Table, check_weights
+from sklearn_mlp_mdn._fitting.build import build_model
+from sklearn_mlp_mdn._fitting.copies import merge_copies
+from sklearn_mlp_mdn._fitting.data import Data
+from sklearn_mlp_mdn._fitting.split import read_groups
+from sklearn_mlp_mdn._fitting.steps import Reading, fit_chunk, fit_table
+from sklearn_mlp_mdn._fitting.train import make_net
+from sklearn_mlp_mdn._inputs import Schema, read_table
 from sklearn_mlp_mdn._inputs.schema import Matrix
 from sklearn_mlp_mdn._likelihoods import Likelihood
-from sklearn_mlp_mdn._network import Network
-from sklearn_mlp_mdn._training import Net, Rows
-from sklearn_mlp_mdn._training.split import hold_out
-from sklearn_mlp_mdn._training.threads import limit_threads
-from sklearn_mlp_mdn._transfer import Trunk
+from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._parameters import (
+    SharedParameters,
+    check_parameters,
+    check_structure,
+    defaults_of,
+)
+from sklearn_mlp_mdn._runtime import plain_torch, resolve_device, trainable_torch
+from sklearn_mlp_mdn._targets import check_column_order, column_names
+from sklearn_mlp_mdn._training import Net
+from sklearn_mlp_mdn._training.callbacks import shallow_copy
+from sklearn_mlp_mdn._transfer import Trunk, check_features, make_trunk, parts_of
+
+FITTED = (
+    "_model",
+    "net_",
+    "n_features_in_",
+    "feature_names_in_",
+    "n_iter_",
+    "n_parameters_",
+    "loss_curve_",
+    "validation_scores_",
+    "best_validation_score_",
+)
+
+
+def _fitted_attributes(model: Model, net: Net | None = None) -> dict[str, Any]:
+    """Return all that a fitted estimator holds. ``_model`` is what the rest is from."""
+    if net is None:
+        with plain_torch():
+            net = make_net(model)
+    history = model.progress.history
+    scores = [-epoch["valid_loss"] for epoch in history if "valid_loss" in epoch]
+    attributes = {
+        "_model": model,
+        "net_": net,
+        "n_features_in_": model.n_features,
+        "n_iter_": model.progress.n_iter,
+        "n_parameters_": model.network.n_parameters,
+        "loss_curve_": [epoch["train_loss"] for epoch in history],
+        "validation_scores_": scores or None,
+        "best_validation_score_": model.progress.validation_score,
+    }
+    if model.feature_names is not None:
+        attributes["feature_names_in_"] = np.array(model.feature_names, dtype=object)
+    return attributes
 
 
 class BaseNetwork(SharedParameters, ABC):
     """Subclasses say how to read y and which likelihood describes it."""
 
-    _model: Model[Any, Any]
+    _model: Model
     net_: Net
+    n_features_in_: int
+
+    # As scikit-learn's group splitters do, take groups without being asked to.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
 
     @abstractmethod
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         """Return y as a checked array."""
 
     @abstractmethod
-    def _learn_target(self, y: Array, weights: Array, classes: Array | None) -> Any:
-        """Return the object that encodes y."""
+    def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
+        """Return the likelihood for these targets."""
 
-    @abstractmethod
-    def _make_likelihood(
-        self, target: Any, encoded: Array, weights: Array
-    ) -> Likelihood:
-        """Return the likelihood for these encoded targets."""
+    def _weigh(self, likelihood: Any, data: Data, training: Data) -> Data:
+        """Return ``data`` with the weights that it has in the loss."""
+        return data
 
-    def _training_weights(self, target: Any, data: Data, training: Data) -> Array:
-        """Return the weights that ``data`` has in the loss."""
-        return data.weights
-
-    def _strata(self, y: Array) -> tuple[Array, Array]:
-        """Return what the validation rows should mirror, and which rows must train."""
-        return y.reshape(len(y), -1)[:, 0], np.zeros(len(y), bool)
-
-    def _finish(self, data: Data, rows: Rows, validated: bool, one_pass: bool) -> None:
-        """Complete the calibration and look for trouble, after training."""
+    def _check_result(self, model: Model, reading: Reading) -> None:
+        """Raise or warn if the trained model should not be trusted."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -81,6 +112,7 @@ class BaseNetwork(SharedParameters, ABC):
         X_val: Table = None,
         y_val: ArrayLike | None = None,
         sample_weight_val: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Fit the model. If this raises or is interrupted, the earlier model is kept.
 
@@ -99,6 +131,9 @@ class BaseNetwork(SharedParameters, ABC):
             Their targets.
         sample_weight_val : array-like of shape (n_val,), default=None
             Their weights.
+        groups : array-like of shape (n,), default=None
+            A label for each row, such as the person that it describes. A group's rows
+            stay on one side of the validation split, and a splitter receives them.
 
         Returns
         -------
@@ -110,169 +145,101 @@ class BaseNetwork(SharedParameters, ABC):
             raise ValueError(
                 "X_val and y_val go together, and sample_weight_val needs both."
             )
-        validation = None if X_val is None else (X_val, y_val, sample_weight_val)
-        return self._fit_whole(X, y, sample_weight, validation=validation)
+        check_parameters(self)
+        device = resolve_device(self.device)
+        with trainable_torch(device):
+            reading = self._read_for_training(X, y, sample_weight, self.warm_start)
+            reading = reading._replace(groups=read_groups(groups, len(reading.data.y)))
+            if X_val is not None:
+                reading = self._with_validation(
+                    reading, X_val, y_val, sample_weight_val
+                )
+            model, net = fit_table(self, reading, device)
+        self._check_result(model, reading)
+        return self._store(model, net)
 
-    def _fit_whole(
+    def _partial_fit(
+        self, X: Table, y: Any, sample_weight: Any, likelihood: Likelihood | None = None
+    ) -> Self:
+        check_parameters(self)
+        device = resolve_device(self.device)
+        with trainable_torch(device):
+            reading = self._read_for_training(X, y, sample_weight, True, likelihood)
+            model, net = fit_chunk(self, reading, device)
+        return self._store(model, net)
+
+    def _read_for_training(
         self,
         X: Table,
         y: Any,
         sample_weight: Any,
-        *,
-        validation: tuple[Table, Any, Any] | None = None,
-        one_pass: bool = False,
-        classes: Array | None = None,
-    ) -> Self:
-        """Train a draft, and take its place only when nothing has gone wrong."""
-        self._check_parameters()
-        device = resolve_device(self.device)
-        draft = copy(self)
-        # Whatever mode the caller has put torch in, training needs plain tensors.
-        with torch.inference_mode(False), torch.autocast(device.type, enabled=False):
-            if self.__sklearn_is_fitted__() and (one_pass or self.warm_start):
-                data = draft._resume(X, y, sample_weight)
-            else:
-                data = draft._start(X, y, sample_weight, classes)
-            valid = draft._read(*validation, suffix="_val") if validation else None
-            with limit_threads(draft._model.network):
-                draft._train(data, valid, one_pass, device)
-        self.__dict__ = draft.__dict__
-        return self
+        resume: bool,
+        likelihood: Likelihood | None = None,
+    ) -> Reading:
+        """Read the rows as the fitted model does, or learn how and build a new one."""
+        if resume and self.__sklearn_is_fitted__():
+            model, data = self._read(X, y, sample_weight)
+            check_structure(self, model.structure)
+            data, copies = merge_copies(data)
+            return Reading(
+                model, self._weigh(model.likelihood, data, data), data, copies
+            )
 
-    def _read_X(self, X: Table) -> Matrix:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        table = read_table(X)
-        # For a bare array of the right width there is nothing to compare.
-        bare = type(X) is np.ndarray and "feature_names_in_" not in vars(self)
-        if not bare or X.shape[1] != self.n_features_in_:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        return self._model.schema.to_matrix(table)
-
-    def _read(self, X: Table, y: Any, sample_weight: Any, suffix: str = "") -> Data:
-        matrix = self._read_X(X)
-        y = self._read_y(y, f"y{suffix}", matrix.shape[0])
-        weights = check_weights(sample_weight, len(y), f"sample_weight{suffix}")
-        return Data(matrix, y, weights, np.flatnonzero(weights))
-
-    def _start(
-        self, X: Table, y: Any, sample_weight: Any, classes: Array | None
-    ) -> Data:
-        """Learn the input handling and the target's, and build an untrained model."""
-        self.__dict__.pop("net_", None)
-        table = read_table(X)
-        validate_data(self, X, skip_check_array=True)
-        self.n_features_in_: int = table.data.shape[1]
+        table, draft = read_table(X), copy(self)
+        validate_data(draft, X, skip_check_array=True)
+        feature_names = tuple(vars(draft).get("feature_names_in_", ())) or None
+        names = feature_names, column_names(y)
         y = self._read_y(y, "y", len(table))
         weights = check_weights(sample_weight, len(y), "sample_weight")
-        rows, trunk = np.flatnonzero(weights), self.pretrained
-        if trunk is None:
-            schema = Schema.learn(table, rows, weights)
+        if self.pretrained is None:
+            schema = Schema.learn(table, np.flatnonzero(weights), weights)
         else:
-            names = vars(self).get("feature_names_in_")
-            schema, encoder, architecture = trunk._parts(self.n_features_in_, names)
-        data = merge_if_tiny(Data(schema.to_matrix(table), y, weights, rows))
-        if trunk is None:
-            encoder = Encoder.learn(
-                schema,
-                data.matrix,
-                data.rows,
-                data.weights,
-                standardize=bool(self.standardize),
-                compress=not fitting.is_affine(self),
-            )
-            architecture = fitting.make_architecture(self, encoder, len(data.rows))
+            check_features(self.pretrained, table.data.shape[1], feature_names)
+            schema = parts_of(self.pretrained).schema
+        data, copies = merge_copies(Data.weighted(schema.to_matrix(table), y, weights))
+        if likelihood is None:
+            likelihood = self._make_likelihood(y[data.rows], data.weights[data.rows])
+        weighted = self._weigh(likelihood, data, data)
+        model = build_model(self, schema, data, likelihood, weighted, names)
+        return Reading(model, weighted, data, copies)
 
-        y = data.y[data.rows]
-        target = self._learn_target(y, data.weights[data.rows], classes)
-        encoded = target.encode(y, training=True)
-        weights = self._training_weights(target, data, data)[data.rows]
-        likelihood = self._make_likelihood(target, encoded, weights)
-        network = Network(architecture, int(self.n_members), likelihood.n_outputs)
-        seed = draw_seed(self.random_state)
-        network.reset(likelihood.initial_outputs(encoded, weights), seed)
-        if trunk is not None:
-            trunk._copy_into(network)
-        self._model = Model(
-            schema, encoder, target, network, likelihood, seed, self._structure()
-        )
-        return data
+    def _with_validation(
+        self, reading: Reading, X: Table, y: Any, weights: Any
+    ) -> Reading:
+        draft = copy(self)._store(reading.model, None)
+        _, valid = draft._read(X, y, weights, suffix="_val")
+        valid = self._weigh(reading.model.likelihood, valid, reading.unweighted)
+        return reading._replace(given_valid=valid)
 
-    def _resume(self, X: Table, y: Any, sample_weight: Any) -> Data:
-        """Replace the model by a copy that can train on."""
-        before = self._model.structure
-        for name, value in self._structure().items():
-            if value != before[name]:
-                raise ValueError(
-                    f"{name} was {before[name]!r} when this model was first fitted, "
-                    f"and continued training cannot change it to {value!r}. Set it "
-                    "back, or call fit with warm_start=False."
-                )
-        old = self._model.network
-        network = Network(old.architecture, old.n_members, old.n_outputs)
-        self._model = replace(self._model, network=network.load_arrays(old.to_arrays()))
-        return merge_if_tiny(self._read(X, y, sample_weight))
+    def _store(self, model: Model, net: Net | None) -> Self:
+        """Become the new model in one step, so that no thread sees half of each."""
+        self.__dict__ = self._unfitted() | _fitted_attributes(model, net)
+        return self
 
-    def _split(self, data: Data) -> list[Array]:
-        """Return each member's training rows and, if any are held out, the others."""
-        if data.n_merged is None:
-            strata, must_train = self._strata(data.y[data.rows])
-            # A few wild rows would set the calibration for all the others.
-            wild = self._model.encoder.find_wild(data.matrix, data.rows)
-            must_train |= wild & (wild.mean() < 0.1)
-            fraction = self.validation_fraction
-            if isinstance(fraction, str):
-                fraction = defaults.validation_fraction(len(data.rows))
-            rng = np.random.default_rng(self._model.seed)
-            if not must_train.all():
-                train, held = hold_out(
-                    data.rows, strata, must_train, self.n_members, fraction, rng
-                )
-                return [train, held]
-        if data.n_merged is None or data.n_merged < MIN_DISTINCT_ROWS:
-            warnings.warn(
-                "There are too few rows to hold any out, so the model trains on all of "
-                "them and its probabilities will be overconfident. Add rows, or set "
-                "early_stopping=False to accept this.",
-                UserWarning,
-                stacklevel=2,
-            )
-        return [self._all_rows(data)]
+    def _unfitted(self) -> dict[str, Any]:
+        """Return the attributes that no fit has set."""
+        return {name: value for name, value in vars(self).items() if name not in FITTED}
 
-    def _all_rows(self, data: Data) -> Array:
-        return np.tile(data.rows, (self.n_members, 1))
+    def _read_X(self, X: Table) -> tuple[Model, Matrix]:
+        """Return the model that answers this call, and X as that model reads it."""
+        fitted = copy(self)  # Another thread's fit may end at any moment.
+        if not fitted.__sklearn_is_fitted__():
+            check_is_fitted(fitted)
+        model, table = fitted._model, read_table(X)
+        # For a bare array of the right width there is nothing to compare.
+        bare = type(X) is np.ndarray and model.feature_names is None
+        if not bare or X.shape[1] != model.n_features:
+            validate_data(fitted, X, reset=False, skip_check_array=True)
+        return model, model.schema.to_matrix(table)
 
-    def _train(
-        self, data: Data, valid: Data | None, one_pass: bool, device: torch.device
-    ) -> None:
-        model = self._model
-
-        def views(part: Data, split: bool) -> list[Rows]:
-            weights = self._training_weights(model.target, part, data)
-            part = replace(part, weights=weights, rows=np.flatnonzero(weights))
-            indices = self._split(part) if split else [self._all_rows(part)]
-            return to_rows(model, part, indices, device)
-
-        holds_out = self.early_stopping and valid is None and not one_pass
-        rows, *held = views(data, split=holds_out)
-        if valid is not None:
-            held = views(valid, split=False)
-        history = list(self.net_.history) if "net_" in vars(self) else []
-        plan = fitting.make_plan(self, model, rows, one_pass, data.n_merged is not None)
-        self.net_ = net = fitting.train(
-            self, model, history, rows, held[0] if held else None, plan
-        )
-        fitting.make_ready_to_predict(net)
-        self._finish(data, rows, bool(held), one_pass)
-
-        self.n_iter_ = len(net.history) - len(history)
-        self.n_parameters_ = model.network.n_parameters
-        self.loss_curve_ = [epoch["train_loss"] for epoch in net.history]
-        scores = [
-            -epoch["valid_loss"] for epoch in net.history if "valid_loss" in epoch
-        ]
-        self.validation_scores_ = scores or None
-        self.best_validation_score_ = max(scores[-self.n_iter_ :]) if held else None
+    def _read(
+        self, X: Table, y: Any, sample_weight: Any, suffix: str = ""
+    ) -> tuple[Model, Data]:
+        model, matrix = self._read_X(X)
+        check_column_order(y, f"y{suffix}", model.target_names)
+        y = self._read_y(y, f"y{suffix}", matrix.shape[0])
+        weights = check_weights(sample_weight, len(y), f"sample_weight{suffix}")
+        return model, Data.weighted(matrix, y, weights)
 
     def log_likelihood(self, X: Table, y: ArrayLike) -> Array:
         """Return the log density, or log-probability, of each row's y.
@@ -289,13 +256,13 @@ class BaseNetwork(SharedParameters, ABC):
         ndarray of shape (n,)
             In y's own units, with every constant; joint over several targets.
         """
-        return self._log_likelihood(self._read(X, y, None))
+        return self._log_likelihood(*self._read(X, y, None))
 
-    def _log_likelihood(self, data: Data) -> Array:
+    def _log_likelihood(self, model: Model, data: Data) -> Array:
         """Return the values of ``data.rows``. The other rows' y may be anything."""
         y = data.y[np.full(len(data.y), data.rows[0])]
         y[data.rows] = data.y[data.rows]
-        return self._model.log_likelihood(data.matrix, y)[data.rows]
+        return model.log_likelihood(data.matrix, y)[data.rows]
 
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -319,8 +286,8 @@ class BaseNetwork(SharedParameters, ABC):
             Minus the negative log-likelihood: greater is better. A density can exceed
             1, so a regressor's score can be positive.
         """
-        data = self._read(X, y, sample_weight)
-        values = self._log_likelihood(data)
+        model, data = self._read(X, y, sample_weight)
+        values = self._log_likelihood(model, data)
         return float(np.average(values, weights=data.weights[data.rows]))
 
     def hidden_features(self, X: Table) -> Array:
@@ -336,8 +303,8 @@ class BaseNetwork(SharedParameters, ABC):
         ndarray of shape (n, n_members * width)
             The members side by side. With no hidden layer, the encoded inputs.
         """
-        matrix = self._read_X(X)
-        return self._model.hidden_features(matrix)
+        model, matrix = self._read_X(X)
+        return model.hidden_features(matrix)
 
     def export_trunk(self) -> Trunk:
         """Return a copy of the input handling and the hidden layers.
@@ -348,14 +315,37 @@ class BaseNetwork(SharedParameters, ABC):
             To pass to another estimator as ``pretrained``.
         """
         check_is_fitted(self)
-        model, names = self._model, vars(self).get("feature_names_in_")
-        return Trunk._export(model.schema, model.encoder, model.network, names)
+        return make_trunk(self._model.trunk_parts())
 
     def __getstate__(self) -> dict[str, Any]:
-        return state.to_state(self)
+        attributes, model = self._unfitted(), vars(self).get("_model")
+        parameters = {name: attributes.pop(name) for name in defaults_of(self)}
+        if isinstance(self.device, torch.device):
+            parameters["device"] = str(self.device)
+        trunk = None
+        if isinstance(self.pretrained, Trunk):
+            trunk, parameters["pretrained"] = parts_of(self.pretrained), None
+        # An unfitted estimator keeps its callbacks: a search sends it to its workers.
+        if model is not None and self.callbacks:
+            parameters["callbacks"] = None
+            warnings.warn(
+                "A fitted model is saved without its callbacks, which are code. Set "
+                "them again with set_params(callbacks=...) before you train the "
+                "loaded model.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return _saving.write_estimator(
+            _saving.SavedEstimator(parameters, trunk, model, attributes)
+        )
 
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        state.from_state(self, saved)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        saved = _saving.read_estimator(state, type(self).__name__, defaults_of(self))
+        self.__dict__.update(saved.attributes | saved.parameters)
+        if saved.trunk is not None:
+            self.pretrained = make_trunk(saved.trunk)
+        if saved.model is not None:
+            self._store(saved.model, None)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -364,6 +354,9 @@ class BaseNetwork(SharedParameters, ABC):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         memo[id(self)] = twin = object.__new__(type(self))
-        saved = state.to_state(self, keep_callbacks=True)
-        state.from_state(twin, deepcopy(saved, memo))
+        twin.__dict__.update(deepcopy(self._unfitted() | {"callbacks": None}, memo))
+        twin.callbacks = shallow_copy(self.callbacks)
+        if self.__sklearn_is_fitted__():
+            with plain_torch():
+                twin._store(deepcopy(self._model, memo), None)
         return twin

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
+from scipy.special import logsumexp
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -20,13 +20,35 @@ from sklearn_mlp_mdn._arrays import (
     make_generator,
 )
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
-from sklearn_mlp_mdn._estimators.data import Data
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
-from sklearn_mlp_mdn._likelihoods import Bernoulli, Categorical, Likelihood
+from sklearn_mlp_mdn._fitting.data import Data
+from sklearn_mlp_mdn._likelihoods import Bernoulli, Categorical, LabelLikelihood
+from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._parameters import check_parameters
 from sklearn_mlp_mdn._sklearn import StrOptions
-from sklearn_mlp_mdn._targets import LabelTarget, read_labels
+from sklearn_mlp_mdn._targets import read_labels
 
 UNSEEN_PROBABILITY = 1e-16
+
+
+def _categorical(classes: Array) -> Categorical:
+    if len(classes) < 2:
+        raise ValueError(
+            "A classifier needs at least 2 classes, but y has only 1 class with any "
+            f"weight: {classes.tolist()}."
+        )
+    return Categorical(classes)
+
+
+def _pooled(members: Array) -> Array:
+    """Return the log of the members' mean probability."""
+    if len(members) == 1:
+        return members[0]
+    return np.minimum(logsumexp(members, axis=0) - np.log(len(members)), 0)
+
+
+def _probabilities(log_proba: Array) -> Array:
+    return np.exp(log_proba).clip(1e-300, 1 - 1e-16)
 
 
 @fill_docstring
@@ -80,36 +102,44 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
     def classes_(self) -> Array:
         """The labels in sorted order; for multilabel y, the columns' numbers."""
         check_is_fitted(self)
-        return self._model.target.classes
+        return self._model.likelihood.classes
 
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         return read_labels(y, name, n_rows)
 
-    def _learn_target(
-        self, y: Array, weights: Array, classes: Array | None
-    ) -> LabelTarget:
-        return LabelTarget.learn(y, classes)
+    def _make_likelihood(self, y: Array, weights: Array) -> LabelLikelihood:
+        if y.ndim == 2:
+            if len(y) > 20 and (y.sum(axis=1) == 1).all():
+                warnings.warn(
+                    "Every row of y has exactly one 1, like one-hot classes. "
+                    "It is read as independent labels, and a row may be given none or "
+                    "several. Pass one column of classes, such as y.argmax(axis=1).",
+                    UserWarning,
+                    stacklevel=2,
+                )
+            return Bernoulli(np.arange(y.shape[1]), y.dtype.str)
+        classes = np.unique(y)
+        if len(y) > 20 and len(classes) > len(y) / 2:
+            warnings.warn(
+                f"y has {len(classes)} classes in {len(y)} rows, so it looks like an "
+                "identifier or a regression target. Check which column is the target.",
+                UserWarning,
+                stacklevel=2,
+            )
+        return _categorical(classes)
 
-    def _make_likelihood(
-        self, target: LabelTarget, encoded: Array, weights: Array
-    ) -> Likelihood:
-        kind = Categorical if target.multilabel_dtype is None else Bernoulli
-        return kind(len(target.classes))
-
-    def _training_weights(
-        self, target: LabelTarget, data: Data, training: Data
-    ) -> Array:
+    def _weigh(self, likelihood: LabelLikelihood, data: Data, training: Data) -> Data:
         if self.class_weight is None:
-            return data.weights
-        if target.multilabel_dtype is not None:
+            return data
+        if isinstance(likelihood, Bernoulli):
             raise ValueError(
                 "class_weight does not support multilabel y. Use sample_weight."
             )
 
         def codes(part: Data) -> Array:
-            return target.encode(part.y[part.rows], training=True)[:, 0]
+            return likelihood.encode(part.y[part.rows]).value[:, 0]
 
-        labels = target.classes.tolist()
+        labels = likelihood.classes.tolist()
         if isinstance(self.class_weight, dict):
             factors = np.array(
                 [self.class_weight.get(label, 1) for label in labels], float
@@ -131,24 +161,16 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
                 "class_weight must be finite and non-negative, and not zero for every "
                 f"class in y; got {self.class_weight}."
             )
-        return weights
+        return data.with_weights(weights)
 
-    def _strata(self, y: Array) -> tuple[Array, Array]:
-        must_train = np.zeros(len(y), bool)
-        if y.ndim == 2:
-            return y.sum(axis=1), must_train
-        _, first, codes = np.unique(y, return_index=True, return_inverse=True)
-        must_train[first] = True  # Every class keeps a row to train on.
-        return codes, must_train
-
-    def _log_likelihood(self, data: Data) -> Array:
+    def _log_likelihood(self, model: Model, data: Data) -> Array:
         if data.y.ndim == 2:
-            return super()._log_likelihood(data)
+            return super()._log_likelihood(model, data)
         labels, codes = np.unique(data.y[data.rows], return_inverse=True)
-        classes = set(self.classes_.tolist())
+        classes = set(model.likelihood.classes.tolist())
         known = np.array([label in classes for label in labels.tolist()])[codes]
         if known.all() or not known.any():
-            return super()._log_likelihood(data)
+            return super()._log_likelihood(model, data)
         # A fold can lack a rare class. A floor keeps a search's scores comparable.
         warnings.warn(
             f"{(~known).sum()} row(s) have a label that fit did not see. Each is "
@@ -157,7 +179,9 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             stacklevel=3,
         )
         values = np.full(len(known), np.log(UNSEEN_PROBABILITY))
-        values[known] = super()._log_likelihood(replace(data, rows=data.rows[known]))
+        values[known] = super()._log_likelihood(
+            model, replace(data, rows=data.rows[known])
+        )
         return values
 
     def partial_fit(
@@ -185,25 +209,27 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         -------
         self : object
         """
-        self._validate_params()
+        check_parameters(self)
         if isinstance(self.class_weight, str):
             raise ValueError(
                 'class_weight="balanced" is not supported by partial_fit, which sees '
                 "one chunk only. Pass a dict, such as one from compute_class_weight."
             )
         listed = None if classes is None else np.unique(np.asarray(classes))
+        likelihood = None
         if self.__sklearn_is_fitted__():
             if listed is not None and not np.array_equal(listed, self.classes_):
                 raise ValueError(
                     f"classes={listed.tolist()} is not the same as on the first call: "
                     f"{self.classes_.tolist()}. Call fit to start again."
                 )
-        elif listed is None and np.shape(y)[1:] in ((), (1,)):
-            raise ValueError("classes must be passed on the first call to partial_fit.")
-        return self._fit_whole(X, y, sample_weight, one_pass=True, classes=listed)
-
-    def _member_log_proba(self, outputs: torch.Tensor) -> torch.Tensor:
-        return self._model.likelihood.log_proba(outputs, self._model.spread.item())
+        elif np.shape(y)[1:] in ((), (1,)):
+            if listed is None:
+                raise ValueError(
+                    "classes must be passed on the first call to partial_fit."
+                )
+            likelihood = _categorical(listed)
+        return self._partial_fit(X, y, sample_weight, likelihood)
 
     def predict_log_proba(self, X: Table) -> Array:
         """Return log-probabilities, exact also where the probability underflows.
@@ -217,13 +243,8 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         -------
         ndarray of shape (n, n_classes)
         """
-        matrix = self._read_X(X)
-        result = np.empty((matrix.shape[0], len(self._model.target.classes)))
-        for rows, outputs in self._model.iter_outputs(matrix):
-            members = self._member_log_proba(outputs)
-            pooled = members[0] if len(members) == 1 else members.logsumexp(0)
-            result[rows] = pooled.numpy().T - np.log(len(members))
-        return np.minimum(result, 0, out=result)
+        model, matrix = self._read_X(X)
+        return np.concatenate([_pooled(part) for part in model.distributions(matrix)])
 
     def predict_proba(self, X: Table) -> Array:
         """Return the probability of each class, or of each label.
@@ -238,7 +259,49 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         ndarray of shape (n, n_classes)
             Strictly between 0 and 1, in the order of `classes_`.
         """
-        return np.exp(self.predict_log_proba(X)).clip(1e-300, 1 - 1e-16)
+        return _probabilities(self.predict_log_proba(X))
+
+    def predict_member_proba(self, X: Table) -> Array:
+        """Return each member's probabilities, whose mean is `predict_proba`.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n, n_members, n_classes)
+        """
+        model, matrix = self._read_X(X)
+        parts = [part.swapaxes(0, 1) for part in model.distributions(matrix)]
+        return _probabilities(np.concatenate(parts))
+
+    def decision_function(self, X: Table) -> Array:
+        """Return the log-odds of `predict_proba`, or its logarithm if multiclass.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n,), (n, n_classes) or (n, n_labels)
+            For two classes, the log-odds of ``classes_[1]``.
+        """
+        model, matrix = self._read_X(X)
+
+        def decide(members: Array) -> Array:
+            log_proba = _pooled(members)
+            if isinstance(model.likelihood, Bernoulli):
+                # Near 0, a log-probability still holds 1 - p to full precision.
+                absent = np.log(-np.expm1(np.minimum(members, -1e-300)))
+                return log_proba - _pooled(absent)
+            is_binary = log_proba.shape[1] == 2
+            return log_proba[:, 1] - log_proba[:, 0] if is_binary else log_proba
+
+        return np.concatenate([decide(part) for part in model.distributions(matrix)])
 
     def predict(self, X: Table) -> Array:
         """Return the most probable class, or the labels with a probability over 0.5.
@@ -253,10 +316,16 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         ndarray of shape (n,) or (n, n_labels)
             Of the type of the y given to `fit`.
         """
-        log_proba, target = self.predict_log_proba(X), self._model.target
-        if target.multilabel_dtype is None:
-            return target.classes[log_proba.argmax(axis=1)]
-        return (log_proba > np.log(0.5)).astype(target.multilabel_dtype)
+        model, matrix = self._read_X(X)
+        labels = model.likelihood
+
+        def most_probable(log_proba: Array) -> Array:
+            if isinstance(labels, Bernoulli):
+                return (log_proba > np.log(0.5)).astype(labels.dtype)
+            return labels.classes[log_proba.argmax(axis=1)]
+
+        parts = model.distributions(matrix)
+        return np.concatenate([most_probable(_pooled(part)) for part in parts])
 
     def sample(self, X: Table, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Draw labels for each row.
@@ -274,22 +343,19 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         -------
         ndarray of shape (n, n_samples) or (n, n_samples, n_labels)
         """
-        matrix, rng = self._read_X(X), make_generator(random_state)
-        target = self._model.target
-        n_columns = 1 if target.multilabel_dtype is None else len(target.classes)
+        (model, matrix), rng = self._read_X(X), make_generator(random_state)
+        labels = model.likelihood
+        n_columns = len(labels.classes) if isinstance(labels, Bernoulli) else 1
         check_n_samples(n_samples, matrix.shape[0] * n_columns)
         draws = []
-        for _, outputs in self._model.iter_outputs(matrix):
-            proba = self._member_log_proba(outputs).exp().mT.numpy()
+        for proba in map(np.exp, model.distributions(matrix)):
             n_members, n_rows, _ = proba.shape
-            if target.multilabel_dtype is None:
-                draws.append(
-                    target.classes[draw_categories(proba.mean(0), n_samples, rng)]
-                )
-            else:  # All the labels of one draw come from the same member.
+            if isinstance(labels, Bernoulli):
+                # All the labels of one draw come from the same member.
                 members = rng.integers(n_members, size=(n_rows, n_samples))
                 chosen = proba[members, np.arange(n_rows)[:, None]]
-                draws.append(
-                    (rng.random(chosen.shape) < chosen).astype(target.multilabel_dtype)
-                )
+                draws.append((rng.random(chosen.shape) < chosen).astype(labels.dtype))
+            else:
+                codes = draw_categories(proba.mean(0), n_samples, rng)
+                draws.append(labels.classes[codes])
         return np.concatenate(draws)

@@ -1,21 +1,20 @@
 """The regressors whose noise depends on x."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._estimators.data import Data
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
-from sklearn_mlp_mdn._estimators.parameters import COUNT, POSITIVE
-from sklearn_mlp_mdn._estimators.regression import BaseRegressor, scale_floor
+from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
+from sklearn_mlp_mdn._fitting.steps import Reading
 from sklearn_mlp_mdn._likelihoods import COVARIANCES, FAMILIES, MixtureDensity
+from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._parameters import COUNT, POSITIVE
 from sklearn_mlp_mdn._sklearn import Interval, StrOptions
-from sklearn_mlp_mdn._targets import ContinuousTarget
-from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn.distributions import Mixture
 
 # The warning needs this share of rows to sit under a spike.
@@ -42,7 +41,7 @@ def _find_spikes(
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class BaseDensityRegressor(BaseRegressor):
+class BaseDensityRegressor(ContinuousRegressor):
     covariance_type: str = "diag"
     covariance_rank: int = 1
     family: str = "gaussian"
@@ -50,7 +49,7 @@ class BaseDensityRegressor(BaseRegressor):
     target_resolution: float | None = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseRegressor._parameter_constraints,
+        **ContinuousRegressor._parameter_constraints,
         "covariance_type": [StrOptions(set(COVARIANCES))],
         "covariance_rank": [COUNT],
         "family": [StrOptions(set(FAMILIES))],
@@ -58,7 +57,7 @@ class BaseDensityRegressor(BaseRegressor):
         "target_resolution": [POSITIVE, None],
     }
     _structural: ClassVar[tuple[str, ...]] = (
-        *BaseRegressor._structural,
+        *ContinuousRegressor._structural,
         "covariance_type",
         "covariance_rank",
         "family",
@@ -69,17 +68,10 @@ class BaseDensityRegressor(BaseRegressor):
     def _count_components(self) -> int:
         return 1
 
-    def _learn_target(
-        self, y: Array, weights: Array, classes: Array | None
-    ) -> ContinuousTarget:
-        target = super()._learn_target(y, weights, classes)
+    def _make_likelihood(self, y: Array, weights: Array) -> MixtureDensity:
         resolution = self.target_resolution and float(self.target_resolution)
-        return replace(target, resolution=resolution)
-
-    def _make_likelihood(
-        self, target: ContinuousTarget, encoded: Array, weights: Array
-    ) -> MixtureDensity:
-        n_targets, rounded = len(target.center), target.resolution is not None
+        scaling = self._learn_scaling(y, weights, resolution)
+        n_targets, rounded = len(scaling.center), resolution is not None
         covariance_type = self.covariance_type if n_targets > 1 else "diag"
         if self.family != "gaussian" and self.target_transform:
             raise ValueError(
@@ -102,23 +94,26 @@ class BaseDensityRegressor(BaseRegressor):
                 'targets. Lower it, or use covariance_type="full".'
             )
         return MixtureDensity(
+            scaling,
+            scaling.floor(self.min_scale, y, weights),
             self._count_components(),
-            scale_floor(self.min_scale, encoded[:, -n_targets:], weights),
             str(self.family),
             str(covariance_type),
             int(self.covariance_rank),
-            rounded,
         )
 
-    def _finish(self, data: Data, rows: Rows, validated: bool, one_pass: bool) -> None:
-        super()._finish(data, rows, validated, one_pass)
-        if self.target_resolution is not None or one_pass:
+    def _check_result(self, model: Model, reading: Reading) -> None:
+        super()._check_result(model, reading)
+        if self.target_resolution is not None:
             return
-        model, sample = self._model, data.sample()
-        dist = self._distribution(model.outputs(data.matrix[sample]))
-        floors = model.target.scale * model.likelihood.floor
-        some, every = (model.target.latent(data.y[i]).T for i in (sample, data.rows))
-        repeats = np.ones(len(data.y)) if data.n_merged is None else data.weights
+        data, scaling = reading.data, model.likelihood.scaling
+        sample, floors = data.sample(), scaling.scale * model.likelihood.floor
+        dist = model.distribution(data.matrix[sample])
+        some, every = (scaling.latent(data.y[i]).T for i in (sample, data.rows))
+        # Copies of a row are one value, unless there is little else.
+        repeats = (
+            reading.copies.counts if reading.copies.is_tiny else np.ones(len(data.y))
+        )
         for j, floor in enumerate(floors):
             spiked = _find_spikes(
                 dist.marginal(j), some[j], every[j], repeats[data.rows], floor

@@ -40,6 +40,14 @@ early_stopping : bool, default=True
 validation_fraction : float or "auto", default="auto"
     The share of rows to hold out, unless `fit` is given ``X_val``. "auto" chooses by
     the number of rows.
+validation_split : "last", splitter or None, default=None
+    Which rows validate. None takes a random share, and keeps copies of a row and the
+    rows of a group on one side. "last" takes the final `validation_fraction` of the
+    rows, for time order. A scikit-learn splitter gives its last `n_members` splits,
+    reused in turn if it has fewer.
+refit : bool, default=False
+    Whether to train again on all the rows, ``X_val`` included, once the validation
+    rows have chosen the length of training and the calibration.
 n_iter_no_change : int or "auto", default="auto"
     Stop after this many epochs without a gain of `tol`. "auto" is a share of
     `max_iter`.
@@ -61,7 +69,8 @@ trunk_learning_rate_factor : float, default=1.0
 device : str or torch.device, default="cpu"
     Where to train and predict. "auto" takes a CUDA device if there is one.
 callbacks : list of skorch callbacks, default=None
-    They are copied for each fit; the copies are in ``net_.callbacks_``.
+    Each fit uses shallow copies, which share the originals' writers, trials and lists.
+    The copies are in ``net_.callbacks_``.
 verbose : int, default=0
     If positive, show a progress bar with the losses.
 random_state : int, RandomState instance or None, default=None
@@ -99,7 +108,7 @@ validation_scores_ : list of float or None
     Each epoch's validation score, in the units of `score`. For an ensemble it is
     the mean of the members' own scores.
 best_validation_score_ : float or None
-    The best of them in the last fit.
+    The best of them in the last fit, or the score of weights that a callback loaded.
 n_parameters_ : int
     The number of learned parameters, over all members.
 n_features_in_ : int

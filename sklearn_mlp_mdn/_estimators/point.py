@@ -2,25 +2,19 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._estimators.data import Data
+from sklearn_mlp_mdn._calibration import NoiseScale
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
-from sklearn_mlp_mdn._estimators.regression import BaseRegressor, scale_floor
+from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._likelihoods import SquaredError
-from sklearn_mlp_mdn._targets import ContinuousTarget
-from sklearn_mlp_mdn._training import Rows
-
-MIN_NOISE = 1e-3
-# In a stream, the noise estimate so far counts as this many rows.
-NOISE_MEMORY = 100
 
 
 @fill_docstring
 @dataclass(kw_only=True, repr=False, eq=False)
-class MLPRegressor(BaseRegressor):
+class MLPRegressor(ContinuousRegressor):
     """A network for the mean of y, with Gaussian noise of constant variance.
 
     It minimises the mean squared error. Unlike scikit-learn's class of this name,
@@ -56,24 +50,11 @@ class MLPRegressor(BaseRegressor):
     def noise_scale_(self) -> float | Array:
         """The noise's standard deviation; that of the transformed target, if any."""
         check_is_fitted(self)
-        scale = self._model.spread.ravel() * self._model.target.scale
-        return scale if self._model.target.is_vector else float(scale[0])
+        calibration, scaling = self._model.calibration, self._model.likelihood.scaling
+        assert isinstance(calibration, NoiseScale)
+        scale = scaling.scale * calibration.noise_scale
+        return scale if scaling.is_vector else float(scale[0])
 
-    def _make_likelihood(
-        self, target: ContinuousTarget, encoded: Array, weights: Array
-    ) -> SquaredError:
-        return SquaredError(scale_floor(MIN_NOISE, encoded, weights))
-
-    def _finish(self, data: Data, rows: Rows, validated: bool, one_pass: bool) -> None:
-        if not validated:
-            self._estimate_noise(rows, one_pass)
-        super()._finish(data, rows, validated, one_pass)
-
-    def _estimate_noise(self, rows: Rows, one_pass: bool) -> None:
-        model = self._model
-        evaluated = self.net_.evaluate(rows.sample(20_000))
-        variance = model.likelihood.best_spread(*evaluated).cpu().numpy() ** 2
-        if one_pass and len(self.net_.history) > 1:
-            weights = [len(rows), NOISE_MEMORY]
-            variance = np.average([variance, model.spread**2], axis=0, weights=weights)
-        model.spread = np.sqrt(variance)
+    def _make_likelihood(self, y: Array, weights: Array) -> SquaredError:
+        scaling = self._learn_scaling(y, weights)
+        return SquaredError(scaling, scaling.floor(recipe.MIN_NOISE, y, weights))

@@ -5,42 +5,23 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from sklearn_mlp_mdn._arrays import Array, Seed, Table
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
-from sklearn_mlp_mdn._estimators.data import Data
-from sklearn_mlp_mdn._scaling import center_and_spread
+from sklearn_mlp_mdn._fitting.steps import Reading
+from sklearn_mlp_mdn._likelihoods import TargetScaling
+from sklearn_mlp_mdn._model import Model
 from sklearn_mlp_mdn._sklearn import StrOptions
-from sklearn_mlp_mdn._targets import ContinuousTarget, read_numbers
-from sklearn_mlp_mdn._training import Rows
+from sklearn_mlp_mdn._targets import read_numbers
 from sklearn_mlp_mdn.distributions import Mixture
 from sklearn_mlp_mdn.distributions._arguments import check_levels
 
 
-def scale_floor(share: float, targets: Array, weights: Array) -> tuple[float, ...]:
-    """Return a share of each target's spread, or of 1 for a constant target."""
-    return tuple(
-        float(f"{share * (center_and_spread(column, weights)[1] or 1.0):.6g}")
-        for column in targets.T
-    )
-
-
-@dataclass(kw_only=True, repr=False, eq=False)
 class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
-    target_transform: str | None = None
-
-    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseNetwork._parameter_constraints,
-        "target_transform": [StrOptions({"log", "log1p", "logit"}), None],
-    }
-    _structural: ClassVar[tuple[str, ...]] = (
-        *BaseNetwork._structural,
-        "target_transform",
-    )
+    """A subclass needs only ``_make_likelihood``."""
 
     score = BaseNetwork.score  # The mixin's is R².
 
@@ -53,24 +34,6 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
 
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         return read_numbers(y, name, n_rows)
-
-    def _learn_target(
-        self, y: Array, weights: Array, classes: Array | None
-    ) -> ContinuousTarget:
-        transform = self.target_transform and str(self.target_transform)
-        return ContinuousTarget.learn(y, weights, bool(self.standardize), transform)
-
-    def _finish(self, data: Data, rows: Rows, validated: bool, one_pass: bool) -> None:
-        if self.target_transform is None:
-            return
-        with np.errstate(all="ignore"):
-            means = self._summarize(data.matrix[data.sample()], Mixture.mean)
-        if not np.isfinite(means).all():
-            raise ValueError(
-                f"Training diverged: under target_transform={self.target_transform!r} "
-                "the predicted mean overflows. Lower learning_rate_init, keep "
-                "standardize=True, or add rows."
-            )
 
     def partial_fit(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -90,20 +53,12 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         -------
         self : object
         """
-        return self._fit_whole(X, y, sample_weight, one_pass=True)
+        return self._partial_fit(X, y, sample_weight)
 
-    def _distribution(self, outputs: torch.Tensor) -> Mixture:
-        model = self._model
-        return model.likelihood.distribution(
-            outputs, torch.from_numpy(model.spread.copy()), model.target
-        )
-
-    def _summarize(self, matrix: Table, summary: Callable[[Mixture], Array]) -> Array:
+    def _summarize(self, X: Table, summary: Callable[[Mixture], Array]) -> Array:
         """Apply ``summary`` to a few rows at a time, so that memory stays bounded."""
-        parts = self._model.iter_outputs(matrix)
-        return np.concatenate(
-            [summary(self._distribution(outputs)) for _, outputs in parts]
-        )
+        model, matrix = self._read_X(X)
+        return np.concatenate([summary(dist) for dist in model.distributions(matrix)])
 
     def predict_dist(self, X: Table) -> Mixture:
         """Return the distribution of y for each row.
@@ -118,8 +73,8 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         Mixture
             n distributions in y's own units.
         """
-        matrix = self._read_X(X)
-        return self._distribution(self._model.outputs(matrix))
+        model, matrix = self._read_X(X)
+        return model.distribution(matrix)
 
     def predict(
         self, X: Table, return_std: bool = False
@@ -140,12 +95,9 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         std : ndarray of the same shape
             Only if `return_std`.
         """
-        matrix = self._read_X(X)
         if not return_std:
-            return self._summarize(matrix, Mixture.mean)
-        both = self._summarize(
-            matrix, lambda dist: np.stack([dist.mean(), dist.std()], 1)
-        )
+            return self._summarize(X, lambda dist: dist.mean())
+        both = self._summarize(X, lambda dist: np.stack([dist.mean(), dist.std()], 1))
         return both[:, 0], both[:, 1]
 
     def predict_quantiles(self, X: Table, quantiles: ArrayLike) -> Array:
@@ -164,7 +116,7 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
             With a last axis of length d for a two-dimensional y.
         """
         levels = check_levels(quantiles, "quantiles")
-        return self._summarize(self._read_X(X), lambda dist: dist.ppf(levels))
+        return self._summarize(X, lambda dist: dist.ppf(levels))
 
     def predict_interval(self, X: Table, coverage: float = 0.9) -> Array:
         """Return equal-tailed prediction intervals.
@@ -181,7 +133,7 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         ndarray of shape (n, 2) or (n, 2, d)
             The lower and the upper end.
         """
-        return self._summarize(self._read_X(X), lambda dist: dist.interval(coverage))
+        return self._summarize(X, lambda dist: dist.interval(coverage))
 
     def sample(self, X: Table, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Draw values of y for each row.
@@ -200,3 +152,40 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         ndarray of shape (n, n_samples) or (n, n_samples, d)
         """
         return self.predict_dist(X).sample(n_samples, random_state)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ContinuousRegressor(BaseRegressor):
+    """A regressor that can standardise and transform y."""
+
+    target_transform: str | None = None
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseNetwork._parameter_constraints,
+        "target_transform": [StrOptions({"log", "log1p", "logit"}), None],
+    }
+    _structural: ClassVar[tuple[str, ...]] = (
+        *BaseNetwork._structural,
+        "target_transform",
+    )
+
+    def _learn_scaling(
+        self, y: Array, weights: Array, resolution: float | None = None
+    ) -> TargetScaling:
+        transform = self.target_transform and str(self.target_transform)
+        return TargetScaling.learn(
+            y, weights, bool(self.standardize), transform, resolution
+        )
+
+    def _check_result(self, model: Model, reading: Reading) -> None:
+        if self.target_transform is None:
+            return
+        data = reading.data
+        with np.errstate(all="ignore"):
+            means = model.distribution(data.matrix[data.sample()]).mean()
+        if not np.isfinite(means).all():
+            raise ValueError(
+                f"Training diverged: under target_transform={self.target_transform!r} "
+                "the predicted mean overflows. Lower learning_rate_init, keep "
+                "standardize=True, or add rows."
+            )

@@ -1,17 +1,15 @@
-"""Likelihoods for labels. The outputs are logits, and the spread is a temperature."""
+"""Likelihoods for labels. The outputs are logits."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
-import torch
 from scipy.special import logit
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._likelihoods.base import Likelihood
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation
 
 # A class that the first rows lack starts at this probability instead of at zero.
 MIN_PRIOR = 1e-3
@@ -21,70 +19,73 @@ MIN_PRIOR = 1e-3
 class LabelLikelihood(Likelihood):
     """One logit for each class or label."""
 
-    n_classes: int
-
-    max_lasso: ClassVar[float] = 0.02  # A label holds only a few nats.
-
-    @property
-    def jitter_power(self) -> int:
-        return 5  # Probabilities have no sharp peak to protect.
+    classes: Array
 
     @property
     def n_outputs(self) -> int:
-        return self.n_classes
+        return len(self.classes)
 
     @abstractmethod
-    def log_proba(self, outputs: Tensor, spread: Tensor | float = 1.0) -> Tensor:
+    def log_proba(self, outputs: Tensor) -> Tensor:
         """Return the log-probability of each class or label, shaped like outputs."""
 
-    def expectation(self, outputs: Tensor) -> Tensor:
-        return self.log_proba(outputs).exp()
+    def distribution(self, outputs: Tensor) -> Array:
+        """Return each member's log-probabilities, as ``(members, rows, classes)``."""
+        return self.log_proba(outputs).mT.numpy()
 
 
+def _check_shape(y: Array, row_shape: tuple[int, ...]) -> None:
+    if y.shape[1:] != row_shape:
+        raise ValueError(
+            f"y has shape {y.shape}, but the model needs {(len(y), *row_shape)}."
+        )
+
+
+@dataclass(frozen=True)
 class Categorical(LabelLikelihood):
-    """One class out of several. The target is the class's number."""
+    """One class out of several, encoded as its position in ``classes``."""
 
-    @property
-    def target_dtype(self) -> torch.dtype:
-        return torch.int64
+    def encode(self, y: Array) -> Observation:
+        _check_shape(y, ())
+        labels, codes = np.unique(y, return_inverse=True)
+        position = {label: i for i, label in enumerate(self.classes.tolist())}
+        unknown = [label for label in labels.tolist() if label not in position]
+        if unknown:
+            raise ValueError(
+                f"y has labels that are not in classes_: {unknown[:5]}. Fit on rows of "
+                "every class, or list them all as classes= in the first partial_fit."
+            )
+        positions = np.array([position[label] for label in labels.tolist()], np.int64)
+        return Observation(positions[codes, None])
 
-    def initial_outputs(self, targets: Array, weights: Array) -> Array:
-        shares = np.bincount(targets[:, 0], weights, self.n_classes) / weights.sum()
-        return np.log(np.maximum(shares, MIN_PRIOR / self.n_classes))
+    def initial_outputs(self, observed: Observation, weights: Array) -> Array:
+        totals = np.bincount(observed.value[:, 0], weights, self.n_outputs)
+        return np.log(np.maximum(totals / weights.sum(), MIN_PRIOR / self.n_outputs))
 
-    def log_proba(self, outputs: Tensor, spread: Tensor | float = 1.0) -> Tensor:
-        return (outputs / spread).log_softmax(1)
+    def log_proba(self, outputs: Tensor) -> Tensor:
+        return outputs.log_softmax(1)
 
-    def log_prob(
-        self, outputs: Tensor, targets: Tensor, spread: Tensor | float = 1.0
-    ) -> Tensor:
-        log_proba = self.log_proba(outputs, spread)
-        return log_proba.gather(1, targets.expand(len(log_proba), -1, -1)).squeeze(1)
-
-    def loss_and_gradient(
-        self, outputs: Tensor, targets: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        log_proba = outputs.log_softmax(1)
-        chosen = log_proba.gather(1, targets)
-        return -chosen.squeeze(1), log_proba.exp().scatter_(1, targets, chosen.expm1())
+    def log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
+        codes = observed.value.expand(len(outputs), -1, -1)
+        return self.log_proba(outputs).gather(1, codes).squeeze(1)
 
 
+@dataclass(frozen=True)
 class Bernoulli(LabelLikelihood):
-    """Independent labels. The targets are 0 or 1."""
+    """Independent labels, each 0 or 1. Predictions have y's ``dtype``."""
 
-    def initial_outputs(self, targets: Array, weights: Array) -> Array:
-        shares = np.average(targets, axis=0, weights=weights)
+    dtype: str
+
+    def encode(self, y: Array) -> Observation:
+        _check_shape(y, self.classes.shape)
+        return Observation(y.astype(np.float64))
+
+    def initial_outputs(self, observed: Observation, weights: Array) -> Array:
+        shares = np.average(observed.value, axis=0, weights=weights)
         return logit(np.clip(shares, MIN_PRIOR, 1 - MIN_PRIOR))
 
-    def log_proba(self, outputs: Tensor, spread: Tensor | float = 1.0) -> Tensor:
-        return logsigmoid(outputs / spread)
+    def log_proba(self, outputs: Tensor) -> Tensor:
+        return logsigmoid(outputs)
 
-    def log_prob(
-        self, outputs: Tensor, targets: Tensor, spread: Tensor | float = 1.0
-    ) -> Tensor:
-        return self.log_proba(outputs * (2 * targets - 1), spread).sum(1)
-
-    def loss_and_gradient(
-        self, outputs: Tensor, targets: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return self.loss(outputs, targets), outputs.sigmoid() - targets
+    def log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
+        return logsigmoid(outputs * (2 * observed.value - 1)).sum(1)

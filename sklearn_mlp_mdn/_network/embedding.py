@@ -3,11 +3,8 @@
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._network.layers import Stage, Tape, new_parameter
-
-# Frequencies are in radians per standard deviation of the input. The first few are
-# drawn around zero; any others climb geometrically to the highest.
-N_SLOW, SLOW, FASTEST = 4, 1.9, 32.0
 
 
 class PeriodicEmbedding(Stage):
@@ -32,12 +29,13 @@ class PeriodicEmbedding(Stage):
 
     @torch.no_grad()
     def reset(self, generator: torch.Generator) -> None:
-        self.frequency[:, :N_SLOW].normal_(0, SLOW, generator=generator)
-        fast = self.frequency[:, N_SLOW:].uniform_(generator=generator)
+        n_slow, slow = recipe.N_SLOW_FREQUENCIES, recipe.SLOW_FREQUENCY
+        self.frequency[:, :n_slow].normal_(0, slow, generator=generator)
+        fast = self.frequency[:, n_slow:].uniform_(generator=generator)
         for i, frequency in enumerate(fast.unbind(1)):
-            ratio = (FASTEST / (2 * SLOW)) ** (1 / fast.shape[1])
-            frequency.copy_(2 * SLOW * ratio ** (i + frequency))
-            self.amplitude[:, N_SLOW + i] = 0.5 / ratio ** (i + 0.5)
+            ratio = (recipe.HIGHEST_FREQUENCY / (2 * slow)) ** (1 / fast.shape[1])
+            frequency.copy_(2 * slow * ratio ** (i + frequency))
+            self.amplitude[:, n_slow + i] = 0.5 / ratio ** (i + 0.5)
 
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         n_continuous = self.frequency.shape[2]

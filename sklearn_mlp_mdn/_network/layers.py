@@ -1,7 +1,9 @@
 """Hidden layers and their parts.
 
 A layer that is given a ``tape`` leaves on it what its ``backward`` needs, and
-``backward`` writes the parameters' gradients in place, without autograd.
+``backward`` writes the parameters' gradients in place, without autograd. With a
+tape a layer is not called through ``nn.Module``, whose hooks cost time and could change
+an output behind the gradient's back.
 """
 
 from collections.abc import Callable
@@ -143,7 +145,7 @@ class HiddenLayer(Stage):
         self.generator: torch.Generator | None = None
 
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
-        before = self.linear.forward(x, tape)
+        before = self.linear(x) if tape is None else self.linear.forward(x, tape)
         if self.norm is not None:
             before = self.norm(before)
         out = after = ACTIVATIONS[self.activation].forward(before)

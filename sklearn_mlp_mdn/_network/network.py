@@ -1,20 +1,19 @@
 """The whole network: embedding, hidden layers and a linear head."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._network.embedding import PeriodicEmbedding
 from sklearn_mlp_mdn._network.layers import HiddenLayer, Linear, Stage, Tape
 
 MAX_PARAMETERS = 10**9
-# A head that starts small predicts y's overall distribution for every row.
-HEAD_GAIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,14 @@ class Architecture:
         if self.n_frequencies is not None:
             count += self.n_inputs + self.n_frequencies * self.n_continuous
         return count
+
+
+class Role(NamedTuple):
+    """What an optimiser has to know about a parameter."""
+
+    in_trunk: bool
+    is_matrix: bool
+    is_gate: bool
 
 
 class Network(Stage):
@@ -100,7 +107,7 @@ class Network(Stage):
             self.embedding.reset(generator)
         for layer in self._layers:
             layer.linear.reset(generator)
-        self.head.reset(generator, HEAD_GAIN)
+        self.head.reset(generator, recipe.HEAD_GAIN)
         self.head.bias.copy_(torch.tensor(head_bias)[:, None])
 
     def freeze(self, n_layers: int | str) -> None:
@@ -112,6 +119,21 @@ class Network(Stage):
         for position, stage in enumerate(self._trunk):
             stage.requires_grad_(position >= self._n_frozen_stages)
 
+    def follow_unfreezing(self) -> None:
+        """Release the frozen stages from the first that a callback has unfrozen."""
+        for position, stage in enumerate(self._trunk[: self._n_frozen_stages]):
+            if any(parameter.requires_grad for parameter in stage.parameters()):
+                self._n_frozen_stages = position
+                break
+
+    def roles(self) -> Iterator[tuple[nn.Parameter, Role]]:
+        """Yield every parameter, from the input to the head."""
+        gate = self.embedding and self.embedding.gate
+        for module in self.modules():
+            matrix = module.weight if isinstance(module, Linear) else None
+            for p in module.parameters(recurse=False):
+                yield p, Role(module is not self.head, p is matrix, p is gate)
+
     def input_weights(self) -> tuple[Tensor, Tensor]:
         """Return the embedding's gates and the first hidden layer's weights."""
         assert self.embedding is not None
@@ -120,6 +142,11 @@ class Network(Stage):
     def set_dropout(self, rate: float, generator: torch.Generator | None) -> None:
         for layer in self._layers:
             layer.dropout, layer.generator = rate, generator
+
+    @property
+    def depends_on_mode(self) -> bool:
+        """Whether ``train`` and ``eval`` make any difference."""
+        return any(layer.dropout or layer.norm for layer in self._layers)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -130,12 +157,13 @@ class Network(Stage):
     def hidden(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         """Map ``(members, inputs, rows)`` to the last hidden layer."""
         for stage in self._trunk:
-            x = stage.forward(x, tape)
+            x = stage(x) if tape is None else stage.forward(x, tape)
         return x
 
     def outputs(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         """Map ``(members, inputs, rows)`` to ``(members, outputs, rows)``."""
-        return self.head.forward(self.hidden(x, tape), tape)
+        hidden = self.hidden(x, tape)
+        return self.head(hidden) if tape is None else self.head.forward(hidden, tape)
 
     def share(self, x: Tensor) -> Tensor:
         """Give the same ``(rows, inputs)`` to every member."""
@@ -165,6 +193,11 @@ class Network(Stage):
             name: tensor.to("cpu", torch.float32).numpy().copy()
             for name, tensor in self.state_dict().items()
         }
+
+    def trainable_copy(self) -> Self:
+        """Return an unfrozen copy in float32, on the CPU."""
+        twin = type(self)(self.architecture, self.n_members, self.n_outputs)
+        return twin.load_arrays(self.to_arrays())
 
     def load_arrays(self, arrays: Mapping[str, Array]) -> Self:
         self.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()})

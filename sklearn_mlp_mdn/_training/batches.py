@@ -1,6 +1,7 @@
 """Batches, sliced whole from tensors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -9,36 +10,83 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._likelihoods import Observation
 
 
 class Batch(NamedTuple):
-    """Each is ``(members, columns, rows)``. A member's weights sum to about 1."""
+    """Tensors are ``(members, columns, rows)``. A member's weights sum to about 1."""
 
     inputs: Tensor
-    targets: Tensor
+    observed: Observation
     weights: Tensor
 
 
-class Rows(Dataset):
-    """The rows that each member trains or validates on: ``index[member]``.
+class Source(NamedTuple):
+    """All the rows of a table, on the device.
 
     ``inputs`` is a tensor, or a function that makes the inputs of some rows, for a
-    table that must not be made dense at once. ``log_jacobian`` is the rows' mean
-    difference between log-likelihoods in y's units and in the targets' units.
+    table that must not be made dense at once. ``log_jacobian`` is each row's
+    difference between log-likelihoods in y's units and in the encoded ones.
     """
 
-    def __init__(
-        self,
-        inputs: Tensor | Callable[[Array], Tensor],
-        targets: Tensor,
-        weights: Tensor,
-        index: Array,
-        log_jacobian: float,
-    ) -> None:
-        self.inputs, self.targets, self.weights = inputs, targets, weights
-        self.index, self.log_jacobian = index, log_jacobian
-        self.mean_weight = float(
-            np.mean([weights[rows].mean().item() for rows in index])
+    inputs: Tensor | Callable[[Array], Tensor]
+    observed: Observation
+    weights: Tensor
+    log_jacobian: Array
+
+    def take_inputs(self, rows: Array) -> Tensor:
+        if not isinstance(self.inputs, Tensor):
+            return self.inputs(rows)
+        return self.inputs.index_select(
+            0, torch.from_numpy(rows).to(self.inputs.device)
+        )
+
+    def join(self, other: "Source") -> "Source":
+        """Return these rows and then the other's, without copying the inputs."""
+        n_own = len(self.weights)
+
+        def take_inputs(rows: Array) -> Tensor:
+            is_own = rows < n_own
+            parts = (
+                self.take_inputs(rows[is_own]),
+                other.take_inputs(rows[~is_own] - n_own),
+            )
+            order = np.argsort(np.argsort(~is_own, kind="stable"))
+            return torch.cat(parts)[order]
+
+        pairs = zip(self.observed, other.observed, strict=True)
+        return Source(
+            take_inputs,
+            Observation(*[a if a is None else torch.cat([a, b]) for a, b in pairs]),
+            torch.cat([self.weights, other.weights]),
+            np.concatenate([self.log_jacobian, other.log_jacobian]),
+        )
+
+
+class Rows(Dataset):
+    """The rows of a source that each member trains or validates on.
+
+    Members step together, so a shorter list is padded with repeats of its own rows
+    that have no weight. In ``index``, such a repeat of row i stands as ``~i``.
+    """
+
+    def __init__(self, source: Source, members: Sequence[Array]) -> None:
+        self.source, self.members = source, members
+        size = max(map(len, members))
+        self.index = np.stack(
+            [np.append(rows, ~np.resize(rows, size - len(rows))) for rows in members]
+        )
+        self.is_padded = any(len(rows) < size for rows in members)
+        weights = source.weights.cpu().numpy()
+        totals = [weights[rows].sum(dtype=float) for rows in members]
+        self._mean_weights = source.weights.new_tensor(totals).view(-1, 1, 1) / size
+        self.log_jacobian = float(
+            np.mean(
+                [
+                    np.average(source.log_jacobian[i], weights=weights[i])
+                    for i in members
+                ]
+            )
         )
 
     def __len__(self) -> int:
@@ -46,39 +94,46 @@ class Rows(Dataset):
 
     def __getitem__(self, position: int) -> tuple[Tensor, Tensor]:
         """Return one of the first member's rows, for skorch's callbacks."""
-        inputs, targets, _ = self.gather(self.index[:1, [position]])
-        return inputs[0, :, 0], targets[0, :, 0].squeeze()
+        rows = self.members[0].take([position], mode="wrap")
+        value = self.source.observed.value[rows[0]]
+        return self.source.take_inputs(rows)[0], value.squeeze()
 
     @property
     def X(self) -> Tensor:
         """The first member's inputs, for scoring callbacks that keep no cache."""
-        return self.gather(self.index[:1]).inputs[0].T
+        return self.source.take_inputs(self.members[0])
 
     @property
     def y(self) -> Tensor:
-        return self.targets[self.index[0]].squeeze(1)
+        return self.source.observed.value[self.members[0]].squeeze(1)
 
     @property
     def effective_size(self) -> float:
         """How many equally weighted rows would give a mean of the same variance."""
-        weights = self.weights[self.index[0]].double()
+        weights = self.source.weights[self.members[0]].double()
         return (weights.sum().square() / weights.square().sum()).item()
 
     def sample(self, size: int) -> "Rows":
         """Return evenly spaced rows, at most ``size`` for each member."""
-        index = self.index[:, :: -(-len(self) // size)]
-        return Rows(self.inputs, self.targets, self.weights, index, self.log_jacobian)
+        stride = -(-len(self) // size)
+        return Rows(self.source, [rows[::stride] for rows in self.members])
 
     def gather(self, index: Array) -> Batch:
-        flat = index.ravel()
-        rows = torch.from_numpy(flat).to(self.targets.device)
-        if isinstance(self.inputs, Tensor):
-            inputs = self.inputs.index_select(0, rows)
-        else:
-            inputs = self.inputs(flat)
-        weights = self.weights.index_select(0, rows) / self.mean_weight
-        parts = inputs, self.targets.index_select(0, rows), weights
-        return Batch(*(part.view(*index.shape, -1).mT.contiguous() for part in parts))
+        """Return the rows in some columns of ``index``."""
+        source, flat = self.source, np.maximum(index, ~index).ravel()
+        rows = torch.from_numpy(flat).to(source.weights.device)
+
+        def by_member(values: Tensor) -> Tensor:
+            return values.view(*index.shape, -1).mT.contiguous()
+
+        weights = by_member(source.weights.index_select(0, rows)) / self._mean_weights
+        if self.is_padded:
+            weights *= torch.from_numpy(index >= 0).to(weights).unsqueeze(1)
+        return Batch(
+            by_member(source.take_inputs(flat)),
+            source.observed.map(lambda part: by_member(part.index_select(0, rows))),
+            weights,
+        )
 
     def batches(
         self,
@@ -102,6 +157,10 @@ class Rows(Dataset):
             if perturb:
                 perturb(gathered.inputs)
             sizes = np.diff(edges[block.start : block.stop + 1]).tolist()
-            yield from map(
-                Batch, *(part.split_with_sizes(sizes, 2) for part in gathered)
+            inputs = gathered.inputs.split_with_sizes(sizes, 2)
+            weights = gathered.weights.split_with_sizes(sizes, 2)
+            parts = (
+                repeat(None) if part is None else part.split_with_sizes(sizes, 2)
+                for part in gathered.observed
             )
+            yield from map(Batch, inputs, map(Observation, *parts), weights)

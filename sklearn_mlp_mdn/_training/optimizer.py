@@ -3,15 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import Array
-
-BETAS, EPS = (0.9, 0.95), 1e-8
-# A batch's gradient may be this many times as long as that of recent batches.
-CLIP_FACTOR = 2.0
+from sklearn_mlp_mdn import _recipe as recipe
 
 
 class FlatAdamW(torch.optim.Optimizer):
@@ -22,7 +17,7 @@ class FlatAdamW(torch.optim.Optimizer):
     """
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        super().__init__(groups, {"betas": BETAS})
+        super().__init__(groups, {"betas": recipe.BETAS})
         parameters = [p for group in self.param_groups for p in group["params"]]
         self.weights = torch.cat([p.detach().flatten() for p in parameters])
         self.gradient, *self._moments = (
@@ -41,7 +36,7 @@ class FlatAdamW(torch.optim.Optimizer):
         sizes = [sum(p.numel() for p in group["params"]) for group in self.param_groups]
         self._whole_groups = [[[view] for view in views] for views in cut(sizes)]
         self._step = self.weights.new_zeros(())
-        self._typical_norms: dict[int, float] = {}
+        self._norm_limit: Tensor | None = None
         self.n_steps, self.rate_factor = 0, 1.0
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -58,14 +53,15 @@ class FlatAdamW(torch.optim.Optimizer):
         A fixed limit would weigh down every batch with a large residual, and so would
         make the predicted scales too small.
         """
-        norms = torch.linalg.vector_norm(grad, dim=(1, 2)).tolist()
-        for member, norm in enumerate(norms):
-            typical = self._typical_norms.get(member) or min(norm, 1.0)
-            limit = CLIP_FACTOR * typical
-            if norm > limit:
-                grad[member] *= limit / norm
-            self._typical_norms[member] = typical + 0.1 * (min(norm, limit) - typical)
-        return grad
+        norms = torch.linalg.vector_norm(grad, dim=(1, 2), keepdim=True).clamp_(1e-12)
+        if self._norm_limit is None:
+            self._norm_limit = recipe.CLIP_FACTOR * norms.clamp(max=1.0)
+        kept = torch.minimum(norms, self._norm_limit)
+        # limit <- (1 - rate) * limit + rate * factor * kept
+        self._norm_limit = torch.lerp(
+            self._norm_limit, kept * recipe.CLIP_FACTOR, recipe.CLIP_RATE
+        )
+        return grad.mul_(kept.div_(norms))
 
     def _update(self, groups: list[list[list[Tensor]]]) -> None:
         self.n_steps += 1
@@ -74,6 +70,8 @@ class FlatAdamW(torch.optim.Optimizer):
             self.param_groups, groups, strict=True
         ):
             if weights:
+                # torch.optim.adamw.adamw(fused=True) ends in this call, but its checks
+                # would add a sixth to the step of a small network.
                 torch._fused_adamw_(
                     weights,
                     grads,
@@ -85,7 +83,7 @@ class FlatAdamW(torch.optim.Optimizer):
                     beta1=group["betas"][0],
                     beta2=group["betas"][1],
                     weight_decay=group["weight_decay"],
-                    eps=EPS,
+                    eps=recipe.EPS,
                     amsgrad=False,
                     maximize=False,
                 )
@@ -107,16 +105,36 @@ class FlatAdamW(torch.optim.Optimizer):
         self._update(groups)
         return loss
 
-    def to_arrays(self) -> dict[str, Array]:
-        """Copy what the next chunk of a stream needs in order to go on smoothly."""
+    def settings(self) -> list[dict[str, Any]]:
+        """Return each group's rate and whatever else a scheduler keeps there."""
+        return [
+            {key: value for key, value in group.items() if key != "params"}
+            for group in self.param_groups
+        ]
+
+    def load_settings(self, settings: list[dict[str, Any]]) -> None:
+        for group, saved in zip(self.param_groups, settings, strict=True):
+            group.update(saved)
+
+    def memory(self) -> dict[str, Tensor]:
+        """Copy what the optimiser has learnt of the gradients."""
+        limit = self._norm_limit
         return {
-            "moments": torch.stack(self._moments).cpu().numpy(),
-            "step": np.array(self.n_steps),
-            "typical_norms": np.array(list(self._typical_norms.values())),
+            "moments": torch.stack(self._moments).cpu(),
+            "step": torch.tensor(self.n_steps),
+            "norm_limit": torch.zeros(0) if limit is None else limit.cpu().clone(),
         }
 
-    def load_arrays(self, arrays: Mapping[str, Array]) -> None:
-        for buffer, saved in zip(self._moments, arrays["moments"], strict=True):
-            buffer.copy_(torch.tensor(saved))
-        self.n_steps = int(arrays["step"])
-        self._typical_norms = dict(enumerate(arrays["typical_norms"].tolist()))
+    def load_memory(self, memory: Mapping[str, Tensor]) -> None:
+        for buffer, saved in zip(self._moments, memory["moments"], strict=True):
+            buffer.copy_(saved)
+        self.n_steps, limit = int(memory["step"]), memory["norm_limit"]
+        self._norm_limit = limit.to(self.weights) if len(limit) else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": self.memory(), "param_groups": self.settings()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        # The base method would replace the views of the flat buffers.
+        self.load_memory(state_dict["state"])
+        self.load_settings(state_dict["param_groups"])

@@ -3,14 +3,8 @@
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._network import Network
-
-# The greatest jitter, in gaps between rows; and a bound on it in standard deviations.
-JITTER_GAPS, MAX_JITTER = 5.0, 1.0
-# Under the lasso, gates learn this much faster, so that they close before the
-# network has fitted the noise behind them.
-GATE_RATE_FACTOR = 4.0
-GATE_PENALTY = 1.5
 
 
 def jitter_size(inputs: Tensor) -> float:
@@ -18,10 +12,12 @@ def jitter_size(inputs: Tensor) -> float:
     n_rows, n_inputs = inputs.shape
     if n_rows < 2 or not n_inputs:
         return 0.0
-    inputs = inputs.double()
+    inputs = inputs.cpu().double()
     queries = inputs[:: -(-n_rows // 128)].split(16)
     gaps = torch.cat([torch.cdist(part, inputs).kthvalue(2).values for part in queries])
-    return min(MAX_JITTER, JITTER_GAPS * gaps.mean().item() / n_inputs**0.5)
+    return min(
+        recipe.MAX_JITTER, recipe.JITTER_GAPS * gaps.mean().item() / n_inputs**0.5
+    )
 
 
 def add_jitter(
@@ -51,7 +47,7 @@ def add_lasso_gradient(network: Network, on_all: float, on_waves: float) -> None
     assert weight.grad is not None
     direction = weight / (weight * weight).sum(1, keepdim=True).add_(1e-8).sqrt_()
     if on_all:
-        gate.grad.add_(gate.sign(), alpha=GATE_PENALTY * on_all)
+        gate.grad.add_(gate.sign(), alpha=recipe.GATE_PENALTY * on_all)
         weight.grad.add_(direction, alpha=on_all)
     if on_waves:
         direction.narrow(2, 0, gate.shape[1]).zero_()

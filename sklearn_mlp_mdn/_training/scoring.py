@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
-from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._likelihoods.classes import Bernoulli, LabelLikelihood
+from sklearn_mlp_mdn._likelihoods import Bernoulli, LabelLikelihood
 
 
 class ScorableNet(NeuralNet):
@@ -17,31 +16,24 @@ class ScorableNet(NeuralNet):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if isinstance(self.criterion, LabelLikelihood):
+        if isinstance(self.criterion.likelihood, LabelLikelihood):
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
     @property
     def classes_(self) -> Array:
-        return np.arange(self.criterion.n_classes)
-
-    def get_loss(
-        self, y_pred: Tensor, y_true: Tensor, X: Any = None, training: bool = False
-    ) -> Tensor:
-        outputs = y_pred.permute(1, 2, 0).contiguous()
-        targets = torch.as_tensor(y_true, device=y_pred.device)
-        targets = targets.reshape(1, len(y_pred), -1).mT
-        return self.criterion_.loss(outputs, targets).mean()
+        return np.arange(len(self.criterion.likelihood.classes))
 
     def predict_proba(self, X: Any) -> Array:
         """Return class probabilities or standardised means, for scoring callbacks."""
-        outputs = torch.cat(list(self.forward_iter(X))).permute(1, 2, 0).contiguous()
-        return self.criterion_.expectation(outputs).mean(0).T.squeeze(1).numpy()
+        outputs = torch.cat(list(self.forward_iter(X))).cpu().permute(1, 2, 0)
+        expected = self.criterion_.expectation(outputs.contiguous())
+        return expected.mean(0).T.squeeze(1).numpy()
 
     def predict(self, X: Any) -> Array:
-        expected = self.predict_proba(X)
-        if isinstance(self.criterion, Bernoulli):
+        expected, likelihood = self.predict_proba(X), self.criterion.likelihood
+        if isinstance(likelihood, Bernoulli):
             return (expected > 0.5).astype(int)
-        if isinstance(self.criterion, LabelLikelihood):
+        if isinstance(likelihood, LabelLikelihood):
             return expected.argmax(1)
         return expected

@@ -14,8 +14,10 @@ class BestEpoch:
         self._misses = 0
         self._copies: list[Tensor] = []
 
-    def update(self, loss: float, tensors: list[Tensor]) -> None:
-        if loss < self.loss:
+    def update(self, loss: float, tensors: list[Tensor]) -> bool:
+        """Record an epoch, and tell whether it is the best so far."""
+        is_best = loss < self.loss
+        if is_best:
             self.loss, self._copies = loss, [tensor.clone() for tensor in tensors]
         # The tolerance is absolute: a log-likelihood has no natural zero, and a
         # relative one would take a flat negative loss for progress.
@@ -23,6 +25,7 @@ class BestEpoch:
             self._last_gain, self._misses = loss, 0
         else:
             self._misses += 1
+        return is_best
 
     @property
     def out_of_patience(self) -> bool:

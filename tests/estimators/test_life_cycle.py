@@ -22,7 +22,6 @@ from sklearn_mlp_mdn import (
     MLPClassifier,
     MLPRegressor,
 )
-from tests.fixtures import FOLDER, predictions
 from tests.helpers import ESTIMATORS, quick, short_fits, table
 
 pytestmark = short_fits
@@ -171,6 +170,10 @@ for model, X, y, expected in joblib.load(sys.argv[1], mmap_mode="r"):
     )
 
 
+def saved_weights(state):
+    return state["fitted"]["network"]["weights"]
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -178,9 +181,10 @@ for model, X, y, expected in joblib.load(sys.argv[1], mmap_mode="r"):
         (lambda s: s.pop("format_version"), "incomplete"),
         (lambda s: s.pop("fitted"), "incomplete.*fitted"),
         (lambda s: s["parameters"].pop("n_components"), "incomplete.*n_components"),
-        (lambda s: s["attributes"].pop("n_features_in_"), "incomplete.*n_features_in_"),
+        (lambda s: s["fitted"].pop("schema"), "incomplete.*schema"),
         (lambda s: s["fitted"]["encoder"].pop("scale"), "incomplete.*scale"),
-        (lambda s: s["fitted"]["weights"].pop("head.bias"), "incomplete.*head.bias"),
+        (lambda s: saved_weights(s).pop("head.bias"), "incomplete.*head.bias"),
+        (lambda s: saved_weights(s)["head.bias"].fill(np.nan), "head.bias.*not finite"),
     ],
 )
 def test_a_newer_or_incomplete_state_is_refused(damage, message):
@@ -194,30 +198,10 @@ def test_wrappers_carry_the_format_version_too():
     model = ConformalRegressor(quick(MDNRegressor)).fit(*table(MDNRegressor))
     state = model.__getstate__()
     with pytest.raises(ValueError, match="newer release"):
-        model.__setstate__(state | {"format_version": 2})
+        model.__setstate__(state | {"format_version": 99})
     del state["n_calibration_"]
     with pytest.raises(ValueError, match="incomplete"):
         model.__setstate__(state)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "MLPRegressor",
-        "HeteroscedasticRegressor",
-        "MDNRegressor",
-        "MLPClassifier",
-        "LearnedFeatures",
-        "ConformalRegressor",
-    ],
-)
-def test_models_saved_in_version_1_still_open(name):
-    saved = pickle.loads((FOLDER / "v1" / f"{name}.pkl").read_bytes())
-    model, X, y = saved["model"], saved["X"], saved["y"]
-    for method, result in predictions(model, X, y).items():
-        assert_allclose(result, saved["expected"][method], rtol=1e-8, err_msg=method)
-    if hasattr(model, "partial_fit"):
-        assert np.isfinite(model.partial_fit(X, y).score(X, y))
 
 
 def test_a_search_on_a_dask_cluster_equals_the_serial_one():

@@ -20,7 +20,6 @@ from sklearn_mlp_mdn import (
     MLPClassifier,
     MLPRegressor,
 )
-from sklearn_mlp_mdn._training.split import hold_out
 from sklearn_mlp_mdn._training.stopping import BestEpoch
 from sklearn_mlp_mdn.datasets import make_inverse_sine
 from tests.helpers import bimodal, hetero, quick, short_fits, table, weights_of
@@ -206,14 +205,6 @@ def test_given_validation_rows_validate_and_all_others_train():
     assert not hasattr(model.callbacks[0], "rows_")
     with pytest.raises(ValueError, match="X_val and y_val"):
         model.fit(X, y, X_val=X_val)
-
-
-def test_members_hold_out_different_rows():
-    rows = np.arange(0, 200, 2)
-    train, held = hold_out(rows, rows % 3, rows < 10, 5, 0.15, np.random.default_rng(0))
-    assert len(np.unique(held)) == held.size == 75
-    assert held.min() >= 10
-    assert (np.sort(np.hstack([train, held])) == rows).all()
 
 
 @pytest.fixture(scope="module")

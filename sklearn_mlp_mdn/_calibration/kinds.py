@@ -1,0 +1,144 @@
+"""The calibration of each likelihood that has one."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._calibration.base import Calibration, Evaluated
+from sklearn_mlp_mdn._calibration.search import SearchedCalibration
+from sklearn_mlp_mdn._likelihoods import (
+    LabelLikelihood,
+    Likelihood,
+    MixtureDensity,
+    Observation,
+    SquaredError,
+)
+
+
+@dataclass(frozen=True)
+class Temperature(SearchedCalibration):
+    """Divides the logits."""
+
+    temperature: Any = 1.0
+
+    def ranges(self) -> dict[str, recipe.SearchRange]:
+        return {"temperature": recipe.CLASS_TEMPERATURE}
+
+    def apply(self, likelihood: LabelLikelihood, outputs: Tensor) -> Tensor:
+        return (outputs.unsqueeze(1) / self.temperature).squeeze(1)
+
+
+def _widen(
+    likelihood: MixtureDensity,
+    outputs: Tensor,
+    scale_factor: Any,
+    temperature: Any = 1.0,
+    floor_factor: Any = 1.0,
+) -> Tensor:
+    """Return the outputs of a mixture with these changes to its scales and weights."""
+    logits, mean, raw, covariance, extra = likelihood.split(outputs)
+    excess = softplus(raw) * scale_factor
+    excess = excess + likelihood.floor_like(raw) * (floor_factor - 1)
+    parts = (
+        logits / temperature,
+        mean,
+        excess + (-(-excess).expm1()).log(),  # The inverse of softplus.
+        likelihood.covariance.widen(covariance, scale_factor),
+        extra,
+    )
+    parts_of_each = [part.expand(excess.shape[0], -1, -1, -1) for part in parts]
+    return torch.cat(parts_of_each, 2).flatten(1, 2)
+
+
+@dataclass(frozen=True)
+class MixtureScales(SearchedCalibration):
+    """An overfitted network is too sure of its scales and of its weights."""
+
+    scale_factor: Any = 1.0
+    temperature: Any = 1.0
+
+    def ranges(self) -> dict[str, recipe.SearchRange]:
+        return {
+            "scale_factor": recipe.MIXTURE_SCALE_FACTOR,
+            "temperature": recipe.MIXTURE_TEMPERATURE,
+        }
+
+    def apply(self, likelihood: MixtureDensity, outputs: Tensor) -> Tensor:
+        return _widen(likelihood, outputs, self.scale_factor, self.temperature)
+
+    def cdf(
+        self, likelihood: MixtureDensity, outputs: Tensor, observed: Observation
+    ) -> Tensor | None:
+        if not likelihood.is_plain or observed.lower is not None:
+            return None
+        log_weights, mean, scale, *_ = likelihood.components(outputs)
+        z = (observed.value.unsqueeze(1) - mean) / scale
+        return (log_weights.exp() * torch.special.ndtr(z)).sum(1)
+
+
+@dataclass(frozen=True)
+class SingleScale(SearchedCalibration):
+    """One component has no wider neighbour to catch the rows that it is wrongly sure
+    of, so its floor rises. It could buy coverage only at the likelihood's expense.
+    """
+
+    scale_factor: Any = 1.0
+    floor_factor: Any = 1.0
+
+    def ranges(self) -> dict[str, recipe.SearchRange]:
+        return {
+            "scale_factor": recipe.SINGLE_SCALE_FACTOR,
+            "floor_factor": recipe.SINGLE_FLOOR_FACTOR,
+        }
+
+    def apply(self, likelihood: MixtureDensity, outputs: Tensor) -> Tensor:
+        return _widen(
+            likelihood, outputs, self.scale_factor, floor_factor=self.floor_factor
+        )
+
+    def pooled(self, n_members: int) -> Self:
+        floor_factor = max(1.0, self.floor_factor * n_members**-recipe.POOLING_POWER)
+        return replace(super().pooled(n_members), floor_factor=floor_factor)
+
+
+@dataclass(frozen=True)
+class NoiseScale(Calibration):
+    """Each target's constant noise: the root mean square of the residuals."""
+
+    noise_scale: tuple[float, ...]
+
+    def apply(self, likelihood: SquaredError, outputs: Tensor) -> Tensor:
+        scales = outputs.new_tensor(self.noise_scale)[:, None].expand_as(outputs)
+        return torch.cat([outputs, scales], 1)
+
+    def fit(self, likelihood: SquaredError, rows: Evaluated) -> tuple[Self, float]:
+        squares = (rows.outputs - rows.observed.value)[0].double().square()
+        variance = squares @ rows.weights.double() / rows.weights.sum()
+        scale = np.maximum(variance.sqrt().cpu().numpy(), likelihood.floor)
+        fitted = replace(self, noise_scale=tuple(scale.tolist()))
+        return Calibration.fit(fitted, likelihood, rows)
+
+    def updated(self, newer: Self, n_rows: int) -> Self:
+        """Average the variance with that of the next chunk of a stream."""
+        variance = np.average(
+            np.square([self.noise_scale, newer.noise_scale]),
+            axis=0,
+            weights=[recipe.NOISE_PRIOR_WEIGHT, n_rows],
+        )
+        return replace(self, noise_scale=tuple(np.sqrt(variance).tolist()))
+
+
+def initial_calibration(likelihood: Likelihood) -> Calibration:
+    """Return the kind of calibration that a likelihood gets, before it is fitted."""
+    if isinstance(likelihood, LabelLikelihood):
+        return Temperature()
+    if isinstance(likelihood, SquaredError):
+        return NoiseScale((1.0,) * likelihood.n_outputs)
+    if isinstance(likelihood, MixtureDensity):
+        return MixtureScales() if likelihood.n_components > 1 else SingleScale()
+    return Calibration()

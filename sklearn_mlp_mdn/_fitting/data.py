@@ -1,0 +1,72 @@
+"""The rows of one call to ``fit``, from checked arrays to tensors on a device."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._inputs import is_out_of_core
+from sklearn_mlp_mdn._inputs.schema import Matrix
+from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._training import make_criterion
+from sklearn_mlp_mdn._training.batches import Source
+
+# A sparse or memory-mapped table with more inputs than this is read batch by batch.
+MAX_DENSE_VALUES = 2**22
+# Beside a weight of 1, a smaller one than this is lost in float32.
+LEAST_WEIGHT = 1e-30
+
+
+@dataclass(frozen=True)
+class Data:
+    """Only ``rows``, those with any weight, affect the model."""
+
+    matrix: Matrix
+    y: Array
+    weights: Array
+    rows: Array
+
+    @classmethod
+    def weighted(cls, matrix: Matrix, y: Array, weights: Array) -> Self:
+        return cls(matrix, y, weights, np.arange(len(y))).with_weights(weights)
+
+    def with_weights(self, weights: Array) -> Self:
+        counts = weights[self.rows] > LEAST_WEIGHT * weights.max()
+        return replace(self, weights=weights, rows=self.rows[counts])
+
+    def sample(self) -> Array:
+        """Return up to 1,000 evenly spaced rows, for a check after training."""
+        return self.rows[:: -(-len(self.rows) // 1000)]
+
+
+def to_source(model: Model, data: Data, device: torch.device) -> Source:
+    """Encode the rows, and move them to the device once."""
+    n_rows, n_inputs = len(data.y), model.encoder.n_inputs
+
+    def encode(rows: slice | Array) -> Tensor:
+        values = model.encoder.encode(data.matrix, rows)
+        return torch.from_numpy(values).to(device, torch.float32)
+
+    inputs = None
+    if not is_out_of_core(data.matrix) or n_rows * n_inputs <= MAX_DENSE_VALUES:
+        inputs = torch.empty((n_rows, n_inputs), dtype=torch.float32, device=device)
+        for rows in chunks(n_rows, n_inputs):
+            inputs[rows] = encode(rows)
+
+    def for_all_rows(values: Array) -> Array:
+        """The other rows' y may be anything, so it is not encoded."""
+        padded = np.zeros((n_rows, *values.shape[1:]), values.dtype)
+        padded[data.rows] = values
+        return padded
+
+    y = data.y[data.rows]
+    targets = make_criterion(model.likelihood).targets(y)
+    return Source(
+        encode if inputs is None else inputs,
+        targets.map(lambda part: torch.from_numpy(for_all_rows(part)).to(device)),
+        torch.from_numpy(data.weights / data.weights.max()).to(device, torch.float32),
+        for_all_rows(model.likelihood.log_jacobian(y)),
+    )

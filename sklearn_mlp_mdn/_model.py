@@ -1,0 +1,144 @@
+"""Everything that a fit produces."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._calibration import Calibration
+from sklearn_mlp_mdn._inputs import Encoder, Schema
+from sklearn_mlp_mdn._inputs.schema import Matrix
+from sklearn_mlp_mdn._network import Architecture, Network
+from sklearn_mlp_mdn._runtime import plain_torch
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Sorted hashes of the rows and groups that a model has met.
+
+    Each member has validated on its own ``held`` ones and trained on the others.
+    """
+
+    seen: Array = field(default_factory=lambda: np.empty(0, np.uint32))
+    held: list[Array] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How the model was trained, and what further training goes on from."""
+
+    history: list[dict[str, Any]] = field(default_factory=list)
+    n_steps: int = 0
+    # Of the last call to fit or partial_fit.
+    n_iter: int = 0
+    validation_score: float | None = None
+    # What a chunk of a stream left in the optimiser, and where schedulers are.
+    optimizer: dict[str, Any] | None = None
+    schedules: dict[str, Any] | None = None
+    sides: Sides = field(default_factory=Sides)
+
+
+@dataclass(frozen=True)
+class TrunkParts:
+    """A model's input handling and hidden layers."""
+
+    feature_names: tuple[str, ...] | None
+    schema: Schema
+    encoder: Encoder
+    architecture: Architecture
+    n_members: int
+    weights: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A table goes through schema, encoder, network, calibration and likelihood.
+
+    Nothing changes a model: more training makes a new one. The network trains in
+    float32 and is then held in float64, so that a row's prediction does not depend
+    on the rows that it is passed with.
+    """
+
+    feature_names: tuple[str, ...] | None
+    target_names: tuple[str, ...] | None
+    schema: Schema
+    encoder: Encoder
+    network: Network
+    calibration: Calibration
+    likelihood: Any
+    seed: int
+    # The parameters that shaped the model, which continued training cannot change.
+    structure: dict[str, Any]
+    progress: Progress = field(default_factory=Progress)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.schema.categories)
+
+    @property
+    def n_hidden_features(self) -> int:
+        return self.network.n_members * self.network.architecture.widths[-1]
+
+    def _forward(
+        self, matrix: Matrix, function: Callable[[slice, Tensor], Any]
+    ) -> Iterator[Any]:
+        """Yield ``function(rows, inputs)`` for a few rows at a time."""
+        for rows in chunks(matrix.shape[0], self.network.values_per_row, min_rows=32):
+            inputs = torch.from_numpy(self.encoder.encode(matrix, rows))
+            with plain_torch(), torch.inference_mode():
+                result = function(rows, self.network.share(inputs))
+            yield result
+
+    def _outputs(self, inputs: Tensor) -> Tensor:
+        outputs = self.network.outputs(inputs).cpu()
+        return self.calibration.apply(self.likelihood, outputs)
+
+    def distributions(self, matrix: Matrix) -> Iterator[Any]:
+        """Yield the prediction for a few rows at a time, in bounded memory."""
+        return self._forward(
+            matrix, lambda _, x: self.likelihood.distribution(self._outputs(x))
+        )
+
+    def distribution(self, matrix: Matrix) -> Any:
+        """Return the prediction for all the rows."""
+        parts = list(self._forward(matrix, lambda _, x: self._outputs(x)))
+        with plain_torch():
+            return self.likelihood.distribution(torch.cat(parts, 2))
+
+    def log_likelihood(self, matrix: Matrix, y: Array) -> Array:
+        encoded = self.likelihood.encode(y)
+
+        def pooled(rows: slice, inputs: Tensor) -> Array:
+            observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
+            members = self.likelihood.log_prob(self._outputs(inputs), observed)
+            return members.logsumexp(0).numpy() - np.log(len(members))
+
+        values = np.concatenate(list(self._forward(matrix, pooled)))
+        return values + self.likelihood.log_jacobian(y)
+
+    def hidden_features(self, matrix: Matrix) -> Array:
+        features = np.empty((matrix.shape[0], self.n_hidden_features))
+        parts = self._forward(matrix, lambda rows, x: (rows, self.network.hidden(x)))
+        for rows, hidden in parts:
+            features[rows] = hidden.flatten(0, 1).T.cpu().numpy()
+        return features
+
+    def trunk_parts(self) -> TrunkParts:
+        network = self.network
+        weights = {
+            name: array
+            for name, array in network.to_arrays().items()
+            if not name.startswith("head")
+        }
+        return TrunkParts(
+            self.feature_names,
+            self.schema,
+            self.encoder,
+            network.architecture,
+            network.n_members,
+            weights,
+        )

@@ -1,0 +1,72 @@
+"""Keep torch's global settings from changing a model, and leave them as they were."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from threading import Thread
+
+import torch
+
+# Parameters per member, up to which a network gains little from threads.
+SMALL_NETWORK = 200_000
+_IMPORTING_PROCESS = os.getpid()
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    """Return a device that is present and can compute in float64."""
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        probe = torch.zeros((), dtype=torch.float64, device=device)
+        probe.item()
+    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"device={str(device)!r} is not available: {str(error).splitlines()[0]} "
+            'Use device="cpu", or "auto" to take a GPU where there is one.'
+        ) from error
+    return probe.device
+
+
+def plain_torch() -> AbstractContextManager[object]:
+    """Make new tensors on the CPU, whatever the default device is."""
+    if os.getpid() != _IMPORTING_PROCESS and torch.get_num_threads() > 1:
+        # A fork loses OpenMP's threads, and the child would wait for them for ever.
+        torch.set_num_threads(1)
+    # The context slows every call to torch, so it is entered only when it matters.
+    is_default = torch.get_default_device().type == "cpu"
+    return nullcontext() if is_default else torch.device("cpu")
+
+
+@contextmanager
+def trainable_torch(device: torch.device) -> Iterator[None]:
+    """Also leave any inference mode or mixed precision that the caller is in."""
+    with (
+        plain_torch(),
+        torch.inference_mode(False),
+        torch.autocast(device.type, enabled=False),
+    ):
+        yield
+
+
+@contextmanager
+def limit_threads(parameters_per_member: int) -> Iterator[None]:
+    """Train a small network on one thread.
+
+    Matrix products round differently on different numbers of threads, and training
+    amplifies that. A search's workers get fewer threads than the main process, so
+    without this the model would depend on ``n_jobs``.
+    """
+    before = torch.get_num_threads()
+    if before == 1 or parameters_per_member > SMALL_NETWORK:
+        yield
+        return
+    torch.set_num_threads(1)
+    # That call set this thread's count, and also the one that new threads start with.
+    # The same call from another thread puts back the latter alone.
+    restore_default = Thread(target=torch.set_num_threads, args=(before,))
+    restore_default.start()
+    restore_default.join()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

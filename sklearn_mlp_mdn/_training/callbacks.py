@@ -1,0 +1,209 @@
+"""Ready a user's skorch callbacks for a run, and carry schedules from run to run."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from functools import partial
+from typing import Any
+
+import torch
+from skorch.callbacks import (
+    Callback,
+    GradientNormClipping,
+    Initializer,
+    InputShapeSetter,
+    LoadInitState,
+    LRScheduler,
+    ParamMapper,
+)
+from skorch.callbacks.scoring import ScoringBase
+from torch import Tensor
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from sklearn_mlp_mdn.metrics import _DistScorer
+
+Named = list[tuple[str, Any]]
+
+
+def _name_and_callback(item: Any) -> tuple[str | None, Any]:
+    is_pair = isinstance(item, tuple | list) and len(item) == 2
+    return (item[0], item[1]) if is_pair else (None, item)
+
+
+def _class_of(callback: Any) -> type:
+    return callback if isinstance(callback, type) else type(callback)
+
+
+def check_types(callbacks: Iterable[Any] | None) -> None:
+    for item in callbacks or ():
+        name, callback = _name_and_callback(item)
+        is_switched_off = name is not None and callback is None
+        if not is_switched_off and not issubclass(_class_of(callback), Callback):
+            raise TypeError(f"callbacks must list skorch callbacks; got {item!r}.")
+
+
+def named(callbacks: Iterable[Any] | None) -> Named:
+    """Pair each callback with the name that skorch knows it by."""
+    pairs = [
+        (name, _class_of(callback).__name__, callback)
+        for name, callback in map(_name_and_callback, callbacks or ())
+    ]
+    totals = Counter(kind for name, kind, _ in pairs if name is None)
+    counts: Counter[str] = Counter()
+    result = []
+    for name, kind, callback in pairs:
+        if name is None:
+            counts[kind] += 1
+            name = f"{kind}_{counts[kind]}" if totals[kind] > 1 else kind
+        result.append((name, callback))
+    return result
+
+
+def shallow_copy(callbacks: Any) -> Any:
+    """Copy the callbacks, but share what they hold: a writer, a trial, a list."""
+    if type(callbacks) in (list, tuple):
+        return type(callbacks)(map(shallow_copy, callbacks))
+    return copy(callbacks) if isinstance(callbacks, Callback) else callbacks
+
+
+def nested_parameters(callbacks: Iterable[Any] | None) -> dict[str, Any]:
+    """Return each callback and its parameters, by their names in ``set_params``."""
+    parameters = {}
+    for name, callback in named(callbacks):
+        parameters[f"callbacks__{name}"] = callback
+        if isinstance(callback, Callback):
+            for key, value in callback.get_params(deep=False).items():
+                parameters[f"callbacks__{name}__{key}"] = value
+    return parameters
+
+
+def with_parameters(
+    callbacks: Iterable[Any] | None, values: Mapping[str, Any]
+) -> Named:
+    """Return copies of the callbacks, with ``callbacks__name__key`` values set."""
+    by_name = dict(named(shallow_copy(callbacks)))
+    for path in sorted(values):  # A replacement comes before its own parameters.
+        name, _, key = path.removeprefix("callbacks__").partition("__")
+        if name not in by_name or (key and by_name[name] is None):
+            raise ValueError(
+                f"Invalid parameter {path!r}: there is no callback named {name!r}. The "
+                f"names are {list(by_name)}."
+            )
+        if not key:
+            by_name[name] = shallow_copy(values[path])
+        elif isinstance(by_name[name], type):
+            by_name[name] = by_name[name](**{key: values[path]})
+        else:
+            by_name[name].set_params(**{key: values[path]})
+    return list(by_name.items())
+
+
+def _needs_validation(callback: Any) -> bool:
+    return str(getattr(callback, "monitor", "")).startswith("valid")
+
+
+def _refuse_unsupported(name: str, callback: Any, has_validation: bool) -> None:
+    if _needs_validation(callback) and not has_validation:
+        raise ValueError(
+            f"The callback {name} monitors {callback.monitor}, but no rows are held "
+            "out here. Remove it, or have it monitor train_loss."
+        )
+    if isinstance(callback, InputShapeSetter):
+        raise ValueError(f"Remove the callback {name}: fit sets the input's shape.")
+    if isinstance(callback, ScoringBase):
+        scoring = callback.scoring
+        if scoring is None:
+            raise ValueError(
+                f"The callback {name} has scoring=None, which asks for the "
+                "log-likelihood. Remove it: the history's valid_loss is minus that."
+            )
+        if isinstance(scoring, _DistScorer):
+            raise ValueError(
+                f"The callback {name} has a scorer from make_dist_scorer, but during "
+                "training there is no calibrated distribution in y's units. Watch the "
+                "history's valid_loss, or pass the scorer to a search."
+            )
+
+
+@torch.no_grad()
+def _initialize_each_member(function: Callable[[Tensor], Any], stacked: Tensor) -> None:
+    """Show an initialiser the matrices of torch's own layers, for a true fan-in."""
+    for member in stacked:
+        function(member)
+
+
+def prepare(
+    callbacks: Iterable[Any] | None, has_validation: bool, resumed: bool
+) -> Named:
+    """Return the copies that one run will use, since a callback keeps state."""
+    prepared = []
+    for name, given in named(shallow_copy(callbacks)):
+        callback = given() if isinstance(given, type) else given
+        _refuse_unsupported(name, callback, has_validation)
+        if isinstance(callback, Initializer):
+            callback.fn = partial(_initialize_each_member, callback.fn)
+        elif isinstance(callback, LoadInitState):
+            callback.checkpoint = copy(callback.checkpoint).initialize()
+        elif (
+            isinstance(callback, LRScheduler)
+            and resumed
+            and callback.policy not in (ReduceLROnPlateau, "ReduceLROnPlateau")
+        ):
+            # skorch would count epochs of history; load_schedules knows the steps.
+            vars(callback).setdefault("last_epoch", -1)
+        if callback is not None:
+            prepared.append((name, callback))
+    return prepared
+
+
+def steering(callbacks: Iterable[Any] | None) -> Named:
+    """Return the callbacks that shape the steps and need no validation rows."""
+    return [
+        (name, callback)
+        for name, callback in named(callbacks)
+        if isinstance(callback, GradientNormClipping | LRScheduler | ParamMapper)
+        and not _needs_validation(callback)
+    ]
+
+
+def _schedulers(callbacks: Named) -> dict[str, Any]:
+    return {
+        f"{name}: {type(callback.lr_scheduler_).__name__}": callback
+        for name, callback in callbacks
+        if isinstance(callback, LRScheduler)
+    }
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str)
+
+
+def save_schedules(callbacks: Named, optimizer: Any) -> dict[str, Any] | None:
+    """Return where the schedulers are, apart from what their arguments say."""
+    states = {
+        name: {
+            key: value
+            for key, value in callback.lr_scheduler_.state_dict().items()
+            if _is_plain(value) and (key == "last_epoch" or key not in callback.kwargs)
+        }
+        for name, callback in _schedulers(callbacks).items()
+    }
+    return {"states": states, "groups": optimizer.settings()} if states else None
+
+
+def load_schedules(callbacks: Named, optimizer: Any, saved: Mapping[str, Any]) -> None:
+    """Have new schedulers go on from saved ones, if they and their rates are alike."""
+    schedulers = _schedulers(callbacks)
+
+    def rates(groups: list[dict[str, Any]]) -> list[tuple[float, float]]:
+        return [(group["initial_lr"], group["weight_decay"]) for group in groups]
+
+    if schedulers.keys() == saved["states"].keys() and rates(saved["groups"]) == rates(
+        optimizer.param_groups
+    ):
+        optimizer.load_settings(saved["groups"])
+        for name, callback in schedulers.items():
+            scheduler = callback.lr_scheduler_
+            scheduler.load_state_dict(scheduler.state_dict() | saved["states"][name])

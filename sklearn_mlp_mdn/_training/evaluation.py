@@ -1,0 +1,53 @@
+"""The network's outputs on some rows, outside of training."""
+
+from typing import Any
+
+import torch
+
+from sklearn_mlp_mdn._arrays import CHUNK_VALUES
+from sklearn_mlp_mdn._calibration import Evaluated, tempered_mean
+from sklearn_mlp_mdn._likelihoods import Observation
+from sklearn_mlp_mdn._network import Network
+from sklearn_mlp_mdn._training.batches import Rows
+from sklearn_mlp_mdn._training.criteria import Criterion
+from sklearn_mlp_mdn._training.events import BatchEvents
+
+MIN_BATCH_SIZE = 256
+
+
+@torch.no_grad()
+def evaluate(
+    network: Network, rows: Rows, events: BatchEvents | None = None
+) -> Evaluated:
+    """Return every member's rows, one member after another."""
+    # Switching modes takes time, and matters only for dropout and normalisation.
+    if network.depends_on_mode:
+        network.eval()
+    results = []
+    size = max(MIN_BATCH_SIZE, CHUNK_VALUES // network.values_per_row)
+    for batch in rows.batches(size, network.architecture.n_inputs):
+        if events:
+            events.begin(batch, training=False)
+        outputs = network.outputs(batch.inputs.to(network.head.bias.dtype))
+        if events:
+            losses = events.net.criterion_.loss(outputs, batch.observed)
+            events.end((losses.unsqueeze(1) * batch.weights).sum(), outputs)
+        results.append((outputs, batch.weights, *batch.observed))
+
+    def join(parts: tuple[Any, ...]) -> Any:
+        if parts[0] is None:
+            return None
+        joined = torch.cat(parts, 2).transpose(0, 1).flatten(1).unsqueeze(0)
+        if rows.is_padded:
+            return joined[..., torch.from_numpy(rows.index.ravel() >= 0)]
+        return joined
+
+    outputs, weights, *observed = map(join, zip(*results, strict=True))
+    return Evaluated(outputs, Observation(*observed), weights.flatten())
+
+
+def uncalibrated_loss(network: Network, criterion: Criterion, rows: Rows) -> float:
+    """Return the rows' mean loss, as a negative log-likelihood of the encoded y."""
+    outputs, observed, weights = evaluate(network, rows)
+    losses = criterion.loss(outputs, observed)
+    return criterion.as_nll(tempered_mean(losses, weights).item())

@@ -1,0 +1,46 @@
+"""Tell skorch's callbacks of single batches, in the shapes that they expect."""
+
+import torch
+from skorch import NeuralNet
+from skorch.utils import TeeGenerator
+from torch import Tensor
+
+from sklearn_mlp_mdn._training.batches import Batch
+
+
+class BatchEvents:
+    """A batch is shown as inputs and encoded targets, one member after another."""
+
+    def __init__(self, net: NeuralNet) -> None:
+        self.net = net
+
+    def _by_row(self, tensor: Tensor) -> Tensor:
+        """Reorder ``(members, columns, rows)`` to ``(rows, columns)``, less padding."""
+        return tensor.mT[self._is_real]
+
+    def begin(self, batch: Batch, training: bool) -> None:
+        self._is_real = batch.weights[:, 0] > 0
+        shown = (
+            self._by_row(batch.inputs),
+            self._by_row(batch.observed.value).squeeze(1),
+        )
+        self._arguments = {"batch": shown, "training": training}
+        self.net.notify("on_batch_begin", **self._arguments)
+
+    def gradients_computed(self) -> None:
+        parameters = TeeGenerator(self.net.get_all_learnable_params())
+        self.net.notify(
+            "on_grad_computed", named_parameters=parameters, **self._arguments
+        )
+
+    def end(self, summed_loss: Tensor, outputs: Tensor) -> None:
+        prefix = "train" if self._arguments["training"] else "valid"
+        loss = summed_loss.item() / len(outputs)
+        self.net.history.record_batch(f"{prefix}_loss", loss)
+        self.net.history.record_batch(f"{prefix}_batch_size", outputs.shape[2])
+        self.net.notify(
+            "on_batch_end",
+            loss=torch.tensor(loss),
+            y_pred=self._by_row(outputs.detach()).unsqueeze(1),
+            **self._arguments,
+        )

@@ -1,0 +1,106 @@
+"""What a release has saved opens in every later one."""
+
+import dataclasses
+import inspect
+import pickle
+from importlib import import_module
+
+import numpy as np
+import pytest
+import skops.io
+from numpy.testing import assert_allclose
+
+from sklearn_mlp_mdn import ConformalRegressor, MDNRegressor
+from sklearn_mlp_mdn._saving import FORMAT_VERSION, MIGRATIONS, PARTS
+from tests.fixtures import FOLDER, predictions
+from tests.helpers import short_fits
+
+pytestmark = short_fits
+PICKLES = sorted(FOLDER.glob("v[0-9]/*.pkl"))
+
+
+def from_skops(data):
+    return skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+
+
+def assert_predicts_as_before(model, saved):
+    results = predictions(model, saved["X"], saved["y"])
+    for method, expected in saved["expected"].items():
+        assert_allclose(results[method], expected, rtol=1e-8, err_msg=method)
+
+
+@pytest.mark.filterwarnings("ignore:Under warm_start")
+@pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
+def test_a_fixture_opens_by_pickle_and_skops_and_trains_on(path):
+    saved = pickle.loads(path.read_bytes())
+    model, X, y = saved["model"], saved["X"], saved["y"]
+    assert_predicts_as_before(model, saved)
+    assert_predicts_as_before(from_skops(skops.io.dumps(model)), saved)
+    if path.parent.name == "v1":
+        written_then = (FOLDER / "v1_more" / f"{path.stem}.skops").read_bytes()
+        assert_predicts_as_before(from_skops(written_then), saved)
+    if hasattr(model, "partial_fit"):
+        assert len(model.loss_curve_) >= model.n_iter_ > 0
+        assert np.isfinite(model.partial_fit(X, y).score(X, y))
+        assert np.isfinite(model.set_params(warm_start=True).fit(X, y).score(X, y))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "load"), [("pkl", pickle.loads), ("skops", from_skops)]
+)
+def test_a_trunk_of_format_1_opens(suffix, load):
+    trunk = load((FOLDER / "v1_more" / f"Trunk.{suffix}").read_bytes())
+    saved = pickle.loads((FOLDER / "v1" / "MLPRegressor.pkl").read_bytes())
+    probe = MDNRegressor(pretrained=trunk, n_frozen_layers="all", max_iter=2)
+    features = probe.fit(saved["X"], saved["y"]).hidden_features(saved["X"])
+    assert_allclose(features, saved["expected"]["hidden_features"], rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["MDNRegressor", "ConformalRegressor"])
+def test_a_new_defaulted_parameter_does_not_shut_out_old_models(name, monkeypatch):
+    @dataclasses.dataclass(kw_only=True, repr=False, eq=False)
+    class LaterMDN(MDNRegressor):
+        novelty: float = 0.5
+        _structural = (*MDNRegressor._structural, "novelty")
+
+    class LaterConformal(ConformalRegressor):
+        def __init__(self, estimator, *, calibration_fraction=0.2, novelty=0.5):
+            super().__init__(estimator, calibration_fraction=calibration_fraction)
+            self.novelty = novelty
+
+    monkeypatch.setattr(f"{MDNRegressor.__module__}.MDNRegressor", LaterMDN)
+    monkeypatch.setattr("sklearn_mlp_mdn.conformal.ConformalRegressor", LaterConformal)
+    saved = pickle.loads((FOLDER / "v1" / f"{name}.pkl").read_bytes())
+    assert saved["model"].get_params()["novelty"] == 0.5
+    assert_predicts_as_before(saved["model"], saved)
+    if name == "MDNRegressor":
+        saved["model"].partial_fit(saved["X"], saved["y"])
+
+
+@pytest.mark.parametrize("name", PARTS)
+def test_a_part_s_keys_are_all_of_its_arguments(name):
+    cls, keys = PARTS[name]
+    assert sorted(keys.split()) == sorted(inspect.signature(cls).parameters)
+
+
+def test_every_old_version_has_a_migration():
+    assert sorted(MIGRATIONS) == list(range(1, FORMAT_VERSION))
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("_estimators.point", "MLPRegressor"),
+        ("_estimators.density", "HeteroscedasticRegressor MDNRegressor"),
+        ("_estimators.classifier", "MLPClassifier"),
+        ("_estimators.features", "LearnedFeatures"),
+        ("_transfer", "Trunk"),
+        ("_pipeline", "predict_dist"),
+        ("conformal", "ConformalRegressor"),
+        ("distributions", "GaussianMixture Mixture Region StudentTMixture"),
+        ("metrics", "_DistScorer crps make_dist_scorer pit_values"),
+        ("plotting", "ConditionalDensityDisplay CoverageDisplay PITDisplay"),
+    ],
+)
+def test_released_names_import_from_where_they_did(module, names):
+    assert set(names.split()) <= set(dir(import_module(f"sklearn_mlp_mdn.{module}")))
