@@ -23,12 +23,14 @@ from sklearn_mlp_mdn._arrays import (
     Table,
     check_weights,
     chunks,
+    draw_seed,
     make_generator,
 )
+from sklearn_mlp_mdn._censoring import censored, is_censored, read_censored
 from sklearn_mlp_mdn._pipeline import predict_dist
 from sklearn_mlp_mdn._sklearn import BaseScorer
 from sklearn_mlp_mdn._targets import read_numbers
-from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn.distributions import Distribution
 
 __all__ = [
     "crps",
@@ -43,19 +45,28 @@ __all__ = [
 ]
 
 
-def _observed(y_true: ArrayLike, dist: Mixture) -> Array:
+def _observed(y_true: Any, dist: Distribution, takes_censored: bool = False) -> Array:
     """Return one observation for each row, shaped like the distribution's mean."""
-    if not isinstance(dist, Mixture):
+    if not isinstance(dist, Distribution):
         raise TypeError(
             "dist must be a distribution, as from predict_dist; got "
             f"{type(dist).__name__}."
         )
-    y, n_targets = read_numbers(y_true, "y_true", len(dist)), dist._joint.n_targets
-    if y.size != len(dist) * n_targets:
+    if not is_censored(y_true):
+        y = read_numbers(y_true, "y_true", len(dist))
+    elif takes_censored:
+        y = censored(*read_censored(y_true, "y_true", len(dist)))
+    else:
         raise ValueError(
-            f"y_true has shape {y.shape}, but dist has {n_targets} target(s)."
+            "y_true is censored, and this needs each row's exact value; the uncensored "
+            "rows alone would be a biased sample. Use negative_log_likelihood or "
+            "pit_values, which take a censored y."
         )
-    return dist._shaped(y.reshape(len(dist), n_targets))
+    if y.size != len(dist) * dist.n_targets:
+        raise ValueError(
+            f"y_true has shape {y.shape}, but dist has {dist.n_targets} target(s)."
+        )
+    return y if is_censored(y) else y.reshape(dist.y_shape)
 
 
 def _average(values: Array, sample_weight: ArrayLike | None) -> float:
@@ -66,17 +77,18 @@ def _average(values: Array, sample_weight: ArrayLike | None) -> float:
 
 
 def negative_log_likelihood(
-    y_true: ArrayLike, dist: Mixture, *, sample_weight: ArrayLike | None = None
+    y_true: ArrayLike, dist: Distribution, *, sample_weight: ArrayLike | None = None
 ) -> float:
     """Return minus the mean log density. Lower is better.
 
     This is minus the estimator's ``score``, unless that has a ``target_resolution``.
+    A count, a point mass or a censored row has a probability in place of a density.
 
     Parameters
     ----------
     y_true : array-like of shape (n,) or (n, d)
-        The observed targets.
-    dist : Mixture
+        The observed targets, which may be :func:`~sklearn_mlp_mdn.censored`.
+    dist : Distribution
         Their n predicted distributions.
     sample_weight : array-like of shape (n,), default=None
         The rows' weights.
@@ -92,12 +104,12 @@ def negative_log_likelihood(
     >>> round(metrics.negative_log_likelihood([0.0, 0.0], dist), 3)
     0.919
     """
-    y = _observed(y_true, dist)
+    y = _observed(y_true, dist, takes_censored=True)
     return _average(-dist.logpdf(y), sample_weight)
 
 
 def crps(
-    y_true: ArrayLike, dist: Mixture, *, sample_weight: ArrayLike | None = None
+    y_true: ArrayLike, dist: Distribution, *, sample_weight: ArrayLike | None = None
 ) -> float:
     """Return the mean continuous ranked probability score. Lower is better.
 
@@ -107,7 +119,7 @@ def crps(
     ----------
     y_true : array-like of shape (n,) or (n, d)
         The observed targets.
-    dist : Mixture
+    dist : Distribution
         Their n predicted distributions.
     sample_weight : array-like of shape (n,), default=None
         The rows' weights.
@@ -129,7 +141,7 @@ def crps(
 
 def energy_score(
     y_true: ArrayLike,
-    dist: Mixture,
+    dist: Distribution,
     *,
     sample_weight: ArrayLike | None = None,
     n_samples: int = 1000,
@@ -144,7 +156,7 @@ def energy_score(
     ----------
     y_true : array-like of shape (n,) or (n, d)
         The observed targets.
-    dist : Mixture
+    dist : Distribution
         Their n predicted distributions.
     sample_weight : array-like of shape (n,), default=None
         The rows' weights.
@@ -179,18 +191,20 @@ def energy_score(
 
 def interval_coverage(
     y_true: ArrayLike,
-    dist: Mixture,
+    dist: Distribution,
     *,
     sample_weight: ArrayLike | None = None,
     coverage: float = 0.9,
 ) -> float:
     """Return the share of values inside their equal-tailed interval.
 
+    Intervals include their ends, so those of counts and point masses cover more.
+
     Parameters
     ----------
     y_true : array-like of shape (n,) or (n, d)
         The observed targets.
-    dist : Mixture
+    dist : Distribution
         Their n predicted distributions.
     sample_weight : array-like of shape (n,), default=None
         The rows' weights.
@@ -215,7 +229,7 @@ def interval_coverage(
 
 def interval_score(
     y_true: ArrayLike,
-    dist: Mixture,
+    dist: Distribution,
     *,
     sample_weight: ArrayLike | None = None,
     coverage: float = 0.9,
@@ -228,7 +242,7 @@ def interval_score(
     ----------
     y_true : array-like of shape (n,) or (n, d)
         The observed targets.
-    dist : Mixture
+    dist : Distribution
         Their n predicted distributions.
     sample_weight : array-like of shape (n,), default=None
         The rows' weights.
@@ -254,7 +268,7 @@ def interval_score(
 
 def mode_recall(
     y_true: ArrayLike,
-    dist: Mixture,
+    dist: Distribution,
     *,
     tolerance: float,
     top_k: int | None = None,
@@ -266,7 +280,7 @@ def mode_recall(
     ----------
     y_true : array-like of shape (n,) or (n, d)
         The observed targets.
-    dist : Mixture
+    dist : Distribution
         Their n predicted distributions.
     tolerance : float
         How near, in y's units; a Euclidean distance for several targets.
@@ -295,15 +309,22 @@ def mode_recall(
     return _average(np.array(nearest) <= tolerance, sample_weight)
 
 
-def pit_values(y_true: ArrayLike, dist: Mixture) -> Array:
+def pit_values(
+    y_true: ArrayLike, dist: Distribution, *, random_state: Seed = 0
+) -> Array:
     """Return the probability integral transform: uniform if the model is honest.
+
+    At a count or a point mass the cdf jumps, and over a censored row's interval it
+    rises. The value is then drawn uniformly within that rise.
 
     Parameters
     ----------
     y_true : array-like of shape (n,) or (n, d)
-        The observed targets.
-    dist : Mixture
+        The observed targets, which may be :func:`~sklearn_mlp_mdn.censored`.
+    dist : Distribution
         Their n predicted distributions.
+    random_state : int, RandomState or Generator, default=0
+        Seeds those draws.
 
     Returns
     -------
@@ -317,8 +338,14 @@ def pit_values(y_true: ArrayLike, dist: Mixture) -> Array:
     >>> metrics.pit_values([0.0, 1.96], dist).round(3)
     array([0.5  , 0.975])
     """
-    y = _observed(y_true, dist)
-    return dist.cdf(y)
+    lower = upper = y = _observed(y_true, dist, takes_censored=True)
+    if is_censored(y):
+        lower, upper = (y[end].reshape(dist.y_shape) for end in ("lower", "upper"))
+    top = dist.cdf(upper)
+    bottom = np.maximum(dist.cdf(lower) - dist.pmf(lower), 0)
+    # A stream of its own: data simulated from the same seed must not line up with it.
+    rng = np.random.default_rng([draw_seed(random_state), len(dist)])
+    return top - rng.random(top.shape) * (top - bottom)
 
 
 def expected_calibration_error(

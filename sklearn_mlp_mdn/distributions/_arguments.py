@@ -1,16 +1,24 @@
 """Checks of what users pass to a distribution."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._censoring import is_censored
 from sklearn_mlp_mdn.distributions._covariance import Covariance, Diagonal, Full
 
 
 def as_floats(values: ArrayLike, name: str) -> Array:
     """Return a float64 copy that holds no NaN."""
+    if is_censored(values):
+        raise ValueError(
+            f"{name} is censored, which only logpdf and pdf take. Pass exact values, "
+            "such as the intervals' ends."
+        )
     try:
         array = np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -29,6 +37,87 @@ def check_levels(q: ArrayLike, name: str) -> Array:
             f"as 0.95 for the 95th percentile; got {q!r}."
         )
     return levels
+
+
+def check_row_levels(q: ArrayLike, name: str, n_rows: int) -> tuple[Array, bool]:
+    """Return probabilities as ``(levels, rows)``, and whether q had such an axis."""
+    given = as_floats(q, name)
+    if given.ndim < 2:
+        check_levels(q, name)
+    elif given.ndim > 2 or len(given) not in (1, n_rows) or not given.shape[1]:
+        raise ValueError(
+            f"{name} must be a number, a flat list for all rows, or have shape "
+            f"({n_rows}, m) with levels for each row; got shape {given.shape}."
+        )
+    elif given.size:
+        check_levels([float(given.min()), float(given.max())], name)
+    levels = np.atleast_2d(given).T
+    return np.broadcast_to(levels, (len(levels), n_rows)), given.ndim > 0
+
+
+def check_rows(rows: Any, n_rows: int) -> slice | Array:
+    """Return a slice or an array of row numbers."""
+    if isinstance(rows, slice):
+        return rows
+    if isinstance(rows, Integral):
+        rows = [rows]
+    if isinstance(rows, tuple) or np.ndim(rows) != 1:
+        raise IndexError("Index rows only; marginal(j) selects a target.")
+    index = np.asarray(rows, dtype=None if len(rows) else int)
+    return np.arange(n_rows)[index] if index.dtype == bool else index
+
+
+def check_target(j: Any, n_targets: int) -> int:
+    """Return a target's number, counted from the first."""
+    if not isinstance(j, Integral) or not -n_targets <= int(j) < n_targets:
+        raise ValueError(
+            f"j must be a target's number, 0 to {n_targets - 1}; got {j!r}."
+        )
+    return int(j) % n_targets
+
+
+def check_given(
+    given: Mapping[int, ArrayLike], n_rows: int, n_targets: int
+) -> tuple[Array, Array]:
+    """Return the numbers of the known targets, and their values ``(rows, known)``."""
+    if not isinstance(given, Mapping):
+        raise TypeError(
+            "conditional takes a dict from a target's number to its values, such as "
+            f"{{0: 1.5}}; got {type(given).__name__}."
+        )
+    known = [check_target(j, n_targets) for j in given]
+    if not 0 < len(set(known)) == len(known) < n_targets:
+        raise ValueError(
+            f"conditional needs some of the {n_targets} target(s), each once, and must "
+            f"leave at least one; got {list(given)}."
+        )
+    columns = [as_floats(values, f"Target {j}") for j, values in given.items()]
+    for j, column in zip(given, columns, strict=True):
+        if column.shape not in ((), (n_rows,)):
+            raise ValueError(
+                f"Target {j} needs one value, or one for each of the {n_rows} rows; "
+                f"got shape {column.shape}."
+            )
+    values = np.column_stack([np.broadcast_to(column, n_rows) for column in columns])
+    return np.array(known), values
+
+
+def call_on_points(
+    function: Callable[[Array], ArrayLike], name: str, y: Array, one: tuple[int, ...]
+) -> Array:
+    """Call a user's function on a flat list of values of y, each of shape ``one``.
+
+    The result has y's shape, less the axis of targets that y has if there are several.
+    """
+    shape = y.shape[:-1] if np.prod(one) > 1 else y.shape
+    points = y.reshape(-1, *one).copy()  # The function may write to it.
+    values = as_floats(function(points), f"The result of {name}")
+    if values.shape not in ((), (len(points),), (len(points), 1)):
+        raise ValueError(
+            f"{name} must return one number for each of the {len(points)} values of y "
+            f"that it is given; got shape {values.shape}."
+        )
+    return values.reshape(shape) if values.ndim else np.full(shape, values)
 
 
 def check_points(
@@ -74,6 +163,20 @@ def check_shape(
     return np.ascontiguousarray(array.swapaxes(0, 1))
 
 
+def check_mixing(weights: ArrayLike, shape: tuple[int, ...], n_members: int) -> Array:
+    """Return a mixture's weights, components first, given the shape of its means."""
+    if len(shape) not in (2, 3) or 0 in shape[1:]:
+        raise ValueError(f"means must have shape (n, K) or (n, K, d); got {shape}.")
+    shares = check_shape(weights, "weights", [shape[:2]])
+    if (shares < 0).any() or not np.allclose(shares.sum(axis=0), 1):
+        raise ValueError("weights must be non-negative, and each row's must sum to 1.")
+    if n_members < 1 or shape[1] % n_members:
+        raise ValueError(
+            f"n_members={n_members} must divide the {shape[1]} components."
+        )
+    return shares / shares.sum(axis=0)
+
+
 def check_parameters(
     weights: ArrayLike,
     means: ArrayLike,
@@ -83,17 +186,8 @@ def check_parameters(
 ) -> tuple[Array, Array, Covariance]:
     """Return a mixture's weights, means and scale matrices, components first."""
     shape = np.shape(means)
-    if len(shape) not in (2, 3) or 0 in shape[1:]:
-        raise ValueError(f"means must have shape (n, K) or (n, K, d); got {shape}.")
+    shares = check_mixing(weights, shape, n_members)
     centers = np.atleast_3d(check_shape(means, "means", [shape]))
-    shares = check_shape(weights, "weights", [shape[:2]])
-    if (shares < 0).any() or not np.allclose(shares.sum(axis=0), 1):
-        raise ValueError("weights must be non-negative, and each row's must sum to 1.")
-    shares /= shares.sum(axis=0)
-    if n_members < 1 or shape[1] % n_members:
-        raise ValueError(
-            f"n_members={n_members} must divide the {shape[1]} components."
-        )
     if scales is not None and covariances is None:
         widths = check_shape(scales, "scales", [shape], positive=True)
         return shares, centers, Diagonal(np.atleast_3d(widths))

@@ -40,8 +40,16 @@ class Covariance(ABC):
         """Return squared Mahalanobis distances and half the log-determinants."""
 
     @abstractmethod
-    def color(self, noise: Array) -> Array:
+    def correlate(self, noise: Array) -> Array:
         """Turn standard Gaussian noise into draws with these covariances."""
+
+    @abstractmethod
+    def of_targets(self, targets: Array) -> Self:
+        """Return the matrices of some targets alone."""
+
+    @abstractmethod
+    def given(self, known: Array, rest: Array, offsets: Array) -> tuple[Array, Self]:
+        """Return how known offsets shift the other targets, and their new matrices."""
 
     def precision(self) -> Array:
         """Return the inverse matrices."""
@@ -67,8 +75,14 @@ class Diagonal(Covariance):
         z = offsets / self.diagonal
         return np.einsum("...i,...i->...", z, z), np.log(self.diagonal).sum(axis=-1)
 
-    def color(self, noise: Array) -> Array:
+    def correlate(self, noise: Array) -> Array:
         return self.diagonal * noise
+
+    def of_targets(self, targets: Array) -> Self:
+        return type(self)(self.diagonal[..., targets])
+
+    def given(self, known: Array, rest: Array, offsets: Array) -> tuple[Array, Self]:
+        return np.zeros(len(rest)), self.of_targets(rest)
 
 
 @dataclass(frozen=True)
@@ -102,8 +116,19 @@ class Full(Covariance):
         z = _apply(self._whitener, offsets)
         return np.square(z).sum(axis=-1), np.log(diagonal).sum(axis=-1)
 
-    def color(self, noise: Array) -> Array:
+    def correlate(self, noise: Array) -> Array:
         return _apply(self.cholesky, noise)
+
+    def of_targets(self, targets: Array) -> Self:
+        # QR finds the new factor without squaring the condition number.
+        upper = np.asarray(np.linalg.qr(self.cholesky[..., targets, :].mT, mode="r"))
+        signs = np.sign(np.diagonal(upper, axis1=-2, axis2=-1))
+        return type(self)(upper.mT * signs[..., None, :])
+
+    def given(self, known: Array, rest: Array, offsets: Array) -> tuple[Array, Self]:
+        factor, p = self.of_targets(np.append(known, rest)).cholesky, len(known)
+        noise = _apply(Full(factor[..., :p, :p])._whitener, offsets)
+        return _apply(factor[..., p:, :p], noise), type(self)(factor[..., p:, p:])
 
 
 @dataclass(frozen=True)
@@ -138,6 +163,18 @@ class LowRank(Covariance):
         )
         return distance, log_volume
 
-    def color(self, noise: Array) -> Array:
+    def correlate(self, noise: Array) -> Array:
         own, shared = np.split(noise, [self.diagonal.shape[-1]], axis=-1)
         return self.diagonal * own + _apply(self.factors, shared)
+
+    def of_targets(self, targets: Array) -> Self:
+        return type(self)(self.diagonal[..., targets], self.factors[..., targets, :])
+
+    def given(self, known: Array, rest: Array, offsets: Array) -> tuple[Array, Self]:
+        # The shared noise has a Gaussian posterior, whose precision is root @ root.T.
+        seen, others = self.of_targets(known), self.of_targets(rest)
+        loadings = seen.factors / seen.diagonal[..., None]
+        root = np.linalg.cholesky(loadings.mT @ loadings + np.eye(loadings.shape[-1]))
+        factors = np.linalg.solve(root, others.factors.mT).mT
+        pull = _apply(np.linalg.solve(root, loadings.mT), offsets / seen.diagonal)
+        return _apply(factors, pull), type(self)(others.diagonal, factors)

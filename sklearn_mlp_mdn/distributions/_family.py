@@ -1,7 +1,9 @@
 """What a mixture needs to know about the shape of its components."""
 
 from abc import ABC, abstractmethod
-from typing import Self, TypeAlias
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -21,6 +23,10 @@ class Family(ABC):
         """Return the family of some rows."""
         return self
 
+    def given(self, distance: Array, n_given: int) -> tuple[Self, Array | float]:
+        """Return the family of the other targets, and a factor for their scales."""
+        return self, 1.0
+
     @abstractmethod
     def log_density(self, distance: Array, n_targets: int) -> Array:
         """Return the log density."""
@@ -38,6 +44,10 @@ class Family(ABC):
     @abstractmethod
     def ppf(self, q: Array | float) -> Array:
         """Return the inverse of ``cdf``."""
+
+    @abstractmethod
+    def moment_beyond(self, z: Array) -> Array:
+        """Return minus an antiderivative of z times the density, 0 at a light tail."""
 
     @abstractmethod
     def moments(self) -> tuple[Array | float, Array | float]:
@@ -63,3 +73,18 @@ def log_sum_exp(values: Array) -> Array:
     top = np.where(np.isfinite(top), top, 0.0)
     with np.errstate(divide="ignore"):
         return top + np.log(np.exp(values - top[..., None, :]).sum(axis=-2))
+
+
+def map_arrays(function: Callable[..., Array], first: Any, *others: Any) -> Any:
+    """Rebuild a dataclass from a function of each array in it, and in others alike."""
+    if isinstance(first, np.ndarray):
+        return function(first, *others)
+    if not is_dataclass(first) or isinstance(first, type):
+        return first
+    mapped = {
+        field.name: map_arrays(
+            function, *(getattr(x, field.name) for x in (first, *others))
+        )
+        for field in fields(first)
+    }
+    return replace(first, **mapped)

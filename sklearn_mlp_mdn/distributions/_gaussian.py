@@ -32,6 +32,9 @@ class Gaussian(Family):
     def ppf(self, q: Array | float) -> Array:
         return ndtri(q)
 
+    def moment_beyond(self, z: Array) -> Array:
+        return np.exp(self.log_density(z * z, 1))
+
     def moments(self) -> tuple[float, float]:
         return 0.0, 1.0
 

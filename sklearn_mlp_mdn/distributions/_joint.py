@@ -1,13 +1,19 @@
 """The arithmetic of a mixture over all targets: densities, moments and draws."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from sklearn_mlp_mdn._arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions._covariance import Covariance
-from sklearn_mlp_mdn.distributions._family import Family, RowIndex, log_sum_exp
+from sklearn_mlp_mdn.distributions._family import (
+    Family,
+    RowIndex,
+    log_sum_exp,
+    map_arrays,
+)
 from sklearn_mlp_mdn.distributions._transforms import Transform
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
@@ -44,6 +50,10 @@ class Joint:
             self.transform,
         )
 
+    def map(self, function: Callable[[Array], Array]) -> Self:
+        """Apply a function of the axes ``(components, rows)`` to every parameter."""
+        return map_arrays(function, self)
+
     def target(self, j: int) -> Univariate:
         arrays = self.weights, self.means[..., j], self.covariance.scales[..., j]
         weights, means, scales = map(np.ascontiguousarray, arrays)
@@ -62,6 +72,27 @@ class Joint:
         jacobian = self.transform.density_in_y(np.zeros(t.shape), t).sum(axis=-1)
         log_components, _ = self.log_components(np.where(np.isinf(t), 0, t))
         return log_sum_exp(log_components) + jacobian
+
+    def given(self, known: Array, t: Array) -> Self:
+        """Return the mixture of the other targets, given those numbered ``known``."""
+        rest = np.setdiff1d(np.arange(self.n_targets), known)
+        seen = replace(
+            self,
+            means=self.means[..., known],
+            covariance=self.covariance.of_targets(known),
+        )
+        log_weights, distance = seen.log_components(t)
+        shift, covariance = self.covariance.given(known, rest, t - seen.means)
+        family, factor = self.family.given(distance, len(known))
+        factors = np.broadcast_to(factor, distance.shape)
+        weights = np.exp(log_weights - log_weights.max(axis=0))
+        return type(self)(
+            weights / weights.sum(axis=0),
+            self.means[..., rest] + shift,
+            map_arrays(lambda a: (a.T * factors.T).T, covariance),
+            family,
+            self.transform,
+        )
 
     def component_means(self) -> Array:
         """Return each component's mean in y's units."""
@@ -90,16 +121,17 @@ class Joint:
         weights = self.weights.reshape(self.weights.shape + (1,) * (values.ndim - 2))
         return (weights * np.where(weights > 0, values, 0)).sum(axis=0)
 
-    def _place(self, components: Array, noise: Array, uniform: Array) -> Array:
+    def place(self, components: Array, noise: Array, uniform: Array) -> Array:
+        """Turn Gaussian and uniform numbers into points of the given components."""
         picked = components, np.arange(len(self))
         stretch = np.asarray(self.family.stretch(uniform, picked))[..., None]
-        return self.means[picked] + stretch * self.covariance[picked].color(noise)
+        return self.means[picked] + stretch * self.covariance[picked].correlate(noise)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Return independent draws of t, of shape ``(count, rows, targets)``."""
         components = draw_categories(self.weights.T, count, rng).T
         noise = rng.standard_normal((count, len(self), self.covariance.n_noises))
-        return self._place(components, noise, rng.random((count, len(self))))
+        return self.place(components, noise, rng.random((count, len(self))))
 
     def common_draws(self, seed: int) -> Array:
         """Return ``N_DRAWS`` draws of t, made from the same numbers for every row.
@@ -112,4 +144,4 @@ class Joint:
         edges = self.weights.cumsum(axis=0)[:-1]
         components = (levels[:, None, None] > edges).sum(axis=1)
         noise = rng.standard_normal((N_DRAWS, 1, self.covariance.n_noises))
-        return self._place(components, noise, rng.random((N_DRAWS, 1)))
+        return self.place(components, noise, rng.random((N_DRAWS, 1)))

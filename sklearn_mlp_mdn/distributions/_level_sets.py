@@ -3,110 +3,119 @@
 import numpy as np
 
 from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint
 from sklearn_mlp_mdn.distributions._modes import turning_points
+from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
-# Where a tail is taken to end.
-NEGLIGIBLE_MASS = 1e-100
-
 
 class ExactLevelSets:
-    """For one target. Levels are log densities, one for each row.
+    """For one target, between two bounds. Levels are log densities, one for each row.
 
     Each peak has two flanks on which the density is monotone, so a level crosses
     each at most once. Arrays over flanks hold a peak's left flank, then its right.
     """
 
-    def __init__(self, mixture: Univariate) -> None:
+    def __init__(self, mixture: Univariate, lower: float, upper: float) -> None:
         self.mixture = mixture
+        low, high = mixture.transform.forward(np.array([lower, upper]))
         points, is_peak = turning_points(mixture)
         peak = np.repeat(np.flatnonzero(is_peak), 2)
-        self.rows, self.top = points.rows[peak], points.take(peak)
-        self.outward = np.tile([-1, 1], len(peak) // 2)
-        self.flanks = mixture.take(self.rows)
+        self.rows, self.outward = points.rows[peak], np.tile([-1, 1], len(peak) // 2)
+        self.flanks = flanks = mixture.take(self.rows)
 
-        neighbor = (peak + self.outward) % max(1, len(is_peak))
+        neighbor = (peak + self.outward) % len(is_peak)
         self.is_tail = is_peak[neighbor]  # Otherwise the flank ends in a dip.
-        reach = self.flanks.scales * (
-            -self.flanks.family.ppf(NEGLIGIBLE_MASS)
-            + self.flanks.scales * np.abs(mixture.transform.tilts).max()
+        reach = flanks.scales * (
+            -flanks.family.ppf(NEGLIGIBLE_MASS)
+            + flanks.scales * np.abs(mixture.transform.jacobian_slopes).max()
         )
-        end = self.outward * (self.outward * self.flanks.means + reach).max(axis=0)
-        self.foot = np.where(self.is_tail, end, points.t[neighbor])
-        self.foot_level = self.flanks.log_density(self.foot)
-        self._guess = self.top.t + self.outward * self.flanks.scales.min(axis=0)
+        far = self.outward * (self.outward * flanks.means + reach).max(axis=0)
+        self.top, self.foot, self.end = (
+            np.clip(t, low, high)
+            for t in (
+                points.t[peak],
+                np.where(self.is_tail, far, points.t[neighbor]),
+                np.where(self.is_tail, self.outward * np.inf, points.t[neighbor]),
+            )
+        )
+        self.top_level, self.foot_level = map(flanks.log_density, (self.top, self.foot))
+        # Each flank's mass is a difference in the tail where it is small and exact.
+        below, above = flanks.cdf(self.end), flanks.sf(self.end)
+        self.side, self.end_tail = np.where(below < above, 1, -1), np.fmin(below, above)
+        # As if the flank fell like a Gaussian: the width in t of sqrt(2 * fall).
+        self._width = flanks.scales.min(axis=0)
 
     def _edges(self, flanks: Array, level: Array) -> tuple[Array, Array]:
-        """Return where each flank meets its level, and whether it does cross it."""
-        top, foot = self.top.t[flanks], self.foot[flanks]
-        too_high = level >= self.top.log_density[flanks]
+        """Return where each flank meets its level, and the log density's slope there.
+
+        The slope is infinite where the flank does not cross the level.
+        """
+        too_high = level >= self.top_level[flanks]
         crosses = ~too_high & (level > self.foot_level[flanks])
-        edges = np.where(too_high, top, foot)
-        some, level = flanks[crosses], level[crosses]
+        edges = np.where(too_high, self.top[flanks], self.end[flanks])
+        some, slopes = flanks[crosses], np.full(len(flanks), np.inf)
+        top, foot, outward = self.top[some], self.foot[some], self.outward[some]
+        top_level, level = self.top_level[some], level[crosses]
+        depth, found = np.sqrt(2 * (top_level - level)), np.empty(len(some))
 
         def shortfall(t: Array, which: Array) -> tuple[Array, Array]:
-            height, slope, _ = self.flanks.take(some[which]).log_density_and_slopes(t)
-            outward = self.outward[some[which]]
-            return outward * (level[which] - height), -outward * slope
+            height, slope = self.flanks.take(some[which]).log_density_and_slope(t)
+            found[which] = slope
+            # Newton's step on sqrt(2 * fall), which is linear in t for a Gaussian.
+            here = np.sqrt(2 * np.abs(top_level[which] - height))
+            factor = -outward[which] * (1 + depth[which] / here) / 2
+            return outward[which] * (level[which] - height), factor * slope
 
-        lower, upper = np.minimum(top, foot)[crosses], np.maximum(top, foot)[crosses]
-        edges[crosses] = solve_increasing(shortfall, lower, upper, self._guess[some])
-        self._guess[some] = edges[crosses]
-        return edges, crosses
+        start = top + outward * self._width[some] * depth
+        t = solve_increasing(shortfall, np.fmin(top, foot), np.fmax(top, foot), start)
+        self._width[some] = np.abs(t - top) / depth
+        edges[crosses], slopes[crosses] = t, found
+        return edges, slopes
 
     def _outside(self, level: Array, rows: Array) -> tuple[Array, Array]:
         """Return the mass below some rows' levels, and its derivative by the level."""
-        flanks = np.flatnonzero(np.isin(self.rows, rows))
-        owner = np.searchsorted(rows, self.rows[flanks])
-        edges, crosses = self._edges(flanks, level[owner])
-        part, outward = self.flanks.take(flanks), self.outward[flanks]
-        ends = np.stack(
-            [edges, np.where(self.is_tail[flanks], outward * np.inf, self.foot[flanks])]
-        )
-        # Take each difference in the tail where it is small, so that it stays exact.
-        below, above = part.cdf(ends), part.sf(ends)
-        mass = np.abs(
-            np.where(below[0] < 0.5, below[0] - below[1], above[0] - above[1])
-        )
-        height, slope, _ = part.log_density_and_slopes(edges)
+        position = np.full(len(self.mixture), -1)
+        position[rows] = np.arange(len(rows))
+        flanks = np.flatnonzero(position[self.rows] >= 0)
+        owner, side = position[self.rows[flanks]], self.side[flanks]
+        edges, slopes = self._edges(flanks, level[owner])
+        tail = self.flanks.take(flanks).mirrored(side).cdf(side * edges)
+        mass = np.abs(tail - self.end_tail[flanks])
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            rate = np.exp(height - part.transform.log_jacobian(edges)) / np.abs(slope)
-        rate = np.where(crosses, rate, 0)
+            density = np.exp(level[owner] - self.mixture.transform.log_jacobian(edges))
+            rate = np.where(np.isinf(slopes), 0, density / np.abs(slopes))
         return np.bincount(owner, mass, len(rows)), np.bincount(owner, rate, len(rows))
 
     def mass_outside(self, level: Array) -> Array:
         return self._outside(level, np.arange(len(level)))[0]
 
-    def level(self, outside: float) -> Array:
-        """Return the levels that leave a given mass outside."""
-        n_rows = len(self.mixture)
-        if outside <= NEGLIGIBLE_MASS:
-            return np.full(n_rows, -np.inf)
-        lowest, highest = np.full(n_rows, np.inf), np.full(n_rows, -np.inf)
-        np.minimum.at(lowest, self.rows[self.is_tail], self.foot_level[self.is_tail])
-        np.maximum.at(highest, self.rows, self.top.log_density)
+    def level(self, outside: Array) -> Array:
+        rows = np.flatnonzero(outside > NEGLIGIBLE_MASS)
+        first = np.searchsorted(self.rows, np.arange(len(outside)))
+        highest = np.maximum.reduceat(self.top_level, first)[rows]
+        lowest = np.minimum.reduceat(self.foot_level, first)[rows]
+        lowest = np.maximum(lowest, highest - HEIGHT_RANGE)
 
         def log_ratio(level: Array, which: Array) -> tuple[Array, Array]:
-            mass, rate = self._outside(level, which)
-            return np.log(mass / outside), rate / mass
+            mass, rate = self._outside(level, rows[which])
+            return np.log(mass / outside[rows[which]]), rate / mass
 
-        return solve_increasing(
-            log_ratio, lowest, highest, highest + np.log(outside), 1e-10
-        )
+        level, start = np.full(len(outside), -np.inf), highest + np.log(outside[rows])
+        level[rows] = solve_increasing(log_ratio, lowest, highest, start, 1e-10)
+        return level
 
-    def intervals(self, level: Array) -> list[Array]:
-        """Return each row's pieces in y's units, ``(pieces, 2)``, in order."""
+    def pieces(self, level: Array) -> tuple[Array, Array]:
         level = level[self.rows]
         edges, _ = self._edges(np.arange(len(level)), level)
         submerged = level <= self.foot_level
-        edges = np.where(submerged & self.is_tail, self.outward * np.inf, edges)
+        edges = np.where(submerged, self.end, edges)
         # Two peaks share a piece when the dip between them is above the level.
-        is_end = (level <= self.top.log_density) & (self.is_tail | ~submerged)
-        pieces = self.mixture.transform.inverse(edges[is_end]).reshape(-1, 2)
-        counts = np.bincount(self.rows[is_end], minlength=len(self.mixture)) // 2
-        return np.split(pieces, counts.cumsum())[:-1]
+        is_end = (level <= self.top_level) & (self.is_tail | ~submerged)
+        ends = self.mixture.transform.inverse(edges[is_end])
+        return self.rows[is_end][::2], ends.reshape(-1, 2)
 
 
 class SampledLevelSets:
@@ -121,15 +130,12 @@ class SampledLevelSets:
         beyond = np.exp(np.minimum(level - self.heights[0], 0)) / N_DRAWS
         return np.maximum((self.heights <= level).mean(axis=0), beyond)
 
-    def level(self, outside: float) -> Array:
-        if outside <= NEGLIGIBLE_MASS:
-            return np.full(self.heights.shape[1], -np.inf)
-        if outside * N_DRAWS < 1:
-            return self.heights[0] + np.log(outside * N_DRAWS)
-        return self.heights[int(np.ceil(outside * N_DRAWS)) - 1]
+    def level(self, outside: Array) -> Array:
+        rank = np.maximum(np.ceil(outside * N_DRAWS).astype(int) - 1, 0)
+        level = self.heights[rank, np.arange(len(rank))]
+        with np.errstate(divide="ignore"):
+            level += np.log(np.minimum(outside * N_DRAWS, 1))
+        return np.where(outside > NEGLIGIBLE_MASS, level, -np.inf)
 
-
-def level_sets(mixture: Joint, seed: int) -> ExactLevelSets | SampledLevelSets:
-    if mixture.n_targets == 1:
-        return ExactLevelSets(mixture.target(0))
-    return SampledLevelSets(mixture, seed)
+    def pieces(self, level: Array) -> None:
+        return None

@@ -1,81 +1,144 @@
-"""Integrals that have no closed form. For one target, no draws are involved."""
+"""Many one-dimensional integrals, or sums over whole numbers, at once.
+
+SciPy's adaptive rules share one subdivision among all their integrands, whereas here
+each row's kinks and jumps lie somewhere else.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.polynomial import legendre
 
 from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn.distributions._arguments import as_floats
-from sklearn_mlp_mdn.distributions._joint import Joint
-from sklearn_mlp_mdn.distributions._univariate import Univariate
 
-N_NODES = 1025
-_TAIL_MASSES = (0.2, 0.03, 1e-3, 1e-5, 1e-8, 1e-11, 1e-15)
-_PANEL_NODES, _PANEL_WEIGHTS = np.polynomial.legendre.leggauss(8)
+# ``integrand(x, which)`` evaluates the integrals numbered ``which``, x's last axis.
+Integrand: TypeAlias = Callable[[Array, Array], Array]
+
+# Where a tail is taken to end.
+NEGLIGIBLE_MASS = 1e-100
+ORDER = 8
+MAX_DEPTH = 44
+MAX_PANELS = 1024
+
+# The Gauss-Lobatto rule on (0, 1). It includes the ends, so no jump hides beside one.
+_LAST = legendre.Legendre.basis(ORDER - 1)
+_ROOTS = np.concatenate([[-1], _LAST.deriv().roots(), [1]])[:, None]
+_NODES, _WEIGHTS = (_ROOTS + 1) / 2, 1 / (ORDER * (ORDER - 1) * _LAST(_ROOTS) ** 2)
 
 
-def expectation_rule(joint: Joint, seed: int) -> tuple[Array, Array]:
-    """Return values of y, ``(nodes, rows, targets)``, and their probabilities.
+def panel_rule(lower: Array, upper: Array, discrete: bool) -> tuple[Array, Array]:
+    """Return nodes and weights, ``(ORDER, panels)``.
 
-    For one target this is the trapezoid rule in ``asinh`` of each component's standard
-    score, which is fine near the centre and still reaches the end of a heavy tail.
+    A discrete panel is the whole numbers from ``lower`` to ``upper - 1``. Its rule has
+    whole nodes, and is exact for polynomials, or for anything if the panel is short.
     """
-    if joint.n_targets > 1:
-        y = joint.transform.inverse(joint.common_draws(seed))
-        return y, np.full(y.shape[:2], 1 / len(y))
-    mixture = joint.target(0)
-    reach = np.arcsinh(-mixture.family.ppf(1e-15))
-    u = np.linspace(-1, 1, N_NODES)[:, None, None] * reach
-    z = np.sinh(u)
-    mass = np.exp(mixture.family.log_density(z * z, 1)) * np.cosh(u)
-    mass = mixture.weights * mass / mass.sum(axis=0)
-    y = mixture.transform.inverse(mixture.means + mixture.scales * z)
-    shape = (N_NODES * len(mixture.weights), len(mixture))
-    return y.reshape(*shape, 1), mass.reshape(shape)
+    width = upper - lower
+    if not discrete:
+        # Just inside the ends, since a jump may lie exactly on one.
+        return lower + width * np.clip(_NODES, 1e-13, 1 - 1e-13), width * _WEIGHTS
+    order = np.arange(ORDER)[:, None]
+    sizes, size_of = np.unique(np.maximum(width, ORDER), return_inverse=True)
+    offsets = np.rint(_NODES * (sizes - ORDER)) + order
+    # The discrete Chebyshev polynomials sum to 0 over the panel, but for the constant.
+    x = (2 * offsets + 1) / sizes - 1
+    basis = [np.ones_like(x), x]
+    for m in range(1, ORDER - 1):
+        beta = m**2 * (1 - (m / sizes) ** 2) / (4 * m**2 - 1)
+        basis.append(x * basis[m] - beta * basis[m - 1])
+    shares = np.linalg.solve(np.transpose(basis, (2, 0, 1)), np.eye(ORDER)[0]).T
+    weights = np.where(width > ORDER, shares[:, size_of] * width, order < width)
+    return lower + np.minimum(offsets[:, size_of], np.maximum(width - 1, 0)), weights
 
 
-def expected_cost(costs: ArrayLike, mass: Array) -> Array:
-    """Average what a user's cost function returned for the flattened nodes."""
-    values = as_floats(costs, "The result of cost")
-    if values.shape not in ((), (mass.size,), (mass.size, 1)):
-        raise ValueError(
-            f"cost must return one number for each of the {mass.size} values of y that "
-            f"it is given; got shape {values.shape}."
-        )
-    values = values.reshape(mass.shape) if values.ndim else values
-    return (mass * np.where(mass > 0, values, 0)).sum(axis=0)
+def integrate(
+    integrand: Integrand, edges: Array, discrete: bool = False, tolerance: float = 1e-10
+) -> Array:
+    """Integrate over panels ``(edges, integrals)``, halving those that need it.
 
+    The result is NaN where halving does not converge, as around a pole.
+    """
+    n = edges.shape[1]
+    total, size = np.zeros(n), np.zeros(n)
+    panel, which = np.nonzero(edges[1:] > edges[:-1])
+    lower, upper = edges[panel, which], edges[panel + 1, which]
 
-def crps(mixture: Univariate, y: Array) -> Array:
-    """Return the CRPS at ``y`` of shape ``(points, rows)``."""
-    if mixture.transform.name is None:
-        exact = mixture.family.crps(mixture.weights, mixture.means, mixture.scales, y)
-        if exact is not None:
-            return exact
-    integrals = np.array([_integrate_crps(mixture, point) for point in y])
-    has_mean = np.isfinite(mixture.family.moments()[0]) | (mixture.weights == 0)
-    return np.where(has_mean.all(axis=0), integrals.reshape(y.shape), np.nan)
+    def estimate(lower: Array, upper: Array, which: Array) -> Array:
+        if not len(which):
+            return np.zeros(0)
+        nodes, weights = panel_rule(lower, upper, discrete)
+        return weigh(weights, integrand(nodes, which)).sum(axis=0)
 
-
-def _integrate_crps(mixture: Univariate, y: Array) -> Array:
-    """Integrate ``(cdf - step)**2`` on panels that end at components' quantiles."""
-    widths = [mixture.scales * mixture.family.ppf(q) for q in _TAIL_MASSES]
-    knots = np.concatenate(
-        [mixture.means + sign * w for w in widths for sign in (1, -1)]
-    )
-    knots = np.concatenate([knots, mixture.means])
-    t = np.clip(mixture.transform.forward(y), knots.min(axis=0), knots.max(axis=0))
-    knots = np.sort(np.concatenate([knots, t[None]]), axis=0)
-    half, middle = np.diff(knots, axis=0) / 2, (knots[1:] + knots[:-1]) / 2
-    side = np.where(middle < t, 1.0, -1.0)[:, None]
-    # Beyond the outermost knots the integrand is 1 all the way to y.
-    total = np.abs(y - mixture.transform.inverse(t))
-    for node, weight in zip(_PANEL_NODES, _PANEL_WEIGHTS, strict=True):
-        points = middle + half * node
-        z = side * (points[:, None] - mixture.means) / mixture.scales
-        tail = (mixture.weights * mixture.family.cdf(z)).sum(axis=1)
-        with np.errstate(divide="ignore", over="ignore"):
-            integrand = np.exp(
-                2 * np.log(tail) - mixture.transform.log_jacobian(points)
+    with np.errstate(all="ignore"):
+        value, error = estimate(lower, upper, which), np.full(len(which), np.inf)
+        for depth in range(MAX_DEPTH + 1):
+            scale = (size + np.bincount(which, np.abs(value), n))[which]
+            done = (error <= tolerance * scale) | ~np.isfinite(scale)
+            done |= discrete & (upper - lower <= ORDER)
+            if depth:
+                crowded = np.bincount(which[~done], minlength=n) > MAX_PANELS
+                abandoned = ~done & (crowded[which] | (depth == MAX_DEPTH))
+                value[abandoned & (error > 1e-3 * scale)] = np.nan
+                done |= abandoned
+            total += np.bincount(which[done], value[done], n)
+            size += np.bincount(which[done], np.abs(value[done]), n)
+            if done.all():
+                break
+            lower, upper, which, whole = (
+                a[~done] for a in (lower, upper, which, value)
             )
-        total += weight * (half * integrand).sum(axis=0)
+            middle = lower / 2 + upper / 2
+            middle = np.floor(middle) if discrete else middle
+            lower, upper = np.append(lower, middle), np.append(middle, upper)
+            which = np.tile(which, 2)
+            value = estimate(lower, upper, which)
+            error = np.tile(np.abs(value.reshape(2, -1).sum(axis=0) - whole), 2)
+    return total
+
+
+def weigh(weights: Array, values: Array) -> Array:
+    """Multiply, where a weight of zero cancels even an infinite value."""
+    return weights * np.where(weights != 0, values, 0)
+
+
+def remainder(values: Array, u: Array) -> Array:
+    """Extend integrands beyond ``u[0]`` at the rate at which they decay there.
+
+    ``values`` are taken at the three points ``u``: the end, and two further in. Where
+    u is the logarithm of y, this is exact for a power law. An integrand that does not
+    decay has an infinite integral.
+    """
+    with np.errstate(all="ignore"):
+        near, far = np.log(np.abs(values[1:] / values[0])) / np.abs(u[1:] - u[0])
+        rate = np.where(far > 1e-3, far, near)
+        return weigh(values[0], np.where(rate > 1e-3, 1 / rate, np.inf))
+
+
+# Where ``remainder`` looks, as shares of the way from the centre to the end.
+PROBES = np.array([1, 63 / 64, 7 / 8])[:, None]
+
+
+def integrate_line(
+    integrand: Integrand,
+    lower: Array,
+    upper: Array,
+    reach: Array,
+    n_panels: int,
+    tolerance: float = 1e-10,
+) -> Array:
+    """Integrate what is concentrated near 0 and decays exponentially, or diverges.
+
+    ``lower`` and ``upper`` may be infinite. Beyond ``±reach`` tails are extrapolated.
+    """
+    # No edge falls on the centre, where the functions of users have their poles.
+    shares = np.linspace(-1, 1, n_panels + 1)[:, None]
+    shares[1:-1] += np.sqrt(0.5) / n_panels
+    edges = np.clip(np.sinh(shares * np.arcsinh(reach)), lower, upper)
+    total = integrate(integrand, edges, tolerance=tolerance)
+    with np.errstate(all="ignore"):
+        for side, end in [(-1, lower), (1, upper)]:
+            which = np.flatnonzero((side * end == np.inf) & (lower < upper))
+            if len(which):
+                u = side * PROBES * reach[which]
+                total[which] += remainder(integrand(u, which), u)
     return total

@@ -1,17 +1,39 @@
 """Highest-density regions, as users see them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_mlp_mdn._arrays import Array
 
+if TYPE_CHECKING:
+    from sklearn_mlp_mdn.distributions._base import Distribution
+
+
+def split_by_row(rows: Array, values: Array, n_rows: int) -> Array:
+    """Cut values, whose rows are in order, into an object array of n arrays."""
+    ends = np.searchsorted(rows, np.arange(n_rows + 1)).tolist()
+    return np.fromiter((values[a:b] for a, b in pairwise(ends)), object, n_rows)
+
+
+@dataclass(frozen=True)
+class Heights:
+    """Ranks values of y. It is an object because skops cannot load a bound method."""
+
+    dist: "Distribution"
+
+    def __call__(self, y: ArrayLike) -> Array:
+        return self.dist._jointly("_height", y)
+
 
 class Region:
     """For each row, the values of y whose density is at least some level.
 
-    Regions come from :meth:`Mixture.hdr` and from
+    Regions come from :meth:`Distribution.hdr` and from
     :meth:`~sklearn_mlp_mdn.ConformalRegressor.predict_region`.
 
     Examples
@@ -25,12 +47,16 @@ class Region:
     array([False])
     """
 
+    _steps: Array | float = 0.0  # Regions saved by version 0.1 have none.
+
     def __init__(
         self,
         logpdf: Callable[[ArrayLike], Array],
         level: Array,
         intervals: list[Array] | None,
+        steps: Array | float = 0.0,
     ) -> None:
+        self._steps = steps
         self._logpdf, self._level, self._intervals = logpdf, level, intervals
 
     def __len__(self) -> int:
@@ -45,7 +71,7 @@ class Region:
         Parameters
         ----------
         y : array-like
-            Values in any shape that :meth:`Mixture.logpdf` takes.
+            Values in any shape that :meth:`Distribution.logpdf` takes.
 
         Returns
         -------
@@ -58,7 +84,10 @@ class Region:
 
     @property
     def intervals(self) -> list[Array]:
-        """Each row's pieces from left to right: n arrays of shape (pieces, 2)."""
+        """Each row's pieces from left to right: n arrays of shape (pieces, 2).
+
+        A piece includes its ends. A point mass on its own is a piece of no length.
+        """
         if self._intervals is None:
             raise ValueError(
                 "intervals and size exist for one target only, and this region has "
@@ -68,5 +97,9 @@ class Region:
 
     @property
     def size(self) -> Array:
-        """The total length of each row's pieces, of shape (n,)."""
-        return np.array([np.diff(pieces).sum() for pieces in self.intervals])
+        """The total length of each row's pieces, of shape (n,).
+
+        Each value of a discrete distribution counts as one step.
+        """
+        lengths = np.array([np.diff(pieces).sum() for pieces in self.intervals])
+        return lengths + self._steps * np.array(list(map(len, self.intervals)))

@@ -22,6 +22,10 @@ class StudentT(Family):
     def take(self, rows: RowIndex) -> Self:
         return type(self)(self.df[:, rows])
 
+    def given(self, distance: Array, n_given: int) -> tuple[Self, Array]:
+        df = self.df + n_given
+        return type(self)(df), np.sqrt((self.df + distance) / df)
+
     def log_density(self, distance: Array, n_targets: int) -> Array:
         df, power = self.df, (self.df + n_targets) / 2
         constant = gammaln(power) - gammaln(df / 2) - n_targets / 2 * np.log(np.pi * df)
@@ -36,6 +40,11 @@ class StudentT(Family):
 
     def ppf(self, q: Array | float) -> Array:
         return stdtrit(self.df, q)
+
+    def moment_beyond(self, z: Array) -> Array:
+        df = np.where(self.df == 1, 1 - 1e-8, self.df)  # The limit is a logarithm.
+        top = np.exp(self.log_density(np.zeros(1), 1))
+        return top * df / (df - 1) * np.exp((1 - df) / 2 * np.log1p(z * z / df))
 
     def moments(self) -> tuple[Array, Array]:
         with np.errstate(divide="ignore"):

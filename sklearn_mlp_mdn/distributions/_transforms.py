@@ -11,8 +11,9 @@ class Transform:
 
     name: str | None = None
     domain = (-np.inf, np.inf)
-    # A Gaussian peaks in y at t = mean + tilt * variance, for a tilt in this span.
-    tilts: tuple[float, ...] = (0.0,)
+    # The span of ``log_jacobian``'s slope. A Gaussian peaks in y at
+    # t = mean + slope * variance.
+    jacobian_slopes: tuple[float, ...] = (0.0,)
 
     def forward(self, y: Array) -> Array:
         return y
@@ -47,7 +48,7 @@ class Transform:
 class Log(Transform):
     name = "log"
     domain = (0.0, np.inf)
-    tilts = (-1.0,)
+    jacobian_slopes = (-1.0,)
 
     def forward(self, y: Array) -> Array:
         with np.errstate(divide="ignore"):
@@ -92,7 +93,7 @@ class Logit(Transform):
 
     name = "logit"
     domain = (0.0, 1.0)
-    tilts = (-1.0, -0.5, 0.0, 0.5, 1.0)
+    jacobian_slopes = (-1.0, -0.5, 0.0, 0.5, 1.0)
     _NODES = np.linspace(-8, 8, 129)
     _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 

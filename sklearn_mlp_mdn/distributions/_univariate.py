@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
 
 from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn.distributions._family import Family, log_sum_exp
+from sklearn_mlp_mdn.distributions._family import Family, log_sum_exp, map_arrays
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
 from sklearn_mlp_mdn.distributions._transforms import Transform
 
@@ -37,9 +38,9 @@ class Univariate:
             weights, means, scales, self.family.take(rows), self.transform
         )
 
-    def mirrored(self) -> Self:
-        """Return the mixture of -t, whose left tail is this one's right tail."""
-        return replace(self, means=-self.means)
+    def mirrored(self, side: Array | int = -1) -> Self:
+        """Return the mixture of ``side * t``: for -1, its tails change places."""
+        return replace(self, means=side * self.means)
 
     def _standardize(self, t: Array) -> Array:
         return (t[..., None, :] - self.means) / self.scales
@@ -57,6 +58,21 @@ class Univariate:
         latent = log_sum_exp(self._log_components(self._standardize(t)))
         return self.transform.density_in_y(latent, t)
 
+    def log_density_and_slope(self, t: Array) -> tuple[Array, Array]:
+        """Return the log density at one t per row, and its derivative by t."""
+        z = self._standardize(t)
+        distance = z * z
+        heights = self._log_heights + self.family.log_density(distance, 1)
+        top = heights.max(axis=0)
+        heights -= top
+        # The exponential is slow where it underflows.
+        np.exp(np.maximum(heights, -700, out=heights), out=heights)
+        total = heights.sum(axis=0)
+        z *= self.family.slopes(distance, 1)[0] / self.scales
+        slope = 2 * np.einsum("kn,kn->n", heights, z) / total
+        latent, jacobian = top + np.log(total), self.transform.log_jacobian(t)
+        return latent + jacobian, slope + self.transform.slopes(t)[0]
+
     def log_density_and_slopes(self, t: Array) -> tuple[Array, Array, Array]:
         """Return the log density and its first two derivatives with respect to t."""
         z = self._standardize(t)
@@ -69,8 +85,36 @@ class Univariate:
         slope = (shares * slopes).sum(axis=-2)
         scatter = (slopes - slope[..., None, :]) ** 2
         curvature = (shares * (curvatures + scatter)).sum(axis=-2)
-        tilt, bend = self.transform.slopes(t)
-        return latent + self.transform.log_jacobian(t), slope + tilt, curvature + bend
+        first, second = self.transform.slopes(t)
+        return (
+            latent + self.transform.log_jacobian(t),
+            slope + first,
+            curvature + second,
+        )
+
+    def is_rising(self, t: Array) -> Array:
+        """Tell where the density rises, at points near some component's peak.
+
+        The sign of the slope needs no logarithm, and one component at a time stays in
+        the processor's cache.
+        """
+        log_heights = self._log_heights - self._log_heights.max(axis=0)
+        slope, density = np.zeros((2, *t.shape))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for k in range(len(self.weights)):
+                family = map_arrays(itemgetter(k), self.family)
+                z = (t - self.means[k]) / self.scales[k]
+                distance = z * z
+                height = family.log_density(distance, 1) + log_heights[k]
+                np.exp(np.maximum(height, -700, out=height), out=height)
+                density += height
+                z *= 2 * family.slopes(distance, 1)[0] / self.scales[k]
+                slope += height * z
+        rising = slope + self.transform.slopes(t)[0] * density > 0
+        faint = np.nonzero(density < 1e-250)
+        if len(faint[0]):
+            rising[faint] = self.take(faint[1]).log_density_and_slopes(t[faint])[1] > 0
+        return rising
 
     def cdf(self, t: Array) -> Array:
         total = (self.weights * self.family.cdf(self._standardize(t))).sum(axis=-2)
@@ -79,10 +123,20 @@ class Univariate:
     def sf(self, t: Array) -> Array:
         return self.mirrored().cdf(-t)
 
-    def left_quantile(self, q: float) -> Array:
-        """Return the t that has mass ``q`` below it; exact for small q."""
-        if q == 0:
-            return np.full(len(self), -np.inf)
+    def quantile(self, q: Array, side: int) -> Array:
+        """Return the t with mass q below it or, for side -1, above it."""
+        if q.size != len(self):
+            rows = np.tile(np.arange(len(self)), q.size // len(self))
+            return self.take(rows).quantile(q.ravel(), side).reshape(q.shape)
+        # Each is solved in its own tail, where a small mass is exact.
+        sides, tail = (
+            np.where(q <= 0.5, side, -side).ravel(),
+            np.minimum(q, 1 - q).ravel(),
+        )
+        t = self.mirrored(sides)._left_quantile(np.where(tail > 0, tail, 0.5))
+        return (sides * np.where(tail > 0, t, -np.inf)).reshape(q.shape)
+
+    def _left_quantile(self, q: Array) -> Array:
         # The mixture's quantile lies between those of its components.
         own = self.means + self.scales * self.family.ppf(q)
         if len(own) == 1:
@@ -93,14 +147,8 @@ class Univariate:
             z = part._standardize(t)
             mass = np.einsum("kn,kn->n", part.weights, part.family.cdf(z))
             heights = np.exp(part.family.log_density(z * z, 1)) / part.scales
-            return np.log(mass / q), np.einsum("kn,kn->n", part.weights, heights) / mass
+            slope = np.einsum("kn,kn->n", part.weights, heights) / mass
+            return np.log(mass / q[which]), slope
 
         start = (self.weights * own).sum(axis=0)
         return solve_increasing(log_ratio, own.min(axis=0), own.max(axis=0), start)
-
-    def right_quantile(self, q: float) -> Array:
-        """Return the t that has mass ``q`` above it; exact for small q."""
-        return -self.mirrored().left_quantile(q)
-
-    def ppf(self, q: float) -> Array:
-        return self.left_quantile(q) if q <= 0.5 else self.right_quantile(1 - q)

@@ -1,0 +1,497 @@
+"""The public face of a predictive distribution: shapes, checks and chunking."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sklearn_mlp_mdn._arrays import (
+    Array,
+    Seed,
+    check_coverage,
+    check_n_samples,
+    chunks,
+    draw_seed,
+    make_generator,
+)
+from sklearn_mlp_mdn._censoring import is_censored, read_censored
+from sklearn_mlp_mdn.distributions._arguments import (
+    call_on_points,
+    check_levels,
+    check_points,
+    check_row_levels,
+    check_rows,
+    check_target,
+)
+from sklearn_mlp_mdn.distributions._components import split_variance
+from sklearn_mlp_mdn.distributions._decisions import least_cost
+from sklearn_mlp_mdn.distributions._joint import N_DRAWS
+from sklearn_mlp_mdn.distributions._primitives import Primitives
+from sklearn_mlp_mdn.distributions._quadrature import weigh
+from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
+
+# Points per row, for the size of chunks, of the queries that search or integrate.
+SEARCH_COST, INTEGRAL_COST = 8, 128
+
+
+class Distribution(Primitives):
+    """One distribution of y for each of n rows: what ``predict_dist`` returns.
+
+    Shapes are given for a one-dimensional y; for a two-dimensional one, what is per
+    target gains a last axis of length d. An argument ``y`` is a scalar, one value per
+    row ``(n,)``, m values per row ``(n, m)``, or one grid for all rows ``(1, m)``; it
+    too gains the last axis.
+
+    A subclass writes the five methods of the example, and every query follows. Their
+    arguments have the rows on the last axis. A discrete one also sets `step`, and its
+    ``_logpdf`` is the log of a probability. ``_sf`` and ``_isf`` are optional, and
+    make the upper tail exact beyond 1e-16.
+
+    Attributes
+    ----------
+    step : float or None
+        The spacing of a discrete distribution's values, such as 1 for counts.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from scipy import stats
+    >>> from sklearn_mlp_mdn.distributions import Distribution
+    >>> class Exponential(Distribution):
+    ...     def __init__(self, scale): self.scale = scale
+    ...     def __len__(self): return len(self.scale)
+    ...     def _take(self, rows): return Exponential(self.scale[rows])
+    ...     def _logpdf(self, y): return stats.expon.logpdf(y, scale=self.scale)
+    ...     def _cdf(self, y): return stats.expon.cdf(y, scale=self.scale)
+    ...     def _ppf(self, q): return stats.expon.ppf(q, scale=self.scale)
+    >>> Exponential(np.array([1.0, 10.0])).expected_shortfall(0.9).round(2)
+    array([ 3.3 , 33.03])
+    """
+
+    def __getitem__(self, rows: Any) -> Self:
+        return self._take(check_rows(rows, len(self)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(n_rows={len(self)})"
+
+    @property
+    def y_shape(self) -> tuple[int, ...]:
+        """The shape of one observation for each row: (n,) or (n, d)."""
+        return (len(self), self.n_targets) if self._is_vector else (len(self),)
+
+    def _shaped(self, values: Array) -> Array:
+        """Drop the last axis, that of the targets, if y has none."""
+        return values if self._is_vector else values[..., 0]
+
+    def _per_target(
+        self, function: Callable[[Self, Array], Array], points: Array, cost: int = 4
+    ) -> Array:
+        """Apply a function of ``(m, rows)`` to points ``(m, n, d)``, for (n, m, d)."""
+        result = np.empty((len(self), len(points), self.n_targets))
+        for rows, part in self._chunks(cost * len(points)):
+            for j in range(self.n_targets):
+                result[rows, :, j] = function(part._target(j), points[:, rows, j]).T
+        return self._shaped(result)
+
+    @property
+    def _crps_cost(self) -> int:
+        return INTEGRAL_COST
+
+    @property
+    def _level_set_cost(self) -> int:
+        return SEARCH_COST if self.n_targets == 1 else N_DRAWS
+
+    def _steps(self) -> Array:
+        """Return each row's step, or 0 where it has none."""
+        return np.full(len(self), self.step or 0.0)
+
+    def _at_values(self, method: str, y: ArrayLike, cost: int = 4) -> Array:
+        points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
+        result = self._per_target(lambda one, y: getattr(one, method)(y), points, cost)
+        return result if has_points else result[:, 0]
+
+    def _jointly(self, method: str, y: ArrayLike) -> Array:
+        points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
+        result = np.empty((len(self), len(points)))
+        for rows, part in self._chunks(4 * len(points)):  # With its temporaries.
+            result[rows] = getattr(part, method)(points[:, rows]).T
+        return result if has_points else result[:, 0]
+
+    def _at_levels(
+        self,
+        function: Callable[[Self, Array], Array],
+        q: ArrayLike,
+        name: str,
+        direction: int = 1,
+    ) -> Array:
+        levels, has_levels = check_row_levels(q, name, len(self))
+
+        def in_order(one: Self, q: Array) -> Array:
+            # Rounding must not let two close quantiles cross.
+            values, order = function(one, q), np.argsort(direction * q, axis=0)
+            if len(q) > 1:
+                ordered = np.fmax.accumulate(np.take_along_axis(values, order, 0))
+                np.put_along_axis(values, order, ordered, 0)
+            return values
+
+        shape = (*levels.shape, self.n_targets)
+        result = self._per_target(in_order, np.broadcast_to(levels[..., None], shape))
+        return result if has_levels else result[:, 0]
+
+    def _per_row(self, function: Callable[[Self], Array], cost: int) -> Array:
+        result = np.empty(len(self))
+        for rows, part in self._chunks(cost):
+            result[rows] = function(part)
+        return result
+
+    def marginal(self, j: int) -> Self:
+        """Return the distribution of target `j` alone, as for a one-dimensional y."""
+        return self._target(check_target(j, self.n_targets))
+
+    def rounded(self, step: float = 1.0) -> "Distribution":
+        """Return the distribution of y rounded to multiples of `step`; halves go up."""
+        from sklearn_mlp_mdn.distributions._rounded import Rounded  # It is a subclass.
+
+        return Rounded(self, step)
+
+    def mean(self) -> Array:
+        """Return the mean, of shape (n,). It can lie where no y ever occurs."""
+        means = self._per_row(
+            lambda part: part._partial_mean(*part._unbounded()), INTEGRAL_COST
+        )
+        return means.reshape(self.y_shape)
+
+    def var(self) -> Array:
+        """Return the variance, of shape (n,)."""
+
+        def variance(part: Self) -> Array:
+            mean = part.mean().ravel()
+            return part._expect(
+                lambda y, rows: (y - mean[rows]) ** 2, *part._unbounded(), 8
+            )
+
+        return self._per_row(variance, INTEGRAL_COST).reshape(self.y_shape)
+
+    def std(self) -> Array:
+        """Return the standard deviation, of shape (n,)."""
+        return np.sqrt(self.var())
+
+    def cov(self) -> Array:
+        """Return the covariance between the targets, of shape (n, d, d)."""
+        return self.var().reshape(len(self), 1, 1)
+
+    def variance_parts(self) -> tuple[Array, Array]:
+        """Split the variance into noise and the members' disagreement.
+
+        Returns
+        -------
+        within : ndarray of shape (n,)
+            The mean of the members' variances.
+        between : ndarray of shape (n,)
+            The variance of the members' means. It is 0 for one network.
+        """
+        if self._n_members == 1:
+            return self.var(), np.zeros(self.y_shape)
+        shares = self._member_shares()
+        members = (self._reweighted(one[:, None]) for one in np.eye(len(shares)))
+        moments = np.array([(member.mean(), member.var()) for member in members])
+        means, variances = moments.reshape(len(shares), 2, -1, 1).swapaxes(0, 1)
+        within, between = split_variance(shares, means, variances, len(shares))
+        return self._shaped(within), self._shaped(between)
+
+    def logpdf(self, y: ArrayLike) -> Array:
+        """Return the log density at `y`, (n,) or (n, m); joint over the targets.
+
+        At a count or a point mass it is the log of a probability, and for a
+        :func:`~sklearn_mlp_mdn.censored` y that of the interval, ends included.
+        """
+        if not is_censored(y):
+            return self._jointly("_joint_logpdf", y)
+        if self.n_targets > 1:
+            raise ValueError("A censored y has one target. Use marginal(j).logpdf(y).")
+        (lower, upper), result = read_censored(y, "y", len(self)), np.empty(len(self))
+        for rows, part in self._chunks(4):
+            result[rows] = part._log_censored(lower[rows], upper[rows])
+        return result
+
+    def pdf(self, y: ArrayLike) -> Array:
+        """Return the exponential of `logpdf`, (n,) or (n, m)."""
+        return np.exp(self.logpdf(y))
+
+    def pmf(self, y: ArrayLike) -> Array:
+        """Return the probability of exactly `y`, like `cdf`; 0 if y is continuous."""
+        return self._at_values("_pmf", y)
+
+    def cdf(self, y: ArrayLike) -> Array:
+        """Return the probability of at most `y`, (n,) or (n, m), per target."""
+        return self._at_values("_cdf", y)
+
+    def sf(self, y: ArrayLike) -> Array:
+        """Return the probability of over `y`, like `cdf`; exact far in the tail."""
+        return self._at_values("_sf", y)
+
+    def crps(self, y: ArrayLike) -> Array:
+        """Return the continuous ranked probability score at `y`, like `cdf`.
+
+        It is in y's units, and lower is better. Gaussian mixtures have a closed form;
+        the others use quadrature.
+        """
+        return self._at_values("_crps", y, self._crps_cost)
+
+    def ppf(self, q: ArrayLike) -> Array:
+        """Return quantiles: the least y whose cdf reaches `q`, to full precision.
+
+        Parameters
+        ----------
+        q : float or array-like of shape (m,) or (n, m)
+            Probabilities between 0 and 1, for all rows or for each.
+
+        Returns
+        -------
+        ndarray of shape (n,) for a scalar, else (n, m)
+        """
+        return self._at_levels(lambda one, q: one._ppf(q), q, "q")
+
+    def isf(self, q: ArrayLike) -> Array:
+        """Return the least y whose `sf` is at most `q`, like `ppf`; exact if tiny."""
+        return self._at_levels(lambda one, q: one._isf(q), q, "q", direction=-1)
+
+    def median(self) -> Array:
+        """Return the median, of shape (n,)."""
+        return self.ppf(0.5)
+
+    def interval(self, coverage: float = 0.9) -> Array:
+        """Return the equal-tailed interval that holds `coverage`, of shape (n, 2).
+
+        It includes its ends, so it holds more if one has a probability of its own.
+        """
+        tail = (1 - check_coverage(coverage)) / 2
+        return np.sort(np.stack([self.ppf(tail), self.isf(tail)], axis=1), axis=1)
+
+    def expected_shortfall(self, level: ArrayLike) -> Array:
+        """Return the mean of the quantiles above `level`, with shapes as in `ppf`.
+
+        At 0.975 it is the mean of the highest 2.5% of y. It is infinite under a tail
+        too heavy to have a mean.
+        """
+
+        def shortfall(one: Self, levels: Array) -> Array:
+            if (levels == 1).any():
+                raise ValueError("level must be under 1, such as 0.975.")
+            start, end = one._ppf(levels), one._unbounded()[1]
+            beyond = np.array([one._partial_mean(y, end) for y in start])
+            # The quantile itself fills what the values above it leave of the tail.
+            rest = np.where(np.isinf(start), 0, 1 - levels - one._sf(start))
+            return (beyond + weigh(rest, start)) / (1 - levels)
+
+        return self._at_levels(shortfall, level, "level")
+
+    def summary(self, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> dict[str, Array]:
+        """Return ``mean``, ``std`` and quantiles named like ``q0.05``, each (n,).
+
+        It is ready for ``DataFrame(..., index=X.index)``. With several targets each
+        name ends in the target's number, as in ``mean_0``.
+        """
+        columns = {"mean": self.mean(), "std": self.std()}
+        if np.size(quantiles):
+            levels = check_levels(quantiles, "quantiles").ravel()
+            names = [f"q{level:.12g}" for level in levels]
+            columns |= zip(names, self.ppf(levels).swapaxes(0, 1), strict=True)
+        if self.n_targets == 1:
+            return {name: values.ravel() for name, values in columns.items()}
+        return {
+            f"{name}_{j}": values[:, j]
+            for j in range(self.n_targets)
+            for name, values in columns.items()
+        }
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> Array:
+        """Draw values of y, independently for each row.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            Draws per row.
+        random_state : int, RandomState or Generator, default=None
+            Pass an int for repeatable draws.
+
+        Returns
+        -------
+        ndarray of shape (n, n_samples)
+        """
+        check_n_samples(n_samples, len(self) * self.n_targets)
+        rng = make_generator(random_state)
+        result = np.empty((len(self), n_samples, self.n_targets))
+        for rows, part in self._chunks(n_samples):
+            for draws in chunks(n_samples, len(part) * self.n_targets):
+                count = draws.stop - draws.start
+                result[rows, draws] = part._draw(count, rng).swapaxes(0, 1)
+        return self._shaped(result)
+
+    @overload
+    def modes(self, return_mass: Literal[False] = False) -> list[Array]: ...
+    @overload
+    def modes(self, return_mass: Literal[True]) -> tuple[list[Array], list[Array]]: ...
+    def modes(self, return_mass: bool = False) -> Any:
+        """Return each row's local maxima, highest first. Every peak counts.
+
+        A point mass cannot be compared with a density, so beside one the peaks are in
+        the order of their probabilities. For several targets the peaks are joint.
+
+        Parameters
+        ----------
+        return_mass : bool, default=False
+            Also return the probability of each peak's basin. For one target that is
+            exact, from dip to dip. For several it is the weighted share of 128 evenly
+            spread points per component that climb to the peak.
+
+        Returns
+        -------
+        peaks : list of n arrays of shape (peaks,)
+        mass : list of n arrays of shape (peaks,)
+            Only with `return_mass`. A row's sum to 1.
+        """
+        peaks, mass = np.empty((2, len(self)), object)
+        for rows, part in self._chunks(SEARCH_COST):
+            found = part._peaks(return_mass)
+            peaks[rows] = split_by_row(found.rows, self._shaped(found.y), len(part))
+            if found.mass is not None:
+                mass[rows] = split_by_row(found.rows, found.mass, len(part))
+        return (list(peaks), list(mass)) if return_mass else list(peaks)
+
+    def mode(self) -> Array:
+        """Return the first of `modes`, the global maximum, of shape (n,)."""
+        result = np.empty((len(self), self.n_targets))
+        for rows, part in self._chunks(SEARCH_COST):
+            found = part._peaks(False)
+            result[rows] = found.y[np.searchsorted(found.rows, np.arange(len(part)))]
+        return self._shaped(result)
+
+    def hdr(
+        self,
+        coverage: float = 0.9,
+        *,
+        outside: float | None = None,
+        random_state: Seed = 0,
+    ) -> Region:
+        """Return the highest-density region: the smallest set that holds `coverage`.
+
+        Point masses have no length, so they enter first. Where values have
+        probabilities of their own, the region can hold more than `coverage`.
+
+        Parameters
+        ----------
+        coverage : float, default=0.9
+            The region's probability.
+        outside : float, default=None
+            If given, it replaces ``1 - coverage``, and is exact when tiny. At 1e-100
+            or less, the region is the whole support.
+        random_state : int, RandomState or Generator, default=0
+            Unused for one target, where the region is exact. For several, the level
+            is set from 4,096 draws per row, and a 90% region holds 90% ± 0.5%.
+
+        Returns
+        -------
+        Region
+        """
+        if outside is None:
+            outside = 1 - check_coverage(coverage)
+        elif not isinstance(outside, Real) or not 0 <= float(outside) < 1:
+            raise ValueError(
+                f"outside must be at least 0 and under 1; got {outside!r}."
+            )
+        seed, level = draw_seed(random_state), np.empty(len(self))
+        intervals = np.empty(len(self), object)
+        for rows, part in self._chunks(self._level_set_cost):
+            sets = part._level_sets(seed, -np.inf, np.inf)
+            level[rows] = sets.level(np.full(len(part), float(outside)))
+            if pieces := sets.pieces(level[rows]):
+                intervals[rows] = split_by_row(*pieces, len(part))
+        listed = list(intervals) if self.n_targets == 1 else None
+        return Region(Heights(self), level, listed, self._steps())
+
+    def hdr_outside(self, y: ArrayLike, *, random_state: Seed = 0) -> Array:
+        """Return the probability of a value no likelier than each row's `y`, (n,).
+
+        ``hdr(outside=p)`` holds y if p is less. A small result marks an outlier, also
+        one that lies between two branches.
+        """
+        heights = self._jointly("_height", y)
+        if heights.size != len(self):
+            raise ValueError(f"y must have one value per row, {self.y_shape}.")
+        seed, result = draw_seed(random_state), np.empty(len(self))
+        for rows, part in self._chunks(self._level_set_cost):
+            sets = part._level_sets(seed, -np.inf, np.inf)
+            result[rows] = sets.mass_outside(heights.ravel()[rows])
+        return np.minimum(result, 1)
+
+    def expect(self, function: Callable[[Array], ArrayLike]) -> Array:
+        """Return the mean of ``function(y)``, by adaptive quadrature.
+
+        One that diverges is infinite, and one that has no value is an error.
+
+        Parameters
+        ----------
+        function : callable
+            It gets many values of y, of shape (m,) or (m, d), from any rows, and
+            returns m numbers. It may have kinks and jumps.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+
+        def values(y: Array, rows: Array) -> Array:
+            return call_on_points(function, "function", y, self.y_shape[1:])
+
+        result = self._per_row(
+            lambda part: part._expect(values, *part._unbounded(), 32), 4 * INTEGRAL_COST
+        )
+        if np.isnan(result).any():
+            raise ValueError(
+                f"The mean of function(y) does not exist in {np.isnan(result).sum()} "
+                f"row(s), such as row {np.isnan(result).argmax()}: it is infinite with "
+                "both signs, or does not converge, as around a pole. Clip it."
+            )
+        return result
+
+    def decide(
+        self,
+        cost: Callable[[Any, Array], ArrayLike],
+        actions: ArrayLike,
+        *,
+        random_state: Seed = 0,
+    ) -> Array:
+        """Choose for each row the action with the least expected cost.
+
+        Parameters
+        ----------
+        cost : callable
+            ``cost(action, y)`` gets one action and many values of y, of shape (m,) or
+            (m, d), and returns their m costs.
+        actions : array-like of shape (n_actions, ...)
+            The choices: numbers, labels or vectors. The first wins a tie.
+        random_state : int, RandomState or Generator, default=0
+            Unused for one target, where the expectation is a quadrature with 1,025
+            nodes per component. For several, it is a mean over 4,096 draws per row.
+
+        Returns
+        -------
+        ndarray of shape (n, ...)
+        """
+        choices = np.asarray(actions)
+        if choices.ndim == 0 or not len(choices):
+            raise ValueError(f"actions must list at least one action; got {actions!r}.")
+
+        def costs(action: Any, y: Array) -> Array:
+            return call_on_points(
+                lambda y: cost(action, y), "cost", y, self.y_shape[1:]
+            )
+
+        seed, best = draw_seed(random_state), np.empty(len(self), int)
+        per_row = INTEGRAL_COST if self.n_targets == 1 else 8 * INTEGRAL_COST
+        for rows, part in self._chunks(max(per_row, len(choices) // 16)):
+            best[rows] = least_cost(costs, choices, part._rule(seed))
+        return choices[best]

@@ -1,0 +1,196 @@
+"""The peaks and the level sets of any one-target distribution, by bisection."""
+
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+import numpy as np
+
+from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn.distributions._grid import (
+    first_true,
+    from_index,
+    to_index,
+)
+from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
+
+if TYPE_CHECKING:
+    from sklearn_mlp_mdn.distributions._primitives import Primitives
+
+# No log density that a float can hold lies further from 0, or from another.
+HEIGHT_RANGE = 2000.0
+# Log densities that differ by less are equal but for rounding.
+TIE = 1e-13
+
+
+class Basins(NamedTuple):
+    """Each row's peaks from left to right. A basin reaches to the dip at its end."""
+
+    rows: Array
+    peak: Array
+    height: Array
+    end: Array
+
+    @property
+    def start(self) -> Array:
+        previous = np.roll(self.end, 1)
+        return np.where(np.diff(self.rows, prepend=-1) > 0, -np.inf, previous)
+
+
+class Peaks(NamedTuple):
+    """Peaks ``(peaks, targets)`` by row, the highest first, with their basins' mass."""
+
+    rows: Array
+    y: Array
+    mass: Array | None
+
+
+class LevelSets(Protocol):
+    """The sets where the log density reaches a level, one level for each row."""
+
+    def mass_outside(self, level: Array) -> Array:
+        """Return the probability of a log density of at most ``level``."""
+
+    def level(self, outside: Array) -> Array:
+        """Return the highest levels that leave at most a given mass outside."""
+
+    def pieces(self, level: Array) -> tuple[Array, Array] | None:
+        """Return rows and intervals ``(pieces, 2)`` in order, for one target."""
+
+
+def find_basins(dist: "Primitives") -> Basins:
+    """Bisect between the knots at which the density changes from rising to falling."""
+    step, knots = dist.step, dist._knots()
+    least = dist._ppf(np.zeros(len(dist)))
+    knots = np.concatenate([np.where(np.isinf(least), knots[0], least)[None], knots])
+    index = to_index(knots, step)
+    gaps = np.diff(knots, axis=0, append=knots[-1:])
+
+    def rise(part: "Primitives", index: Array, gap: Array) -> Array:
+        y = from_index(index, step)
+        ahead = y + 1e-6 * gap if step is None else from_index(index + 1, step)
+        with np.errstate(all="ignore"):
+            return part._logpdf(ahead) - part._logpdf(y)
+
+    # The density rises before the first knot and falls after the last. In between,
+    # knots at which it is level say nothing.
+    ones = np.ones((1, len(dist)))
+    slopes = np.concatenate([ones, rise(dist, index, gaps), -ones]).T
+    index = np.concatenate([index[:1] - 1, index, index[-1:]]).T
+    rows, column = np.nonzero(np.abs(slopes) > TIE)
+    rising, index = slopes[rows, column] > 0, index[rows, column]
+    turn = np.flatnonzero((rising[:-1] != rising[1:]) & (rows[:-1] == rows[1:]))
+    rows, is_peak, upper = rows[turn], rising[turn], index[turn + 1]
+    lower = np.minimum(index[turn] + 1, upper)
+    width = from_index(upper, step) - from_index(lower, step)
+
+    def has_turned(index: Array, which: Array) -> Array:
+        rising = rise(dist._take(rows[which]), index, width[which]) > 0
+        return rising != is_peak[which]
+
+    y = from_index(first_true(has_turned, lower, upper), step)
+    rows, peak = rows[is_peak], y[is_peak]
+    end = np.where(np.roll(is_peak, -1), np.inf, np.roll(y, -1))[is_peak]
+    return Basins(rows, peak, dist._take(rows)._logpdf(peak), end)
+
+
+class BisectedLevelSets:
+    """Level sets within bounds, from the log density alone.
+
+    Each peak has two flanks on which the density is monotone. A flank's points are
+    numbered outwards from its peak, and its edge is the first point under the level.
+    """
+
+    def __init__(self, dist: "Primitives", lower: float, upper: float) -> None:
+        basins, self.step, self.n_rows = dist._basins(), dist.step, len(dist)
+        self.rows = np.repeat(basins.rows, 2)
+        self.flanks = dist._take(self.rows)
+        self.outward = np.tile([-1, 1], len(basins.rows))
+        start, peak, end = (
+            to_index(np.clip(y, lower, upper), self.step)
+            for y in (basins.start, basins.peak, basins.end)
+        )
+        self.top = self.outward * np.column_stack([peak, peak + 1]).ravel()
+        self.foot = self.outward * np.column_stack([start, end + 1]).ravel()
+        knots = dist._knots()[(self.outward > 0) * -1, self.rows]
+        last_knot = self.outward * to_index(knots, self.step)
+        self.last_knot = np.clip(last_knot, self.top, self.foot)
+        self.highest = np.full(self.n_rows, -HEIGHT_RANGE)
+        np.maximum.at(self.highest, basins.rows, np.minimum(basins.height, 1e3))
+
+    def _edges(self, level: Array, flanks: Array, inner: Array, outer: Array) -> Array:
+        def is_under(index: Array, which: Array) -> Array:
+            y = from_index(self.outward[flanks[which]] * index, self.step)
+            with np.errstate(all="ignore"):
+                heights = self.flanks._take(flanks[which])._logpdf(y)
+            return ~(heights >= level[self.rows[flanks[which]]])
+
+        # Few edges lie beyond the last knot, and densities out there are costly.
+        knot = self.last_knot[flanks]
+        which = np.flatnonzero((inner <= knot) & (knot < outer))
+        if len(which):
+            outer = outer.copy()
+            outer[which] = np.where(
+                is_under(knot[which], which), knot[which], outer[which]
+            )
+        return first_true(is_under, inner, outer)
+
+    def _all_edges(self, level: Array) -> Array:
+        return self._edges(level, np.arange(len(self.rows)), self.top, self.foot)
+
+    def _mass(self, flanks: Array, edges: Array) -> Array:
+        """Return each row's probability from these flanks' edges to their feet."""
+        foot, is_left = self.foot[flanks], self.outward[flanks] < 0
+        ends = np.where(is_left, [-foot, -edges], [edges - 1, foot - 1])
+        mass, _ = self.flanks._take(flanks)._between(*from_index(ends, self.step))
+        return np.bincount(self.rows[flanks], mass, self.n_rows)
+
+    def mass_outside(self, level: Array) -> Array:
+        edges = self._all_edges(np.maximum(level + TIE, np.nextafter(level, np.inf)))
+        return self._mass(np.arange(len(edges)), edges)
+
+    def level(self, outside: Array) -> Array:
+        low, high = self.highest - HEIGHT_RANGE, self.highest + TIE
+        inner, outer = self.top.copy(), self.foot.copy()
+        active = outside > NEGLIGIBLE_MASS
+        low[~active] = -np.inf
+        while active.any():
+            # The level is seldom far below the top, so look there first.
+            level = np.maximum(low / 2 + high / 2, 2 * high - self.highest - 4)
+            flanks = np.flatnonzero(active[self.rows])
+            edges = self._edges(level, flanks, inner[flanks], outer[flanks])
+            fits = self._mass(flanks, edges) <= outside
+            low = np.where(active & fits, level, low)
+            high = np.where(active & ~fits, level, high)
+            fitted = fits[self.rows[flanks]]
+            outer[flanks[fitted]], inner[flanks[~fitted]] = (
+                edges[fitted],
+                edges[~fitted],
+            )
+            undecided = np.bincount(self.rows, outer - inner.astype(float), self.n_rows)
+            active &= (self.step is None) | (undecided > 1)
+            active &= high - low > 10 * TIE
+        return low
+
+    def pieces(self, level: Array) -> tuple[Array, Array]:
+        edges = self._all_edges(level)
+        first, last = 1 - edges[::2], edges[1::2] - 1
+        some = first <= last
+        rows, first, last = self.rows[::2][some], first[some], last[some]
+        opens = (np.diff(rows, prepend=-1) > 0) | (first > np.roll(last, 1) + 1)
+        ends = from_index(np.stack([first[opens], last[np.roll(opens, -1)]]), self.step)
+        # A level of -inf is the whole support, and so is a piece that has no end.
+        rows = rows[opens]
+        part = self.flanks._take(np.searchsorted(self.rows, rows))
+        start = from_index(first[opens] - 1, self.step)
+        ends[0] = np.where(np.isinf(start), start, ends[0])
+        ends[0] = np.maximum(ends[0], part._ppf(np.zeros(len(rows))))
+        ends[1] = np.minimum(ends[1], part._isf(np.zeros(len(rows))))
+        return rows, ends.T
+
+
+def ranked_peaks(dist: "Primitives", with_mass: bool) -> Peaks:
+    """Return the peaks of a distribution's basins, the highest first."""
+    basins = dist._basins()
+    order, mass = np.lexsort((-basins.height, basins.rows)), None
+    if with_mass:
+        mass = dist._take(basins.rows)._between(basins.start, basins.end)[0][order]
+    return Peaks(basins.rows, basins.peak[order, None], mass)

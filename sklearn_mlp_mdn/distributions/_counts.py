@@ -1,0 +1,371 @@
+"""Mixtures of Poisson and negative binomial components."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from sklearn_mlp_mdn._arrays import Array, draw_categories
+from sklearn_mlp_mdn.distributions._arguments import check_mixing, check_shape
+from sklearn_mlp_mdn.distributions._base import Distribution
+from sklearn_mlp_mdn.distributions._components import (
+    join_rows,
+    member_shares,
+    reweigh_members,
+    split_variance,
+)
+from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp, map_arrays
+from sklearn_mlp_mdn.distributions._grid import (
+    first_true,
+    from_index,
+    in_steps,
+    to_index,
+)
+from sklearn_mlp_mdn.distributions._integrals import LAST_TAIL
+from sklearn_mlp_mdn.distributions._modes import KNOTS
+
+
+def _stirling(x: Array) -> Array:
+    """Return ``log(x!) - x * log(x) + x``, whose terms cancel for a large x."""
+    large = np.maximum(x, 100)
+    inverse = 1 / large
+    series = inverse * (1 / 12 - inverse**2 * (1 / 360 - inverse**2 / 1260))
+    small = special.gammaln(x + 1) - special.xlogy(x, x) + x
+    return np.where(x < 100, small, np.log(2 * np.pi * large) / 2 + series)
+
+
+def _deviance(x: Array, mean: Array, excess: Array) -> Array:
+    """Return ``x * log(x / mean) - excess``, given ``excess = x - mean`` exactly."""
+    near = np.abs(excess) < mean / 2
+    return (
+        np.where(near, x * np.log1p(excess / mean), special.rel_entr(x, mean)) - excess
+    )
+
+
+def _beta(a: Array, b: Array, x: Array, complement: Array) -> Array:
+    """Return the incomplete beta function, also where x is too near 1 to be held."""
+    a, b, x, complement = np.broadcast_arrays(a, b, x, complement)
+    result, near = special.betainc(a, b, x), complement < 1e-5
+    result[near] = special.betaincc(b[near], a[near], complement[near])
+    return result
+
+
+@dataclass(frozen=True)
+class Poisson:
+    """Parameters ``(components, rows)``; counts k are whole, finite and not negative.
+
+    Log-probabilities take Loader's (2000) saddle-point form. SciPy's subtract terms of
+    the size of ``k * log(k)``, which leaves too few digits to find a large mode.
+    """
+
+    weights: Array
+    means: Array
+
+    @property
+    def variance_ratios(self) -> Array:
+        """Each component's variance over its mean."""
+        return np.ones_like(self.means)
+
+    def logpmf(self, k: Array) -> Array:
+        return -_stirling(k) - _deviance(k, self.means, k - self.means)
+
+    def cdf(self, k: Array) -> Array:
+        return special.pdtr(k, self.means)
+
+    def sf(self, k: Array) -> Array:
+        k, means = np.broadcast_arrays(k, self.means)
+        result = special.pdtrc(k, means)
+        # SciPy's series stops too soon in the upper tail of a large mean. The negative
+        # binomial's limit is exact there.
+        far = (means > 1e5) & (k > means + 4 * np.sqrt(means)) & (result > 0)
+        result[far] = special.betainc(k[far] + 1, 1e20 * means[far], 1e-20)
+        return result
+
+    def size_biased(self) -> Self:
+        """Return the components of Y - 1, where Y is weighted by its value."""
+        return self
+
+    def draw_rates(
+        self, picked: tuple[Array, Array], rng: np.random.Generator
+    ) -> Array:
+        """Return the Poisson means of draws from the picked (component, row)."""
+        return self.means[picked]
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    """A Poisson whose mean has a gamma distribution, of shape ``1 / dispersions``."""
+
+    dispersions: Array
+
+    @property
+    def variance_ratios(self) -> Array:
+        return 1 + self.dispersions * self.means
+
+    def _odds(self) -> tuple[Array, Array, Array]:
+        """Return the shape r, the chance of a success and the chance of a failure."""
+        success = 1 / self.variance_ratios
+        return 1 / self.dispersions, success, self.dispersions * self.means * success
+
+    def logpmf(self, k: Array) -> Array:
+        r, success, failure = self._odds()
+        trials, excess = r + k, (k - self.means) * success
+        binomial = _stirling(trials) - _stirling(r) - _stirling(k) - np.log1p(k / r)
+        binomial -= _deviance(r, trials * success, -excess)
+        return binomial - _deviance(k, trials * failure, excess)
+
+    def cdf(self, k: Array) -> Array:
+        r, success, failure = self._odds()
+        return _beta(r, k + 1, success, failure)
+
+    def sf(self, k: Array) -> Array:
+        r, success, failure = self._odds()
+        return _beta(k + 1, r, failure, success)
+
+    def size_biased(self) -> Self:
+        factor = 1 + self.dispersions
+        return type(self)(self.weights, self.means * factor, self.dispersions / factor)
+
+    def draw_rates(
+        self, picked: tuple[Array, Array], rng: np.random.Generator
+    ) -> Array:
+        dispersions = self.dispersions[picked]
+        return rng.gamma(1 / dispersions, self.means[picked] * dispersions)
+
+
+class CountMixture(Distribution):
+    """One mixture of counts for each row. Nothing is tabulated up to a count's size."""
+
+    step = 1.0
+
+    def __init__(self, parts: Poisson, n_members: int, is_vector: bool) -> None:
+        self._parts, self._n_members, self._is_vector = parts, n_members, is_vector
+
+    def __len__(self) -> int:
+        return self._parts.weights.shape[1]
+
+    def __repr__(self) -> str:
+        n_components, n_rows = self._parts.weights.shape
+        return f"{type(self).__name__}(n_rows={n_rows}, n_components={n_components})"
+
+    @property
+    def weights(self) -> Array:
+        """The components' probabilities, of shape (n, K)."""
+        return self._parts.weights.T.copy()
+
+    @property
+    def means(self) -> Array:
+        """The components' means, of shape (n, K)."""
+        return self._shaped(self._parts.means.T[..., None].copy())
+
+    @property
+    def scales(self) -> Array:
+        """The components' standard deviations, of shape (n, K)."""
+        return self._shaped(np.sqrt(self._variances).T[..., None])
+
+    def mean(self) -> Array:
+        return self._mix(self._parts.means).reshape(self.y_shape)
+
+    def var(self) -> Array:
+        return np.add(*self.variance_parts())
+
+    def variance_parts(self) -> tuple[Array, Array]:
+        moments = self._parts.means[..., None], self._variances[..., None]
+        within, between = split_variance(self._parts.weights, *moments, self._n_members)
+        return self._shaped(within), self._shaped(between)
+
+    @property
+    def _variances(self) -> Array:
+        return self._parts.means * self._parts.variance_ratios
+
+    @property
+    def _values_per_row(self) -> int:
+        return len(self._parts.weights)
+
+    def _mix(self, values: Array) -> Array:
+        return (self._parts.weights * values).sum(axis=-2)
+
+    def _with(self, parts: Poisson, is_vector: bool | None = None) -> Self:
+        mixture = object.__new__(type(self))
+        is_vector = self._is_vector if is_vector is None else is_vector
+        CountMixture.__init__(mixture, parts, self._n_members, is_vector)
+        return mixture
+
+    def _take(self, rows: RowIndex) -> Self:
+        return self._with(map_arrays(lambda a: a[:, rows], self._parts))
+
+    def _target(self, j: int) -> Self:
+        return self._with(self._parts, is_vector=False)
+
+    def _reweighted(self, shares: Array) -> Self:
+        weights = reweigh_members(self._parts.weights, shares)
+        return self._with(replace(self._parts, weights=weights))
+
+    def _member_shares(self) -> Array:
+        return member_shares(self._parts.weights, self._n_members)
+
+    def _joined(self, others: Sequence[Self]) -> Self | None:
+        if any(other._n_members != self._n_members for other in others):
+            return None
+        parts = [mixture._parts for mixture in (self, *others)]
+        return self._with(join_rows(parts, self._n_members))
+
+    def _logpdf(self, y: Array) -> Array:
+        k = in_steps(y, 1)
+        is_count = (k >= 0) & (k < np.inf) & (k == np.floor(k))
+        with np.errstate(all="ignore"):
+            heights = self._parts.logpmf(np.where(is_count, k, 0)[..., None, :])
+            heights += np.log(self._parts.weights)
+        return np.where(is_count, log_sum_exp(heights), -np.inf)
+
+    def _tails(self, parts: Poisson, y: Array, above: bool) -> Array:
+        """Return each component's P(Y > y) or P(Y <= y)."""
+        k = np.floor(in_steps(y, 1))[..., None, :]
+        inside = (k >= 0) & (k < 1e100)
+        tails = (parts.sf if above else parts.cdf)(np.where(inside, k, 0))
+        return np.where(inside, tails, (k < 0) == above)
+
+    def _cdf(self, y: Array) -> Array:
+        return np.minimum(self._mix(self._tails(self._parts, y, above=False)), 1)
+
+    def _sf(self, y: Array) -> Array:
+        return np.minimum(self._mix(self._tails(self._parts, y, above=True)), 1)
+
+    def _bounds(self, below: Array, above: Array) -> tuple[Array, Array]:
+        """Return counts with at most these masses beyond them, for each component.
+
+        The lower tail is sub-Gaussian, and the upper one obeys Bernstein's inequality.
+        """
+        means, ratios = self._parts.means, self._parts.variance_ratios
+        left, right = (-np.log(np.maximum(q, 1e-320)) for q in (below, above))
+        lower = np.maximum(means - np.sqrt(2 * self._variances * left) - 1, 0)
+        upper = means + np.sqrt(2 * self._variances * right) + ratios * right
+        return np.floor(lower), np.ceil(upper)
+
+    def _quantile(self, q: Array, above: bool) -> Array:
+        rows = np.broadcast_to(np.arange(len(self)), q.shape).ravel()
+        flat, levels = self._take(rows), q.ravel()
+        under, over = (1 - levels, levels) if above else (levels, 1 - levels)
+        lower, upper = flat._bounds(under, over)
+
+        def reached(k: Array, which: Array) -> Array:
+            part = flat._take(which)
+            return (
+                part._sf(k) <= levels[which] if above else part._cdf(k) >= levels[which]
+            )
+
+        ends = to_index(lower.min(axis=0), 1), to_index(upper.max(axis=0), 1)
+        is_inner = (under > 0) & (over > 0)
+        k = from_index(first_true(reached, ends[0], np.where(is_inner, ends[1], 0)), 1)
+        return np.where((over == 0) & (flat.mean().ravel() > 0), np.inf, k).reshape(
+            q.shape
+        )
+
+    def _ppf(self, q: Array) -> Array:
+        return self._quantile(q, above=False)
+
+    def _isf(self, q: Array) -> Array:
+        return self._quantile(q, above=True)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        components = draw_categories(self._parts.weights.T, count, rng).T
+        rates = self._parts.draw_rates((components, np.arange(len(self))), rng)
+        # NumPy refuses a rate near 2**63, where the noise is a billionth of it.
+        counts = np.where(rates < 1e18, rng.poisson(np.minimum(rates, 1e18)), rates)
+        return counts[..., None]
+
+    def _knots(self) -> Array:
+        ratios = self._parts.variance_ratios
+        peak = np.maximum(self._parts.means - ratios + 1, 0)
+        central = peak + KNOTS[:, None, None] * (np.sqrt(peak * ratios) + 1)
+        tails = np.array([0.1, 1e-3, 1e-7, LAST_TAIL])[:, None, None]
+        knots = np.concatenate([np.maximum(central, 0), *self._bounds(tails, tails)])
+        return np.sort(np.floor(knots).reshape(-1, len(self)), axis=0)
+
+    def _partial_mean(self, lower: Array, upper: Array) -> Array:
+        # k * P(Y = k) is the mean times the size-biased probability of k - 1.
+        biased, ends = self._parts.size_biased(), np.stack([lower, upper]) - 1
+        below, above = (self._tails(biased, ends, side) for side in (False, True))
+        mass = np.where(below[1] < above[0], below[1] - below[0], above[0] - above[1])
+        return self._mix(self._parts.means * np.maximum(mass, 0))
+
+
+def _check_means(
+    weights: ArrayLike, means: ArrayLike, n_members: int
+) -> tuple[Array, Array]:
+    shape = np.shape(means)
+    shares = check_mixing(weights, shape, n_members)
+    rates = check_shape(means, "means", [shape[:2], (*shape[:2], 1)])
+    if (rates < 0).any():
+        raise ValueError("means of counts must not be negative.")
+    return shares, rates.reshape(shares.shape)
+
+
+class PoissonMixture(CountMixture):
+    """A mixture of Poisson counts for each row. See :class:`Distribution`.
+
+    Parameters
+    ----------
+    weights : array-like of shape (n, K)
+        The components' probabilities. Each row sums to 1.
+    means : array-like of shape (n, K), or (n, K, 1) if y is a column
+        The components' means.
+    n_members : int, default=1
+        How many equal runs of components come from different members of an ensemble.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn.distributions import PoissonMixture
+    >>> PoissonMixture([[1.0]], [[2.0]]).pmf([[0, 1, 2, 3]]).round(2)
+    array([[0.14, 0.27, 0.27, 0.18]])
+    """
+
+    def __init__(
+        self, weights: ArrayLike, means: ArrayLike, *, n_members: int = 1
+    ) -> None:
+        parts = Poisson(*_check_means(weights, means, n_members))
+        super().__init__(parts, n_members, np.ndim(means) == 3)
+
+
+class NegativeBinomialMixture(CountMixture):
+    """A mixture of negative binomial counts for each row. See :class:`Distribution`.
+
+    Parameters
+    ----------
+    weights : array-like of shape (n, K)
+        The components' probabilities. Each row sums to 1.
+    means : array-like of shape (n, K), or (n, K, 1) if y is a column
+        The components' means.
+    dispersions : array-like of shape (n, K)
+        A component's variance is ``mean + dispersion * mean**2``.
+    n_members : int, default=1
+        How many equal runs of components come from different members of an ensemble.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn.distributions import NegativeBinomialMixture
+    >>> NegativeBinomialMixture([[1.0]], [[10.0]], [[0.5]]).interval(0.9)
+    array([[ 1., 25.]])
+    """
+
+    def __init__(
+        self,
+        weights: ArrayLike,
+        means: ArrayLike,
+        dispersions: ArrayLike,
+        *,
+        n_members: int = 1,
+    ) -> None:
+        shares, rates = _check_means(weights, means, n_members)
+        shapes = {np.shape(weights), np.shape(means)}
+        spread = check_shape(dispersions, "dispersions", shapes, positive=True)
+        parts = NegativeBinomial(shares, rates, spread.reshape(shares.shape))
+        super().__init__(parts, n_members, np.ndim(means) == 3)
+
+    @property
+    def dispersions(self) -> Array:
+        """The components' dispersions, of shape (n, K)."""
+        return cast(NegativeBinomial, self._parts).dispersions.T.copy()

@@ -1,0 +1,92 @@
+"""The action of least expected cost, for a user's cost function."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn.distributions._integrals import Rule
+from sklearn_mlp_mdn.distributions._quadrature import weigh
+
+# ``cost(action, y)``, with the result in y's shape less any axis of targets.
+Cost: TypeAlias = Callable[[Any, Array], Array]
+
+# Screening costs about as much as this many actions do.
+MIN_SCREENED_ACTIONS = 16
+MAX_LANDMARKS = 2**14
+
+
+def least_cost(cost: Cost, actions: Array, rule: Rule) -> Array:
+    """Return the position of each row's best action; the first wins a tie.
+
+    Among many actions, most are ruled out on landmarks that the rows share. The rest
+    are compared on each row's own nodes.
+    """
+    y, mass = (np.ascontiguousarray(a.swapaxes(0, 1)) for a in (rule.y, rule.mass))
+    if rule.landmarks is None or len(actions) < MIN_SCREENED_ACTIONS:
+        contends = np.ones((len(actions), len(y)), bool)
+    else:
+        contends = _screen(cost, actions, y, mass, rule.landmarks)
+    best, least = contends.argmax(axis=0), np.full(len(y), np.inf)
+    if len(actions) > 1:  # A lone action's cost is still checked.
+        contends &= contends.sum(axis=0) > 1
+    for position in np.flatnonzero(contends.any(axis=1)):
+        rows = np.flatnonzero(contends[position])
+        for batch in chunks(len(rows), 4 * y[0].size):
+            some = rows[batch]
+            costs = cost(actions[position], y[some])
+            with np.errstate(invalid="ignore"):
+                expected = np.einsum("rn,rn->r", mass[some], costs)
+                if np.isnan(expected).any():
+                    expected = weigh(mass[some], costs).sum(axis=1)
+            better = expected < least[some]
+            best[some[better]], least[some[better]] = position, expected[better]
+    return best
+
+
+def _screen(
+    cost: Cost, actions: Array, y: Array, mass: Array, landmarks: Array
+) -> Array:
+    """Tell which actions may be the best, ``(actions, rows)``.
+
+    Costs are interpolated linearly between landmarks, so all rows' expected costs are
+    one matrix product. The error in a cell is bounded by how far the costs at its ends
+    lie from the lines through their neighbours.
+    """
+    grid = np.unique(landmarks)
+    if len(grid) > MAX_LANDMARKS and len(y) > 1:
+        # Rows that lie far apart share nothing; those that lie close go together.
+        contends = np.empty((len(actions), len(y)), bool)
+        for rows in np.array_split(np.argsort(landmarks[len(landmarks) // 2]), 2):
+            own = y[rows], mass[rows], landmarks[:, rows]
+            contends[:, rows] = _screen(cost, actions, *own)
+        return contends
+    if len(grid) < 3 or not np.isfinite(grid[[0, -1]]).all():
+        return np.ones((len(actions), len(y)), bool)
+
+    weights, between = np.zeros((2, len(y), len(grid)))
+    for row in range(len(y)):
+        position = np.interp(y[row], grid, np.arange(len(grid), dtype=float))
+        cell = position.astype(np.intp)
+        share = position - cell
+        weights[row] = np.bincount(cell, mass[row], len(grid))
+        moved = np.bincount(cell, mass[row] * share, len(grid))
+        weights[row] -= np.diff(moved, prepend=0)
+        inside = np.bincount(cell, mass[row] * (share > 0), len(grid))
+        between[row] = inside + np.append(0, inside[:-1])
+    between[:, [1, -2]] += between[:, [0, -1]]
+    gaps = np.diff(grid)
+    lever = gaps[:-1] / (gaps[:-1] + gaps[1:])
+
+    expected, error = np.empty((2, len(actions), len(y)))
+    for batch in chunks(len(actions), len(grid) // 2):
+        costs = np.array([cost(action, grid) for action in actions[batch]])
+        with np.errstate(invalid="ignore", over="ignore"):
+            line = costs[:, :-2] + lever * (costs[:, 2:] - costs[:, :-2])
+            expected[batch] = costs @ weights.T
+            error[batch] = 2 * np.abs(costs[:, 1:-1] - line) @ between[:, 1:-1].T
+    error += 1e-12 * np.abs(expected)
+    unknown = ~np.isfinite(error)
+    expected[unknown], error[unknown] = 0, np.inf
+    return expected - error <= (expected + error).min(axis=0)

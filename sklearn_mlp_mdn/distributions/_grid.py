@@ -1,0 +1,81 @@
+"""The values that y can take: the multiples of a step or, without one, the floats.
+
+Both are numbered in order by integers, so one bisection searches either.
+"""
+
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+
+from sklearn_mlp_mdn._arrays import Array
+
+# Floats tell whole numbers apart up to here.
+MAX_INDEX = 2**53
+
+
+def in_steps(y: Array, step: float) -> Array:
+    """Return ``y / step``, made whole where it is so to single precision."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        ratio = y / step
+        whole = np.rint(ratio)
+        slack = np.minimum(1e-9 + 2e-7 * np.abs(whole), 1e-3)
+        return np.where(np.abs(ratio - whole) <= slack, whole, ratio)
+
+
+def multiples(count: Array, step: float) -> Array:
+    """Return ``count * step`` as it would be typed: 3 times 0.1 is 0.3."""
+    if step == 1:
+        return count + 0.0
+    decimal = Fraction(repr(float(step)))
+    with np.errstate(over="ignore"):
+        return count * float(decimal.numerator) / float(decimal.denominator) + 0.0
+
+
+def before(y: Array, step: float | None) -> Array:
+    """Return the greatest value under y, at which the cdf is P(Y < y)."""
+    if step is None:
+        return np.where(np.isinf(y), y, np.nextafter(y, -np.inf))
+    return multiples(np.ceil(in_steps(y, step)) - 1, step)
+
+
+def to_index(y: Array, step: float | None) -> Array:
+    """Return the number of the greatest value that is at most y."""
+    if step is None:
+        bits = np.abs(y).view(np.int64)
+        return np.where(y < 0, -bits, bits)
+    return np.clip(np.floor(in_steps(y, step)), -MAX_INDEX, MAX_INDEX).astype(np.int64)
+
+
+def from_index(index: Array, step: float | None) -> Array:
+    """Return the values of these numbers. The first and the last are infinite."""
+    if step is None:
+        return np.copysign(np.abs(index).view(np.float64), index)
+    endless = np.abs(index) >= MAX_INDEX
+    return multiples(np.where(endless, np.copysign(np.inf, index), index), step)
+
+
+def first_true(
+    holds: Callable[[Array, Array], Array], lower: Array, upper: Array
+) -> Array:
+    """Bisect for the least integer from ``lower`` on at which a condition holds.
+
+    ``holds(index, which)`` tests the searches numbered ``which``. It is taken to hold
+    at ``upper``.
+    """
+    lower, upper = lower.copy(), upper.copy()
+    which = np.flatnonzero(lower < upper)
+    while len(which):
+        low, high = lower[which], upper[which]
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)  # Their sum may overflow.
+        found = holds(middle, which)
+        lower[which] = np.where(found, low, middle + 1)
+        upper[which] = np.where(found, middle, high)
+        which = which[lower[which] < upper[which]]
+    return upper
+
+
+def settle(y: Array, step: float, reached: Callable[[Array], Array]) -> Array:
+    """Move a discrete quantile that rounding error has left one step off."""
+    below, above = (multiples(in_steps(y, step) + move, step) for move in (-1, 1))
+    return np.where(reached(below), below, np.where(reached(y), y, above))

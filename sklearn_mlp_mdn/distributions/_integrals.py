@@ -1,0 +1,240 @@
+"""Expectations, scores and far tails of any one-target distribution."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.special import expit, logit, logsumexp
+
+from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn.distributions._grid import in_steps, multiples
+from sklearn_mlp_mdn.distributions._quadrature import (
+    NEGLIGIBLE_MASS,
+    ORDER,
+    PROBES,
+    integrate,
+    integrate_line,
+    panel_rule,
+    remainder,
+    weigh,
+)
+
+if TYPE_CHECKING:
+    from sklearn_mlp_mdn.distributions._primitives import Primitives
+
+# ``function(y, rows)``: the last axis of y, before any of targets, has those rows.
+Function: TypeAlias = Callable[[Array, Array], Array]
+
+N_NODES = 1025
+# The tail at which a fixed rule ends, just resolved by a level near 1.
+LAST_TAIL = 1e-15
+
+
+class Rule(NamedTuple):
+    """Values of y and their probabilities, ``(nodes, rows)``, that stand for a row.
+
+    ``landmarks`` are round numbers, which neighbouring rows have in common, that lie
+    about as densely as every fourth node. Several targets have none.
+    """
+
+    y: Array
+    mass: Array
+    landmarks: Array | None
+
+
+def round_numbers(y: Array, spacing: Array) -> Array:
+    """Round to a multiple of the greatest power of two that is within ``spacing``."""
+    unit = np.ldexp(0.5, np.frexp(spacing)[1])
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.where((spacing > 0) & (spacing < np.inf), np.rint(y / unit) * unit, y)
+
+
+def landmarks_of(nodes: Array) -> Array:
+    """Return the landmarks of nodes that increase along their first axis."""
+    some = nodes[::4]
+    with np.errstate(invalid="ignore"):
+        gaps = np.diff(some, axis=0)
+    inner = round_numbers(some[1:-1], np.minimum(gaps[:-1], gaps[1:]))
+    return np.concatenate([some[:1], inner, some[-1:]])
+
+
+def quantiles_at(dist: "Primitives", log_odds: Array) -> Array:
+    """Return the quantiles of levels given as log-odds, exact in both tails."""
+    tail = expit(-np.abs(log_odds))
+    return np.where(log_odds < 0, dist._ppf(tail), dist._isf(tail))
+
+
+def spread_log_odds(count: int, n_rows: int) -> Array:
+    """Return levels that are dense in the middle and reach ``LAST_TAIL``."""
+    log_odds = np.sinh(np.linspace(-3, 3, count)) / np.sinh(3) * -logit(LAST_TAIL)
+    return np.repeat(log_odds[:, None], n_rows, axis=1)
+
+
+def _whole_edges(dist: "Primitives", step: float) -> Array:
+    """Return the edges, in steps, of panels that hold each value alone if they can."""
+    knots, count = np.floor(in_steps(dist._knots(), step)), N_NODES // ORDER
+    first, last = knots[0], knots[-1] + 1
+    position = np.linspace(0, len(knots) - 1, count + 1)
+    left = np.minimum(position.astype(int), len(knots) - 2)
+    edges = knots[left] + (position - left)[:, None] * np.diff(knots, axis=0)[left]
+    least = ORDER * np.arange(count + 1)[:, None]
+    edges = least + np.maximum.accumulate(np.floor(edges) - least)
+    edges = np.where(last - first <= least[-1], first + least, edges)
+    edges[-1] = last
+    edges = np.minimum(edges, last)
+    return edges[: 2 + (edges[1:] < last).sum(axis=0).max(initial=0)]
+
+
+def fixed_rule(dist: "Primitives") -> Rule:
+    """Return about ``N_NODES`` nodes, which are all the values where those are few."""
+    if dist.step is None:
+        log_odds = spread_log_odds(N_NODES, len(dist))
+        y = quantiles_at(dist, log_odds)
+        mass = expit(log_odds) * expit(-log_odds) * np.gradient(log_odds, axis=0)
+        return Rule(y, mass / mass.sum(axis=0), landmarks_of(y))
+    edges = _whole_edges(dist, dist.step)
+    lower, upper = edges[:-1].ravel(), edges[1:].ravel()
+    nodes, weights = panel_rule(lower, upper, discrete=True)
+    spacing = np.where(upper - lower > ORDER, (upper - lower) / 2, 1)
+    marks = np.clip(round_numbers(nodes, spacing), lower, np.maximum(upper - 1, lower))
+    shape = ORDER * (len(edges) - 1), len(dist)
+    y, marks = (multiples(a.reshape(shape), dist.step) for a in (nodes, marks))
+    mass = weights.reshape(shape) * np.exp(dist._logpdf(y))
+    return Rule(y, mass / mass.sum(axis=0), marks)
+
+
+def expect_continuous(
+    dist: "Primitives", function: Function, lower: Array, upper: Array, n_panels: int
+) -> Array:
+    """Integrate ``function`` of the quantile over the log-odds of its level."""
+
+    def integrand(u: Array, which: Array) -> Array:
+        y = quantiles_at(dist._take(which), u)
+        return weigh(expit(u) * expit(-u), function(y, which))
+
+    with np.errstate(all="ignore"):
+        ends = [np.log(dist._cdf(end) / dist._sf(end)) for end in (lower, upper)]
+        is_deep = np.isfinite(dist._isf(np.full(len(dist), NEGLIGIBLE_MASS)))
+    reach = -logit(np.where(is_deep, NEGLIGIBLE_MASS, 100 * LAST_TAIL))
+    return integrate_line(integrand, ends[0], ends[1], reach, n_panels)
+
+
+def expect_discrete(
+    dist: "Primitives", step: float, function: Function, lower: Array, upper: Array
+) -> Array:
+    """Sum ``function`` times the probability, out to where that is negligible."""
+
+    def log_mass(count: Array, which: Array) -> Array:
+        return dist._take(which)._logpdf(multiples(count, step))
+
+    def terms(count: Array, which: Array) -> Array:
+        values = function(multiples(count, step), which)
+        return weigh(np.exp(log_mass(count, which)), values)
+
+    edges, rows = list(_whole_edges(dist, step)), np.arange(len(dist))
+    center, total = np.floor(edges[0] / 2 + edges[-1] / 2), np.zeros(len(dist))
+    for side, limit in [(-1, lower), (1, upper)]:
+        end = (edges[0] if side < 0 else edges[-1]).copy()
+        growing = rows
+        with np.errstate(all="ignore"):
+            while len(growing):
+                distance = np.abs(end - center)[growing]
+                remains = log_mass(end[growing], growing) > np.log(NEGLIGIBLE_MASS)
+                remains &= distance < 2**40
+                growing, distance = growing[remains], distance[remains]
+                end[growing] += side * np.ceil(distance / 2 + ORDER)
+                edges.insert(0 if side < 0 else len(edges), end.copy())
+            distance = np.abs(end - center)
+            which = np.flatnonzero((side * limit == np.inf) & (distance > 2 * ORDER))
+            if len(which):
+                probes = np.rint(distance[which] ** PROBES)
+                values = probes * terms(center[which] + side * probes, which)
+                total[which] += remainder(values, np.log(probes))
+    first, last = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))
+    with np.errstate(invalid="ignore"):
+        return total + integrate(terms, np.clip(edges, first, last), discrete=True)
+
+
+def crps(dist: "Primitives", y: Array) -> Array:
+    """Integrate ``cdf**2`` up to y, of shape ``(rows,)``, and ``sf**2`` from there."""
+    knots, step = dist._knots(), dist.step
+    jumps = np.repeat(dist.point_masses[:, None], len(dist), axis=1)
+    some = knots[:: max(1, len(knots) // 48)]
+    edges = np.sort(np.concatenate([some, knots[-1:], jumps]), axis=0)
+    first, last = edges[0], edges[-1]
+    # Beyond the outermost knots the integrand is 1 all the way to y.
+    split = np.clip(y, first, last)
+    total = np.abs(y - split)
+
+    def squared(tail: str) -> Callable[[Array, Array], Array]:
+        def integrand(x: Array, which: Array) -> Array:
+            points = x if step is None else multiples(x, step)
+            return getattr(dist._take(which), tail)(points) ** 2
+
+        return integrand
+
+    if step is None:
+        total += integrate(squared("_cdf"), np.minimum(edges, split))
+        total += integrate(squared("_sf"), np.maximum(edges, split))
+    else:
+        # The cdf is constant from one value to the next, and y splits one such run.
+        edges, position = np.floor(in_steps(edges, step)), in_steps(split, step)
+        edges[-1] += 1
+        edges[1:-1] -= (edges[1:-1] - edges[0]) % ORDER  # Fewer, fuller panels.
+        run, rows = np.floor(position), np.arange(len(dist))
+        sums = (position - run) * squared("_cdf")(run, rows)
+        sums += (run + 1 - position) * squared("_sf")(run, rows)
+        sums += integrate(squared("_cdf"), np.minimum(edges, run), discrete=True)
+        sums += integrate(squared("_sf"), np.maximum(edges, run + 1), discrete=True)
+        total += step * sums
+    # A tail that still counts at the last knot is too heavy for the score to exist.
+    return np.where(LAST_TAIL**2 * (last - first) > 1e-4 * total, np.inf, total)
+
+
+def log_between(dist: "Primitives", lower: Array, upper: Array) -> Array:
+    """Return log P(lower < Y <= upper), also where differences of the cdf fail.
+
+    They underflow far in a tail, and cancel over a narrow interval or a gap.
+    """
+    mass, tail = dist._between(lower, upper)
+    with np.errstate(divide="ignore"):
+        result = np.log(mass)
+    failed = np.nonzero((lower < upper) & (mass < 1e-6 * tail + 1e-280))
+    for batch in chunks(len(failed[0]), 16 * ORDER) if len(failed[0]) else ():
+        at = tuple(axis[batch] for axis in failed)
+        with np.errstate(all="ignore"):
+            summed = _log_integral(dist._take(at[-1]), lower[at], upper[at])
+        agrees = np.abs(np.exp(summed) - mass[at]) <= 1e-12 * tail[at] + 1e-280
+        result[at] = np.where(agrees, summed, result[at])
+    return result
+
+
+def _log_integral(dist: "Primitives", lower: Array, upper: Array) -> Array:
+    """Add up the density on panels that double in width from each end to the middle."""
+    step, zeros = dist.step, np.zeros(len(dist))
+    if step is not None:
+        lower, upper = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))
+    endless = np.isinf(lower) | np.isinf(upper)
+    if endless.any():
+        first, center, last = (dist._ppf(zeros + q) / (step or 1) for q in (0, 0.5, 1))
+        far = 1e6 * np.abs(np.where(np.isinf(lower), upper, lower) - center)
+        ends = (
+            np.maximum(upper - far, first),
+            np.minimum(lower + far, last + bool(step)),
+        )
+        lower = np.where(np.isinf(lower), ends[0], lower)
+        upper = np.where(np.isinf(upper), ends[1], upper)
+    half = np.maximum(upper - lower, 0) / 2
+
+    def heights(x: Array) -> Array:
+        return dist._logpdf(x if step is None else multiples(np.floor(x), step))
+
+    fall = np.abs(heights(np.stack([lower, upper])) - heights(lower + half))
+    doublings = np.log2(1 + np.nan_to_num(fall).max()) + 24 * endless.any()
+    shares = np.append(0, 0.5 ** np.arange(min(int(doublings), 64), -1, -1))[:, None]
+    edges = np.concatenate([lower + half * shares, upper - half * shares[-2::-1]])
+    edges = edges if step is None else np.rint(edges)
+    nodes, weights = panel_rule(edges[:-1].ravel(), edges[1:].ravel(), step is not None)
+    shape = -1, len(dist)
+    log_weights = np.log(np.maximum(weights, 0)).reshape(shape)
+    return logsumexp(heights(nodes.reshape(shape)) + log_weights, axis=0)

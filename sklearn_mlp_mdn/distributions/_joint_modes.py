@@ -1,0 +1,178 @@
+"""The local maxima of a mixture's density over several targets, and their basins."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy.special import ndtr
+
+from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn.distributions._basins import Peaks
+from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
+from sklearn_mlp_mdn.distributions._family import log_sum_exp
+from sklearn_mlp_mdn.distributions._joint import Joint
+from sklearn_mlp_mdn.distributions._modes import Points
+
+MAX_CLIMBING_STEPS = 500
+# A row's precision matrices, K * d * d numbers, are held at once.
+MAX_PRECISION_VALUES = 2**22
+POINTS_PER_COMPONENT = 128
+
+
+def joint_peaks(mixture: Joint, with_mass: bool) -> Peaks:
+    """Return each row's peaks in y's units, the highest first."""
+    n_components, n_rows, n_targets = mixture.means.shape
+    size = n_components * n_targets**2
+    if size > MAX_PRECISION_VALUES:
+        raise ValueError(
+            f"Joint modes need components * targets**2 <= {MAX_PRECISION_VALUES:,}, "
+            f"and this mixture has {n_components} components and {n_targets} targets. "
+            "Use marginal(j).mode(), or the components' means."
+        )
+    found = []
+    for rows in chunks(n_rows, n_components * size):
+        part = mixture.take(rows)
+        precision = part.covariance.precision()
+        peaks = _find_peaks(part, precision)
+        peaks = peaks.take(np.lexsort((-peaks.log_density, peaks.rows)))
+        mass = _basin_mass(part, precision, peaks) if with_mass else peaks.rows
+        found.append((peaks.rows + rows.start, peaks.t, mass))
+    owners, t, mass = map(np.concatenate, zip(*found, strict=True))
+    return Peaks(owners, mixture.transform.inverse(t), mass if with_mass else None)
+
+
+def _starts(mixture: Joint, precision: Array) -> Array:
+    """Return each component's peak, and the places where components overlap most."""
+    n_components = len(mixture.weights)
+    groups = [[k] for k in range(n_components)]
+    groups += [list(pair) for pair in combinations(range(n_components), 2)]
+    groups += [list(range(n_components))] * (n_components > 2)
+    pulls = precision @ mixture.means[..., None]
+    slopes = mixture.transform.jacobian_slopes
+    starts = [
+        np.linalg.solve(
+            precision[group].mean(axis=0), pulls[group].mean(axis=0) + slope
+        )
+        for group in groups
+        for slope in sorted({min(slopes), max(slopes)})
+    ]
+    return np.stack(starts)[..., 0]
+
+
+def _derivatives(
+    mixture: Joint, precision: Array, t: Array
+) -> tuple[Array, Array, Array]:
+    """Return the log density's gradient, minus its Hessian, and a bound on that."""
+    log_components, distance = mixture.log_components(t)
+    shares = np.exp(log_components - log_sum_exp(log_components))
+    first, second = mixture.family.slopes(distance, mixture.n_targets)
+    outward = 2 * np.einsum("knij,knj->kni", precision, t - mixture.means)
+    gradients = np.asarray(first)[..., None] * outward
+    gradient = np.einsum("kn,kni->ni", shares, gradients)
+    bound = np.einsum("kn,knij->nij", -2 * first * shares, precision)
+    concavity = bound.copy()
+    for weights, vectors in [
+        (shares, gradients - gradient),
+        (shares * second, outward),
+    ]:
+        weighted = weights[..., None] * vectors
+        concavity -= weighted.transpose(1, 2, 0) @ vectors.swapaxes(0, 1)
+    slope, curvature = mixture.transform.slopes(t)
+    concavity -= np.asarray(curvature)[..., None] * np.eye(mixture.n_targets)
+    return gradient + slope, concavity, bound
+
+
+def _is_positive_definite(matrices: Array, bound: Array) -> Array:
+    units = np.sqrt(np.diagonal(bound, axis1=1, axis2=2))
+    scaled = matrices / (units[:, :, None] * units[:, None, :])
+    return np.linalg.eigvalsh(scaled)[:, 0] > 1e-13
+
+
+def _rows_of(mixture: Joint, precision: Array, rows: Array) -> tuple[Joint, Array]:
+    """Return parameters for points of these rows; one row's broadcast, uncopied."""
+    if len(mixture) == 1:
+        return mixture, precision
+    return mixture.take(rows), precision[:, rows]
+
+
+def _climb(mixture: Joint, precision: Array, rows: Array, t: Array) -> Array:
+    """Move the points t uphill, and tell which of them end at a maximum.
+
+    The fixed-point step of Carreira-Perpiñán (2000) never descends, but is slow on a
+    flat top. Newton's step replaces it where that is short and climbs further.
+    """
+    is_peak, active = np.zeros(len(t), bool), np.arange(len(t))
+    for _ in range(MAX_CLIMBING_STEPS):
+        part, matrices = _rows_of(mixture, precision, rows[active])
+        gradient, concavity, bound = _derivatives(part, matrices, t[active])
+        is_peak[active] = concave = _is_positive_definite(concavity, bound)
+        curvatures = np.stack(
+            [np.where(concave[:, None, None], concavity, bound), bound]
+        )
+        steps = np.linalg.solve(curvatures, gradient[..., None])[..., 0]
+        lengths = np.einsum("sni,nij,snj->sn", steps, bound, steps)
+        newton, safe = part.log_density(t[active] + steps)
+        use_newton = (newton >= safe - 1e-13) & (lengths[0] < 1)
+        t[active] += np.where(use_newton[:, None], steps[0], steps[1])
+        active = active[lengths[0] > 1e-14]
+        if not len(active):
+            break
+    is_peak[active] = False
+    return is_peak
+
+
+def _climb_all(mixture: Joint, precision: Array, starts: Array) -> tuple[Points, Array]:
+    """Climb from points ``(starts, rows, targets)``, in batches of bounded memory."""
+    n_starts, n_rows, n_targets = starts.shape
+    t, rows = starts.reshape(-1, n_targets).copy(), np.tile(np.arange(n_rows), n_starts)
+    is_peak, heights = np.empty(len(t), bool), np.empty(len(t))
+    for batch in chunks(len(t), precision[:, 0].size // 4):
+        is_peak[batch] = _climb(mixture, precision, rows[batch], t[batch])
+        part, _ = _rows_of(mixture, precision, rows[batch])
+        heights[batch] = part.log_density(t[batch])
+    return Points(rows, t, heights), is_peak
+
+
+def _distances(mixture: Joint, precision: Array, peak: Array, t: Array) -> Array:
+    """Return squared distances from each row's peak, in units of its width."""
+    gaps = t - peak
+    return np.einsum(
+        "sni,nij,snj->sn", gaps, _derivatives(mixture, precision, peak)[2], gaps
+    )
+
+
+def _find_peaks(mixture: Joint, precision: Array) -> Points:
+    """Climb from many starts, and keep the distinct ends that are maxima."""
+    ends, is_peak = _climb_all(mixture, precision, _starts(mixture, precision))
+    best_starts = np.argsort(-ends.log_density.reshape(-1, len(mixture)), axis=0)
+    order = best_starts * len(mixture) + np.arange(len(mixture))
+    ranked, keep = ends.t[order], is_peak[order]
+    keep[0] = True  # The highest point is the mode, even on a flat top.
+    for i in range(len(order) - 1):
+        if keep[i].any():
+            distance = _distances(mixture, precision, ranked[i], ranked[i + 1 :])
+            keep[i + 1 :] &= ~(keep[i] & (distance < 1e-4))
+    return ends.take(order[keep])
+
+
+def _basin_mass(mixture: Joint, precision: Array, peaks: Points) -> Array:
+    """Share each component's weight among the peaks that its points climb to."""
+    counts = np.bincount(peaks.rows, minlength=len(mixture))
+    first, mass = counts.cumsum() - counts, np.where(counts[peaks.rows] > 1, 0.0, 1.0)
+    several = np.flatnonzero(counts > 1)
+    if not len(several):
+        return mass
+    mixture, precision = mixture.take(several), precision[:, several]
+    first, counts = first[several], counts[several]
+    points = spread_normals(POINTS_PER_COMPONENT, mixture.covariance.n_noises + 1)
+    noise, uniform = points[:, None, 1:], ndtr(points[:, :1])
+    for k, weights in enumerate(mixture.weights):
+        starts = mixture.place(np.full((1, len(mixture)), k), noise, uniform)
+        ends = _climb_all(mixture, precision, starts)[0].t.reshape(starts.shape)
+        distances = [
+            _distances(
+                mixture, precision, peaks.t[first + np.minimum(i, counts - 1)], ends
+            )
+            for i in range(counts.max())
+        ]
+        np.add.at(mass, first + np.argmin(distances, axis=0), weights / len(points))
+    return mass

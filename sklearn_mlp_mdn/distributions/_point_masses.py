@@ -1,0 +1,356 @@
+"""Values of y with a probability of their own, beside any one-target distribution."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_softmax, logsumexp, softmax
+
+from sklearn_mlp_mdn._arrays import Array, draw_categories
+from sklearn_mlp_mdn.distributions._arguments import as_floats
+from sklearn_mlp_mdn.distributions._base import Distribution
+from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, LevelSets, Peaks
+from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp
+from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
+from sklearn_mlp_mdn.distributions._integrals import Function, Rule
+from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS, weigh
+
+
+class WithPointMasses(Distribution):
+    """Y is ``values[j]`` with probability p[j], and else ``clip(Z, lower, upper)``.
+
+    Z follows the base, whose probability beyond a bound is piled on that bound, as in
+    a Tobit model. A base of counts gives zero inflation, and one on the log scale
+    gives a hurdle.
+
+    Parameters
+    ----------
+    base : Distribution
+        The distribution of Z, with all its members.
+    values : array-like of shape (J,)
+        The values that have a probability of their own.
+    log_probabilities : array-like of shape (n, J + 1) or (n, n_members, J + 1)
+        Those of the values and, last, that of the base.
+    lower, upper : float
+        Each is one of the values, or infinite.
+    """
+
+    def __init__(
+        self,
+        base: Distribution,
+        values: ArrayLike,
+        log_probabilities: ArrayLike,
+        lower: float = -np.inf,
+        upper: float = np.inf,
+    ) -> None:
+        points = as_floats(values, "values").ravel()
+        logs = as_floats(log_probabilities, "log_probabilities")
+        shape = len(base), base._n_members, len(points) + 1
+        if base.n_targets > 1 or len(base.point_masses):
+            raise ValueError(
+                "Point masses need a base of one target that has none yet."
+            )
+        if logs.shape not in (shape, shape[::2]):
+            raise ValueError(
+                f"log_probabilities must have shape {shape} or {shape[::2]}; got "
+                f"{logs.shape}."
+            )
+        if not np.allclose(np.exp(logs).sum(axis=-1), 1, atol=1e-4):
+            raise ValueError("The point masses' and the base's shares must sum to 1.")
+        if not 0 < len(np.unique(points[np.isfinite(points)])) == len(points):
+            raise ValueError(f"Point masses must be finite and distinct; got {points}.")
+        if base.step and (in_steps(points, base.step) % 1).any():
+            raise ValueError(
+                f"Point masses on a discrete distribution must be multiples of "
+                f"{base.step:g}; got {points}."
+            )
+        if lower not in (-np.inf, points.min()) or upper not in (np.inf, points.max()):
+            raise ValueError(
+                "lower and upper must be infinite, or the least and the greatest point "
+                f"mass; got {lower:g} and {upper:g} for {points}."
+            )
+        order = np.argsort(points)
+        logs = np.broadcast_to(logs if logs.ndim == 3 else logs[:, None], shape)
+        self._values, self._lower, self._upper = points[order], lower, upper
+        self.step, self._is_vector = base.step, base._is_vector
+        self._n_members = base._n_members
+        # Of shape (members, J + 1, rows).
+        self._logs = log_softmax(logs[..., [*order, -1]], axis=-1).transpose(1, 2, 0)
+        self._unpooled = base._target(0)
+        self._pool(base._member_shares())
+
+    def _pool(self, shares: Array) -> None:
+        """Mix the members. Each one's base counts as much as that member uses it."""
+        with np.errstate(divide="ignore"):
+            logs = self._logs + np.log(shares)[:, None]
+        self._shares = np.broadcast_to(shares, logs[:, 0].shape)
+        pooled = logsumexp(logs, axis=0)
+        self._log_own, self._log_rest = pooled[:-1], pooled[-1]
+        uses = softmax(np.maximum(logs[:, -1], -1e300), axis=0)
+        self._base = self._unpooled._reweighted(uses)
+
+    def __len__(self) -> int:
+        return len(self._log_rest)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._base!r}, values={self._values.tolist()})"
+
+    @property
+    def point_masses(self) -> Array:
+        """The values that were given a probability of their own, in order."""
+        return self._values.copy()
+
+    @property
+    def _values_per_row(self) -> int:
+        return self._base._values_per_row + len(self._values)
+
+    def _take(self, rows: RowIndex) -> Self:
+        part = copy(self)
+        for name in ("_logs", "_shares", "_log_own", "_log_rest"):
+            setattr(part, name, getattr(self, name)[..., rows])
+        part._base, part._unpooled = self._base._take(rows), self._unpooled._take(rows)
+        return part
+
+    def _target(self, j: int) -> Self:
+        alone = copy(self)
+        alone._is_vector = False
+        return alone
+
+    def _reweighted(self, shares: Array) -> Self:
+        pooled = copy(self)
+        pooled._pool(shares)
+        return pooled
+
+    def _member_shares(self) -> Array:
+        return self._shares
+
+    def _snap(self, y: Array) -> Array:
+        """Put y exactly on a discrete value that it misses only by rounding."""
+        return multiples(in_steps(y, self.step), self.step) if self.step else y
+
+    def _unclipped(self, y: Array) -> Array:
+        """Return the z for which Z <= z exactly when clip(Z) <= y."""
+        return np.where(y < self._lower, -np.inf, np.where(y < self._upper, y, np.inf))
+
+    def _inner_range(self) -> tuple[Array, Array]:
+        """Return the interval (lower, upper] of the values of Z that are no bound."""
+        last = before(np.full(len(self), self._upper), self.step)
+        first = np.full(len(self), self._lower)
+        return first, np.maximum(first, last)
+
+    def _own_mass(self, chosen: Array) -> Array:
+        """Add the own probabilities of the chosen values, ``(..., J, rows)``."""
+        return (np.exp(self._log_own) * chosen).sum(axis=-2)
+
+    def _cdf(self, y: Array) -> Array:
+        y = self._snap(y)
+        own = self._own_mass(self._values[:, None] <= y[..., None, :])
+        total = own + np.exp(self._log_rest) * self._base._cdf(self._unclipped(y))
+        return np.where(y < self._upper, np.minimum(total, 1), 1)
+
+    def _sf(self, y: Array) -> Array:
+        y = self._snap(y)
+        own = self._own_mass(self._values[:, None] > y[..., None, :])
+        total = own + np.exp(self._log_rest) * self._base._sf(self._unclipped(y))
+        return np.where(y < self._lower, 1, np.minimum(total, 1))
+
+    def _log_between(self, lower: Array, upper: Array) -> Array:
+        lower, upper, values = (
+            self._snap(lower),
+            self._snap(upper),
+            self._values[:, None],
+        )
+        inside = (lower[..., None, :] < values) & (values <= upper[..., None, :])
+        own = log_sum_exp(np.where(inside, self._log_own, -np.inf))
+        rest = self._base._log_between(self._unclipped(lower), self._unclipped(upper))
+        return np.logaddexp(own, self._log_rest + rest)
+
+    def _log_masses(self, y: Array) -> Array:
+        """Return the log-probabilities of point masses, with what the base adds."""
+        is_bound = (y == self._lower) | (y == self._upper)
+        own = self._log_own[np.searchsorted(self._values, y), np.arange(len(self))]
+        rest = self._base._logpdf(y) if self.step else np.full(len(self), -np.inf)
+        if is_bound.any():
+            ends = np.stack([before(y, self.step), y])[:, is_bound]
+            part = self._base._take(np.flatnonzero(is_bound))
+            rest[is_bound] = part._log_between(*self._unclipped(ends))
+        return np.logaddexp(own, self._log_rest + rest)
+
+    def _all_log_masses(self) -> Array:
+        """Return those of every point mass, ``(J, rows)``."""
+        return np.array([self._log_masses(np.full(len(self), v)) for v in self._values])
+
+    def _logpdf(self, y: Array) -> Array:
+        y = self._snap(y)
+        within = (y >= self._lower) & (y <= self._upper)
+        result = np.where(within, self._log_rest + self._base._logpdf(y), -np.inf)
+        at = np.nonzero(np.isin(y, self._values))
+        if len(at[0]):
+            result[at] = self._take(at[-1])._log_masses(y[at])
+        return result
+
+    def _pmf(self, y: Array) -> Array:
+        has_mass = bool(self.step) | np.isin(y, self._values)
+        return np.exp(np.where(has_mass, self._logpdf(y), -np.inf))
+
+    def _height(self, points: Array) -> Array:
+        y = points[..., 0]
+        if self.step:
+            return self._logpdf(y)
+        heights = self._logpdf(y)
+        return np.where(np.isin(y, self._values), _above_densities(heights), heights)
+
+    def _quantile(self, q: Array, above: bool) -> Array:
+        def reached(y: Array, q: Array = q) -> Array:
+            return self._sf(y) <= q if above else self._cdf(y) >= q
+
+        # Between two point masses the quantile is the base's, at a level less theirs.
+        values = np.repeat(self._values[:, None], len(self), axis=1)
+        passed = ~reached(values, q[..., None, :])
+        spent = self._own_mass(~passed if above else passed)
+        with np.errstate(all="ignore"):
+            level = np.clip(np.nan_to_num((q - spent) / np.exp(self._log_rest)), 0, 1)
+        level = np.where(q % 1 > 0, level, q)
+        z = self._base._isf(level) if above else self._base._ppf(level)
+        ends = np.array([self._lower, *self._values, self._upper])
+        count = np.where(q == (0 if above else 1), len(values), passed.sum(axis=-2))
+        y = np.clip(z, ends[count], ends[count + 1])
+        return np.where(q % 1 > 0, settle(y, self.step, reached), y) if self.step else y
+
+    def _ppf(self, q: Array) -> Array:
+        return self._quantile(q, above=False)
+
+    def _isf(self, q: Array) -> Array:
+        return self._quantile(q, above=True)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        shares = np.exp(np.vstack([self._log_own, self._log_rest]))
+        picked = draw_categories(shares.T, count, rng).T
+        z = np.clip(self._base._draw(count, rng)[..., 0], self._lower, self._upper)
+        own = np.append(self._values, np.nan)[picked]
+        return np.where(np.isnan(own), z, own)[..., None]
+
+    def _knots(self) -> Array:
+        values = np.repeat(self._values[:, None], len(self), axis=1)
+        near = [before(values, self.step), values, -before(-values, self.step)]
+        knots = np.concatenate([self._base._knots(), *near])
+        return np.sort(np.clip(knots, self._lower, self._upper), axis=0)
+
+    def _total(
+        self,
+        at_values: Array,
+        within: Callable[[Array, Array], Array],
+        lower: Array,
+        upper: Array,
+    ) -> Array:
+        """Add a function's share at the values to the base's between the bounds."""
+        first, last = self._inner_range()
+        mass, values = np.exp(self._log_own), self._values[:, None]
+        rest = np.exp(self._log_rest)
+        mass[0] += rest * self._base._cdf(first)
+        mass[-1] += rest * self._base._sf(last)
+        own = weigh(mass * ((lower < values) & (values <= upper)), at_values)
+        inner = within(np.clip(lower, first, last), np.clip(upper, first, last))
+        with np.errstate(invalid="ignore"):
+            return own.sum(axis=0) + weigh(rest, inner)
+
+    def _expect(
+        self, function: Function, lower: Array, upper: Array, n_panels: int
+    ) -> Array:
+        def within(lower: Array, upper: Array) -> Array:
+            return self._base._expect(function, lower, upper, n_panels)
+
+        values = np.repeat(self._values[:, None], len(self), axis=1)
+        with np.errstate(all="ignore"):
+            at_values = function(values, np.arange(len(self)))
+        return self._total(at_values, within, lower, upper)
+
+    def _partial_mean(self, lower: Array, upper: Array) -> Array:
+        return self._total(
+            self._values[:, None], self._base._partial_mean, lower, upper
+        )
+
+    def _rule(self, seed: int) -> Rule:
+        rule = self._base._rule(seed)
+        values = np.repeat(self._values[:, None], len(self), axis=1)
+        y, marks = (
+            np.vstack([np.clip(cast(Array, a), self._lower, self._upper), values])
+            for a in (rule.y, rule.landmarks)
+        )
+        mass = np.vstack([np.exp(self._log_rest) * rule.mass, np.exp(self._log_own)])
+        return Rule(y, mass, marks)
+
+    def _peaks(self, with_mass: bool) -> Peaks:
+        if self.step:
+            return super()._peaks(with_mass)
+        basins, own = self._base._basins(), np.exp(self._all_log_masses())
+        ends = np.clip([basins.start, basins.end], self._lower, self._upper)
+        mass, _ = self._base._take(basins.rows)._between(*ends)
+        mass *= np.exp(self._log_rest)[basins.rows]
+        # A slope that climbs to a bound belongs to the point mass there.
+        low, high = basins.peak <= self._lower, basins.peak >= self._upper
+        own[0] += np.bincount(basins.rows, mass * low, len(self))
+        own[-1] += np.bincount(basins.rows, mass * (high & ~low), len(self))
+        rows = np.append(np.tile(np.arange(len(self)), len(own)), basins.rows)
+        y = np.append(np.repeat(self._values, len(self)), basins.peak)
+        mass = np.append(own, np.where(low | high, 0, mass))
+        order = np.lexsort((-mass, rows))
+        order = order[mass[order] > 0]
+        return Peaks(rows[order], y[order, None], mass[order] if with_mass else None)
+
+    def _level_sets(self, seed: int, lower: float, upper: float) -> LevelSets:
+        if self.step:
+            return super()._level_sets(seed, lower, upper)
+        return _MassesFirst(
+            self, self._base._level_sets(seed, self._lower, self._upper)
+        )
+
+
+def _above_densities(log_masses: Array) -> Array:
+    """Rank point masses above every density, since they take up no length."""
+    return HEIGHT_RANGE + np.maximum(log_masses, -HEIGHT_RANGE / 2)
+
+
+class _MassesFirst:
+    """The level sets of point masses on a continuous base."""
+
+    def __init__(self, dist: WithPointMasses, inner: LevelSets) -> None:
+        log_masses = dist._all_log_masses()
+        self.dist, self.inner = dist, inner
+        self.mass, self.heights = np.exp(log_masses), _above_densities(log_masses)
+        self.log_rest = np.maximum(dist._log_rest, np.log(1e-300))
+        self.inner_mass, _ = dist._base._between(*dist._inner_range())
+
+    def mass_outside(self, level: Array) -> Array:
+        inner = self.inner.mass_outside(level - self.log_rest)
+        own = (self.mass * (self.heights <= level)).sum(axis=0)
+        return own + np.exp(self.log_rest) * inner
+
+    def level(self, outside: Array) -> Array:
+        rest = np.exp(self.log_rest)
+        has_density = outside < rest * self.inner_mass
+        inner = self.inner.level(np.where(has_density, outside / rest, 0))
+        # Otherwise the density is all left out, and then the least masses that fit.
+        left_out = rest * self.inner_mass + np.sort(self.mass, axis=0).cumsum(axis=0)
+        kept = (left_out[:-1] <= outside).sum(axis=0)
+        own = np.sort(self.heights, axis=0)[kept, np.arange(len(kept))]
+        level = np.where(has_density, inner + self.log_rest, own)
+        return np.where(outside > NEGLIGIBLE_MASS, level, -np.inf)
+
+    def pieces(self, level: Array) -> tuple[Array, Array]:
+        values = self.dist._values
+        rows, ends = cast(tuple[Array, Array], self.inner.pieces(level - self.log_rest))
+        for value in values:  # A bound comes back from a transform slightly off.
+            ends[np.isclose(ends, value, rtol=1e-14, atol=1e-300)] = value
+        alone = self.heights >= level
+        j, piece = np.nonzero(
+            (ends[:, 0] <= values[:, None]) & (values[:, None] <= ends[:, 1])
+        )
+        alone[j, rows[piece]] = False
+        j, own_rows = np.nonzero(alone)
+        rows = np.append(rows, own_rows)
+        ends = np.vstack([ends, np.column_stack([values[j], values[j]])])
+        order = np.lexsort((ends[:, 0], rows))
+        return rows[order], ends[order]

@@ -1,0 +1,91 @@
+"""A distribution of y rounded to the multiples of a step."""
+
+from numbers import Real
+from typing import Self
+
+import numpy as np
+
+from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn.distributions._base import Distribution
+from sklearn_mlp_mdn.distributions._family import RowIndex
+from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
+
+
+class Rounded(Distribution):
+    """A multiple v of ``step`` takes in ``v - step / 2 <= y < v + step / 2``."""
+
+    step: float
+    _base: Distribution
+
+    def __init__(self, base: Distribution, step: float) -> None:
+        if not isinstance(step, Real) or not 0 < float(step) < np.inf:
+            raise ValueError(f"step must be a positive number; got {step!r}.")
+        if base.n_targets > 1:
+            raise ValueError(
+                f"rounded is for one target, and there are {base.n_targets}. "
+                "Use marginal(j).rounded(step)."
+            )
+        self._base, self.step = base, float(step)
+        self._is_vector, self._n_members = base._is_vector, base._n_members
+
+    def __len__(self) -> int:
+        return len(self._base)
+
+    def __repr__(self) -> str:
+        return f"{self._base!r}.rounded({self.step:g})"
+
+    @property
+    def _values_per_row(self) -> int:
+        return 4 * self._base._values_per_row
+
+    def _take(self, rows: RowIndex) -> Self:
+        return type(self)(self._base._take(rows), self.step)
+
+    def _target(self, j: int) -> Self:
+        return type(self)(self._base._target(j), self.step)
+
+    def _reweighted(self, shares: Array) -> Self:
+        return type(self)(self._base._reweighted(shares), self.step)
+
+    def _member_shares(self) -> Array:
+        return self._base._member_shares()
+
+    def _round(self, y: Array) -> Array:
+        halves = 2 * y / self.step
+        if self._base.step or len(self._base.point_masses):  # Ties have a probability.
+            halves = in_steps(y, self.step / 2)
+        return multiples(np.floor((halves + 1) / 2), self.step)
+
+    def _last_of(self, y: Array) -> Array:
+        """Return the base's greatest value that rounds to at most y."""
+        tie = multiples(np.floor(in_steps(y, self.step)) + 0.5, self.step)
+        return before(tie, self._base.step)
+
+    def _log_between(self, lower: Array, upper: Array) -> Array:
+        return self._base._log_between(self._last_of(lower), self._last_of(upper))
+
+    def _logpdf(self, y: Array) -> Array:
+        return self._log_between(before(y, self.step), y)
+
+    def _cdf(self, y: Array) -> Array:
+        return self._base._cdf(self._last_of(y))
+
+    def _sf(self, y: Array) -> Array:
+        return self._base._sf(self._last_of(y))
+
+    def _ppf(self, q: Array) -> Array:
+        y = self._round(self._base._ppf(q))
+        return np.where(q % 1 > 0, settle(y, self.step, lambda y: self._cdf(y) >= q), y)
+
+    def _isf(self, q: Array) -> Array:
+        y = self._round(self._base._isf(q))
+        return np.where(q % 1 > 0, settle(y, self.step, lambda y: self._sf(y) <= q), y)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self._round(self._base._draw(count, rng))
+
+    def _knots(self) -> Array:
+        # A narrow peak's neighbours show that it rises and falls.
+        counts = in_steps(self._round(self._base._knots()), self.step)
+        counts = np.sort(np.concatenate([counts - 1, counts]), axis=0)
+        return multiples(counts, self.step)
