@@ -1,16 +1,34 @@
-"""The speed of a distribution's queries, for 100,000 rows of 5 components."""
+"""The speed of a distribution's queries, for 100,000 rows of 5 components.
 
+``decide`` has 1,000 rows and 1,000 actions. With ``--baseline``, the slow queries are
+also timed in turns with another version of the package, and their answers compared.
+"""
+
+import argparse
+import importlib
+import sys
+import time
+import tracemalloc
 from collections.abc import Callable
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import scoringrules
 from scipy import optimize, special, stats
 
-from benchmarks.harness import Store, fastest, parse_options, threads
+from benchmarks.harness import fastest, threads
 from sklearn_mlp_mdn.distributions import GaussianMixture
 
 LEVEL, N_SCALAR_ROWS = 0.9, 1000
+ACTIONS = np.linspace(-8, 8, 1000)
+
+
+def pinball(action: float, y: np.ndarray) -> np.ndarray:
+    return np.maximum(4 * (y - action), action - y)
+
+
 QUERIES = {
     "logpdf": lambda dist, y: dist.logpdf(y),
     "cdf": lambda dist, y: dist.cdf(y),
@@ -19,13 +37,18 @@ QUERIES = {
     "sample(10)": lambda dist, y: dist.sample(10, random_state=0),
     "mode": lambda dist, y: dist.mode(),
     "hdr": lambda dist, y: dist.hdr(LEVEL),
+    "decide, squared": lambda dist, y: dist.decide(lambda a, y: (a - y) ** 2, ACTIONS),
+    "decide, pinball": lambda dist, y: dist.decide(pinball, ACTIONS),
 }
+SLOW = ["mode", "hdr", "decide, squared", "decide, pinball"]
 
 
-def problem(n_rows: int) -> tuple[GaussianMixture, np.ndarray]:
+def problem(
+    n_rows: int, make: type = GaussianMixture
+) -> tuple[GaussianMixture, np.ndarray]:
     rng, shape = np.random.default_rng(0), (n_rows, 5)
     weights = rng.dirichlet(np.ones(5), n_rows)
-    dist = GaussianMixture(weights, rng.normal(0, 2, shape), rng.uniform(0.2, 2, shape))
+    dist = make(weights, rng.normal(0, 2, shape), rng.uniform(0.2, 2, shape))
     return dist, rng.normal(0, 2, n_rows)
 
 
@@ -36,9 +59,47 @@ def measure_query(name: str, n_rows: int) -> dict:
         "tenths": lambda: [query(*small) for _ in range(10)],
         "whole": lambda: query(*large),
     }
-    seconds = fastest(runs, 2 if name in ("mode", "hdr") else 10)
+    seconds = fastest(runs, 2 if name in SLOW else 10)
     growth = 10 * seconds["whole"] / seconds["tenths"]
-    return {"seconds": seconds["whole"], "time for ten times the rows": growth}
+    tracemalloc.start()
+    query(*large)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return {
+        "seconds": seconds["whole"],
+        "time for ten times the rows": growth,
+        "peak MB": peak / 1e6,
+    }
+
+
+def load_baseline(folder: Path) -> type:
+    """Return ``GaussianMixture`` from the package in another folder."""
+    ours = {k: v for k, v in sys.modules.items() if k.startswith("sklearn_mlp_mdn")}
+    for name in ours:
+        del sys.modules[name]
+    with mock.patch.object(sys, "path", [str(folder), *sys.path]):
+        module = importlib.import_module("sklearn_mlp_mdn.distributions")
+    sys.modules.update(ours)
+    if not Path(module.__file__).is_relative_to(folder):
+        raise SystemExit(f"{folder} holds no sklearn_mlp_mdn.")
+    return module.GaussianMixture
+
+
+def measure_baseline(name: str, n_rows: int, baseline: type) -> dict:
+    problems = {"ours": problem(n_rows), "baseline": problem(n_rows, baseline)}
+    seconds, answers = dict.fromkeys(problems, np.inf), {}
+    for _ in range(3):
+        for version, arguments in problems.items():
+            start = time.process_time()
+            answer = QUERIES[name](*arguments)
+            seconds[version] = min(seconds[version], time.process_time() - start)
+            answers[version] = np.vstack(answer.intervals) if name == "hdr" else answer
+    return {
+        "CPU seconds": seconds["ours"],
+        "baseline's": seconds["baseline"],
+        "times as fast": seconds["baseline"] / seconds["ours"],
+        "largest difference": np.abs(answers["ours"] - answers["baseline"]).max(),
+    }
 
 
 def measure_peers(n_rows: int) -> dict:
@@ -69,13 +130,24 @@ def measure_peers(n_rows: int) -> dict:
 
 
 def main() -> None:
-    options = parse_options(__doc__)
-    store, n_rows = Store(options, "queries"), 10_000 if options.quick else 100_000
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a short, rough run")
+    parser.add_argument(
+        "--baseline", type=Path, help="a folder that holds another sklearn_mlp_mdn"
+    )
+    options = parser.parse_args()
+    n_rows = 10_000 if options.quick else 100_000
+    sizes = {name: n_rows // (100 if "decide" in name else 1) for name in QUERIES}
+
+    def show(rows: dict[str, dict]) -> None:
+        print(pd.DataFrame(rows).T.to_markdown(floatfmt=".3g"), end="\n\n", flush=True)
+
     with threads(1):
-        rows = [store.measure({"query": q}, measure_query, q, n_rows) for q in QUERIES]
-        peers = store.measure({"query": "peers"}, measure_peers, n_rows)
-    print(pd.DataFrame(rows).to_markdown(index=False, floatfmt=".3g"), end="\n\n")
-    print(pd.Series(peers, name="ratio").drop("query").to_markdown(floatfmt=".3g"))
+        show({name: measure_query(name, sizes[name]) for name in QUERIES})
+        show({name: {"ratio": x} for name, x in measure_peers(n_rows).items()})
+        if options.baseline:
+            baseline = load_baseline(options.baseline.resolve())
+            show({name: measure_baseline(name, sizes[name], baseline) for name in SLOW})
 
 
 if __name__ == "__main__":

@@ -10,7 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_mlp_mdn import MDNRegressor, metrics
-from sklearn_mlp_mdn.distributions import GaussianMixture
+from sklearn_mlp_mdn._censoring import censored
+from sklearn_mlp_mdn.distributions import GaussianMixture, PoissonMixture
 from tests.helpers import quick, short_fits, table
 
 pytestmark = short_fits
@@ -54,6 +55,32 @@ def test_metrics_of_several_targets():
     )
     assert metrics.mode_recall(y, dist, tolerance=0.2) == 1
     assert metrics.mode_recall(y, dist, tolerance=0.2, top_k=1) == 0.5
+
+
+def test_censored_targets_are_scored_or_refused_by_name():
+    dist, time = GaussianMixture([[1]] * 2, [[0]] * 2, [[1]] * 2), [0.5, 1.0]
+    y = np.rec.fromarrays([[True, False], time], names="event,time")
+    expected = -(stats.norm.logpdf(0.5) + stats.norm.logsf(1)) / 2
+    assert metrics.negative_log_likelihood(y, dist) == pytest.approx(expected)
+    pit = metrics.pit_values(y, dist)
+    assert pit[0] == dist.cdf(0.5)[0]
+    assert stats.norm.cdf(1) < pit[1] < 1
+    assert_allclose(pit, metrics.pit_values(censored(time, [0.5, np.inf]), dist))
+    for metric in (metrics.crps, metrics.interval_coverage, metrics.energy_score):
+        with pytest.raises(ValueError, match=r"censored.*negative_log_likelihood"):
+            metric(y, dist)
+
+
+def test_the_pit_of_counts_is_flat_only_for_the_true_model():
+    rates = np.linspace(0.1, 3, 3000)[:, None]
+    dist = PoissonMixture(np.ones_like(rates), rates)
+    y = stats.poisson.ppf(np.random.default_rng(0).random(3000), rates[:, 0])
+    pit = metrics.pit_values(y, dist)
+    assert stats.kstest(pit, "uniform").pvalue > 0.01
+    assert (pit == metrics.pit_values(y, dist)).all()
+    assert (pit != metrics.pit_values(y, dist, random_state=1)).all()
+    wrong = PoissonMixture(np.ones_like(rates), 1.2 * rates)
+    assert stats.kstest(metrics.pit_values(y, wrong), "uniform").pvalue < 1e-6
 
 
 def test_expected_calibration_error():

@@ -60,7 +60,7 @@ def find_basins(dist: "Primitives") -> Basins:
     """Bisect between the knots at which the density changes from rising to falling."""
     step, knots = dist.step, dist._knots()
     least = dist._ppf(np.zeros(len(dist)))
-    knots = np.concatenate([np.where(np.isinf(least), knots[0], least)[None], knots])
+    knots = np.vstack([np.where(least > -np.inf, least, knots[0]), knots.clip(least)])
     index = to_index(knots, step)
     gaps = np.diff(knots, axis=0, append=knots[-1:])
 
@@ -121,7 +121,7 @@ class BisectedLevelSets:
             y = from_index(self.outward[flanks[which]] * index, self.step)
             with np.errstate(all="ignore"):
                 heights = self.flanks._take(flanks[which])._logpdf(y)
-            return ~(heights >= level[self.rows[flanks[which]]])
+            return np.fmax(heights, -np.inf) < level[self.rows[flanks[which]]]
 
         # Few edges lie beyond the last knot, and densities out there are costly.
         knot = self.last_knot[flanks]

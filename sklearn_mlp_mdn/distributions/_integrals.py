@@ -214,16 +214,17 @@ def _log_integral(dist: "Primitives", lower: Array, upper: Array) -> Array:
     step, zeros = dist.step, np.zeros(len(dist))
     if step is not None:
         lower, upper = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))
-    endless = np.isinf(lower) | np.isinf(upper)
+    endless = upper - lower > 1e3 * np.minimum(np.abs(lower), np.abs(upper))
     if endless.any():
+        # A tail ends with the support, or a million times as far from the median.
         first, center, last = (dist._ppf(zeros + q) / (step or 1) for q in (0, 0.5, 1))
-        far = 1e6 * np.abs(np.where(np.isinf(lower), upper, lower) - center)
+        far = 1e6 * np.minimum(np.abs(lower - center), np.abs(upper - center))
         ends = (
             np.maximum(upper - far, first),
             np.minimum(lower + far, last + bool(step)),
         )
-        lower = np.where(np.isinf(lower), ends[0], lower)
-        upper = np.where(np.isinf(upper), ends[1], upper)
+        lower = np.where(endless & (upper < center), np.fmax(lower, ends[0]), lower)
+        upper = np.where(endless & (lower > center), np.fmin(upper, ends[1]), upper)
     half = np.maximum(upper - lower, 0) / 2
 
     def heights(x: Array) -> Array:

@@ -105,12 +105,11 @@ class Primitives(ABC):
         return np.zeros(y.shape) if self.step is None else np.exp(self._logpdf(y))
 
     def _between(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """Return P(lower < Y <= upper), and the smaller tail that it is taken from."""
-        below, above = self._cdf(upper), self._sf(lower)
-        mass = np.where(
-            below < above, below - self._cdf(lower), above - self._sf(upper)
-        )
-        return np.maximum(mass, 0), np.minimum(below, above)
+        """Return P(lower < Y <= upper), and the size of the terms that cancel in it."""
+        below, above, start = self._cdf(upper), self._sf(lower), self._cdf(lower)
+        mass = np.where(below < above, below - start, above - self._sf(upper))
+        size = np.where(above == 1 - start, 1, above)  # As ``_sf`` is by default.
+        return np.maximum(mass, 0), np.where(below < above, below, size)
 
     def _log_between(self, lower: Array, upper: Array) -> Array:
         """Return log P(lower < Y <= upper), finite far into the tails."""

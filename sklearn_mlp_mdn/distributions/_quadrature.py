@@ -111,7 +111,9 @@ def remainder(values: Array, u: Array) -> Array:
     with np.errstate(all="ignore"):
         near, far = np.log(np.abs(values[1:] / values[0])) / np.abs(u[1:] - u[0])
         rate = np.where(far > 1e-3, far, near)
-        return weigh(values[0], np.where(rate > 1e-3, 1 / rate, np.inf))
+        # What is 0 until just before the end, such as an indicator, shows no rate.
+        last = np.where(values[1] == 0, 0, values[0])
+        return weigh(last, np.where(rate > 1e-3, 1 / rate, np.inf))
 
 
 # Where ``remainder`` looks, as shares of the way from the centre to the end.

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from types import MethodType
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,8 +48,6 @@ class Region:
     array([False])
     """
 
-    _steps: Array | float = 0.0  # Regions saved by version 0.1 have none.
-
     def __init__(
         self,
         logpdf: Callable[[ArrayLike], Array],
@@ -58,6 +57,11 @@ class Region:
     ) -> None:
         self._steps = steps
         self._logpdf, self._level, self._intervals = logpdf, level, intervals
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_steps": 0.0} | state)
+        if isinstance(self._logpdf, MethodType):  # As version 0.1 saved it.
+            self._logpdf = Heights(cast("Distribution", self._logpdf.__self__))
 
     def __len__(self) -> int:
         return len(self._level)

@@ -1,9 +1,14 @@
+import tracemalloc
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage, stats
 
-from sklearn_mlp_mdn.distributions import GaussianMixture, StudentTMixture
+from sklearn_mlp_mdn.distributions import GaussianMixture, StudentTMixture, concatenate
+from sklearn_mlp_mdn.distributions._covariance import Diagonal, Full, LowRank
 
 
 def random_parameters(seed, n_components=3):
@@ -113,3 +118,125 @@ def test_shapes_and_refusals():
         _ = dist.hdr(0.9).intervals
     with pytest.raises(ValueError, match="positive definite"):
         GaussianMixture([[1]], [[[0, 0]]], covariances=[[[[1, 2], [2, 1]]]])
+
+
+def four_targets(seed, kind, form):
+    rng, shape = np.random.default_rng(seed), (4, 2, 4)
+    weights, means = rng.dirichlet([3] * 4, 2), rng.normal(0, 0.5, (2, 4, 4))
+    options = {"scales": np.ones((2, 4, 4)), "n_members": 2}
+    if kind == "student_t":
+        dist = StudentTMixture(weights, means, df=rng.uniform(3, 9, (2, 4)), **options)
+    else:
+        dist = GaussianMixture(weights, means, transform=kind, **options)
+    lowrank = LowRank(rng.uniform(0.2, 0.6, shape), rng.normal(0, 0.3, (*shape, 2)))
+    covariance = {
+        "diag": Diagonal(lowrank.diagonal),
+        "lowrank": lowrank,
+        "full": Full(np.linalg.cholesky(lowrank.dense())),
+    }[form]
+    return dist._with(replace(dist._joint, covariance=covariance))
+
+
+@pytest.mark.parametrize("form", ["diag", "lowrank", "full"])
+@pytest.mark.parametrize("kind", [None, "student_t", "log", "logit"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_conditional_density_is_a_slice_of_the_joint_one(seed, kind, form):
+    dist = four_targets(seed, kind, form)
+    y = dist.sample(5, random_state=seed)
+    y[..., [3, 1]] = y[:, :1, [3, 1]]
+    rest = dist.conditional({3: y[:, 0, 3], 1: y[:, 0, 1]})
+    ratio = dist.logpdf(y) - rest.logpdf(y[..., [0, 2]])
+    assert_allclose(ratio, ratio[:, [0] * 5], atol=1e-10)
+    # The chain rule gives the constant: the density of the two that are given.
+    second = dist.conditional({3: y[:, 0, 3]}).marginal(1).logpdf(y[:, 0, 1])
+    assert_allclose(ratio[:, 0], dist.marginal(3).logpdf(y[:, 0, 3]) + second)
+    last = rest.conditional({0: y[:, 0, 0]})
+    at_once = dist.conditional({j: y[:, 0, j] for j in (0, 1, -1)})
+    assert last.mean().shape == (2,)
+    assert_allclose(last.variance_parts(), at_once.variance_parts())
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({}, "some of the 2"),
+        ({0: 1, 1: 1}, "leave at least one"),
+        ({2: 1}, "target's number"),
+        ({"height": 1}, "target's number"),
+        ({0: [1, 2, 3]}, "each of the 2 rows"),
+        ({0: np.nan}, "Target 0 contains NaN"),
+        ({0: -1}, "strictly between 0 and inf"),
+    ],
+)
+def test_bad_conditions_are_named(given, message):
+    with pytest.raises(ValueError, match=message):
+        build(0, "log").conditional(given)
+
+
+@pytest.mark.parametrize(
+    ("dist", "tolerance"),
+    [
+        (build(0, None), 2e-4),
+        (build(1, "student_t"), 2e-4),
+        (four_targets(0, None, "lowrank")[0], 5e-3),
+        (four_targets(1, "student_t", "full")[0], 5e-3),
+    ],
+)
+def test_joint_expectations(dist, tolerance):
+    mean = dist.mean()
+    product = dist.cov()[:, 0, 1] + mean[:, 0] * mean[:, 1]
+    assert_allclose(dist.expect(lambda y: y[:, 0] * y[:, 1]), product, atol=1e-5)
+    above = dist.expect(lambda y: y[:, 1] > 0.4)
+    assert_allclose(above, dist.sf(0.4)[:, 1], atol=tolerance)
+
+
+def test_joint_expectations_under_transforms_and_heavy_tails():
+    skewed = build(0, "log")
+    assert_allclose(skewed.expect(lambda y: y.sum(axis=1)), skewed.mean().sum(1), 1e-6)
+    heavy = StudentTMixture([[1]], [[[0, 0]]], [[[1, 1]]], df=[[2]])
+    assert heavy.expect(lambda y: (y**2).sum(axis=1)) == np.inf
+    with pytest.raises(ValueError, match="does not exist"):
+        heavy.expect(lambda y: y[:, 0] * y[:, 1])
+
+
+@pytest.mark.parametrize("kind", [None, "student_t"])
+def test_basins_of_joint_modes(kind):
+    # The second target is the same noise in every component, so the first's basins,
+    # which are exact, are nearly the joint ones.
+    weights, means = [[0.5, 0.2, 0.3]] * 2, np.zeros((2, 3, 2))
+    means[..., 0] = [[0, 0.5, 3.4], [0, 0.2, 0.4]]
+    make = partial(StudentTMixture, df=np.full((2, 3), 9)) if kind else GaussianMixture
+    dist = make(weights, means, np.ones((2, 3, 2)))
+    peaks, mass = dist.modes(return_mass=True)
+    _, exact = dist.marginal(0).modes(return_mass=True)
+    assert [len(row) for row in peaks] == [2, 1]
+    assert_allclose(np.concatenate(mass), np.concatenate(exact), atol=0.02)
+    assert_allclose([row.sum() for row in mass], 1)
+
+
+def test_the_mode_of_many_targets_takes_bounded_memory():
+    means = np.random.default_rng(0).normal(size=(1, 6, 200))
+    dist = GaussianMixture([np.arange(1, 7) / 21], means, np.ones_like(means))
+    tracemalloc.start()
+    mode = dist.mode()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_allclose(mode, means[:, -1])
+    assert peak < 20e6
+    with pytest.raises(ValueError, match="marginal"):
+        GaussianMixture([[1]], np.zeros((1, 1, 3000)), np.ones((1, 1, 3000))).mode()
+
+
+def test_unlike_joint_distributions_join():
+    parts = [four_targets(0, None, "lowrank"), four_targets(1, "log", "full")]
+    joined, given = concatenate(parts)[::-1], {0: 0.5, 2: 1.0}
+    for query in [
+        lambda d: d.conditional(given).cov(),
+        lambda d: d.mode(),
+        lambda d: d.hdr_outside(1.0),
+        lambda d: d.summary()["q0.95_3"],
+        lambda d: d.expected_shortfall([0.5, 0.9]),
+    ]:
+        assert_allclose(query(joined)[::-1], np.concatenate([query(p) for p in parts]))
+    alike = concatenate([build(0, None, 2), build(1, None, 5)])
+    assert_allclose(alike.mode()[:2], build(0, None, 2).mode(), atol=1e-6)
