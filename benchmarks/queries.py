@@ -4,12 +4,11 @@
 also timed in turns with another version of the package, and their answers compared.
 """
 
-import argparse
 import importlib
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +17,7 @@ import pandas as pd
 import scoringrules
 from scipy import optimize, special, stats
 
-from benchmarks.harness import fastest, threads
+from benchmarks.harness import Store, fastest, make_parser, threads
 from sklearn_mlp_mdn.distributions import GaussianMixture
 
 LEVEL, N_SCALAR_ROWS = 0.9, 1000
@@ -130,24 +129,30 @@ def measure_peers(n_rows: int) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a short, rough run")
+    parser = make_parser(__doc__)
     parser.add_argument(
         "--baseline", type=Path, help="a folder that holds another sklearn_mlp_mdn"
     )
     options = parser.parse_args()
-    n_rows = 10_000 if options.quick else 100_000
-    sizes = {name: n_rows // (100 if "decide" in name else 1) for name in QUERIES}
+    store, n_rows = Store(options, "queries"), 10_000 if options.quick else 100_000
 
-    def show(rows: dict[str, dict]) -> None:
-        print(pd.DataFrame(rows).T.to_markdown(floatfmt=".3g"), end="\n\n", flush=True)
+    def show(table: str, names: Iterable[str], measure: Callable, *args: type) -> None:
+        records = []
+        for name in names:
+            size = n_rows // 100 if "decide" in name else n_rows
+            key = {"table": table, "query": name}
+            records.append(store.measure(key, measure, name, size, *args))
+        frame = pd.DataFrame(records).drop(columns="table")
+        print(frame.to_markdown(index=False, floatfmt=".3g"), end="\n\n")
 
     with threads(1):
-        show({name: measure_query(name, sizes[name]) for name in QUERIES})
-        show({name: {"ratio": x} for name, x in measure_peers(n_rows).items()})
+        show("alone", QUERIES, measure_query)
+        peers = store.measure({"query": "peers"}, measure_peers, n_rows)
+        ratios = pd.Series(peers, name="ratio").drop("query")
+        print(ratios.to_markdown(floatfmt=".3g"), end="\n\n")
         if options.baseline:
-            baseline = load_baseline(options.baseline.resolve())
-            show({name: measure_baseline(name, sizes[name], baseline) for name in SLOW})
+            folder = options.baseline.resolve()
+            show(f"beside {folder.name}", SLOW, measure_baseline, load_baseline(folder))
 
 
 if __name__ == "__main__":
