@@ -14,6 +14,8 @@ __all__ = [
     "MLPRegressor",
     "StatisticRegressor",
     "Trunk",
+    "censored",
+    "cross_val_predict_dist",
     "datasets",
     "distributions",
     "metrics",
@@ -33,7 +35,9 @@ _MODULES = {
     "MLPRegressor": "_estimators.point",
     "StatisticRegressor": "_statistic",
     "Trunk": "_transfer",
+    "censored": "_censoring",
     "conformal": "conformal",
+    "cross_val_predict_dist": "_cross_validation",
     "datasets": "datasets",
     "distributions": "distributions",
     "metrics": "metrics",
@@ -45,6 +49,8 @@ _MODULES = {
 if TYPE_CHECKING:
     from sklearn_mlp_mdn import conformal as conformal
     from sklearn_mlp_mdn import datasets, distributions, metrics, nn, plotting
+    from sklearn_mlp_mdn._censoring import censored
+    from sklearn_mlp_mdn._cross_validation import cross_val_predict_dist
     from sklearn_mlp_mdn._estimators.classifier import MLPClassifier
     from sklearn_mlp_mdn._estimators.density import (
         HeteroscedasticRegressor,

@@ -12,10 +12,9 @@ from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, TimeSeriesS
 from sklearn.utils import _safe_indexing
 
 from sklearn_mlp_mdn._arrays import Array, Table, chunks
-from sklearn_mlp_mdn._inputs.columns import find_missing
-
-# With fewer distinct rows than this, they are patterns that new rows will repeat.
-MIN_DISTINCT_ROWS = 20
+from sklearn_mlp_mdn._fitting.hashing import hash_labels
+from sklearn_mlp_mdn._fitting.split import read_groups
+from sklearn_mlp_mdn._recipe import MIN_DISTINCT_ROWS
 
 
 def _number(keys: Iterable[Hashable]) -> Array:
@@ -24,17 +23,10 @@ def _number(keys: Iterable[Hashable]) -> Array:
     return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), int)
 
 
-def number_groups(groups: ArrayLike, n_rows: int) -> Array:
-    """Return a number for each row's group."""
-    labels = np.asarray(groups)
-    if labels.shape not in ((n_rows,), (n_rows, 1)):
-        raise ValueError(
-            f"groups has shape {labels.shape}, but needs one label for each of X's "
-            f"{n_rows} rows."
-        )
-    if find_missing(labels).any():
-        raise ValueError("groups has missing values. Give every row a group.")
-    return _number(labels.ravel().tolist())
+def number_groups(groups: ArrayLike | None, n_rows: int) -> Array | None:
+    """Return a number for each row's group, if there are groups."""
+    labels = read_groups(groups, n_rows)
+    return None if labels is None else _number(hash_labels(labels).tolist())
 
 
 def _hashes(table: Table, rows: Array) -> Iterator[int]:
@@ -64,7 +56,7 @@ def find_copies(X: Table, y: Table, rows: Array) -> Array:
     _, first, pairs = np.unique(
         inputs * len(rows) + targets, return_index=True, return_inverse=True
     )
-    if len(first) < MIN_DISTINCT_ROWS:
+    if len(first) < MIN_DISTINCT_ROWS:  # A few patterns, which new rows will repeat.
         return own
     varies = [np.bincount(side[first])[side] > 1 for side in (inputs, targets)]
     return np.where(varies[0] & varies[1], own, first[pairs])

@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._arrays import Table
-from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn.distributions import Distribution
 
 
 def is_search(model: Any) -> bool:
@@ -60,7 +60,7 @@ def transform(transformers: list[Any], X: Table) -> Table:
     return X
 
 
-def predict_dist(model: Any, X: Table) -> Mixture:
+def predict_dist(model: Any, X: Table) -> Distribution:
     """Return the predictive distribution of a regressor inside any wrappers.
 
     Parameters
@@ -73,7 +73,7 @@ def predict_dist(model: Any, X: Table) -> Mixture:
 
     Returns
     -------
-    Mixture
+    Distribution
         n distributions in y's own units.
 
     Examples

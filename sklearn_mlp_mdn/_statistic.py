@@ -1,6 +1,7 @@
 """One statistic of the predictive distribution, as a plain regressor."""
 
 from collections.abc import Callable
+from importlib import import_module
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -61,6 +62,7 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
             callable,
         ],
     }
+    _gets_bare_values = False
 
     def __init__(
         self,
@@ -85,6 +87,18 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of X's columns."""
+        return super().feature_names_in_
+
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: None) -> None:
+        # SHAP clears the names on its own copy, and then sends a frame's bare values.
+        if names is not None:
+            raise AttributeError("feature_names_in_ comes from fit.")
+        self._gets_bare_values = True
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return where metadata goes: from `fit` to the estimator, and to `score`."""
@@ -144,6 +158,9 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         """
         check_is_fitted(self)
         self._validate_params()
+        if self._gets_bare_values and isinstance(X, np.ndarray):
+            pandas = import_module("pandas")
+            X = pandas.DataFrame(X, columns=self.feature_names_in_).infer_objects()
         dist = predict_dist(self.estimator_, X)
         if isinstance(self.statistic, str):
             return getattr(dist, self.statistic)()

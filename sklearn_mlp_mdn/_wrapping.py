@@ -1,11 +1,13 @@
 """What the meta-estimators share."""
 
+from copy import deepcopy
 from inspect import signature
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import (
     MetadataRequest,
@@ -93,6 +95,15 @@ class Wrapper(BaseEstimator):
     def feature_names_in_(self) -> Array:
         """The names of X's columns."""
         return self.estimator_.feature_names_in_
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        frozen = self.estimator
+        if isinstance(frozen, FrozenEstimator) and id(frozen) not in memo:
+            # It would forward __deepcopy__ to a network, whose copy is not frozen.
+            memo[id(frozen)] = FrozenEstimator(deepcopy(frozen.estimator, memo))
+        memo[id(self)] = twin = object.__new__(type(self))
+        twin.__dict__.update(deepcopy(vars(self), memo))
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         return write_wrapper(vars(self))

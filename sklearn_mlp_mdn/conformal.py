@@ -17,15 +17,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._arrays import Array, Table, check_coverage, check_weights
 from sklearn_mlp_mdn._calibration_rows import number_groups, split_for_calibration
+from sklearn_mlp_mdn._censoring import is_censored
 from sklearn_mlp_mdn._pipeline import predict_dist
 from sklearn_mlp_mdn._routing import find, take_params
 from sklearn_mlp_mdn._sklearn import HasMethods, Interval, num_samples
 from sklearn_mlp_mdn._wrapping import Wrapper
 from sklearn_mlp_mdn.distributions import Region
-from sklearn_mlp_mdn.distributions._level_sets import NEGLIGIBLE_MASS
+from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.metrics import _observed
 
 __all__ = ["ConformalRegressor"]
+
+
+def _check_exact(y: ArrayLike) -> None:
+    if is_censored(y):
+        raise ValueError(
+            "ConformalRegressor cannot calibrate on a censored y: it needs to see "
+            "whether each row's set holds its value. Use the model's own "
+            "predict_interval, and check it with plotting.CoverageDisplay."
+        )
 
 
 def _sort(scores: Array, weights: Array) -> tuple[Array, Array]:
@@ -206,6 +216,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
             raise ValueError(
                 "This estimator requires y to be passed, but the target y is None."
             )
+        _check_exact(y)
         params = self._fit_params(
             sample_weight, groups, X_val, y_val, sample_weight_val, params
         )
@@ -216,7 +227,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
 
         X, y = indexable(X, y)
         weights = check_weights(weights, num_samples(X), "sample_weight")
-        groups = None if groups is None else number_groups(groups, len(weights))
+        groups = number_groups(groups, len(weights))
         train, held = split_for_calibration(
             self.estimator,
             X,
@@ -267,6 +278,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         self : object
         """
         self._validate_params()
+        _check_exact(y)
         trained = self.estimator_ if vars(self).get("_trained") else None
         return self._calibrate(trained, X, y, sample_weight, groups)
 
@@ -283,15 +295,14 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         dist = predict_dist(model, X)
         y = _observed(y, dist)
         weights = check_weights(sample_weight, len(y), "sample_weight")
-        units = np.arange(len(y)) if groups is None else number_groups(groups, len(y))
-        rows = np.flatnonzero(weights)
-        dist, y, units = dist[rows], y[rows], units[rows]
+        rows, groups = np.flatnonzero(weights), number_groups(groups, len(y))
+        dist, y, units = dist[rows], y[rows], rows if groups is None else groups[rows]
         weights = weights[rows] / np.bincount(units)[units]
         weights /= np.bincount(units, weights).max()
 
         # Each row's score is the most mass that a set can leave out and still hold y.
-        tails = np.minimum(dist.cdf(y), dist.sf(y)).reshape(len(y), -1)
-        outside = dist._mass_below_density_of(y)
+        tails = np.minimum(dist.cdf(y), dist.sf(y) + dist.pmf(y)).reshape(len(y), -1)
+        outside = dist.hdr_outside(y)
         self._tails, self._tail_weights = _sort(tails, weights)
         self._outside, self._outside_weights = _sort(outside, weights)
         self.estimator_, self.n_calibration_ = model, len(y)
@@ -332,7 +343,10 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         """
         check_is_fitted(self)
         tails = _threshold(self._tails, self._tail_weights, coverage)
-        return predict_dist(self.estimator_, X)._between_tails(tails)
+        dist = predict_dist(self.estimator_, X)
+        targets = map(dist.marginal, range(dist.n_targets))
+        ends = [(one.ppf(p), one.isf(p)) for one, p in zip(targets, tails, strict=True)]
+        return np.sort(np.transpose(ends), axis=1).reshape(-1, 2, *dist.y_shape[1:])
 
     def predict_region(self, X: Table, coverage: float = 0.9) -> Region:
         """Return calibrated highest-density regions.
@@ -350,4 +364,4 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         """
         check_is_fitted(self)
         outside = float(_threshold(self._outside, self._outside_weights, coverage))
-        return predict_dist(self.estimator_, X)._region(outside)
+        return predict_dist(self.estimator_, X).hdr(outside=outside)

@@ -1,9 +1,10 @@
-"""A stand-in for the networks that records what `fit` was given."""
+"""Stand-ins for the networks: one records its `fit`, and one knows the truth."""
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from sklearn_mlp_mdn.distributions import GaussianMixture
+from sklearn_mlp_mdn.distributions import GaussianMixture, PoissonMixture
+from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
 
 METADATA = ["sample_weight", "groups", "X_val", "y_val", "sample_weight_val"]
 
@@ -43,3 +44,37 @@ class Spy(RegressorMixin, BaseEstimator):
 
     def hidden_features(self, X):
         return X
+
+
+class Truth(RegressorMixin, BaseEstimator):
+    """Predicts the distribution ``law(X)``, with no fit."""
+
+    def __init__(self, law, target_resolution=None):
+        self.law, self.target_resolution = law, target_resolution
+
+    def __sklearn_is_fitted__(self):
+        return True
+
+    def fit(self, X, y):
+        return self
+
+    def predict(self, X):
+        return self.law(X).mean()
+
+    def predict_dist(self, X):
+        return self.law(X)
+
+
+def normal(X):
+    means = X.sum(axis=1, keepdims=True)
+    return GaussianMixture(np.ones_like(means), means, np.ones_like(means))
+
+
+def counts(X):
+    means = np.exp(X.sum(axis=1, keepdims=True))
+    return PoissonMixture(np.ones_like(means), means)
+
+
+def zero_or_normal(X):
+    shares = np.log(np.tile([0.3, 0.7], (len(X), 1)))
+    return WithPointMasses(normal(X + 8), [0.0], shares, lower=0.0)

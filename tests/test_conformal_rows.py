@@ -1,5 +1,7 @@
 """Which rows calibrate, and how much each counts."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,8 +12,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GridSearchCV, TimeSeriesSplit, train_test_split
 from sklearn.pipeline import make_pipeline
 
-from sklearn_mlp_mdn import ConformalRegressor
-from tests.spy import Spy
+from sklearn_mlp_mdn import ConformalRegressor, censored
+from tests.spy import Spy, Truth, counts, zero_or_normal
 
 SEEDS = range(3)
 STANDARD_NORMAL = FrozenEstimator(Spy().fit([[0]], [0]))
@@ -21,9 +23,9 @@ def trained_on(X, y, seed=0, **params):
     return ConformalRegressor(Spy(), random_state=seed).fit(X, y, **params).estimator_
 
 
-def half_width(y, coverage=0.9, **params):
+def half_width(y, **params):
     conformal = ConformalRegressor(STANDARD_NORMAL).fit(y[:, None], y, **params)
-    return conformal.predict_interval([[0]], coverage)[0, 1]
+    return pickle.loads(pickle.dumps(conformal)).predict_interval([[0]])[0, 1]
 
 
 def test_independent_rows_are_split_at_random():
@@ -129,10 +131,34 @@ def test_a_group_counts_as_one_row():
     ("groups", "message"),
     [
         ([0, 1], "one label for each"),
-        ([None] + ["a", "b", "c"] * 3, "missing values"),
+        ([None] + ["a", "b", "c"] * 3, "1 missing label"),
         ([0] * 10, r"1 group\(s\) leaves nothing to train on"),
     ],
 )
 def test_bad_groups_are_named(groups, message):
     with pytest.raises(ValueError, match=message):
         trained_on(np.eye(10), np.arange(10), groups=groups)
+
+
+@pytest.mark.parametrize("law", [counts, zero_or_normal])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_sets_for_counts_and_point_masses_cover_each_row_left_out(law, shift):
+    X = np.random.default_rng(0).normal(size=(30, 1))
+    y, covered = law(X + shift).sample(1, 1)[:, 0], []
+    for out in np.eye(30) == 1:
+        conformal = ConformalRegressor(Truth(law)).conformalize(X[~out], y[~out])
+        ((lower, upper),) = conformal.predict_interval(X[out], 0.8)
+        (in_region,) = conformal.predict_region(X[out], 0.8).contains(y[out])
+        covered.append([lower <= y[out][0] <= upper, in_region])
+        assert lower >= 0
+        assert law is not counts or lower % 1 == upper % 1 == 0
+    # With counts no two rows' scores tie, so the coverage is exact.
+    assert (np.sum(covered, axis=0) >= 24).all()
+    assert law is not counts or (np.sum(covered, axis=0) == 24).all()
+
+
+def test_a_censored_y_is_refused():
+    conformal = ConformalRegressor(Spy())
+    for method in (conformal.fit, conformal.conformalize):
+        with pytest.raises(ValueError, match="cannot calibrate on a censored y"):
+            method(np.eye(9), censored(np.zeros(9), np.arange(9)))

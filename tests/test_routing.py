@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 import sklearn
@@ -135,6 +137,23 @@ def test_weights_reach_the_scores_and_frozen_models(enabled):
             assert make_pipeline(conformal).score(X, y, weights) == expected
         conformal = ConformalRegressor(frozen).fit(X, y, weights, groups=range(200))
         assert conformal.n_calibration_ == 199
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_a_wrapped_network_is_the_one_that_a_plain_fit_gives(enabled):
+    X, y = table(MLPRegressor)
+    params = {"groups": np.arange(200) // 10, "sample_weight": np.arange(200.0)}
+    expected = quick(MLPRegressor).fit(X, y, **params).hidden_features(X)
+    with sklearn.config_context(enable_metadata_routing=enabled):
+        features = LearnedFeatures(quick(MLPRegressor)).fit_transform(X, y, **params)
+    assert_array_equal(features, expected)
+
+
+def test_a_deep_copy_stays_frozen(wrapper):
+    network = quick(MLPRegressor).fit(X, y)
+    copied = deepcopy(wrapper(FrozenEstimator(network))).estimator
+    assert isinstance(copied, FrozenEstimator)
+    assert copied.estimator is not network
 
 
 def test_learned_features_of_a_search():

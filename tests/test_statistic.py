@@ -3,8 +3,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import shap
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import partial_dependence, permutation_importance
@@ -12,7 +14,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils import estimator_checks
 
 from sklearn_mlp_mdn import (
@@ -99,6 +101,23 @@ def test_permutation_importance_finds_what_drives_a_quantile(trips):
     result = permutation_importance(upper, X, y, scoring=scoring, random_state=0)
     distance, weather, day = result.importances_mean
     assert min(distance, weather) > 10 * abs(day)
+
+
+@pytest.mark.filterwarnings("error:X does not have valid feature names")
+@pytest.mark.parametrize("by_name", [False, True])
+def test_shap_explains_the_spread_on_a_frame_with_text(trips, by_name):
+    frozen, X, y = trips
+    spread = StatisticRegressor(frozen, statistic="std")
+    if by_name:
+        columns = make_column_transformer(
+            (OneHotEncoder(), ["weather", "day"]), remainder="passthrough"
+        )
+        spread.set_params(estimator=make_pipeline(columns, frozen.estimator)).fit(X, y)
+    result = shap.KernelExplainer(spread.predict, X[:40])(X[:10], silent=True)
+    assert_allclose(result.values.sum(1) + result.base_values, spread.predict(X[:10]))
+    distance, weather, day = abs(result.values).mean(axis=0)
+    assert weather > 4 * max(distance, day)
+    assert list(spread.feature_names_in_) == list(X)
 
 
 def test_it_is_saved_whole(trips):
