@@ -1,7 +1,40 @@
 """What the displays share."""
 
 from abc import ABC, abstractmethod
+from numbers import Integral
 from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from sklearn_mlp_mdn._arrays import Array, Table
+from sklearn_mlp_mdn._censoring import is_censored, read_censored
+from sklearn_mlp_mdn.distributions import Distribution
+from sklearn_mlp_mdn.metrics import _observed
+
+
+def check_target(target: int, dist: Distribution) -> int:
+    if not isinstance(dist, Distribution):
+        raise TypeError(
+            "dist must be a distribution, as from predict_dist; got "
+            f"{type(dist).__name__}."
+        )
+    last = dist.n_targets - 1
+    return check_scalar(target, "target", Integral, min_val=0, max_val=last)
+
+
+def observed_range(y: Table, dist: Distribution, target: int) -> tuple[Array, Array]:
+    """Return the least and the greatest value that one target may have had."""
+    if is_censored(y):
+        return read_censored(y, "y", len(dist))
+    values = np.reshape(_observed(y, dist), (len(dist), -1))[:, target]
+    return values, values
+
+
+def target_name(y: Table, target: int, n_targets: int) -> str:
+    if hasattr(y, "columns"):
+        return str(list(y.columns)[target])
+    return str(getattr(y, "name", None) or ("y" if n_targets == 1 else f"y{target}"))
 
 
 class Display(ABC):

@@ -1,24 +1,41 @@
 """Plots that show whether a model's probabilities are honest."""
 
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binom
-from sklearn.utils import check_scalar
 
-from sklearn_mlp_mdn._arrays import Table
-from sklearn_mlp_mdn._pipeline import predict_dist
-from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn._arrays import Array, Seed, Table
+from sklearn_mlp_mdn._censoring import censored
+from sklearn_mlp_mdn._pipeline import predict_dist, unwrap
+from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import pit_values
-from sklearn_mlp_mdn.plotting._base import Display
+from sklearn_mlp_mdn.plotting._base import Display, check_target, observed_range
 
 _BAND = {"color": "gray", "alpha": 0.25, "linewidth": 0, "label": "95% range if honest"}
 
 
+def _pit(
+    y: Table, dist: Distribution, target: int, resolution: Any, random_state: Seed
+) -> Array:
+    """Return one target's PIT, taking a rounded y for the cell that rounds to it."""
+    lower, upper = observed_range(y, dist, check_target(target, dist))
+    if resolution is not None:
+        half = np.broadcast_to(resolution, dist.n_targets)[target] / 2
+        margin = np.where(lower == upper, half, 0)
+        lower, upper = lower - margin, upper + margin
+    return pit_values(
+        censored(lower, upper), dist.marginal(target), random_state=random_state
+    )
+
+
 class CalibrationDisplay(Display):
-    """A display that is computed from the probability integral transform."""
+    """A display that is computed from the probability integral transform.
+
+    Where the cdf jumps, or y is censored or rounded, the transform is drawn uniformly
+    from its possible values, so that it stays uniform for an honest model.
+    """
 
     def __init__(self, pit: ArrayLike) -> None:
         self.pit = np.asarray(pit)
@@ -31,6 +48,7 @@ class CalibrationDisplay(Display):
         y: ArrayLike,
         *,
         target: int = 0,
+        random_state: Seed = 0,
         ax: Any = None,
         **options: Any,
     ) -> Self:
@@ -43,9 +61,12 @@ class CalibrationDisplay(Display):
         X : {array-like, sparse matrix, data frame} of shape (n, n_features)
             Inputs that the model has not seen.
         y : array-like of shape (n,) or (n, d)
-            Their targets.
+            Their targets, which may be censored. The estimator's `target_resolution`
+            is allowed for.
         target : int, default=0
             Which target to show.
+        random_state : int, RandomState or Generator, default=0
+            Seeds the draws for counts, point masses, and rounded or censored rows.
         ax : matplotlib Axes, default=None
             Where to draw; by default in a new figure.
         **options : dict
@@ -55,24 +76,26 @@ class CalibrationDisplay(Display):
         -------
         display : object
         """
-        return cls.from_predictions(
-            y, predict_dist(estimator, X), target=target, ax=ax, **options
-        )
+        dist = predict_dist(estimator, X)
+        resolution = getattr(unwrap(estimator)[1], "target_resolution", None)
+        return cls(_pit(y, dist, target, resolution, random_state), **options).plot(ax)
 
     @classmethod
     def from_predictions(
         cls,
         y_true: ArrayLike,
-        dist: Mixture,
+        dist: Distribution,
         *,
         target: int = 0,
+        random_state: Seed = 0,
         ax: Any = None,
         **options: Any,
     ) -> Self:
-        """Like `from_estimator`, for any model's n distributions."""
-        pit = pit_values(y_true, dist).reshape(len(dist), -1)
-        check_scalar(target, "target", Integral, min_val=0, max_val=pit.shape[1] - 1)
-        return cls(pit[:, target], **options).plot(ax)
+        """Like `from_estimator`, for any model's n distributions.
+
+        For a y that was rounded, pass ``dist.rounded(step)``.
+        """
+        return cls(_pit(y_true, dist, target, None, random_state), **options).plot(ax)
 
 
 class PITDisplay(CalibrationDisplay):
