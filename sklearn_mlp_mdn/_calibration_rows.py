@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
+from hashlib import blake2b
 from itertools import pairwise, starmap
 from typing import Any
 
@@ -16,6 +17,9 @@ from sklearn_mlp_mdn._fitting.hashing import hash_labels
 from sklearn_mlp_mdn._fitting.split import read_groups
 from sklearn_mlp_mdn._recipe import MIN_DISTINCT_ROWS
 
+# A few distinct rows that recur this often are patterns, which new rows will repeat.
+PATTERN_REPEATS = 10
+
 
 def _number(keys: Iterable[Hashable]) -> Array:
     """Number the distinct keys in the order in which they first occur."""
@@ -29,37 +33,43 @@ def number_groups(groups: ArrayLike | None, n_rows: int) -> Array | None:
     return None if labels is None else _number(hash_labels(labels).tolist())
 
 
-def _hashes(table: Table, rows: Array) -> Iterator[int]:
-    """Hash some rows of anything that a pipeline may take, documents included."""
+def _contents(table: Table, rows: Array) -> Iterator[bytes]:
+    """Spell out some rows of anything that a pipeline may take, documents included."""
     if sparse.issparse(table):
         matrix = table.tocsr()[rows].sorted_indices()
         for cells in starmap(slice, pairwise(matrix.indptr)):
-            yield hash((matrix.indices[cells].tobytes(), matrix.data[cells].tobytes()))
+            yield matrix.indices[cells].tobytes() + matrix.data[cells].tobytes()
         return
     dtype = None if hasattr(table, "shape") else object
     for part in chunks(len(rows), math.prod(getattr(table, "shape", ())[1:])):
         block = np.asarray(_safe_indexing(table, rows[part]), dtype=dtype)
         for row in block.reshape(len(block), -1):
-            yield hash(repr(row.tolist()) if row.dtype == object else row.tobytes())
+            yield repr(row.tolist()).encode() if row.dtype == object else row.tobytes()
 
 
-def find_copies(X: Table, y: Table, rows: Array) -> Array:
-    """Return a number for each of `rows`, which its copies share.
+def _rank(table: Table, rows: Array) -> Array:
+    """Number the distinct rows by their contents alone, whatever their order."""
+    hashes = (blake2b(row, digest_size=8).digest() for row in _contents(table, rows))
+    return np.unique(np.fromiter(hashes, "S8"), return_inverse=True)[1]
 
-    Equal rows are a coincidence, and no copies, if their inputs also occur with
-    another target and their target with other inputs, as in a table of counts.
+
+def find_copies(X: Table, y: Table, rows: Array) -> Array | None:
+    """Return a number for each of `rows` that its copies share, or None for no copies.
+
+    Equal rows are a coincidence if their inputs also occur with another target and
+    their target with other inputs, as in a table of counts. A tiny table is always
+    numbered, so that its split is the same whether rows are repeated or weighted.
     """
-    own, targets = np.arange(len(rows)), _number(_hashes(y, rows))
-    if targets.max() == own[-1]:
-        return own
-    inputs = _number(_hashes(X, rows))
-    _, first, pairs = np.unique(
-        inputs * len(rows) + targets, return_index=True, return_inverse=True
-    )
-    if len(first) < MIN_DISTINCT_ROWS:  # A few patterns, which new rows will repeat.
-        return own
+    targets, is_tiny = _rank(y, rows), len(rows) < MIN_DISTINCT_ROWS
+    if targets.max() == len(rows) - 1 and not is_tiny:
+        return None
+    inputs = _rank(X, rows)
+    _, first, pairs, counts = np.unique_all(inputs * len(rows) + targets)
+    if len(first) < MIN_DISTINCT_ROWS and np.median(counts) >= PATTERN_REPEATS:
+        return None
     varies = [np.bincount(side[first])[side] > 1 for side in (inputs, targets)]
-    return np.where(varies[0] & varies[1], own, first[pairs])
+    units = np.where(varies[0] & varies[1], len(first) + np.arange(len(rows)), pairs)
+    return units if is_tiny or len(np.unique(units)) < len(rows) else None
 
 
 def is_in_time_order(estimator: Any) -> bool:
@@ -82,11 +92,10 @@ def split_for_calibration(
 ) -> tuple[Array, Array]:
     """Divide `rows` into those that train `estimator` and those that calibrate it."""
     in_order = is_in_time_order(estimator)
-    if groups is not None:
-        units = groups[rows]
-    else:
-        units = np.arange(len(rows)) if in_order else find_copies(X, y, rows)
-    n_units = len(np.unique(units))
+    units = None if groups is None else groups[rows]
+    if groups is None and not in_order:
+        units = find_copies(X, y, rows)
+    n_units = len(rows if units is None else np.unique(units))
     n_held = math.ceil(fraction * n_units)
     if n_held == n_units:
         found = f"{n_units} {'sample' if groups is None else 'group'}(s)"
@@ -95,11 +104,9 @@ def split_for_calibration(
             "Add data, or lower calibration_fraction."
         )
     if in_order:
-        is_held = _number(units[::-1].tolist())[::-1] < n_held  # Those that end last.
-        return rows[~is_held], rows[is_held]
-    splitter = ShuffleSplit if n_units == len(rows) else GroupShuffleSplit
-    splits = splitter(1, test_size=n_held, random_state=random_state)
-    train, held = next(
-        splits.split(rows, groups=units if n_units < len(rows) else None)
-    )
+        from_the_end = _number((rows if units is None else units)[::-1].tolist())[::-1]
+        return rows[from_the_end >= n_held], rows[from_the_end < n_held]
+    kind = ShuffleSplit if units is None else GroupShuffleSplit
+    splitter = kind(1, test_size=n_held, random_state=random_state)
+    train, held = next(splitter.split(rows, groups=units))
     return rows[train], rows[held]

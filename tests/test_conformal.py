@@ -6,6 +6,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_mlp_mdn import (
     ConformalRegressor,
@@ -36,6 +37,12 @@ def shares_covered(frozen, X, y, is_test):
     X, y = X[is_test], y[is_test]
     in_interval = inside(conformal.predict_interval(X), y)
     return in_interval.mean(), conformal.predict_region(X).contains(y).mean()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@parametrize_with_checks([ConformalRegressor(quick(MLPRegressor, max_iter=3))])
+def test_estimator_checks(estimator, check):
+    check(estimator)
 
 
 def test_mean_coverage_is_within_its_bounds(frozen):
