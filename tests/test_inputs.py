@@ -2,9 +2,11 @@ import io
 import tracemalloc
 import warnings
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -40,27 +42,36 @@ def messy_columns(n=400):
     return columns, np.dot([3, 2, -2, 1], signals) + rng.normal(0, 0.1, n)
 
 
-def test_every_kind_of_frame_gives_the_same_model():
-    columns, y = messy_columns()
-    frame = pd.DataFrame(columns)
-    model = quick(MLPRegressor, max_iter=80).fit(frame, y)
-    expected = model.predict(frame)
-    assert np.std(expected - y) < 0.2  # Gaps and categories carry the signal.
-    for other in (
+def every_kind_of_frame(columns):
+    frame, arrow = pd.DataFrame(columns), pa.table(columns)
+    coded = arrow.set_column(3, "text", arrow["text"].dictionary_encode())
+    return [
         frame.convert_dtypes().astype({"level": "category"}),
+        frame.convert_dtypes(dtype_backend="pyarrow"),
         pd.read_csv(
             io.StringIO(frame.to_csv(index=False)), float_precision="round_trip"
         ),
         pl.DataFrame(columns).with_columns(pl.col("level").cast(pl.Categorical)),
-    ):
+        pl.DataFrame(columns).cast({"level": pl.Enum(["low", "unused", "high"])}),
+        arrow,
+        coded,
+        coded.to_batches()[0],
+        coded.to_pandas(types_mapper=pd.ArrowDtype),
+    ]
+
+
+def test_every_kind_of_frame_gives_the_same_model():
+    columns, y = messy_columns()
+    frame = pd.DataFrame(columns)
+    errors = quick(MLPRegressor, max_iter=80).fit(frame, y).predict(frame) - y
+    assert np.std(errors) < 0.2  # Gaps and categories carry the signal.
+    model = quick(MLPRegressor).fit(frame, y)
+    expected = model.predict(frame)
+    for other in every_kind_of_frame(columns):
         assert_array_equal(model.predict(other), expected)
-        assert_array_equal(
-            quick(MLPRegressor, max_iter=80).fit(other, y).predict(other), expected
-        )
+        assert_array_equal(quick(MLPRegressor).fit(other, y).predict(other), expected)
     rows = frame.to_numpy().tolist()
-    assert_array_equal(
-        quick(MLPRegressor, max_iter=80).fit(rows, y).predict(rows), expected
-    )
+    assert_array_equal(quick(MLPRegressor).fit(rows, y).predict(rows), expected)
 
 
 def test_new_rows_may_hold_unseen_categories_and_nothing_but_gaps():
@@ -92,14 +103,7 @@ def test_both_spellings_of_an_accent_are_one_category():
     assert model.hidden_features(frame).shape[1] == 2
 
 
-def test_many_categories_are_capped():
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"city": [f"c{k}" for k in rng.integers(500, size=3000)]})
-    model = quick(MLPRegressor, hidden_layer_sizes=()).fit(frame, rng.normal(size=3000))
-    assert model.hidden_features(frame).shape[1] == 100
-    assert (model.hidden_features(frame).sum(axis=1) == 1).all()
-
-
+@pytest.mark.filterwarnings("ignore:Column .* is far outside")
 def test_validation_rows_teach_the_input_handling_nothing():
     columns, y = messy_columns()
     frame = pd.DataFrame(columns)
@@ -277,9 +281,54 @@ def test_categories_survive_weights_and_the_global_output_setting():
     assert model.hidden_features(frame).shape == (60, 60)
 
 
-@pytest.mark.parametrize("labels", [["01", "02"], ["11th", "Masters"]])
-def test_numbers_are_not_mistaken_for_unseen_labels(labels):
-    frame = pd.DataFrame({"code": pd.Categorical(labels * 20)})
+def test_numbers_are_not_mistaken_for_unseen_labels():
+    frame = pd.DataFrame({"code": pd.Categorical(["11th", "Masters"] * 20)})
     model = quick(MLPRegressor).fit(frame, np.arange(40.0))
     with pytest.raises(ValueError, match="now holds numbers"):
         model.predict(pd.DataFrame({"code": [1, 2]}))
+
+
+@pytest.mark.filterwarnings("error:Column")
+def test_a_few_rows_are_read_as_they_are_among_many():
+    columns, y = messy_columns()
+    model = quick(MLPRegressor, max_iter=1).fit(pd.DataFrame(columns), y)
+    columns["text"][:3] = "pink", " RED", "n/a"
+    expected = model.predict(pd.DataFrame(columns))
+    for frame in (pd.DataFrame(columns), *every_kind_of_frame(columns)):
+        assert_allclose(model.predict(frame[:12]), expected[:12], rtol=1e-12)
+        rows = [model.predict(frame[i : i + 1])[0] for i in range(12)]
+        assert_allclose(rows, expected[:12], rtol=1e-12)
+
+
+def test_the_values_of_an_arrow_dictionary_are_labels_even_if_they_are_numbers():
+    zips = [None, 30, 10, 20] * 25
+    y = np.tile([5.0, 0, 0, 9], 25) + np.random.default_rng(0).normal(size=100)
+    frame = pd.DataFrame({"zip": pd.Categorical(zips)})
+    expected = quick(MLPRegressor).fit(frame, y).predict(frame)
+    arrow = pa.table({"zip": pa.array(zips).dictionary_encode()})
+    for X in arrow, arrow.to_pandas(types_mapper=pd.ArrowDtype):
+        assert_array_equal(quick(MLPRegressor).fit(X, y).predict(X), expected)
+
+
+@pytest.mark.parametrize(
+    ("convert", "remedy"),
+    [
+        (lambda X: X.to_dict("list"), r"a dict.*pandas\.DataFrame\(X\)"),
+        (lambda X: X.to_dict("records"), r"list of dicts.*pandas\.DataFrame\(X\)"),
+        (lambda X: X.to_records(), r"structured.*pandas\.DataFrame\(X\)"),
+        (lambda X: pl.from_pandas(X).lazy(), r"LazyFrame.*X\.collect\(\)"),
+        (lambda X: dd.from_pandas(X, 2), r"Dask.*X\.compute\(\).*partial_fit"),
+    ],
+)
+def test_what_is_not_yet_a_table_is_refused_with_the_conversion(convert, remedy):
+    X, y = table(MLPRegressor)
+    X = pd.DataFrame(X, columns=list("abc"))
+    model = quick(MLPRegressor, max_iter=1).fit(X, y)
+    for call in (lambda X: model.fit(X, y), model.predict):
+        with pytest.raises(TypeError, match=remedy):
+            call(convert(X))
+
+
+def test_too_many_columns_are_refused():
+    with pytest.raises(ValueError, match=r"limit of 2,097,152.*TruncatedSVD"):
+        MLPRegressor().fit(sparse.csr_array((50, 2**24)), np.arange(50))

@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,11 +17,12 @@ from sklearn_mlp_mdn._arrays import Array, Table, check_weights
 from sklearn_mlp_mdn._fitting.build import build_model
 from sklearn_mlp_mdn._fitting.copies import merge_copies
 from sklearn_mlp_mdn._fitting.data import Data
+from sklearn_mlp_mdn._fitting.encode import extend_encoder
 from sklearn_mlp_mdn._fitting.split import read_groups
 from sklearn_mlp_mdn._fitting.steps import Reading, fit_chunk, fit_table
 from sklearn_mlp_mdn._fitting.train import make_net
 from sklearn_mlp_mdn._inputs import Schema, read_table
-from sklearn_mlp_mdn._inputs.schema import Matrix
+from sklearn_mlp_mdn._inputs.tables import Matrix, ReadTable, frame_columns, is_probe
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model import Model
 from sklearn_mlp_mdn._parameters import (
@@ -148,7 +150,7 @@ class BaseNetwork(SharedParameters, ABC):
         check_parameters(self)
         device = resolve_device(self.device)
         with trainable_torch(device):
-            reading = self._read_for_training(X, y, sample_weight, self.warm_start)
+            reading = self._read_for_training(X, y, sample_weight, is_chunk=False)
             reading = reading._replace(groups=read_groups(groups, len(reading.data.y)))
             if X_val is not None:
                 reading = self._with_validation(
@@ -173,34 +175,45 @@ class BaseNetwork(SharedParameters, ABC):
         X: Table,
         y: Any,
         sample_weight: Any,
-        resume: bool,
+        is_chunk: bool,
         likelihood: Likelihood | None = None,
     ) -> Reading:
         """Read the rows as the fitted model does, or learn how and build a new one."""
-        if resume and self.__sklearn_is_fitted__():
-            model, data = self._read(X, y, sample_weight)
+        model = self._model if self.__sklearn_is_fitted__() else None
+        if model is not None and (is_chunk or self.warm_start):
+            table, schema = self._read_table(X), model.schema
+            check_column_order(y, "y", model.target_names)
             check_structure(self, model.structure)
-            data, copies = merge_copies(data)
+        else:
+            model, schema, table, draft = None, None, read_table(X), copy(self)
+            validate_data(draft, table.data, skip_check_array=True)
+            feature_names = tuple(vars(draft).get("feature_names_in_", ())) or None
+            names = feature_names, column_names(y)
+            if self.pretrained is not None:
+                check_features(self.pretrained, table.data.shape[1], feature_names)
+                schema = parts_of(self.pretrained).schema
+        y = self._read_y(y, "y", len(table))
+        weights = check_weights(sample_weight, len(y), "sample_weight")
+        if schema is None:
+            schema = Schema.learn(
+                table, np.flatnonzero(weights), weights, stream=is_chunk
+            )
+        else:
+            schema = schema.extended(table, np.flatnonzero(weights))
+        data = Data.weighted(schema.to_matrix(table), y, weights)
+        data, copies = merge_copies(replace(data, is_chunk=is_chunk))
+        if model is not None:
+            model = extend_encoder(self, replace(model, schema=schema), data)
             return Reading(
                 model, self._weigh(model.likelihood, data, data), data, copies
             )
 
-        table, draft = read_table(X), copy(self)
-        validate_data(draft, X, skip_check_array=True)
-        feature_names = tuple(vars(draft).get("feature_names_in_", ())) or None
-        names = feature_names, column_names(y)
-        y = self._read_y(y, "y", len(table))
-        weights = check_weights(sample_weight, len(y), "sample_weight")
-        if self.pretrained is None:
-            schema = Schema.learn(table, np.flatnonzero(weights), weights)
-        else:
-            check_features(self.pretrained, table.data.shape[1], feature_names)
-            schema = parts_of(self.pretrained).schema
-        data, copies = merge_copies(Data.weighted(schema.to_matrix(table), y, weights))
         if likelihood is None:
             likelihood = self._make_likelihood(y[data.rows], data.weights[data.rows])
         weighted = self._weigh(likelihood, data, data)
         model = build_model(self, schema, data, likelihood, weighted, names)
+        if self.pretrained is not None:
+            model = extend_encoder(self, model, data)
         return Reading(model, weighted, data, copies)
 
     def _with_validation(
@@ -220,22 +233,29 @@ class BaseNetwork(SharedParameters, ABC):
         """Return the attributes that no fit has set."""
         return {name: value for name, value in vars(self).items() if name not in FITTED}
 
-    def _read_X(self, X: Table) -> tuple[Model, Matrix]:
+    def _read_table(self, X: Table) -> ReadTable:
+        """Read X, and refuse it unless it has the columns that fit saw."""
+        model, table = self._model, read_table(X)
+        # scikit-learn's check takes longer than one prediction, so it only explains.
+        is_same = frame_columns(table.data) == model.feature_names or is_probe(X)
+        if not is_same or table.data.shape[1] != model.n_features:
+            validate_data(self, table.data, reset=False, skip_check_array=True)
+        return table
+
+    def _read_X(self, X: Table, validation: bool = False) -> tuple[Model, Matrix]:
         """Return the model that answers this call, and X as that model reads it."""
         fitted = copy(self)  # Another thread's fit may end at any moment.
         if not fitted.__sklearn_is_fitted__():
             check_is_fitted(fitted)
-        model, table = fitted._model, read_table(X)
-        # For a bare array of the right width there is nothing to compare.
-        bare = type(X) is np.ndarray and model.feature_names is None
-        if not bare or X.shape[1] != model.n_features:
-            validate_data(fitted, X, reset=False, skip_check_array=True)
-        return model, model.schema.to_matrix(table)
+        model = fitted._model
+        matrix = model.schema.to_matrix(fitted._read_table(X))
+        model.encoder.check_drift(model.schema, matrix, model.feature_names, validation)
+        return model, matrix
 
     def _read(
         self, X: Table, y: Any, sample_weight: Any, suffix: str = ""
     ) -> tuple[Model, Data]:
-        model, matrix = self._read_X(X)
+        model, matrix = self._read_X(X, validation=bool(suffix))
         check_column_order(y, f"y{suffix}", model.target_names)
         y = self._read_y(y, f"y{suffix}", matrix.shape[0])
         weights = check_weights(sample_weight, len(y), f"sample_weight{suffix}")

@@ -16,6 +16,8 @@ from sklearn_mlp_mdn._training.batches import Source
 
 # A sparse or memory-mapped table with more inputs than this is read batch by batch.
 MAX_DENSE_VALUES = 2**22
+# So is any table whose one-hot inputs would add more values than this.
+MAX_ADDED_VALUES = 2**28
 # Beside a weight of 1, a smaller one than this is lost in float32.
 LEAST_WEIGHT = 1e-30
 
@@ -28,6 +30,8 @@ class Data:
     y: Array
     weights: Array
     rows: Array
+    # Whether more rows are to come, in further calls to partial_fit.
+    is_chunk: bool = False
 
     @classmethod
     def weighted(cls, matrix: Matrix, y: Array, weights: Array) -> Self:
@@ -50,8 +54,8 @@ def to_source(model: Model, data: Data, device: torch.device) -> Source:
         values = model.encoder.encode(data.matrix, rows)
         return torch.from_numpy(values).to(device, torch.float32)
 
-    inputs = None
-    if not is_out_of_core(data.matrix) or n_rows * n_inputs <= MAX_DENSE_VALUES:
+    inputs, most = None, n_rows * data.matrix.shape[1] + MAX_ADDED_VALUES
+    if n_rows * n_inputs <= (MAX_DENSE_VALUES if is_out_of_core(data.matrix) else most):
         inputs = torch.empty((n_rows, n_inputs), dtype=torch.float32, device=device)
         for rows in chunks(n_rows, n_inputs):
             inputs[rows] = encode(rows)

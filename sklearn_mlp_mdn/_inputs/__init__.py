@@ -5,6 +5,7 @@
 """
 
 from sklearn_mlp_mdn._inputs.encoder import Encoder
-from sklearn_mlp_mdn._inputs.schema import Schema, is_out_of_core, read_table, take_rows
+from sklearn_mlp_mdn._inputs.schema import Schema
+from sklearn_mlp_mdn._inputs.tables import is_out_of_core, read_table, take_rows
 
 __all__ = ["Encoder", "Schema", "is_out_of_core", "read_table", "take_rows"]

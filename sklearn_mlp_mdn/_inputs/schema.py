@@ -1,110 +1,110 @@
 """Which columns a table has, and which of them hold categories."""
 
 import warnings
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import OrdinalEncoder
-from sklearn.utils import check_array
 
-from sklearn_mlp_mdn._arrays import Array, Table, chunks
+from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._inputs import suspects
 from sklearn_mlp_mdn._inputs.columns import (
     MISSING,
     Column,
-    as_labels,
+    as_label,
     describe_column,
-    is_frame,
     iter_columns,
-    refuse_ambiguous_text,
-    spells_a_number,
+    meaning,
+    numbers_as_labels,
 )
+from sklearn_mlp_mdn._inputs.tables import Matrix, ReadTable, frame_columns, is_probe
 
-# A dense, memory-mapped or CSR matrix of numbers.
-Matrix: TypeAlias = Table
+# A column is one-hot encoded if it has at most this many levels, and at most this
+# share of its rows have a level of their own. Otherwise its levels get effects.
+MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
+MAX_LEVELS = 100_000
+# Up to this many rows, reading cell by cell is quicker than column by column.
+FEW_ROWS = 16
 
-MAX_CATEGORIES = 100
-# In fewer rows than this, a value that occurs once is neither rare nor suspect.
-MIN_ROWS_FOR_IDENTIFIER = 50
-
-
-def take_rows(matrix: Matrix, rows: slice | Array) -> Array:
-    """Return some rows as a dense float64 copy."""
-    part = matrix[rows]
-    dense = part if isinstance(part, np.ndarray) else part.toarray()
-    return np.array(dense, np.float64)
+_PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64}
+_PLAIN_CELLS = _PLAIN_NUMBERS | {str}
 
 
-def is_out_of_core(matrix: Matrix) -> bool:
-    """Tell whether a dense copy in memory is what the user set out to avoid."""
-    while isinstance(matrix, np.ndarray) and not isinstance(matrix, np.memmap):
-        matrix = matrix.base
-    return isinstance(matrix, np.memmap) or sparse.issparse(matrix)
+class Levels:
+    """The codes of one column's labels. Rare and unseen labels share the last."""
+
+    def __init__(self, labels: list[str]) -> None:
+        self.codes = {label: code for code, label in enumerate(labels)}
+        self.unseen = len(labels)
+
+    @cached_property
+    def by_meaning(self) -> dict[str | Decimal, list[str]]:
+        spellings: dict[str | Decimal, list[str]] = {}
+        for label in self.codes:
+            spellings.setdefault(meaning(label), []).append(label)
+        return spellings
+
+    @cached_property
+    def has_numbers(self) -> bool:
+        return any(isinstance(key, Decimal) for key in self.by_meaning)
+
+    def spellings(self, label: str) -> list[str]:
+        """Return the known labels that mean the same as this one."""
+        return self.by_meaning.get(meaning(label), [])
+
+    def code(self, label: str) -> int:
+        """Return the label's code, or that of the one known label that it respells."""
+        if label in self.codes:
+            return self.codes[label]
+        known = self.spellings(label)
+        return self.codes[known[0]] if len(known) == 1 else self.unseen
 
 
-@dataclass(frozen=True)
-class ReadTable:
-    """A numeric matrix, never copied; or a frame or object array, to read by column."""
-
-    data: Table
-    by_column: bool
-
-    def __len__(self) -> int:
-        return self.data.shape[0]
+def _count(column: Column, rows: Array) -> dict[str, int]:
+    """Count the rows of each label that has any."""
+    counts = np.bincount(column.values[rows], minlength=len(column.labels)).tolist()
+    return {label: n for label, n in zip(column.labels, counts, strict=True) if n}
 
 
-def read_table(X: Table) -> ReadTable:
-    """Check a table's shape, and find out how its cells have to be read."""
-    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.size:
-        return ReadTable(X, False)  # check_array would take longer than one prediction.
-    if is_frame(X):
-        if 0 in X.shape:
-            raise ValueError(
-                f"X is an empty frame of shape {X.shape}. If it came from a file, "
-                "check the separator and the header."
-            )
-        return ReadTable(X, True)
-    if isinstance(X, list | tuple):
-        array = np.asarray(X)
-        # NumPy would turn the numbers beside a string into strings.
-        X = np.array(X, dtype=object) if array.dtype.kind in "US" else array
-    elif isinstance(X, np.ma.MaskedArray):
-        X = np.ma.filled(X.astype(np.float64), np.nan)
-    X = check_array(
-        X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X"
-    )
-    return ReadTable(X, X.dtype.kind not in "biuf")
-
-
-def _warn_if_identifier(column: Column, values: Array) -> None:
-    if len(values) < MIN_ROWS_FOR_IDENTIFIER:
-        return
-    if column.kind == "number":
-        # Whole numbers, all different, that fill most of their range.
-        suspect = bool(np.isfinite(values).all()) and not (values % 1).any()
-        suspect = suspect and np.ptp(values) < 2 * len(values)
-        suspect = suspect and len(np.unique(values)) == len(values)
-    else:
-        suspect = len(set(values)) > 0.9 * len(values)
-    if suspect:
+def _commonest(name: str, counts: dict[str, int], room: int) -> list[str]:
+    if len(counts) > room:
         warnings.warn(
-            f"{column.name} looks like an identifier: nearly every row has its own "
-            "value. It says nothing about new rows, or it leaks their order; drop it.",
+            f"{name} has more levels than the limit of {MAX_LEVELS:,}, so the "
+            f"{len(counts) - room:,} rarest are pooled. Group them into coarser "
+            "levels, or drop the column.",
             UserWarning,
             stacklevel=2,
         )
+    return sorted(label for label, _ in Counter(counts).most_common(room))
 
 
-def _learn_categories(labels: Array, weights: Array) -> list[str]:
-    """Return the labels that are common enough to learn about."""
-    least = 2 if len(labels) >= MIN_ROWS_FOR_IDENTIFIER else 1
-    encoder = OrdinalEncoder(min_frequency=least, max_categories=MAX_CATEGORIES)
+def _learn_levels(
+    column: Column, rows: Array, weights: Array, stream: bool
+) -> tuple[list[str], bool]:
+    """Return the labels to learn about, and whether they are too many for one-hot."""
+    counts = _count(column, rows)
+    if column.kind == "text":
+        suspects.check_text(column.name, counts)
+    if stream and column.kind == "category":
+        declared = set(column.labels) - {MISSING}
+        counts = dict.fromkeys(sorted(declared), 0) | counts
+        return _commonest(column.name, counts, MAX_LEVELS), len(counts) > MAX_ONE_HOT
+    if len(rows) < suspects.MIN_ROWS_FOR_IDENTIFIER:
+        return sorted(counts), False
     # A row of weight 2 is no rarer than two rows.
-    encoder.fit(np.concatenate([labels, labels[weights >= 2]])[:, None])
-    (found,), (rare,) = encoder.categories_, encoder.infrequent_categories_
-    return sorted(set(found) - set(() if rare is None else rare))
+    heavy = _count(column, rows[weights[rows] >= 2])
+    common = {label: n for label, n in counts.items() if n > 1 or label in heavy}
+    n_lone = len(counts) - len(common)
+    if len(counts) > 0.9 * len(rows) and not stream:
+        suspects.warn_of_identifier(column.name)
+        counts, n_lone = common, 0
+    if len(counts) > MAX_ONE_HOT or n_lone > MAX_POOLED_SHARE * len(rows):
+        return _commonest(column.name, counts, MAX_LEVELS), True
+    return sorted(counts if stream else common), False
 
 
 @dataclass(frozen=True)
@@ -112,92 +112,192 @@ class Schema:
     """The categories of each column, or None for a column of numbers."""
 
     categories: list[list[str] | None]
+    # The columns whose levels get effects, being too many to encode one-hot.
+    many: list[int] = field(default_factory=list)
+    # The columns that have had one value or none, so that their type is no constraint.
+    constant: list[int] = field(default_factory=list)
+    # The labels that were too rare for an input, so are not new if they come again.
+    pooled: list[str] = field(default_factory=list)
 
     @classmethod
-    def learn(cls, table: ReadTable, rows: Array, weights: Array) -> Self:
+    def learn(
+        cls, table: ReadTable, rows: Array, weights: Array, *, stream: bool = False
+    ) -> Self:
+        """Learn from ``rows``, which are only the first chunk if this is a stream."""
         if not table.by_column:
             return cls([None] * table.data.shape[1])
-        categories = []
-        for column in iter_columns(table.data):
-            values = column.values[rows]
-            if column.kind == "text":
-                refuse_ambiguous_text(column.name, values)
-            _warn_if_identifier(column, values)
-            categories.append(
-                None
-                if column.kind == "number"
-                else _learn_categories(values, weights[rows])
+        schema = cls([])
+        for j, column in enumerate(iter_columns(table.data)):
+            values, known = column.values[rows], None
+            if column.kind != "number":
+                known, is_many = _learn_levels(column, rows, weights, stream)
+                if is_many:
+                    schema.many.append(j)
+                elif len(counts := _count(column, rows)) <= MAX_ONE_HOT:
+                    schema.pooled.extend(sorted(counts.keys() - known))
+            elif len(rows) >= suspects.MIN_ROWS_FOR_IDENTIFIER and (
+                suspects.counts_its_rows(values)
+            ):
+                suspects.warn_of_identifier(column.name)
+            is_constant = (values == values[0]).all() and not stream
+            if is_constant or np.isnan(values).all():
+                schema.constant.append(j)
+            schema.categories.append(known)
+        return schema
+
+    def extended(self, table: ReadTable, rows: Array) -> Self:
+        """Return the schema for more training, and warn of labels that it cannot learn.
+
+        A level with an effect needs no input of its own, so it can join at any time.
+        """
+        if not table.by_column:
+            return self
+        categories, lost = list(self.categories), []
+        for j, column in enumerate(iter_columns(table.data)):
+            known = categories[j]
+            if known is None:
+                if column.kind != "number" and j in self.constant:
+                    new = set(_count(column, rows)) - {MISSING}
+                    lost += [(column.name, label) for label in sorted(new)[:1]]
+                continue
+            column = numbers_as_labels(column) if column.kind == "number" else column
+            counts = {
+                label: n
+                for label, n in _count(column, rows).items()
+                if self.levels[j].code(label) == len(known)
+            }
+            if j in self.many:
+                room = MAX_LEVELS - len(known)
+                categories[j] = known + _commonest(column.name, counts, room)
+            elif new := counts.keys() - self.pooled:
+                lost.append((column.name, min(new)))
+        if lost:
+            found = "; ".join(f"{name} holds {label!r}" for name, label in lost[:5])
+            warnings.warn(
+                f"{found}. The first call to fit or partial_fit did not see that, so "
+                "the model has no input for it, and new labels are not told apart. "
+                "Fit afresh, or start a stream with a categorical dtype that declares "
+                "every level.",
+                UserWarning,
+                stacklevel=2,
             )
-        return cls(categories)
+        return replace(self, categories=categories)
 
     @cached_property
-    def _encoders(self) -> dict[int, OrdinalEncoder]:
-        """One per categorical column. Rare and unseen labels share the last code."""
-        encoders = {}
-        for j, known in enumerate(self.categories):
-            if known:
-                encoder = OrdinalEncoder(
-                    handle_unknown="use_encoded_value", unknown_value=len(known)
-                )
-                encoder.set_output(transform="default")  # Whatever the global setting.
-                encoders[j] = encoder.fit(np.array(known, dtype=object)[:, None])
-        return encoders
+    def levels(self) -> dict[int, Levels]:
+        columns = enumerate(self.categories)
+        return {j: Levels(known) for j, known in columns if known is not None}
+
+    @cached_property
+    def numeric(self) -> Array:
+        return np.flatnonzero([known is None for known in self.categories])
 
     def to_matrix(self, table: ReadTable) -> Matrix:
         """Return the table with each label replaced by its code."""
-        X = table.data
-        if table.by_column or any(known is not None for known in self.categories):
-            matrix = np.empty(X.shape)
-            dense = X.toarray() if sparse.issparse(X) else X
-            for j, column in enumerate(iter_columns(dense)):
-                matrix[:, j] = self._convert(j, column)
-        else:
-            matrix = X
-        _refuse_infinity(matrix, list(X.columns) if is_frame(X) else None)
+        X = matrix = table.data
+        if self.levels and is_probe(X):
+            matrix = np.zeros(X.shape)
+            for j, levels in self.levels.items():
+                matrix[0, j] = levels.code("0")
+            return matrix
+        if table.by_column or self.levels:
+            matrix = None
+            if table.by_column and len(table) <= FEW_ROWS:
+                matrix = self._look_up(table.cells())
+            if matrix is None:
+                matrix = np.empty(X.shape)
+                dense = X.toarray() if sparse.issparse(X) else X
+                for j, column in enumerate(iter_columns(dense)):
+                    matrix[:, j] = self._convert(j, column)
+        if (position := _find_infinity(matrix)) is not None:
+            raise ValueError(
+                f"{describe_column(frame_columns(X), position)} contains infinity. "
+                "Replace it with a finite number, or with NaN to mark it as missing."
+            )
         return matrix
 
-    def _convert(self, j: int, column: Column) -> Array | float:
-        known, values = self.categories[j], column.values
-        if known is None:
+    def _look_up(self, cells: Array) -> Array | None:
+        """Convert plain cells of the expected types, or leave it to ``_convert``."""
+        matrix = np.empty(cells.shape)
+        numbers = cells[:, self.numeric]
+        if not _PLAIN_NUMBERS.issuperset(map(type, numbers.flat)):
+            return None
+        matrix[:, self.numeric] = numbers
+        for i, row in enumerate(cells.tolist()):
+            for j, levels in self.levels.items():
+                cell = row[j]
+                if type(cell) not in _PLAIN_CELLS:
+                    return None
+                label = as_label(cell)
+                matrix[i, j] = code = levels.code(label)
+                if code == levels.unseen:
+                    is_plain = not label or (
+                        type(cell) is str and not suspects.MARKUP.search(label)
+                    )
+                else:
+                    is_plain = type(cell) is str or len(levels.spellings(label)) == 1
+                if not is_plain:
+                    return None
+        return matrix
+
+    def _convert(self, j: int, column: Column) -> Array:
+        if j not in self.levels:
             if column.kind == "number":
-                return values
-            present = values[values != MISSING]
-            if len(present):
-                raise ValueError(
-                    f"{column.name} held numbers in training, but now holds text or "
-                    f"categories, such as {max(present)!r}. Convert it to numbers."
-                )
-            return np.nan
-        if not known:
-            return 0.0
+                return column.values
+            return _parse_numbers(column, strict=j not in self.constant)
+        levels = self.levels[j]
         if column.kind == "number":
-            values = as_labels(values)
-            was_text = not any(map(spells_a_number, known))
-            if was_text and {"True", "False"} >= set(known) - {MISSING}:
-                values = np.select(
-                    [values == "1", values == "0"], ["True", "False"], values
-                )
-            elif was_text and (values != MISSING).any():
-                raise ValueError(
-                    f"{column.name} held categories such as {known[-1]!r} in training, "
-                    "but now holds numbers. Pass the same columns in the same order."
-                )
-        return self._encoders[j].transform(values[:, None])[:, 0]
+            column = numbers_as_labels(column)
+            if levels.codes and j not in self.constant:
+                _check_numbers_as_labels(column, levels)
+        codes = np.array([levels.code(label) for label in column.labels])
+        if j not in self.constant:
+            unseen = np.unique(column.values[codes[column.values] == levels.unseen])
+            labels = [column.labels[i] for i in unseen]
+            suspects.check_markup(column.name, labels, levels.codes)
+        return codes[column.values]
 
 
-def _refuse_infinity(matrix: Matrix, names: list[object] | None) -> None:
-    if isinstance(matrix, np.ndarray):
-        for rows in chunks(*matrix.shape):
-            infinite = np.isinf(matrix[rows])
-            if infinite.any():
-                found = np.nonzero(infinite)[1]
-                break
-        else:
-            return
-    else:
-        found = matrix.indices[np.isinf(matrix.data)]
-    if len(found):
+def _parse_numbers(column: Column, strict: bool) -> Array:
+    """Read text that plainly spells numbers, in a column that held numbers."""
+    numbers = np.full(len(column.labels), np.nan)
+    for i in np.unique(column.values):
+        value = meaning(column.labels[i])
+        if isinstance(value, Decimal):
+            numbers[i] = value
+        elif value != MISSING and strict:
+            raise ValueError(
+                f"{column.name} held numbers in training, but now holds text or "
+                f"categories, such as {column.labels[i]!r}. Convert it to numbers."
+            )
+    return numbers[column.values]
+
+
+def _check_numbers_as_labels(column: Column, levels: Levels) -> None:
+    numbers = [label for label in column.labels if label != MISSING]
+    if numbers and not levels.has_numbers:
         raise ValueError(
-            f"{describe_column(names, int(found[0]))} contains infinity. Replace it "
-            "with a finite number, or with NaN to mark it as missing."
+            f"{column.name} held categories such as {max(levels.codes)!r} in training, "
+            "but now holds numbers. Pass the same columns in the same order."
         )
+    for label in numbers:
+        if len(known := levels.spellings(label)) > 1:
+            warnings.warn(
+                f"{column.name} holds the number {label}, which could be any of the "
+                f"labels {known}. Read the column as text (with read_csv, set dtype=).",
+                UserWarning,
+                stacklevel=2,
+            )
+            return
+
+
+def _find_infinity(matrix: Matrix) -> int | None:
+    """Return the number of a column that holds infinity."""
+    if not isinstance(matrix, np.ndarray):
+        found = matrix.indices[np.isinf(matrix.data)]
+        return int(found[0]) if len(found) else None
+    for rows in chunks(*matrix.shape):
+        infinite = np.isinf(matrix[rows])
+        if infinite.any():
+            return int(np.nonzero(infinite)[1][0])
+    return None
