@@ -15,6 +15,8 @@ import numpy as np
 
 from sklearn_mlp_mdn import _calibration, _likelihoods
 from sklearn_mlp_mdn._inputs import Encoder, Schema
+from sklearn_mlp_mdn._inputs.drift import Profile
+from sklearn_mlp_mdn._inputs.effects import Effects, LevelSums
 from sklearn_mlp_mdn._model import Model, Progress, Sides, TrunkParts
 from sklearn_mlp_mdn._network import Architecture, Network
 from sklearn_mlp_mdn._runtime import plain_torch
@@ -44,9 +46,16 @@ PARTS = {
         Progress, "history n_steps n_iter validation_score optimizer schedules sides"
     ),
     "sides": Part(Sides, "seen held"),
-    "schema": Part(Schema, "categories"),
+    "schema": Part(Schema, "categories many constant pooled"),
     "encoder": Part(
-        Encoder, "numeric n_continuous center scale fill compress with_gaps coded"
+        Encoder,
+        "numeric n_continuous center scale fill compress with_gaps coded "
+        "with_sentinel sentinels n_values profile effects",
+    ),
+    "profile": Part(Profile, "n_rows least greatest n_missing n_unseen"),
+    "effects": Part(Effects, "columns sums slopes slope_weights"),
+    "level_sums": Part(
+        LevelSums, "counts totals totals_without prior_weight deviation"
     ),
     "network": Part(Network, "architecture n_members n_outputs"),
     "architecture": Part(
@@ -86,6 +95,8 @@ _FIRST_PARAMETERS = """
 
 
 def _write(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_write(item) for item in value]
     if not hasattr(value, "__dict__") or isinstance(value, np.ndarray):
         return value
     if type(value) not in _NAMES:
@@ -101,6 +112,8 @@ def _write(value: Any) -> Any:
 
 
 def _read(state: Any) -> Any:
+    if isinstance(state, list):
+        return [_read(item) for item in state]
     if not isinstance(state, dict) or "part" not in state:
         return state
     cls, keys = PARTS[state["part"]]
@@ -209,9 +222,12 @@ def read_wrapper(
 
 
 def _inputs_from_1(old: State) -> State:
+    schema = {"part": "schema", "many": [], "constant": [], "pooled": []}
+    encoder = {"part": "encoder", "n_values": None, "profile": None, "effects": None}
+    sentinels = {"with_sentinel": np.zeros(0, np.intp), "sentinels": np.zeros(0)}
     return {
-        "schema": {"part": "schema", **old["schema"]},
-        "encoder": {"part": "encoder", **old["encoder"]},
+        "schema": schema | old["schema"],
+        "encoder": encoder | sentinels | old["encoder"],
     }
 
 

@@ -50,7 +50,7 @@ def build_model(
     """``weighted`` is the data as the loss weighs it; ``names`` are X's and y's."""
     trunk = settings.pretrained
     if trunk is None:
-        encoder = learn_encoder(settings, schema, data)
+        encoder = learn_encoder(settings, schema, data, likelihood)
         architecture = _architecture(settings, encoder, len(data.rows))
     else:
         encoder, architecture = parts_of(trunk).encoder, parts_of(trunk).architecture

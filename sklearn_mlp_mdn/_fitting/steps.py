@@ -9,7 +9,8 @@ import torch
 from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._fitting.calibrate import calibrate, calibrate_chunk
 from sklearn_mlp_mdn._fitting.copies import Copies
-from sklearn_mlp_mdn._fitting.data import Data, to_source
+from sklearn_mlp_mdn._fitting.data import Data
+from sklearn_mlp_mdn._fitting.encode import to_rows
 from sklearn_mlp_mdn._fitting.plan import plan_chunk, plan_fit, plan_refit
 from sklearn_mlp_mdn._fitting.sides import remember
 from sklearn_mlp_mdn._fitting.split import Split, split_rows
@@ -39,7 +40,7 @@ def fit_table(
     start, data, _, copies, given_valid, groups = reading
     holds_out = settings.early_stopping and given_valid is None
     split = split_rows(settings, start, data, copies, groups, holds_out)
-    rows, valid = _to_device(reading, split, device)
+    start, rows, valid = to_rows(settings, start, data, given_valid, split, device)
     with limit_threads(start.network.n_parameters // start.network.n_members):
         plan = plan_fit(settings, start, rows, valid is not None, copies.is_tiny)
         run = train(start, plan, rows, valid, settings.callbacks, settings.verbose)
@@ -61,23 +62,12 @@ def fit_chunk(
 ) -> tuple[Model, Net]:
     start, data, _, copies, *_ = reading
     split = split_rows(settings, start, data, copies, None, holds_out=False)
-    rows, _ = _to_device(reading, split, device)
+    start, rows, _ = to_rows(settings, start, data, None, split, device)
     with limit_threads(start.network.n_parameters // start.network.n_members):
         plan = plan_chunk(settings, start, rows)
         run = train(start, plan, rows, None, settings.callbacks, settings.verbose)
         model = calibrate_chunk(run, rows)
     return _remembering(model, split), run.net
-
-
-def _to_device(
-    reading: Reading, split: Split, device: torch.device
-) -> tuple[Rows, Rows | None]:
-    model, data, given = reading.model, reading.data, reading.given_valid
-    source = to_source(model, data, device)
-    if given is not None:
-        valid = Rows(to_source(model, given, device), [given.rows] * len(split.train))
-        return Rows(source, split.train), valid
-    return Rows(source, split.train), Rows(source, split.valid) if split.valid else None
 
 
 def _all_rows(reading: Reading, rows: Rows, valid: Rows) -> Rows:
