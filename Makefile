@@ -14,7 +14,7 @@ test: .venv/has-test
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal -q
 
-examples: .venv/has-plot
+examples: .venv/has-test
 	set -e; for script in examples/*.py; do echo "== $$script"; $(BIN)/python $$script; done
 
 $(BIN)/python:

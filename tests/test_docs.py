@@ -14,6 +14,8 @@ from tests.helpers import ESTIMATORS, short_fits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Other tests run these, and check their results too.
+CHECKED = "architecture.md", "dependent-rows.md", "recipes.md", "skorch.md"
 MODULES = [
     package,
     package.datasets,
@@ -32,7 +34,9 @@ def code_of(page):
 
 @short_fits
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name
+    "page",
+    [page for page in PAGES if code_of(page) and page.name not in CHECKED],
+    ids=lambda p: p.name,
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -113,7 +117,8 @@ def test_the_recipe_for_a_new_likelihood_finds_the_truth(seed):
 
 
 @short_fits
-def test_the_stock_skorch_net_learns_both_branches():
+def test_the_stock_skorch_net_learns_both_branches(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     dist = run_page("skorch.md")["dist"]
     np.testing.assert_allclose(np.sort(dist.modes()[0][:2]), [-1, 1], atol=0.1)
     assert 0.35 < dist.cdf(0)[0] < 0.65
