@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import Array, chunks
 from sklearn_mlp_mdn._calibration import Calibration
+from sklearn_mlp_mdn._exposure import log_exposure
 from sklearn_mlp_mdn._inputs import Encoder, Schema
 from sklearn_mlp_mdn._inputs.schema import Matrix
 from sklearn_mlp_mdn._network import Architecture, Network
@@ -65,6 +67,7 @@ class Model:
 
     feature_names: tuple[str, ...] | None
     target_names: tuple[str, ...] | None
+    exposure_column: int | None
     schema: Schema
     encoder: Encoder
     network: Network
@@ -93,19 +96,23 @@ class Model:
                 result = function(rows, self.network.share(inputs))
             yield result
 
-    def _outputs(self, inputs: Tensor) -> Tensor:
+    def _outputs(self, matrix: Matrix, rows: slice, inputs: Tensor) -> Tensor:
         outputs = self.network.outputs(inputs).cpu()
+        if self.exposure_column is not None:
+            offset = torch.from_numpy(log_exposure(matrix, self.exposure_column, rows))
+            outputs = self.likelihood.with_exposure(outputs, offset.T[None])
         return self.calibration.apply(self.likelihood, outputs)
 
     def distributions(self, matrix: Matrix) -> Iterator[Any]:
         """Yield the prediction for a few rows at a time, in bounded memory."""
         return self._forward(
-            matrix, lambda _, x: self.likelihood.distribution(self._outputs(x))
+            matrix,
+            lambda *part: self.likelihood.distribution(self._outputs(matrix, *part)),
         )
 
     def distribution(self, matrix: Matrix) -> Any:
         """Return the prediction for all the rows."""
-        parts = list(self._forward(matrix, lambda _, x: self._outputs(x)))
+        parts = list(self._forward(matrix, partial(self._outputs, matrix)))
         with plain_torch():
             return self.likelihood.distribution(torch.cat(parts, 2))
 
@@ -114,7 +121,9 @@ class Model:
 
         def pooled(rows: slice, inputs: Tensor) -> Array:
             observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
-            members = self.likelihood.log_prob(self._outputs(inputs), observed)
+            members = self.likelihood.log_prob(
+                self._outputs(matrix, rows, inputs), observed
+            )
             return members.logsumexp(0).numpy() - np.log(len(members))
 
         values = np.concatenate(list(self._forward(matrix, pooled)))

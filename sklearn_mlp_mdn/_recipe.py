@@ -134,6 +134,7 @@ MIXTURE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=8.0)
 MIXTURE_TEMPERATURE = SearchRange(0.5, 4.0, 0.15)
 SINGLE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=6.0)
 SINGLE_FLOOR_FACTOR = SearchRange(1.0, 1e6, 0.2, prior_weight=2.0)
+COUNT_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05, prior_weight=2.0)
 # How many steps the search may take after one epoch.
 MAX_SEARCH_STEPS = 50
 # A row's loss counts only logarithmically this far above the median row's, in nats,

@@ -36,8 +36,8 @@ class Part(NamedTuple):
 PARTS = {
     "model": Part(
         Model,
-        "feature_names target_names schema encoder network calibration likelihood "
-        "seed structure progress",
+        "feature_names target_names exposure_column schema encoder network "
+        "calibration likelihood seed structure progress",
     ),
     "trunk": Part(
         TrunkParts, "feature_names schema encoder architecture n_members weights"
@@ -72,12 +72,18 @@ PARTS = {
         _likelihoods.MixtureDensity,
         "scaling floor n_components family covariance_type covariance_rank",
     ),
+    "counts": Part(
+        _likelihoods.CountMixture, "n_components family is_vector center scale"
+    ),
+    "point_masses": Part(_likelihoods.PointMasses, "base values lower upper"),
     "categorical": Part(_likelihoods.Categorical, "classes"),
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
     "uncalibrated": Part(_calibration.Calibration, ""),
     "temperature": Part(_calibration.Temperature, "temperature"),
     "mixture_scales": Part(_calibration.MixtureScales, "scale_factor temperature"),
     "single_scale": Part(_calibration.SingleScale, "scale_factor floor_factor"),
+    "count_scales": Part(_calibration.CountScales, "scale_factor"),
+    "base_scales": Part(_calibration.BaseScales, "base scale_factor"),
     "noise_scale": Part(_calibration.NoiseScale, "noise_scale"),
 }
 _NAMES = {part.cls: name for name, part in PARTS.items()}
@@ -278,6 +284,7 @@ def _estimator_from_1(old: State) -> State:
             "part": "model",
             "feature_names": None if names is None else tuple(names),
             "target_names": None,
+            "exposure_column": None,
             **_inputs_from_1(fitted),
             **_head_from_1(fitted),
             "network": {

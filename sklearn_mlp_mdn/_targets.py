@@ -35,12 +35,17 @@ def _as_array(y: Any, name: str, n_rows: int) -> Array:
         raise ValueError(
             f"This estimator requires y to be passed, but the target {name} is None."
         )
+    if getattr(getattr(y, "dtype", None), "names", None):
+        raise ValueError(
+            f"{name} is a structured array, as censored targets are. Only "
+            "HeteroscedasticRegressor and MDNRegressor take those."
+        )
     array = y.toarray() if sparse.issparse(y) else np.asarray(y)
     if array.dtype.kind in "US" and isinstance(y, list):
         missing = find_missing(np.array(y, dtype=object))  # NumPy spells NaN as "nan".
     else:
         missing = find_missing(array)
-    if np.ma.isMaskedArray(y) and array.dtype.names is None:
+    if np.ma.isMaskedArray(y):
         missing |= np.ma.getmaskarray(y)
     if array.ndim not in (1, 2) or len(array) != n_rows:
         raise ValueError(

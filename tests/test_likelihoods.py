@@ -8,6 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
+from sklearn_mlp_mdn import censored
 from sklearn_mlp_mdn._calibration import (
     MixtureScales,
     NoiseScale,
@@ -19,9 +20,11 @@ from sklearn_mlp_mdn._likelihoods import (
     FAMILIES,
     Bernoulli,
     Categorical,
+    CountMixture,
     Likelihood,
     MixtureDensity,
     Observation,
+    PointMasses,
     SquaredError,
     TargetScaling,
 )
@@ -42,7 +45,17 @@ MIXTURES = [
 ROUNDED = [MixtureDensity(unscaled(1, 1.0), (0.01,), 3, family) for family in FAMILIES]
 SQUARED = SquaredError(unscaled(2), (0.01, 0.01))
 CLASSES, LABELS = Categorical(np.arange(4)), Bernoulli(np.arange(3), "<i8")
-TABLE = [SQUARED, CLASSES, LABELS, *MIXTURES, *ROUNDED]
+COUNTS = [
+    CountMixture(k, family, center=1.0, scale=0.7)
+    for k, family in product((1, 3), ("poisson", "negative_binomial"))
+]
+PLAIN = [MixtureDensity(unscaled(1), (0.01,), k) for k in (1, 3)]
+MASSES = [
+    PointMasses(base, np.array([0.0, 2.0, 4.0]), *bounds)
+    for base in (PLAIN[1], *COUNTS[2:])
+    for bounds in [(0.0, 4.0), (-np.inf, np.inf)]
+]
+TABLE = [SQUARED, CLASSES, LABELS, *MIXTURES, *ROUNDED, *COUNTS, *MASSES]
 
 
 def describe(likelihood):
@@ -56,6 +69,8 @@ def random_y(likelihood, n_rows=7):
     rng = np.random.default_rng(1)
     if likelihood is CLASSES:
         return rng.integers(4, size=n_rows)
+    if isinstance(likelihood, CountMixture | PointMasses):
+        return rng.permutation(np.arange(n_rows) % 5.0)
     if likelihood is LABELS:
         return rng.integers(2, size=(n_rows, 3))
     return rng.normal(size=(n_rows, len(likelihood.floor)))
@@ -187,3 +202,48 @@ def test_the_other_likelihoods_match_scipy():
     )
     calibrated = Temperature(2.0).apply(CLASSES, outputs)
     assert_allclose(CLASSES.log_prob(calibrated, observed), expected[:, 0])
+
+
+@pytest.mark.parametrize("likelihood", COUNTS, ids=describe)
+def test_counts_match_scipy_with_exposure_and_censoring(likelihood):
+    outputs, _ = random_batch(likelihood, n_members=1)
+    exposure, y = np.linspace(0.5, 20, 7)[:, None], random_y(likelihood)[:, None]
+    parts = [p[0, :, 0].T.numpy() for p in likelihood.split(outputs) if p.shape[2]]
+    logits = parts.pop(0) if likelihood.n_components > 1 else np.zeros((7, 1))
+    means = exposure * np.exp(1.0 + 0.7 * parts[0])
+    if likelihood.family == "poisson":
+        laws = stats.poisson(means)
+    else:
+        shapes = np.exp(-parts[1])
+        laws = stats.nbinom(shapes, shapes / (shapes + means))
+    upper = y + np.array([0, 0, 1, 3, np.inf, np.inf, 40])[:, None]
+    for target, chances in [
+        (y[:, 0], laws.pmf(y)),
+        (censored(y[:, 0], upper[:, 0]), laws.cdf(upper) - laws.cdf(y - 1)),
+    ]:
+        encoded = likelihood.encode(target)._replace(log_exposure=np.log(exposure))
+        expected = (special.softmax(logits, axis=1) * chances).sum(axis=1)
+        assert_allclose(
+            likelihood.log_prob(outputs, stacked(encoded, 1))[0].exp(), expected
+        )
+
+
+@pytest.mark.parametrize(
+    "likelihood", [*PLAIN, *ROUNDED, *COUNTS, *MASSES], ids=describe
+)
+def test_the_gradient_of_censored_rows_matches_finite_differences(likelihood):
+    outputs, criterion = random_batch(likelihood)[0], make_criterion(likelihood)
+    y = censored(
+        [0, 1, -np.inf, 2, 1, 3, -np.inf], [0, 1, 2, np.inf, 3, np.inf, np.inf]
+    )
+    observed, step = stacked(likelihood.encode(y)), 1e-6 * outputs.cos()
+    loss, gradient = criterion.loss_and_gradient(outputs, observed)
+    before, after = (
+        criterion.loss(outputs + sign * step, observed) for sign in (-1, 1)
+    )
+    assert_allclose(loss, (before + after) / 2, atol=1e-8)
+    assert_allclose(
+        (after - before) / 2, (gradient * step).sum(1), rtol=1e-3, atol=1e-10
+    )
+    extreme = criterion.loss_and_gradient((200 * outputs).float(), observed)
+    assert all(part.isfinite().all() for part in extreme)

@@ -1,6 +1,7 @@
 """Corrections of the head's outputs, fitted to rows that the network has not seen."""
 
 from sklearn_mlp_mdn._calibration.base import Calibration, Evaluated, tempered_mean
+from sklearn_mlp_mdn._calibration.discrete import BaseScales, CountScales
 from sklearn_mlp_mdn._calibration.kinds import (
     MixtureScales,
     NoiseScale,
@@ -10,7 +11,9 @@ from sklearn_mlp_mdn._calibration.kinds import (
 )
 
 __all__ = [
+    "BaseScales",
     "Calibration",
+    "CountScales",
     "Evaluated",
     "MixtureScales",
     "NoiseScale",

@@ -10,12 +10,15 @@ from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._calibration.base import Calibration, Evaluated
+from sklearn_mlp_mdn._calibration.discrete import BaseScales, CountScales
 from sklearn_mlp_mdn._calibration.search import SearchedCalibration
 from sklearn_mlp_mdn._likelihoods import (
+    CountMixture,
     LabelLikelihood,
     Likelihood,
     MixtureDensity,
     Observation,
+    PointMasses,
     SquaredError,
 )
 
@@ -141,4 +144,9 @@ def initial_calibration(likelihood: Likelihood) -> Calibration:
         return NoiseScale((1.0,) * likelihood.n_outputs)
     if isinstance(likelihood, MixtureDensity):
         return MixtureScales() if likelihood.n_components > 1 else SingleScale()
+    if isinstance(likelihood, CountMixture) and likelihood.family != "poisson":
+        return CountScales()
+    if isinstance(likelihood, PointMasses):
+        base = initial_calibration(likelihood.base)
+        return BaseScales(base) if isinstance(base, SearchedCalibration) else base
     return Calibration()

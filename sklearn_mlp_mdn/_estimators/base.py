@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_mlp_mdn import _saving
 from sklearn_mlp_mdn._arrays import Array, Table, check_weights
-from sklearn_mlp_mdn._fitting.build import build_model
+from sklearn_mlp_mdn._exposure import find_exposure
+from sklearn_mlp_mdn._fitting.build import Columns, build_model
 from sklearn_mlp_mdn._fitting.copies import merge_copies
 from sklearn_mlp_mdn._fitting.data import Data
 from sklearn_mlp_mdn._fitting.encode import extend_encoder
@@ -89,6 +90,10 @@ class BaseNetwork(SharedParameters, ABC):
     @abstractmethod
     def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
         """Return the likelihood for these targets."""
+
+    def _exposure_column(self) -> int | str | None:
+        """Return the column of X that goes to the likelihood and not to the network."""
+        return None
 
     def _weigh(self, likelihood: Any, data: Data, training: Data) -> Data:
         """Return ``data`` with the weights that it has in the loss."""
@@ -211,7 +216,9 @@ class BaseNetwork(SharedParameters, ABC):
         if likelihood is None:
             likelihood = self._make_likelihood(y[data.rows], data.weights[data.rows])
         weighted = self._weigh(likelihood, data, data)
-        model = build_model(self, schema, data, likelihood, weighted, names)
+        exposure = find_exposure(self._exposure_column(), feature_names, schema)
+        columns = Columns(*names, exposure)
+        model = build_model(self, schema, data, likelihood, weighted, columns)
         if self.pretrained is not None:
             model = extend_encoder(self, model, data)
         return Reading(model, weighted, data, copies)
@@ -280,9 +287,9 @@ class BaseNetwork(SharedParameters, ABC):
 
     def _log_likelihood(self, model: Model, data: Data) -> Array:
         """Return the values of ``data.rows``. The other rows' y may be anything."""
-        y = data.y[np.full(len(data.y), data.rows[0])]
-        y[data.rows] = data.y[data.rows]
-        return model.log_likelihood(data.matrix, y)[data.rows]
+        if len(data.rows) == len(data.y):
+            return model.log_likelihood(data.matrix, data.y)
+        return model.log_likelihood(data.matrix[data.rows], data.y[data.rows])
 
     def score(
         self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None

@@ -2,42 +2,31 @@
 
 import warnings
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._censoring import censored, is_censored, read_censored
+from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._fitting.steps import Reading
-from sklearn_mlp_mdn._likelihoods import COVARIANCES, FAMILIES, MixtureDensity
+from sklearn_mlp_mdn._likelihoods import (
+    COUNT_FAMILIES,
+    COVARIANCES,
+    FAMILIES,
+    CountMixture,
+    Likelihood,
+    MixtureDensity,
+    PointMasses,
+)
+from sklearn_mlp_mdn._likelihoods.point_masses import ends_of
 from sklearn_mlp_mdn._model import Model
 from sklearn_mlp_mdn._parameters import COUNT, POSITIVE
 from sklearn_mlp_mdn._sklearn import Interval, StrOptions
-from sklearn_mlp_mdn.distributions import Mixture
-
-# The warning needs this share of rows to sit under a spike.
-SPIKED_SHARE = 0.05
-
-
-def _find_spikes(
-    dist: Mixture, values: Array, all_values: Array, repeats: Array, floor: float
-) -> Array:
-    """Mark the rows whose value recurs and is explained by a spike.
-
-    A spike is much narrower than the gap to the next value, or rests on the floor.
-    """
-    distinct, inverse = np.unique(all_values, return_inverse=True)
-    counts = np.bincount(inverse, repeats)
-    gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
-    position = np.searchsorted(distinct, values)
-    gap = np.minimum(gaps[position], gaps[position + 1])
-    z = (values[:, None] - dist.means) / dist.scales
-    heights = dist.weights / dist.scales * np.exp(-z * z / 2)
-    scale = np.take_along_axis(dist.scales, heights.argmax(axis=1)[:, None], 1)[:, 0]
-    spiked = (scale < np.maximum(gap / 5, 5 * floor)) & (counts[position] >= 5)
-    return spiked & (len(distinct) > 1)
+from sklearn_mlp_mdn.distributions._arguments import as_floats
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -47,14 +36,18 @@ class BaseDensityRegressor(ContinuousRegressor):
     family: str = "gaussian"
     min_scale: float = 1e-4
     target_resolution: float | None = None
+    point_masses: Any = None
+    exposure_column: int | str | None = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **ContinuousRegressor._parameter_constraints,
         "covariance_type": [StrOptions(set(COVARIANCES))],
         "covariance_rank": [COUNT],
-        "family": [StrOptions(set(FAMILIES))],
+        "family": [StrOptions({*FAMILIES, *COUNT_FAMILIES})],
         "min_scale": [Interval(Real, 1e-6, None, closed="left")],
         "target_resolution": [POSITIVE, None],
+        "point_masses": ["array-like", None],
+        "exposure_column": [Integral, str, None],
     }
     _structural: ClassVar[tuple[str, ...]] = (
         *ContinuousRegressor._structural,
@@ -63,12 +56,100 @@ class BaseDensityRegressor(ContinuousRegressor):
         "family",
         "min_scale",
         "target_resolution",
+        "point_masses",
+        "exposure_column",
     )
 
     def _count_components(self) -> int:
         return 1
 
-    def _make_likelihood(self, y: Array, weights: Array) -> MixtureDensity:
+    def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
+        if is_censored(y):
+            return censored(*read_censored(y, name, n_rows))
+        return super()._read_y(y, name, n_rows)
+
+    def _exposure_column(self) -> int | str | None:
+        if self.exposure_column is not None and self.family not in COUNT_FAMILIES:
+            raise ValueError(
+                f"exposure_column multiplies the mean of a count, but family is "
+                f'{self.family!r}. Set family="poisson" or "negative_binomial".'
+            )
+        return self.exposure_column
+
+    def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
+        if is_censored(y) and not np.isfinite(y["upper"] - y["lower"]).any():
+            raise ValueError(
+                "y has no uncensored row, nor one with two finite ends, so nothing "
+                "says where its values lie. Check which rows are marked as events."
+            )
+        values = self._read_point_masses()
+        if not len(values):
+            return self._make_base(y, weights)
+        lower, upper = ends_of(y)
+        is_value = (lower == upper) & np.isin(lower, values)
+        if is_value.all():
+            raise ValueError(
+                f"Every y is one of point_masses={values.tolist()}, which leaves "
+                "nothing for the family to describe. Use MLPClassifier."
+            )
+        absent = np.setdiff1d(values, lower[is_value])
+        if len(absent) and len(y) >= advice.COUNT_ROWS:
+            nearest = lower[np.abs(lower - absent[0]).argmin()]
+            warnings.warn(
+                f"No y equals {absent[0].item()!r}, which point_masses lists; the "
+                f"nearest is {nearest.item()!r}. Give the exact value, or leave it "
+                "out.",
+                UserWarning,
+                stacklevel=2,
+            )
+        if self.family in COUNT_FAMILIES:  # Counts give rise to those values too.
+            base = self._make_base(y, weights)
+        else:
+            base = self._make_base(y[~is_value], weights[~is_value])
+        least, greatest = float(lower.min()), float(upper.max())
+        return PointMasses(
+            base,
+            values,
+            least if least in values else -np.inf,
+            greatest if greatest in values else np.inf,
+        )
+
+    def _read_point_masses(self) -> Array:
+        given = () if self.point_masses is None else self.point_masses
+        values = as_floats(given, "point_masses")
+        if values.ndim != 1 or len(np.unique(values[np.isfinite(values)])) != len(
+            values
+        ):
+            raise ValueError(
+                "point_masses must be a flat list of distinct, finite numbers, such as "
+                f"[0]; got {given!r}."
+            )
+        if self.family in COUNT_FAMILIES and ((values < 0) | (values % 1 != 0)).any():
+            raise ValueError(
+                f"With family={self.family!r}, point_masses must be counts; got "
+                f"{given!r}."
+            )
+        if len(values) and self.target_resolution is not None:
+            raise ValueError(
+                "Under target_resolution every value has a probability of its own, so "
+                "point_masses has no meaning. Leave one out, or use a count family."
+            )
+        return np.sort(values)
+
+    def _make_base(self, y: Array, weights: Array) -> Likelihood:
+        if self.family not in COUNT_FAMILIES:
+            return self._make_density(y, weights)
+        for name in ("target_transform", "target_resolution"):
+            if getattr(self, name) is not None:
+                raise ValueError(
+                    f"family={self.family!r} describes the counts themselves, so "
+                    f"{name}={getattr(self, name)!r} has no meaning. Leave it out."
+                )
+        return CountMixture.learn(
+            self._count_components(), str(self.family), y, weights
+        )
+
+    def _make_density(self, y: Array, weights: Array) -> MixtureDensity:
         resolution = self.target_resolution and float(self.target_resolution)
         scaling = self._learn_scaling(y, weights, resolution)
         n_targets, rounded = len(scaling.center), resolution is not None
@@ -104,31 +185,31 @@ class BaseDensityRegressor(ContinuousRegressor):
 
     def _check_result(self, model: Model, reading: Reading) -> None:
         super()._check_result(model, reading)
-        if self.target_resolution is not None:
+        data = reading.data
+        if (
+            self.target_resolution is not None
+            or self.family in COUNT_FAMILIES
+            or is_censored(data.y)
+        ):
             return
-        data, scaling = reading.data, model.likelihood.scaling
-        sample, floors = data.sample(), scaling.scale * model.likelihood.floor
-        dist = model.distribution(data.matrix[sample])
-        some, every = (scaling.latent(data.y[i]).T for i in (sample, data.rows))
+        y, likelihood = data.y[data.rows], model.likelihood
         # Copies of a row are one value, unless there is little else.
-        repeats = (
-            reading.copies.counts if reading.copies.is_tiny else np.ones(len(data.y))
-        )
-        for j, floor in enumerate(floors):
-            spiked = _find_spikes(
-                dist.marginal(j), some[j], every[j], repeats[data.rows], floor
+        repeats = np.ones(len(y))
+        if reading.copies.is_tiny:
+            repeats = reading.copies.counts[data.rows]
+        spikes = option = None
+        if isinstance(likelihood, MixtureDensity):
+            dist = model.distribution(data.matrix[data.rows[data.sample]])
+            spikes = advice.describe_spikes(likelihood, dist, y, repeats, data.sample)
+        if y.size == len(y):
+            option = advice.name_option(y.ravel(), self._read_point_masses())
+        if spikes and not option:
+            option = (
+                "If y is rounded, set target_resolution to its step (1 for integers); "
+                "if a few values recur, list them in point_masses."
             )
-            share = np.average(spiked, weights=repeats[sample])
-            if share > SPIKED_SHARE:
-                warnings.warn(
-                    "Components have collapsed into spikes on repeated values of y, "
-                    f"for {share:.0%} of the rows, which inflates the score. If y is "
-                    "a count or is rounded, set target_resolution to its step (1 for "
-                    "integers).",
-                    UserWarning,
-                    stacklevel=2,
-                )
-                return
+        if option:
+            warnings.warn(f"{spikes or ''} {option}".strip(), UserWarning, stacklevel=2)
 
 
 @fill_docstring

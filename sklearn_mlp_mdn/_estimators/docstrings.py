@@ -86,16 +86,24 @@ covariance_type : {"diag", "lowrank", "full"}, default="diag"
     How several targets vary together within a component.
 covariance_rank : int, default=1
     The number of shared factors of "lowrank", at most the number of targets.
-family : {"gaussian", "student_t"}, default="gaussian"
+family : {"gaussian", "student_t", "poisson", "negative_binomial"}, default="gaussian"
     The shape of a component. "student_t" learns degrees of freedom above 2, for
-    outliers and heavy tails. It takes no `target_transform`.
+    outliers and heavy tails. The last two are for one column of counts, with a log
+    link. Only "gaussian" takes a `target_transform`.
 min_scale : float, default=1e-4
     The floor under every scale, as a share of y's standard deviation.
 target_resolution : float, default=None
-    The step to which y is rounded, such as 1 for counts. Training and scores then
+    The step to which y is rounded, such as 1 for ratings. Training and scores then
     use the rounding interval's probability divided by its width; `predict_dist`
     stays the continuous distribution. Several rounded targets need
     ``covariance_type="diag"`` and ``family="gaussian"``.
+point_masses : array-like of float, default=None
+    Values of y with a probability of their own, such as ``[0]``, ``[0, 1]`` or a cap.
+    They may lie outside the domain of `target_transform`. One that is the least or
+    the greatest training target is also a bound: no probability lies beyond it.
+exposure_column : str or int, default=None
+    For counts, the name or position of a positive column of X that multiplies the
+    mean, such as the time at risk. It is no input of the network.
 """,
     "shared_attributes": """
 net_ : skorch.NeuralNet

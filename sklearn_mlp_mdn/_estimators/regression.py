@@ -10,13 +10,15 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from sklearn_mlp_mdn._arrays import Array, Seed, Table
+from sklearn_mlp_mdn._censoring import is_censored
+from sklearn_mlp_mdn._estimators.advice import warn_of_unseen_tail
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._fitting.steps import Reading
 from sklearn_mlp_mdn._likelihoods import TargetScaling
 from sklearn_mlp_mdn._model import Model
 from sklearn_mlp_mdn._sklearn import StrOptions
 from sklearn_mlp_mdn._targets import read_numbers
-from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._arguments import check_levels
 
 
@@ -55,12 +57,12 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         """
         return self._partial_fit(X, y, sample_weight)
 
-    def _summarize(self, X: Table, summary: Callable[[Mixture], Array]) -> Array:
+    def _summarize(self, X: Table, summary: Callable[[Distribution], Array]) -> Array:
         """Apply ``summary`` to a few rows at a time, so that memory stays bounded."""
         model, matrix = self._read_X(X)
         return np.concatenate([summary(dist) for dist in model.distributions(matrix)])
 
-    def predict_dist(self, X: Table) -> Mixture:
+    def predict_dist(self, X: Table) -> Distribution:
         """Return the distribution of y for each row.
 
         Parameters
@@ -70,7 +72,7 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
 
         Returns
         -------
-        Mixture
+        Distribution
             n distributions in y's own units.
         """
         model, matrix = self._read_X(X)
@@ -181,11 +183,15 @@ class ContinuousRegressor(BaseRegressor):
         if self.target_transform is None:
             return
         data = reading.data
+        rows = data.rows[data.sample]
         with np.errstate(all="ignore"):
-            means = model.distribution(data.matrix[data.sample()]).mean()
+            means = model.distribution(data.matrix[rows]).mean()
         if not np.isfinite(means).all():
             raise ValueError(
                 f"Training diverged: under target_transform={self.target_transform!r} "
                 "the predicted mean overflows. Lower learning_rate_init, keep "
                 "standardize=True, or add rows."
             )
+        if self.target_transform != "logit" and not is_censored(data.y):
+            y, weights = data.y[data.rows], data.weights[data.rows]
+            warn_of_unseen_tail(means, y, weights, data.sample, self.target_transform)

@@ -1,11 +1,11 @@
 """An untrained model for a table: its encoder and its network's starting weights."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._arrays import draw_seed
 from sklearn_mlp_mdn._calibration import initial_calibration
-from sklearn_mlp_mdn._fitting.data import Data
+from sklearn_mlp_mdn._fitting.data import Data, training_targets
 from sklearn_mlp_mdn._fitting.encode import learn_encoder
 from sklearn_mlp_mdn._inputs import Encoder, Schema
 from sklearn_mlp_mdn._model import Model
@@ -16,8 +16,13 @@ from sklearn_mlp_mdn._parameters import (
     layer_sizes,
     structure_of,
 )
-from sklearn_mlp_mdn._training import make_criterion
 from sklearn_mlp_mdn._transfer import copy_into, parts_of
+
+
+class Columns(NamedTuple):
+    feature_names: tuple[str, ...] | None
+    target_names: tuple[str, ...] | None
+    exposure_column: int | None
 
 
 def _architecture(
@@ -45,23 +50,31 @@ def build_model(
     data: Data,
     likelihood: Any,
     weighted: Data,
-    names: tuple[tuple[str, ...] | None, tuple[str, ...] | None],
+    columns: Columns,
 ) -> Model:
-    """``weighted`` is the data as the loss weighs it; ``names`` are X's and y's."""
+    """``weighted`` is the data as the loss weighs it."""
     trunk = settings.pretrained
     if trunk is None:
-        encoder = learn_encoder(settings, schema, data, likelihood)
+        encoder = learn_encoder(
+            settings, schema, data, likelihood, columns.exposure_column
+        )
         architecture = _architecture(settings, encoder, len(data.rows))
     else:
         encoder, architecture = parts_of(trunk).encoder, parts_of(trunk).architecture
+        if columns.exposure_column in encoder.numeric.tolist():
+            raise ValueError(
+                "The pretrained trunk takes exposure_column as an input, which would "
+                "count it twice. Export the trunk from a model with the same "
+                "exposure_column."
+            )
     network = Network(architecture, int(settings.n_members), likelihood.n_outputs)
     seed, rows = draw_seed(settings.random_state), weighted.rows
-    targets = make_criterion(likelihood).targets(weighted.y[rows])
+    targets = training_targets(likelihood, weighted, columns.exposure_column)
     network.reset(likelihood.initial_outputs(targets, weighted.weights[rows]), seed)
     if trunk is not None:
         copy_into(trunk, network)
     return Model(
-        *names,
+        *columns,
         schema=schema,
         encoder=encoder,
         network=network,

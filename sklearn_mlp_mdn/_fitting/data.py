@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._exposure import log_exposure
 from sklearn_mlp_mdn._inputs import is_out_of_core
 from sklearn_mlp_mdn._inputs.schema import Matrix
+from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._model import Model
 from sklearn_mlp_mdn._training import make_criterion
 from sklearn_mlp_mdn._training.batches import Source
@@ -41,9 +43,21 @@ class Data:
         counts = weights[self.rows] > LEAST_WEIGHT * weights.max()
         return replace(self, weights=weights, rows=self.rows[counts])
 
-    def sample(self) -> Array:
-        """Return up to 1,000 evenly spaced rows, for a check after training."""
-        return self.rows[:: -(-len(self.rows) // 1000)]
+    @property
+    def sample(self) -> slice:
+        """Up to 1,000 evenly spaced positions in ``rows``, to check the result on."""
+        return slice(None, None, -(-len(self.rows) // 1000))
+
+
+def training_targets(
+    likelihood: Likelihood, data: Data, exposure_column: int | None
+) -> Observation:
+    """Return what the loss sees of ``data.rows``."""
+    targets = make_criterion(likelihood).targets(data.y[data.rows])
+    if exposure_column is None:
+        return targets
+    offset = log_exposure(data.matrix, exposure_column, data.rows)
+    return targets._replace(log_exposure=offset)
 
 
 def to_source(model: Model, data: Data, device: torch.device) -> Source:
@@ -67,7 +81,7 @@ def to_source(model: Model, data: Data, device: torch.device) -> Source:
         return padded
 
     y = data.y[data.rows]
-    targets = make_criterion(model.likelihood).targets(y)
+    targets = training_targets(model.likelihood, data, model.exposure_column)
     return Source(
         encode if inputs is None else inputs,
         targets.map(lambda part: torch.from_numpy(for_all_rows(part)).to(device)),

@@ -19,7 +19,11 @@ from sklearn_mlp_mdn._training.batches import Source
 
 
 def learn_encoder(
-    settings: SharedParameters, schema: Schema, data: Data, likelihood: Any
+    settings: SharedParameters,
+    schema: Schema,
+    data: Data,
+    likelihood: Any,
+    exposure_column: int | None,
 ) -> Encoder:
     encoder = Encoder.learn(
         schema,
@@ -29,6 +33,7 @@ def learn_encoder(
         standardize=bool(settings.standardize),
         compress=not is_affine(settings),
         stream=data.is_chunk,
+        ignored=exposure_column,
     )
     return with_effects(encoder, schema, data, likelihood)
 

@@ -12,7 +12,12 @@ from sklearn_mlp_mdn._inputs import Encoder, Schema
 from sklearn_mlp_mdn._inputs.effects import N_FOLDS, Effects, Observed, trend_terms
 from sklearn_mlp_mdn._inputs.schema import MAX_LEVELS
 from sklearn_mlp_mdn._inputs.tables import Matrix
-from sklearn_mlp_mdn._likelihoods import Categorical, SquaredError
+from sklearn_mlp_mdn._likelihoods import (
+    Categorical,
+    CountMixture,
+    PointMasses,
+    SquaredError,
+)
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._model import Model
 
@@ -25,15 +30,25 @@ HIDE_ONE_IN = 32
 MIN_ROWS_FOR_COPIES = 10
 
 
+def _on_the_link_scale(likelihood: Any, values: Array) -> Array:
+    if isinstance(likelihood, CountMixture):
+        return np.log1p(values)
+    # A stream's scaling may move, but its sums need one unit throughout.
+    return values * likelihood.scaling.scale + likelihood.scaling.center
+
+
 def effect_targets(likelihood: Any, y: Array) -> Array:
     """Return the few columns of numbers that levels have effects on."""
+    if isinstance(likelihood, PointMasses):
+        observed = likelihood.encode(y)
+        of_base = _on_the_link_scale(likelihood.base, observed.value)
+        return np.hstack([of_base, observed.explains[:, :-1]])
     values, is_class = likelihood.encode(y).value, isinstance(likelihood, Categorical)
     width = likelihood.n_outputs if is_class else values.shape[1]
     if width > MAX_TARGETS:
         directions = np.random.default_rng(0).normal(size=(width, MAX_TARGETS))
-    elif isinstance(likelihood, ContinuousLikelihood):
-        # A stream's scaling may move, but its sums need one unit throughout.
-        return values * likelihood.scaling.scale + likelihood.scaling.center
+    elif isinstance(likelihood, ContinuousLikelihood | CountMixture):
+        return _on_the_link_scale(likelihood, values)
     else:
         directions = np.eye(width)[:, int(is_class and width == 2) :]
     return directions[values[:, 0]] if is_class else values @ directions

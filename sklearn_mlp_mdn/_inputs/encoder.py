@@ -111,10 +111,12 @@ class Encoder:
         standardize: bool,
         compress: bool,
         stream: bool = False,
+        ignored: int | None = None,
     ) -> Self:
         """Learn from ``rows``. ``weights`` has one entry for each row of the matrix."""
         profile = Profile.survey(schema, _parts(matrix, rows))
-        numeric, sample = schema.numeric, _sample(rows, matrix.shape[1])
+        numeric = schema.numeric[schema.numeric != ignored]
+        sample = _sample(rows, matrix.shape[1])
         center = np.nan_to_num(profile.least[numeric])
         scale, fill = np.full(len(numeric), np.inf), center.copy()
         # A stream may yet bring any values to a column that has shown few.
@@ -289,6 +291,8 @@ class Encoder:
             rows = np.random.default_rng(0).choice(n_rows, size, replace=False)
         values = self._usual(take_rows(matrix, rows))
         found = profile.find_drift(schema, values)
+        for ignored in np.setdiff1d(schema.numeric, self.numeric):
+            found.pop(ignored, None)
         if validation:
             columns = self.numeric[: self.n_continuous]
             found = profile.find_rescaled(values, columns) | found

@@ -1,4 +1,4 @@
-"""How a continuous y is encoded: transformed, standardised, and perhaps rounded."""
+"""How a continuous y is encoded: transformed, standardised, rounded or censored."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation
+from sklearn_mlp_mdn._censoring import is_censored
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation, typical_values
 from sklearn_mlp_mdn._scaling import center_and_spread
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
@@ -58,30 +59,41 @@ class TargetScaling:
         return columns
 
     def latent(self, y: Array) -> Array:
-        """Return the transformed y, as ``(rows, targets)``."""
-        transform = TRANSFORMS[self.transform]
-        low, high = transform.domain
-        outside = y[(y <= low) | (y >= high)]
-        if len(outside):
-            raise ValueError(
-                f"target_transform={self.transform!r} needs {low:g} < y < {high:g}, "
-                f"but {len(outside)} value(s) lie outside, such as {outside[0]:g}. "
-                'Choose another transform ("log1p" allows zeros), or drop those rows.'
-            )
-        return transform.forward(self._columns(y))
+        """Return the transformed y, as ``(rows, targets)``; typical if censored."""
+        if is_censored(y):
+            return typical_values(*self._latent_ends(y["lower"], y["upper"]))
+        self._check_domain(y, y)
+        return TRANSFORMS[self.transform].forward(self._columns(y))
+
+    def _check_domain(self, lower: Array, upper: Array) -> None:
+        low, high = TRANSFORMS[self.transform].domain
+        outside = np.concatenate([upper[upper <= low], lower[lower >= high]])
+        if not len(outside):
+            return
+        remedy = "Choose another transform, or drop those rows."
+        if np.isin(outside, (low, high)).all():
+            values = ", ".join(f"{value:g}" for value in np.unique(outside))
+            remedy = f"Set point_masses=[{values}] on MDNRegressor to model them too."
+        raise ValueError(
+            f"target_transform={self.transform!r} needs {low:g} < y < {high:g}, but "
+            f"{len(outside)} value(s) lie outside, such as {outside[0]:g}. {remedy}"
+        )
+
+    def _latent_ends(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """An interval that reaches past the transform's domain takes the whole tail."""
+        self._check_domain(lower, upper)
+        forward = TRANSFORMS[self.transform].forward
+        return forward(self._columns(lower)), forward(self._columns(upper))
 
     def encode(self, y: Array) -> Observation:
         value = (self.latent(y) - self.center) / self.scale
-        if self.resolution is None:
+        if self.resolution is None and not is_censored(y):
             return Observation(value)
-        ends = []
-        for side in (-1, 1):
-            end = self._columns(y) + side * self.resolution / 2
-            end = (TRANSFORMS[self.transform].forward(end) - self.center) / self.scale
-            # An interval that reaches past the transform's domain takes the whole tail.
-            ends.append(np.where(np.isinf(end), value + side * 1e6, end))
-        lower, upper = ends
-        if (lower >= upper).any():
+        lower, upper = (y["lower"], y["upper"]) if is_censored(y) else (y, y)
+        margin = (self.resolution or 0.0) / 2
+        ends = self._latent_ends(lower - margin, upper + margin)
+        lower, upper = ((end - self.center) / self.scale for end in ends)
+        if self.resolution is not None and (lower >= upper).any():
             raise ValueError(
                 f"target_resolution={self.resolution:g} is below the precision of y. "
                 "Raise it, or leave it unset."
@@ -89,11 +101,12 @@ class TargetScaling:
         return Observation(value, lower, upper)
 
     def log_jacobian(self, y: Array) -> Array:
+        is_exact = y["lower"] == y["upper"] if is_censored(y) else np.ones(len(y), bool)
         if self.resolution is not None:
-            return np.full(len(y), -len(self.center) * np.log(self.resolution))
+            return -len(self.center) * np.log(self.resolution) * is_exact
         t = self.latent(y)
         slopes = TRANSFORMS[self.transform].log_jacobian(t) - np.log(self.scale)
-        return np.broadcast_to(slopes, t.shape).sum(axis=1)
+        return np.broadcast_to(slopes, t.shape).sum(axis=1) * is_exact
 
 
 @dataclass(frozen=True)
@@ -102,6 +115,11 @@ class ContinuousLikelihood(Likelihood):
 
     scaling: TargetScaling
     floor: tuple[float, ...]
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The open interval that y lies in."""
+        return TRANSFORMS[self.scaling.transform].domain
 
     def encode(self, y: Array) -> Observation:
         return self.scaling.encode(y)

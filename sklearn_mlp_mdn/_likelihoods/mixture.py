@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
@@ -29,11 +30,18 @@ class Components(NamedTuple):
     extra: Tensor
 
 
+def _standard_score(end: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+    """An infinite end stays out of the arithmetic, whose gradient would be NaN."""
+    is_open = end.isinf()
+    score = (end.masked_fill(is_open, 0) - mean) / scale
+    return torch.where(is_open, end.sign() * 1e30, score)
+
+
 @dataclass(frozen=True)
 class MixtureDensity(ContinuousLikelihood):
     """``sum_k softmax(logit)_k * family(mean_k, floor + softplus(raw_k))``.
 
-    An observation that has an interval gets that interval's probability.
+    A row that is rounded or censored to an interval gets that interval's probability.
     """
 
     n_components: int
@@ -104,17 +112,27 @@ class MixtureDensity(ContinuousLikelihood):
             outputs.to(observed.value.dtype)
         )
         family = FAMILIES[self.family]
-        if observed.lower is None:
+        is_rounded = self.scaling.resolution is not None
+        if not is_rounded:
             distance, log_volume = self.covariance.measure(
                 observed.value.unsqueeze(1) - mean, scale, covariance
             )
             log_components = (
                 family.log_density(distance, len(self.floor), extra) - log_volume
             )
-        else:
-            lower = (observed.lower.unsqueeze(1) - mean) / scale
-            upper = (observed.upper.unsqueeze(1) - mean) / scale
-            log_components = family.log_mass(lower, upper, extra).sum(2)
+        if observed.lower is not None:
+            lower, upper = (
+                _standard_score(end.unsqueeze(1), mean, scale)
+                for end in (observed.lower, observed.upper)
+            )
+            log_masses = family.log_mass(lower, upper, extra).sum(2)
+            log_components = (
+                log_masses
+                if is_rounded
+                else torch.where(
+                    observed.lower < observed.upper, log_masses, log_components
+                )
+            )
         return (log_weights.squeeze(2) + log_components).logsumexp(1)
 
     def distribution(self, outputs: Tensor) -> Mixture:

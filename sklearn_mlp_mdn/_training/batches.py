@@ -54,7 +54,10 @@ class Source(NamedTuple):
             order = np.argsort(np.argsort(~is_own, kind="stable"))
             return torch.cat(parts)[order]
 
-        pairs = zip(self.observed, other.observed, strict=True)
+        observed = self.observed, other.observed
+        if any(part.lower is not None for part in observed):
+            observed = self.observed.with_ends(), other.observed.with_ends()
+        pairs = zip(*observed, strict=True)
         return Source(
             take_inputs,
             Observation(*[a if a is None else torch.cat([a, b]) for a, b in pairs]),

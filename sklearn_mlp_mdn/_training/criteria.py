@@ -14,14 +14,10 @@ from torch.nn.functional import softplus
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._likelihoods import (
-    Bernoulli,
-    Categorical,
-    Likelihood,
-    MixtureDensity,
     Observation,
-    SquaredError,
 )
 from sklearn_mlp_mdn._likelihoods.families import LOG_2PI
+from sklearn_mlp_mdn._training.intervals import interval_loss_and_gradient
 
 
 class Criterion(nn.Module):
@@ -32,12 +28,15 @@ class Criterion(nn.Module):
         self.likelihood = likelihood
 
     def targets(self, y: Array) -> Observation:
-        """Return y as training sees it, in arrays of the type that it trains in."""
-        observed = self.likelihood.encode(y)
+        """Return y as training sees it."""
+        return self.prepare(self.likelihood.encode(y))
+
+    def prepare(self, observed: Observation) -> Observation:
+        """Return arrays of the type and the range that training works in."""
         # The ends of a narrow interval would coincide in float32.
         if observed.lower is not None or observed.value.dtype.kind != "f":
             return observed
-        return observed.map(lambda part: part.astype(np.float32))
+        return observed._replace(value=observed.value.astype(np.float32))
 
     def forward(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
         """Return the mean loss of ``(rows, members, outputs)``, as skorch expects."""
@@ -95,9 +94,9 @@ class BinaryCrossEntropy(LabelCriterion):
 
 
 class ContinuousCriterion(Criterion):
-    def targets(self, y: Array) -> Observation:
+    def prepare(self, observed: Observation) -> Observation:
         with np.errstate(over="ignore"):
-            observed = super().targets(y)
+            observed = super().prepare(observed)
         if not self.likelihood.scaling.standardized:
             return observed
         value = observed.value.clip(-recipe.TRAINING_RANGE, recipe.TRAINING_RANGE)
@@ -140,6 +139,9 @@ class MixtureCriterion(ContinuousCriterion):
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
         mixture = self.likelihood
+        is_one_gaussian = mixture.family == "gaussian" and len(mixture.floor) == 1
+        if is_one_gaussian and observed.lower is not None:
+            return interval_loss_and_gradient(mixture, outputs, observed)
         if not mixture.is_plain or observed.lower is not None:
             return super().loss_and_gradient(outputs, observed)
         n_targets = len(mixture.floor)
@@ -170,15 +172,3 @@ class MixtureCriterion(ContinuousCriterion):
             ]
         loss = cost.view(outputs.shape[0], -1).add_(n_targets * LOG_2PI / 2)
         return loss, torch.cat(parts, 2).view(outputs.shape)
-
-
-_CRITERIA: dict[type[Likelihood], type[Criterion]] = {
-    Categorical: CrossEntropy,
-    Bernoulli: BinaryCrossEntropy,
-    SquaredError: SumOfSquares,
-    MixtureDensity: MixtureCriterion,
-}
-
-
-def make_criterion(likelihood: Likelihood) -> Criterion:
-    return _CRITERIA.get(type(likelihood), Criterion)(likelihood)

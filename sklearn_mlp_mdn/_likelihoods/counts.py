@@ -1,0 +1,213 @@
+"""Mixtures of Poisson or negative binomial counts, with a log link."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._censoring import censored, is_censored
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation, typical_values
+from sklearn_mlp_mdn._likelihoods.covariance import to_components
+from sklearn_mlp_mdn._scaling import weighted_quantile
+from sklearn_mlp_mdn.distributions import (
+    Distribution,
+    NegativeBinomialMixture,
+    PoissonMixture,
+)
+
+COUNT_FAMILIES = ("poisson", "negative_binomial")
+# Past this, float64 no longer holds every whole number.
+MAX_COUNT = 2.0**53
+LOG_MEAN_RANGE, LOG_DISPERSION_RANGE = (-100.0, 50.0), (-16.0, 10.0)
+# The step in a logarithm over which an interval's probability is differentiated.
+DIFFERENCE = 1e-6
+
+
+class CountComponents(NamedTuple):
+    """Each has shape ``(members, components, 1, rows)``, or is None for a Poisson."""
+
+    log_weights: Tensor
+    log_mean: Tensor
+    log_dispersion: Tensor | None
+
+
+def _mixture(weights: Array, logs: list[Array], n_members: int = 1) -> Distribution:
+    """Return counts, given the log of the means and of any dispersions."""
+    kind = PoissonMixture if len(logs) == 1 else NegativeBinomialMixture
+    return kind(weights, *np.exp(logs), n_members=n_members)
+
+
+class _LogInterval(torch.autograd.Function):
+    """The log-probability of lower <= Y <= upper, for flat tensors of single counts.
+
+    torch has no incomplete beta function, so this takes SciPy's, and differences.
+    """
+
+    @staticmethod
+    def evaluate(lower: Array, upper: Array, logs: Array) -> Array:
+        counts = _mixture(np.ones((len(lower), 1)), list(logs[..., None]))
+        return counts.logpdf(censored(lower, upper))
+
+    @staticmethod
+    def forward(context: Any, lower: Tensor, upper: Tensor, logs: Tensor) -> Tensor:
+        arrays = [tensor.detach().cpu().numpy() for tensor in (lower, upper, logs)]
+        if context.needs_input_grad[2]:  # One call for all the differences.
+            steps = DIFFERENCE * np.eye(len(logs) + 1)[1:]
+            arrays[:2] = (np.tile(end, len(logs) + 1) for end in arrays[:2])
+            arrays[2] = (arrays[2][:, None] + steps[..., None]).reshape(len(logs), -1)
+        values = logs.new_tensor(_LogInterval.evaluate(*arrays)).view(-1, len(lower))
+        context.slopes = (values[1:] - values[0]) / DIFFERENCE
+        return values[0]
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[None, None, Tensor]:
+        return None, None, grad * context.slopes
+
+
+def _log_pmf(k: Tensor, log_mean: Tensor, log_dispersion: Tensor | None) -> Tensor:
+    if log_dispersion is None:
+        return k * log_mean - log_mean.exp() - (k + 1).lgamma()
+    shape, log_odds = (-log_dispersion).exp(), log_mean + log_dispersion
+    ways = (k + shape).lgamma() - shape.lgamma() - (k + 1).lgamma()
+    return ways + k * log_odds - (k + shape) * log_odds.exp().log1p()
+
+
+@dataclass(frozen=True)
+class CountMixture(Likelihood):
+    """``sum_k softmax(logit)_k * family(exposure * exp(center + scale * raw_k))``.
+
+    A negative binomial's variance is ``mean + dispersion * mean**2``.
+    """
+
+    n_components: int
+    family: str
+    is_vector: bool = False
+    center: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def learn(cls, n_components: int, family: str, y: Array, weights: Array) -> Self:
+        """Center on the mean count, and step finely where the counts hardly differ."""
+        counts = cls(n_components, family).encode(y).value[:, 0]
+        center = np.log(np.average(counts, weights=weights) + 0.5 / len(y))
+        logs = np.log(counts + 0.5)
+        variance = np.average(
+            (logs - np.average(logs, weights=weights)) ** 2, weights=weights
+        )
+        scale = np.clip(10 * np.sqrt(variance), 1e-3, 1.0)
+        return cls(n_components, family, y.ndim == 2, float(center), float(scale))
+
+    @property
+    def _sizes(self) -> tuple[int, int, int]:
+        return int(self.n_components > 1), 1, int(self.family != "poisson")
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_components * sum(self._sizes)
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        return -1.0, np.inf
+
+    def _check(self, values: Array) -> Array:
+        for wrong, what in [
+            (values < 0, "negative"),
+            (values % 1 != 0, "fractional"),
+            (values > MAX_COUNT, "over 2**53"),
+        ]:
+            if wrong.any():
+                raise ValueError(
+                    f"family={self.family!r} needs counts, but {wrong.sum()} value(s) "
+                    f"of y are {what}, such as {values[wrong][0]:.10g}. For a rate, "
+                    "pass the count and set exposure_column; else use "
+                    'family="gaussian".'
+                )
+        return values
+
+    def encode(self, y: Array) -> Observation:
+        if not is_censored(y):
+            if y.size != len(y):
+                raise ValueError(
+                    f"family={self.family!r} takes one target, but y has {y.shape[1]}. "
+                    "Fit one model for each."
+                )
+            return Observation(self._check(y.reshape(-1, 1)))
+        for end in (y["lower"], y["upper"]):
+            self._check(end[np.isfinite(end)])
+        lower, upper = np.maximum(y["lower"], 0)[:, None], y["upper"][:, None]
+        value = typical_values(lower, upper)
+        return (
+            Observation(value)
+            if (lower == upper).all()
+            else Observation(value, lower, upper)
+        )
+
+    def split(self, outputs: Tensor) -> list[Tensor]:
+        """Cut outputs into logits, raw means and log-dispersions."""
+        by_component = outputs.unflatten(1, (self.n_components, -1))
+        return list(by_component.split_with_sizes(self._sizes, 2))
+
+    def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
+        logits, raw, dispersion = self.split(outputs)
+        raw = raw + log_exposure.unsqueeze(1) / self.scale
+        return torch.cat([logits, raw, dispersion], 2).flatten(1, 2)
+
+    def components(
+        self, outputs: Tensor, log_exposure: Tensor | None = None
+    ) -> CountComponents:
+        # The terms of a large count's log-probability cancel, and need float64.
+        logits, raw, dispersion = self.split(outputs.double())
+        log_mean = self.center + self.scale * raw
+        if log_exposure is not None:
+            log_mean = log_mean + log_exposure.unsqueeze(1)
+        return CountComponents(
+            logits.log_softmax(1) if logits.shape[2] else logits.sum(2, True),
+            log_mean.clamp(*LOG_MEAN_RANGE),
+            dispersion.clamp(*LOG_DISPERSION_RANGE) if dispersion.shape[2] else None,
+        )
+
+    def initial_outputs(self, observed: Observation, weights: Array) -> Array:
+        counts, offset = observed.value[:, 0], observed.log_exposure
+        exposure = np.ones(len(counts)) if offset is None else np.exp(offset[:, 0])
+        weights = weights / weights.mean()
+        rate = (weights @ counts + 0.5) / (weights @ exposure)
+        means = rate * exposure
+        # The components start apart, at quantiles of the rows' counts over their means.
+        levels = (np.arange(self.n_components) + 0.5) / self.n_components
+        ratios = weighted_quantile((counts + 0.5) / (means + 0.5), weights, levels)
+        ratios = ratios * np.exp(0.5 * self.scale * (levels - 0.5))
+        raw_means = (np.log(rate * ratios / ratios.mean()) - self.center) / self.scale
+        # The method of moments, with the excess variance shared among the components.
+        excess = weights @ ((counts - means) ** 2 - means) / (weights @ means**2)
+        dispersion = np.clip(excess / self.n_components, 0.01 * self.scale**2, 2.0)
+        n_logits, _, n_dispersions = self._sizes
+        rest = [np.log(dispersion)] * n_dispersions
+        return np.concatenate([[*[0.0] * n_logits, raw, *rest] for raw in raw_means])
+
+    def log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
+        components = self.components(outputs, observed.log_exposure)
+        log_weights, logs = components[0], components[1:]
+        log_components = _log_pmf(observed.value.unsqueeze(1), *logs)
+        if observed.lower is not None:
+            ends = observed.lower.unsqueeze(1), observed.upper.unsqueeze(1)
+            lower, upper, *given = torch.broadcast_tensors(
+                *ends, *(part for part in logs if part is not None)
+            )
+            if (wide := lower < upper).any():
+                stacked = torch.stack([part[wide] for part in given])
+                masses = _LogInterval.apply(lower[wide], upper[wide], stacked)
+                log_components = log_components.masked_scatter(wide, masses)
+        return (log_weights + log_components).logsumexp(1).squeeze(1)
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        log_weights, *logs = (
+            to_components(part).swapaxes(0, 1)
+            for part in self.components(outputs)
+            if part is not None
+        )
+        weights = np.exp(log_weights[..., 0]) / len(outputs)
+        shaped = logs if self.is_vector else [part[..., 0] for part in logs]
+        return _mixture(weights, shaped, len(outputs))
