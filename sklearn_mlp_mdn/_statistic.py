@@ -1,5 +1,6 @@
 """One statistic of the predictive distribution, as a plain regressor."""
 
+import warnings
 from collections.abc import Callable
 from importlib import import_module
 from numbers import Real
@@ -159,9 +160,13 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         check_is_fitted(self)
         self._validate_params()
         if self._gets_bare_values and isinstance(X, np.ndarray):
-            pandas = import_module("pandas")
-            X = pandas.DataFrame(X, columns=self.feature_names_in_).infer_objects()
-        dist = predict_dist(self.estimator_, X)
+            frame = import_module("pandas").DataFrame(X, columns=self.feature_names_in_)
+            with warnings.catch_warnings():
+                # SHAP's rows repeat one row's cells, which is no drift in a column.
+                warnings.filterwarnings("ignore", "(?s).*those rows are unreliable")
+                dist = predict_dist(self.estimator_, frame.infer_objects())
+        else:
+            dist = predict_dist(self.estimator_, X)
         if isinstance(self.statistic, str):
             return getattr(dist, self.statistic)()
         if not callable(self.statistic):

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.model_selection import GridSearchCV
@@ -34,15 +35,15 @@ def test_the_density_map_shows_both_branches(two_branch_model):
     assert_allclose(display.lines_[1].get_ydata(), upper)
 
 
-@pytest.mark.parametrize("library", [pd, pl])
-def test_other_features_are_held_at_typical_values(library):
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_other_features_are_held_at_typical_values(frame):
     x = np.linspace(0, 1, 101)
-    X = library.DataFrame({"kind": ["a"] + ["b"] * 100, "other": x**2, "x": x})
+    X = frame({"kind": ["a"] + ["b"] * 40 + [None] * 60, "other": x**2, "x": x})
     model = quick(MDNRegressor).fit(X, x)
     display = ConditionalDensityDisplay.from_estimator(
         model, X, feature="x", grid_resolution=101
     )
-    held = library.DataFrame({"kind": ["b"] * 101, "other": [0.25] * 101, "x": x})
+    held = frame({"kind": ["b"] * 101, "other": [0.25] * 101, "x": x})
     assert_allclose(display.dist.mean(), model.predict(held))
     assert display.ax_.get_xlabel() == "x"
     for feature in ("kind", "absent", 3):

@@ -103,7 +103,7 @@ def test_permutation_importance_finds_what_drives_a_quantile(trips):
     assert min(distance, weather) > 10 * abs(day)
 
 
-@pytest.mark.filterwarnings("error:X does not have valid feature names")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:Training reached")
 @pytest.mark.parametrize("by_name", [False, True])
 def test_shap_explains_the_spread_on_a_frame_with_text(trips, by_name):
     frozen, X, y = trips

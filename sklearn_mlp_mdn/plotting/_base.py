@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from numbers import Integral
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from sklearn.utils import check_scalar
 
 from sklearn_mlp_mdn._arrays import Array, Table
 from sklearn_mlp_mdn._censoring import is_censored, read_censored
+from sklearn_mlp_mdn._inputs.tables import is_frame
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import _observed
 
@@ -32,8 +34,8 @@ def observed_range(y: Table, dist: Distribution, target: int) -> tuple[Array, Ar
 
 
 def target_name(y: Table, target: int, n_targets: int) -> str:
-    if hasattr(y, "columns"):
-        return str(list(y.columns)[target])
+    if is_frame(y):
+        return str(nw.from_native(y, eager_only=True).columns[target])
     return str(getattr(y, "name", None) or ("y" if n_targets == 1 else f"y{target}"))
 
 

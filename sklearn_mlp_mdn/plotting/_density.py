@@ -4,6 +4,7 @@ from collections import Counter
 from numbers import Integral
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
@@ -12,7 +13,7 @@ from sklearn.utils import check_scalar
 from sklearn_mlp_mdn._arrays import Array, Table
 from sklearn_mlp_mdn._censoring import is_censored
 from sklearn_mlp_mdn._inputs import read_table
-from sklearn_mlp_mdn._inputs.columns import as_labels, is_frame
+from sklearn_mlp_mdn._inputs.columns import MISSING, as_labels, is_frame
 from sklearn_mlp_mdn._pipeline import predict_dist
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import pit_values
@@ -28,17 +29,20 @@ def _typical_row(values: Array) -> int:
     if values.dtype.kind in "iuf":
         return int(np.argsort(values)[max(0, int(np.sum(values == values)) - 1) // 2])
     labels = as_labels(values).tolist()
-    return labels.index(Counter(labels).most_common(1)[0][0])
+    counts = Counter(labels)
+    counts[MISSING] = 0
+    return labels.index(max(counts, key=counts.__getitem__))
 
 
 class _Slice:
     """Rows in which one feature varies and the others hold their typical values."""
 
     def __init__(self, X: Table, feature: int | str) -> None:
-        self.frame_type = type(X) if is_frame(X) else None
-        if self.frame_type:
-            names = list(X.columns)
-            columns = [X[name] for name in names]
+        self.backend = None
+        if is_frame(X):
+            frame = nw.from_native(X, eager_only=True)
+            self.backend, names = frame.implementation, frame.columns
+            columns = [frame.get_column(name) for name in names]
         else:
             X = read_table(X).data
             X = X.toarray() if sparse.issparse(X) else X
@@ -63,17 +67,16 @@ class _Slice:
 
     def at(self, values: Array) -> Table:
         """Return a row for each of the feature's `values`."""
-        held = {}
-        for name, cells in self.columns.items():
-            rows = [_typical_row(np.asarray(cells))] * len(values)
-            is_pandas = hasattr(cells, "iloc")
-            held[name] = (
-                cells.iloc[rows].reset_index(drop=True) if is_pandas else cells[rows]
-            )
-        held[self.name] = values
-        if self.frame_type:
-            return self.frame_type(held)
-        return np.column_stack(list(held.values()))
+        held: dict[str, Any] = {
+            name: cells[[_typical_row(np.asarray(cells))] * len(values)]
+            for name, cells in self.columns.items()
+        }
+        if self.backend is None:
+            return np.column_stack(list((held | {self.name: values}).values()))
+        held = {name: nw.maybe_reset_index(cells) for name, cells in held.items()}
+        return nw.from_dict(
+            held | {self.name: values}, backend=self.backend
+        ).to_native()
 
 
 def _edges(extent: Array, step: float | None, n_cells: int) -> Array:
