@@ -23,6 +23,14 @@ def n_frequencies(n_rows: int, n_continuous: int) -> int:
     return max(min(4, 128 // width), dense)
 
 
+# The scale of y
+
+# A network can output about this many standard deviations. Where X explains a group of
+# at least MIN_OUTLIER_GROUP targets beyond that, the scale grows to bring them in.
+REACH, MIN_OUTLIER_GROUP = 20.0, 6
+# A stream's scaling follows its chunks until it rests on this many rows.
+SETTLED_ROWS = 100
+
 # Validation rows
 
 MAX_VALIDATION_ROWS = 10_000
@@ -135,6 +143,8 @@ MIXTURE_TEMPERATURE = SearchRange(0.5, 4.0, 0.15)
 SINGLE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=6.0)
 SINGLE_FLOOR_FACTOR = SearchRange(1.0, 1e6, 0.2, prior_weight=2.0)
 COUNT_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05, prior_weight=2.0)
+# Behind point masses, caution would inflate a log-normal's mean, exp(m + s**2 / 2).
+BASE_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05)
 # How many steps the search may take after one epoch.
 MAX_SEARCH_STEPS = 50
 # A row's loss counts only logarithmically this far above the median row's, in nats,

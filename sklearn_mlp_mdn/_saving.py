@@ -65,7 +65,7 @@ PARTS = {
     ),
     "scaling": Part(
         _likelihoods.TargetScaling,
-        "center scale is_vector standardized transform resolution",
+        "center scale is_vector standardized transform resolution n_rows",
     ),
     "squared_error": Part(_likelihoods.SquaredError, "scaling floor"),
     "mixture": Part(
@@ -254,7 +254,9 @@ def _head_from_1(old: State) -> State:
         likelihood = {"classes": target["classes"], "dtype": target["multilabel_dtype"]}
         calibration = {"part": "temperature", "temperature": factors[0]}
     else:
-        likelihood = options | {"scaling": {"part": "scaling", **target}}
+        likelihood = options | {
+            "scaling": {"part": "scaling", "n_rows": None, **target}
+        }
         if name == "squared_error":
             calibration = {"part": "noise_scale", "noise_scale": tuple(factors)}
         elif options["n_components"] > 1:

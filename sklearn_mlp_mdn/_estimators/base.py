@@ -19,6 +19,10 @@ from sklearn_mlp_mdn._fitting.build import Columns, build_model
 from sklearn_mlp_mdn._fitting.copies import merge_copies
 from sklearn_mlp_mdn._fitting.data import Data
 from sklearn_mlp_mdn._fitting.encode import extend_encoder
+from sklearn_mlp_mdn._fitting.rescale import (
+    following_a_stream,
+    including_explained_outliers,
+)
 from sklearn_mlp_mdn._fitting.split import read_groups
 from sklearn_mlp_mdn._fitting.steps import Reading, fit_chunk, fit_table
 from sklearn_mlp_mdn._fitting.train import make_net
@@ -208,13 +212,18 @@ class BaseNetwork(SharedParameters, ABC):
         data = Data.weighted(schema.to_matrix(table), y, weights)
         data, copies = merge_copies(replace(data, is_chunk=is_chunk))
         if model is not None:
-            model = extend_encoder(self, replace(model, schema=schema), data)
+            likelihood = following_a_stream(model.likelihood, data, is_first=False)
+            model = replace(model, schema=schema, likelihood=likelihood)
+            model = extend_encoder(self, model, data)
             return Reading(
                 model, self._weigh(model.likelihood, data, data), data, copies
             )
 
         if likelihood is None:
             likelihood = self._make_likelihood(y[data.rows], data.weights[data.rows])
+        likelihood = including_explained_outliers(likelihood, data)
+        if is_chunk:
+            likelihood = following_a_stream(likelihood, data, is_first=True)
         weighted = self._weigh(likelihood, data, data)
         exposure = find_exposure(self._exposure_column(), feature_names, schema)
         columns = Columns(*names, exposure)

@@ -23,6 +23,8 @@ class TargetScaling:
     transform: str | None = None
     # The step to which y is rounded.
     resolution: float | None = None
+    # In a stream, the rows so far, while they are too few to fix the centre and scale.
+    n_rows: int | None = None
 
     @classmethod
     def learn(
@@ -39,7 +41,8 @@ class TargetScaling:
         if standardize:
             for j, values in enumerate(scaling.latent(y).T):
                 center[j], spread = center_and_spread(values, weights)
-                scale[j] = spread or 1.0
+                size = abs(center[j])  # All that a constant says of its units.
+                scale[j] = spread or np.clip(1.0, 1e-6 * size, size) or 1.0
         return scaling
 
     def floor(self, share: float, y: Array, weights: Array) -> tuple[float, ...]:

@@ -97,7 +97,7 @@ class CountMixture(Likelihood):
         variance = np.average(
             (logs - np.average(logs, weights=weights)) ** 2, weights=weights
         )
-        scale = np.clip(10 * np.sqrt(variance), 1e-3, 1.0)
+        scale = np.clip(10 * np.sqrt(variance), 1e-3, 1.0) if np.ptp(logs) else 1.0
         return cls(n_components, family, y.ndim == 2, float(center), float(scale))
 
     @property

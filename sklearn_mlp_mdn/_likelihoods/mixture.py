@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import softplus
 
@@ -99,6 +100,9 @@ class MixtureDensity(ContinuousLikelihood):
         scales = np.maximum(
             [center_and_spread(v, weights)[1] for v in values], self.floor
         )
+        if self.scaling.n_rows is not None:  # The scaling will make this true.
+            means = np.outer(ndtri(levels), np.ones(len(values)))
+            scales = np.ones(len(values))
         raw_scales = scales + np.log(-np.expm1(-scales))  # The inverse of softplus.
         rest = [
             *raw_scales,

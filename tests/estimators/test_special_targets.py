@@ -52,7 +52,7 @@ def problem(kind, n=400, seed=0):
         ),
         "hurdle": (np.exp(z) * ~is_zero, log | {"point_masses": [0]}),
         "log1p": (
-            np.exp(z) * ~is_zero,
+            np.expm1(z + 1).clip(0) * ~is_zero,
             {"target_transform": "log1p", "point_masses": [0]},
         ),
         "zero-one": (
@@ -92,7 +92,7 @@ def test_the_score_is_the_distribution_s_and_probabilities_sum_to_1(
 ):
     X, y, options = problem(kind)
     model = quick(cls, n_members=n_members, max_iter=30, **options)
-    model.fit(X, y, np.arange(400) % 3)
+    model.fit(X, y, 1 + np.arange(400) % 2)
     dist = model.predict_dist(X)
     assert_allclose(model.log_likelihood(X, y), dist.logpdf(y), rtol=1e-6, atol=1e-7)
     assert model.score(X, y) == pytest.approx(dist.logpdf(y).mean())
