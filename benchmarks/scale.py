@@ -1,6 +1,7 @@
 """Time and memory as the rows grow, for 50 float32 features. Needs Linux's /proc."""
 
 import re
+import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +13,8 @@ import pandas as pd
 
 from benchmarks.harness import Store, parse_options, threads
 from sklearn_mlp_mdn import MDNRegressor
+from sklearn_mlp_mdn._fitting.copies import merge_copies
+from sklearn_mlp_mdn._fitting.data import Data
 
 N_FEATURES, CHUNK_ROWS = 50, 10_000
 
@@ -50,6 +53,20 @@ def measure_fit(n_rows: int) -> dict:
     }
 
 
+def measure_copies(n_rows: int) -> dict:
+    """Time the search for copies, where a fifth of the rows are, and a default fit."""
+    with threads(1):
+        warm_up()
+        X, y = make_rows(n_rows)
+        X[::5], y[::5] = X[1::5], y[1::5]
+        times = [time.process_time()]
+        merge_copies(Data.weighted(X, y, np.ones(n_rows)))
+        times.append(time.process_time())
+        MDNRegressor(random_state=0).fit(X, y)
+    finding, fitting = np.diff([*times, time.process_time()])
+    return {"finding copies, s": finding, "% of a default fit": 100 * finding / fitting}
+
+
 def measure_stream(n_rows: int) -> dict:
     with threads(1):
         warm_up()
@@ -65,7 +82,8 @@ def in_new_process(function: Callable[[int], dict], n_rows: int) -> dict:
 
 
 def measure(n_rows: int) -> dict:
-    return in_new_process(measure_fit, n_rows) | in_new_process(measure_stream, n_rows)
+    parts = (measure_fit, measure_stream, measure_copies)
+    return {k: v for part in parts for k, v in in_new_process(part, n_rows).items()}
 
 
 def main() -> None:
@@ -73,7 +91,7 @@ def main() -> None:
     store = Store(options, "scale")
     sizes = (20_000, 200_000) if options.quick else (100_000, 1_000_000)
     rows = [store.measure({"rows": n}, measure, n) for n in sizes]
-    print(pd.DataFrame(rows).set_index("rows").to_markdown(floatfmt=("", *[".2f"] * 5)))
+    print(pd.DataFrame(rows).set_index("rows").to_markdown(floatfmt=("", *[".2f"] * 7)))
 
 
 if __name__ == "__main__":
