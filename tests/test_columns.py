@@ -262,6 +262,7 @@ def test_more_training_warns_of_labels_that_it_cannot_learn():
     X, y = houses(0)
     X.loc[0, "town"] = "Lone"
     model = brief(X.assign(note=None), y, warm_start=True).fit(X.assign(note=None), y)
+    model.partial_fit(X.replace({"Ayr": None}).assign(note=None), y)
     with pytest.warns(UserWarning, match="'town' of X holds 'Wick'.*declares every"):
         model.partial_fit(X.replace("Ayr", "Wick").assign(note=None), y)
     with pytest.warns(UserWarning, match="'note' of X holds 'sold'"):

@@ -169,7 +169,7 @@ class Schema:
             if j in self.many:
                 room = MAX_LEVELS - len(known)
                 categories[j] = known + _commonest(column.name, counts, room)
-            elif new := counts.keys() - self.pooled:
+            elif new := counts.keys() - {MISSING, *self.pooled}:
                 lost.append((column.name, min(new)))
         if lost:
             found = "; ".join(f"{name} holds {label!r}" for name, label in lost[:5])
