@@ -22,6 +22,7 @@ __all__ = [
     "nn",
     "plotting",
     "predict_dist",
+    "to_onnx",
 ]
 
 # Each name's module is imported on first use, so that a program that only reads
@@ -44,6 +45,7 @@ _MODULES = {
     "nn": "nn",
     "plotting": "plotting",
     "predict_dist": "_pipeline",
+    "to_onnx": "_onnx",
 }
 
 if TYPE_CHECKING:
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     )
     from sklearn_mlp_mdn._estimators.features import LearnedFeatures
     from sklearn_mlp_mdn._estimators.point import MLPRegressor
+    from sklearn_mlp_mdn._onnx import to_onnx
     from sklearn_mlp_mdn._pipeline import predict_dist
     from sklearn_mlp_mdn._statistic import StatisticRegressor
     from sklearn_mlp_mdn._transfer import Trunk

@@ -1,0 +1,151 @@
+"""Join the graphs, and check the result against the model."""
+
+import warnings
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import onnxscript  # noqa: F401  torch's exporter would miss it only after tracing.
+import torch
+from onnx import ModelProto, checker, compose, helper, numpy_helper
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from sklearn_mlp_mdn._arrays import Array, Table
+from sklearn_mlp_mdn._estimators.base import BaseNetwork
+from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._onnx import front
+from sklearn_mlp_mdn._onnx.module import Predictor
+from sklearn_mlp_mdn._pipeline import transform, unwrap
+
+# In probability, or in units of the predictions' deviation.
+TOLERANCE = 1e-3
+OUTPUT = "output/"
+
+
+def _trace(
+    predictor: Predictor, example: Tensor, names: list[str], model: Model
+) -> ModelProto:
+    with warnings.catch_warnings(action="ignore"):  # They are about torch's own code.
+        program = torch.onnx.export(
+            predictor,
+            (example,),
+            input_names=[front.MATRIX],
+            # torch names inner values after operations, one of which is "mean".
+            output_names=[OUTPUT + name for name in names],
+            dynamic_shapes=({0: "rows"},),
+            opset_version=front.OPSETS[""],
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    traced = program.model_proto
+    for node in traced.graph.node:
+        del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+    if names[0] == "position":
+        _add_labels(traced, model.likelihood.classes)
+    return traced
+
+
+def _add_labels(traced: ModelProto, classes: Array) -> None:
+    """Replace the output of each class's position by that of the class."""
+    if classes.dtype.kind not in "biuf":
+        classes = classes.astype(str).astype(object)
+    table, graph = numpy_helper.from_array(classes, "classes"), traced.graph
+    graph.initializer.append(table)
+    position, label = graph.output[0].name, OUTPUT + "label"
+    graph.node.append(helper.make_node("Gather", ["classes", position], [label]))
+    graph.output[0].CopyFrom(
+        helper.make_tensor_value_info(label, table.data_type, ["rows"])
+    )
+
+
+def _join(first: ModelProto, traced: ModelProto) -> ModelProto:
+    """Feed one graph into the other. Only the inputs and outputs keep their names."""
+    outputs = [output.name.removeprefix(OUTPUT) for output in traced.graph.output]
+    if clashes := sorted({part.name for part in first.graph.input} & set(outputs)):
+        raise ValueError(
+            f"Column {clashes[0]!r} of X has the name of one of the graph's outputs, "
+            f"{outputs}. Rename it."
+        )
+    second = compose.add_prefix(
+        traced, "network/", rename_inputs=True, rename_outputs=True
+    )
+    graph = compose.merge_graphs(
+        first.graph, second.graph, [(front.MATRIX, second.graph.input[0].name)]
+    )
+    for output, name in zip(graph.output, outputs, strict=True):
+        graph.node.append(helper.make_node("Identity", [output.name], [name]))
+        output.name = name
+    graph.name, graph.doc_string = "sklearn_mlp_mdn", ""
+    joined = helper.make_model(
+        graph,
+        opset_imports=first.opset_import,
+        ir_version=first.ir_version,
+        producer_name="sklearn-mlp-mdn",
+    )
+    checker.check_model(joined)
+    return joined
+
+
+def _check(
+    exported: ModelProto, feed: dict[str, Array], estimator: Any, X: Table
+) -> None:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    session = onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    if is_classifier(estimator):
+        name, expected, unit = "probabilities", estimator.predict_proba(X), 1.0
+    else:
+        name, (expected, spread) = "mean", estimator.predict(X, return_std=True)
+        unit = np.hypot(expected.std(axis=0), spread)
+    error = (np.abs(session.run([name], feed)[0] - expected) / unit).max()
+    if not error <= TOLERANCE:
+        raise ValueError(
+            f"On X_sample, the graph's {name} is off by {error:.2g} deviations."
+        )
+
+
+def export(model: Any, X_sample: Table) -> ModelProto:
+    steps, estimator = unwrap(model)
+    if not isinstance(estimator, BaseNetwork):
+        raise TypeError(
+            f"to_onnx cannot export a {type(estimator).__name__}. It takes "
+            "MLPRegressor, HeteroscedasticRegressor, MDNRegressor and MLPClassifier, "
+            "alone or at the end of a pipeline or a search."
+        )
+    check_is_fitted(estimator)
+    fitted, X = estimator._model, transform(steps, X_sample)
+    estimator.predict(X)  # The model's own messages, for columns that do not match.
+    if steps and fitted.schema.levels:
+        raise TypeError(
+            f"to_onnx cannot pass text or categories on from {type(steps[-1]).__name__}"
+            ". Encode them in the pipeline, or give the estimator the frame itself."
+        )
+    feed = front.read_feed(X_sample, set(fitted.schema.levels))
+    predictor = Predictor(fitted).eval()
+    # An example of one row would be taken for a fixed size.
+    example = torch.ones((7, fitted.n_features), dtype=torch.float64, device="cpu")
+    names = list(predictor.predict(example))  # Refuses what has no graph.
+    # Tracing is slow, so it comes last, and once.
+    trace = cache(partial(_trace, predictor, example, names, fitted))
+    if not steps:
+        exported = _join(front.columns_graph(feed, fitted.schema), trace())
+        _check(exported, feed, estimator, X)
+        return exported
+    # Some of ONNX's operators for transformers exist only in float32.
+    for precision in np.float64, np.float32:
+        try:
+            first = front.steps_graph(feed, steps, fitted.n_features, precision)
+            _check(exported := _join(first, trace()), feed, estimator, X)
+        except Exception as error:  # skl2onnx and onnxruntime have no base class.
+            cause = error
+        else:
+            return exported
+    kinds = ", ".join(type(step).__name__ for step in steps)
+    raise TypeError(
+        f"to_onnx cannot export the pipeline's steps ({kinds}) through skl2onnx. Apply "
+        f"them outside the graph, and export the last step alone. {cause}"
+    ) from cause

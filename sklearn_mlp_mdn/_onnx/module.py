@@ -1,0 +1,75 @@
+"""A model from the schema's matrix to its predictions, in torch, to be traced."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sklearn_mlp_mdn._inputs import Encoder
+from sklearn_mlp_mdn._inputs.effects import N_FOLDS
+from sklearn_mlp_mdn._inputs.encoder import LINEAR_RANGE
+from sklearn_mlp_mdn._inputs.sentinels import TOLERANCE
+from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._onnx.heads import Named, constant, predictions
+
+
+def _columns(matrix: Tensor, numbers: Any) -> Tensor:
+    return matrix.index_select(1, constant(numbers, torch.int64))
+
+
+def encode(encoder: Encoder, matrix: Tensor) -> Tensor:
+    """``Encoder.encode``, in float64 so that a large offset costs no precision."""
+    parts = []
+    sentinels = constant(encoder.sentinels)
+    if len(sentinels):
+        offsets = (_columns(matrix, encoder.with_sentinel) - sentinels).abs()
+        is_sentinel = (offsets <= TOLERANCE * sentinels.abs()).double()
+    if len(encoder.numeric):
+        values = _columns(matrix, encoder.numeric)
+        is_unknown = values.isnan()
+        if len(sentinels):
+            owners = encoder.with_sentinel[:, None] == encoder.numeric
+            is_unknown = is_unknown | (is_sentinel @ constant(owners) > 0)
+        values = torch.where(is_unknown, constant(encoder.fill), values)
+        values = (values - constant(encoder.center)) / constant(encoder.scale)
+        if encoder.compress:
+            inside = values.clamp(-LINEAR_RANGE, LINEAR_RANGE)
+            excess = values - inside
+            values = inside + excess.sign() * excess.abs().clamp(max=1e30).log1p()
+        parts.append(values)
+    if len(encoder.with_gaps):
+        parts.append(_columns(matrix, encoder.with_gaps).isnan())
+    if len(sentinels):
+        parts.append(is_sentinel)
+    if len(encoder.coded):
+        columns, codes = encoder.coded.T
+        parts.append(_columns(matrix, columns) == constant(codes))
+    if effects := encoder.effects:
+        for j, sums in zip(effects.columns.tolist(), effects.sums, strict=True):
+            table = constant(sums.table[N_FOLDS])
+            levels = matrix[:, j].long().clamp(max=len(table) - 1)
+            parts.append(table.index_select(0, levels))
+    return torch.cat([part.float() for part in parts], 1)
+
+
+class Predictor(nn.Module):
+    """The network runs in float32, as it trained: runtimes lack float64 kernels."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        network = deepcopy(model.network).to("cpu", torch.float32).requires_grad_(False)
+
+        def predict(matrix: Tensor) -> Named:
+            outputs = network(encode(model.encoder, matrix)).permute(1, 2, 0)
+            outputs = model.calibration.apply(model.likelihood, outputs.contiguous())
+            if model.exposure_column is not None:
+                offset = matrix[None, None, :, model.exposure_column].log()
+                outputs = model.likelihood.with_exposure(outputs.double(), offset)
+            return predictions(model.likelihood, outputs)
+
+        # As a closure, the weights are constants of the graph, however they are held.
+        self.predict = predict
+
+    def forward(self, matrix: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.predict(matrix).values())

@@ -1,0 +1,215 @@
+"""onnxruntime reproduces the models. An export takes seconds, so each tests much."""
+
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import polars as pl
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+
+from sklearn_mlp_mdn import (
+    HeteroscedasticRegressor,
+    MDNRegressor,
+    MLPClassifier,
+    MLPRegressor,
+    predict_dist,
+    to_onnx,
+)
+from sklearn_mlp_mdn._onnx.module import Predictor
+from tests.helpers import quick, short_fits, table
+
+pytestmark = [short_fits, pytest.mark.filterwarnings("ignore:Column")]
+
+
+def run(exported, X):
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    feed = {"X": X}
+    if isinstance(X, pd.DataFrame):
+        feed = {
+            part.name: X[[part.name]].astype(object).fillna("").astype(str).to_numpy()
+            if part.type == "tensor(string)"
+            else X[[part.name]].to_numpy(float)
+            for part in session.get_inputs()
+        }
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feed), strict=True))
+
+
+def assert_same_mixture(model, exported, X, y, names=("weights", "means", "scales")):
+    for rows in (X, X[:1], X[5:12]):
+        outputs, dist = run(exported, rows), predict_dist(model, rows)
+        assert list(outputs) == ["mean", *names]
+        assert_allclose(outputs["mean"], dist.mean(), 0, 1e-4 * np.std(y), strict=True)
+        for name in names:
+            unit = np.std(y) if name in ("means", "scales") else 1
+            assert_allclose(
+                outputs[name], getattr(dist, name), 0, 1e-4 * unit, strict=True
+            )
+
+
+def messy(seed, n=800):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "time (s)": 1.7e9 + rng.normal(0, 50, n),
+            "gaps": np.where(rng.random(n) < 0.2, np.nan, rng.lognormal(0, 2, n)),
+            "count": np.where(rng.random(n) < 0.2, 999999, rng.poisson(5, n)),
+            "flag": rng.random(n) < 0.3,
+            "dead": float(seed),
+            "town": rng.choice(["Ayr", "K\u00f6ln", None], n),
+            "zip": pd.Categorical(rng.integers(4, size=n)),
+            "shop": [f"s{k}" for k in rng.integers(150, size=n)],
+        }
+    )
+    y = (X["time (s)"] - 1.7e9) / 50 + X["flag"] + (X["town"] == "Ayr")
+    y += X["shop"].str[1:].astype(int) % 3 + rng.normal(0, 0.3, n)
+    return X, y.to_numpy()
+
+
+def test_an_ensemble_on_a_messy_frame():
+    X, y = messy(0)
+    model = quick(MDNRegressor, n_members=2, target_transform="log1p")
+    exported = to_onnx(model.fit(X, np.exp(y / 3)), pl.from_pandas(X[:1]))
+    later = messy(1)[0].astype({"zip": float})
+    later.loc[:3, "town"], later.loc[4:6, "shop"] = ["AYR", "Wick", "ayr", ""], "new"
+    later.loc[7, ["time (s)", "gaps", "zip"]] = np.nan, 1e40, 9
+    later["zip"] = later["zip"].astype(int).astype("category")
+    assert_same_mixture(model, exported, later, np.exp(y / 3))
+
+
+def test_a_search_over_a_scaled_pipeline_runs_without_torch(tmp_path):
+    X, y = table(MLPRegressor)
+    X, y = X * [1e-3, 1, 50] + [0, 0, 1.7e9], y + 1e6
+    X[::7, 1] = np.nan
+    pipeline = make_pipeline(StandardScaler(), quick(MLPRegressor, n_members=3))
+    search = GridSearchCV(pipeline, {"mlpregressor__activation": ["gelu"]}, cv=2)
+    exported = to_onnx(search.fit(X, y), X[:3])
+    assert_same_mixture(search, exported, X, y)
+    assert __file__.rsplit("tests", 1)[0].encode() not in exported.SerializeToString()
+
+    (tmp_path / "model.onnx").write_bytes(exported.SerializeToString())
+    np.save(tmp_path / "X.npy", X)
+    script = (
+        "import sys; sys.modules['torch'] = None; import numpy as np, onnxruntime;"
+        "session = onnxruntime.InferenceSession('model.onnx');"
+        "np.save('mean.npy', session.run(['mean'], {'X': np.load('X.npy')})[0])"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_allclose(np.load(tmp_path / "mean.npy"), search.predict(X), 0, 1e-4)
+
+
+def several_targets():
+    X, y = table(MLPRegressor)
+    Y = np.column_stack([y, y + X[:, 2], np.random.default_rng(1).normal(y, 0.1)])
+    return X.astype(np.float32), 1 / (1 + np.exp(Y))
+
+
+def untraced(model, X):
+    return Predictor(model._model).predict(torch.tensor(X, dtype=torch.float64))
+
+
+def test_several_correlated_targets():
+    X, Y = several_targets()
+    parameters = {"covariance_type": "full", "family": "student_t"}
+    model = quick(HeteroscedasticRegressor, normalization="layer", **parameters).fit(
+        X, Y
+    )
+    names = "weights", "means", "scales", "df"
+    assert_same_mixture(model, to_onnx(model, X), X, Y, names)
+
+    model = quick(MDNRegressor, covariance_type="lowrank", target_transform="logit")
+    outputs, dist = untraced(model.fit(X, Y), X), model.predict_dist(X)
+    assert_allclose(outputs["mean"], dist.mean(), atol=1e-5)
+    assert_allclose(outputs["scales"], dist.scales, atol=1e-5)
+
+
+def test_zero_inflated_counts_with_an_exposure():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=400), rng.uniform(1, 5, 400)])
+    y = rng.poisson(X[:, 1] * np.exp(X[:, 0])) * (rng.random(400) < 0.7)
+    parameters = {"family": "negative_binomial", "exposure_column": 1, "n_members": 2}
+    model = quick(MDNRegressor, point_masses=[2, 0], **parameters).fit(X, y)
+    outputs, dist = run(to_onnx(model, X), X), model.predict_dist(X)
+    assert_allclose(outputs["mean"], dist.mean(), rtol=1e-4)
+    assert_allclose(outputs["point_probabilities"], dist.pmf([[0, 2]]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"family": "poisson"},
+        {"family": "negative_binomial"},
+        {"point_masses": [0, 6]},
+        {"point_masses": [0, 3, 6], "target_transform": "log"},
+        {"point_masses": [0, 6], "target_transform": "log1p"},
+        {"point_masses": [0, 1], "family": "poisson"},
+        {"target_resolution": 1},
+    ],
+)
+def test_the_heads_agree_with_each_kind_of_distribution(parameters):
+    X, y = table(MLPRegressor)
+    y = np.clip(np.round(2 + 2 * y), 0, 6)
+    model = quick(MDNRegressor, n_members=2, **parameters).fit(X, y)
+    outputs, dist = untraced(model, X), model.predict_dist(X)
+    assert_allclose(outputs.pop("mean"), dist.mean(), atol=1e-5)
+    if "point_masses" in parameters:
+        expected = dist.pmf([parameters["point_masses"]])
+        assert_allclose(outputs["point_probabilities"], expected, atol=1e-5)
+        return
+    for name, values in outputs.items():
+        assert_allclose(values, getattr(dist, name), rtol=1e-4, atol=1e-5)
+
+
+def test_a_classifier_behind_transformers_of_named_columns():
+    X, y = messy(0)
+    X, y = (
+        X[["gaps", "time (s)", "town"]].fillna({"town": "Ely"}),
+        np.digitize(y, [1, 2]),
+    )
+    X["time (s)"] -= 1.7e9
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), ["gaps", "time (s)"]),
+        (OneHotEncoder(), ["town"]),
+    )
+    model = make_pipeline(
+        columns, quick(MLPClassifier, n_members=2, normalization="batch")
+    )
+    outputs = run(to_onnx(model.fit(X, np.array(["low", "mid", "top"])[y]), X), X)
+    assert list(outputs) == ["label", "probabilities"]
+    assert_array_equal(outputs["label"], model.predict(X))
+    assert_allclose(outputs["probabilities"], model.predict_proba(X), atol=1e-5)
+
+
+def test_several_labels():
+    X, _ = table(MLPClassifier)
+    model = quick(MLPClassifier, feature_embedding=None).fit(X, X > 0)
+    outputs = untraced(model, X)
+    assert_array_equal(outputs["label"], model.predict(X))
+    assert_allclose(outputs["probabilities"], model.predict_proba(X), atol=1e-5)
+
+
+def test_what_cannot_be_exported_is_refused_by_name():
+    X, y = table(MLPRegressor)
+    with pytest.raises(TypeError, match="cannot export a Ridge"):
+        to_onnx(Ridge().fit(X, y), X)
+    with pytest.raises(NotFittedError):
+        to_onnx(MLPRegressor(), X)
+    model = quick(MLPRegressor, hidden_layer_sizes=(), max_iter=1)
+    with pytest.raises(ValueError, match="2 features"):
+        to_onnx(model.fit(X, y), X[:, :2])
+    with pytest.raises(TypeError, match=r"steps \(FunctionTransformer\).*outside"):
+        to_onnx(make_pipeline(FunctionTransformer(np.cbrt), model).fit(X, y), X)
+    capped = quick(MDNRegressor, family="student_t", point_masses=[0], max_iter=1)
+    with pytest.raises(TypeError, match="point mass at 0 with family='student_t'"):
+        to_onnx(capped.fit(X, np.maximum(y, 0)), X)
