@@ -109,7 +109,7 @@ def call_on_points(
 
     The result has y's shape, less the axis of targets that y has if there are several.
     """
-    shape = y.shape[:-1] if np.prod(one) > 1 else y.shape
+    shape = y.shape[:-1] if one > (1,) else y.shape
     points = y.reshape(-1, *one).copy()  # The function may write to it.
     values = as_floats(function(points), f"The result of {name}")
     if values.shape not in ((), (len(points),), (len(points), 1)):

@@ -33,7 +33,7 @@ from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
 
 # Points per row, for the size of chunks, of the queries that search or integrate.
-SEARCH_COST, INTEGRAL_COST = 8, 128
+SEARCH_COST, INTEGRAL_COST = 4, 128
 
 
 class Distribution(Primitives):

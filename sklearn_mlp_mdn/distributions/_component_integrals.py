@@ -41,11 +41,14 @@ def fixed_rule(joint: Joint, seed: int) -> Rule:
     u = np.linspace(-1, 1, N_NODES)[:, None, None] * reach
     z = np.sinh(u)
     mass = np.exp(mixture.family.log_density(z * z, 1)) * np.cosh(u)
-    mass = mixture.weights * (mass / mass.sum(axis=0))
-    y = mixture.transform.inverse(mixture.means + mixture.scales * z)
-    y, mass, marks = (
-        a.swapaxes(0, 1).reshape(-1, len(mixture)) for a in (y, mass, landmarks_of(y))
+    # Laid out as (rows, components, nodes), so that each row's nodes lie together.
+    weights, means, scales, z, mass = (
+        np.ascontiguousarray(np.array(a, ndmin=3).T)
+        for a in (mixture.weights, mixture.means, mixture.scales, z, mass / mass.sum(0))
     )
+    y = mixture.transform.inverse(means + scales * z)
+    arrays = y, weights * mass, landmarks_of(y.T).T
+    y, mass, marks = (a.reshape(len(mixture), -1).T for a in arrays)
     return Rule(y, mass, marks)
 
 

@@ -25,7 +25,6 @@ from sklearn_mlp_mdn.distributions._grid import (
     to_index,
 )
 from sklearn_mlp_mdn.distributions._integrals import LAST_TAIL
-from sklearn_mlp_mdn.distributions._modes import KNOTS
 
 
 def _stirling(x: Array) -> Array:
@@ -280,7 +279,9 @@ class CountMixture(Distribution):
     def _knots(self) -> Array:
         ratios = self._parts.variance_ratios
         peak = np.maximum(self._parts.means - ratios + 1, 0)
-        central = peak + KNOTS[:, None, None] * (np.sqrt(peak * ratios) + 1)
+        central = peak + np.linspace(-1.1, 1.1, 24)[:, None, None] * (
+            np.sqrt(peak * ratios) + 1
+        )
         tails = np.array([0.1, 1e-3, 1e-7, LAST_TAIL])[:, None, None]
         knots = np.concatenate([np.maximum(central, 0), *self._bounds(tails, tails)])
         return np.sort(np.floor(knots).reshape(-1, len(self)), axis=0)

@@ -76,6 +76,9 @@ def _screen(
         inside = np.bincount(cell, mass[row] * (share > 0), len(grid))
         between[row] = inside + np.append(0, inside[:-1])
     between[:, [1, -2]] += between[:, [0, -1]]
+    # A bound needs no detail: runs of cells share their greatest weight.
+    runs = np.arange(0, len(grid) - 2, 8)
+    between = 2 * np.maximum.reduceat(between[:, 1:-1], runs, axis=1)
     gaps = np.diff(grid)
     lever = gaps[:-1] / (gaps[:-1] + gaps[1:])
 
@@ -83,9 +86,10 @@ def _screen(
     for batch in chunks(len(actions), len(grid) // 2):
         costs = np.array([cost(action, grid) for action in actions[batch]])
         with np.errstate(invalid="ignore", over="ignore"):
-            line = costs[:, :-2] + lever * (costs[:, 2:] - costs[:, :-2])
+            rises = np.diff(costs, axis=1)
+            bends = np.abs(rises[:, :-1] * (1 - lever) - rises[:, 1:] * lever)
             expected[batch] = costs @ weights.T
-            error[batch] = 2 * np.abs(costs[:, 1:-1] - line) @ between[:, 1:-1].T
+            error[batch] = np.add.reduceat(bends, runs, axis=1) @ between.T
     error += 1e-12 * np.abs(expected)
     unknown = ~np.isfinite(error)
     expected[unknown], error[unknown] = 0, np.inf

@@ -1,6 +1,7 @@
 """The sets where a density is at least a given level, and the mass outside them."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE
@@ -45,8 +46,10 @@ class ExactLevelSets:
         # Each flank's mass is a difference in the tail where it is small and exact.
         below, above = flanks.cdf(self.end), flanks.sf(self.end)
         self.side, self.end_tail = np.where(below < above, 1, -1), np.fmin(below, above)
-        # As if the flank fell like a Gaussian: the width in t of sqrt(2 * fall).
-        self._width = flanks.scales.min(axis=0)
+        # A flank is nearly linear in its depth, sqrt(2 * fall from the top), so each
+        # search starts on the tangent at the edge before: t = origin + width * depth.
+        self._origin = self.top.copy()
+        self._width = self.outward * (flanks.weights * flanks.scales).sum(axis=0)
 
     def _edges(self, flanks: Array, level: Array) -> tuple[Array, Array]:
         """Return where each flank meets its level, and the log density's slope there.
@@ -64,14 +67,19 @@ class ExactLevelSets:
         def shortfall(t: Array, which: Array) -> tuple[Array, Array]:
             height, slope = self.flanks.take(some[which]).log_density_and_slope(t)
             found[which] = slope
-            # Newton's step on sqrt(2 * fall), which is linear in t for a Gaussian.
+            # This factor makes it Newton's step on the depth.
             here = np.sqrt(2 * np.abs(top_level[which] - height))
             factor = -outward[which] * (1 + depth[which] / here) / 2
             return outward[which] * (level[which] - height), factor * slope
 
-        start = top + outward * self._width[some] * depth
-        t = solve_increasing(shortfall, np.fmin(top, foot), np.fmax(top, foot), start)
-        self._width[some] = np.abs(t - top) / depth
+        start = self._origin[some] + self._width[some] * depth
+        t = solve_increasing(
+            shortfall, np.fmin(top, foot), np.fmax(top, foot), start, 1e-7
+        )
+        with np.errstate(divide="ignore", over="ignore"):
+            width = -depth / found
+        self._width[some] = width = np.where(np.isfinite(width), width, 0)
+        self._origin[some] = t - width * depth
         edges[crosses], slopes[crosses] = t, found
         return edges, slopes
 
@@ -101,10 +109,16 @@ class ExactLevelSets:
 
         def log_ratio(level: Array, which: Array) -> tuple[Array, Array]:
             mass, rate = self._outside(level, rows[which])
-            return np.log(mass / outside[rows[which]]), rate / mass
+            value = np.log(mass / outside[rows[which]])
+            # In a tail the slope is near 1, and a lesser one overshoots from afar.
+            return value, np.maximum(rate / mass, np.abs(value) > 0.1)
 
-        level, start = np.full(len(outside), -np.inf), highest + np.log(outside[rows])
-        level[rows] = solve_increasing(log_ratio, lowest, highest, start, 1e-10)
+        level = np.full(len(outside), -np.inf)
+        # The start is exact for one Gaussian.
+        parts = self.mixture.take(rows)
+        start = (parts.weights * parts.log_density(parts.means)).sum(axis=0)
+        start -= ndtri(outside[rows] / 2) ** 2 / 2
+        level[rows] = solve_increasing(log_ratio, lowest, highest, start, 1e-8)
         return level
 
     def pieces(self, level: Array) -> tuple[Array, Array]:

@@ -10,7 +10,8 @@ from sklearn_mlp_mdn.distributions._roots import solve_increasing
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 # A sum has a peak only where a term is concave: within one scale of that term's own.
-KNOTS = np.linspace(-1.1, 1.1, 24)
+# Knots crowd at the centre, where a narrow neighbour can put a dip beside the peak.
+KNOTS = np.outer([-1, 1], [0.01, 0.07, 0.25, 0.55, 0.85, 1.1]).ravel()
 
 
 class Points(NamedTuple):
@@ -31,26 +32,56 @@ def central_knots(mixture: Univariate) -> Array:
     return (mixture.means + mixture.scales * offsets).reshape(-1, len(mixture))
 
 
+def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...]:
+    """Bracket a dip and a peak that lie so close that no knot separates them.
+
+    The slope then comes near 0 at a knot, and crosses it at the vertex of the
+    parabola through that knot and its neighbours.
+    """
+    size = np.abs(rise)
+    falls = size[1:] < size[:-1]
+    rows, first = np.nonzero((falls[:-1] & ~falls[1:]).T)
+    t, s = (a[first + np.arange(3)[:, None], rows] for a in (knots, rise))
+    with np.errstate(all="ignore"):
+        left, right = np.diff(s, axis=0) / np.diff(t, axis=0)
+        vertex = (t[0] + t[1] + (t[2] - t[0]) * left / (left - right)) / 2
+    near = np.flatnonzero((np.abs(np.sign(s).sum(axis=0)) == 3) & np.isfinite(vertex))
+    flips = mixture.take(rows[near]).log_density_and_slope(vertex[near])[1] * s[1, near]
+    i = near[flips < 0]
+    is_peak = np.append(s[1, i] > 0, s[1, i] < 0)
+    lower, upper = np.append(t[0, i], vertex[i]), np.append(vertex[i], t[2, i])
+    return np.tile(rows[i], 2), is_peak, lower, upper
+
+
+def _brackets(mixture: Univariate) -> list[Array]:
+    """Return the rows, the kinds and the bounds of the turning points, in order."""
+    knots = np.sort(central_knots(mixture), axis=0)
+    rise = mixture.rise(knots)
+    rising = rise > 0
+    # True in exact arithmetic, but a scale can be below the mean's last digit.
+    rising[0], rising[-1] = True, False
+    rows, i = np.nonzero((rising[:-1] != rising[1:]).T)
+    plain = rows, rising[i, rows], knots[i, rows], knots[i + 1, rows]
+    hidden = _ripples(mixture, knots[1:-1], rise[1:-1])
+    both = [np.append(*pair) for pair in zip(plain, hidden, strict=True)]
+    order = np.lexsort((both[2], both[0]))
+    return [a[order] for a in both]
+
+
 def turning_points(mixture: Univariate) -> tuple[Points, Array]:
     """Return each row's peaks and dips in order, and which are peaks."""
-    brackets = []
-    for some in chunks(len(mixture), 8 * len(KNOTS) * len(mixture.weights)):
-        part = mixture.take(np.arange(some.start, some.stop))
-        knots = np.sort(central_knots(part), axis=0)
-        rising = part.is_rising(knots)
-        # True in exact arithmetic, but a scale can be below the mean's last digit.
-        rising[0], rising[-1] = True, False
-        rows, before = np.nonzero((rising[:-1] != rising[1:]).T)
-        ends = knots[before, rows], knots[before + 1, rows]
-        brackets.append((rows + some.start, rising[before, rows], *ends))
-    rows, is_peak, lower, upper = map(np.concatenate, zip(*brackets, strict=True))
+    found = []
+    for some in chunks(len(mixture), 6 * len(KNOTS) * len(mixture.weights)):
+        rows, *others = _brackets(mixture.take(np.arange(some.start, some.stop)))
+        found.append((rows + some.start, *others))
+    rows, is_peak, lower, upper = map(np.concatenate, zip(*found, strict=True))
     unit, points = np.where(is_peak, -1, 1) * (upper - lower), mixture.take(rows)
 
     def slope(t: Array, which: Array) -> tuple[Array, Array]:
         _, first, second = points.take(which).log_density_and_slopes(t)
         return unit[which] * first, unit[which] * second
 
-    t = solve_increasing(slope, lower, upper, tolerance=1e-14)
+    t = solve_increasing(slope, lower, upper, tolerance=1e-10)
     return Points(rows, t, points.log_density(t)), is_peak
 
 

@@ -24,7 +24,7 @@ def solve_increasing(
 
     ``function(x, which)`` returns the values and the slopes of the equations numbered
     ``which``. An equation is solved when its value is within ``tolerance`` of zero,
-    or when no float is nearer to the root.
+    or when no float is nearer to the root. A last Newton step about squares the error.
     """
     x = lower / 2 + upper / 2 if start is None else np.clip(start, lower, upper)
     roots, which, last_step = x.copy(), np.arange(len(x)), 2 * (upper - lower)
@@ -33,13 +33,13 @@ def solve_increasing(
             if not len(which):
                 break
             value, slope = function(x, which)
-            roots[which] = x
             below = value < 0
             lower, upper = np.where(below, x, lower), np.where(below, upper, x)
             newton = x - value / slope
             # Bisect where Newton's step leaves the bracket or has stopped shrinking.
             trusted = (newton >= lower) & (newton <= upper) & np.isfinite(slope)
             trusted &= np.abs(newton - x) <= 0.75 * last_step
+            roots[which] = np.where(trusted, newton, x)
             new = np.where(trusted, newton, lower / 2 + upper / 2)
             last_step, x = np.abs(new - x), new
             unsolved = np.flatnonzero((np.abs(value) > tolerance) & (last_step > 0))

@@ -32,11 +32,13 @@ class Univariate:
 
     def take(self, rows: Array) -> Self:
         weights, means, scales = (
-            np.take(a, rows, axis=1) for a in (self.weights, self.means, self.scales)
+            a.take(rows, axis=1) for a in (self.weights, self.means, self.scales)
         )
-        return type(self)(
-            weights, means, scales, self.family.take(rows), self.transform
-        )
+        family = self.family.take(rows)
+        part = type(self)(weights, means, scales, family, self.transform)
+        if "_log_heights" in vars(self):  # Copying is quicker than the logarithm.
+            vars(part)["_log_heights"] = self._log_heights.take(rows, axis=1)
+        return part
 
     def mirrored(self, side: Array | int = -1) -> Self:
         """Return the mixture of ``side * t``: for -1, its tails change places."""
@@ -92,29 +94,31 @@ class Univariate:
             curvature + second,
         )
 
-    def is_rising(self, t: Array) -> Array:
-        """Tell where the density rises, at points near some component's peak.
+    def rise(self, t: Array) -> Array:
+        """Return a positive multiple of the density's slope, near components' peaks.
 
-        The sign of the slope needs no logarithm, and one component at a time stays in
+        That needs no logarithm, and one component at a time stays in
         the processor's cache.
         """
         log_heights = self._log_heights - self._log_heights.max(axis=0)
-        slope, density = np.zeros((2, *t.shape))
+        slope, jacobian = np.zeros(t.shape), self.transform.slopes(t)[0]
         with np.errstate(over="ignore", invalid="ignore"):
-            for k in range(len(self.weights)):
+            for k, inverse in enumerate(1 / self.scales):
                 family = map_arrays(itemgetter(k), self.family)
-                z = (t - self.means[k]) / self.scales[k]
+                z = t - self.means[k]
+                z *= inverse
                 distance = z * z
-                height = family.log_density(distance, 1) + log_heights[k]
+                height = family.log_density(distance, 1)
+                height += log_heights[k]
                 np.exp(np.maximum(height, -700, out=height), out=height)
-                density += height
-                z *= 2 * family.slopes(distance, 1)[0] / self.scales[k]
-                slope += height * z
-        rising = slope + self.transform.slopes(t)[0] * density > 0
-        faint = np.nonzero(density < 1e-250)
-        if len(faint[0]):
-            rising[faint] = self.take(faint[1]).log_density_and_slopes(t[faint])[1] > 0
-        return rising
+                z *= 2 * inverse * family.slopes(distance, 1)[0]
+                height *= z + jacobian if self.transform.name else z
+                slope += height
+        is_faint = ~(np.abs(slope) > 1e-200)
+        if is_faint.any():
+            faint = np.nonzero(is_faint)
+            slope[faint] = self.take(faint[1]).log_density_and_slopes(t[faint])[1]
+        return slope
 
     def cdf(self, t: Array) -> Array:
         total = (self.weights * self.family.cdf(self._standardize(t))).sum(axis=-2)

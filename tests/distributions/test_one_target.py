@@ -165,6 +165,21 @@ def test_the_mode_can_be_the_light_narrow_component():
     assert_allclose(dist.modes()[0], [4, 0], atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("weights", "means", "scales"),
+    [
+        ([0.38, 0.62], [0.43, 0.8], [0.067, 1.0]),  # A dip just beside a wide peak.
+        ([0.5, 0.5], [0.0, 2.002], [1.0, 1.0]),  # Two peaks about to merge.
+        ([0.7, 0.3], [0.0, 2.7147], [1.0, 1.0]),  # A shoulder that has just a peak.
+    ],
+)
+def test_a_faint_second_peak_is_found(weights, means, scales):
+    dist, grid = GaussianMixture([weights], [means], [scales]), np.arange(-1, 4, 1e-4)
+    turns = np.diff(np.sign(np.diff(dist.pdf(grid[None])[0])))
+    assert (turns == -2).sum() == 2
+    assert_allclose(np.sort(dist.modes()[0]), grid[1:-1][turns == -2], atol=2e-4)
+
+
 def test_decide_finds_the_optimum_of_familiar_costs():
     dist, actions = random_mixture(2), np.linspace(-12, 12, 481)
 
