@@ -44,12 +44,23 @@ class ExactLevelSets:
         )
         self.top_level, self.foot_level = map(flanks.log_density, (self.top, self.foot))
         # Each flank's mass is a difference in the tail where it is small and exact.
-        below, above = flanks.cdf(self.end), flanks.sf(self.end)
-        self.side, self.end_tail = np.where(below < above, 1, -1), np.fmin(below, above)
+        self.side, self.end_tail = -self.outward, np.zeros(len(peak))
+        inner = np.flatnonzero(np.isfinite(self.end))
+        self.side[inner] = np.where(
+            flanks.take(inner).cdf(self.end[inner]) < 0.5, 1, -1
+        )
+        self.end_tail[inner] = self._mass(inner, self.end[inner])
+        self.whole = self._mass(np.arange(len(peak)), self.top)
         # A flank is nearly linear in its depth, sqrt(2 * fall from the top), so each
         # search starts on the tangent at the edge before: t = origin + width * depth.
         self._origin = self.top.copy()
         self._width = self.outward * (flanks.weights * flanks.scales).sum(axis=0)
+
+    def _mass(self, flanks: Array, t: Array) -> Array:
+        """Return the mass between points of some flanks and those flanks' ends."""
+        side = self.side[flanks]
+        tail = self.flanks.take(flanks).mirrored(side).cdf(side * t)
+        return np.abs(tail - self.end_tail[flanks])
 
     def _edges(self, flanks: Array, level: Array) -> tuple[Array, Array]:
         """Return where each flank meets its level, and the log density's slope there.
@@ -88,14 +99,16 @@ class ExactLevelSets:
         position = np.full(len(self.mixture), -1)
         position[rows] = np.arange(len(rows))
         flanks = np.flatnonzero(position[self.rows] >= 0)
-        owner, side = position[self.rows[flanks]], self.side[flanks]
+        owner = position[self.rows[flanks]]
         edges, slopes = self._edges(flanks, level[owner])
-        tail = self.flanks.take(flanks).mirrored(side).cdf(side * edges)
-        mass = np.abs(tail - self.end_tail[flanks])
+        mass = self.whole[flanks] * (level[owner] >= self.top_level[flanks])
+        crossing = np.flatnonzero(slopes != np.inf)
+        t, crossed = edges[crossing], owner[crossing]
+        mass[crossing] = self._mass(flanks[crossing], t)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            density = np.exp(level[owner] - self.mixture.transform.log_jacobian(edges))
-            rate = np.where(np.isinf(slopes), 0, density / np.abs(slopes))
-        return np.bincount(owner, mass, len(rows)), np.bincount(owner, rate, len(rows))
+            density = np.exp(level[crossed] - self.mixture.transform.log_jacobian(t))
+            rate = np.bincount(crossed, density / np.abs(slopes[crossing]), len(rows))
+        return np.bincount(owner, mass, len(rows)), rate
 
     def mass_outside(self, level: Array) -> Array:
         return self._outside(level, np.arange(len(level)))[0]

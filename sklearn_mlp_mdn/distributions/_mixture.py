@@ -25,7 +25,6 @@ from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._joint_modes import joint_peaks
 from sklearn_mlp_mdn.distributions._level_sets import ExactLevelSets, SampledLevelSets
 from sklearn_mlp_mdn.distributions._modes import central_knots, mixture_basins
-from sklearn_mlp_mdn.distributions._regions import Region
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
@@ -255,14 +254,3 @@ class Mixture(Distribution):
         if self.n_targets > 1:
             return SampledLevelSets(self._joint, seed)
         return ExactLevelSets(self._one, lower, upper)
-
-    def _mass_below_density_of(self, y: ArrayLike) -> Array:
-        return self.hdr_outside(y)
-
-    def _region(self, outside: float) -> Region:
-        return self.hdr(outside=outside)
-
-    def _between_tails(self, tail: float | Array) -> Array:
-        tails = enumerate(np.broadcast_to(tail, self.n_targets))
-        ends = [[self.marginal(j).ppf(q), self.marginal(j).isf(q)] for j, q in tails]
-        return self._shaped(np.sort(np.transpose(ends), axis=1))

@@ -11,7 +11,7 @@ from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 # A sum has a peak only where a term is concave: within one scale of that term's own.
 # Knots crowd at the centre, where a narrow neighbour can put a dip beside the peak.
-KNOTS = np.outer([-1, 1], [0.01, 0.07, 0.25, 0.55, 0.85, 1.1]).ravel()
+KNOTS = np.outer([-1, 1], [0.01, 0.07, 0.25, 0.55, 0.8, 1.0, 1.15]).ravel()
 
 
 class Points(NamedTuple):
@@ -35,21 +35,27 @@ def central_knots(mixture: Univariate) -> Array:
 def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...]:
     """Bracket a dip and a peak that lie so close that no knot separates them.
 
-    The slope then comes near 0 at a knot, and crosses it at the vertex of the
-    parabola through that knot and its neighbours.
+    The slope then comes near 0 at a knot. It is tried on a finer grid between that
+    knot's neighbours, and at the vertex of the parabola through the three.
     """
     size = np.abs(rise)
     falls = size[1:] < size[:-1]
     rows, first = np.nonzero((falls[:-1] & ~falls[1:]).T)
-    t, s = (a[first + np.arange(3)[:, None], rows] for a in (knots, rise))
+    three = first + np.arange(3)[:, None]
+    s = rise[three, rows]
+    near = (np.abs(np.sign(s).sum(axis=0)) == 3) & (
+        np.abs(s[0] + s[2]) > 4 * np.abs(s[1])
+    )
+    rows, s, t = rows[near], s[:, near], knots[three[:, near], rows[near]]
     with np.errstate(all="ignore"):
         left, right = np.diff(s, axis=0) / np.diff(t, axis=0)
         vertex = (t[0] + t[1] + (t[2] - t[0]) * left / (left - right)) / 2
-    near = np.flatnonzero((np.abs(np.sign(s).sum(axis=0)) == 3) & np.isfinite(vertex))
-    flips = mixture.take(rows[near]).log_density_and_slope(vertex[near])[1] * s[1, near]
-    i = near[flips < 0]
+    tried = np.vstack([np.fmax(vertex, t[0]), np.linspace(t[0], t[2], 10)[1:-1]])
+    slopes = np.sign(s[1]) * mixture.take(rows).rise(tried)
+    i = np.flatnonzero(slopes.min(axis=0) < 0)
+    middle = tried[slopes[:, i].argmin(axis=0), i]
     is_peak = np.append(s[1, i] > 0, s[1, i] < 0)
-    lower, upper = np.append(t[0, i], vertex[i]), np.append(vertex[i], t[2, i])
+    lower, upper = np.append(t[0, i], middle), np.append(middle, t[2, i])
     return np.tile(rows[i], 2), is_peak, lower, upper
 
 
