@@ -30,7 +30,7 @@ def censored(lower: ArrayLike, upper: ArrayLike) -> Array:
     Examples
     --------
     >>> import numpy as np
-    >>> from sklearn_mlp_mdn._censoring import censored
+    >>> from sklearn_mlp_mdn import censored
     >>> time, died = np.array([2.0, 7.5]), np.array([True, False])
     >>> censored(time, np.where(died, time, np.inf)).tolist()
     [(2.0, 2.0), (7.5, inf)]

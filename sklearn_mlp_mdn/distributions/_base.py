@@ -1,4 +1,4 @@
-"""The public face of a predictive distribution: shapes, checks and chunking."""
+"""The queries that every predictive distribution answers."""
 
 from collections.abc import Callable
 from numbers import Real
@@ -20,23 +20,17 @@ from sklearn_mlp_mdn._censoring import is_censored, read_censored
 from sklearn_mlp_mdn.distributions._arguments import (
     call_on_points,
     check_levels,
-    check_points,
-    check_row_levels,
     check_rows,
     check_target,
 )
 from sklearn_mlp_mdn.distributions._components import split_variance
 from sklearn_mlp_mdn.distributions._decisions import least_cost
-from sklearn_mlp_mdn.distributions._joint import N_DRAWS
-from sklearn_mlp_mdn.distributions._primitives import Primitives
 from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
-
-# Points per row, for the size of chunks, of the queries that search or integrate.
-SEARCH_COST, INTEGRAL_COST = 4, 128
+from sklearn_mlp_mdn.distributions._shapes import INTEGRAL_COST, SEARCH_COST, Shapes
 
 
-class Distribution(Primitives):
+class Distribution(Shapes):
     """One distribution of y for each of n rows: what ``predict_dist`` returns.
 
     Shapes are given for a one-dimensional y; for a two-dimensional one, what is per
@@ -75,76 +69,6 @@ class Distribution(Primitives):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_rows={len(self)})"
-
-    @property
-    def y_shape(self) -> tuple[int, ...]:
-        """The shape of one observation for each row: (n,) or (n, d)."""
-        return (len(self), self.n_targets) if self._is_vector else (len(self),)
-
-    def _shaped(self, values: Array) -> Array:
-        """Drop the last axis, that of the targets, if y has none."""
-        return values if self._is_vector else values[..., 0]
-
-    def _per_target(
-        self, function: Callable[[Self, Array], Array], points: Array, cost: int = 4
-    ) -> Array:
-        """Apply a function of ``(m, rows)`` to points ``(m, n, d)``, for (n, m, d)."""
-        result = np.empty((len(self), len(points), self.n_targets))
-        for rows, part in self._chunks(cost * len(points)):
-            for j in range(self.n_targets):
-                result[rows, :, j] = function(part._target(j), points[:, rows, j]).T
-        return self._shaped(result)
-
-    @property
-    def _crps_cost(self) -> int:
-        return INTEGRAL_COST
-
-    @property
-    def _level_set_cost(self) -> int:
-        return SEARCH_COST if self.n_targets == 1 else N_DRAWS
-
-    def _steps(self) -> Array:
-        """Return each row's step, or 0 where it has none."""
-        return np.full(len(self), self.step or 0.0)
-
-    def _at_values(self, method: str, y: ArrayLike, cost: int = 4) -> Array:
-        points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
-        result = self._per_target(lambda one, y: getattr(one, method)(y), points, cost)
-        return result if has_points else result[:, 0]
-
-    def _jointly(self, method: str, y: ArrayLike) -> Array:
-        points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
-        result = np.empty((len(self), len(points)))
-        for rows, part in self._chunks(4 * len(points)):  # With its temporaries.
-            result[rows] = getattr(part, method)(points[:, rows]).T
-        return result if has_points else result[:, 0]
-
-    def _at_levels(
-        self,
-        function: Callable[[Self, Array], Array],
-        q: ArrayLike,
-        name: str,
-        direction: int = 1,
-    ) -> Array:
-        levels, has_levels = check_row_levels(q, name, len(self))
-
-        def in_order(one: Self, q: Array) -> Array:
-            # Rounding must not let two close quantiles cross.
-            values, order = function(one, q), np.argsort(direction * q, axis=0)
-            if len(q) > 1:
-                ordered = np.fmax.accumulate(np.take_along_axis(values, order, 0))
-                np.put_along_axis(values, order, ordered, 0)
-            return values
-
-        shape = (*levels.shape, self.n_targets)
-        result = self._per_target(in_order, np.broadcast_to(levels[..., None], shape))
-        return result if has_levels else result[:, 0]
-
-    def _per_row(self, function: Callable[[Self], Array], cost: int) -> Array:
-        result = np.empty(len(self))
-        for rows, part in self._chunks(cost):
-            result[rows] = function(part)
-        return result
 
     def marginal(self, j: int) -> Self:
         """Return the distribution of target `j` alone, as for a one-dimensional y."""

@@ -41,9 +41,10 @@ def split_variance(
     within_member = reweigh_members(weights, np.ones((n_members, 1)))[..., None]
     own = _by_member(weigh(within_member, means), n_members).sum(axis=1)
     own = np.repeat(own, len(means) // n_members, axis=0)
-    within = average(variances + (means - own) ** 2)
-    # Exactly 0 for one member, despite rounding.
-    return within, average((own - average(means)) ** 2) * (n_members > 1)
+    with np.errstate(invalid="ignore"):
+        within = average(variances + (means - own) ** 2)
+        # Exactly 0 for one member, despite rounding.
+        return within, average((own - average(means)) ** 2) * (n_members > 1)
 
 
 def join_rows(mixtures: Sequence[Any], n_members: int) -> Any:

@@ -48,6 +48,8 @@ def _beta(a: Array, b: Array, x: Array, complement: Array) -> Array:
     """Return the incomplete beta function, also where x is too near 1 to be held."""
     a, b, x, complement = np.broadcast_arrays(a, b, x, complement)
     result, near = special.betainc(a, b, x), complement < 1e-5
+    result[near] = 1 - special.betainc(b[near], a[near], complement[near])
+    near &= result < 1e-4  # The exact complement takes ten times as long.
     result[near] = special.betaincc(b[near], a[near], complement[near])
     return result
 

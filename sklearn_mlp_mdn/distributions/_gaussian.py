@@ -9,6 +9,7 @@ from sklearn_mlp_mdn.distributions._arguments import check_parameters
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._mixture import Mixture
+from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 
@@ -43,7 +44,7 @@ class Gaussian(Family):
 
     def crps(self, weights: Array, means: Array, scales: Array, y: Array) -> Array:
         # E|Y - y| - E|Y - Y'| / 2. A difference of two components is Gaussian too.
-        error = (weights * _mean_absolute(y[:, None] - means, scales)).sum(axis=1)
+        error = weigh(weights, _mean_absolute(y[:, None] - means, scales)).sum(axis=1)
         spread = (weights**2 * scales).sum(axis=0) / np.sqrt(np.pi)
         for k in range(1, len(weights)):
             gaps = _mean_absolute(means[:k] - means[k], np.hypot(scales[:k], scales[k]))

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from sklearn_mlp_mdn._arrays import Array, chunks
-from sklearn_mlp_mdn.distributions._grid import in_steps, multiples
+from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples
 from sklearn_mlp_mdn.distributions._quadrature import (
     NEGLIGIBLE_MASS,
     ORDER,
@@ -132,7 +132,7 @@ def expect_discrete(
         return weigh(np.exp(log_mass(count, which)), values)
 
     edges, rows = list(_whole_edges(dist, step)), np.arange(len(dist))
-    center, total = np.floor(edges[0] / 2 + edges[-1] / 2), np.zeros(len(dist))
+    center, total = edges[len(edges) // 2], np.zeros(len(dist))
     for side, limit in [(-1, lower), (1, upper)]:
         end = (edges[0] if side < 0 else edges[-1]).copy()
         growing = rows
@@ -188,7 +188,8 @@ def crps(dist: "Primitives", y: Array) -> Array:
         sums += integrate(squared("_sf"), np.maximum(edges, run + 1), discrete=True)
         total += step * sums
     # A tail that still counts at the last knot is too heavy for the score to exist.
-    return np.where(LAST_TAIL**2 * (last - first) > 1e-4 * total, np.inf, total)
+    tails = dist._cdf(before(first, step)) ** 2 + dist._sf(last) ** 2
+    return np.where(tails * (last - first) > 1e-4 * total, np.inf, total)
 
 
 def log_between(dist: "Primitives", lower: Array, upper: Array) -> Array:

@@ -211,12 +211,14 @@ class WithPointMasses(Distribution):
         passed = ~reached(values, q[..., None, :])
         spent = self._own_mass(~passed if above else passed)
         with np.errstate(all="ignore"):
-            level = np.clip(np.nan_to_num((q - spent) / np.exp(self._log_rest)), 0, 1)
-        level = np.where(q % 1 > 0, level, q)
+            wanted = np.nan_to_num((q - spent) / np.exp(self._log_rest))
+        level = np.where(q % 1 > 0, np.clip(wanted, 0, 1), q)
         z = self._base._isf(level) if above else self._base._ppf(level)
         ends = np.array([self._lower, *self._values, self._upper])
         count = np.where(q == (0 if above else 1), len(values), passed.sum(axis=-2))
-        y = np.clip(z, ends[count], ends[count + 1])
+        # A base whose support ends before the next point mass cannot reach the level.
+        exhausted = (wanted < 0 if above else wanted > 1) & (count < len(values))
+        y = np.clip(np.where(exhausted, np.inf, z), ends[count], ends[count + 1])
         return np.where(q % 1 > 0, settle(y, self.step, reached), y) if self.step else y
 
     def _ppf(self, q: Array) -> Array:

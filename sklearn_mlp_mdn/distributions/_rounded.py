@@ -9,6 +9,7 @@ from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
+from sklearn_mlp_mdn.distributions._integrals import Function
 
 
 class Rounded(Distribution):
@@ -83,6 +84,23 @@ class Rounded(Distribution):
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         return self._round(self._base._draw(count, rng))
+
+    def _expect(
+        self, function: Function, lower: Array, upper: Array, n_panels: int
+    ) -> Array:
+        def rounded(y: Array, rows: Array) -> Array:
+            return function(self._round(y), rows)
+
+        # A heavy tail reaches further than steps can be counted; there the base sums.
+        limit = np.full(len(self), 2**36 * self.step)
+        start, stop = (np.clip(end, -limit, limit) for end in (lower, upper))
+        total = super()._expect(function, start, stop, n_panels)
+        for ends in (lower, np.fmin(upper, start)), (np.fmax(lower, stop), upper):
+            first, last = map(self._last_of, ends)
+            tail = self._base._expect(rounded, first, np.fmax(first, last), n_panels)
+            with np.errstate(invalid="ignore"):
+                total += tail
+        return total
 
     def _knots(self) -> Array:
         # A narrow peak's neighbours show that it rises and falls.

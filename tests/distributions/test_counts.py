@@ -123,6 +123,23 @@ def test_a_bound_far_from_the_base_takes_everything_or_nothing():
     assert_array_equal(dist.logpdf(-1e-9), -np.inf)
 
 
+def test_a_point_mass_beyond_the_bases_support():
+    share = GaussianMixture([[1]], [[0]], [[1]], transform="logit")
+    dist = WithPointMasses(share, [9, -9], np.log([[0.2, 0.2, 0.6]]))
+    q = np.array([0, 0.1, 0.5, 0.85, 1])
+    assert_allclose(dist.ppf(q), [[-9, -9, 0.5, 9, 9]])
+    assert_allclose(dist.isf(1 - q), dist.ppf(q))
+
+
+def test_a_score_near_zero_and_a_rounded_heavy_tail_are_finite():
+    certain = WithPointMasses(NORMAL, [0], [[0, -80]], lower=0)
+    assert 0 <= certain.crps(0) < 1e-60
+    wide = GaussianMixture([[1]], [[8]], [[5]], transform="log")
+    assert_allclose(wide.rounded().var(), wide.var())
+    too_heavy = StudentTMixture([[1]], [[0]], [[1]], df=[[0.4]])
+    assert WithPointMasses(too_heavy, [0], np.log([[0.5, 0.5]]), 0).crps(1) == np.inf
+
+
 def test_rounded_values_are_those_that_people_type():
     dist = GaussianMixture([[1]], [[0.31]], [[0.05]]).rounded(0.1)
     assert dist.mode() == dist.median() == 0.3
