@@ -47,6 +47,13 @@ def test_a_column_that_was_constant_has_no_effect(seed, dead, standardize):
         assert_allclose(model.predict(X[:1].assign(extra=later)), expected[:1])
 
 
+@pytest.mark.parametrize("dead", [np.nan, 0])
+def test_a_constant_column_of_an_array_may_hold_anything_too(dead):
+    X, y = houses(0)
+    model = brief(np.column_stack([X["area"], np.full(300, dead)]), y)
+    assert len(set(model.predict([[90, dead], [90, 4200], [90, "text"]]))) == 1
+
+
 def test_a_constant_with_gaps_says_only_whether_it_is_there():
     X, y = houses(0)
     model = brief(X.assign(tick=np.where(y > 300, 1, np.nan)), y)

@@ -143,7 +143,7 @@ def test_changed_columns_and_missing_targets_are_refused_by_name():
     model = quick(MLPRegressor).fit(frame, y)
     for changed, message in [
         (frame.rename(columns={"text": "colour"}), "colour"),
-        (frame[frame.columns[::-1]], "same order"),
+        (frame[frame.columns[::-1]], "same order.*\n.*'level' where fit saw 'number'"),
         (frame.assign(number="1,5"), "'number' of X held numbers"),
         (frame[[]], "empty frame"),
         (frame.assign(text=3), "'text' of X held categories"),

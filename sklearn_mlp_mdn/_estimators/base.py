@@ -27,7 +27,13 @@ from sklearn_mlp_mdn._fitting.split import read_groups
 from sklearn_mlp_mdn._fitting.steps import Reading, fit_chunk, fit_table
 from sklearn_mlp_mdn._fitting.train import make_net
 from sklearn_mlp_mdn._inputs import Schema, read_table
-from sklearn_mlp_mdn._inputs.tables import Matrix, ReadTable, frame_columns, is_probe
+from sklearn_mlp_mdn._inputs.tables import (
+    Matrix,
+    ReadTable,
+    check_order,
+    frame_columns,
+    is_probe,
+)
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model import Model
 from sklearn_mlp_mdn._parameters import (
@@ -253,8 +259,10 @@ class BaseNetwork(SharedParameters, ABC):
         """Read X, and refuse it unless it has the columns that fit saw."""
         model, table = self._model, read_table(X)
         # scikit-learn's check takes longer than one prediction, so it only explains.
-        is_same = frame_columns(table.data) == model.feature_names or is_probe(X)
+        names = frame_columns(table.data)
+        is_same = names == model.feature_names or is_probe(X)
         if not is_same or table.data.shape[1] != model.n_features:
+            check_order(names, model.feature_names)
             validate_data(self, table.data, reset=False, skip_check_array=True)
         return table
 

@@ -19,7 +19,7 @@ from sklearn_mlp_mdn._training.batches import Source
 # A sparse or memory-mapped table with more inputs than this is read batch by batch.
 MAX_DENSE_VALUES = 2**22
 # So is any table whose one-hot inputs would add more values than this.
-MAX_ADDED_VALUES = 2**28
+MAX_ADDED_VALUES = 2**26
 # Beside a weight of 1, a smaller one than this is lost in float32.
 LEAST_WEIGHT = 1e-30
 

@@ -19,7 +19,7 @@ from sklearn_mlp_mdn._scaling import WILD, weighted_quantile
 
 N_FOLDS = 10
 # The trend is fitted on about this many values, and is piecewise linear at the knots.
-TREND_VALUES, MAX_TREND_TERMS = 2**22, 600
+TREND_VALUES, MAX_TREND_TERMS = 2**21, 600
 KNOTS = np.linspace(-1.5, 1.5, 5)
 N_SWEEPS_WITH_TREND, N_SWEEPS = 30, 5
 # Bounds on the noise's variance over the effects'.

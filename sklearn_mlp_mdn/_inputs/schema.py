@@ -107,6 +107,18 @@ def _learn_levels(
     return sorted(counts if stream else common), False
 
 
+def _constant_columns(matrix: Matrix, rows: Array) -> list[int]:
+    if sparse.issparse(matrix):  # No later table of its kind can hold text.
+        return []
+    first, is_constant = matrix[rows[0]], np.ones(matrix.shape[1], bool)
+    for part in chunks(len(rows), matrix.shape[1]):
+        values = matrix[rows[part]]
+        is_constant &= ((values == first) | np.isnan(values) & np.isnan(first)).all(0)
+        if not is_constant.any():
+            break
+    return np.flatnonzero(is_constant).tolist()
+
+
 @dataclass(frozen=True)
 class Schema:
     """The categories of each column, or None for a column of numbers."""
@@ -125,7 +137,8 @@ class Schema:
     ) -> Self:
         """Learn from ``rows``, which are only the first chunk if this is a stream."""
         if not table.by_column:
-            return cls([None] * table.data.shape[1])
+            constant = [] if stream else _constant_columns(table.data, rows)
+            return cls([None] * table.data.shape[1], constant=constant)
         schema = cls([])
         for j, column in enumerate(iter_columns(table.data)):
             values, known = column.values[rows], None

@@ -1,6 +1,6 @@
 """Which kind of table X is, and how to get at its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -49,6 +49,18 @@ def frame_columns(X: Table) -> tuple[Any, ...] | None:
     if libraries.is_polars_dataframe(X):
         return tuple(X.columns)
     return tuple(X.column_names) if libraries.is_pyarrow_table(X) else None
+
+
+def check_order(names: Sequence[Any] | None, known: Sequence[str] | None) -> None:
+    """Refuse reordered columns in scikit-learn's words, and name the first."""
+    if names and known and len(names) == len(known) and set(names) == set(known):
+        name, expected = next(p for p in zip(names, known, strict=True) if p[0] != p[1])
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            "Feature names must be in the same order as they were in fit.\n"
+            f"X has {name!r} where fit saw {expected!r}. Select the columns in the "
+            "order of feature_names_in_."
+        )
 
 
 def is_probe(X: Table) -> bool:
