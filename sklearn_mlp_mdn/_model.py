@@ -141,7 +141,7 @@ class Model:
         weights = {
             name: array
             for name, array in network.to_arrays().items()
-            if not name.startswith("head")
+            if not name.startswith(("head", "polynomial"))
         }
         return TrunkParts(
             self.feature_names,

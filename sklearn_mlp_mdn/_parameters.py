@@ -18,6 +18,10 @@ AUTO = StrOptions({"auto"})
 COUNT = Interval(Integral, 1, None, closed="left")
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+_INSTEAD_OF_SOLVER = {
+    "sgd": 'solver="adam", which takes a schedule through an LRScheduler in callbacks',
+    "lbfgs": 'solver="soap", which also follows the curvature and suits small tables',
+}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -28,17 +32,18 @@ class SharedParameters(BaseEstimator):
     in its body, where they would become parameters.
     """
 
-    hidden_layer_sizes: Any = (128, 128)
+    hidden_layer_sizes: Any = (64, 64, 128)
     activation: str = "silu"
-    dropout: float = 0.0
+    dropout: float | str = "auto"
     normalization: str | None = None
     residual: bool = False
     feature_embedding: str | None = "auto"
     n_members: int = 1
+    solver: str = "auto"
     max_iter: int | str = "auto"
     batch_size: int | str = "auto"
     learning_rate_init: float = 0.005
-    weight_decay: float = 0.01
+    weight_decay: float | str = "auto"
     early_stopping: bool = True
     validation_fraction: float | str = "auto"
     validation_split: Any = None
@@ -58,15 +63,16 @@ class SharedParameters(BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "hidden_layer_sizes": ["array-like", COUNT],
         "activation": [StrOptions(set(ACTIVATIONS))],
-        "dropout": [Interval(Real, 0, 1, closed="left")],
+        "dropout": [Interval(Real, 0, 1, closed="left"), AUTO],
         "normalization": [StrOptions({"layer", "batch"}), None],
         "residual": ["boolean"],
         "feature_embedding": [StrOptions({"auto", "periodic"}), None],
         "n_members": [COUNT],
+        "solver": [StrOptions({"auto", "adam", "soap"})],
         "max_iter": [COUNT, AUTO],
         "batch_size": [COUNT, AUTO],
         "learning_rate_init": [POSITIVE],
-        "weight_decay": [NON_NEGATIVE],
+        "weight_decay": [NON_NEGATIVE, AUTO],
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither"), AUTO],
         "validation_split": [
@@ -167,6 +173,11 @@ def is_affine(settings: SharedParameters) -> bool:
 
 def check_parameters(settings: SharedParameters) -> None:
     """Check each parameter, and then the combinations."""
+    if isinstance(settings.solver, str) and settings.solver in _INSTEAD_OF_SOLVER:
+        raise ValueError(
+            f"solver={settings.solver!r} is not offered. Use "
+            f'{_INSTEAD_OF_SOLVER[settings.solver]}, or leave it at "auto".'
+        )
     settings._validate_params()
     depth, n_frozen = len(layer_sizes(settings)), settings.n_frozen_layers
     if n_frozen != 0 and settings.pretrained is None:

@@ -13,14 +13,24 @@ from typing import NamedTuple
 HEAD_GAIN = 0.1
 # Frequencies are in radians per standard deviation of the input. The first few are
 # drawn around zero; any others climb geometrically to the highest.
-N_SLOW_FREQUENCIES, SLOW_FREQUENCY, HIGHEST_FREQUENCY = 4, 1.9, 32.0
+N_SLOW_FREQUENCIES, SLOW_FREQUENCY, FAST_FREQUENCIES = 4, 0.6, (3.8, 32.0)
+# A column has a long tail if a tenth of its values lie this many times further from
+# the median than half of them do. For a Gaussian it is 2.4.
+LONG_TAIL = 3.0
+# Any other column's warp is nearly linear over this many median deviations; so is
+# that of a column with too few values to tell.
+LINEAR_WARP, MIN_WARP_ROWS = 10.0, 10
 
 
 def n_frequencies(n_rows: int, n_continuous: int) -> int:
-    """Four per input; up to 16 where rows are dense, and none beyond 128 inputs."""
+    """The slow ones, and up to 12 fast ones where rows are dense."""
     width = max(1, n_continuous)
-    dense = min(16, 48 // width, n_rows // (50 * width))
-    return max(min(4, 128 // width), dense)
+    return N_SLOW_FREQUENCIES + max(0, min(16, 48 // width, n_rows // (50 * width)) - 4)
+
+
+def n_curves(n_continuous: int) -> int:
+    """Three for each input, but no more than 160 in all."""
+    return min(3, 160 // max(1, n_continuous))
 
 
 # The scale of y
@@ -55,21 +65,32 @@ def validation_fraction(n_rows: int, n_groups: int) -> float:
 # The length of training
 
 
-def batch_size(n_rows: int) -> int:
+def batch_size(n_rows: int, solver: str) -> int:
     if n_rows < 5000:
-        return 64 if n_rows < 2000 else 128
+        return 64 if n_rows < (2000 if solver == "adam" else SMALL) else 128
     return 256 if n_rows < 200_000 else 1024
 
 
-def epochs(steps_per_epoch: int) -> int:
+SMALL = 500
+# SOAP takes this share of Adam's steps.
+SOAP_STEP_SHARE = 0.6
+
+
+def epochs(steps_per_epoch: int, solver: str) -> int:
     """150 epochs, held between 2,000 and 12,000 steps and then 10 and 1,000 epochs."""
-    steps = min(max(150 * steps_per_epoch, 2000), 12_000)
+    steps: float = min(max(150 * steps_per_epoch, 2000), 12_000)
+    steps *= SOAP_STEP_SHARE if solver == "soap" else 1
     return min(max(10, math.ceil(steps / steps_per_epoch)), 1000)
 
 
 def patience(n_epochs: int) -> int:
     """Long, because much of the gain comes when the learning rate has decayed."""
     return max(10, round(0.35 * n_epochs))
+
+
+def least_patience(n_epochs: int) -> int:
+    """SOAP overfits a noisy table early, and then there is less to wait for."""
+    return max(10, round(0.2 * n_epochs))
 
 
 # A loss that ends this many nats above its start has diverged.
@@ -80,6 +101,18 @@ IMPROVING = 0.01
 # The optimiser
 
 BETAS, EPS = (0.9, 0.95), 1e-8
+SOLVER = "soap"
+SOAP_RATE = 2.0
+LP = 0.5
+# SOAP samples the gradient's covariance and renews its basis every so many steps.
+SOAP_SAMPLING, SOAP_RENEWAL = 4, 40
+# The weight that earlier samples keep, and the damping in mean eigenvalues.
+SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-4
+# A matrix with more inputs than this is left to Adam.
+SOAP_MAX_WIDTH = 384
+# Gates learn faster, so that they close before the network has fitted the noise behind
+# them; and frequencies, so that they can climb from their slow start.
+GATE_RATE_FACTOR, FREQUENCY_RATE_FACTOR = 10.0, 10.0
 WARM_UP_SHARE = 0.05
 # A stream's rate is 1 / sqrt(1 + steps / STREAM_STEPS), after a short warm-up.
 STREAM_WARM_UP_STEPS, STREAM_STEPS = 10, 100
@@ -88,26 +121,79 @@ STREAM_WARM_UP_STEPS, STREAM_STEPS = 10, 100
 CLIP_FACTOR, CLIP_RATE = 2.0, 0.1
 # Validation sees a running average of the weights, over this share of all the steps,
 # or early on over this share of the steps so far.
-AVERAGED_SHARE, EARLY_AVERAGED_SHARE = 0.03, 0.2
+AVERAGED_SHARE, EARLY_AVERAGED_SHARE = 0.06, 0.2
 # In training a standardised target is at most this large, so that its gradient stays
 # within float32.
 TRAINING_RANGE = 1e4
 
+# The CRPS term: its weight, that of the newest batch in its mean, and the most pairs
+# of components, over all targets, that are worth its time.
+CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
+
+# The polynomial
+
+# It may take over once this share of the epochs has run, or once patience has; then
+# also if its validation loss is up to this many nats worse than the network's.
+RIVAL_SHARE, RIVAL_MARGIN = 1 / 3, 0.05
+# A run of fewer steps was cut short on purpose, and is left alone.
+RIVAL_LEAST_STEPS = 100
+# Penalties per row, in mean variances of the terms.
+RIDGE_PENALTIES = tuple(10 ** (power / 3) for power in range(-33, 10))
+# A higher degree has to lower the left-out error by this share.
+DEGREE_MARGIN = 0.02
+# Multiples of fitted class indicators that are tried as logits.
+LOGIT_GAINS = tuple(2 ** (power / 2) for power in range(13))
+
+
+def degree(n_rows: int, n_continuous: int) -> int:
+    """The highest up to 3 that has no more terms than rows, and at most 700."""
+    fits = [d for d in (2, 3) if math.comb(n_continuous + d, d) <= min(n_rows, 700)]
+    return max(fits, default=1) if n_continuous else 1
+
+
+def ridge_rows(n_terms: int) -> int:
+    """How many rows a polynomial is fitted on, to bound its time and memory."""
+    return min(20_000, 2**23 // n_terms, max(1500, 2**31 // n_terms**2)) + 2
+
+
+# Beyond the training inputs
+
+# The trend is measured over a stride of this share of an input's range. It goes on
+# straight for this many strides, and then logarithmically.
+STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
+# Each stride adds this share of a scale to it, in quadrature. The addition is at most
+# y's whole variance, or a log-normal's mean would explode.
+SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.5, 1.0
+
 # Regularisers
+
+# Weight decay where nothing adapts it; and where something does, the least.
+PLAIN_WEIGHT_DECAY, LEAST_WEIGHT_DECAY = 0.01, 0.1
+# What full restraint adds. Dropout below the least rate is not worth its time.
+MAX_DROPOUT, MAX_ADDED_WEIGHT_DECAY, LEAST_DROPOUT = 0.35, 0.5, 0.005
+FULL_RESTRAINT_AT, FULL_RESTRAINT_ROWS = 0.35, 1000
+
+
+def restraint(unexplained: float, n_rows: float) -> float:
+    """Full where 35% of y is unexplained, on up to 1,000 rows. More rows need less."""
+    return min(1.0, unexplained / FULL_RESTRAINT_AT) * min(
+        1.0, FULL_RESTRAINT_ROWS / n_rows
+    )
+
 
 # The strongest lasso per row that the loss can outweigh. A label holds few nats.
 MAX_LASSO, MAX_LASSO_FOR_LABELS = 0.15, 0.02
-# Under the lasso, gates bear a greater penalty and learn faster, so that they close
-# before the network has fitted the noise behind them.
-GATE_PENALTY, GATE_RATE_FACTOR = 1.5, 4.0
-# The greatest jitter, in gaps between rows; and a bound on it in standard deviations.
-JITTER_GAPS, MAX_JITTER = 5.0, 1.0
-# A row moves by u**power of that, with u uniform. A mixture answers rare jitter with a
-# heavier tail, where one component would widen. Probabilities have no peak to protect.
-JITTER_POWER_FOR_MIXTURES, JITTER_POWER_FOR_LABELS = 40, 5
+# Gates bear a greater penalty than weights.
+GATE_PENALTY = 1.5
+# Correlated inputs count as this many times the independent ones that they are worth.
+CORRELATION_ALLOWANCE = 3.0
+MIX_LASSO = 1.0
+# The penalty on the deviation of a mixture's logits, in units of the noise in their
+# gradient, 1 / sqrt(rows); and the deviation at which its force has halved.
+SHARE_PENALTY, SHARE_DEVIATION = 1.0, 0.5
 
 
-def lasso(n_rows: float, n_inputs: int) -> float:
+def lasso(n_rows: float, n_inputs: float) -> float:
     """The penalty per row. Among many inputs more are idle, so it sets in sooner."""
     rows_per_input = n_rows / max(1, n_inputs)
     if rows_per_input > (200 if n_inputs > 16 else 32):

@@ -18,7 +18,7 @@ from sklearn_mlp_mdn._inputs import Encoder, Schema
 from sklearn_mlp_mdn._inputs.drift import Profile
 from sklearn_mlp_mdn._inputs.effects import Effects, LevelSums
 from sklearn_mlp_mdn._model import Model, Progress, Sides, TrunkParts
-from sklearn_mlp_mdn._network import Architecture, Network
+from sklearn_mlp_mdn._network import Architecture, HeadLayout, Network
 from sklearn_mlp_mdn._runtime import plain_torch
 
 State: TypeAlias = dict[str, Any]
@@ -57,11 +57,12 @@ PARTS = {
     "level_sums": Part(
         LevelSums, "counts totals totals_without prior_weight deviation"
     ),
-    "network": Part(Network, "architecture n_members n_outputs"),
+    "network": Part(Network, "architecture n_members n_outputs layout degree"),
+    "layout": Part(HeadLayout, "n_targets n_components has_scales is_classifier"),
     "architecture": Part(
         Architecture,
         "n_inputs n_continuous n_frequencies hidden_layer_sizes activation "
-        "normalization residual",
+        "normalization residual n_curves has_box compressed",
     ),
     "scaling": Part(
         _likelihoods.TargetScaling,
@@ -238,7 +239,8 @@ def _inputs_from_1(old: State) -> State:
 
 
 def _architecture_from_1(old: State) -> State:
-    return {"part": "architecture", **old["architecture"]}
+    absent = {"n_curves": None, "has_box": False, "compressed": False}
+    return {"part": "architecture", **old["architecture"], **absent}
 
 
 def _trunk_from_1(old: State) -> State:
@@ -272,7 +274,7 @@ def _optimizer_from_1(old: State | None) -> State | None:
         return None
     limit = np.float32(2 * old["typical_norms"]).reshape(-1, 1, 1)
     memory = {"moments": old["moments"], "step": old["step"], "norm_limit": limit}
-    return {"layout": [*old["layout"], False], "memory": memory}
+    return {"layout": [*old["layout"], False, "adam"], "memory": memory}
 
 
 def _estimator_from_1(old: State) -> State:
@@ -294,6 +296,8 @@ def _estimator_from_1(old: State) -> State:
                 "architecture": _architecture_from_1(fitted),
                 "n_members": fitted["n_members"],
                 "n_outputs": fitted["weights"]["head.bias"].shape[1],
+                "layout": None,
+                "degree": 0,
                 "weights": fitted["weights"],
             },
             "seed": fitted["seed"],

@@ -41,4 +41,6 @@ def quick(estimator_class, **parameters):
 
 
 def weights_of(model):
-    return {k: v.numpy().copy() for k, v in model.net_.module_.state_dict().items()}
+    state = model.net_.module_.state_dict()
+    unlearnt = "box", "polynomial", "embedding.amplitude", "embedding.warp"
+    return {k: v.numpy().copy() for k, v in state.items() if not k.startswith(unlearnt)}

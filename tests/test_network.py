@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPRegressor
-from sklearn_mlp_mdn._network import ACTIVATIONS, Architecture, Network
+from sklearn_mlp_mdn._network import ACTIVATIONS, Architecture, HeadLayout, Network
 from sklearn_mlp_mdn._network.layers import BatchNorm, LayerNorm
 from sklearn_mlp_mdn._recipe import BETAS
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
@@ -16,33 +16,38 @@ pytestmark = short_fits
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize("n_frequencies", [None, 0, 3])
+@pytest.mark.parametrize(
+    ("n_frequencies", "n_curves"), [(None, None), (0, None), (3, None), (0, 0), (6, 2)]
+)
 @pytest.mark.parametrize(
     ("residual", "dropout", "n_frozen"),
     [(False, 0, 0), (True, 0.3, 0), (True, 0, 1), (False, 0, 3)],
 )
 def test_closed_form_backward_matches_autograd(
-    activation, n_frequencies, residual, dropout, n_frozen
+    activation, n_frequencies, n_curves, residual, dropout, n_frozen
 ):
-    network = Network(
-        Architecture(4, 3, n_frequencies, (4, 6, 6), activation, None, residual), 2, 5
+    shape = Architecture(
+        4, 3, n_frequencies, (4, 6, 6), activation, None, residual, n_curves
     )
-    network.reset(np.zeros(5), seed=0)
+    network = Network(shape, 2, 10, HeadLayout(2, 2, has_scales=True), degree=2)
+    network.reset(np.zeros(10), 0, torch.linspace(0, 5, 60).view(20, 3).exp())
+    if n_curves:
+        network.start_from(torch.ones(2, 2, 11), torch.tensor([[0.3], [0.5]]), torch.ones(10, 1))
     network.double().freeze(n_frozen)
     generator = torch.Generator().manual_seed(0)
     x, grad = (
-        torch.randn(2, k, 9, generator=generator, dtype=torch.float64) for k in (4, 5)
+        torch.randn(2, k, 9, generator=generator, dtype=torch.float64) for k in (4, 10)
     )
     parameters = [p for p in network.parameters() if p.requires_grad]
     for p in parameters:
         p.data += 0.1 * torch.randn(p.shape, generator=generator)
         p.grad = torch.full_like(p, np.nan)
 
-    network.set_dropout(dropout, generator.manual_seed(1))
+    network.set_dropout(dropout, dropout, generator.manual_seed(1))
     expected = torch.autograd.grad(network.outputs(x), parameters, grad)
     generator.manual_seed(1)
     with torch.no_grad():
-        network.outputs(x, tape := [])
+        network.inner_outputs(x, tape := [])
         network.backward(grad, tape)
     for p, wanted in zip(parameters, expected, strict=True):
         assert_allclose(p.grad, wanted, atol=1e-12)
@@ -50,9 +55,11 @@ def test_closed_form_backward_matches_autograd(
 
 def test_the_autograd_path_trains_the_same_model(estimator_class, monkeypatch):
     X, y = table(estimator_class)
-    fast = weights_of(quick(estimator_class, n_members=2, dropout=0.1).fit(X, y))
+    # SOAP would magnify the rounding errors.
+    model = quick(estimator_class, n_members=2, dropout=0.1, solver="adam")
+    fast = weights_of(model.fit(X, y))
     monkeypatch.setattr(Network, "has_closed_form", False)
-    slow = weights_of(quick(estimator_class, n_members=2, dropout=0.1).fit(X, y))
+    slow = weights_of(model.fit(X, y))
     for name in fast:
         assert_allclose(fast[name], slow[name], atol=1e-4)
 

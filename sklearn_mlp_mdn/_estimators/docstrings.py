@@ -11,29 +11,36 @@ hidden_layer_sizes : sequence of int, default=(128, 128)
     The width of each hidden layer. ``()`` gives a linear model.
 activation : {"relu", "tanh", "logistic", "gelu", "silu", "identity"}, default="silu"
     The hidden layers' activation. The head has none.
-dropout : float, default=0.0
-    The share of each hidden layer's units that is dropped in training.
+dropout : float or "auto", default="auto"
+    The share of each hidden layer's units that is dropped in training. "auto" follows
+    the table's noise and spares the last layer; the textbook network gets none.
 normalization : {"layer", "batch"} or None, default=None
     Normalisation before each activation.
 residual : bool, default=False
     Whether a hidden layer as wide as its input adds that input to its output.
 feature_embedding : {"auto", "periodic"} or None, default="auto"
-    "periodic" joins each continuous input by sines and cosines of learned
-    frequencies, and gives every input a learned gate. "auto" does so unless the
-    network is affine, and leaves the waves out of a very wide table. None gives the
-    textbook network.
+    "periodic" joins each continuous input by learned curves of sines and cosines, and
+    gives every input a learned gate. "auto" does so unless the network is affine, and
+    leaves the curves out of a very wide table. Both bring the rest of the recipe: a
+    CRPS term in the loss, a polynomial to build on where that validates better, and
+    trends that go on beyond the training inputs. None gives the textbook network.
 n_members : int, default=1
     How many networks train together, each with its own start, order of rows and
     validation rows. Their predictions are pooled as densities.
+solver : {"auto", "adam", "soap"}, default="auto"
+    "adam" is AdamW. "soap" is AdamW in the eigenbasis of each layer's gradients, and
+    needs fewer steps. "auto" is "soap", but "adam" for the textbook network, a tiny
+    table and `partial_fit`.
 max_iter : int or "auto", default="auto"
     The most epochs to run. The learning rate decays to zero over this many. "auto"
     chooses by the number of rows.
 batch_size : int or "auto", default="auto"
     The most rows in a batch. "auto" chooses by the number of rows.
 learning_rate_init : float, default=0.005
-    AdamW's peak learning rate.
-weight_decay : float, default=0.01
-    AdamW's decay of the weight matrices.
+    The peak learning rate.
+weight_decay : float or "auto", default="auto"
+    The decoupled decay of the weight matrices. "auto" follows the table's noise; the
+    textbook network and `partial_fit` get 0.01.
 early_stopping : bool, default=True
     Whether to hold rows out, keep the epoch that is best on them, and calibrate on
     them. A table of under 20 distinct rows always trains on all of them.
@@ -49,8 +56,8 @@ refit : bool, default=False
     Whether to train again on all the rows, ``X_val`` included, once the validation
     rows have chosen the length of training and the calibration.
 n_iter_no_change : int or "auto", default="auto"
-    Stop after this many epochs without a gain of `tol`. "auto" is a share of
-    `max_iter`.
+    Stop after this many epochs without a gain of `tol`. "auto" is up to a
+    third of `max_iter`.
 tol : float, default=1e-4
     The least gain in validation log-likelihood that counts. It is absolute.
 warm_start : bool, default=False

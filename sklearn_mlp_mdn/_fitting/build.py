@@ -2,8 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._arrays import draw_seed
+from sklearn_mlp_mdn._arrays import chunks, draw_seed
 from sklearn_mlp_mdn._calibration import initial_calibration
 from sklearn_mlp_mdn._fitting.data import Data, training_targets
 from sklearn_mlp_mdn._fitting.encode import learn_encoder
@@ -28,11 +31,13 @@ class Columns(NamedTuple):
 def _architecture(
     settings: SharedParameters, encoder: Encoder, n_rows: int
 ) -> Architecture:
-    n_frequencies = None
-    if settings.feature_embedding == "periodic":
-        n_frequencies = max(1, recipe.n_frequencies(n_rows, encoder.n_continuous))
-    elif settings.feature_embedding == "auto" and not is_affine(settings):
-        n_frequencies = recipe.n_frequencies(n_rows, encoder.n_continuous)
+    n_frequencies = n_curves = None
+    is_embedded = settings.feature_embedding == "auto" and not is_affine(settings)
+    if is_embedded or settings.feature_embedding == "periodic":
+        n_curves = max(int(not is_embedded), recipe.n_curves(encoder.n_continuous))
+        n_frequencies = recipe.n_frequencies(n_rows, encoder.n_continuous) * bool(
+            n_curves
+        )
     return Architecture(
         encoder.n_inputs,
         encoder.n_continuous,
@@ -41,7 +46,22 @@ def _architecture(
         str(settings.activation),
         settings.normalization and str(settings.normalization),
         bool(settings.residual),
+        n_curves,
+        has_box=n_curves is not None and not is_affine(settings),
+        compressed=bool(encoder.compress),
     )
+
+
+def _continuous_sample(encoder: Encoder, data: Data, shape: Architecture) -> Tensor:
+    """Return some rows of the inputs that get curves."""
+    if not shape.n_curves or not shape.n_continuous:
+        return torch.empty(0, 0)
+    rows = data.rows[data.sample]
+    parts = (
+        encoder.encode(data.matrix, rows[part])[:, : shape.n_continuous].copy()
+        for part in chunks(len(rows), shape.n_inputs)
+    )
+    return torch.cat([*map(torch.from_numpy, parts)])
 
 
 def build_model(
@@ -67,10 +87,14 @@ def build_model(
                 "count it twice. Export the trunk from a model with the same "
                 "exposure_column."
             )
-    network = Network(architecture, int(settings.n_members), likelihood.n_outputs)
+    layout = likelihood.layout if architecture.has_box else None
+    degree = recipe.degree(len(data.rows), encoder.n_continuous) if layout else 0
+    n_members = int(settings.n_members)
+    network = Network(architecture, n_members, likelihood.n_outputs, layout, degree)
     seed, rows = draw_seed(settings.random_state), weighted.rows
     targets = training_targets(likelihood, weighted, columns.exposure_column)
-    network.reset(likelihood.initial_outputs(targets, weighted.weights[rows]), seed)
+    outputs = likelihood.initial_outputs(targets, weighted.weights[rows])
+    network.reset(outputs, seed, _continuous_sample(encoder, data, architecture))
     if trunk is not None:
         copy_into(trunk, network)
     return Model(

@@ -1,5 +1,6 @@
 """Resolve every "auto" into the plan of one run."""
 
+import math
 from dataclasses import replace
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -7,27 +8,39 @@ from sklearn_mlp_mdn._arrays import CHUNK_VALUES
 from sklearn_mlp_mdn._likelihoods import LabelLikelihood, MixtureDensity
 from sklearn_mlp_mdn._model import Model
 from sklearn_mlp_mdn._parameters import SharedParameters
-from sklearn_mlp_mdn._training import Plan, Rows
-from sklearn_mlp_mdn._training.plan import CosineSchedule, StreamSchedule
-from sklearn_mlp_mdn._training.regularization import jitter_size
+from sklearn_mlp_mdn._training import Plan, Rows, make_criterion
+from sklearn_mlp_mdn._training.evaluation import null_loss
+from sklearn_mlp_mdn._training.net import Outcome
+from sklearn_mlp_mdn._training.plan import CosineSchedule, Restraint, StreamSchedule
+from sklearn_mlp_mdn._training.regularization import n_independent
 
 
 def _resolve(value: int | str, rule: int) -> int:
     return rule if value == "auto" else int(value)
 
 
-def plan_chunk(settings: SharedParameters, model: Model, rows: Rows) -> Plan:
+def _is_textbook(model: Model) -> bool:
+    shape = model.network.architecture
+    return shape.n_frequencies is None or not shape.hidden_layer_sizes
+
+
+def plan_chunk(
+    settings: SharedParameters, model: Model, rows: Rows, auto_solver: str = "adam"
+) -> Plan:
     """Plan one pass over a chunk of a stream, with no regulariser of its own."""
     n_rows, n_steps = len(rows), model.progress.n_steps
-    batch_size = min(n_rows, _resolve(settings.batch_size, recipe.batch_size(n_rows)))
+    solver = auto_solver if settings.solver == "auto" else str(settings.solver)
+    batch_size = _resolve(settings.batch_size, recipe.batch_size(n_rows, solver))
+    batch_size, decay = min(n_rows, batch_size), settings.weight_decay
     return Plan(
         batch_size=batch_size,
         steps_per_epoch=-(-n_rows // batch_size),
         schedule=StreamSchedule(n_steps),
         learning_rate=float(settings.learning_rate_init),
         trunk_learning_rate_factor=float(settings.trunk_learning_rate_factor),
-        weight_decay=float(settings.weight_decay),
-        dropout=float(settings.dropout),
+        solver=solver,
+        weight_decay=recipe.PLAIN_WEIGHT_DECAY if decay == "auto" else float(decay),
+        dropout=0.0 if settings.dropout == "auto" else float(settings.dropout),
         n_frozen_layers=settings.n_frozen_layers,
         seed=model.seed + 1 + n_steps,
     )
@@ -36,9 +49,11 @@ def plan_chunk(settings: SharedParameters, model: Model, rows: Rows) -> Plan:
 def plan_fit(
     settings: SharedParameters, model: Model, rows: Rows, validated: bool, is_tiny: bool
 ) -> Plan:
-    """Plan a whole fit. A tiny table gets no regulariser."""
-    plan = plan_chunk(settings, model, rows)
-    epochs = _resolve(settings.max_iter, recipe.epochs(plan.steps_per_epoch))
+    """Plan a whole fit. The textbook network and a tiny table get no regulariser."""
+    is_plain = _is_textbook(model) or is_tiny
+    plan = plan_chunk(settings, model, rows, "adam" if is_plain else recipe.SOLVER)
+    advised = recipe.epochs(plan.steps_per_epoch, plan.solver)
+    epochs = _resolve(settings.max_iter, advised)
     n_steps = epochs * plan.steps_per_epoch
     patience = _resolve(settings.n_iter_no_change, recipe.patience(epochs))
     plan = replace(
@@ -48,54 +63,76 @@ def plan_fit(
         averaged_steps=max(1.0, recipe.AVERAGED_SHARE * n_steps) if validated else None,
         patience=patience if settings.early_stopping else None,
         tol=float(settings.tol),
+        is_split_at_random=settings.validation_split is None,
     )
-    return plan if is_tiny else _regularized(plan, settings, model, rows)
+    if settings.n_iter_no_change == "auto" and plan.solver == "soap":
+        plan = replace(plan, least_patience=recipe.least_patience(epochs))
+    if is_plain:
+        return plan
+    is_judged = validated and plan.patience and n_steps >= recipe.RIVAL_LEAST_STEPS
+    if model.network.polynomial and is_judged:
+        plan = replace(plan, rival_epoch=math.ceil(recipe.RIVAL_SHARE * epochs))
+    plan = replace(plan, crps_weight=_crps_weight(model, rows))
+    if (layout := model.network.layout) and layout.n_components > 1:
+        penalty = recipe.SHARE_PENALTY / math.sqrt(rows.effective_size)
+        plan = replace(plan, share_penalty=penalty)
+    if settings.n_frozen_layers:
+        return plan
+    plan = _restrained(plan, settings, model, rows)
+    # A lasso would erase what a trunk knows, and it needs inputs of one size.
+    if settings.pretrained is None and model.encoder.compress:
+        return _with_lassos(plan, model, rows)
+    return plan
 
 
-def plan_refit(plan: Plan, rows: Rows, n_epochs: int) -> Plan:
+def plan_refit(plan: Plan, rows: Rows, outcome: Outcome) -> Plan:
     """Plan the same run on more rows, up to the epoch that validation chose."""
     steps_per_epoch = -(-len(rows) // plan.batch_size)
     return replace(
         plan,
-        epochs=n_epochs,
+        epochs=outcome.kept_epoch,
         steps_per_epoch=steps_per_epoch,
         schedule=CosineSchedule(plan.epochs * steps_per_epoch),
+        restraint=plan.restraint and replace(plan.restraint, replay=outcome.strengths),
+        rival_epoch=outcome.rival_epoch,
         patience=None,
     )
 
 
-def _jitter_power(model: Model) -> int:
-    likelihood = model.likelihood
-    if isinstance(likelihood, LabelLikelihood):
-        return recipe.JITTER_POWER_FOR_LABELS
-    if isinstance(likelihood, MixtureDensity) and likelihood.n_components > 1:
-        return recipe.JITTER_POWER_FOR_MIXTURES
-    return 0
+def _crps_weight(model: Model, rows: Rows) -> float:
+    mixture = model.likelihood
+    if type(mixture) is not MixtureDensity or rows.source.observed.lower is not None:
+        return 0.0
+    n_pairs = mixture.n_components**2 * len(mixture.floor)
+    return recipe.CRPS_WEIGHT * (mixture.is_plain and n_pairs <= recipe.MAX_CRPS_PAIRS)
 
 
-def _regularized(
+def _restrained(
     plan: Plan, settings: SharedParameters, model: Model, rows: Rows
 ) -> Plan:
-    """Add the lassos and the jitter, which come with an embedding that is learning."""
-    shape = model.network.architecture
-    if (
-        shape.n_frequencies is None
-        or not shape.hidden_layer_sizes
-        or settings.n_frozen_layers
-    ):
-        return plan
-    if settings.pretrained is None:  # A lasso would erase what a trunk knows.
-        n_rows = rows.effective_size
-        is_label = isinstance(model.likelihood, LabelLikelihood)
-        most = recipe.MAX_LASSO_FOR_LABELS if is_label else recipe.MAX_LASSO
-        plan = replace(
-            plan,
-            lasso=min(recipe.lasso(n_rows, shape.n_inputs), most),
-            wave_lasso=recipe.wave_lasso(n_rows, shape.n_frequencies),
-        )
-    power = _jitter_power(model)
-    if power and model.encoder.compress:  # The inputs are standardised.
-        sample = rows.sample(min(8192, max(256, 2 * CHUNK_VALUES // shape.n_inputs)))
-        size = jitter_size(sample.X[:, : shape.n_continuous])
-        plan = replace(plan, jitter=size, jitter_power=power)
-    return plan
+    if settings.weight_decay == "auto":
+        plan = replace(plan, weight_decay=recipe.LEAST_WEIGHT_DECAY)
+    is_label = isinstance(model.likelihood, LabelLikelihood)
+    restraint = Restraint(
+        recipe.MAX_DROPOUT * (settings.dropout == "auto"),
+        recipe.MAX_ADDED_WEIGHT_DECAY * (settings.weight_decay == "auto"),
+        null_loss(make_criterion(model.likelihood), rows.sample(2048)),
+        None if is_label else rows.source.observed.value.shape[1],
+        rows.effective_size,
+    )
+    return replace(plan, restraint=restraint)
+
+
+def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
+    shape, n_rows = model.network.architecture, rows.effective_size
+    lasso = recipe.lasso(n_rows, shape.n_inputs)
+    if lasso:
+        sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // shape.n_inputs)))
+        n_inputs = recipe.CORRELATION_ALLOWANCE * n_independent(sample.X.cpu())
+        lasso = recipe.lasso(n_rows, min(shape.n_inputs, n_inputs))
+    is_label = isinstance(model.likelihood, LabelLikelihood)
+    return replace(
+        plan,
+        lasso=min(lasso, recipe.MAX_LASSO_FOR_LABELS if is_label else recipe.MAX_LASSO),
+        wave_lasso=recipe.wave_lasso(n_rows, shape.n_frequencies or 0),
+    )

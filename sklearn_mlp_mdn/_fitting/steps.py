@@ -48,7 +48,7 @@ def fit_table(
         model, net = calibrate(run, rows, valid), run.net
         if settings.refit and valid is not None:
             rows = _all_rows(reading, rows, valid)
-            plan = plan_refit(plan, rows, run.outcome.kept_epoch)
+            plan = plan_refit(plan, rows, run.outcome)
             again = train(start, plan, rows, None, steering(settings.callbacks))
             model = replace(model, network=again.model.network)
             net, callbacks = make_net(model), net.callbacks_

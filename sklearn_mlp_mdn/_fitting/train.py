@@ -10,7 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from skorch.history import History
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._arrays import CHUNK_VALUES
 from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._network import Network
 from sklearn_mlp_mdn._training import Net, Plan, Rows, make_criterion
 from sklearn_mlp_mdn._training.callbacks import prepare, save_schedules
 from sklearn_mlp_mdn._training.evaluation import uncalibrated_loss
@@ -35,6 +37,13 @@ def make_net(model: Model, **options: Any) -> Net:
     return net
 
 
+def _extend_box(network: Network, rows: Rows) -> None:
+    if network.box:
+        n_inputs = network.architecture.n_inputs
+        for batch in rows.batches(max(1, CHUNK_VALUES // n_inputs), n_inputs):
+            network.box.extend(batch.inputs)
+
+
 def train(
     model: Model,
     plan: Plan,
@@ -46,6 +55,10 @@ def train(
     """Return a model that has trained on, and raise or warn if it diverged."""
     before, network = model.progress, model.network.trainable_copy()
     network.freeze(plan.n_frozen_layers)
+    _extend_box(network, rows)
+    # Rows that were given or chosen to validate test the continuation too.
+    if valid and plan.is_split_at_random and valid.source is rows.source:
+        _extend_box(network, valid)
     model = replace(model, network=network)
     net = make_net(
         model,
@@ -61,6 +74,7 @@ def train(
         plan.trunk_learning_rate_factor,
         plan.weight_decay,
         bool(plan.n_frozen_layers and net.callbacks_),
+        plan.solver,
     ]
     if is_stream and before.optimizer and before.optimizer["layout"] == layout:
         memory = before.optimizer["memory"]
@@ -103,7 +117,7 @@ def _check_divergence(net: Net, first: float, last: float) -> None:
 
 
 def warn_if_cut_short(run: Run, plan: Plan) -> None:
-    advised = recipe.epochs(plan.steps_per_epoch)
+    advised = recipe.epochs(plan.steps_per_epoch, plan.solver)
     if run.net.stop_training or plan.epochs >= advised:
         return
     epochs = run.model.progress.history[-plan.epochs :]

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._network import HeadLayout
 
 
 class Observation(NamedTuple):
@@ -59,6 +60,15 @@ class Likelihood(ABC):
     @abstractmethod
     def n_outputs(self) -> int:
         """How many numbers the head gives for each row."""
+
+    @property
+    def layout(self) -> HeadLayout | None:
+        """Where the outputs locate the encoded y, if they do.
+
+        Without this there is no polynomial, and beyond the training inputs the
+        prediction stays level.
+        """
+        return None
 
     @abstractmethod
     def encode(self, y: Array) -> Observation:

@@ -10,6 +10,7 @@ from torch.nn.functional import logsigmoid
 
 from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation
+from sklearn_mlp_mdn._network import HeadLayout
 
 # A class that the first rows lack starts at this probability instead of at zero.
 MIN_PRIOR = 1e-3
@@ -24,6 +25,10 @@ class LabelLikelihood(Likelihood):
     @property
     def n_outputs(self) -> int:
         return len(self.classes)
+
+    @property
+    def layout(self) -> HeadLayout:
+        return HeadLayout(self.n_outputs, is_classifier=True)
 
     @abstractmethod
     def log_proba(self, outputs: Tensor) -> Tensor:

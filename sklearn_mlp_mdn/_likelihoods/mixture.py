@@ -15,6 +15,7 @@ from sklearn_mlp_mdn._likelihoods.base import Observation
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES, Diagonal, to_components
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
+from sklearn_mlp_mdn._network import HeadLayout
 from sklearn_mlp_mdn._scaling import center_and_spread, weighted_quantile
 from sklearn_mlp_mdn.distributions import Mixture
 from sklearn_mlp_mdn.distributions._joint import Joint
@@ -72,6 +73,10 @@ class MixtureDensity(ContinuousLikelihood):
     @property
     def n_outputs(self) -> int:
         return self.n_components * sum(self._sizes)
+
+    @property
+    def layout(self) -> HeadLayout:
+        return HeadLayout(len(self.floor), self.n_components, has_scales=True)
 
     def split(self, outputs: Tensor) -> list[Tensor]:
         """Cut outputs into logits, means, raw scales, the covariance's and family's."""

@@ -10,6 +10,7 @@ from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._likelihoods.base import Observation
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.families import LOG_2PI
+from sklearn_mlp_mdn._network import HeadLayout
 from sklearn_mlp_mdn._scaling import center_and_spread
 from sklearn_mlp_mdn.distributions import GaussianMixture
 from sklearn_mlp_mdn.distributions._covariance import Diagonal
@@ -25,6 +26,10 @@ class SquaredError(ContinuousLikelihood):
     @property
     def n_outputs(self) -> int:
         return len(self.floor)
+
+    @property
+    def layout(self) -> HeadLayout:
+        return HeadLayout(self.n_outputs)
 
     def means_and_scales(self, outputs: Tensor) -> tuple[Tensor, ...]:
         if outputs.shape[1] == self.n_outputs:

@@ -6,6 +6,7 @@ on a CPU is several times faster than with the rows first.
 """
 
 from sklearn_mlp_mdn._network.layers import ACTIVATIONS
+from sklearn_mlp_mdn._network.layout import HeadLayout
 from sklearn_mlp_mdn._network.network import Architecture, Network
 
-__all__ = ["ACTIVATIONS", "Architecture", "Network"]
+__all__ = ["ACTIVATIONS", "Architecture", "HeadLayout", "Network"]

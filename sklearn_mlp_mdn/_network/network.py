@@ -10,8 +10,12 @@ from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._network.box import Box
 from sklearn_mlp_mdn._network.embedding import PeriodicEmbedding
 from sklearn_mlp_mdn._network.layers import HiddenLayer, Linear, Stage, Tape
+from sklearn_mlp_mdn._network.layout import HeadLayout
+from sklearn_mlp_mdn._network.polynomial import Polynomial
+from sklearn_mlp_mdn._network.unmixed import UnmixedEmbedding
 
 MAX_PARAMETERS = 10**9
 
@@ -27,12 +31,18 @@ class Architecture:
     activation: str
     normalization: str | None
     residual: bool
+    # How many curves each continuous input's waves are mixed into. None: not mixed.
+    n_curves: int | None = None
+    # Whether the network is continued beyond its training inputs, and if so, whether
+    # the encoder compresses large ones.
+    has_box: bool = False
+    compressed: bool = False
 
     @property
     def widths(self) -> tuple[int, ...]:
         """The widths of the embedded input and of each hidden layer."""
-        n_waves = 2 * (self.n_frequencies or 0) * self.n_continuous
-        return (self.n_inputs + n_waves, *self.hidden_layer_sizes)
+        each = 2 * (self.n_frequencies or 0) if self.n_curves is None else self.n_curves
+        return (self.n_inputs + each * self.n_continuous, *self.hidden_layer_sizes)
 
     def count_parameters(self, n_outputs: int) -> int:
         """Count one member's parameters, with a head of ``n_outputs``."""
@@ -40,7 +50,8 @@ class Architecture:
         if self.normalization:
             count += 2 * sum(self.hidden_layer_sizes)
         if self.n_frequencies is not None:
-            count += self.n_inputs + self.n_frequencies * self.n_continuous
+            n_waves = self.n_frequencies * self.n_continuous
+            count += self.n_inputs + n_waves * (1 + 2 * (self.n_curves or 0))
         return count
 
 
@@ -49,14 +60,23 @@ class Role(NamedTuple):
 
     in_trunk: bool
     is_matrix: bool
-    is_gate: bool
+    rate_factor: float
 
 
 class Network(Stage):
-    """``n_members`` networks of one architecture, evaluated together."""
+    """``n_members`` networks of one architecture, evaluated together.
+
+    Where the head's ``layout`` is known, a trend is continued beyond the training
+    inputs, and there is room for a polynomial of up to this ``degree``.
+    """
 
     def __init__(
-        self, architecture: Architecture, n_members: int, n_outputs: int
+        self,
+        architecture: Architecture,
+        n_members: int,
+        n_outputs: int,
+        layout: HeadLayout | None = None,
+        degree: int = 0,
     ) -> None:
         super().__init__()
         self.n_parameters = n_members * architecture.count_parameters(n_outputs)
@@ -67,14 +87,21 @@ class Network(Stage):
                 "outputs (n_components, covariance_type)."
             )
         self.architecture, self.n_members = architecture, n_members
-        self.n_outputs = n_outputs
-        self.embedding = None
-        if architecture.n_frequencies is not None:
-            self.embedding = PeriodicEmbedding(
-                n_members,
-                architecture.n_inputs,
-                architecture.n_continuous,
-                architecture.n_frequencies,
+        self.n_outputs, self.layout, self.degree = n_outputs, layout, degree
+        sizes = n_members, architecture.n_inputs, architecture.n_continuous
+        self.box, self.polynomial = None, None
+        if architecture.has_box:
+            self.box = Box(
+                n_members, architecture.n_continuous, architecture.compressed
+            )
+        if layout and degree:
+            self.polynomial = Polynomial(*sizes, degree, layout.n_targets)
+        self.embedding: PeriodicEmbedding | UnmixedEmbedding | None = None
+        if (n_frequencies := architecture.n_frequencies) is not None:
+            self.embedding = (
+                UnmixedEmbedding(*sizes, n_frequencies)
+                if architecture.n_curves is None
+                else PeriodicEmbedding(*sizes, n_frequencies, architecture.n_curves)
             )
         layers = [
             HiddenLayer(
@@ -89,7 +116,7 @@ class Network(Stage):
         self.head = Linear(n_members, architecture.widths[-1], n_outputs)
         # Plain lists, because a module's lookups would show in a step's time.
         self._layers = layers
-        self._trunk: list[PeriodicEmbedding | HiddenLayer] = (
+        self._trunk: list[PeriodicEmbedding | UnmixedEmbedding | HiddenLayer] = (
             [self.embedding, *layers] if self.embedding else [*layers]
         )
         self._n_frozen_stages = 0
@@ -97,18 +124,32 @@ class Network(Stage):
     @property
     def values_per_row(self) -> int:
         """The size of the largest tensor that one row gives rise to."""
-        return self.n_members * max(*self.architecture.widths, self.n_outputs)
+        shape, polynomial = self.architecture, self.polynomial
+        n_waves = 2 * (shape.n_frequencies or 0) * shape.n_continuous
+        n_terms = polynomial.sizes[-1] if polynomial and polynomial.in_use else 0
+        return self.n_members * max(*shape.widths, self.n_outputs, n_waves, n_terms)
 
     @torch.no_grad()
-    def reset(self, head_bias: Array, seed: int) -> None:
-        """Draw starting weights from a private generator."""
+    def reset(self, head_bias: Array, seed: int, sample: Tensor) -> None:
+        """Draw starting weights, for inputs like the rows of ``sample``."""
         generator = torch.Generator().manual_seed(seed)
-        if self.embedding:
-            self.embedding.reset(generator)
+        if isinstance(self.embedding, PeriodicEmbedding):
+            self.embedding.reset(generator, sample)
         for layer in self._layers:
             layer.linear.reset(generator)
         self.head.reset(generator, recipe.HEAD_GAIN)
         self.head.bias.copy_(torch.tensor(head_bias)[:, None])
+
+    @torch.no_grad()
+    def start_from(self, coefficients: Tensor, unit: Tensor, outputs: Tensor) -> None:
+        """Predict this polynomial plus constant outputs, whatever the trunk says."""
+        assert self.polynomial is not None
+        assert self.layout is not None
+        self.polynomial.weight.copy_(coefficients)
+        self.polynomial.unit.copy_(unit)
+        self.polynomial.refresh()
+        self.head.weight.zero_()
+        self.polynomial.rescale(self.head.bias.copy_(outputs), self.layout, power=-1)
 
     def freeze(self, n_layers: int | str) -> None:
         """Hold the first hidden layers, or "all", still, and the embedding too."""
@@ -128,20 +169,27 @@ class Network(Stage):
 
     def roles(self) -> Iterator[tuple[nn.Parameter, Role]]:
         """Yield every parameter, from the input to the head."""
-        gate = self.embedding and self.embedding.gate
+        factors = {}
+        if isinstance(self.embedding, PeriodicEmbedding):
+            factors[self.embedding.gate] = recipe.GATE_RATE_FACTOR
+            factors[self.embedding.frequency] = recipe.FREQUENCY_RATE_FACTOR
         for module in self.modules():
             matrix = module.weight if isinstance(module, Linear) else None
             for p in module.parameters(recurse=False):
-                yield p, Role(module is not self.head, p is matrix, p is gate)
+                yield p, Role(module is not self.head, p is matrix, factors.get(p, 1.0))
 
     def input_weights(self) -> tuple[Tensor, Tensor]:
         """Return the embedding's gates and the first hidden layer's weights."""
         assert self.embedding is not None
         return self.embedding.gate, self._layers[0].linear.weight
 
-    def set_dropout(self, rate: float, generator: torch.Generator | None) -> None:
+    def set_dropout(
+        self, rate: float, last_rate: float, generator: torch.Generator | None
+    ) -> None:
+        """Set the last hidden layer's rate of dropout, and that of the others."""
         for layer in self._layers:
-            layer.dropout, layer.generator = rate, generator
+            layer.dropout = last_rate if layer is self._layers[-1] else rate
+            layer.generator = generator
 
     @property
     def depends_on_mode(self) -> bool:
@@ -149,7 +197,9 @@ class Network(Stage):
         return any(layer.dropout or layer.norm for layer in self._layers)
 
     def train(self, mode: bool = True) -> Self:
-        super().train(mode)
+        # nn.Module's own way takes as long as a step, twice in every epoch.
+        for module in self.modules():
+            vars(module)["training"] = mode
         for stage in self._trunk[: self._n_frozen_stages]:
             stage.eval()  # No dropout, and no update of running moments.
         return self
@@ -160,10 +210,19 @@ class Network(Stage):
             x = stage(x) if tape is None else stage.forward(x, tape)
         return x
 
-    def outputs(self, x: Tensor, tape: Tape | None = None) -> Tensor:
-        """Map ``(members, inputs, rows)`` to ``(members, outputs, rows)``."""
+    def inner_outputs(self, x: Tensor, tape: Tape | None = None) -> Tensor:
+        """Return the outputs for inputs within the box, as all training rows are."""
         hidden = self.hidden(x, tape)
-        return self.head(hidden) if tape is None else self.head.forward(hidden, tape)
+        outputs = self.head(hidden) if tape is None else self.head.forward(hidden, tape)
+        if self.polynomial and self.polynomial.in_use:
+            return self.polynomial(x, outputs, self.layout)
+        return outputs
+
+    def outputs(self, x: Tensor) -> Tensor:
+        """Map ``(members, inputs, rows)`` to ``(members, outputs, rows)``."""
+        if self.box is None:
+            return self.inner_outputs(x)
+        return self.box.continued(self.inner_outputs, x, self.layout)
 
     def share(self, x: Tensor) -> Tensor:
         """Give the same ``(rows, inputs)`` to every member."""
@@ -182,6 +241,8 @@ class Network(Stage):
     def backward(self, grad: Tensor, tape: Tape) -> None:
         """Write every unfrozen parameter's gradient, given that of the outputs."""
         stages = self._trunk[self._n_frozen_stages :]
+        if self.layout and self.polynomial and self.polynomial.in_use:
+            grad = self.polynomial.rescale(grad.clone(), self.layout)
         grad = self.head.backward(grad, tape, bool(stages))
         while stages:
             stage = stages.pop()
@@ -194,10 +255,19 @@ class Network(Stage):
             for name, tensor in self.state_dict().items()
         }
 
+    @torch.no_grad()
     def trainable_copy(self) -> Self:
         """Return an unfrozen copy in float32, on the CPU."""
-        twin = type(self)(self.architecture, self.n_members, self.n_outputs)
-        return twin.load_arrays(self.to_arrays())
+        shape = self.architecture, self.n_members, self.n_outputs
+        twin = type(self)(*shape, self.layout, self.degree).load_arrays(
+            self.to_arrays()
+        )
+        if twin.layout and twin.polynomial:
+            # New rows may lie far from the polynomial, so the head gets its full steps.
+            twin.polynomial.rescale(twin.head.weight, twin.layout)
+            twin.polynomial.rescale(twin.head.bias, twin.layout)
+            twin.polynomial.unit.fill_(1.0)
+        return twin
 
     def load_arrays(self, arrays: Mapping[str, Array]) -> Self:
         self.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()})

@@ -11,10 +11,11 @@ class WeightAverage:
     def __init__(self, weights: Tensor, n_steps: float) -> None:
         self._weights, self._n_steps = weights, n_steps
         self._average, self._live = weights.clone(), weights.clone()
-        self._is_standing_in = False
+        self._is_standing_in, self._step = False, 0
 
-    def update(self, step: int) -> None:
-        span = min(self._n_steps, 1 + recipe.EARLY_AVERAGED_SHARE * step)
+    def update(self) -> None:
+        span = min(self._n_steps, 1 + recipe.EARLY_AVERAGED_SHARE * self._step)
+        self._step += 1
         self._average.lerp_(self._weights, 1 / span)
 
     def stand_in(self) -> None:

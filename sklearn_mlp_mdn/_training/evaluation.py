@@ -51,3 +51,18 @@ def uncalibrated_loss(network: Network, criterion: Criterion, rows: Rows) -> flo
     outputs, observed, weights = evaluate(network, rows)
     losses = criterion.loss(outputs, observed)
     return criterion.as_nll(tempered_mean(losses, weights).item())
+
+
+def null_loss(criterion: Criterion, rows: Rows) -> float:
+    """Return the loss, in y's units, of a model that ignores X."""
+    own, source = rows.members[0], rows.source
+    observed = source.observed.map(lambda part: part[own].cpu())
+    weights = source.weights[own].cpu()
+    outputs = criterion.likelihood.initial_outputs(
+        observed.map(torch.Tensor.numpy), weights.double().numpy()
+    )
+    outputs = torch.tensor(outputs, dtype=torch.float32)[None, :, None]
+    losses = criterion.loss(
+        outputs.repeat(1, 1, len(own)), observed.map(lambda part: part.T[None])
+    )
+    return criterion.as_nll(tempered_mean(losses, weights).item()) - rows.log_jacobian

@@ -10,12 +10,14 @@ import torch
 from skorch.callbacks import EarlyStopping, LRScheduler
 from tqdm.auto import tqdm
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._calibration import Calibration, initial_calibration
 from sklearn_mlp_mdn._training.batches import Rows
 from sklearn_mlp_mdn._training.callbacks import load_schedules
 from sklearn_mlp_mdn._training.evaluation import evaluate
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.plan import Plan
+from sklearn_mlp_mdn._training.rival import Rival
 from sklearn_mlp_mdn._training.scoring import ScorableNet
 from sklearn_mlp_mdn._training.step import Stepper, make_optimizer
 from sklearn_mlp_mdn._training.stopping import BestEpoch
@@ -30,6 +32,9 @@ class Outcome:
     kept_epoch: int
     # The calibration that suited the kept epoch's validation rows.
     calibration: Calibration
+    # The restraint that followed each epoch, and when the polynomial took over.
+    strengths: tuple[float, ...]
+    rival_epoch: int | None
     # Whether a callback then loaded other weights.
     was_reloaded: bool = False
 
@@ -95,13 +100,17 @@ class Net(ScorableNet):
         stepper = Stepper(
             network, self.criterion_, self.optimizer_, plan, events, scheduled
         )
-        best = BestEpoch(plan.patience, plan.tol) if plan.patience and valid else None
+        best = None
+        if plan.patience and valid:
+            best = BestEpoch(plan.patience, plan.tol, plan.least_patience)
         state = [self.optimizer_.weights, *network.buffers()]
         datasets = {"dataset_train": train, "dataset_valid": valid}
         calibration = initial_calibration(likelihood)
         self._lowest: dict[str, float] = {}
         self.stop_training = False
-        network.set_dropout(plan.dropout, stepper.generator)
+        strengths: list[float] = []
+        rival_epoch, took_over = plan.rival_epoch, None
+        stepper.restrain(0.0)
 
         epochs = range(1, self.max_epochs + 1)
         with tqdm(epochs, unit="epoch", disable=not self.verbose) as bar:
@@ -124,13 +133,41 @@ class Net(ScorableNet):
                     bar.set_postfix(losses, refresh=False)
                 if not best or best.update(losses["valid_loss"], state):
                     kept = epoch, calibration
+                if plan.restraint:
+                    loss = losses.get("valid_loss", losses["train_loss"])
+                    strengths.append(plan.restraint.strength(epoch, loss))
+                    stepper.restrain(strengths[-1])
+                is_due = epoch == rival_epoch or (best and best.out_of_patience)
+                if rival_epoch and is_due and epoch < epochs[-1]:
+                    rival_epoch = None
+                    if self._yields_to_rival(stepper, best, train, valid):
+                        took_over = epoch
                 self.stop_training |= bool(best and best.out_of_patience)
                 if self.stop_training:
                     break
         if best:
             best.restore(state)
-        network.set_dropout(0.0, None)
-        return Outcome(epoch, stepper.n_steps, *kept)
+        if network.polynomial:
+            network.polynomial.refresh()
+        network.set_dropout(0.0, 0.0, None)
+        return Outcome(epoch, stepper.n_steps, *kept, tuple(strengths), took_over)
+
+    def _yields_to_rival(
+        self, stepper: Stepper, best: BestEpoch | None, train: Rows, valid: Rows | None
+    ) -> bool:
+        """Let the polynomial take over, unless the network has done better."""
+        if self.stop_training or not self.module_.head.weight.requires_grad:
+            return False
+        rival = Rival(self.module_, self.criterion_.likelihood, train)
+        if best and valid:
+            # With nothing more to lose, a near miss is worth building on as well.
+            margin = recipe.RIVAL_MARGIN * best.out_of_patience
+            if not rival.loss(valid) < best.loss + margin:
+                return False
+            best.wait_again()
+        rival.take_over()
+        stepper.start_over()
+        return True
 
     def _record(self, losses: dict[str, float], seconds: float) -> None:
         for name, loss in losses.items():

@@ -13,7 +13,8 @@ class FlatAdamW(torch.optim.Optimizer):
     """AdamW whose parameters, gradients and moments are views of flat buffers.
 
     A step is then one fused call for each group, and the weights can be copied in
-    one go. ``rate_factor`` multiplies every group's ``lr``.
+    one go. ``rate_factor`` and ``decay_factor`` multiply every group's ``lr`` and
+    ``weight_decay``.
     """
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
@@ -37,7 +38,7 @@ class FlatAdamW(torch.optim.Optimizer):
         self._whole_groups = [[[view] for view in views] for views in cut(sizes)]
         self._step = self.weights.new_zeros(())
         self._norm_limit: Tensor | None = None
-        self.n_steps, self.rate_factor = 0, 1.0
+        self.n_steps, self.rate_factor, self.decay_factor = 0, 1.0, 1.0
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         # The base method imports torch's compiler, which takes longer than a small fit.
@@ -66,27 +67,36 @@ class FlatAdamW(torch.optim.Optimizer):
     def _update(self, groups: list[list[list[Tensor]]]) -> None:
         self.n_steps += 1
         self._step.fill_(self.n_steps)
-        for group, (weights, grads, means, squares) in zip(
-            self.param_groups, groups, strict=True
-        ):
-            if weights:
-                # torch.optim.adamw.adamw(fused=True) ends in this call, but its checks
-                # would add a sixth to the step of a small network.
-                torch._fused_adamw_(
-                    weights,
-                    grads,
-                    means,
-                    squares,
-                    [],
-                    [self._step] * len(weights),
-                    lr=group["lr"] * self.rate_factor,
-                    beta1=group["betas"][0],
-                    beta2=group["betas"][1],
-                    weight_decay=group["weight_decay"],
-                    eps=recipe.EPS,
-                    amsgrad=False,
-                    maximize=False,
-                )
+        for group, tensors in zip(self.param_groups, groups, strict=True):
+            if tensors[0]:
+                self._update_group(group, tensors)
+
+    def _update_group(self, group: dict[str, Any], tensors: list[list[Tensor]]) -> None:
+        """``tensors`` lists the weights, the gradients, and their two moments."""
+        weights, grads, means, squares = tensors
+        # torch.optim.adamw.adamw(fused=True) ends in this call, but its checks would
+        # add a sixth to the step of a small network.
+        torch._fused_adamw_(
+            weights,
+            grads,
+            means,
+            squares,
+            [],
+            [self._step] * len(weights),
+            lr=group["lr"] * self.rate_factor,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            weight_decay=group["weight_decay"] * self.decay_factor,
+            eps=recipe.EPS,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def forget(self) -> None:
+        """Start the moments afresh, as when the loss has changed its scale."""
+        for moment in self._moments:
+            moment.zero_()
+        self.n_steps, self._norm_limit = 0, None
 
     def step_all(self) -> None:
         """Update every parameter, without the hooks that torch wraps ``step`` in."""

@@ -30,6 +30,34 @@ class StreamSchedule:
 
 
 @dataclass(frozen=True)
+class Restraint:
+    """Dropout and weight decay, in proportion to the share of y that is unexplained.
+
+    They add noise of their own, which would drown a table that has little. The share
+    is judged after each epoch, or else taken from an earlier run's ``replay``.
+    """
+
+    dropout: float
+    weight_decay: float
+    # The loss of a model that ignores X, and how many targets it is over. For labels,
+    # whose loss has a natural zero, that is None.
+    null_loss: float
+    n_targets: int | None
+    n_rows: float
+    replay: tuple[float, ...] = ()
+
+    def strength(self, epoch: int, loss: float) -> float:
+        """Return the share of the greatest rates for the epoch after this one."""
+        if self.replay:
+            return self.replay[epoch - 1]
+        if self.n_targets is None:
+            unexplained = (loss / max(self.null_loss, 1e-12)) ** recipe.LP
+        else:  # For Gaussian noise, this is 1 - R².
+            unexplained = math.exp(2 * min(0, loss - self.null_loss) / self.n_targets)
+        return recipe.restraint(unexplained, self.n_rows)
+
+
+@dataclass(frozen=True)
 class Plan:
     """``patience=None`` runs every epoch and keeps the last one's weights."""
 
@@ -39,15 +67,23 @@ class Plan:
     schedule: CosineSchedule | StreamSchedule = CosineSchedule(1)
     learning_rate: float = 1e-3
     trunk_learning_rate_factor: float = 1.0
+    solver: str = "adam"
     weight_decay: float = 0.0
     dropout: float = 0.0
     n_frozen_layers: int | str = 0
+    crps_weight: float = 0.0
+    share_penalty: float = 0.0
     lasso: float = 0.0
     wave_lasso: float = 0.0
-    jitter: float = 0.0
-    jitter_power: int = 0
+    restraint: Restraint | None = None
+    # The epoch after which the polynomial takes over: if there are validation rows,
+    # only should it do better on them than the network has.
+    rival_epoch: int | None = None
     # The weights that are kept are a running average over this many steps, if any.
     averaged_steps: float | None = None
     patience: int | None = None
+    # If given, patience starts at this many epochs, and grows with the best epoch.
+    least_patience: int | None = None
     tol: float = 0.0
+    is_split_at_random: bool = False
     seed: int = 0

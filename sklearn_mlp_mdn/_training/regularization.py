@@ -1,39 +1,27 @@
 """What keeps a network with periodic features from memorising a small table."""
 
-import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._network import Network
+from sklearn_mlp_mdn._network import HeadLayout, Network
 
 
-def jitter_size(inputs: Tensor) -> float:
-    """Return the greatest jitter for ``(rows, inputs)``, from the gaps between rows."""
-    n_rows, n_inputs = inputs.shape
-    if n_rows < 2 or not n_inputs:
-        return 0.0
-    inputs = inputs.cpu().double()
-    queries = inputs[:: -(-n_rows // 128)].split(16)
-    gaps = torch.cat([torch.cdist(part, inputs).kthvalue(2).values for part in queries])
-    return min(
-        recipe.MAX_JITTER, recipe.JITTER_GAPS * gaps.mean().item() / n_inputs**0.5
-    )
+def n_independent(inputs: Tensor) -> float:
+    """Return how many uncorrelated columns ``(rows, inputs)`` is worth.
 
-
-def add_jitter(
-    inputs: Tensor, size: float, power: int, generator: torch.Generator
-) -> None:
-    """Move each row of ``(members, inputs, rows)`` by ``size * u**power``, u uniform.
-
-    With a high power most rows stay where they are, so a density's peak stays sharp.
-    The moved ones show the network how wrong it can be between training rows.
+    That is d² over the sum of the squared correlations, less their part by chance.
     """
-    n_members, _, n_rows = inputs.shape
-    share = inputs.new_empty(n_members, 1, n_rows).uniform_(generator=generator)
-    noise = inputs.new_empty(inputs.shape).normal_(generator=generator)
-    # The bound keeps the power from reaching subnormal numbers, which are slow.
-    share.clamp_(min=1e-12 ** (1 / power)).pow_(power)
-    inputs.addcmul_(share, noise, value=size)
+    columns = inputs.double() - inputs.double().mean(0)
+    norms = columns.norm(dim=0)
+    columns = columns[:, norms > 1e-9] / norms[norms > 1e-9]
+    n, d = columns.shape
+    gram = columns.T @ columns if d < n else columns @ columns.T
+    return d * d / max(1, d, gram.square().sum().item() - d * (d - 1) / n)
+
+
+def _direction(weight: Tensor, axis: int) -> Tensor:
+    """Return the gradient of the sum of the norms along an axis."""
+    return weight / (weight * weight).sum(axis, keepdim=True).add_(1e-8).sqrt_()
 
 
 def add_lasso_gradient(network: Network, on_all: float, on_waves: float) -> None:
@@ -45,10 +33,31 @@ def add_lasso_gradient(network: Network, on_all: float, on_waves: float) -> None
     gate, weight = network.input_weights()
     assert gate.grad is not None
     assert weight.grad is not None
-    direction = weight / (weight * weight).sum(1, keepdim=True).add_(1e-8).sqrt_()
     if on_all:
         gate.grad.add_(gate.sign(), alpha=recipe.GATE_PENALTY * on_all)
-        weight.grad.add_(direction, alpha=on_all)
+        weight.grad.add_(_direction(weight, 1), alpha=on_all)
     if on_waves:
-        direction.narrow(2, 0, gate.shape[1]).zero_()
-        weight.grad.add_(direction, alpha=on_waves)
+        curves = slice(gate.shape[1], None)
+        weight.grad[..., curves].add_(
+            _direction(weight[..., curves], 1), alpha=on_waves
+        )
+        mix = getattr(network.embedding, "mix", None)
+        if mix is not None:
+            mix.grad.add_(_direction(mix, 2), alpha=on_waves * recipe.MIX_LASSO)
+
+
+def add_share_gradient(
+    grad: Tensor, outputs: Tensor, weights: Tensor, layout: HeadLayout, penalty: float
+) -> None:
+    """Add each row's gradient of ``penalty * c * log(1 + s / c)`` to ``grad``.
+
+    s is the deviation of a mixture's logits over the batch. The penalty holds the
+    components' shares constant against chance runs of rows, and fades where they vary.
+    """
+    logits, weights = layout.split(outputs)[0], weights.unsqueeze(1)
+    offsets = logits - logits.mean(1, keepdim=True)
+    total = weights.sum(3, keepdim=True).clamp_(min=1e-12)
+    offsets -= (offsets * weights).sum(3, keepdim=True).div_(total)
+    s = (offsets * offsets).mul_(weights).sum((1, 3), keepdim=True).add_(1e-6).sqrt_()
+    divisor = s.addcmul(s, s, value=1 / recipe.SHARE_DEVIATION)
+    layout.split(grad)[0].addcdiv_(offsets, divisor, value=penalty)

@@ -1,7 +1,5 @@
 """One epoch of gradient steps."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,27 +10,37 @@ from sklearn_mlp_mdn._network.layers import Tape
 from sklearn_mlp_mdn._training.averaging import WeightAverage
 from sklearn_mlp_mdn._training.batches import Batch, Rows
 from sklearn_mlp_mdn._training.criteria import Criterion
+from sklearn_mlp_mdn._training.crps import CrpsTerm
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from sklearn_mlp_mdn._training.plan import Plan
-from sklearn_mlp_mdn._training.regularization import add_jitter, add_lasso_gradient
+from sklearn_mlp_mdn._training.regularization import add_lasso_gradient, add_share_gradient
+from sklearn_mlp_mdn._training.soap import FlatSoap
 
 
 def make_optimizer(
     network: Network, plan: Plan, rate: float, include_frozen: bool
 ) -> FlatAdamW:
-    """Group the parameters by their learning rate and their weight decay."""
-    groups: dict[tuple[float, float], list[Tensor]] = {}
-    for parameter, role in network.roles():
-        if parameter.requires_grad or include_frozen:
+    """Group the parameters by learning rate, weight decay, and what SOAP rotates."""
+    groups: dict[tuple[float, float, bool], list[Tensor]] = {}
+    # Schedulers report the first group's rate, so the unusual ones come last.
+    for p, role in sorted(network.roles(), key=lambda pair: pair[1].rate_factor != 1):
+        if p.requires_grad or include_frozen:
             factor = plan.trunk_learning_rate_factor if role.in_trunk else 1.0
-            if role.is_gate and plan.lasso:
-                factor *= recipe.GATE_RATE_FACTOR
             decay = plan.weight_decay if role.is_matrix else 0.0
-            groups.setdefault((rate * factor, decay), []).append(parameter)
-    return FlatAdamW(
-        {"params": parameters, "lr": lr, "initial_lr": lr, "weight_decay": decay}
-        for (lr, decay), parameters in groups.items()
+            rotated = plan.solver == "soap" and role.is_matrix
+            rotated &= p.shape[-1] <= recipe.SOAP_MAX_WIDTH
+            factor *= role.rate_factor * (recipe.SOAP_RATE if rotated else 1)
+            groups.setdefault((rate * factor, decay, rotated), []).append(p)
+    return (FlatSoap if plan.solver == "soap" else FlatAdamW)(
+        {
+            "params": p,
+            "lr": lr,
+            "initial_lr": lr,
+            "weight_decay": decay,
+            "rotated": turn,
+        }
+        for (lr, decay, turn), p in groups.items()
     )
 
 
@@ -58,20 +66,31 @@ class Stepper:
         self.generator = torch.Generator(optimizer.weights.device).manual_seed(
             plan.seed
         )
-        self.average = None
-        if plan.averaged_steps:
-            self.average = WeightAverage(optimizer.weights, plan.averaged_steps)
         self.n_steps, self._loss_per_nat = 0, 1.0
+        self._start_means()
 
-    def _batches(self, rows: Rows, batch_size: int) -> Iterator[Batch]:
-        plan, shape = self.plan, self.network.architecture
+    def _start_means(self) -> None:
+        plan, self.average, self._crps = self.plan, None, None
+        if plan.averaged_steps:
+            self.average = WeightAverage(self.optimizer.weights, plan.averaged_steps)
+        if plan.crps_weight:
+            self._crps = CrpsTerm(self.criterion.likelihood, plan.crps_weight)
 
-        def jitter(inputs: Tensor) -> None:
-            continuous = inputs[:, : shape.n_continuous]
-            add_jitter(continuous, plan.jitter, plan.jitter_power, self.generator)
+    def start_over(self) -> None:
+        """Go on from the present weights, with no memory of the steps so far."""
+        self.optimizer.forget()
+        self._start_means()
 
-        perturb = jitter if plan.jitter else None
-        return rows.batches(batch_size, shape.n_inputs, self.rng, perturb)
+    def restrain(self, strength: float) -> None:
+        """Set dropout and weight decay: the plan's, plus a share of its restraint's."""
+        plan, most, rate = self.plan, self.plan.restraint, self.plan.dropout
+        if most and strength * most.dropout > recipe.LEAST_DROPOUT:
+            rate = strength * most.dropout
+        # The head would pass the last layer's noise straight on to the prediction.
+        self.network.set_dropout(rate, plan.dropout, self.generator)
+        if most and most.weight_decay:
+            added = strength * most.weight_decay
+            self.optimizer.decay_factor = 1 + added / plan.weight_decay
 
     def run_epoch(self, rows: Rows, batch_size: int) -> float:
         """Return the epoch's mean loss, as a negative log-likelihood in y's units."""
@@ -83,7 +102,8 @@ class Stepper:
         first_step, losses = self.n_steps, []
         lean = network.has_closed_form and not events
         with torch.inference_mode(lean), torch.no_grad():
-            for batch in self._batches(rows, batch_size):
+            n_inputs = network.architecture.n_inputs
+            for batch in rows.batches(batch_size, n_inputs, self.rng):
                 if self.scheduled:
                     optimizer.rate_factor = self.plan.schedule.rate_factor(
                         self.n_steps, optimizer.n_steps
@@ -98,7 +118,7 @@ class Stepper:
                 else:
                     optimizer.step_all()
                 if self.average:
-                    self.average.update(self.n_steps)
+                    self.average.update()
                 losses.append(loss)
                 self.n_steps += 1
             total = torch.stack(losses).sum(dtype=torch.float64).item()
@@ -112,11 +132,15 @@ class Stepper:
         tape: Tape = []
         closed_form = network.has_closed_form
         if closed_form:
-            outputs = network.outputs(inputs, tape)
+            outputs = network.inner_outputs(inputs, tape)
         else:
             with torch.enable_grad():
-                outputs = network.outputs(inputs)
+                outputs = network.inner_outputs(inputs)
         losses, grad = self.criterion.loss_and_gradient(outputs, observed)
+        if self._crps:
+            self._crps.add_gradient(grad, outputs, observed.value, weights)
+        if plan.share_penalty and network.layout:
+            add_share_gradient(grad, outputs, weights, network.layout, plan.share_penalty)
         grad = self.optimizer.clip(grad.mul_(weights))
         if closed_form:
             network.backward(grad, tape)

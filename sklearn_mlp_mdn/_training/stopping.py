@@ -8,15 +8,15 @@ from torch import Tensor
 class BestEpoch:
     """Keeps copies of some tensors as they were at the lowest validation loss."""
 
-    def __init__(self, patience: int, tol: float) -> None:
-        self.patience, self.tol = patience, tol
+    def __init__(self, patience: int, tol: float, least: int | None = None) -> None:
+        self.patience, self.tol, self.least = patience, tol, least or patience
         self.loss = self._last_gain = math.inf
-        self._misses = 0
+        self._epochs = self._misses = 0
         self._copies: list[Tensor] = []
 
     def update(self, loss: float, tensors: list[Tensor]) -> bool:
         """Record an epoch, and tell whether it is the best so far."""
-        is_best = loss < self.loss
+        is_best, self._epochs = loss < self.loss, self._epochs + 1
         if is_best:
             self.loss, self._copies = loss, [tensor.clone() for tensor in tensors]
         # The tolerance is absolute: a log-likelihood has no natural zero, and a
@@ -29,7 +29,12 @@ class BestEpoch:
 
     @property
     def out_of_patience(self) -> bool:
-        return self._misses >= self.patience
+        """Wait as long as the last gain took, from ``least`` to ``patience`` epochs."""
+        took = self._epochs - self._misses
+        return self._misses >= min(self.patience, max(self.least, took))
+
+    def wait_again(self) -> None:
+        self._epochs = self._misses = 0
 
     def restore(self, tensors: list[Tensor]) -> None:
         for tensor, copy in zip(tensors, self._copies, strict=False):

@@ -353,7 +353,6 @@ def test_skorch_callbacks_work(tmp_path):
         steered.learning_rate_init / 2.0 ** np.arange(4),
     )
     untrained = weights_of(quick(MLPClassifier, learning_rate_init=1e-30).fit(X, y))
-    del untrained["embedding.amplitude"]  # A constant.
     for name, value in untrained.items():
         assert np.allclose(
             value, weights_of(steered)[name], atol=1e-7

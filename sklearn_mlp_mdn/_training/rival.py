@@ -1,0 +1,91 @@
+"""The polynomial that a network has to beat, or else to build on."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._calibration import initial_calibration
+from sklearn_mlp_mdn._likelihoods import Observation
+from sklearn_mlp_mdn._network import Network
+from sklearn_mlp_mdn._training.batches import Rows
+from sklearn_mlp_mdn._training.evaluation import evaluate
+from sklearn_mlp_mdn._training.ridge import Ridge, fit_polynomial
+
+
+def _for_targets(
+    likelihood: Any, fit: Ridge, weights: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the coefficients, the unit, and outputs that fit the residuals."""
+    unit = (weights @ fit.residuals.square() / weights.sum()).sqrt().clamp(1e-6, 1.0)
+    residuals = Observation(fit.residuals.numpy())
+    outputs = likelihood.initial_outputs(residuals, weights.numpy())
+    return fit.coefficients, unit, torch.from_numpy(outputs)
+
+
+def _for_labels(
+    likelihood: Any, fit: Ridge, y: Tensor, labels: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits are the priors' plus a multiple of the fitted indicators' change."""
+    prior = likelihood.initial_outputs(Observation(labels.numpy()), weights.numpy())
+    prior, mean = torch.from_numpy(prior), weights @ y / weights.sum()
+    gains = y.new_tensor(recipe.LOGIT_GAINS)
+    change, observed = (y - fit.residuals - mean).T[None], Observation(labels.T[None])
+    scores = [
+        likelihood.log_prob(prior[:, None] + gain * change, observed) @ weights
+        for gain in gains
+    ]
+    gain = gains[torch.cat(scores).argmax()]
+    coefficients = gain * fit.coefficients
+    coefficients[0] += prior - gain * mean
+    return coefficients, torch.ones_like(mean), torch.zeros_like(mean)
+
+
+def _fit_member(
+    network: Network, likelihood: Any, rows: Rows, member: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    polynomial, layout, source = network.polynomial, network.layout, rows.source
+    assert polynomial is not None
+    assert layout is not None
+    own, most = rows.members[member], recipe.ridge_rows(polynomial.sizes[-1])
+    own = own[np.linspace(0, len(own) - 1, min(most, len(own))).astype(int)]
+    terms = polynomial.terms(source.take_inputs(own).T[None].double())[0].T.cpu()
+    given, weights = (
+        source.observed.value[own].cpu(),
+        source.weights[own].cpu().double(),
+    )
+    y = given if given.is_floating_point() else one_hot(given[:, 0], layout.n_targets)
+    fit = fit_polynomial(terms, polynomial.sizes, y.double(), weights)
+    if layout.is_classifier:
+        return _for_labels(likelihood, fit, y.double(), given, weights)
+    return _for_targets(likelihood, fit, weights)
+
+
+class Rival:
+    """Each member's ridge regression on its own training rows."""
+
+    def __init__(self, network: Network, likelihood: Any, rows: Rows) -> None:
+        self.network, self.likelihood = network, likelihood
+        fits = [
+            _fit_member(network, likelihood, rows, member)
+            for member in range(network.n_members)
+        ]
+        coefficients, unit, outputs = map(torch.stack, zip(*fits, strict=True))
+        self._start = coefficients.mT, unit[..., None], outputs[..., None]
+
+    def loss(self, valid: Rows) -> float:
+        """Return the polynomial's calibrated loss, as the history has the network's."""
+        network, likelihood = self.network, self.likelihood
+        before = {name: value.clone() for name, value in network.state_dict().items()}
+        self.take_over()
+        evaluated = evaluate(network, valid)
+        network.load_state_dict(before)
+        _, loss = initial_calibration(likelihood).fit(likelihood, evaluated)
+        return loss - valid.log_jacobian
+
+    def take_over(self) -> None:
+        """Have the network predict as the polynomial does, and learn what is left."""
+        self.network.start_from(*self._start)

@@ -1,0 +1,132 @@
+"""SOAP, and the CRPS term of the loss, against plain references."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scoringrules
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods import MixtureDensity, TargetScaling
+from sklearn_mlp_mdn._training.crps import CrpsTerm, crps_and_gradient
+from sklearn_mlp_mdn._training.soap import FlatSoap
+from tests.helpers import quick, short_fits, table
+
+pytestmark = short_fits
+
+
+def reference_soap(weight, gradients, rate, decay):
+    """One matrix, with the first moment kept in the original basis as in the paper."""
+    (b1, b2), width = recipe.BETAS, weight.shape[1]
+    basis, covariance = np.eye(width), np.zeros((width, width))
+    mean, square = np.zeros_like(weight), np.zeros_like(weight)
+    for t, grad in enumerate(gradients, 1):
+        renews = np.log2(t).is_integer() or t % recipe.SOAP_RENEWAL == 0
+        if renews or t % recipe.SOAP_SAMPLING == 0:
+            covariance = recipe.SOAP_DECAY * covariance + grad.T @ grad
+        if renews:
+            damping = recipe.SOAP_DAMPING * np.trace(covariance) / width
+            new = np.linalg.qr((covariance + damping * np.eye(width)) @ basis)[0]
+            square, basis = square @ (basis.T @ new) ** 2, new
+        mean = b1 * mean + (1 - b1) * grad
+        square = b2 * square + (1 - b2) * (grad @ basis) ** 2
+        step = mean @ basis / (1 - b1**t) / (np.sqrt(square / (1 - b2**t)) + recipe.EPS)
+        weight = (1 - rate * decay) * weight - rate * step @ basis.T
+    return weight
+
+
+def run_soap(start, gradients, method="step_all"):
+    weight = torch.nn.Parameter(torch.tensor(start))
+    group = {"params": [weight], "lr": 0.1, "weight_decay": 0.2, "rotated": True}
+    optimizer = FlatSoap([group])
+    for grad in gradients:
+        weight.grad.copy_(torch.tensor(grad))
+        getattr(optimizer, method)()
+    return weight.detach().numpy(), optimizer
+
+
+@pytest.mark.parametrize("method", ["step", "step_all"])
+@pytest.mark.parametrize("shape", [(6, 4), (2, 5)])
+def test_soap_matches_a_plain_reference(method, shape):
+    rng = np.random.default_rng(0)
+    start = rng.normal(size=(3, *shape))
+    gradients = rng.normal(size=(90, 3, *shape)) @ rng.normal(size=shape[1:] * 2)
+    ours, _ = run_soap(start, gradients, method)
+    for member in range(3):
+        expected = reference_soap(start[member], gradients[:, member], 0.1, 0.2)
+        assert_allclose(ours[member], expected, atol=1e-6)
+
+
+def test_the_basis_becomes_the_gradient_s_eigenvectors():
+    grad = np.random.default_rng(0).normal(size=(1, 3, 3)) * [9, 3, 1]
+    _, optimizer = run_soap(np.zeros((1, 3, 3)), [grad] * 200)
+    expected = np.linalg.eigh(grad[0].T @ grad[0])[1][:, ::-1]
+    found = optimizer.memory()["vectors_0"][0].numpy()
+    assert_allclose(np.abs(found.T @ expected), np.eye(3), atol=1e-4)
+
+
+def test_soap_finds_a_signal_between_correlated_inputs_that_adam_misses():
+    rng = np.random.default_rng(0)
+    small = rng.normal(size=(1000, 8))
+    X, y = rng.normal(size=(1000, 1)) + 0.01 * small, small[:, 0] - small[:, 1]
+
+    def error(solver):
+        model = quick(MLPRegressor, feature_embedding=None, max_iter=150, solver=solver)
+        return np.std(model.fit(X[:800], y[:800]).predict(X[800:]) - y[800:])
+
+    assert error("soap") < error("adam") / 2
+
+
+def test_a_stream_under_soap_goes_on_alike_after_saving():
+    X, y = table(MDNRegressor, 600)
+    model = quick(MDNRegressor, solver="soap").partial_fit(X, y)
+    loaded = pickle.loads(pickle.dumps(model))
+    first = model.score(X, y)
+    assert_array_equal(*(m.partial_fit(X, y).predict(X) for m in (model, loaded)))
+    assert model.set_params(solver="adam").partial_fit(X, y).score(X, y) > first
+
+
+def test_the_textbook_network_is_trained_by_plain_adamw(estimator_class):
+    X, y = table(estimator_class)
+    plain = {"solver": "adam", "dropout": 0.0, "weight_decay": 0.01}
+    auto, named = (
+        quick(estimator_class, feature_embedding=None, **options).fit(X, y)
+        for options in ({}, plain)
+    )
+    assert_array_equal(auto.log_likelihood(X, y), named.log_likelihood(X, y))
+    plan, network = auto.net_.plan, auto.net_.module_
+    assert not (plan.crps_weight or plan.lasso or network.box or network.polynomial)
+
+
+@pytest.mark.parametrize(("solver", "instead"), [("sgd", "adam"), ("lbfgs", "soap")])
+def test_other_solvers_are_refused_with_the_alternative(solver, instead):
+    with pytest.raises(ValueError, match=f'{solver}.*solver="{instead}"'):
+        MLPRegressor(solver=solver).fit(*table(MLPRegressor))
+
+
+@pytest.mark.parametrize("n_components", [1, 3])
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_the_crps_term_matches_scoringrules_and_its_slope(n_components, n_targets):
+    rng = np.random.default_rng(0)
+    scaling = TargetScaling(np.zeros(n_targets), np.ones(n_targets), True)
+    mixture = MixtureDensity(scaling, (0.01,) * n_targets, n_components)
+    outputs, direction = torch.tensor(rng.normal(size=(2, 2, mixture.n_outputs, 7)))
+    y, weights = torch.tensor(rng.normal(size=(2, n_targets, 7))), rng.random((2, 1, 7))
+
+    def crps(outputs):
+        log_weights, mean, scale, *_ = mixture.components(outputs)
+        parts = mean, scale, log_weights.exp().expand_as(mean)
+        parts = [part.movedim(1, -1).numpy() for part in parts]
+        return scoringrules.crps_mixnorm(y.numpy(), *parts)
+
+    def term(outputs):
+        return 3 * np.log((crps(outputs) * weights).sum(2)).sum()
+
+    assert_allclose(crps_and_gradient(mixture, outputs, y)[0][:, 0], crps(outputs))
+    grad = torch.zeros_like(outputs)
+    CrpsTerm(mixture, 3).add_gradient(grad, outputs, y, torch.tensor(weights))
+    slope = (term(outputs + 1e-6 * direction) - term(outputs - 1e-6 * direction)) / 2e-6
+    assert ((grad * direction).numpy() * weights).sum() == pytest.approx(slope, 1e-6)
