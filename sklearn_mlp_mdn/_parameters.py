@@ -1,7 +1,8 @@
 """The parameters that all four estimators share, each declared once."""
 
+from collections.abc import Iterable
 from copy import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -22,6 +23,38 @@ _INSTEAD_OF_SOLVER = {
     "sgd": 'solver="adam", which takes a schedule through an LRScheduler in callbacks',
     "lbfgs": 'solver="soap", which also follows the curvature and suits small tables',
 }
+_SCHEDULE = (
+    "The rate starts at learning_rate_init and decays along a cosine; for another "
+    "schedule, put skorch's LRScheduler in callbacks."
+)
+_MOMENTS = "Both solvers have fixed settings for their moments; leave it out."
+_INSTEAD_OF_PARAMETER = {
+    "learning_rate": _SCHEDULE,
+    "power_t": _SCHEDULE,
+    "momentum": _MOMENTS,
+    "nesterovs_momentum": _MOMENTS,
+    "beta_1": _MOMENTS,
+    "beta_2": _MOMENTS,
+    "epsilon": _MOMENTS,
+    "shuffle": 'Rows are always shuffled; for time order, set validation_split="last".',
+    "max_fun": "Limit the epochs with max_iter.",
+    "loss": (
+        "The estimator sets the loss: MLPRegressor minimises the squared error, and "
+        'HeteroscedasticRegressor(family="poisson") suits counts.'
+    ),
+}
+
+
+def refuse_foreign_parameters(
+    estimator: object, names: Iterable[str], error: type[Exception]
+) -> None:
+    """Answer a parameter that only scikit-learn's MLP has with what to use."""
+    for name in names:
+        if name in _INSTEAD_OF_PARAMETER:
+            raise error(
+                f"{type(estimator).__name__} has no parameter {name!r}, which "
+                f"scikit-learn's MLP has. {_INSTEAD_OF_PARAMETER[name]}"
+            )
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -32,7 +65,7 @@ class SharedParameters(BaseEstimator):
     in its body, where they would become parameters.
     """
 
-    hidden_layer_sizes: Any = (64, 64, 128)
+    hidden_layer_sizes: Any = field(default=(64, 64, 128), kw_only=False)
     activation: str = "silu"
     dropout: float | str = "auto"
     normalization: str | None = None
@@ -44,6 +77,7 @@ class SharedParameters(BaseEstimator):
     batch_size: int | str = "auto"
     learning_rate_init: float = 0.005
     weight_decay: float | str = "auto"
+    alpha: float = 0.0
     early_stopping: bool = True
     validation_fraction: float | str = "auto"
     validation_split: Any = None
@@ -73,6 +107,7 @@ class SharedParameters(BaseEstimator):
         "batch_size": [COUNT, AUTO],
         "learning_rate_init": [POSITIVE],
         "weight_decay": [NON_NEGATIVE, AUTO],
+        "alpha": [NON_NEGATIVE],
         "early_stopping": ["boolean"],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither"), AUTO],
         "validation_split": [
@@ -137,6 +172,8 @@ class SharedParameters(BaseEstimator):
         self : object
         """
         nested = {k: params.pop(k) for k in [*params] if k.startswith("callbacks__")}
+        unknown = params.keys() - self.get_params(deep=False).keys()
+        refuse_foreign_parameters(self, sorted(unknown), ValueError)
         super().set_params(**params)
         if nested:
             self.callbacks = callbacks.with_parameters(self.callbacks, nested)
@@ -152,7 +189,7 @@ class SharedParameters(BaseEstimator):
 
 
 def defaults_of(settings: SharedParameters) -> dict[str, Any]:
-    return {field.name: field.default for field in fields(settings)}
+    return {each.name: each.default for each in fields(settings)}
 
 
 def layer_sizes(settings: SharedParameters) -> tuple[int, ...]:

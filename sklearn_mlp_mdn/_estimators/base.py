@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_mlp_mdn import _saving
 from sklearn_mlp_mdn._arrays import Array, Table, check_weights
+from sklearn_mlp_mdn._estimators.sklearn_mlp import MLPAttributes
 from sklearn_mlp_mdn._exposure import find_exposure
 from sklearn_mlp_mdn._fitting.build import Columns, build_model
 from sklearn_mlp_mdn._fitting.copies import merge_copies
@@ -83,7 +84,7 @@ def _fitted_attributes(model: Model, net: Net | None = None) -> dict[str, Any]:
     return attributes
 
 
-class BaseNetwork(SharedParameters, ABC):
+class BaseNetwork(MLPAttributes, SharedParameters, ABC):
     """Subclasses say how to read y and which likelihood describes it."""
 
     _model: Model

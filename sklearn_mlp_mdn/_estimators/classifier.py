@@ -21,6 +21,7 @@ from sklearn_mlp_mdn._arrays import (
 )
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
+from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
 from sklearn_mlp_mdn._fitting.data import Data
 from sklearn_mlp_mdn._likelihoods import Bernoulli, Categorical, LabelLikelihood
 from sklearn_mlp_mdn._model import Model
@@ -52,6 +53,7 @@ def _probabilities(log_proba: Array) -> Array:
 
 
 @fill_docstring
+@naming_alternatives
 @dataclass(kw_only=True, repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, BaseNetwork):
     """A network for class probabilities: binary, multiclass or multilabel.

@@ -12,6 +12,7 @@ from sklearn_mlp_mdn._censoring import censored, is_censored, read_censored
 from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
+from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
 from sklearn_mlp_mdn._fitting.steps import Reading
 from sklearn_mlp_mdn._likelihoods import (
     COUNT_FAMILIES,
@@ -213,6 +214,7 @@ class BaseDensityRegressor(ContinuousRegressor):
 
 
 @fill_docstring
+@naming_alternatives
 @dataclass(kw_only=True, repr=False, eq=False)
 class HeteroscedasticRegressor(BaseDensityRegressor):
     """A network for the mean and the scale of y, both as functions of x.
@@ -248,6 +250,7 @@ class HeteroscedasticRegressor(BaseDensityRegressor):
 
 
 @fill_docstring
+@naming_alternatives
 @dataclass(kw_only=True, repr=False, eq=False)
 class MDNRegressor(BaseDensityRegressor):
     """A mixture density network: y given x is a mixture whose shape depends on x.

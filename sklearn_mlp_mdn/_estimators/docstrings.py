@@ -7,8 +7,9 @@ T = TypeVar("T", bound=type)
 
 _SECTIONS = {
     "shared_parameters": """
-hidden_layer_sizes : sequence of int, default=(128, 128)
-    The width of each hidden layer. ``()`` gives a linear model.
+hidden_layer_sizes : sequence of int, default=(64, 64, 128)
+    The width of each hidden layer. ``()`` gives a linear model. This is the one
+    parameter that may be given by position.
 activation : {"relu", "tanh", "logistic", "gelu", "silu", "identity"}, default="silu"
     The hidden layers' activation. The head has none.
 dropout : float or "auto", default="auto"
@@ -41,6 +42,10 @@ learning_rate_init : float, default=0.005
 weight_decay : float or "auto", default="auto"
     The decoupled decay of the weight matrices. "auto" follows the table's noise; the
     textbook network and `partial_fit` get 0.01.
+alpha : float, default=0.0
+    The L2 penalty of scikit-learn's MLP, on top of `weight_decay`: half of `alpha`
+    times the sum of the layers' squared weights, over the rows in a batch. As there,
+    ``batch_size="auto"`` counts as at most 200 rows.
 early_stopping : bool, default=True
     Whether to hold rows out, keep the epoch that is best on them, and calibrate on
     them. A table of under 20 distinct rows always trains on all of them.
@@ -119,6 +124,8 @@ n_iter_ : int
     The epochs that the last call to `fit` or `partial_fit` ran.
 loss_curve_ : list of float
     Each epoch's training loss, as a negative log-likelihood in y's units.
+loss_ : float
+    The last of them.
 validation_scores_ : list of float or None
     Each epoch's validation score, in the units of `score`. For an ensemble it is
     the mean of the members' own scores.
@@ -126,6 +133,15 @@ best_validation_score_ : float or None
     The best of them in the last fit, or the score of weights that a callback loaded.
 n_parameters_ : int
     The number of learned parameters, over all members.
+n_layers_ : int
+    The number of layers, counting the input and the output.
+n_outputs_ : int
+    The number of targets, labels or classes; 1 for two classes.
+coefs_ : list of ndarray of shape (inputs, units)
+    A copy of each layer's weights, on the inputs and targets that the network sees.
+    Only one plain network with ``feature_embedding=None`` has them.
+intercepts_ : list of ndarray of shape (units,)
+    Each layer's intercepts, likewise.
 n_features_in_ : int
     The number of columns of X.
 feature_names_in_ : ndarray of shape (n_features_in_,)

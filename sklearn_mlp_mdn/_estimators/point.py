@@ -9,10 +9,12 @@ from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._calibration import NoiseScale
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
+from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
 from sklearn_mlp_mdn._likelihoods import SquaredError
 
 
 @fill_docstring
+@naming_alternatives
 @dataclass(kw_only=True, repr=False, eq=False)
 class MLPRegressor(ContinuousRegressor):
     """A network for the mean of y, with Gaussian noise of constant variance.

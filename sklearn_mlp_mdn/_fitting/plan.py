@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._arrays import CHUNK_VALUES
-from sklearn_mlp_mdn._likelihoods import LabelLikelihood, MixtureDensity
+from sklearn_mlp_mdn._likelihoods import LabelLikelihood, MixtureDensity, SquaredError
 from sklearn_mlp_mdn._model import Model
 from sklearn_mlp_mdn._parameters import SharedParameters
 from sklearn_mlp_mdn._training import Plan, Rows, make_criterion
@@ -24,6 +24,13 @@ def _is_textbook(model: Model) -> bool:
     return shape.n_frequencies is None or not shape.hidden_layer_sizes
 
 
+def _l2(settings: SharedParameters, model: Model, n_rows: int) -> float:
+    """scikit-learn divides ``alpha`` by a batch's rows, which "auto" makes 200."""
+    l2 = float(settings.alpha) / min(n_rows, _resolve(settings.batch_size, 200))
+    # It also minimises half the squared error, where we minimise all of it.
+    return 2 * l2 if isinstance(model.likelihood, SquaredError) else l2
+
+
 def plan_chunk(
     settings: SharedParameters, model: Model, rows: Rows, auto_solver: str = "adam"
 ) -> Plan:
@@ -34,6 +41,7 @@ def plan_chunk(
     batch_size, decay = min(n_rows, batch_size), settings.weight_decay
     return Plan(
         batch_size=batch_size,
+        l2=_l2(settings, model, n_rows),
         steps_per_epoch=-(-n_rows // batch_size),
         schedule=StreamSchedule(n_steps),
         learning_rate=float(settings.learning_rate_init),

@@ -69,6 +69,8 @@ class Plan:
     trunk_learning_rate_factor: float = 1.0
     solver: str = "adam"
     weight_decay: float = 0.0
+    # The gradient of the L2 penalty is this times the weights.
+    l2: float = 0.0
     dropout: float = 0.0
     n_frozen_layers: int | str = 0
     crps_weight: float = 0.0

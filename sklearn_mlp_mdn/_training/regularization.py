@@ -46,6 +46,17 @@ def add_lasso_gradient(network: Network, on_all: float, on_waves: float) -> None
             mix.grad.add_(_direction(mix, 2), alpha=on_waves * recipe.MIX_LASSO)
 
 
+def add_l2_gradient(network: Network, l2: float, is_binary: bool) -> None:
+    """Add the gradient of ``l2 / 2`` times the sum of the layers' squared weights.
+
+    Two classes have two logits, each of which holds half of the one that scikit-learn
+    penalises, so their weights pay double.
+    """
+    for p, role in network.roles():
+        if role.is_matrix and p.requires_grad and p.grad is not None:
+            p.grad.add_(p, alpha=2 * l2 if is_binary and not role.in_trunk else l2)
+
+
 def add_share_gradient(
     grad: Tensor, outputs: Tensor, weights: Tensor, layout: HeadLayout, penalty: float
 ) -> None:

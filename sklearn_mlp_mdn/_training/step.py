@@ -9,12 +9,16 @@ from sklearn_mlp_mdn._network import Network
 from sklearn_mlp_mdn._network.layers import Tape
 from sklearn_mlp_mdn._training.averaging import WeightAverage
 from sklearn_mlp_mdn._training.batches import Batch, Rows
-from sklearn_mlp_mdn._training.criteria import Criterion
+from sklearn_mlp_mdn._training.criteria import Criterion, CrossEntropy
 from sklearn_mlp_mdn._training.crps import CrpsTerm
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from sklearn_mlp_mdn._training.plan import Plan
-from sklearn_mlp_mdn._training.regularization import add_lasso_gradient, add_share_gradient
+from sklearn_mlp_mdn._training.regularization import (
+    add_l2_gradient,
+    add_lasso_gradient,
+    add_share_gradient,
+)
 from sklearn_mlp_mdn._training.soap import FlatSoap
 
 
@@ -140,7 +144,9 @@ class Stepper:
         if self._crps:
             self._crps.add_gradient(grad, outputs, observed.value, weights)
         if plan.share_penalty and network.layout:
-            add_share_gradient(grad, outputs, weights, network.layout, plan.share_penalty)
+            add_share_gradient(
+                grad, outputs, weights, network.layout, plan.share_penalty
+            )
         grad = self.optimizer.clip(grad.mul_(weights))
         if closed_form:
             network.backward(grad, tape)
@@ -150,4 +156,7 @@ class Stepper:
         if plan.lasso or plan.wave_lasso:
             unit = self._loss_per_nat  # The lassos are set in nats.
             add_lasso_gradient(network, unit * plan.lasso, unit * plan.wave_lasso)
+        if plan.l2:
+            has_classes = isinstance(self.criterion, CrossEntropy)
+            add_l2_gradient(network, plan.l2, has_classes and network.n_outputs == 2)
         return torch.dot(losses.flatten(), weights.flatten()), outputs
