@@ -67,11 +67,10 @@ def validation_fraction(n_rows: int, n_groups: int) -> float:
 
 def batch_size(n_rows: int, solver: str) -> int:
     if n_rows < 5000:
-        return 64 if n_rows < (2000 if solver == "adam" else SMALL) else 128
+        return 64 if n_rows < (2000 if solver == "adam" else 500) else 128
     return 256 if n_rows < 200_000 else 1024
 
 
-SMALL = 500
 # SOAP takes this share of Adam's steps.
 SOAP_STEP_SHARE = 0.6
 
@@ -101,9 +100,8 @@ IMPROVING = 0.01
 # The optimiser
 
 BETAS, EPS = (0.9, 0.95), 1e-8
-SOLVER = "soap"
-SOAP_RATE = 2.0
-LP = 0.5
+# The matrices that SOAP rotates take longer steps.
+SOAP_RATE_FACTOR = 2.0
 # SOAP samples the gradient's covariance and renews its basis every so many steps.
 SOAP_SAMPLING, SOAP_RENEWAL = 4, 40
 # The weight that earlier samples keep, and the damping in mean eigenvalues.
@@ -137,6 +135,9 @@ CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
 RIVAL_SHARE, RIVAL_MARGIN = 1 / 3, 0.05
 # A run of fewer steps was cut short on purpose, and is left alone.
 RIVAL_LEAST_STEPS = 100
+# Where it does not take over, it may supply one of these shares of the prediction.
+# Over n validation rows, a share s is held to cost SHARE_PRIOR (s - USUAL_SHARE)² / n.
+RIVAL_SHARES, USUAL_SHARE, SHARE_PRIOR = (0.15, 0.3, 0.45, 0.6), 0.35, 30.0
 # Penalties per row, in mean variances of the terms.
 RIDGE_PENALTIES = tuple(10 ** (power / 3) for power in range(-33, 10))
 # A higher degree has to lower the left-out error by this share.
@@ -187,7 +188,6 @@ MAX_LASSO, MAX_LASSO_FOR_LABELS = 0.15, 0.02
 GATE_PENALTY = 1.5
 # Correlated inputs count as this many times the independent ones that they are worth.
 CORRELATION_ALLOWANCE = 3.0
-MIX_LASSO = 1.0
 # The penalty on the deviation of a mixture's logits, in units of the noise in their
 # gradient, 1 / sqrt(rows); and the deviation at which its force has halved.
 SHARE_PENALTY, SHARE_DEVIATION = 1.0, 0.5
@@ -212,9 +212,9 @@ def wave_lasso(n_rows: float, n_frequencies: int) -> float:
 class SearchRange(NamedTuple):
     """The bounds of one factor c, and the search's step in log c.
 
-    The validation rows also chose the epoch, so they understate the loss. Over n rows
-    the search therefore minimises ``loss - log(c) * prior_weight / (n + W)``, where W
-    is the sum of all the factors' prior weights.
+    The validation rows also chose the epoch, so they understate the loss. Over what are
+    worth n independent rows, the search therefore minimises
+    ``loss - log(c) * prior_weight / (n + W)``, where W is the sum of all the factors' prior weights.
     """
 
     least: float
@@ -223,7 +223,7 @@ class SearchRange(NamedTuple):
     prior_weight: float = 0.0
 
 
-CLASS_TEMPERATURE = SearchRange(0.25, 32.0, 0.05, prior_weight=1.0)
+CLASS_TEMPERATURE = SearchRange(0.25, 32.0, 0.05, prior_weight=2.0)
 MIXTURE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=8.0)
 MIXTURE_TEMPERATURE = SearchRange(0.5, 4.0, 0.15)
 SINGLE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=6.0)
@@ -245,6 +245,9 @@ COVERAGE_SOFTNESS = 0.15
 # No row is held out from all members, so this is a rule: their disagreement supplies
 # part of the widening, and a factor c > 1 becomes c ** (n_members ** -POOLING_POWER).
 POOLING_POWER = 0.25
+# Constant noise has its variance raised by this much over the number of independent
+# rows, less what it would be if all the rows were.
+NOISE_CAUTION = 6.0
 # The least constant noise, as a share of y's standard deviation.
 MIN_NOISE = 1e-3
 # In a stream, the noise estimate so far counts as this many rows.

@@ -80,7 +80,7 @@ PARTS = {
     "categorical": Part(_likelihoods.Categorical, "classes"),
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
     "uncalibrated": Part(_calibration.Calibration, ""),
-    "temperature": Part(_calibration.Temperature, "temperature"),
+    "temperature": Part(_calibration.Temperature, "temperature center"),
     "mixture_scales": Part(_calibration.MixtureScales, "scale_factor temperature"),
     "single_scale": Part(_calibration.SingleScale, "scale_factor floor_factor"),
     "count_scales": Part(_calibration.CountScales, "scale_factor"),
@@ -254,7 +254,7 @@ def _head_from_1(old: State) -> State:
     factors = np.ravel(old["spread"]).tolist()
     if name in ("categorical", "bernoulli"):
         likelihood = {"classes": target["classes"], "dtype": target["multilabel_dtype"]}
-        calibration = {"part": "temperature", "temperature": factors[0]}
+        calibration = {"part": "temperature", "temperature": factors[0], "center": (0.0,)}
     else:
         likelihood = options | {
             "scaling": {"part": "scaling", "n_rows": None, **target}

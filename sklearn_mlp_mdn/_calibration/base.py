@@ -15,6 +15,15 @@ class Evaluated(NamedTuple):
     outputs: Tensor  # (1, outputs, rows)
     observed: Observation
     weights: Tensor  # (rows,)
+    # How many of the rows it takes to tell as much as one independent row does.
+    redundancy: float = 1.0
+
+    @property
+    def n_independent(self) -> float:
+        """The number of independent rows of one weight that these are worth."""
+        weights = self.weights.double()
+        n_rows = (weights.sum().square() / weights.square().sum()).item()
+        return max(1.0, n_rows / self.redundancy)
 
 
 def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:

@@ -25,15 +25,23 @@ from sklearn_mlp_mdn._likelihoods import (
 
 @dataclass(frozen=True)
 class Temperature(SearchedCalibration):
-    """Divides the logits."""
+    """Divides the logits' distance from those of the base rates, the ``center``."""
 
     temperature: Any = 1.0
+    center: tuple[float, ...] = (0.0,)
 
     def ranges(self) -> dict[str, recipe.SearchRange]:
         return {"temperature": recipe.CLASS_TEMPERATURE}
 
     def apply(self, likelihood: LabelLikelihood, outputs: Tensor) -> Tensor:
-        return (outputs.unsqueeze(1) / self.temperature).squeeze(1)
+        center = outputs.new_tensor(self.center)[:, None]
+        return ((outputs - center).unsqueeze(1) / self.temperature).squeeze(1) + center
+
+    def fit(self, likelihood: LabelLikelihood, rows: Evaluated) -> tuple[Self, float]:
+        labels = rows.observed.map(lambda part: part[0].T.cpu().numpy())
+        center = likelihood.initial_outputs(labels, rows.weights.double().cpu().numpy())
+        centered = replace(self, center=tuple(center.tolist()))
+        return SearchedCalibration.fit(centered, likelihood, rows)
 
 
 def _widen(
@@ -122,6 +130,8 @@ class NoiseScale(Calibration):
     def fit(self, likelihood: SquaredError, rows: Evaluated) -> tuple[Self, float]:
         squares = (rows.outputs - rows.observed.value)[0].double().square()
         variance = squares @ rows.weights.double() / rows.weights.sum()
+        shortfall = 1 / rows.n_independent - 1 / len(rows.weights)
+        variance *= 1 + recipe.NOISE_CAUTION * shortfall
         scale = np.maximum(variance.sqrt().cpu().numpy(), likelihood.floor)
         fitted = replace(self, noise_scale=tuple(scale.tolist()))
         return Calibration.fit(fitted, likelihood, rows)

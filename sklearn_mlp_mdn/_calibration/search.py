@@ -24,14 +24,13 @@ def _honest_share_outside(edge: float, softness: float) -> float:
     return float(expit((np.abs(z) - edge) / softness).mean())
 
 
-def _coverage_penalty(cdf: Tensor, weights: Tensor) -> Array:
+def _coverage_penalty(cdf: Tensor, rows: Evaluated) -> Array:
     """Return the cost of each candidate's miss of the coverage that is aimed at."""
     edge, softness = float(ndtri((1 + recipe.COVERAGE) / 2)), recipe.COVERAGE_SOFTNESS
     z = torch.special.ndtri(cdf.clamp(1e-6, 1 - 1e-6)).abs()
-    outside = ((z - edge) / softness).sigmoid().mean(1) @ (weights / weights.sum()).to(
-        z
-    )
-    shrinkage = len(weights) / (len(weights) + recipe.COVERAGE_PRIOR_WEIGHT)
+    shares, n_rows = (rows.weights / rows.weights.sum()).to(z), rows.n_independent
+    outside = ((z - edge) / softness).sigmoid().mean(1) @ shares
+    shrinkage = n_rows / (n_rows + recipe.COVERAGE_PRIOR_WEIGHT)
     wanted = _honest_share_outside(edge, softness) * shrinkage
     return recipe.COVERAGE_PENALTY * (outside.cpu().numpy() - wanted) ** 2
 
@@ -58,7 +57,7 @@ class SearchedCalibration(Calibration, ABC):
         ranges = self.ranges()
         least, most, steps, priors = np.array(list(ranges.values())).T
         moves = np.array(list(product(*[(0, -step, step) for step in steps])))
-        prior_slopes = priors / (len(rows.weights) + priors.sum())
+        prior_slopes = priors / (rows.n_independent + priors.sum())
         position = np.log([getattr(self, name) for name in ranges])
         for _ in range(recipe.MAX_SEARCH_STEPS):
             candidates = np.clip(position + moves, np.log(least), np.log(most))
@@ -89,7 +88,7 @@ class SearchedCalibration(Calibration, ABC):
         losses = tempered_mean(-torch.cat(log_probs, 1), rows.weights).numpy()
         if not cdfs:
             return losses, 0.0
-        return losses, _coverage_penalty(torch.cat(cdfs, 2), rows.weights)
+        return losses, _coverage_penalty(torch.cat(cdfs, 2), rows)
 
     def pooled(self, n_members: int) -> Self:
         power = n_members**-recipe.POOLING_POWER

@@ -13,6 +13,8 @@ SPIKED_SHARE = 0.05
 # A heap has this share of the rows and this many of them, and this many times as many
 # as any of the few values on either side of it.
 HEAP_SHARE, HEAP_ROWS, HEAP_HEIGHT, HEAP_NEIGHBORS = 0.03, 20, 5, 3
+# Between other values, where answers in round numbers pile up too, it has this share.
+INNER_HEAP_SHARE = 0.1
 # Small counts are whole numbers, of which half are at most this, in this many rows.
 SMALL_COUNT, COUNT_ROWS = 5, 50
 # Means are suspect past these multiples of the largest y, and of the mean of y.
@@ -29,9 +31,9 @@ def _find_heaps(values: Array) -> Array:
         np.pad(counts, HEAP_NEIGHBORS), 2 * HEAP_NEIGHBORS + 1
     )
     neighbors = np.delete(windows, HEAP_NEIGHBORS, axis=1).max(axis=1)
-    least = np.maximum(
-        HEAP_HEIGHT * neighbors, max(HEAP_ROWS, HEAP_SHARE * len(values))
-    )
+    shares = np.full(len(distinct), INNER_HEAP_SHARE)
+    shares[[0, -1]] = HEAP_SHARE
+    least = np.maximum(HEAP_HEIGHT * neighbors, (shares * len(values)).clip(HEAP_ROWS))
     return distinct[(counts >= least) & (len(distinct) > 2 * HEAP_NEIGHBORS)]
 
 

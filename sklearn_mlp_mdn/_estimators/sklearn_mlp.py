@@ -84,8 +84,9 @@ class MLPAttributes:
         numbers = maps[0][: len(encoder.numeric)]
         numbers[np.isinf(encoder.scale)] = 0.0  # A constant column has no effect.
         numbers[:] = numbers[np.argsort(encoder.numeric)]  # Back into X's order.
-        if isinstance(model.calibration, Temperature):
-            maps[-1] /= model.calibration.temperature
+        if isinstance(calibration := model.calibration, Temperature):
+            maps[-1][-1] += np.multiply(calibration.center, calibration.temperature - 1)
+            maps[-1] /= calibration.temperature
         if _is_binary(model.likelihood):
             maps[-1] = np.diff(maps[-1])
         return maps

@@ -59,7 +59,7 @@ def plan_fit(
 ) -> Plan:
     """Plan a whole fit. The textbook network and a tiny table get no regulariser."""
     is_plain = _is_textbook(model) or is_tiny
-    plan = plan_chunk(settings, model, rows, "adam" if is_plain else recipe.SOLVER)
+    plan = plan_chunk(settings, model, rows, "adam" if is_plain else "soap")
     advised = recipe.epochs(plan.steps_per_epoch, plan.solver)
     epochs = _resolve(settings.max_iter, advised)
     n_steps = epochs * plan.steps_per_epoch
@@ -103,6 +103,7 @@ def plan_refit(plan: Plan, rows: Rows, outcome: Outcome) -> Plan:
         schedule=CosineSchedule(plan.epochs * steps_per_epoch),
         restraint=plan.restraint and replace(plan.restraint, replay=outcome.strengths),
         rival_epoch=outcome.rival_epoch,
+        rival_share=outcome.rival_share,
         patience=None,
     )
 

@@ -138,7 +138,9 @@ class Encoder:
                 own_weights = weights[sample][usual]
                 center[i], spread = center_and_spread(values[usual], own_weights)
                 fill[i] = _median(values[usual], own_weights)
-            # By its standard deviation, a rare flag would be a huge input.
+                # By its standard deviation, a rare word or flag would be a huge input.
+                if len(offsets := np.abs(values[usual] - fill[i])) and offsets.any():
+                    spread = max(spread, np.median(offsets[offsets > 0]) / 2)
             scale[i] = profile.half_range[j] if is_flag[i] or not spread else spread
         if not standardize:
             center[:], scale[varies] = 0.0, 1.0

@@ -151,6 +151,14 @@ class Network(Stage):
         self.head.weight.zero_()
         self.polynomial.rescale(self.head.bias.copy_(outputs), self.layout, power=-1)
 
+    @torch.no_grad()
+    def blend(self, coefficients: Tensor, share: float) -> None:
+        """Take this share of each location from a polynomial; 0 takes it out again."""
+        assert self.polynomial is not None
+        self.polynomial.weight.copy_(share * coefficients)
+        self.polynomial.unit.fill_(1 - share)
+        self.polynomial.refresh()
+
     def freeze(self, n_layers: int | str) -> None:
         """Hold the first hidden layers, or "all", still, and the embedding too."""
         if isinstance(n_layers, str):

@@ -143,9 +143,8 @@ class Rows(Dataset):
         batch_size: int,
         n_inputs: int,
         rng: np.random.Generator | None = None,
-        perturb: Callable[[Tensor], None] | None = None,
     ) -> Iterator[Batch]:
-        """Yield one epoch, shuffled if there is an ``rng``; ``perturb`` edits inputs.
+        """Yield one epoch, shuffled if there is an ``rng``.
 
         Batches differ by one row at most, so that none is a noisy remainder. Many
         are gathered in one block, which costs little more than gathering one.
@@ -157,8 +156,6 @@ class Rows(Dataset):
         for block in chunks(n_batches, n_members * batch_size * n_inputs):
             gathered = self.gather(index[:, edges[block.start] : edges[block.stop]])
             gathered.weights.mul_(n_batches / n_rows)
-            if perturb:
-                perturb(gathered.inputs)
             sizes = np.diff(edges[block.start : block.stop + 1]).tolist()
             inputs = gathered.inputs.split_with_sizes(sizes, 2)
             weights = gathered.weights.split_with_sizes(sizes, 2)

@@ -43,12 +43,13 @@ def evaluate(
         return joined
 
     outputs, weights, *observed = map(join, zip(*results, strict=True))
-    return Evaluated(outputs, Observation(*observed), weights.flatten())
+    evaluated = Evaluated(outputs, Observation(*observed), weights.flatten())
+    return evaluated
 
 
 def uncalibrated_loss(network: Network, criterion: Criterion, rows: Rows) -> float:
     """Return the rows' mean loss, as a negative log-likelihood of the encoded y."""
-    outputs, observed, weights = evaluate(network, rows)
+    outputs, observed, weights, _ = evaluate(network, rows)
     losses = criterion.loss(outputs, observed)
     return criterion.as_nll(tempered_mean(losses, weights).item())
 

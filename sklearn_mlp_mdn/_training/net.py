@@ -32,9 +32,11 @@ class Outcome:
     kept_epoch: int
     # The calibration that suited the kept epoch's validation rows.
     calibration: Calibration
-    # The restraint that followed each epoch, and when the polynomial took over.
+    # The restraint that followed each epoch.
     strengths: tuple[float, ...]
+    # When the polynomial took over, or else the share that it supplies.
     rival_epoch: int | None
+    rival_share: float = 0.0
     # Whether a callback then loaded other weights.
     was_reloaded: bool = False
 
@@ -87,13 +89,26 @@ class Net(ScorableNet):
         self.notify("on_train_begin", X=train, y=None)
         if schedules:
             load_schedules(self.callbacks_, self.optimizer_, schedules)
-        outcome = self._run_epochs(train, valid)
-        kept = self.optimizer_.weights.clone()
+        rival = Rival(self.module_, self.criterion_.likelihood, train)
+        outcome = self._blended(self._run_epochs(train, valid, rival), valid, rival)
+        state = [self.optimizer_.weights, *self.module_.buffers()]
+        kept = [tensor.clone() for tensor in state]
         self.notify("on_train_end", X=train, y=None)
-        was_reloaded = not torch.equal(kept, self.optimizer_.weights)
-        return replace(outcome, was_reloaded=was_reloaded)
+        return replace(outcome, was_reloaded=not all(map(torch.equal, kept, state)))
 
-    def _run_epochs(self, train: Rows, valid: Rows | None) -> Outcome:
+    def _blended(self, outcome: Outcome, valid: Rows | None, rival: Rival) -> Outcome:
+        """Let the kept epoch lean on the polynomial, and record the loss of the two."""
+        if self.plan.rival_share:
+            rival.blend(self.plan.rival_share)
+        elif valid and self.plan.rival_epoch and not self.module_.polynomial.in_use:
+            epoch = self.history[outcome.kept_epoch - outcome.n_epochs - 1]
+            share, calibration, epoch["valid_loss"] = rival.best_blend(
+                valid, outcome.calibration, epoch["valid_loss"]
+            )
+            return replace(outcome, rival_share=share, calibration=calibration)
+        return outcome
+
+    def _run_epochs(self, train: Rows, valid: Rows | None, rival: Rival) -> Outcome:
         network, plan, likelihood = self.module_, self.plan, self.criterion_.likelihood
         events = BatchEvents(self) if self.callbacks_ else None
         scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
@@ -140,7 +155,7 @@ class Net(ScorableNet):
                 is_due = epoch == rival_epoch or (best and best.out_of_patience)
                 if rival_epoch and is_due and epoch < epochs[-1]:
                     rival_epoch = None
-                    if self._yields_to_rival(stepper, best, train, valid):
+                    if self._yields_to(rival, stepper, best, valid):
                         took_over = epoch
                 self.stop_training |= bool(best and best.out_of_patience)
                 if self.stop_training:
@@ -150,15 +165,16 @@ class Net(ScorableNet):
         if network.polynomial:
             network.polynomial.refresh()
         network.set_dropout(0.0, 0.0, None)
+        if took_over and took_over >= kept[0]:
+            took_over = None
         return Outcome(epoch, stepper.n_steps, *kept, tuple(strengths), took_over)
 
-    def _yields_to_rival(
-        self, stepper: Stepper, best: BestEpoch | None, train: Rows, valid: Rows | None
+    def _yields_to(
+        self, rival: Rival, stepper: Stepper, best: BestEpoch | None, valid: Rows | None
     ) -> bool:
         """Let the polynomial take over, unless the network has done better."""
         if self.stop_training or not self.module_.head.weight.requires_grad:
             return False
-        rival = Rival(self.module_, self.criterion_.likelihood, train)
         if best and valid:
             # With nothing more to lose, a near miss is worth building on as well.
             margin = recipe.RIVAL_MARGIN * best.out_of_patience

@@ -51,7 +51,7 @@ class Restraint:
         if self.replay:
             return self.replay[epoch - 1]
         if self.n_targets is None:
-            unexplained = (loss / max(self.null_loss, 1e-12)) ** recipe.LP
+            unexplained = math.sqrt(max(0, loss) / max(self.null_loss, 1e-12))
         else:  # For Gaussian noise, this is 1 - R².
             unexplained = math.exp(2 * min(0, loss - self.null_loss) / self.n_targets)
         return recipe.restraint(unexplained, self.n_rows)
@@ -81,6 +81,8 @@ class Plan:
     # The epoch after which the polynomial takes over: if there are validation rows,
     # only should it do better on them than the network has.
     rival_epoch: int | None = None
+    # The share of the prediction that it supplies in the end, if no rows can choose.
+    rival_share: float = 0.0
     # The weights that are kept are a running average over this many steps, if any.
     averaged_steps: float | None = None
     patience: int | None = None

@@ -43,7 +43,7 @@ def add_lasso_gradient(network: Network, on_all: float, on_waves: float) -> None
         )
         mix = getattr(network.embedding, "mix", None)
         if mix is not None:
-            mix.grad.add_(_direction(mix, 2), alpha=on_waves * recipe.MIX_LASSO)
+            mix.grad.add_(_direction(mix, 2), alpha=on_waves)
 
 
 def add_l2_gradient(network: Network, l2: float, is_binary: bool) -> None:

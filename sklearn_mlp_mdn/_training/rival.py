@@ -1,5 +1,6 @@
-"""The polynomial that a network has to beat, or else to build on."""
+"""The polynomial that a network has to beat, to lean on, or else to build on."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._calibration import initial_calibration
+from sklearn_mlp_mdn._calibration import Calibration, initial_calibration
 from sklearn_mlp_mdn._likelihoods import Observation
 from sklearn_mlp_mdn._network import Network
 from sklearn_mlp_mdn._training.batches import Rows
@@ -65,16 +66,19 @@ def _fit_member(
 
 
 class Rival:
-    """Each member's ridge regression on its own training rows."""
+    """Each member's ridge regression on its own training rows, fitted at first use."""
 
     def __init__(self, network: Network, likelihood: Any, rows: Rows) -> None:
-        self.network, self.likelihood = network, likelihood
+        self.network, self.likelihood, self.rows = network, likelihood, rows
+
+    @cached_property
+    def _start(self) -> tuple[Tensor, Tensor, Tensor]:
         fits = [
-            _fit_member(network, likelihood, rows, member)
-            for member in range(network.n_members)
+            _fit_member(self.network, self.likelihood, self.rows, member)
+            for member in range(self.network.n_members)
         ]
         coefficients, unit, outputs = map(torch.stack, zip(*fits, strict=True))
-        self._start = coefficients.mT, unit[..., None], outputs[..., None]
+        return coefficients.mT, unit[..., None], outputs[..., None]
 
     def loss(self, valid: Rows) -> float:
         """Return the polynomial's calibrated loss, as the history has the network's."""
@@ -89,3 +93,28 @@ class Rival:
     def take_over(self) -> None:
         """Have the network predict as the polynomial does, and learn what is left."""
         self.network.start_from(*self._start)
+
+    def blend(self, share: float) -> None:
+        """Have the network take this share of each location from the polynomial."""
+        self.network.blend(self._start[0], share)
+
+    def best_blend(
+        self, valid: Rows, calibration: Calibration, loss: float
+    ) -> tuple[float, Calibration, float]:
+        """Blend, and return the share with its calibration and loss.
+
+        Two models that err differently are better together. ``loss`` is the network's
+        alone, and no share with a greater one is taken.
+        """
+        found = [(0.0, calibration, loss)]
+        for share in recipe.RIVAL_SHARES:
+            self.blend(share)
+            evaluated = evaluate(self.network, valid)
+            calibration, blended = calibration.fit(self.likelihood, evaluated)
+            if not blended - valid.log_jacobian < loss:
+                break
+            found.append((share, calibration, blended - valid.log_jacobian))
+        prior = recipe.SHARE_PRIOR / valid.effective_size
+        best = min(found, key=lambda f: f[2] + prior * (f[0] - recipe.USUAL_SHARE) ** 2)
+        self.blend(best[0])
+        return best

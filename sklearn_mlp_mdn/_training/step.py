@@ -34,7 +34,7 @@ def make_optimizer(
             decay = plan.weight_decay if role.is_matrix else 0.0
             rotated = plan.solver == "soap" and role.is_matrix
             rotated &= p.shape[-1] <= recipe.SOAP_MAX_WIDTH
-            factor *= role.rate_factor * (recipe.SOAP_RATE if rotated else 1)
+            factor *= role.rate_factor * (recipe.SOAP_RATE_FACTOR if rotated else 1)
             groups.setdefault((rate * factor, decay, rotated), []).append(p)
     return (FlatSoap if plan.solver == "soap" else FlatAdamW)(
         {
