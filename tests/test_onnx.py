@@ -1,5 +1,6 @@
 """onnxruntime reproduces the models. An export takes seconds, so each tests much."""
 
+import pickle
 import subprocess
 import sys
 
@@ -27,6 +28,7 @@ from sklearn_mlp_mdn import (
     to_onnx,
 )
 from sklearn_mlp_mdn._onnx.module import Predictor
+from tests.fixtures import FOLDER
 from tests.helpers import quick, short_fits, table
 
 pytestmark = [short_fits, pytest.mark.filterwarnings("ignore:Column")]
@@ -107,6 +109,40 @@ def test_a_search_over_a_scaled_pipeline_runs_without_torch(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert_allclose(np.load(tmp_path / "mean.npy"), search.predict(X), 0, 1e-4)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_polynomial_and_rows_outside_the_training_range(seed):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.uniform(-1, 1, (600, 3)), rng.random(600) < 0.5])
+    y = X[:, 0] * X[:, 1] + X[:, 2] ** 3 + X[:, 3] + rng.normal(0, 0.01, 600)
+    model = quick(MDNRegressor, max_iter=30, n_members=1 + seed).fit(X, y)
+    assert model.net_.module_.polynomial.in_use
+    exported = to_onnx(model, X[:1])
+    for reach in (1, 1.5, 10):
+        assert_same_mixture(model, exported, X * [reach, 1, reach, 1], y * reach)
+    assert run(exported, X[:0])["means"].shape == (0, 3 * model.n_members)
+    many = np.tile(X, (20, 1))
+    assert_allclose(run(exported, many)["mean"], model.predict(many), atol=1e-4)
+
+
+def test_a_table_with_no_continuous_column():
+    X, y = messy(0)
+    X = X[["flag", "town"]]
+    model = quick(HeteroscedasticRegressor).fit(X, y)
+    assert_same_mixture(model, to_onnx(model, X), X, y)
+
+
+@pytest.mark.parametrize("name", ["MDNRegressor", "MLPClassifier"])
+def test_a_model_saved_in_format_1(name):
+    saved = pickle.loads((FOLDER / "v1" / f"{name}.pkl").read_bytes())
+    model, X = saved["model"], saved["X"]
+    outputs = run(to_onnx(model, X), pd.DataFrame(X).add_prefix("x"))
+    if name == "MLPClassifier":
+        expected = saved["expected"]["predict_proba"]
+        assert_allclose(outputs["probabilities"], expected, atol=1e-5)
+    else:
+        assert_allclose(outputs["mean"], model.predict(X), 0, 1e-4 * np.std(saved["y"]))
 
 
 def several_targets():

@@ -62,7 +62,7 @@ class Box(nn.Module):
         outputs = function(torch.cat([edge, flags], 1))
         if layout is None or layout.is_classifier:
             return outputs
-        if torch.compiler.is_exporting():  # A graph cannot choose rows.
+        if torch.compiler.is_compiling():  # A graph cannot choose rows.
             return self._beyond(function, layout, continuous, edge, flags, outputs)
         (rows,) = (continuous != edge).flatten(0, 1).any(0).nonzero(as_tuple=True)
         if not len(rows):
