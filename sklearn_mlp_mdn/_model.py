@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import Array, chunks
-from sklearn_mlp_mdn._calibration import Calibration
+from sklearn_mlp_mdn._calibration import Calibration, MixtureScales
 from sklearn_mlp_mdn._exposure import log_exposure
 from sklearn_mlp_mdn._inputs import Encoder, Schema
 from sklearn_mlp_mdn._inputs.schema import Matrix
+from sklearn_mlp_mdn._likelihoods import MixtureDensity, SquaredError
 from sklearn_mlp_mdn._network import Architecture, Network
 from sklearn_mlp_mdn._runtime import plain_torch
 
@@ -109,6 +110,28 @@ class Model:
             matrix,
             lambda *part: self.likelihood.distribution(self._outputs(matrix, *part)),
         )
+
+    def mean(self, matrix: Matrix) -> Array:
+        """Return the mean of y, from the head's locations alone where they give it."""
+        likelihood = self.likelihood
+        is_plain = type(likelihood) in (SquaredError, MixtureDensity)
+        if not is_plain or (scaling := likelihood.scaling).transform is not None:
+            return np.concatenate([dist.mean() for dist in self.distributions(matrix)])
+        parts = list(self._forward(matrix, self._mean_location))
+        means = np.concatenate(parts) * scaling.scale + scaling.center
+        return means if scaling.is_vector else means[:, 0]
+
+    def _mean_location(self, rows: slice, inputs: Tensor) -> Array:
+        """Skip the scales, which would take a third of the time of one row."""
+        outputs = self.network.outputs(inputs).numpy(force=True)
+        n_members, _, n_rows = outputs.shape
+        if isinstance(self.calibration, MixtureScales):  # There are several components.
+            parts = outputs.reshape(n_members, self.likelihood.n_components, -1, n_rows)
+            logits = parts[:, :, :1] / self.calibration.temperature
+            weights = np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
+            outputs = (weights * parts[:, :, 1:]).sum(1)
+        locations = outputs[:, : len(self.likelihood.floor)]
+        return (locations[0] if n_members == 1 else locations.mean(0)).T
 
     def distribution(self, matrix: Matrix) -> Any:
         """Return the prediction for all the rows."""

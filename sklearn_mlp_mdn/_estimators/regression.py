@@ -98,7 +98,8 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
             Only if `return_std`.
         """
         if not return_std:
-            return self._summarize(X, lambda dist: dist.mean())
+            model, matrix = self._read_X(X)
+            return model.mean(matrix)
         both = self._summarize(X, lambda dist: np.stack([dist.mean(), dist.std()], 1))
         return both[:, 0], both[:, 1]
 

@@ -57,16 +57,18 @@ class Box(nn.Module):
         self, function: Callable[[Tensor], Tensor], x: Tensor, layout: HeadLayout | None
     ) -> Tensor:
         """Return ``function(x)`` inside the box. Without means it stays level."""
-        continuous, flags = x[:, : self.low.shape[1]], x[:, self.low.shape[1] :]
-        edge = continuous.maximum(self.low).minimum(self.high)
+        low, is_traced = self.low, torch.compiler.is_compiling()
+        continuous = x[:, : low.shape[1]]
+        edge = continuous.clamp(low, self.high)
+        if not is_traced and edge.equal(continuous):
+            return function(x)
+        flags = x[:, low.shape[1] :]
         outputs = function(torch.cat([edge, flags], 1))
         if layout is None or layout.is_classifier:
             return outputs
-        if torch.compiler.is_compiling():  # A graph cannot choose rows.
+        if is_traced:  # A graph cannot choose rows.
             return self._beyond(function, layout, continuous, edge, flags, outputs)
         (rows,) = (continuous != edge).flatten(0, 1).any(0).nonzero(as_tuple=True)
-        if not len(rows):
-            return outputs
         parts = (part[..., rows] for part in (continuous, edge, flags, outputs))
         return outputs.index_copy(2, rows, self._beyond(function, layout, *parts))
 

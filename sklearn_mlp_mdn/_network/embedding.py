@@ -73,7 +73,7 @@ class PeriodicEmbedding(Stage):
 
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         n_continuous = self.frequency.shape[1]
-        center, scale, gain = self.warp.split(1, 2)
+        center, scale, gain = self.warp.chunk(3, 2)
         u = ((x[:, :n_continuous, None] - center) / scale).asinh_().mul_(gain)
         angle = u * self.frequency  # (members, continuous, frequencies, rows)
         waves = torch.cat([angle.sin(), angle.cos()], 2)

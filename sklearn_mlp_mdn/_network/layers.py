@@ -145,7 +145,7 @@ class HiddenLayer(Stage):
         self.generator: torch.Generator | None = None
 
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
-        before = self.linear(x) if tape is None else self.linear.forward(x, tape)
+        before = self.linear.forward(x, tape)
         if self.norm is not None:
             before = self.norm(before)
         out = after = ACTIVATIONS[self.activation].forward(before)
