@@ -235,6 +235,12 @@ def test_several_labels():
     assert_allclose(outputs["probabilities"], model.predict_proba(X), atol=1e-5)
 
 
+def test_an_old_torch_is_refused_with_the_remedy(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.6.0"))
+    with pytest.raises(ImportError, match=r"torch 2\.7 or later.*pip install"):
+        to_onnx(MLPRegressor(), [[0.0]])
+
+
 def test_what_cannot_be_exported_is_refused_by_name():
     X, y = table(MLPRegressor)
     with pytest.raises(TypeError, match="cannot export a Ridge"):

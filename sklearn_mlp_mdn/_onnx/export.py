@@ -109,6 +109,11 @@ def _check(
 
 
 def export(model: Any, X_sample: Table) -> ModelProto:
+    if torch.__version__ < "2.7":  # torch's version compares as a version.
+        raise ImportError(
+            f"to_onnx needs torch 2.7 or later, and this is {torch.__version__}: pip "
+            'install "sklearn-mlp-mdn[onnx]".'
+        )
     steps, estimator = unwrap(model)
     if not isinstance(estimator, BaseNetwork):
         raise TypeError(
@@ -140,6 +145,8 @@ def export(model: Any, X_sample: Table) -> ModelProto:
         try:
             first = front.steps_graph(feed, steps, fitted.n_features, precision)
             _check(exported := _join(first, trace()), feed, estimator, X)
+        except torch.onnx.OnnxExporterError:  # That is no fault of the steps.
+            raise
         except Exception as error:  # skl2onnx and onnxruntime have no base class.
             cause = error
         else:
