@@ -254,7 +254,11 @@ def _head_from_1(old: State) -> State:
     factors = np.ravel(old["spread"]).tolist()
     if name in ("categorical", "bernoulli"):
         likelihood = {"classes": target["classes"], "dtype": target["multilabel_dtype"]}
-        calibration = {"part": "temperature", "temperature": factors[0], "center": (0.0,)}
+        calibration = {
+            "part": "temperature",
+            "temperature": factors[0],
+            "center": (0.0,),
+        }
     else:
         likelihood = options | {
             "scaling": {"part": "scaling", "n_rows": None, **target}

@@ -32,7 +32,9 @@ def test_closed_form_backward_matches_autograd(
     network = Network(shape, 2, 10, HeadLayout(2, 2, has_scales=True), degree=2)
     network.reset(np.zeros(10), 0, torch.linspace(0, 5, 60).view(20, 3).exp())
     if n_curves:
-        network.start_from(torch.ones(2, 2, 11), torch.tensor([[0.3], [0.5]]), torch.ones(10, 1))
+        network.start_from(
+            torch.ones(2, 2, 11), torch.tensor([[0.3], [0.5]]), torch.ones(10, 1)
+        )
     network.double().freeze(n_frozen)
     generator = torch.Generator().manual_seed(0)
     x, grad = (

@@ -64,7 +64,10 @@ def test_a_panel_s_new_people_are_covered(seed):
     linear = make_pipeline(careful_preprocessing(), LinearRegression())
     errors = y - linear.fit(X.iloc[train], y[train]).predict(X)
     least_squares = stats.norm.logpdf(errors[test], 0, errors[train].std()).mean()
-    print(coverage(model, X.iloc[test], y[test]), model.score(X.iloc[test], y[test]) - least_squares)
+    print(
+        coverage(model, X.iloc[test], y[test]),
+        model.score(X.iloc[test], y[test]) - least_squares,
+    )
     assert 0.86 < coverage(model, X.iloc[test], y[test]) < 0.94
     assert model.score(X.iloc[test], y[test]) > least_squares
 
