@@ -57,9 +57,13 @@ RECURRING_SHARE = 0.25
 COMMON_TARGET_SHARE = 0.02
 
 
-def validation_fraction(n_rows: int, n_groups: int) -> float:
-    """A tenth, raised to 45 groups, but never over a quarter or 10,000 rows."""
-    return min(max(0.1, 45 / n_groups), 0.25, MAX_VALIDATION_ROWS / n_rows)
+def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
+    """A tenth, raised to 45 groups, but never over a quarter or 10,000 rows.
+
+    Rows in time order resemble their neighbours, so it takes more of them.
+    """
+    least = 200 if is_ordered else 45
+    return min(max(0.1, least / n_groups), 0.25, MAX_VALIDATION_ROWS / n_rows)
 
 
 # The length of training
@@ -106,6 +110,8 @@ SOAP_RATE_FACTOR = 2.0
 SOAP_SAMPLING, SOAP_RENEWAL = 4, 40
 # The weight that earlier samples keep, and the damping in mean eigenvalues.
 SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-4
+# In a direction with no gradient, Adam's own epsilon would let rounding errors steer.
+SOAP_EPS = 1e-6
 # A matrix with more inputs than this is left to Adam.
 SOAP_MAX_WIDTH = 384
 # Gates learn faster, so that they close before the network has fitted the noise behind
@@ -212,9 +218,7 @@ def wave_lasso(n_rows: float, n_frequencies: int) -> float:
 class SearchRange(NamedTuple):
     """The bounds of one factor c, and the search's step in log c.
 
-    The validation rows also chose the epoch, so they understate the loss. Over what are
-    worth n independent rows, the search therefore minimises
-    ``loss - log(c) * prior_weight / (n + W)``, where W is the sum of all the factors' prior weights.
+    The search leans to a larger c, by as much as ``prior_weight`` rows could tell.
     """
 
     least: float

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._calibration.base import Calibration, Evaluated
 from sklearn_mlp_mdn._calibration.discrete import BaseScales, CountScales
 from sklearn_mlp_mdn._calibration.search import SearchedCalibration
@@ -36,6 +37,18 @@ class Temperature(SearchedCalibration):
     def apply(self, likelihood: LabelLikelihood, outputs: Tensor) -> Tensor:
         center = outputs.new_tensor(self.center)[:, None]
         return ((outputs - center).unsqueeze(1) / self.temperature).squeeze(1) + center
+
+    def caution(self, rows: Evaluated, log_factors: Array) -> Array:
+        """As if a few rows had labels drawn at the base rates, as in Platt (1999)."""
+        logits, labels = rows.outputs[0], rows.observed.value[0]
+        if not labels.is_floating_point():
+            labels = torch.zeros_like(logits).scatter_(0, labels, 1.0)
+        shares = (rows.weights / rows.weights.sum()).to(logits)
+        offsets = labels - (labels @ shares)[:, None]
+        covariance = max(0.0, ((offsets * logits).sum(0) @ shares).item())
+        weight = recipe.CLASS_TEMPERATURE.prior_weight
+        smoothing = weight / (rows.n_independent + weight)
+        return smoothing * covariance * np.exp(-log_factors[:, 0])
 
     def fit(self, likelihood: LabelLikelihood, rows: Evaluated) -> tuple[Self, float]:
         labels = rows.observed.map(lambda part: part[0].T.cpu().numpy())

@@ -53,20 +53,29 @@ class SearchedCalibration(Calibration, ABC):
         """Return each target's cdf, if the search should also aim at coverage."""
         return None
 
+    def caution(self, rows: Evaluated, log_factors: Array) -> Array:
+        """Return what each candidate pays for its trust in the validation rows.
+
+        They also chose the epoch, so they understate the loss.
+        """
+        weights = np.array([bounds.prior_weight for bounds in self.ranges().values()])
+        return -log_factors @ weights / (rows.n_independent + weights.sum())
+
     def fit(self, likelihood: Any, rows: Evaluated) -> tuple[Self, float]:
         ranges = self.ranges()
-        least, most, steps, priors = np.array(list(ranges.values())).T
+        least, most, steps, _ = np.array(list(ranges.values())).T
+        # On the grid, so that a walk that has met a bound can come back to 1.
+        bounds = np.round(np.log([least, most]) / steps) * steps
         moves = np.array(list(product(*[(0, -step, step) for step in steps])))
-        prior_slopes = priors / (rows.n_independent + priors.sum())
         position = np.log([getattr(self, name) for name in ranges])
         for _ in range(recipe.MAX_SEARCH_STEPS):
-            candidates = np.clip(position + moves, np.log(least), np.log(most))
+            candidates = np.clip(position + moves, *bounds)
             factors = rows.outputs.new_tensor(np.exp(candidates.T))[
                 ..., None, None, None
             ]
             trial = replace(self, **dict(zip(ranges, factors, strict=True)))
             losses, penalties = trial._judge(likelihood, rows, len(moves))
-            best = int(np.argmin(losses + penalties - candidates @ prior_slopes))
+            best = int(np.argmin(losses + penalties + self.caution(rows, candidates)))
             position = candidates[best]
             if best == 0:
                 break

@@ -124,4 +124,8 @@ def to_rows(
         )
         if last is not None and settings.refit:
             held = _with_last_inputs(held, last[:, n_rows:])
-    return model, Rows(source, train), Rows(held, valid) if valid else None
+    return (
+        model,
+        Rows(source, train),
+        Rows(held, valid, split.are_related) if valid else None,
+    )

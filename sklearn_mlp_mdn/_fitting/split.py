@@ -27,6 +27,7 @@ class Split(NamedTuple):
     train: list[Array]
     valid: list[Array] | None
     names: Array
+    are_related: bool = False
 
 
 def read_groups(groups: Any, n_rows: int) -> Array | None:
@@ -104,7 +105,9 @@ def _strata(model: Model, y: Array) -> tuple[Array, Array]:
 
 def _fraction(settings: SharedParameters, n_rows: int, n_units: int) -> float:
     if isinstance(settings.validation_fraction, str):
-        return recipe.validation_fraction(n_rows, n_units)
+        return recipe.validation_fraction(
+            n_rows, n_units, settings.validation_split == "last"
+        )
     return settings.validation_fraction
 
 
@@ -255,7 +258,11 @@ def split_rows(
     if not marks or not all(train.any() for train, _ in marks):
         _warn_of_few_rows()
         return whole
-    return Split([rows[m[0]] for m in marks], [rows[m[1]] for m in marks], names)
+    held_rows = [rows[valid] for _, valid in marks]
+    if group_keys is not None:  # Side by side, a group's rows show how alike they are.
+        held_rows = [i[group_keys[i].argsort(kind="stable")] for i in held_rows]
+    are_related = groups is not None or how is not None
+    return Split([rows[train] for train, _ in marks], held_rows, names, are_related)
 
 
 def _warn_of_few_rows() -> None:

@@ -10,6 +10,8 @@ from sklearn_mlp_mdn._scaling import WILD
 MAX_PER_SIDE = 3
 # Rarer codes are wild values, which the scaling already ignores.
 MIN_COUNT, MIN_SHARE = 3, 0.01
+# Fewer ordinary values than this may lie close together by chance.
+MIN_ORDINARY = 10
 # A code is still itself after a trip through float32.
 TOLERANCE = 2e-7
 
@@ -26,7 +28,7 @@ def find_sentinels(values: Array) -> Array:
         stop = len(distinct) - high
         rest = distinct[low:stop]
         # The ordinary values must outnumber the codes, and have a spread.
-        if len(rest) < max(2, low + high):
+        if len(rest) < max(2, low + high) or counts[low:stop].sum() < MIN_ORDINARY:
             continue
         mass = counts[low:stop].cumsum()
         inner = rest[np.searchsorted(mass, np.array([0.05, 0.95]) * mass[-1])]

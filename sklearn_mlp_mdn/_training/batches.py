@@ -71,10 +71,13 @@ class Rows(Dataset):
 
     Members step together, so a shorter list is padded with repeats of its own rows
     that have no weight. In ``index``, such a repeat of row i stands as ``~i``.
+    If the rows ``are_related``, by group or by time, related ones are neighbours.
     """
 
-    def __init__(self, source: Source, members: Sequence[Array]) -> None:
-        self.source, self.members = source, members
+    def __init__(
+        self, source: Source, members: Sequence[Array], are_related: bool = False
+    ) -> None:
+        self.source, self.members, self.are_related = source, members, are_related
         size = max(map(len, members))
         self.index = np.stack(
             [np.append(rows, ~np.resize(rows, size - len(rows))) for rows in members]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from sklearn_mlp_mdn._arrays import CHUNK_VALUES
 from sklearn_mlp_mdn._calibration import Evaluated, tempered_mean
@@ -44,7 +45,17 @@ def evaluate(
 
     outputs, weights, *observed = map(join, zip(*results, strict=True))
     evaluated = Evaluated(outputs, Observation(*observed), weights.flatten())
+    if rows.are_related and (layout := network.layout) and not layout.is_classifier:
+        residuals = evaluated.observed.value - layout.mean(outputs)
+        return evaluated._replace(redundancy=_redundancy(residuals))
     return evaluated
+
+
+def _redundancy(residuals: Tensor) -> float:
+    """Return (1 + r) / (1 - r), where neighbours' residuals have the correlation r."""
+    products = (residuals[..., 1:] * residuals[..., :-1]).sum()
+    r = max(0.0, (products / residuals.square().sum().clamp(min=1e-30)).item())
+    return (1 + r) / max(1 - r, 1e-6)
 
 
 def uncalibrated_loss(network: Network, criterion: Criterion, rows: Rows) -> float:

@@ -142,6 +142,7 @@ class Net(ScorableNet):
                     evaluated = evaluate(network, valid, events)
                     calibration, loss = calibration.fit(likelihood, evaluated)
                     losses["valid_loss"] = loss - valid.log_jacobian
+                    self.calibration_ = calibration
                 self._record(losses, time.perf_counter() - start)
                 self._end_epoch(datasets)
                 if self.verbose:

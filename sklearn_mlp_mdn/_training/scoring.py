@@ -8,11 +8,14 @@ from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
 
 from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._calibration import Calibration, Temperature
 from sklearn_mlp_mdn._likelihoods import Bernoulli, LabelLikelihood
 
 
 class ScorableNet(NeuralNet):
     """Predicts encoded targets from encoded inputs, as a regressor or a classifier."""
+
+    calibration_ = Calibration()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -27,6 +30,8 @@ class ScorableNet(NeuralNet):
     def predict_proba(self, X: Any) -> Array:
         """Return class probabilities or standardised means, for scoring callbacks."""
         outputs = torch.cat(list(self.forward_iter(X))).cpu().permute(1, 2, 0)
+        if isinstance(self.calibration_, Temperature):  # It can change a row's class.
+            outputs = self.calibration_.apply(self.criterion.likelihood, outputs)
         expected = self.criterion_.expectation(outputs.contiguous())
         return expected.mean(0).T.squeeze(1).numpy()
 

@@ -220,7 +220,6 @@ def test_weights_set_the_mixture_weights(upper_branch_weighted_nine_to_one):
     assert np.mean(abs(upper - 0.9) < 0.05) > 0.9
 
 
-@pytest.mark.xfail(reason="a fit can follow a chance run of rows on one branch")
 def test_weights_set_the_mixture_weights_in_every_row(
     upper_branch_weighted_nine_to_one,
 ):
