@@ -24,7 +24,7 @@ from sklearn_mlp_mdn._sklearn import HasMethods, Interval, num_samples
 from sklearn_mlp_mdn._wrapping import Wrapper
 from sklearn_mlp_mdn.distributions import Region
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
-from sklearn_mlp_mdn.metrics import _observed
+from sklearn_mlp_mdn.metrics._distribution import _observed
 
 __all__ = ["ConformalRegressor"]
 

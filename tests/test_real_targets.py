@@ -25,7 +25,6 @@ def fit(name, seed=0, **options):
 @pytest.mark.parametrize("seed", range(3))
 def test_medical_spending_is_never_negative_and_has_its_mean(seed):
     model, X, y = fit("MedExp", seed)
-    print(model.predict(X).mean(), y.mean())
     assert model.sample(X, 5, random_state=0).min() == 0
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
 
@@ -57,5 +56,4 @@ def test_the_mean_survival_curve_follows_kaplan_meier_s(name, seed):
     data = stats.CensoredData(y["lower"][is_event], right=y["lower"][~is_event])
     times = np.quantile(y["lower"][is_event], np.linspace(0.05, 0.95, 10))
     curve = model.predict_dist(X).sf(times[None]).mean(axis=0)
-    print(np.abs(curve - stats.ecdf(data).sf.evaluate(times)).max())
     assert np.abs(curve - stats.ecdf(data).sf.evaluate(times)).max() < 0.03

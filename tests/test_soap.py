@@ -33,7 +33,8 @@ def reference_soap(weight, gradients, rate, decay):
             square, basis = square @ (basis.T @ new) ** 2, new
         mean = b1 * mean + (1 - b1) * grad
         square = b2 * square + (1 - b2) * (grad @ basis) ** 2
-        step = mean @ basis / (1 - b1**t) / (np.sqrt(square / (1 - b2**t)) + recipe.EPS)
+        spread = np.sqrt(square / (1 - b2**t)) + recipe.SOAP_EPS
+        step = mean @ basis / (1 - b1**t) / spread
         weight = (1 - rate * decay) * weight - rate * step @ basis.T
     return weight
 
@@ -98,7 +99,7 @@ def test_the_textbook_network_is_trained_by_plain_adamw(estimator_class):
     )
     assert_array_equal(auto.log_likelihood(X, y), named.log_likelihood(X, y))
     plan, network = auto.net_.plan, auto.net_.module_
-    assert not (plan.crps_weight or plan.lasso or network.box or network.polynomial)
+    assert not any([plan.crps_weight, plan.lasso, network.box, network.polynomial])
 
 
 @pytest.mark.parametrize(("solver", "instead"), [("sgd", "adam"), ("lbfgs", "soap")])

@@ -7,7 +7,7 @@ T = TypeVar("T", bound=type)
 
 _SECTIONS = {
     "shared_parameters": """
-hidden_layer_sizes : sequence of int, default=(64, 64, 128)
+hidden_layer_sizes : sequence of int, default=(128, 128)
     The width of each hidden layer. ``()`` gives a linear model. This is the one
     parameter that may be given by position.
 activation : {"relu", "tanh", "logistic", "gelu", "silu", "identity"}, default="silu"

@@ -12,7 +12,7 @@ from sklearn_mlp_mdn._arrays import Array, Table
 from sklearn_mlp_mdn._censoring import is_censored, read_censored
 from sklearn_mlp_mdn._inputs.tables import is_frame
 from sklearn_mlp_mdn.distributions import Distribution
-from sklearn_mlp_mdn.metrics import _observed
+from sklearn_mlp_mdn.metrics._distribution import _observed
 
 
 def check_target(target: int, dist: Distribution) -> int:

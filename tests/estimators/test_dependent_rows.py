@@ -39,7 +39,6 @@ def test_copies_do_not_narrow_the_intervals(cls, kind):
         (X, y), rows = noisy(400, rng), COPIES[kind](rng)
         model = cls(random_state=seed).fit(X[rows], y[rows])
         covered.append(coverage(model, *noisy(2000, rng)))
-    print(np.round(covered, 2))
     assert 0.86 < np.mean(covered) < 0.94
 
 
@@ -49,7 +48,6 @@ def test_warm_fits_on_a_growing_table_stay_honest(seed):
     (X, y), later = noisy(330, rng, 10), noisy(2000, rng, 10)
     model = MDNRegressor(warm_start=True, random_state=seed)
     covered = [coverage(model.fit(X[:n], y[:n]), *later) for n in (300, 310, 320, 330)]
-    print(np.round(covered, 2))
     assert min(covered) > 0.83
 
 
@@ -64,10 +62,6 @@ def test_a_panel_s_new_people_are_covered(seed):
     linear = make_pipeline(careful_preprocessing(), LinearRegression())
     errors = y - linear.fit(X.iloc[train], y[train]).predict(X)
     least_squares = stats.norm.logpdf(errors[test], 0, errors[train].std()).mean()
-    print(
-        coverage(model, X.iloc[test], y[test]),
-        model.score(X.iloc[test], y[test]) - least_squares,
-    )
     assert 0.86 < coverage(model, X.iloc[test], y[test]) < 0.94
     assert model.score(X.iloc[test], y[test]) > least_squares
 
@@ -84,7 +78,6 @@ def test_later_rows_of_slow_series_are_covered(cls):
         model = make_pipeline(StandardScaler(), model)
         for past, future in TimeSeriesSplit(2, test_size=200).split(X):
             covered.append(coverage(model.fit(X[past], y[past]), X[future], y[future]))
-    print(np.round(covered, 2), np.mean(covered))
     assert 0.8 < np.mean(covered) < 0.97
 
 
@@ -99,7 +92,6 @@ def test_a_refit_forecasts_from_the_newest_rows(data_folder):
             for level, quantile in zip(levels, quantiles, strict=True)
         ]
         results.append((np.mean(losses), coverage(model, X[-1000:], y[-1000:])))
-    print(results)
     (default_loss, default_coverage), (loss, covered) = results
     assert loss <= default_loss
     assert abs(covered - 0.9) < abs(default_coverage - 0.9)

@@ -300,9 +300,8 @@ def test_mostly_zeros_and_else_log_normal(seed):
     truth = 0.3 * np.exp(5 + 0.5 * X[:, 0] + 0.9**2 / 2)
     for cls in (HeteroscedasticRegressor, MDNRegressor):
         model = cls(target_transform="log", point_masses=[0], random_state=seed)
-        print(model.fit(X, y).predict(X).mean() / truth.mean(), y.mean() / truth.mean())
         # The sample's own mean is off by 7% from one draw to the next.
-        total = model.predict(X).mean()
+        total = model.fit(X, y).predict(X).mean()
         assert min(abs(total / truth.mean() - 1), abs(total / y.mean() - 1)) < 0.1
     with pytest.warns(UserWarning, match=r"point_masses=\[0\]"):
         quick(MDNRegressor, target_transform="log1p").fit(X, y)
@@ -344,5 +343,4 @@ def test_no_light_wide_component_sets_the_mean_silently(seed):
         warnings.simplefilter("always")
         model = MDNRegressor(target_transform="log", random_state=seed).fit(X, y)
     is_told = any("wide component sets the mean" in str(w.message) for w in caught)
-    print(is_told, model.predict(X).max(), y.max())
     assert is_told or model.predict(X).max() <= 2 * y.max()

@@ -22,7 +22,6 @@ def test_a_rare_large_group_is_predicted(regressor_class, seed, size, share):
     y = X[:, 0] + rng.normal(size=2000) + size * X[:, 1]
     predicted = regressor_class(random_state=seed).fit(X, y).predict(X)
     errors, is_flagged = np.abs(predicted - X[:, 0] - size * X[:, 1]), X[:, 1] == 1
-    print(errors[is_flagged].mean(), errors[~is_flagged].mean())
     assert errors[is_flagged].mean() < 0.02 * abs(size)
     assert errors[~is_flagged].mean() < 0.5
 
@@ -125,7 +124,6 @@ def test_ten_positives_never_do_clearly_worse_than_the_base_rate(seed):
     )
     model = MLPClassifier(random_state=seed).fit(X[:2000], y[:2000])
     constant = log_loss(y[2000:], np.full(40_000, y[:2000].mean()))
-    print(-model.score(X[2000:], y[2000:]) / constant)
     assert -model.score(X[2000:], y[2000:]) < 1.05 * constant
 
 
@@ -137,6 +135,5 @@ def test_a_stream_of_tiny_chunks_finds_its_scale(cls, seed, size):
     for start in range(0, 500, size):
         model.partial_fit(X[start : start + size], y[start : start + size])
     share = metrics.interval_coverage(y[500:], model.predict_dist(X[500:]))
-    print(share, np.std(model.predict(X[500:]) - y[500:]) / 9000)
     assert 0.83 < share < 0.97
     assert np.std(model.predict(X[500:]) - y[500:]) < y.std() / 2

@@ -1,48 +1,25 @@
-"""Scores for predictive distributions, and scorers that use them in a search.
+"""Scores of a predicted distribution against the observed y."""
 
-The pinball loss, the log loss, the Brier score and reliability curves are in
-:mod:`sklearn.metrics` and :mod:`sklearn.calibration`.
-"""
-
-from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import (
-    check_array,
-    check_consistent_length,
     check_scalar,
-    column_or_1d,
 )
 
 from sklearn_mlp_mdn._arrays import (
     Array,
     Seed,
-    Table,
     check_weights,
     chunks,
     draw_seed,
     make_generator,
 )
 from sklearn_mlp_mdn._censoring import censored, is_censored, read_censored
-from sklearn_mlp_mdn._pipeline import predict_dist
-from sklearn_mlp_mdn._sklearn import BaseScorer
 from sklearn_mlp_mdn._targets import read_numbers
 from sklearn_mlp_mdn.distributions import Distribution
-
-__all__ = [
-    "crps",
-    "energy_score",
-    "expected_calibration_error",
-    "interval_coverage",
-    "interval_score",
-    "make_dist_scorer",
-    "mode_recall",
-    "negative_log_likelihood",
-    "pit_values",
-]
 
 
 def _observed(y_true: Any, dist: Distribution, takes_censored: bool = False) -> Array:
@@ -346,122 +323,3 @@ def pit_values(
     # A stream of its own: data simulated from the same seed must not line up with it.
     rng = np.random.default_rng([draw_seed(random_state), len(dist)])
     return top - rng.random(top.shape) * (top - bottom)
-
-
-def expected_calibration_error(
-    y_true: ArrayLike,
-    proba: ArrayLike,
-    *,
-    sample_weight: ArrayLike | None = None,
-    n_bins: int = 10,
-    labels: ArrayLike | None = None,
-) -> float:
-    """Return the mean gap between stated probabilities and observed frequencies.
-
-    Parameters
-    ----------
-    y_true : array-like of shape (n,) or (n, n_labels)
-        The classes, or a 0/1 matrix of labels.
-    proba : array-like of shape (n, n_classes), (n,) or (n, n_labels)
-        With a column per class, the most probable class's probability is checked. A
-        vector is the greater class's probability. Labels are checked one by one and
-        their errors averaged.
-    sample_weight : array-like of shape (n,), default=None
-        The rows' weights.
-    n_bins : int, default=10
-        The number of equally wide bins of probability.
-    labels : array-like of shape (n_classes,), default=None
-        The classes in the order of `proba`'s columns, if `y_true` lacks some.
-
-    Returns
-    -------
-    float
-
-    Examples
-    --------
-    >>> from sklearn_mlp_mdn.metrics import expected_calibration_error
-    >>> round(expected_calibration_error(["a", "a", "a", "b"], [[0.95, 0.05]] * 4), 2)
-    0.2
-    """
-    check_scalar(n_bins, "n_bins", Integral, min_val=1)
-    stated = check_array(proba, ensure_2d=False, dtype=np.float64, input_name="proba")
-    y = check_array(y_true, ensure_2d=False, dtype=None, input_name="y_true")
-    check_consistent_length(y, stated)
-    if ((stated < 0) | (stated > 1)).any():
-        raise ValueError("proba must hold probabilities between 0 and 1.")
-    if y.ndim == 2 and y.shape[1] > 1:
-        if y.shape != stated.shape or not np.isin(y, (0, 1)).all():
-            raise ValueError(
-                "A two-dimensional y_true must be a 0/1 matrix shaped like proba."
-            )
-        happened = y
-    else:
-        y = column_or_1d(y)
-        classes = np.unique(y) if labels is None else np.asarray(labels)
-        n_classes = 2 if stated.ndim == 1 else stated.shape[1]
-        if len(classes) != n_classes or not np.isin(y, classes).all():
-            raise ValueError(
-                f"proba describes {n_classes} classes, but the labels are "
-                f"{classes.tolist()}. Pass labels=model.classes_."
-            )
-        named = classes[1 if stated.ndim == 1 else stated.argmax(axis=1)]
-        happened = (y == named)[:, None]
-        stated = stated.reshape(len(y), -1).max(axis=1, keepdims=True)
-    weights = check_weights(sample_weight, len(y), "sample_weight")
-    bins = np.minimum((stated * n_bins).astype(int), n_bins - 1)
-    bins += n_bins * np.arange(bins.shape[1])
-    gaps = np.bincount(bins.ravel(), (weights[:, None] * (happened - stated)).ravel())
-    return float(np.abs(gaps).sum() / (weights.sum() * bins.shape[1]))
-
-
-class _DistScorer(BaseScorer):
-    def _score(
-        self,
-        method_caller: Any,
-        estimator: Any,
-        X: Table,
-        y_true: ArrayLike,
-        **kwargs: Any,
-    ) -> float:
-        dist = predict_dist(estimator, X)
-        return self._sign * self._score_func(y_true, dist, **self._kwargs | kwargs)
-
-    def __repr__(self) -> str:
-        options = {"greater_is_better": self._sign > 0} | self._kwargs
-        name = getattr(self._score_func, "__name__", self._score_func)
-        listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
-        return f"make_dist_scorer({name}, {listed})"
-
-
-def make_dist_scorer(
-    metric: Callable[..., float], *, greater_is_better: bool = False, **kwargs: Any
-) -> Callable[..., float]:
-    """Make a scorer, for ``scoring=``, from a metric of ``(y_true, dist)``.
-
-    It reaches through pipelines, and takes weights as scikit-learn's scorers do.
-
-    Parameters
-    ----------
-    metric : callable
-        Such as :func:`crps`.
-    greater_is_better : bool, default=False
-        If False the metric is a loss, and the scorer returns its negative.
-    **kwargs : dict
-        Passed to `metric`.
-
-    Returns
-    -------
-    callable
-        ``scorer(estimator, X, y_true, sample_weight=None)``.
-
-    Examples
-    --------
-    >>> from sklearn_mlp_mdn.metrics import interval_score, make_dist_scorer
-    >>> make_dist_scorer(interval_score, coverage=0.8)
-    make_dist_scorer(interval_score, greater_is_better=False, coverage=0.8)
-    """
-    if not callable(metric):
-        raise TypeError(
-            f"metric must be a function, such as metrics.crps; got {metric!r}."
-        )
-    return _DistScorer(metric, 1 if greater_is_better else -1, kwargs)

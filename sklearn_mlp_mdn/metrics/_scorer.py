@@ -1,0 +1,65 @@
+"""Scorers that hand a metric the estimator's distribution."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from sklearn_mlp_mdn._arrays import (
+    Table,
+)
+from sklearn_mlp_mdn._pipeline import predict_dist
+from sklearn_mlp_mdn._sklearn import BaseScorer
+
+
+class _DistScorer(BaseScorer):
+    def _score(
+        self,
+        method_caller: Any,
+        estimator: Any,
+        X: Table,
+        y_true: ArrayLike,
+        **kwargs: Any,
+    ) -> float:
+        dist = predict_dist(estimator, X)
+        return self._sign * self._score_func(y_true, dist, **self._kwargs | kwargs)
+
+    def __repr__(self) -> str:
+        options = {"greater_is_better": self._sign > 0} | self._kwargs
+        name = getattr(self._score_func, "__name__", self._score_func)
+        listed = ", ".join(f"{key}={value!r}" for key, value in options.items())
+        return f"make_dist_scorer({name}, {listed})"
+
+
+def make_dist_scorer(
+    metric: Callable[..., float], *, greater_is_better: bool = False, **kwargs: Any
+) -> Callable[..., float]:
+    """Make a scorer, for ``scoring=``, from a metric of ``(y_true, dist)``.
+
+    It reaches through pipelines, and takes weights as scikit-learn's scorers do.
+
+    Parameters
+    ----------
+    metric : callable
+        Such as :func:`crps`.
+    greater_is_better : bool, default=False
+        If False the metric is a loss, and the scorer returns its negative.
+    **kwargs : dict
+        Passed to `metric`.
+
+    Returns
+    -------
+    callable
+        ``scorer(estimator, X, y_true, sample_weight=None)``.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn.metrics import interval_score, make_dist_scorer
+    >>> make_dist_scorer(interval_score, coverage=0.8)
+    make_dist_scorer(interval_score, greater_is_better=False, coverage=0.8)
+    """
+    if not callable(metric):
+        raise TypeError(
+            f"metric must be a function, such as metrics.crps; got {metric!r}."
+        )
+    return _DistScorer(metric, 1 if greater_is_better else -1, kwargs)
