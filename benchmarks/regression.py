@@ -2,11 +2,8 @@
 
 import time
 import warnings
-from pathlib import Path
 
-import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from sklearn.base import clone
 from sklearn.metrics import root_mean_squared_error
 
@@ -67,23 +64,6 @@ def evaluate(name: str, seed: int, split: Split) -> dict:
     }
 
 
-def plot(records: pd.DataFrame, seconds: pd.Series, path: Path) -> None:
-    """Plot CRPS against fit time. The median over tables keeps naval from ruling it."""
-    crps = records.pivot_table("CRPS", "model", "dataset")
-    relative = (crps / crps.min()).median(axis=1)
-    figure, ax = plt.subplots(figsize=(6.5, 4), layout="constrained")
-    for rank, (name, value) in enumerate(relative.sort_values().items()):
-        point = seconds[name], value
-        ax.scatter(*point, color="tab:blue" if name in OURS else "gray")
-        offset = (0, 6 if rank % 2 else -14)  # Neighbours' labels stay apart.
-        ax.annotate(name, point, offset, textcoords="offset points", ha="center")
-    ax.set_xscale("log")
-    ax.margins(0.15, 0.08)
-    ax.set_xlabel("Seconds a fit, geometric mean over the UCI tables")
-    ax.set_ylabel("CRPS / the table's best, median")
-    figure.savefig(path, dpi=110)
-
-
 def main() -> None:
     models = [*OURS, *GAUSSIAN_PEERS, "quantile-forest"]
     options = parse_options(__doc__, [*UCI, *SMALL_OR_WIDE], models)
@@ -95,13 +75,7 @@ def main() -> None:
     print_table(records, "RMSE", ".3g")
     print_table(records, "coverage", ".1f")
     print_table(records, "seconds", ".2g")
-    uci = records[records.dataset.isin(UCI)]
-    if len(uci):
-        plot(
-            uci,
-            print_geometric_means(uci, "seconds"),
-            options.results / "quality_time.png",
-        )
+    print_geometric_means(records[records.dataset.isin(UCI)], "seconds")
 
 
 if __name__ == "__main__":

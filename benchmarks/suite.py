@@ -11,8 +11,10 @@ import warnings
 from functools import partial
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from benchmarks.data import SUITE, Split, choosing_half
@@ -24,6 +26,7 @@ OURS = {
     "regression": {
         "MDN": ("MDNRegressor", {}),
         "MDN x5": ("MDNRegressor", {"n_members": 5}),
+        "MDN, 50 epochs": ("MDNRegressor", {"max_iter": 50}),
         "Heteroscedastic": ("HeteroscedasticRegressor", {}),
         "MLP": ("MLPRegressor", {}),
     },
@@ -40,7 +43,7 @@ YARDSTICK = {
 }
 
 
-def build(task: str, name: str, seed: int) -> object:
+def build(task: str, name: str, seed: int) -> BaseEstimator:
     import sklearn_mlp_mdn  # Not before --released has chosen where it comes from.
 
     estimator, parameters = OURS[task][name.removeprefix("released ")]
@@ -70,31 +73,16 @@ def score_quantiles(y: np.ndarray, quantiles: np.ndarray) -> dict:
     }
 
 
-def evaluate_regression(name: str, seed: int, split: Split) -> dict:
-    from sklearn_mlp_mdn.distributions import GaussianMixture
-
+def evaluate_regressor(model: BaseEstimator, split: Split) -> dict:
     X, y, X_test, y_test = split
     start = time.process_time()
-    if name in PEERS["regression"]:
-        predict = REGRESSORS.get(name, realmlp)(X, y, seed)
-    else:
-        predict = build("regression", name, seed).fit(X, y).predict_dist
+    model.fit(X, y)
     result = {"seconds": time.process_time() - start}
-    predicted = predict(X_test)
-    if name == "RealMLP-TD":
-        return result | score_quantiles(y_test, predicted)
-    if name in REGRESSORS:
-        mean, std = (part[:, None] for part in predicted)
-        predicted = GaussianMixture(np.ones_like(mean), mean, std)
-    return result | score_distribution(y_test, predicted)
+    return result | score_distribution(y_test, model.predict_dist(X_test))
 
 
-def evaluate_classification(name: str, seed: int, split: Split) -> dict:
+def evaluate_classifier(model: BaseEstimator, split: Split) -> dict:
     X, y, X_test, y_test = split
-    if name in CLASSIFIERS:
-        model = CLASSIFIERS[name](X, seed)
-    else:
-        model = build("classification", name, seed)
     start = time.process_time()
     model.fit(X, y)
     seconds = time.process_time() - start
@@ -104,6 +92,28 @@ def evaluate_classification(name: str, seed: int, split: Split) -> dict:
         "accuracy": 100 * np.mean(model.classes_[proba.argmax(axis=1)] == y_test),
         "seconds": seconds,
     }
+
+
+def evaluate_regression(name: str, seed: int, split: Split) -> dict:
+    from sklearn_mlp_mdn.distributions import GaussianMixture
+
+    if name not in PEERS["regression"]:
+        return evaluate_regressor(build("regression", name, seed), split)
+    X, y, X_test, y_test = split
+    start = time.process_time()
+    predict = REGRESSORS.get(name, realmlp)(X, y, seed)
+    result = {"seconds": time.process_time() - start}
+    if name == "RealMLP-TD":
+        return result | score_quantiles(y_test, predict(X_test))
+    mean, std = (part[:, None] for part in predict(X_test))
+    dist = GaussianMixture(np.ones_like(mean), mean, std)
+    return result | score_distribution(y_test, dist)
+
+
+def evaluate_classification(name: str, seed: int, split: Split) -> dict:
+    if name in CLASSIFIERS:
+        return evaluate_classifier(CLASSIFIERS[name](split[0], seed), split)
+    return evaluate_classifier(build("classification", name, seed), split)
 
 
 EVALUATE = {
@@ -125,7 +135,22 @@ def geometric_mean(table: pd.DataFrame) -> pd.Series:
     return np.exp(np.log(table).mean())
 
 
-def report(task: str, records: pd.DataFrame) -> None:
+def plot(summary: pd.DataFrame, yardstick: str, path: Path) -> None:
+    figure, ax = plt.subplots(figsize=(6.5, 4), layout="constrained")
+    for name, row in summary.iterrows():
+        point = row["fit time"], row["all"]
+        ax.scatter(*point, color="tab:blue" if name in OURS["regression"] else "gray")
+        below = name in ("MDN", "released MLP")  # Their neighbours are close.
+        offset = 0, -14 if below else 6
+        ax.annotate(name, point, offset, textcoords="offset points", ha="center")
+    ax.set_xscale("log")
+    ax.margins(0.15, 0.1)
+    ax.set_xlabel(f"Fit time over that of {yardstick}")
+    ax.set_ylabel(f"CRPS over that of {yardstick}")
+    figure.savefig(path, dpi=110)
+
+
+def report(task: str, records: pd.DataFrame, folder: Path) -> None:
     metric, yardstick = YARDSTICK[task]
     if yardstick not in set(records.model):
         yardstick = records.model.iloc[0]
@@ -145,6 +170,8 @@ def report(task: str, records: pd.DataFrame) -> None:
     show = partial(pd.DataFrame.to_markdown, floatfmt=".3f")
     print(f"\n{metric} over that of {yardstick}; * marks the choosing half.\n")
     print(show(pd.DataFrame(summary)), show(table), sep="\n\n")
+    if task == "regression":
+        plot(pd.DataFrame(summary), yardstick, folder / "quality_time.png")
 
 
 def parse_options() -> argparse.Namespace:
@@ -161,6 +188,7 @@ def main() -> None:
     if options.released:
         sys.path.insert(0, str(options.released))
     warnings.filterwarnings("ignore", "Components have collapsed")
+    warnings.filterwarnings("ignore", "Training reached max_iter")
     for task, evaluate in EVALUATE.items():
         datasets = [name for name in options.datasets if SUITE.task[name] == task]
         models = [name for name in OURS[task] if name in options.models]
@@ -171,7 +199,7 @@ def main() -> None:
         if datasets and models:
             run_on_splits(options, f"suite-{task}", evaluate, datasets, models)
             records = pd.DataFrame(Store(options, f"suite-{task}").records())
-            report(task, records[records.dataset.isin(datasets)])
+            report(task, records[records.dataset.isin(datasets)], options.results)
 
 
 if __name__ == "__main__":

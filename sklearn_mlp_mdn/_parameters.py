@@ -75,7 +75,7 @@ class SharedParameters(BaseEstimator):
     solver: str = "auto"
     max_iter: int | str = "auto"
     batch_size: int | str = "auto"
-    learning_rate_init: float = 0.005
+    learning_rate_init: float | str = "auto"
     weight_decay: float | str = "auto"
     alpha: float = 0.0
     early_stopping: bool = True
@@ -105,7 +105,7 @@ class SharedParameters(BaseEstimator):
         "solver": [StrOptions({"auto", "adam", "soap"})],
         "max_iter": [COUNT, AUTO],
         "batch_size": [COUNT, AUTO],
-        "learning_rate_init": [POSITIVE],
+        "learning_rate_init": [POSITIVE, AUTO],
         "weight_decay": [NON_NEGATIVE, AUTO],
         "alpha": [NON_NEGATIVE],
         "early_stopping": ["boolean"],

@@ -103,6 +103,14 @@ IMPROVING = 0.01
 
 # The optimiser
 
+
+def learning_rate(solver: str, is_label: bool) -> float:
+    """SOAP bears longer steps, most of all where no small scale has to be hit."""
+    if solver == "adam":
+        return 0.005
+    return 0.015 if is_label else 0.01
+
+
 BETAS, EPS = (0.9, 0.95), 1e-8
 # The matrices that SOAP rotates take longer steps.
 SOAP_RATE_FACTOR = 2.0
@@ -227,7 +235,7 @@ class SearchRange(NamedTuple):
     prior_weight: float = 0.0
 
 
-CLASS_TEMPERATURE = SearchRange(0.25, 32.0, 0.05, prior_weight=2.0)
+CLASS_TEMPERATURE = SearchRange(0.25, 32.0, 0.05, prior_weight=0.5)
 MIXTURE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=8.0)
 MIXTURE_TEMPERATURE = SearchRange(0.5, 4.0, 0.15)
 SINGLE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=6.0)

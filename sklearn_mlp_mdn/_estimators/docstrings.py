@@ -37,8 +37,9 @@ max_iter : int or "auto", default="auto"
     chooses by the number of rows.
 batch_size : int or "auto", default="auto"
     The most rows in a batch. "auto" chooses by the number of rows.
-learning_rate_init : float, default=0.005
-    The peak learning rate.
+learning_rate_init : float or "auto", default="auto"
+    The peak learning rate. "auto" is 0.005 for Adam; for SOAP it is 0.01, or 0.015 in
+    the classifier.
 weight_decay : float or "auto", default="auto"
     The decoupled decay of the weight matrices. "auto" follows the table's noise; the
     textbook network and `partial_fit` get 0.01.
@@ -51,7 +52,7 @@ early_stopping : bool, default=True
     them. A table of under 20 distinct rows always trains on all of them.
 validation_fraction : float or "auto", default="auto"
     The share of rows to hold out, unless `fit` is given ``X_val``. "auto" chooses by
-    the number of rows.
+    the number of rows or groups, and holds out more of rows in time order.
 validation_split : "last", splitter or None, default=None
     Which rows validate. None takes a random share, and keeps copies of a row and the
     rows of a group on one side. "last" takes the final `validation_fraction` of the

@@ -39,12 +39,16 @@ def plan_chunk(
     solver = auto_solver if settings.solver == "auto" else str(settings.solver)
     batch_size = _resolve(settings.batch_size, recipe.batch_size(n_rows, solver))
     batch_size, decay = min(n_rows, batch_size), settings.weight_decay
+    rate = settings.learning_rate_init
+    if rate == "auto":
+        is_label = isinstance(model.likelihood, LabelLikelihood)
+        rate = recipe.learning_rate(solver, is_label)
     return Plan(
         batch_size=batch_size,
         l2=_l2(settings, model, n_rows),
         steps_per_epoch=-(-n_rows // batch_size),
         schedule=StreamSchedule(n_steps),
-        learning_rate=float(settings.learning_rate_init),
+        learning_rate=float(rate),
         trunk_learning_rate_factor=float(settings.trunk_learning_rate_factor),
         solver=solver,
         weight_decay=recipe.PLAIN_WEIGHT_DECAY if decay == "auto" else float(decay),

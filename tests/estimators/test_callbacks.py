@@ -109,7 +109,7 @@ def test_a_schedule_goes_on_from_where_it_was(method, policy, every, options):
         getattr(model, method)(X, y)
     rates = rates_of(model, every)
     assert len(rates) >= 4
-    assert_allclose(rates, schedule.simulate(len(rates), model.learning_rate_init))
+    assert_allclose(rates, schedule.simulate(len(rates), model.net_.lr))
 
 
 def test_a_schedule_goes_on_in_a_model_that_was_saved():
@@ -120,7 +120,7 @@ def test_a_schedule_goes_on_in_a_model_that_was_saved():
         model = pickle.loads(pickle.dumps(model))
     model.set_params(callbacks=schedule).partial_fit(X, y)
     assert_allclose(
-        rates_of(model, "epoch"), model.learning_rate_init / 2 ** np.arange(3)
+        rates_of(model, "epoch"), model.net_.lr / 2 ** np.arange(3)
     )
 
 

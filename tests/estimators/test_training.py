@@ -349,7 +349,7 @@ def test_skorch_callbacks_work(tmp_path):
     assert steered.n_iter_ == 4
     assert_allclose(
         steered.net_.history[:, "event_lr"],
-        steered.learning_rate_init / 2.0 ** np.arange(4),
+        steered.net_.lr / 2.0 ** np.arange(4),
     )
     untrained = weights_of(quick(MLPClassifier, learning_rate_init=1e-30).fit(X, y))
     for name, value in untrained.items():
