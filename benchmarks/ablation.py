@@ -7,50 +7,92 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from benchmarks.data import SUITE, Split, choosing_half
+from benchmarks.data import Split, choosing_half
 from benchmarks.harness import parse_options, run_on_splits
-from benchmarks.suite import evaluate_ours, geometric_mean, ratios
+from benchmarks.suite import (
+    YARDSTICK,
+    evaluate_classifier,
+    evaluate_regressor,
+    geometric_mean,
+    ratios,
+)
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier
 from sklearn_mlp_mdn import _recipe as recipe
 
-# For each row: the constants of the recipe (in capitals or functions) that it
-# replaces, and the estimator's parameters.
+FACTORS = "MIXTURE_SCALE_FACTOR", "MIXTURE_TEMPERATURE", "CLASS_TEMPERATURE"
+# For each row: what it replaces in the recipe, and the estimator's parameters.
 RULES = {
     "defaults": ({}, {}),
-    "textbook network": ({}, {"feature_embedding": None}),
+    "other seeds": ({}, {"random_state": 100}),
+    "the textbook network": ({}, {"feature_embedding": None}),
     "a quarter of the steps": ({"SOAP_STEP_SHARE": recipe.SOAP_STEP_SHARE / 4}, {}),
     "Adam, for its own number of steps": ({}, {"solver": "adam"}),
-    "two layers of 128": ({}, {"hidden_layer_sizes": (128, 128)}),
     "no curves": ({"n_curves": lambda n_continuous: 0}, {}),
     "no fast waves": ({"n_frequencies": lambda *_: recipe.N_SLOW_FREQUENCIES}, {}),
     "no warp of long tails": ({"LONG_TAIL": np.inf}, {}),
     "one rate for all": ({"GATE_RATE_FACTOR": 1, "FREQUENCY_RATE_FACTOR": 1}, {}),
     "no CRPS term": ({"CRPS_WEIGHT": 0.0}, {}),
+    "no penalty on shares": ({"SHARE_PENALTY": 0.0}, {}),
     "no dropout": ({}, {"dropout": 0.0}),
     "weight decay of 0.01": ({}, {"weight_decay": 0.01}),
     "no lasso on inputs": ({"lasso": lambda *_: 0.0}, {}),
     "correlated inputs count in full": ({"CORRELATION_ALLOWANCE": np.inf}, {}),
     "no lasso on waves": ({"wave_lasso": lambda *_: 0.0}, {}),
     "no polynomial": ({"degree": lambda *_: 0}, {}),
+    "no blend with it": ({"RIVAL_SHARES": ()}, {}),
     "no average of weights": ({"AVERAGED_SHARE": 0.0}, {}),
     "no clipping": ({"CLIP_FACTOR": 1e6, "CLIP_RATE": 0.0}, {}),
     "no aim at coverage": ({"COVERAGE_PENALTY": 0.0}, {}),
-    "no calibration": ({"MAX_SEARCH_STEPS": 1}, {}),
+    "no calibration": (dict.fromkeys(FACTORS, recipe.SearchRange(1.0, 1.0, 0.05)), {}),
     "full patience": ({"least_patience": recipe.patience}, {}),
 }
-# Beside the suite's choosing half, tables for the rules that it does not call on.
+# The suite's choosing half, and tables for the rules that it does not call on.
 GROUPS = {
     "regression": choosing_half("regression"),
     "low noise": ["yacht", "energy"],
     "few inputs": ["mcycle", "speedflow"],
     "wide": ["wide"],
-    "polynomial": ["linear_targets"],
     "classification": choosing_half("classification"),
 }
+# These change nothing in the classifier.
+FOR_MIXTURES = "no CRPS term", "no penalty on shares", "no aim at coverage"
 
 
-def evaluate(group: str, rule: str, seed: int, split: Split) -> dict:
+def evaluate(task: str, rule: str, seed: int, split: Split) -> dict:
     constants, parameters = RULES[rule]
-    estimator = MLPClassifier if group == "classification" else MDNRegressor
+    parameters = parameters | {"random_state": seed + parameters.get("random_state", 0)}
     with patch.dict(vars(recipe), constants):
-        return evaluate_ours(estimator(random_state=seed, **parameters), split)
+        if task == "classification":
+            return evaluate_classifier(MLPClassifier(**parameters), split)
+        return evaluate_regressor(MDNRegressor(**parameters), split)
+
+
+def main() -> None:
+    datasets = [name for names in GROUPS.values() for name in names]
+    options = parse_options(__doc__, datasets, list(RULES))
+    warnings.simplefilter("ignore")
+    columns, regressions = {}, []
+    for group, names in GROUPS.items():
+        task = group if group == "classification" else "regression"
+        rules = dict.fromkeys(["defaults", *options.models])
+        if task == "classification":
+            rules = [rule for rule in rules if rule not in FOR_MIXTURES]
+        if names := [name for name in names if name in options.datasets]:
+            run = partial(evaluate, task)
+            records = run_on_splits(options, "ablation", run, names, rules, 2)
+            metric, _ = YARDSTICK[task]
+            columns[group] = geometric_mean(ratios(records, metric, "defaults"))
+            regressions += [records] * (task == "regression")
+    if regressions:
+        records = pd.concat(regressions)
+        columns["fit time"] = geometric_mean(ratios(records, "seconds", "defaults"))
+        means = records.groupby("model")[["NLL", "coverage"]].mean()
+        columns["added NLL"] = means.NLL - means.NLL["defaults"]
+        columns["coverage"] = means.coverage
+    table = pd.DataFrame(columns).reindex(RULES).dropna(how="all")
+    print("CRPS, or log loss, over that of the defaults.\n")
+    print(table.to_markdown(floatfmt=".3f"))
+
+
+if __name__ == "__main__":
+    main()

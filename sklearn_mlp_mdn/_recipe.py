@@ -5,7 +5,7 @@ switch one rule off.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Starting weights
 
@@ -117,7 +117,7 @@ SOAP_RATE_FACTOR = 2.0
 # SOAP samples the gradient's covariance and renews its basis every so many steps.
 SOAP_SAMPLING, SOAP_RENEWAL = 4, 40
 # The weight that earlier samples keep, and the damping in mean eigenvalues.
-SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-4
+SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-3
 # In a direction with no gradient, Adam's own epsilon would let rounding errors steer.
 SOAP_EPS = 1e-6
 # A matrix with more inputs than this is left to Adam.
@@ -186,14 +186,13 @@ SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.5, 1.0
 PLAIN_WEIGHT_DECAY, LEAST_WEIGHT_DECAY = 0.01, 0.1
 # What full restraint adds. Dropout below the least rate is not worth its time.
 MAX_DROPOUT, MAX_ADDED_WEIGHT_DECAY, LEAST_DROPOUT = 0.35, 0.5, 0.005
-FULL_RESTRAINT_AT, FULL_RESTRAINT_ROWS = 0.35, 1000
+FULL_RESTRAINT_AT, FULL_RESTRAINT_ROWS, FULL_RESTRAINT_ROWS_PER_INPUT = 0.35, 1000, 200
 
 
-def restraint(unexplained: float, n_rows: float) -> float:
-    """Full where 35% of y is unexplained, on up to 1,000 rows. More rows need less."""
-    return min(1.0, unexplained / FULL_RESTRAINT_AT) * min(
-        1.0, FULL_RESTRAINT_ROWS / n_rows
-    )
+def restraint(unexplained: float, n_rows: float, n_inputs: int) -> float:
+    """Full where 35% of y is unexplained. More rows, or denser ones, need less."""
+    few = min(FULL_RESTRAINT_ROWS, FULL_RESTRAINT_ROWS_PER_INPUT * n_inputs)
+    return min(1.0, unexplained / FULL_RESTRAINT_AT) * min(1.0, few / n_rows)
 
 
 # The strongest lasso per row that the loss can outweigh. A label holds few nats.
@@ -235,13 +234,17 @@ class SearchRange(NamedTuple):
     prior_weight: float = 0.0
 
 
-CLASS_TEMPERATURE = SearchRange(0.25, 32.0, 0.05, prior_weight=0.5)
+def imagined_rows(n_rows_of_class: Any, n_classes: int) -> Any:
+    """For one of two classes, a whole row if it has none, and less as it has more."""
+    return 2 / n_classes * (1 + n_rows_of_class / 4) ** -0.5
+
+
+CLASS_TEMPERATURE = SearchRange(0.25, 1000.0, 0.05, prior_weight=1.0)
 MIXTURE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=8.0)
 MIXTURE_TEMPERATURE = SearchRange(0.5, 4.0, 0.15)
 SINGLE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=6.0)
 SINGLE_FLOOR_FACTOR = SearchRange(1.0, 1e6, 0.2, prior_weight=2.0)
 COUNT_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05, prior_weight=2.0)
-# Behind point masses, caution would inflate a log-normal's mean, exp(m + s**2 / 2).
 BASE_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05)
 # How many steps the search may take after one epoch.
 MAX_SEARCH_STEPS = 50

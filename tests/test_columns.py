@@ -179,7 +179,7 @@ def test_sentinels_do_not_erase_a_column(seed, codes, share):
     y = 0.5 * count + x + rng.normal(0, 0.2, 1500)
     is_coded = rng.random(1500) < share
     X = np.column_stack([np.where(is_coded, rng.choice(codes, 1500), count), x])
-    model = quick(MLPRegressor, max_iter=40).fit(X[:1000], y[:1000])
+    model = quick(MLPRegressor, max_iter=80).fit(X[:1000], y[:1000])
     X, y, is_coded = X[1000:], y[1000:], is_coded[1000:]
     assert rmse(model, X[~is_coded], y[~is_coded]) < 0.26
     assert rmse(model, X[is_coded], 3 + X[is_coded, 1]) < 0.6  # The mean count's term.

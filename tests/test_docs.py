@@ -13,7 +13,7 @@ import sklearn_mlp_mdn as package
 from tests.helpers import ESTIMATORS, short_fits
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 # Other tests run these, and check their results too.
 CHECKED = "architecture.md", "dependent-rows.md", "recipes.md", "skorch.md"
 MODULES = [

@@ -36,9 +36,9 @@ def test_a_fixture_opens_by_pickle_and_skops_and_trains_on(path):
     model, X, y = saved["model"], saved["X"], saved["y"]
     assert_predicts_as_before(model, saved)
     assert_predicts_as_before(from_skops(skops.io.dumps(model)), saved)
-    if path.parent.name == "v1":
-        written_then = (FOLDER / "v1_more" / f"{path.stem}.skops").read_bytes()
-        assert_predicts_as_before(from_skops(written_then), saved)
+    folder = FOLDER / "v1_more" if path.parent.name == "v1" else path.parent
+    for written_then in folder.glob(f"{path.stem}.skops"):
+        assert_predicts_as_before(from_skops(written_then.read_bytes()), saved)
     if hasattr(model, "partial_fit"):
         assert len(model.loss_curve_) >= model.n_iter_ > 0
         assert np.isfinite(model.partial_fit(X, y).score(X, y))
@@ -83,7 +83,8 @@ def test_a_part_s_keys_are_all_of_its_arguments(name):
     assert sorted(keys.split()) == sorted(inspect.signature(cls).parameters)
 
 
-def test_every_old_version_has_a_migration():
+def test_every_version_has_fixtures_and_every_old_one_a_migration():
+    assert {int(p.parent.name[1:]) for p in PICKLES} == {*MIGRATIONS, FORMAT_VERSION}
     assert sorted(MIGRATIONS) == list(range(1, FORMAT_VERSION))
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._calibration.search import SearchedCalibration
-from sklearn_mlp_mdn._likelihoods import CountMixture, PointMasses
+from sklearn_mlp_mdn._likelihoods import CountMixture, MixtureDensity, PointMasses
 
 
 @dataclass(frozen=True)
@@ -43,5 +44,16 @@ class BaseScales(SearchedCalibration):
     def apply(self, likelihood: PointMasses, outputs: Tensor) -> Tensor:
         logits, rest = likelihood.split(outputs)
         widening = replace(self.base, scale_factor=self.scale_factor)
-        rest = widening.apply(likelihood.base, rest)
-        return torch.cat([logits.expand(len(rest), -1, -1), rest], 1)
+        base = likelihood.base
+        widened = widening.apply(base, rest)
+        if isinstance(base, MixtureDensity) and base.scaling.transform == "log":
+            widened = _with_same_means(base, rest, widened)
+        return torch.cat([logits.expand(len(widened), -1, -1), widened], 1)
+
+
+def _with_same_means(mixture: MixtureDensity, before: Tensor, after: Tensor) -> Tensor:
+    """Lower each m, so that a wider s does not inflate the mean, exp(m + s**2 / 2)."""
+    logits, mean, raw, *others = mixture.split(after)
+    added = softplus(raw).square() - softplus(mixture.split(before)[2]).square()
+    mean = mean - added.clamp(min=0) * float(mixture.scaling.scale[0]) / 2
+    return torch.cat([logits, mean, raw, *others], 2).flatten(1, 2)

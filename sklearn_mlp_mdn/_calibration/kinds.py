@@ -34,27 +34,31 @@ class Temperature(SearchedCalibration):
     def ranges(self) -> dict[str, recipe.SearchRange]:
         return {"temperature": recipe.CLASS_TEMPERATURE}
 
-    def apply(self, likelihood: LabelLikelihood, outputs: Tensor) -> Tensor:
+    def apply(self, likelihood: Any, outputs: Tensor) -> Tensor:
         center = outputs.new_tensor(self.center)[:, None]
         return ((outputs - center).unsqueeze(1) / self.temperature).squeeze(1) + center
 
     def caution(self, rows: Evaluated, log_factors: Array) -> Array:
-        """As if a few rows had labels drawn at the base rates, as in Platt (1999)."""
-        logits, labels = rows.outputs[0], rows.observed.value[0]
-        if not labels.is_floating_point():
-            labels = torch.zeros_like(logits).scatter_(0, labels, 1.0)
-        shares = (rows.weights / rows.weights.sum()).to(logits)
-        offsets = labels - (labels @ shares)[:, None]
-        covariance = max(0.0, ((offsets * logits).sum(0) @ shares).item())
-        weight = recipe.CLASS_TEMPERATURE.prior_weight
-        smoothing = weight / (rows.n_independent + weight)
-        return smoothing * covariance * np.exp(-log_factors[:, 0])
+        """As if each class had a few more rows, at inputs drawn at random.
 
-    def fit(self, likelihood: LabelLikelihood, rows: Evaluated) -> tuple[Self, float]:
-        labels = rows.observed.map(lambda part: part[0].T.cpu().numpy())
-        center = likelihood.initial_outputs(labels, rows.weights.double().cpu().numpy())
-        centered = replace(self, center=tuple(center.tolist()))
-        return SearchedCalibration.fit(centered, likelihood, rows)
+        Then one lucky row of a rare class cannot vouch for the network. A
+        temperature under 1 needs further evidence.
+        """
+        labels, n_rows = rows.observed.value[0], rows.n_independent
+        shares = (rows.weights / rows.weights.sum()).to(rows.outputs)
+        temperatures = rows.outputs.new_tensor(np.exp(log_factors))[..., None, None]
+        sample = slice(None, None, max(1, len(shares) // 256))
+        trial = replace(self, temperature=temperatures)
+        logits = trial.apply(None, rows.outputs[..., sample])
+        if labels.is_floating_point():  # Each label has two classes.
+            costs = softplus(torch.cat([-logits, logits], 1))
+            rates, n_classes = torch.cat([labels, 1 - labels]).to(shares) @ shares, 2
+        else:
+            costs, n_classes = -logits.log_softmax(1), logits.shape[1]
+            rates = torch.zeros_like(rows.outputs[0]).scatter_(0, labels, 1.0) @ shares
+        added = recipe.imagined_rows(rates * n_rows, n_classes)
+        sharpening = super().caution(rows, np.minimum(log_factors, 0))
+        return (costs.mean(2) @ added / n_rows).cpu().numpy() + sharpening
 
 
 def _widen(

@@ -132,6 +132,7 @@ def _restrained(
         null_loss(make_criterion(model.likelihood), rows.sample(2048)),
         None if is_label else rows.source.observed.value.shape[1],
         rows.effective_size,
+        model.network.architecture.n_inputs,
     )
     return replace(plan, restraint=restraint)
 

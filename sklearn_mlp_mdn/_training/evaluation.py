@@ -1,13 +1,20 @@
 """The network's outputs on some rows, outside of training."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import CHUNK_VALUES
-from sklearn_mlp_mdn._calibration import Evaluated, tempered_mean
-from sklearn_mlp_mdn._likelihoods import Observation
+from sklearn_mlp_mdn._arrays import CHUNK_VALUES, Array
+from sklearn_mlp_mdn._calibration import (
+    Calibration,
+    Evaluated,
+    Temperature,
+    initial_calibration,
+    tempered_mean,
+)
+from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._network import Network
 from sklearn_mlp_mdn._training.batches import Rows
 from sklearn_mlp_mdn._training.criteria import Criterion
@@ -65,16 +72,34 @@ def uncalibrated_loss(network: Network, criterion: Criterion, rows: Rows) -> flo
     return criterion.as_nll(tempered_mean(losses, weights).item())
 
 
-def null_loss(criterion: Criterion, rows: Rows) -> float:
-    """Return the loss, in y's units, of a model that ignores X."""
+def _first_member(rows: Rows) -> tuple[Observation, Tensor]:
     own, source = rows.members[0], rows.source
-    observed = source.observed.map(lambda part: part[own].cpu())
-    weights = source.weights[own].cpu()
-    outputs = criterion.likelihood.initial_outputs(
+    return source.observed.map(lambda part: part[own].cpu()), source.weights[own].cpu()
+
+
+def _null_outputs(
+    likelihood: Likelihood, observed: Observation, weights: Tensor
+) -> Array:
+    return likelihood.initial_outputs(
         observed.map(torch.Tensor.numpy), weights.double().numpy()
     )
-    outputs = torch.tensor(outputs, dtype=torch.float32)[None, :, None]
+
+
+def first_calibration(likelihood: Likelihood, train: Rows) -> Calibration:
+    """Base rates come from training, since a rare class may have no validation row."""
+    calibration = initial_calibration(likelihood)
+    if isinstance(calibration, Temperature):
+        center = _null_outputs(likelihood, *_first_member(train))
+        return replace(calibration, center=tuple(center.tolist()))
+    return calibration
+
+
+def null_loss(criterion: Criterion, rows: Rows) -> float:
+    """Return the loss, in y's units, of a model that ignores X."""
+    observed, weights = _first_member(rows)
+    outputs = torch.tensor(_null_outputs(criterion.likelihood, observed, weights))
+    outputs = outputs.float()[None, :, None]
     losses = criterion.loss(
-        outputs.repeat(1, 1, len(own)), observed.map(lambda part: part.T[None])
+        outputs.repeat(1, 1, len(weights)), observed.map(lambda part: part.T[None])
     )
     return criterion.as_nll(tempered_mean(losses, weights).item()) - rows.log_jacobian

@@ -11,10 +11,10 @@ from skorch.callbacks import EarlyStopping, LRScheduler
 from tqdm.auto import tqdm
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._calibration import Calibration, initial_calibration
+from sklearn_mlp_mdn._calibration import Calibration
 from sklearn_mlp_mdn._training.batches import Rows
 from sklearn_mlp_mdn._training.callbacks import load_schedules
-from sklearn_mlp_mdn._training.evaluation import evaluate
+from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.plan import Plan
 from sklearn_mlp_mdn._training.rival import Rival
@@ -120,7 +120,7 @@ class Net(ScorableNet):
             best = BestEpoch(plan.patience, plan.tol, plan.least_patience)
         state = [self.optimizer_.weights, *network.buffers()]
         datasets = {"dataset_train": train, "dataset_valid": valid}
-        calibration = initial_calibration(likelihood)
+        calibration = first_calibration(likelihood, train)
         self._lowest: dict[str, float] = {}
         self.stop_training = False
         strengths: list[float] = []

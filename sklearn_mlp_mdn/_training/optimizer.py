@@ -106,12 +106,14 @@ class FlatAdamW(torch.optim.Optimizer):
         """Update the parameters that no callback has frozen."""
         loss = closure() if closure else None
         groups: list[list[list[Any]]] = []
-        for group in self.param_groups:
+        for group, whole in zip(self.param_groups, self._whole_groups, strict=True):
             live = [p for p in group["params"] if p.requires_grad]
             moments = [
                 [self.state[p][key] for p in live] for key in ("exp_avg", "exp_avg_sq")
             ]
-            groups.append([[p.data for p in live], [p.grad for p in live], *moments])
+            parts = [[p.data for p in live], [p.grad for p in live], *moments]
+            # A whole group rounds as in step_all, so that watching changes nothing.
+            groups.append(whole if len(live) == len(group["params"]) else parts)
         self._update(groups)
         return loss
 

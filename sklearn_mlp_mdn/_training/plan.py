@@ -44,6 +44,7 @@ class Restraint:
     null_loss: float
     n_targets: int | None
     n_rows: float
+    n_inputs: int
     replay: tuple[float, ...] = ()
 
     def strength(self, epoch: int, loss: float) -> float:
@@ -54,7 +55,7 @@ class Restraint:
             unexplained = math.sqrt(max(0, loss) / max(self.null_loss, 1e-12))
         else:  # For Gaussian noise, this is 1 - R².
             unexplained = math.exp(2 * min(0, loss - self.null_loss) / self.n_targets)
-        return recipe.restraint(unexplained, self.n_rows)
+        return recipe.restraint(unexplained, self.n_rows, self.n_inputs)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,9 @@ def fit_ridge(terms: Tensor, y: Tensor, weights: Tensor) -> Ridge:
 
     def left_out(i: int) -> Tensor:
         fitted = left @ (shrinkages[i, :, None] * projection)
-        return (y - fitted) / (1 - leverages[i, :, None]).clamp(min=1e-10)
+        # Where a row is fitted to within rounding, nothing is known of its residual.
+        gap = 1 - leverages[i, :, None]
+        return torch.where(gap > 1e-8, (y - fitted) / gap, y)
 
     # The geometric mean, over the targets, of the root mean square.
     squares = torch.stack([left_out(i).square().sum(0) for i in range(len(penalties))])

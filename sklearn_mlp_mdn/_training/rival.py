@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._calibration import Calibration, initial_calibration
+from sklearn_mlp_mdn._calibration import Calibration
 from sklearn_mlp_mdn._likelihoods import Observation
 from sklearn_mlp_mdn._network import Network
 from sklearn_mlp_mdn._training.batches import Rows
-from sklearn_mlp_mdn._training.evaluation import evaluate
+from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
 from sklearn_mlp_mdn._training.ridge import Ridge, fit_polynomial
 
 
@@ -87,7 +87,7 @@ class Rival:
         self.take_over()
         evaluated = evaluate(network, valid)
         network.load_state_dict(before)
-        _, loss = initial_calibration(likelihood).fit(likelihood, evaluated)
+        _, loss = first_calibration(likelihood, self.rows).fit(likelihood, evaluated)
         return loss - valid.log_jacobian
 
     def take_over(self) -> None:

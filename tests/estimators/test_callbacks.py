@@ -37,8 +37,8 @@ def test_weights_that_a_callback_loads_get_their_own_calibration(
         loader = callbacks.EarlyStopping(
             patience=20, threshold=10, threshold_mode="abs", load_best=True
         )
-    model = quick(estimator_class, max_iter=30, callbacks=[loader]).fit(X, y, **given)
-    score = model.score(given["X_val"], given["y_val"])
+    model = quick(estimator_class, max_iter=30, n_iter_no_change=30, callbacks=[loader])
+    score = model.fit(X, y, **given).score(given["X_val"], given["y_val"])
     assert score == pytest.approx(model.validation_scores_[0], abs=0.02)
     assert score == pytest.approx(model.best_validation_score_, abs=1e-4)
     assert model.n_iter_ > 20
@@ -119,9 +119,7 @@ def test_a_schedule_goes_on_in_a_model_that_was_saved():
     with pytest.warns(UserWarning, match="without its callbacks"):
         model = pickle.loads(pickle.dumps(model))
     model.set_params(callbacks=schedule).partial_fit(X, y)
-    assert_allclose(
-        rates_of(model, "epoch"), model.net_.lr / 2 ** np.arange(3)
-    )
+    assert_allclose(rates_of(model, "epoch"), model.net_.lr / 2 ** np.arange(3))
 
 
 class Snapshots(callbacks.Callback):

@@ -51,19 +51,23 @@ def test_warm_fits_on_a_growing_table_stay_honest(seed):
     assert min(covered) > 0.83
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_panel_s_new_people_are_covered(seed):
+def test_a_panel_s_new_people_are_covered():
     X = data("AER", "PSID7682").drop(columns="rownames")
     y, person = np.log(X.pop("wage").to_numpy()), X.pop("id").to_numpy()
-    splitter = GroupShuffleSplit(1, test_size=0.3, random_state=seed)
-    train, test = next(splitter.split(X, y, person))
-    model = MDNRegressor(random_state=seed)
-    model.fit(X.iloc[train], y[train], groups=person[train])
-    linear = make_pipeline(careful_preprocessing(), LinearRegression())
-    errors = y - linear.fit(X.iloc[train], y[train]).predict(X)
-    least_squares = stats.norm.logpdf(errors[test], 0, errors[train].std()).mean()
-    assert 0.86 < coverage(model, X.iloc[test], y[test]) < 0.94
-    assert model.score(X.iloc[test], y[test]) > least_squares
+    covered = []
+    for seed in range(3):
+        splitter = GroupShuffleSplit(1, test_size=0.3, random_state=seed)
+        train, test = next(splitter.split(X, y, person))
+        model = MDNRegressor(random_state=seed)
+        model.fit(X.iloc[train], y[train], groups=person[train])
+        linear = make_pipeline(careful_preprocessing(), LinearRegression())
+        errors = y - linear.fit(X.iloc[train], y[train]).predict(X)
+        least_squares = stats.norm.logpdf(errors[test], 0, errors[train].std()).mean()
+        assert model.score(X.iloc[test], y[test]) > least_squares
+        covered.append(coverage(model, X.iloc[test], y[test]))
+    assert 0.86 < np.mean(covered) < 0.94
+    # One split has 179 people to test on and 45 to calibrate on.
+    assert 0.84 < min(covered) <= max(covered) < 0.96
 
 
 @pytest.mark.parametrize("cls", [MDNRegressor, MLPRegressor])

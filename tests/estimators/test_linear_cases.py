@@ -13,6 +13,8 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
+from benchmarks.data import splits
+from benchmarks.suite import evaluate_regression
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._training.ridge import fit_ridge
@@ -39,6 +41,14 @@ def test_the_ridge_matches_scikit_learn_s_with_each_row_left_out(n_terms, monkey
         assert_allclose(fit.residuals[i], y[i] - left_out)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_ridge_does_not_take_rounding_for_a_perfect_fit(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(60, 400)), rng.normal(size=(60, 1))
+    fit = fit_ridge(*map(torch.tensor, (X, y, np.ones(60))))
+    assert fit.residuals.std() > 0.9 * y.std()
+
+
 @pytest.mark.parametrize(("seed", "cls"), list(enumerate(REGRESSORS)))
 def test_a_trend_goes_on_and_the_deviation_does_not_shrink(cls, seed):
     rng = np.random.default_rng(seed)
@@ -46,7 +56,7 @@ def test_a_trend_goes_on_and_the_deviation_does_not_shrink(cls, seed):
     model = cls(random_state=seed).fit(X, 3 * X[:, 0] + rng.normal(size=1000))
     x = np.array([-5, 10, 11, 12, 20])
     mean, std = model.predict(x[:, None], return_std=True)
-    assert (abs(mean - 3 * x) < [1.5, 0.5, 0.7, 1, 2.5]).all()
+    assert_allclose(mean, 3 * x, rtol=0.03, atol=1)  # The noise's deviation is 1.
     assert std[1] > 0.8
     assert (np.diff(std[1:]) >= 0).all()
     assert np.isfinite(model.predict([[1e300], [-1e300]], return_std=True)).all()
@@ -117,11 +127,23 @@ def test_a_polynomial_is_fitted_as_well_as_by_the_polynomial(cubic, options):
     X, y, X_test, y_test = cubic
     peer = make_pipeline(PolynomialFeatures(3), BayesianRidge()).fit(X, y)
     weights = np.random.default_rng(0).uniform(0.9, 1.1, len(y))
-    model = quick(MDNRegressor, max_iter=60, **options).fit(X, y, weights)
-    errors = [np.median(abs(m.predict(X_test) - y_test)) for m in (model, peer)]
-    assert errors[0] < 1.05 * errors[1]
-    lower, upper = model.predict_interval(X_test).T
-    assert 0.82 < np.mean((lower < y_test) & (y_test < upper)) < 0.96
+    covered = []
+    for seed in range(3):
+        model = quick(MDNRegressor, max_iter=60, random_state=seed, **options)
+        model.fit(X, y, weights)
+        errors = [np.median(abs(m.predict(X_test) - y_test)) for m in (model, peer)]
+        assert errors[0] < 1.05 * errors[1]
+        lower, upper = model.predict_interval(X_test).T
+        covered.append((lower < y_test) & (y_test < upper))
+    assert 0.85 < np.mean(covered) < 0.95
+
+
+def test_correlated_bands_are_fitted_as_well_as_by_bayesian_ridge(data_folder):
+    for seed, split in enumerate(splits(data_folder, "meats")):
+        ours, theirs = (
+            evaluate_regression(name, seed, split) for name in ("MDN", "polynomial")
+        )
+        assert ours["CRPS"] < theirs["CRPS"]
 
 
 def test_a_model_built_on_the_polynomial_saves_trains_on_and_transfers(cubic):

@@ -64,7 +64,8 @@ def test_signature_constraints_and_docstring_agree(estimator_class):
     )
     assert list(documented) == list(parameters)
     for name, parameter in parameters.items():
-        assert parameter.kind is parameter.KEYWORD_ONLY
+        is_keyword_only = parameter.kind is parameter.KEYWORD_ONLY
+        assert is_keyword_only == (name != "hidden_layer_sizes")
         assert eval(documented[name]) == parameter.default
 
 

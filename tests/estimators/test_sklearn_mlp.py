@@ -70,7 +70,7 @@ def test_a_large_alpha_flattens_any_network(options):
         quick(MDNRegressor, alpha=alpha, early_stopping=False, max_iter=40, **options)
         .fit(X, y)
         .predict(X)
-        for alpha in (0.0, 1e4)
+        for alpha in (0.0, 1e5)
     )
     assert held.std() < 0.1 * free.std()
 

@@ -57,9 +57,8 @@ def test_divergence_is_reported(estimator_class):
     with pytest.raises(ValueError, match=r"diverged.*learning_rate_init"):
         quick(estimator_class, learning_rate_init=1e6).fit(X, y)
     with pytest.warns(ConvergenceWarning, match=r"diverged.*learning_rate_init"):
-        quick(estimator_class, learning_rate_init=100, weight_decay=0, max_iter=2).fit(
-            X, y
-        )
+        options = {"feature_embedding": None, "weight_decay": 0, "max_iter": 2}
+        quick(estimator_class, learning_rate_init=100, **options).fit(X, y)
 
 
 @pytest.mark.parametrize(
