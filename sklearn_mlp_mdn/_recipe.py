@@ -214,6 +214,11 @@ def lasso(n_rows: float, n_inputs: float) -> float:
     return min(20.0, max(800 / rows_per_input**2, 25 / rows_per_input)) / n_rows
 
 
+def lasso_size(spread: float) -> float:
+    """A rare flag needs a large weight for a small effect, so it pays less for it."""
+    return min(1.0, max(0.25, 2 * spread))
+
+
 def wave_lasso(n_rows: float, n_frequencies: int) -> float:
     """The penalty per row on waves, where there are fast ones: the size of noise."""
     return 0.15 / math.sqrt(n_rows) if n_frequencies > N_SLOW_FREQUENCIES else 0.0
@@ -246,6 +251,9 @@ SINGLE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=6.0)
 SINGLE_FLOOR_FACTOR = SearchRange(1.0, 1e6, 0.2, prior_weight=2.0)
 COUNT_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05, prior_weight=2.0)
 BASE_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05)
+# Under a logarithm, a scale is at most this many times the root of y's variance plus
+# the row's mean variance. So a component that weighs a quarter is never capped.
+LIGHT_SCALE = 2.0
 # How many steps the search may take after one epoch.
 MAX_SEARCH_STEPS = 50
 # A row's loss counts only logarithmically this far above the median row's, in nats,

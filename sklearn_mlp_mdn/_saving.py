@@ -81,7 +81,9 @@ PARTS = {
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
     "uncalibrated": Part(_calibration.Calibration, ""),
     "temperature": Part(_calibration.Temperature, "temperature center"),
-    "mixture_scales": Part(_calibration.MixtureScales, "scale_factor temperature"),
+    "mixture_scales": Part(
+        _calibration.MixtureScales, "scale_factor temperature is_capped"
+    ),
     "single_scale": Part(_calibration.SingleScale, "scale_factor floor_factor"),
     "count_scales": Part(_calibration.CountScales, "scale_factor"),
     "base_scales": Part(_calibration.BaseScales, "base scale_factor"),
@@ -267,6 +269,7 @@ def _head_from_1(old: State) -> State:
             calibration = {"part": "noise_scale", "noise_scale": tuple(factors)}
         elif options["n_components"] > 1:
             calibration = {"part": "mixture_scales", "temperature": factors[-1]}
+            calibration["is_capped"] = False
         else:
             calibration = {"part": "single_scale", "floor_factor": factors[-1]}
         calibration["scale_factor"] = factors[0]

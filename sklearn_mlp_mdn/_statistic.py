@@ -161,10 +161,13 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         self._validate_params()
         if self._gets_bare_values and isinstance(X, np.ndarray):
             frame = import_module("pandas").DataFrame(X, columns=self.feature_names_in_)
+            # A column with nothing but gaps may be one of text.
+            unknown = dict.fromkeys(frame.columns[frame.isna().all()], X.dtype)
+            frame = frame.infer_objects().astype(unknown)
             with warnings.catch_warnings():
                 # SHAP's rows repeat one row's cells, which is no drift in a column.
                 warnings.filterwarnings("ignore", "(?s).*those rows are unreliable")
-                dist = predict_dist(self.estimator_, frame.infer_objects())
+                dist = predict_dist(self.estimator_, frame)
         else:
             dist = predict_dist(self.estimator_, X)
         if isinstance(self.statistic, str):

@@ -67,10 +67,14 @@ def _widen(
     scale_factor: Any,
     temperature: Any = 1.0,
     floor_factor: Any = 1.0,
+    is_capped: bool = False,
 ) -> Tensor:
     """Return the outputs of a mixture with these changes to its scales and weights."""
     logits, mean, raw, covariance, extra = likelihood.split(outputs)
     excess = softplus(raw) * scale_factor
+    if is_capped:
+        usual = (logits.softmax(1) * excess.square()).sum(1, keepdim=True)
+        excess = excess.minimum(recipe.LIGHT_SCALE * (1 + usual).sqrt())
     excess = excess + likelihood.floor_like(raw) * (floor_factor - 1)
     parts = (
         logits / temperature,
@@ -85,10 +89,15 @@ def _widen(
 
 @dataclass(frozen=True)
 class MixtureScales(SearchedCalibration):
-    """An overfitted network is too sure of its scales and of its weights."""
+    """An overfitted network is too sure of its scales and of its weights.
+
+    Nothing holds the scale of a component where it is light. Under a logarithm it
+    could still set the mean, so there it ``is_capped``.
+    """
 
     scale_factor: Any = 1.0
     temperature: Any = 1.0
+    is_capped: bool = False
 
     def ranges(self) -> dict[str, recipe.SearchRange]:
         return {
@@ -97,7 +106,13 @@ class MixtureScales(SearchedCalibration):
         }
 
     def apply(self, likelihood: MixtureDensity, outputs: Tensor) -> Tensor:
-        return _widen(likelihood, outputs, self.scale_factor, self.temperature)
+        return _widen(
+            likelihood,
+            outputs,
+            self.scale_factor,
+            self.temperature,
+            is_capped=self.is_capped,
+        )
 
     def cdf(
         self, likelihood: MixtureDensity, outputs: Tensor, observed: Observation
@@ -170,7 +185,9 @@ def initial_calibration(likelihood: Likelihood) -> Calibration:
     if isinstance(likelihood, SquaredError):
         return NoiseScale((1.0,) * likelihood.n_outputs)
     if isinstance(likelihood, MixtureDensity):
-        return MixtureScales() if likelihood.n_components > 1 else SingleScale()
+        if likelihood.n_components == 1:
+            return SingleScale()
+        return MixtureScales(is_capped=likelihood.scaling.transform in ("log", "log1p"))
     if isinstance(likelihood, CountMixture) and likelihood.family != "poisson":
         return CountScales()
     if isinstance(likelihood, PointMasses):

@@ -144,6 +144,10 @@ def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
         sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // shape.n_inputs)))
         n_inputs = recipe.CORRELATION_ALLOWANCE * n_independent(sample.X.cpu())
         lasso = recipe.lasso(n_rows, min(shape.n_inputs, n_inputs))
+        sizes = [1.0] * shape.widths[0]
+        spreads = sample.X.std(0)[shape.n_continuous :].tolist()
+        sizes[shape.n_continuous : shape.n_inputs] = map(recipe.lasso_size, spreads)
+        plan = replace(plan, lasso_sizes=tuple(sizes))
     is_label = isinstance(model.likelihood, LabelLikelihood)
     return replace(
         plan,

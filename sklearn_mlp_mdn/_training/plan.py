@@ -77,6 +77,8 @@ class Plan:
     crps_weight: float = 0.0
     share_penalty: float = 0.0
     lasso: float = 0.0
+    # What multiplies it for each embedded input.
+    lasso_sizes: tuple[float, ...] = ()
     wave_lasso: float = 0.0
     restraint: Restraint | None = None
     # The epoch after which the polynomial takes over: if there are validation rows,

@@ -24,18 +24,21 @@ def _direction(weight: Tensor, axis: int) -> Tensor:
     return weight / (weight * weight).sum(axis, keepdim=True).add_(1e-8).sqrt_()
 
 
-def add_lasso_gradient(network: Network, on_all: float, on_waves: float) -> None:
+def add_lasso_gradient(
+    network: Network, on_all: float, on_waves: float, sizes: Tensor
+) -> None:
     """Add the gradient of a lasso on each embedded input's weights, and on the gates.
 
     ``on_all`` drops inputs that do not matter. ``on_waves`` drops waves that would
-    only make the fit wiggle.
+    only make the fit wiggle. ``sizes`` multiplies the first for each embedded input.
     """
     gate, weight = network.input_weights()
     assert gate.grad is not None
     assert weight.grad is not None
     if on_all:
-        gate.grad.add_(gate.sign(), alpha=recipe.GATE_PENALTY * on_all)
-        weight.grad.add_(_direction(weight, 1), alpha=on_all)
+        own = sizes[: gate.shape[1], None]
+        gate.grad.addcmul_(gate.sign(), own, value=recipe.GATE_PENALTY * on_all)
+        weight.grad.addcmul_(_direction(weight, 1), sizes, value=on_all)
     if on_waves:
         curves = slice(gate.shape[1], None)
         weight.grad[..., curves].add_(

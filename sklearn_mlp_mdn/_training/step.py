@@ -71,6 +71,7 @@ class Stepper:
             plan.seed
         )
         self.n_steps, self._loss_per_nat = 0, 1.0
+        self._lasso_sizes = optimizer.weights.new_tensor(plan.lasso_sizes)
         self._start_means()
 
     def _start_means(self) -> None:
@@ -155,7 +156,8 @@ class Stepper:
             outputs.backward(grad)
         if plan.lasso or plan.wave_lasso:
             unit = self._loss_per_nat  # The lassos are set in nats.
-            add_lasso_gradient(network, unit * plan.lasso, unit * plan.wave_lasso)
+            penalties = unit * plan.lasso, unit * plan.wave_lasso
+            add_lasso_gradient(network, *penalties, self._lasso_sizes)
         if plan.l2:
             has_classes = isinstance(self.criterion, CrossEntropy)
             add_l2_gradient(network, plan.l2, has_classes and network.n_outputs == 2)

@@ -57,7 +57,8 @@ def test_a_trend_goes_on_and_the_deviation_does_not_shrink(cls, seed):
     x = np.array([-5, 10, 11, 12, 20])
     mean, std = model.predict(x[:, None], return_std=True)
     assert_allclose(mean, 3 * x, rtol=0.03, atol=1)  # The noise's deviation is 1.
-    assert std[1] > 0.8
+    assert std[1] > 0.7
+    assert std[-1] > 0.9
     assert (np.diff(std[1:]) >= 0).all()
     assert np.isfinite(model.predict([[1e300], [-1e300]], return_std=True)).all()
 

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -344,3 +345,28 @@ def test_no_light_wide_component_sets_the_mean_silently(seed):
         model = MDNRegressor(target_transform="log", random_state=seed).fit(X, y)
     is_told = any("wide component sets the mean" in str(w.message) for w in caught)
     assert is_told or model.predict(X).max() <= 2 * y.max()
+
+
+@pytest.mark.parametrize("options", [{}, {"point_masses": [0]}])
+def test_a_weightless_component_cannot_set_a_log_normal_mean(options):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 2)), rng.lognormal(0, 0.5, 300)
+    y[::3] *= not options
+    model = quick(MDNRegressor, target_transform="log", **options).fit(X, y)
+    # The last component's outputs are its logit, its mean and its raw scale.
+    bias = model.net_.module_.head.bias.data
+    bias[:, -3], bias[:, -1] = -10.0, 20.0
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+def test_a_wider_hurdle_keeps_its_mean():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 2)), rng.lognormal(0, 1.5, 300) * (np.arange(300) % 2)
+    model = quick(HeteroscedasticRegressor, target_transform="log", point_masses=[0])
+    fitted, dists = model.fit(X, y)._model, []
+    for factor in (1.0, 1.4):
+        calibration = replace(fitted.calibration, scale_factor=factor)
+        model._model = replace(fitted, calibration=calibration)
+        dists.append(model.predict_dist(X))
+    assert (dists[1].std() > 1.5 * dists[0].std()).all()
+    assert_allclose(dists[1].mean(), dists[0].mean(), rtol=1e-3)
