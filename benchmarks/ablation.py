@@ -79,7 +79,7 @@ def main() -> None:
             rules = [rule for rule in rules if rule not in FOR_MIXTURES]
         if names := [name for name in names if name in options.datasets]:
             run = partial(evaluate, task)
-            records = run_on_splits(options, "ablation", run, names, rules, 2)
+            records = run_on_splits(options, "ablation", run, names, rules, 1)
             metric, _ = YARDSTICK[task]
             columns[group] = geometric_mean(ratios(records, metric, "defaults"))
             regressions += [records] * (task == "regression")

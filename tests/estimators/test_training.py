@@ -56,8 +56,8 @@ def test_divergence_is_reported(estimator_class):
     X, y = table(estimator_class)
     with pytest.raises(ValueError, match=r"diverged.*learning_rate_init"):
         quick(estimator_class, learning_rate_init=1e6).fit(X, y)
+    options = {"feature_embedding": None, "weight_decay": 0, "max_iter": 2}
     with pytest.warns(ConvergenceWarning, match=r"diverged.*learning_rate_init"):
-        options = {"feature_embedding": None, "weight_decay": 0, "max_iter": 2}
         quick(estimator_class, learning_rate_init=100, **options).fit(X, y)
 
 
