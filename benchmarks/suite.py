@@ -137,10 +137,11 @@ def geometric_mean(table: pd.DataFrame) -> pd.Series:
 
 def plot(summary: pd.DataFrame, yardstick: str, path: Path) -> None:
     figure, ax = plt.subplots(figsize=(6.5, 4), layout="constrained")
-    for name, row in summary.iterrows():
+    shown = [name for name in summary.index if "released" not in name]
+    for name, row in summary.loc[list(dict.fromkeys([*shown, yardstick]))].iterrows():
         point = row["fit time"], row["all"]
         ax.scatter(*point, color="tab:blue" if name in OURS["regression"] else "gray")
-        below = name in ("MDN", "released MLP")  # Their neighbours are close.
+        below = name in ("MDN", "MDN, 50 epochs", "MLP")  # Their neighbours are close.
         offset = 0, -14 if below else 6
         ax.annotate(name, point, offset, textcoords="offset points", ha="center")
     ax.set_xscale("log")
