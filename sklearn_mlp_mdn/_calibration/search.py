@@ -32,7 +32,9 @@ def _coverage_penalty(cdf: Tensor, rows: Evaluated) -> Array:
     outside = ((z - edge) / softness).sigmoid().mean(1) @ shares
     shrinkage = n_rows / (n_rows + recipe.COVERAGE_PRIOR_WEIGHT)
     wanted = _honest_share_outside(edge, softness) * shrinkage
-    return recipe.COVERAGE_PENALTY * (outside.cpu().numpy() - wanted) ** 2
+    # Uneven weights make the share noisier, and a miss of it weaker evidence.
+    evenness = round(1 / (len(shares) * shares.double().square().sum().item()), 2)
+    return evenness * recipe.COVERAGE_PENALTY * (outside.cpu().numpy() - wanted) ** 2
 
 
 @dataclass(frozen=True)
