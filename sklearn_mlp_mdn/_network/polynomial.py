@@ -41,11 +41,12 @@ class Polynomial(nn.Module):
         self.register_buffer("factors", factors.contiguous(), persistent=False)
         self.register_buffer("weight", weight)
         self.register_buffer("unit", torch.ones_like(weight[..., :1]))
-        self.in_use = False
+        self.in_use = self._has_products = False
 
     def refresh(self) -> None:
         """Notice new weights, so that no step has to look at them."""
         self.in_use = bool(self.weight.any())
+        self._has_products = bool(self.weight[..., self.sizes[0] :].any())
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
@@ -62,9 +63,16 @@ class Polynomial(nn.Module):
         return torch.cat([x, products], 1)
 
     def forward(self, x: Tensor, outputs: Tensor, layout: HeadLayout) -> Tensor:
+        weight = self.weight
+        if self._has_products:
+            offset = torch.bmm(weight, self.terms(x))
+        else:
+            offset = torch.baddbmm(weight[..., :1], weight[..., 1 : self.sizes[0]], x)
+        if outputs.shape[1] == layout.n_targets:  # All of them are locations.
+            return offset + outputs * self.unit
         logits, locations, *rest = layout.split(outputs)
-        offset = torch.bmm(self.weight, self.terms(x)).unsqueeze(1)
-        return layout.join(logits, offset + locations * self.unit.unsqueeze(1), *rest)
+        locations = offset.unsqueeze(1) + locations * self.unit.unsqueeze(1)
+        return layout.join(logits, locations, *rest)
 
     def rescale(self, values: Tensor, layout: HeadLayout, power: int = 1) -> Tensor:
         """Multiply in place the locations' rows of a gradient, or of the head."""
