@@ -84,7 +84,10 @@ def test_without_routing_a_wrapped_pipeline_gets_its_steps_names(wrapper, outer)
     model = wrapper(outer(piped(Spy())))
     check_got(model.fit(X, y, **BY_ROW), BY_ROW)
     prefixed = {f"spy__{name}": value for name, value in VALIDATION.items()}
-    check_got(model.fit(X, y, **BY_ROW, **prefixed), EVERYTHING)
+    # From scikit-learn 1.10 on, a pipeline transforms X_val by default.
+    sign = -1 if piped(Spy()).transform_input else 1
+    expected = EVERYTHING | {"X_val": sign * VALIDATION["X_val"]}
+    check_got(model.fit(X, y, **BY_ROW, **prefixed), expected)
     with pytest.raises(ValueError, match=r"untransformed.*spy__X_val"):
         model.fit(X, y, **EVERYTHING)
 
