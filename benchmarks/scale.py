@@ -13,8 +13,8 @@ import pandas as pd
 
 from benchmarks.harness import Store, parse_options, threads
 from sklearn_mlp_mdn import MDNRegressor
-from sklearn_mlp_mdn._fitting.copies import merge_copies
-from sklearn_mlp_mdn._fitting.data import Data
+from sklearn_mlp_mdn._fit.copies import merge_copies
+from sklearn_mlp_mdn._fit.data import Data
 
 N_FEATURES, CHUNK_ROWS = 50, 10_000
 

@@ -15,15 +15,19 @@ from sklearn.utils import Tags, _safe_indexing, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_mlp_mdn._arrays import Array, Table, check_coverage, check_weights
-from sklearn_mlp_mdn._calibration_rows import number_groups, split_for_calibration
-from sklearn_mlp_mdn._censoring import is_censored
-from sklearn_mlp_mdn._pipeline import predict_dist
-from sklearn_mlp_mdn._routing import find, take_params
-from sklearn_mlp_mdn._sklearn import HasMethods, Interval, num_samples
-from sklearn_mlp_mdn._wrapping import Wrapper
+from sklearn_mlp_mdn._compose.conformal_split import (
+    number_groups,
+    split_for_calibration,
+)
+from sklearn_mlp_mdn._compose.pipeline import predict_dist
+from sklearn_mlp_mdn._compose.routing import find, take_params
+from sklearn_mlp_mdn._compose.wrapper import Wrapper
+from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn._utils.arrays import Array, Table, check_coverage, check_weights
+from sklearn_mlp_mdn._utils.sklearn import HasMethods, Interval, num_samples
 from sklearn_mlp_mdn.distributions import Region
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
+from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 from sklearn_mlp_mdn.metrics._distribution import _observed
 
 __all__ = ["ConformalRegressor"]
@@ -63,7 +67,7 @@ def _threshold(scores: Array, weights: Array | float, coverage: float) -> Array:
             f"coverage={coverage:g} needs at least {needed} calibration rows and "
             f"{found}, so the answer is unbounded. Add rows, raise "
             "calibration_fraction, or lower coverage.",
-            UserWarning,
+            DataWarning,
             stacklevel=3,
         )
         return np.zeros_like(scores[0])
@@ -72,7 +76,7 @@ def _threshold(scores: Array, weights: Array | float, coverage: float) -> Array:
         warnings.warn(
             "The model gives too many calibration rows no probability at all, so the "
             "answer may be unbounded. Check that they are like the training rows.",
-            UserWarning,
+            DriftWarning,
             stacklevel=3,
         )
     # The margin keeps a y that ties with the threshold inside, despite rounding.

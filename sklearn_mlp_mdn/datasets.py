@@ -5,8 +5,8 @@ from numbers import Integral, Real
 import numpy as np
 from sklearn.utils import check_random_state
 
-from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._sklearn import Interval, validate_params
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.sklearn import Interval, validate_params
 
 __all__ = [
     "make_heteroscedastic",

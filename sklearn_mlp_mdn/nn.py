@@ -13,7 +13,7 @@ from sklearn_mlp_mdn._likelihoods import (
     Observation,
     TargetScaling,
 )
-from sklearn_mlp_mdn._runtime import plain_torch
+from sklearn_mlp_mdn._utils.runtime import plain_torch
 from sklearn_mlp_mdn.distributions import Mixture
 
 __all__ = ["MixtureDensityLoss"]

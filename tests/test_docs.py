@@ -20,6 +20,7 @@ MODULES = [
     package,
     package.datasets,
     package.distributions,
+    package.exceptions,
     package.metrics,
     package.nn,
     package.plotting,

@@ -1,7 +1,5 @@
-import ast
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +10,7 @@ def test_distributions_and_metrics_need_no_torch():
     script = """
 import pickle, sys
 import sklearn_mlp_mdn.distributions, sklearn_mlp_mdn.metrics
+from sklearn_mlp_mdn import exceptions
 from sklearn_mlp_mdn import datasets, distributions, metrics, plotting, predict_dist
 assert "MDNRegressor" in dir(sklearn_mlp_mdn)
 dist = pickle.loads(pickle.dumps(distributions.GaussianMixture([[1]], [[0]], [[1]])))
@@ -21,14 +20,8 @@ assert not {"torch", "skorch", "matplotlib"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_type_checkers_see_the_names_that_a_program_gets():
-    tree = ast.parse(Path(package.__file__).read_text("utf-8"))
-    (block,) = [node for node in tree.body if isinstance(node, ast.If)]
-    seen = {}
-    exec(ast.unparse(block.body), seen)
-    del seen["__builtins__"]
-    assert set(seen) == set(package._MODULES) >= set(package.__all__)
-    for name, value in seen.items():
-        assert package.__getattr__(name) is value
-    with pytest.raises(AttributeError, match="no attribute 'MLP'"):
+def test_every_listed_name_loads_and_no_other_does():
+    for name in package.__all__:
+        assert getattr(package, name).__name__.endswith(name)
+    with pytest.raises(AttributeError, match="attribute MLP"):
         _ = package.MLP

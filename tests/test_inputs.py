@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
-from sklearn_mlp_mdn._fitting import data
+from sklearn_mlp_mdn._fit import data
 from tests.helpers import ESTIMATORS, quick, short_fits, table
 
 pytestmark = short_fits

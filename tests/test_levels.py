@@ -11,8 +11,8 @@ from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MLPClassifier, MLPRegressor
-from sklearn_mlp_mdn._fitting.levels import cross_fit
-from sklearn_mlp_mdn._inputs import schema
+from sklearn_mlp_mdn._data import schema
+from sklearn_mlp_mdn._fit.levels import cross_fit
 from tests.helpers import REGRESSORS, quick, short_fits
 
 pytestmark = [short_fits, pytest.mark.filterwarnings("error:Column")]

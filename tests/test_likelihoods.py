@@ -28,7 +28,7 @@ from sklearn_mlp_mdn._likelihoods import (
     SquaredError,
     TargetScaling,
 )
-from sklearn_mlp_mdn._saving import PARTS
+from sklearn_mlp_mdn._model.saving import PARTS
 from sklearn_mlp_mdn._training import Criterion, make_criterion
 
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_mlp_mdn import MDNRegressor, metrics
-from sklearn_mlp_mdn._censoring import censored
+from sklearn_mlp_mdn._data.censoring import censored
 from sklearn_mlp_mdn.distributions import GaussianMixture, PoissonMixture
 from tests.helpers import quick, short_fits, table
 

@@ -18,7 +18,7 @@ from sklearn_mlp_mdn import (
     MLPRegressor,
     StatisticRegressor,
 )
-from sklearn_mlp_mdn._pipeline import unwrap
+from sklearn_mlp_mdn._compose.pipeline import unwrap
 from tests.helpers import quick, short_fits, table
 from tests.spy import METADATA, Spy
 

@@ -11,7 +11,7 @@ import skops.io
 from numpy.testing import assert_allclose
 
 from sklearn_mlp_mdn import ConformalRegressor, MDNRegressor
-from sklearn_mlp_mdn._saving import FORMAT_VERSION, MIGRATIONS, PARTS
+from sklearn_mlp_mdn._model.saving import FORMAT_VERSION, MIGRATIONS, PARTS
 from tests.fixtures import FOLDER, predictions
 from tests.helpers import short_fits
 
@@ -96,7 +96,7 @@ def test_every_version_has_fixtures_and_every_old_one_a_migration():
         ("_estimators.classifier", "MLPClassifier"),
         ("_estimators.features", "LearnedFeatures"),
         ("_transfer", "Trunk"),
-        ("_pipeline", "predict_dist"),
+        ("_statistic", "StatisticRegressor"),
         ("conformal", "ConformalRegressor"),
         ("distributions", "GaussianMixture Mixture Region StudentTMixture"),
         ("metrics", "_DistScorer crps make_dist_scorer pit_values"),
@@ -104,4 +104,7 @@ def test_every_version_has_fixtures_and_every_old_one_a_migration():
     ],
 )
 def test_released_names_import_from_where_they_did(module, names):
-    assert set(names.split()) <= set(dir(import_module(f"sklearn_mlp_mdn.{module}")))
+    for name in names.split():
+        assert (
+            getattr(import_module(f"sklearn_mlp_mdn.{module}"), name).__name__ == name
+        )

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._calibration.base import Calibration, Evaluated
 from sklearn_mlp_mdn._calibration.discrete import BaseScales, CountScales
 from sklearn_mlp_mdn._calibration.search import SearchedCalibration
@@ -22,6 +21,7 @@ from sklearn_mlp_mdn._likelihoods import (
     PointMasses,
     SquaredError,
 )
+from sklearn_mlp_mdn._utils.arrays import Array
 
 
 @dataclass(frozen=True)

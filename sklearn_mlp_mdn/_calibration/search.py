@@ -12,9 +12,9 @@ from scipy.special import expit, ndtri
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._arrays import Array, chunks
 from sklearn_mlp_mdn._calibration.base import Calibration, Evaluated, tempered_mean
 from sklearn_mlp_mdn._likelihoods import Observation
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 
 @cache

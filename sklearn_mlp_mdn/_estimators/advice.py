@@ -4,9 +4,10 @@ import warnings
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._likelihoods import MixtureDensity
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn.exceptions import DataWarning
 
 # The warning of spikes needs this share of rows to sit under one.
 SPIKED_SHARE = 0.05
@@ -117,6 +118,6 @@ def warn_of_unseen_tail(
             f"{predicted.max():.3g}, where y reaches {y.max():.3g} and averages "
             f"{observed.max():.3g}. The quantiles are not affected. Predict the median "
             "with predict_quantiles, or lower n_components.",
-            UserWarning,
+            DataWarning,
             stacklevel=2,
         )

@@ -12,42 +12,43 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from sklearn_mlp_mdn import _saving
-from sklearn_mlp_mdn._arrays import Array, Table, check_weights
-from sklearn_mlp_mdn._estimators.sklearn_mlp import MLPAttributes
-from sklearn_mlp_mdn._exposure import find_exposure
-from sklearn_mlp_mdn._fitting.build import Columns, build_model
-from sklearn_mlp_mdn._fitting.copies import merge_copies
-from sklearn_mlp_mdn._fitting.data import Data
-from sklearn_mlp_mdn._fitting.encode import extend_encoder
-from sklearn_mlp_mdn._fitting.rescale import (
-    following_a_stream,
-    including_explained_outliers,
-)
-from sklearn_mlp_mdn._fitting.split import read_groups
-from sklearn_mlp_mdn._fitting.steps import Reading, fit_chunk, fit_table
-from sklearn_mlp_mdn._fitting.train import make_net
-from sklearn_mlp_mdn._inputs import Schema, read_table
-from sklearn_mlp_mdn._inputs.tables import (
+from sklearn_mlp_mdn._data.exposure import find_exposure
+from sklearn_mlp_mdn._data.groups import read_groups
+from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._data.tables import (
     Matrix,
     ReadTable,
     check_order,
     frame_columns,
     is_probe,
+    read_table,
 )
-from sklearn_mlp_mdn._likelihoods import Likelihood
-from sklearn_mlp_mdn._model import Model
-from sklearn_mlp_mdn._parameters import (
+from sklearn_mlp_mdn._data.targets import check_column_order, column_names
+from sklearn_mlp_mdn._estimators.sklearn_mlp import MLPAttributes
+from sklearn_mlp_mdn._fit.build import Columns, build_model
+from sklearn_mlp_mdn._fit.copies import merge_copies
+from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.encode import extend_encoder
+from sklearn_mlp_mdn._fit.parameters import (
     SharedParameters,
     check_parameters,
     check_structure,
     defaults_of,
 )
-from sklearn_mlp_mdn._runtime import plain_torch, resolve_device, trainable_torch
-from sklearn_mlp_mdn._targets import check_column_order, column_names
+from sklearn_mlp_mdn._fit.rescale import (
+    following_a_stream,
+    including_explained_outliers,
+)
+from sklearn_mlp_mdn._fit.steps import Reading, fit_chunk, fit_table
+from sklearn_mlp_mdn._fit.train import make_net
+from sklearn_mlp_mdn._likelihoods import Likelihood
+from sklearn_mlp_mdn._model import saving
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.trunk import Trunk, check_features, make_trunk, parts_of
 from sklearn_mlp_mdn._training import Net
 from sklearn_mlp_mdn._training.callbacks import shallow_copy
-from sklearn_mlp_mdn._transfer import Trunk, check_features, make_trunk, parts_of
+from sklearn_mlp_mdn._utils.arrays import Array, Table, check_weights
+from sklearn_mlp_mdn._utils.runtime import plain_torch, resolve_device, trainable_torch
 
 FITTED = (
     "_model",
@@ -380,12 +381,12 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
                 UserWarning,
                 stacklevel=2,
             )
-        return _saving.write_estimator(
-            _saving.SavedEstimator(parameters, trunk, model, attributes)
+        return saving.write_estimator(
+            saving.SavedEstimator(parameters, trunk, model, attributes)
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        saved = _saving.read_estimator(state, type(self).__name__, defaults_of(self))
+        saved = saving.read_estimator(state, type(self).__name__, defaults_of(self))
         self.__dict__.update(saved.attributes | saved.parameters)
         if saved.trunk is not None:
             self.pretrained = make_trunk(saved.trunk)

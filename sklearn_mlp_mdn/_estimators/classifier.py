@@ -11,7 +11,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_mlp_mdn._arrays import (
+from sklearn_mlp_mdn._data.targets import read_labels
+from sklearn_mlp_mdn._estimators.base import BaseNetwork
+from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
+from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
+from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.parameters import check_parameters
+from sklearn_mlp_mdn._likelihoods import Bernoulli, Categorical, LabelLikelihood
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import (
     Array,
     Seed,
     Table,
@@ -19,15 +27,8 @@ from sklearn_mlp_mdn._arrays import (
     draw_categories,
     make_generator,
 )
-from sklearn_mlp_mdn._estimators.base import BaseNetwork
-from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
-from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._fitting.data import Data
-from sklearn_mlp_mdn._likelihoods import Bernoulli, Categorical, LabelLikelihood
-from sklearn_mlp_mdn._model import Model
-from sklearn_mlp_mdn._parameters import check_parameters
-from sklearn_mlp_mdn._sklearn import StrOptions
-from sklearn_mlp_mdn._targets import read_labels
+from sklearn_mlp_mdn._utils.sklearn import StrOptions
+from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
 UNSEEN_PROBABILITY = 1e-16
 
@@ -116,7 +117,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
                     "Every row of y has exactly one 1, like one-hot classes. "
                     "It is read as independent labels, and a row may be given none or "
                     "several. Pass one column of classes, such as y.argmax(axis=1).",
-                    UserWarning,
+                    DataWarning,
                     stacklevel=2,
                 )
             return Bernoulli(np.arange(y.shape[1]), y.dtype.str)
@@ -125,7 +126,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             warnings.warn(
                 f"y has {len(classes)} classes in {len(y)} rows, so it looks like an "
                 "identifier or a regression target. Check which column is the target.",
-                UserWarning,
+                DataWarning,
                 stacklevel=2,
             )
         return _categorical(classes)
@@ -177,7 +178,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         warnings.warn(
             f"{(~known).sum()} row(s) have a label that fit did not see. Each is "
             f"scored as having a probability of {UNSEEN_PROBABILITY:.0e}.",
-            UserWarning,
+            DriftWarning,
             stacklevel=3,
         )
         values = np.full(len(known), np.log(UNSEEN_PROBABILITY))

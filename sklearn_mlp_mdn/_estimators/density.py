@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._censoring import censored, is_censored, read_censored
+from sklearn_mlp_mdn._data.censoring import censored, is_censored, read_censored
 from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._fitting.steps import Reading
+from sklearn_mlp_mdn._fit.parameters import COUNT, POSITIVE
+from sklearn_mlp_mdn._fit.steps import Reading
 from sklearn_mlp_mdn._likelihoods import (
     COUNT_FAMILIES,
     COVARIANCES,
@@ -24,10 +24,11 @@ from sklearn_mlp_mdn._likelihoods import (
     PointMasses,
 )
 from sklearn_mlp_mdn._likelihoods.point_masses import ends_of
-from sklearn_mlp_mdn._model import Model
-from sklearn_mlp_mdn._parameters import COUNT, POSITIVE
-from sklearn_mlp_mdn._sklearn import Interval, StrOptions
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.sklearn import Interval, StrOptions
 from sklearn_mlp_mdn.distributions._arguments import as_floats
+from sklearn_mlp_mdn.exceptions import DataWarning
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -100,7 +101,7 @@ class BaseDensityRegressor(ContinuousRegressor):
                 f"No y equals {absent[0].item()!r}, which point_masses lists; the "
                 f"nearest is {nearest.item()!r}. Give the exact value, or leave it "
                 "out.",
-                UserWarning,
+                DataWarning,
                 stacklevel=2,
             )
         if self.family in COUNT_FAMILIES:  # Counts give rise to those values too.
@@ -210,7 +211,7 @@ class BaseDensityRegressor(ContinuousRegressor):
                 "if a few values recur, list them in point_masses."
             )
         if option:
-            warnings.warn(f"{spikes or ''} {option}".strip(), UserWarning, stacklevel=2)
+            warnings.warn(f"{spikes or ''} {option}".strip(), DataWarning, stacklevel=2)
 
 
 @fill_docstring

@@ -12,10 +12,10 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_mlp_mdn._arrays import Array, Table
-from sklearn_mlp_mdn._pipeline import transform, unwrap
-from sklearn_mlp_mdn._sklearn import HasMethods
-from sklearn_mlp_mdn._wrapping import Wrapper
+from sklearn_mlp_mdn._compose.pipeline import transform, unwrap
+from sklearn_mlp_mdn._compose.wrapper import Wrapper
+from sklearn_mlp_mdn._utils.arrays import Array, Table
+from sklearn_mlp_mdn._utils.sklearn import HasMethods
 
 
 class LearnedFeatures(

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._calibration import NoiseScale
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
 from sklearn_mlp_mdn._likelihoods import SquaredError
+from sklearn_mlp_mdn._utils.arrays import Array
 
 
 @fill_docstring

@@ -9,15 +9,15 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from sklearn_mlp_mdn._arrays import Array, Seed, Table
-from sklearn_mlp_mdn._censoring import is_censored
+from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn._data.targets import read_numbers
 from sklearn_mlp_mdn._estimators.advice import warn_of_unseen_tail
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
-from sklearn_mlp_mdn._fitting.steps import Reading
+from sklearn_mlp_mdn._fit.steps import Reading
 from sklearn_mlp_mdn._likelihoods import TargetScaling
-from sklearn_mlp_mdn._model import Model
-from sklearn_mlp_mdn._sklearn import StrOptions
-from sklearn_mlp_mdn._targets import read_numbers
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import Array, Seed, Table
+from sklearn_mlp_mdn._utils.sklearn import StrOptions
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._arguments import check_levels
 

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._calibration import Temperature
+from sklearn_mlp_mdn._fit.parameters import refuse_foreign_parameters
 from sklearn_mlp_mdn._likelihoods import Categorical, LabelLikelihood
-from sklearn_mlp_mdn._model import Model
-from sklearn_mlp_mdn._parameters import refuse_foreign_parameters
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import Array
 
 T = TypeVar("T", bound=type)
 

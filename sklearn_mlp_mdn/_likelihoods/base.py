@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._network import HeadLayout
+from sklearn_mlp_mdn._utils.arrays import Array
 
 
 class Observation(NamedTuple):

@@ -8,9 +8,9 @@ from scipy.special import logit
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation
 from sklearn_mlp_mdn._network import HeadLayout
+from sklearn_mlp_mdn._utils.arrays import Array
 
 # A class that the first rows lack starts at this probability instead of at zero.
 MIN_PRIOR = 1e-3

@@ -5,10 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._censoring import is_censored
+from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation, typical_values
-from sklearn_mlp_mdn._scaling import center_and_spread
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import center_and_spread
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._censoring import censored, is_censored
+from sklearn_mlp_mdn._data.censoring import censored, is_censored
 from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation, typical_values
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
-from sklearn_mlp_mdn._scaling import weighted_quantile
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import weighted_quantile
 from sklearn_mlp_mdn.distributions import (
     Distribution,
     NegativeBinomialMixture,

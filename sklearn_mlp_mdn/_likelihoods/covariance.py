@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import _covariance as predicted
 
 

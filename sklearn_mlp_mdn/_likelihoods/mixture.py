@@ -10,13 +10,13 @@ from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._likelihoods.base import Observation
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES, Diagonal, to_components
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
 from sklearn_mlp_mdn._network import HeadLayout
-from sklearn_mlp_mdn._scaling import center_and_spread, weighted_quantile
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import center_and_spread, weighted_quantile
 from sklearn_mlp_mdn.distributions import Mixture
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS

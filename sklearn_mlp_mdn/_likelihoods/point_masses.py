@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._censoring import censored, is_censored
+from sklearn_mlp_mdn._data.censoring import censored, is_censored
 from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation
 from sklearn_mlp_mdn._likelihoods.counts import CountMixture
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
 

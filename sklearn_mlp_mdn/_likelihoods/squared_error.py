@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._likelihoods.base import Observation
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.families import LOG_2PI
 from sklearn_mlp_mdn._network import HeadLayout
-from sklearn_mlp_mdn._scaling import center_and_spread
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import center_and_spread
 from sklearn_mlp_mdn.distributions import GaussianMixture
 from sklearn_mlp_mdn.distributions._covariance import Diagonal
 from sklearn_mlp_mdn.distributions._gaussian import Gaussian

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._network.box import Box
+from sklearn_mlp_mdn._network.continuation import Box
 from sklearn_mlp_mdn._network.embedding import PeriodicEmbedding
 from sklearn_mlp_mdn._network.layers import HiddenLayer, Linear, Stage, Tape
 from sklearn_mlp_mdn._network.layout import HeadLayout
 from sklearn_mlp_mdn._network.polynomial import Polynomial
 from sklearn_mlp_mdn._network.unmixed import UnmixedEmbedding
+from sklearn_mlp_mdn._utils.arrays import Array
 
 MAX_PARAMETERS = 10**9
 

@@ -6,7 +6,7 @@ traces the ``module``: the encoder, the model's own network and calibration, and
 
 from typing import TYPE_CHECKING, Any
 
-from sklearn_mlp_mdn._arrays import Table
+from sklearn_mlp_mdn._utils.arrays import Table
 
 if TYPE_CHECKING:
     from onnx import ModelProto

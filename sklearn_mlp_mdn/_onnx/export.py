@@ -13,12 +13,12 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import Array, Table
+from sklearn_mlp_mdn._compose.pipeline import transform, unwrap
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
-from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._onnx import front
 from sklearn_mlp_mdn._onnx.module import Predictor
-from sklearn_mlp_mdn._pipeline import transform, unwrap
+from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 # In probability, or in units of the predictions' deviation.
 TOLERANCE = 1e-3

@@ -10,15 +10,14 @@ from skl2onnx import convert_sklearn
 from skl2onnx.common import data_types
 from sklearn.pipeline import make_pipeline
 
-from sklearn_mlp_mdn._arrays import Array, Table
-from sklearn_mlp_mdn._inputs import Schema, read_table
-from sklearn_mlp_mdn._inputs.columns import (
+from sklearn_mlp_mdn._data.columns import (
     MISSING,
     as_label,
     iter_columns,
 )
-from sklearn_mlp_mdn._inputs.schema import Levels
-from sklearn_mlp_mdn._inputs.tables import frame_columns
+from sklearn_mlp_mdn._data.schema import Levels, Schema
+from sklearn_mlp_mdn._data.tables import frame_columns, read_table
+from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 OPSETS = {"": 20, "ai.onnx.ml": 4}
 IR_VERSION = 10

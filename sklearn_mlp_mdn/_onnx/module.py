@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sklearn_mlp_mdn._inputs import Encoder
-from sklearn_mlp_mdn._inputs.effects import N_FOLDS
-from sklearn_mlp_mdn._inputs.encoder import LINEAR_RANGE
-from sklearn_mlp_mdn._inputs.sentinels import TOLERANCE
-from sklearn_mlp_mdn._model import Model
+from sklearn_mlp_mdn._data.effects import N_FOLDS
+from sklearn_mlp_mdn._data.encoder import LINEAR_RANGE, Encoder
+from sklearn_mlp_mdn._data.sentinels import TOLERANCE
+from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._onnx.heads import Named, constant, predictions
 
 

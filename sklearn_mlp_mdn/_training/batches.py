@@ -9,8 +9,8 @@ import torch
 from skorch.dataset import Dataset
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import Array, chunks
 from sklearn_mlp_mdn._likelihoods import Observation
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 
 class Batch(NamedTuple):

@@ -20,7 +20,7 @@ from skorch.callbacks.scoring import ScoringBase
 from torch import Tensor
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from sklearn_mlp_mdn.metrics import _DistScorer
+from sklearn_mlp_mdn.metrics._scorer import _DistScorer
 
 Named = list[tuple[str, Any]]
 

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._likelihoods import (
     Observation,
 )
 from sklearn_mlp_mdn._likelihoods.families import LOG_2PI
 from sklearn_mlp_mdn._training.intervals import interval_loss_and_gradient
+from sklearn_mlp_mdn._utils.arrays import Array
 
 
 class Criterion(nn.Module):

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._arrays import CHUNK_VALUES, Array
 from sklearn_mlp_mdn._calibration import (
     Calibration,
     Evaluated,
@@ -19,6 +18,7 @@ from sklearn_mlp_mdn._network import Network
 from sklearn_mlp_mdn._training.batches import Rows
 from sklearn_mlp_mdn._training.criteria import Criterion
 from sklearn_mlp_mdn._training.events import BatchEvents
+from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array
 
 MIN_BATCH_SIZE = 256
 

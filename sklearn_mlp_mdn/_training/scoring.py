@@ -7,9 +7,9 @@ import torch
 from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
 
-from sklearn_mlp_mdn._arrays import Array
 from sklearn_mlp_mdn._calibration import Calibration, Temperature
 from sklearn_mlp_mdn._likelihoods import Bernoulli, LabelLikelihood
+from sklearn_mlp_mdn._utils.arrays import Array
 
 
 class ScorableNet(NeuralNet):

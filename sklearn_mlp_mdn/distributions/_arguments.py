@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_mlp_mdn._arrays import Array
-from sklearn_mlp_mdn._censoring import is_censored
+from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._covariance import Covariance, Diagonal, Full
 
 

@@ -7,7 +7,8 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_mlp_mdn._arrays import (
+from sklearn_mlp_mdn._data.censoring import is_censored, read_censored
+from sklearn_mlp_mdn._utils.arrays import (
     Array,
     Seed,
     check_coverage,
@@ -16,7 +17,6 @@ from sklearn_mlp_mdn._arrays import (
     draw_seed,
     make_generator,
 )
-from sklearn_mlp_mdn._censoring import is_censored, read_censored
 from sklearn_mlp_mdn.distributions._arguments import (
     call_on_points,
     check_levels,

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from scipy.special import gammaln, ndtri
 
-from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._integrals import (
     LAST_TAIL,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._family import map_arrays
 from sklearn_mlp_mdn.distributions._quadrature import weigh
 

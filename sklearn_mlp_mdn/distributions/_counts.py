@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from sklearn_mlp_mdn._arrays import Array, draw_categories
+from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions._arguments import check_mixing, check_shape
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._components import (

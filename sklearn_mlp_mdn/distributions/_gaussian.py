@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import erf, ndtr, ndtri
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._joint import Joint

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 
 # Floats tell whole numbers apart up to here.
 MAX_INDEX = 2**53

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
-from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples
 from sklearn_mlp_mdn.distributions._quadrature import (
     NEGLIGIBLE_MASS,

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array, draw_categories
+from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions._covariance import Covariance
 from sklearn_mlp_mdn.distributions._family import (
     Family,

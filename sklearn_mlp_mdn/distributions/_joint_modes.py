@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import ndtr
 
-from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._basins import Peaks
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
 from sklearn_mlp_mdn.distributions._family import log_sum_exp

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import ndtri
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint
 from sklearn_mlp_mdn.distributions._modes import turning_points

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._basins import Basins
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
 from sklearn_mlp_mdn.distributions._univariate import Univariate

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax, logsumexp, softmax
 
-from sklearn_mlp_mdn._arrays import Array, draw_categories
+from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions._arguments import as_floats
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, LevelSets, Peaks

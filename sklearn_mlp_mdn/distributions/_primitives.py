@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions import _integrals
 from sklearn_mlp_mdn.distributions._basins import (
     Basins,

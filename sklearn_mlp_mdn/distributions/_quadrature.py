@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.polynomial import legendre
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 
 # ``integrand(x, which)`` evaluates the integrals numbered ``which``, x's last axis.
 Integrand: TypeAlias = Callable[[Array, Array], Array]

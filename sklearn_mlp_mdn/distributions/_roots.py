@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 
 MAX_STEPS = 300
 

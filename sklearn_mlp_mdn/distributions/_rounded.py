@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle

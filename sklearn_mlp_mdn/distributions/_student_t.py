@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri, gammaln, stdtr, stdtrit
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters, check_shape
 from sklearn_mlp_mdn.distributions._family import Family, RowIndex
 from sklearn_mlp_mdn.distributions._joint import Joint

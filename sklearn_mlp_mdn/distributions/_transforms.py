@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, log_expit, logit
 
-from sklearn_mlp_mdn._arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array
 
 
 class Transform:

@@ -4,6 +4,9 @@ The pinball loss, the log loss, the Brier score and reliability curves are in
 :mod:`sklearn.metrics` and :mod:`sklearn.calibration`.
 """
 
+from functools import partial
+
+from sklearn_mlp_mdn import _moved
 from sklearn_mlp_mdn.metrics._classification import expected_calibration_error
 from sklearn_mlp_mdn.metrics._distribution import (
     crps,
@@ -14,9 +17,6 @@ from sklearn_mlp_mdn.metrics._distribution import (
     negative_log_likelihood,
     pit_values,
 )
-
-# A search that version 0.1 saved looks for its scorer's class here.
-from sklearn_mlp_mdn.metrics._scorer import _DistScorer as _DistScorer
 from sklearn_mlp_mdn.metrics._scorer import make_dist_scorer
 
 __all__ = [
@@ -30,3 +30,5 @@ __all__ = [
     "negative_log_likelihood",
     "pit_values",
 ]
+
+__getattr__ = partial(_moved.find, "metrics")

@@ -11,7 +11,7 @@ from sklearn.utils import (
     column_or_1d,
 )
 
-from sklearn_mlp_mdn._arrays import (
+from sklearn_mlp_mdn._utils.arrays import (
     check_weights,
 )
 

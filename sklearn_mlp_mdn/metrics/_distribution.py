@@ -9,7 +9,9 @@ from sklearn.utils import (
     check_scalar,
 )
 
-from sklearn_mlp_mdn._arrays import (
+from sklearn_mlp_mdn._data.censoring import censored, is_censored, read_censored
+from sklearn_mlp_mdn._data.targets import read_numbers
+from sklearn_mlp_mdn._utils.arrays import (
     Array,
     Seed,
     check_weights,
@@ -17,8 +19,6 @@ from sklearn_mlp_mdn._arrays import (
     draw_seed,
     make_generator,
 )
-from sklearn_mlp_mdn._censoring import censored, is_censored, read_censored
-from sklearn_mlp_mdn._targets import read_numbers
 from sklearn_mlp_mdn.distributions import Distribution
 
 

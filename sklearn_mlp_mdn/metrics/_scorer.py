@@ -5,11 +5,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from sklearn_mlp_mdn._arrays import (
+from sklearn_mlp_mdn._compose.pipeline import predict_dist
+from sklearn_mlp_mdn._utils.arrays import (
     Table,
 )
-from sklearn_mlp_mdn._pipeline import predict_dist
-from sklearn_mlp_mdn._sklearn import BaseScorer
+from sklearn_mlp_mdn._utils.sklearn import BaseScorer
 
 
 class _DistScorer(BaseScorer):

@@ -8,9 +8,9 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils import check_scalar
 
-from sklearn_mlp_mdn._arrays import Array, Table
-from sklearn_mlp_mdn._censoring import is_censored, read_censored
-from sklearn_mlp_mdn._inputs.tables import is_frame
+from sklearn_mlp_mdn._data.censoring import is_censored, read_censored
+from sklearn_mlp_mdn._data.tables import is_frame
+from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics._distribution import _observed
 

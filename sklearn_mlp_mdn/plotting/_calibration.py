@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import binom
 
-from sklearn_mlp_mdn._arrays import Array, Seed, Table
-from sklearn_mlp_mdn._censoring import censored
-from sklearn_mlp_mdn._pipeline import predict_dist, unwrap
+from sklearn_mlp_mdn._compose.pipeline import predict_dist, unwrap
+from sklearn_mlp_mdn._data.censoring import censored
+from sklearn_mlp_mdn._utils.arrays import Array, Seed, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import pit_values
 from sklearn_mlp_mdn.plotting._base import Display, check_target, observed_range

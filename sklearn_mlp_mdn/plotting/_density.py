@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils import check_scalar
 
-from sklearn_mlp_mdn._arrays import Array, Table
-from sklearn_mlp_mdn._censoring import is_censored
-from sklearn_mlp_mdn._inputs import read_table
-from sklearn_mlp_mdn._inputs.columns import MISSING, as_labels, is_frame
-from sklearn_mlp_mdn._pipeline import predict_dist
+from sklearn_mlp_mdn._compose.pipeline import predict_dist
+from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn._data.columns import MISSING, as_labels, is_frame
+from sklearn_mlp_mdn._data.tables import read_table
+from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import pit_values
 from sklearn_mlp_mdn.plotting._base import Display, observed_range, target_name

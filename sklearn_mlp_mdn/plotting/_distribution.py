@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_scalar
 
-from sklearn_mlp_mdn._arrays import Array, Table
-from sklearn_mlp_mdn._pipeline import predict_dist
+from sklearn_mlp_mdn._compose.pipeline import predict_dist
+from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.plotting._base import (
     Display,

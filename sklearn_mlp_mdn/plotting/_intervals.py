@@ -5,9 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_mlp_mdn._arrays import Array, Table
-from sklearn_mlp_mdn._censoring import censored, is_censored, read_censored
-from sklearn_mlp_mdn._pipeline import predict_dist, transform, unwrap
+from sklearn_mlp_mdn._compose.pipeline import predict_dist, transform, unwrap
+from sklearn_mlp_mdn._data.censoring import censored, is_censored, read_censored
+from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.plotting._base import (
     Display,

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_mlp_mdn._pipeline import unwrap
+from sklearn_mlp_mdn._compose.pipeline import unwrap
 from sklearn_mlp_mdn.plotting._base import Display
 
 

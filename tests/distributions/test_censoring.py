@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 from sklearn.model_selection import train_test_split
 
-from sklearn_mlp_mdn._censoring import censored, read_censored
+from sklearn_mlp_mdn._data.censoring import censored, read_censored
 from sklearn_mlp_mdn.distributions import (
     GaussianMixture,
     NegativeBinomialMixture,

@@ -6,7 +6,7 @@ import scoringrules
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from sklearn_mlp_mdn._censoring import censored
+from sklearn_mlp_mdn._data.censoring import censored
 from sklearn_mlp_mdn.distributions import (
     GaussianMixture,
     NegativeBinomialMixture,

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from sklearn_mlp_mdn import metrics
-from sklearn_mlp_mdn._censoring import censored
+from sklearn_mlp_mdn._data.censoring import censored
 from sklearn_mlp_mdn.distributions import concatenate
 from tests.distributions.kinds import KINDS, build
 

@@ -16,8 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import Callback
 
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
-from sklearn_mlp_mdn._fitting import steps
-from sklearn_mlp_mdn._fitting.hashing import hash_labels, hash_rows
+from sklearn_mlp_mdn._data.hashing import hash_labels, hash_rows
+from sklearn_mlp_mdn._fit import steps
 from tests.helpers import quick, short_fits, table
 
 pytestmark = short_fits

@@ -1,0 +1,1 @@
+"""Working inside and around scikit-learn's pipelines, searches and routing."""

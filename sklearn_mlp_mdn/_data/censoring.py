@@ -1,0 +1,104 @@
+"""Targets that are known only to lie in an interval."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sklearn_mlp_mdn._utils.arrays import Array
+
+
+def censored(lower: ArrayLike, upper: ArrayLike) -> Array:
+    """Make a y whose rows are known only to lie in an interval.
+
+    An interval includes both its ends, so ``censored(3, np.inf)`` of a count is "3 or
+    more". Equal ends are an exact value.
+
+    Parameters
+    ----------
+    lower : float or array-like of shape (n,)
+        The least that each row's value can be; ``-np.inf`` if it is left-censored.
+    upper : float or array-like of shape (n,)
+        The most that it can be; ``np.inf`` if it is right-censored.
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        A structured array with the fields ``lower`` and ``upper``, which scikit-learn's
+        splitters slice like any y.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_mlp_mdn import censored
+    >>> time, died = np.array([2.0, 7.5]), np.array([True, False])
+    >>> censored(time, np.where(died, time, np.inf)).tolist()
+    [(2.0, 2.0), (7.5, inf)]
+    """
+    low, high = _read_end(lower, "lower"), _read_end(upper, "upper")
+    shapes = {low.shape, high.shape} - {()}
+    if len(shapes) != 1 or max(low.ndim, high.ndim) != 1:
+        raise ValueError(
+            "lower and upper must be flat and equally long, or one of them a number; "
+            f"got shapes {low.shape} and {high.shape}."
+        )
+    y = np.empty(shapes.pop(), [("lower", np.float64), ("upper", np.float64)])
+    y["lower"], y["upper"] = low, high
+    low, high = y["lower"], y["upper"]
+    for wrong, problem in [
+        (low > high, "lower is above upper"),
+        ((low == high) & np.isinf(low), "lower and upper are the same infinity"),
+    ]:
+        if wrong.any():
+            row = wrong.argmax()
+            raise ValueError(
+                f"{problem} in {wrong.sum()} row(s); row {row} has {low[row]:g} and "
+                f"{high[row]:g}. Correct or drop those rows."
+            )
+    return y
+
+
+def _read_end(values: ArrayLike, name: str) -> Array:
+    array = np.ma.asarray(values if np.ma.isMA(values) else np.asarray(values))
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or times. Convert them to numbers.")
+    if array.dtype.kind in "bc":
+        raise ValueError(
+            f"{name} must hold values of y, not {array.dtype}. With an event flag, "
+            "write censored(time, np.where(event, time, np.inf))."
+        )
+    advice = "An end that is unknown is -np.inf in lower, and np.inf in upper."
+    try:
+        ends = np.ma.filled(array.astype(np.float64), np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers only: {error}. {advice}") from error
+    if np.isnan(ends).any():
+        raise ValueError(f"{name} has {np.isnan(ends).sum()} missing end(s). {advice}")
+    return ends
+
+
+def is_censored(y: Any) -> bool:
+    """Tell whether y is a structured array, as censored targets are."""
+    return isinstance(y, np.ndarray) and y.dtype.names is not None
+
+
+def read_censored(y: Any, name: str, n_rows: int) -> tuple[Array, Array]:
+    """Return the ends of a ``censored`` y, or of scikit-survival's (event, time)."""
+    fields = y.dtype.names
+    if y.shape != (n_rows,):
+        raise ValueError(
+            f"A censored {name} needs one interval for each of the {n_rows} rows, but "
+            f"has shape {y.shape}: found inconsistent numbers of samples."
+        )
+    if set(fields) == {"lower", "upper"}:
+        checked = censored(y["lower"], y["upper"])
+    elif len(fields) == 2 and y.dtype[0].kind == "b":
+        time = _read_end(y[fields[1]], f"The field {fields[1]!r} of {name}")
+        checked = censored(time, np.where(y[fields[0]], time, np.inf))
+    else:
+        raise ValueError(
+            f"{name} is a structured array of type {y.dtype}. Make a censored y with "
+            "censored(lower, upper), or as scikit-survival does: a boolean event, then "
+            "a time."
+        )
+    return checked["lower"].copy(), checked["upper"].copy()

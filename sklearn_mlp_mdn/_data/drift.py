@@ -1,0 +1,180 @@
+"""What the training columns were like, and whether later rows are far from that."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from sklearn_mlp_mdn._data.columns import MISSING, describe_column
+from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.exceptions import DriftWarning
+
+# A value is far, or absurd, this many times the training range beyond that range.
+FAR, ABSURD = 2.0, 1000.0
+# Odd cells are drift when their share is this much above training's, and chance is
+# this unlikely to explain it, even if the true share is at least LEAST_SHARE.
+EXCESS, SIGNIFICANCE, LEAST_SHARE = 0.12, 1e-7, 0.015
+# Fewer rows than this can never be significant.
+MIN_ROWS = int(np.ceil(np.log(SIGNIFICANCE) / np.log(LEAST_SHARE)))
+# Of more rows than this, a sample is checked.
+MAX_ROWS = 2000
+# A range or a spread means little on fewer rows.
+MIN_ROWS_FOR_RANGE = 20
+# With fewer columns that had no gaps, a row may lack all its numbers by chance.
+MIN_COLUMNS_FOR_EMPTY = 3
+MAX_NAMED = 10
+
+
+def _odd_cells(schema: Schema, values: Array) -> tuple[Array, Array]:
+    """Count each column's missing cells, and its other cells of no known level."""
+    n_missing, n_unseen = np.isnan(values).sum(axis=0), np.zeros(values.shape[1], int)
+    for j, levels in schema.levels.items():
+        n_missing[j] = (values[:, j] == levels.codes.get(MISSING, -1)).sum()
+        n_unseen[j] = (values[:, j] == levels.unseen).sum()
+    return n_missing, n_unseen
+
+
+@dataclass(frozen=True)
+class Profile:
+    """For each column, its extremes and its counts of odd cells in ``n_rows`` rows."""
+
+    n_rows: int
+    least: Array
+    greatest: Array
+    n_missing: Array
+    n_unseen: Array
+
+    @classmethod
+    def survey(cls, schema: Schema, parts: Iterable[Array]) -> Self:
+        nothing = np.full(len(schema.categories), np.nan)
+        zeros = np.zeros(len(nothing), int)
+        total = cls(0, nothing, nothing, zeros, zeros)
+        for values in parts:
+            extremes = np.fmin.reduce(values), np.fmax.reduce(values)
+            total += cls(len(values), *extremes, *_odd_cells(schema, values))
+        return total
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.n_rows + other.n_rows,
+            np.fmin(self.least, other.least),
+            np.fmax(self.greatest, other.greatest),
+            self.n_missing + other.n_missing,
+            self.n_unseen + other.n_unseen,
+        )
+
+    @cached_property
+    def half_range(self) -> Array:
+        """Zero for a column whose values differ by rounding error at most."""
+        half = self.greatest / 2 - self.least / 2
+        return np.where(half > 1e-15 * np.abs(self.least), half, 0.0)
+
+    def bounds(self, n_ranges: float) -> tuple[Array, Array]:
+        """Return the range, widened. A constant column has no effect, so no bounds."""
+        has_range = (self.half_range > 0) & (self.n_rows >= MIN_ROWS_FOR_RANGE)
+        with np.errstate(over="ignore"):
+            margin = np.where(has_range, 2 * n_ranges * self.half_range, np.inf)
+            return self.least - margin, self.greatest + margin
+
+    @cached_property
+    def _absurd_bounds(self) -> tuple[Array, Array]:
+        return self.bounds(ABSURD)
+
+    def is_absurd(self, values: Array) -> Array:
+        low, high = self._absurd_bounds
+        return (values < low) | (values > high)
+
+    def _is_excess(self, count: Array, n_rows: int, before: Array | int) -> Array:
+        """Tell where ``count`` cells of ``n_rows`` are too many, given training's."""
+        share = before / self.n_rows
+        # About two standard errors above the training share.
+        ceiling = (before + 2 * np.sqrt(before) + 2) / self.n_rows
+        chance = special.bdtrc(count - 1, n_rows, np.clip(ceiling, LEAST_SHARE, 1))
+        return (count / n_rows > share + EXCESS) & (chance < SIGNIFICANCE)
+
+    def find_drift(self, schema: Schema, values: Array) -> dict[int, str]:
+        """Describe, by column number, what is far from training in these rows."""
+        n_rows, found = len(values), {}
+        has_gaps = (self.n_missing > 0) & (self.n_missing < self.n_rows)
+        matters = (self.half_range > 0) | has_gaps
+        complete = schema.numeric[self.n_missing[schema.numeric] == 0]
+        n_empty = np.isnan(values[:, schema.numeric]).all(axis=1).sum()
+        if n_empty and len(complete) >= MIN_COLUMNS_FOR_EMPTY:
+            found[int(complete[0])] = (
+                f"is missing along with every other number in {n_empty} row(s), as in "
+                "a file's blank lines"
+            )
+        for what, now, before in zip(
+            ("missing", "missing or a label that fit did not see"),
+            _odd_cells(schema, values),
+            (self.n_missing, self.n_unseen),
+            strict=True,
+        ):
+            for j in np.flatnonzero(matters & self._is_excess(now, n_rows, before)):
+                found[int(j)] = (
+                    f"is {what} in {now[j] / n_rows:.0%} of the rows, against "
+                    f"{before[j] / self.n_rows:.0%} in training"
+                )
+        low, high = self.bounds(FAR)
+        far = (values < low) | (values > high)
+        # A larger unit takes a positive column close to zero, which is never far.
+        is_positive = (self.least > self.half_range / 10) & np.isfinite(high)
+        far |= is_positive & (values >= 0) & (values < self.least / 5)
+        absurd = self.is_absurd(values)
+        drifted = self._is_excess(far.sum(axis=0), n_rows, 0) | absurd.any(axis=0)
+        for j in schema.numeric[drifted[schema.numeric]]:
+            example = values[(absurd if absurd[:, j].any() else far)[:, j], j][0]
+            found[int(j)] = (
+                f"is far outside its training range, {self.least[j]:.6g} to "
+                f"{self.greatest[j]:.6g}, in {far[:, j].sum()} of {n_rows} rows "
+                f"checked (such as {example:.6g})"
+            )
+        return found
+
+    def find_rescaled(self, values: Array, columns: Array) -> dict[int, str]:
+        """Describe the continuous ``columns``, if half of them seem in other units.
+
+        Later rows of a trend lie outside the training range too, and later rows of a
+        season span little of it. But that holds for few columns, and not by this much.
+        """
+        columns = columns[~np.isnan(values[:, columns]).all(axis=0)]
+        columns = columns[self.half_range[columns] > 0]
+        if min(len(values), self.n_rows) < MIN_ROWS_FOR_RANGE or not len(columns):
+            return {}
+        least, greatest = self.least[columns], self.greatest[columns]
+        half, own = self.half_range[columns], values[:, columns]
+        low, median, high = np.nanquantile(own, [0.1, 0.5, 0.9], axis=0)
+        span = np.nanmax(own, axis=0) - np.nanmin(own, axis=0)
+        is_off = (median < least - half / 2) | (median > greatest + half / 2)
+        is_off |= (high - low > 3 * half) | ((high > low) & (span < half / 25))
+        if 2 * is_off.sum() < len(columns):
+            return {}
+        return {
+            int(columns[i]): f"lies mostly between {low[i]:.4g} and {high[i]:.4g}, but "
+            f"between {least[i]:.4g} and {greatest[i]:.4g} in X"
+            for i in np.flatnonzero(is_off)
+        }
+
+
+def warn_of_drift(found: dict[int, str], names: Any, validation: bool) -> None:
+    """Give one warning for all the columns."""
+    suffix = "_val" if validation else ""
+    said = [
+        f"{describe_column(names, j)}{suffix} {what}."
+        for j, what in sorted(found.items())
+    ]
+    if len(said) > MAX_NAMED:
+        said[MAX_NAMED:] = [f"{len(said) - MAX_NAMED} more columns differ too."]
+    advice = (
+        "X_val is far from X, so stopping and calibration will be wrong. A pipeline "
+        'transforms X_val only with transform_input=["X_val"] and metadata routing.'
+        if validation
+        else "Predictions for those rows are unreliable, and their probabilities too "
+        "confident. Check the units and spelling, or fit again on rows like these."
+    )
+    warnings.warn(" ".join([*said, advice]), DriftWarning, stacklevel=2)

@@ -1,0 +1,317 @@
+"""Which columns a table has, and which of them hold categories."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_mlp_mdn._data import suspects
+from sklearn_mlp_mdn._data.columns import (
+    MISSING,
+    Column,
+    as_label,
+    describe_column,
+    iter_columns,
+    meaning,
+    numbers_as_labels,
+)
+from sklearn_mlp_mdn._data.tables import Matrix, ReadTable, frame_columns, is_probe
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
+
+# A column is one-hot encoded if it has at most this many levels, and at most this
+# share of its rows have a level of their own. Otherwise its levels get effects.
+MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
+MAX_LEVELS = 100_000
+# Up to this many rows, reading cell by cell is quicker than column by column.
+FEW_ROWS = 16
+
+_PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64}
+_PLAIN_CELLS = _PLAIN_NUMBERS | {str}
+
+
+class Levels:
+    """The codes of one column's labels. Rare and unseen labels share the last."""
+
+    def __init__(self, labels: list[str]) -> None:
+        self.codes = {label: code for code, label in enumerate(labels)}
+        self.unseen = len(labels)
+
+    @cached_property
+    def by_meaning(self) -> dict[str | Decimal, list[str]]:
+        spellings: dict[str | Decimal, list[str]] = {}
+        for label in self.codes:
+            spellings.setdefault(meaning(label), []).append(label)
+        return spellings
+
+    @cached_property
+    def has_numbers(self) -> bool:
+        return any(isinstance(key, Decimal) for key in self.by_meaning)
+
+    def spellings(self, label: str) -> list[str]:
+        """Return the known labels that mean the same as this one."""
+        return self.by_meaning.get(meaning(label), [])
+
+    def code(self, label: str) -> int:
+        """Return the label's code, or that of the one known label that it respells."""
+        if label in self.codes:
+            return self.codes[label]
+        known = self.spellings(label)
+        return self.codes[known[0]] if len(known) == 1 else self.unseen
+
+
+def _count(column: Column, rows: Array) -> dict[str, int]:
+    """Count the rows of each label that has any."""
+    counts = np.bincount(column.values[rows], minlength=len(column.labels)).tolist()
+    return {label: n for label, n in zip(column.labels, counts, strict=True) if n}
+
+
+def _commonest(name: str, counts: dict[str, int], room: int) -> list[str]:
+    if len(counts) > room:
+        warnings.warn(
+            f"{name} has more levels than the limit of {MAX_LEVELS:,}, so the "
+            f"{len(counts) - room:,} rarest are pooled. Group them into coarser "
+            "levels, or drop the column.",
+            DataWarning,
+            stacklevel=2,
+        )
+    return sorted(label for label, _ in Counter(counts).most_common(room))
+
+
+def _learn_levels(
+    column: Column, rows: Array, weights: Array, stream: bool
+) -> tuple[list[str], bool]:
+    """Return the labels to learn about, and whether they are too many for one-hot."""
+    counts = _count(column, rows)
+    if column.kind == "text":
+        suspects.check_text(column.name, counts)
+    if stream and column.kind == "category":
+        declared = set(column.labels) - {MISSING}
+        counts = dict.fromkeys(sorted(declared), 0) | counts
+        return _commonest(column.name, counts, MAX_LEVELS), len(counts) > MAX_ONE_HOT
+    if len(rows) < suspects.MIN_ROWS_FOR_IDENTIFIER:
+        return sorted(counts), False
+    # A row of weight 2 is no rarer than two rows.
+    heavy = _count(column, rows[weights[rows] >= 2])
+    common = {label: n for label, n in counts.items() if n > 1 or label in heavy}
+    n_lone = len(counts) - len(common)
+    if len(counts) > 0.9 * len(rows) and not stream:
+        suspects.warn_of_identifier(column.name)
+        counts, n_lone = common, 0
+    if len(counts) > MAX_ONE_HOT or n_lone > MAX_POOLED_SHARE * len(rows):
+        return _commonest(column.name, counts, MAX_LEVELS), True
+    return sorted(counts if stream else common), False
+
+
+def _constant_columns(matrix: Matrix, rows: Array) -> list[int]:
+    if sparse.issparse(matrix):  # No later table of its kind can hold text.
+        return []
+    first, is_constant = matrix[rows[0]], np.ones(matrix.shape[1], bool)
+    for part in chunks(len(rows), matrix.shape[1]):
+        values = matrix[rows[part]]
+        is_constant &= ((values == first) | np.isnan(values) & np.isnan(first)).all(0)
+        if not is_constant.any():
+            break
+    return np.flatnonzero(is_constant).tolist()
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The categories of each column, or None for a column of numbers."""
+
+    categories: list[list[str] | None]
+    # The columns whose levels get effects, being too many to encode one-hot.
+    many: list[int] = field(default_factory=list)
+    # The columns that have had one value or none, so that their type is no constraint.
+    constant: list[int] = field(default_factory=list)
+    # The labels that were too rare for an input, so are not new if they come again.
+    pooled: list[str] = field(default_factory=list)
+
+    @classmethod
+    def learn(
+        cls, table: ReadTable, rows: Array, weights: Array, *, stream: bool = False
+    ) -> Self:
+        """Learn from ``rows``, which are only the first chunk if this is a stream."""
+        if not table.by_column:
+            constant = [] if stream else _constant_columns(table.data, rows)
+            return cls([None] * table.data.shape[1], constant=constant)
+        schema = cls([])
+        for j, column in enumerate(iter_columns(table.data)):
+            values, known = column.values[rows], None
+            if column.kind != "number":
+                known, is_many = _learn_levels(column, rows, weights, stream)
+                if is_many:
+                    schema.many.append(j)
+                elif len(counts := _count(column, rows)) <= MAX_ONE_HOT:
+                    schema.pooled.extend(sorted(counts.keys() - known))
+            elif len(rows) >= suspects.MIN_ROWS_FOR_IDENTIFIER and (
+                suspects.counts_its_rows(values)
+            ):
+                suspects.warn_of_identifier(column.name)
+            is_constant = (values == values[0]).all() and not stream
+            if is_constant or np.isnan(values).all():
+                schema.constant.append(j)
+            schema.categories.append(known)
+        return schema
+
+    def extended(self, table: ReadTable, rows: Array) -> Self:
+        """Return the schema for more training, and warn of labels that it cannot learn.
+
+        A level with an effect needs no input of its own, so it can join at any time.
+        """
+        if not table.by_column:
+            return self
+        categories, lost = list(self.categories), []
+        for j, column in enumerate(iter_columns(table.data)):
+            known = categories[j]
+            if known is None:
+                if column.kind != "number" and j in self.constant:
+                    new = set(_count(column, rows)) - {MISSING}
+                    lost += [(column.name, label) for label in sorted(new)[:1]]
+                continue
+            column = numbers_as_labels(column) if column.kind == "number" else column
+            counts = {
+                label: n
+                for label, n in _count(column, rows).items()
+                if self.levels[j].code(label) == len(known)
+            }
+            if j in self.many:
+                room = MAX_LEVELS - len(known)
+                categories[j] = known + _commonest(column.name, counts, room)
+            elif new := counts.keys() - {MISSING, *self.pooled}:
+                lost.append((column.name, min(new)))
+        if lost:
+            found = "; ".join(f"{name} holds {label!r}" for name, label in lost[:5])
+            warnings.warn(
+                f"{found}. The first call to fit or partial_fit did not see that, so "
+                "the model has no input for it, and new labels are not told apart. "
+                "Fit afresh, or start a stream with a categorical dtype that declares "
+                "every level.",
+                DriftWarning,
+                stacklevel=2,
+            )
+        return replace(self, categories=categories)
+
+    @cached_property
+    def levels(self) -> dict[int, Levels]:
+        columns = enumerate(self.categories)
+        return {j: Levels(known) for j, known in columns if known is not None}
+
+    @cached_property
+    def numeric(self) -> Array:
+        return np.flatnonzero([known is None for known in self.categories])
+
+    def to_matrix(self, table: ReadTable) -> Matrix:
+        """Return the table with each label replaced by its code."""
+        X = matrix = table.data
+        if self.levels and is_probe(X):
+            matrix = np.zeros(X.shape)
+            for j, levels in self.levels.items():
+                matrix[0, j] = levels.code("0")
+            return matrix
+        if table.by_column or self.levels:
+            matrix = None
+            if table.by_column and len(table) <= FEW_ROWS:
+                matrix = self._look_up(table.cells())
+            if matrix is None:
+                matrix = np.empty(X.shape)
+                dense = X.toarray() if sparse.issparse(X) else X
+                for j, column in enumerate(iter_columns(dense)):
+                    matrix[:, j] = self._convert(j, column)
+        if (position := _find_infinity(matrix)) is not None:
+            raise ValueError(
+                f"{describe_column(frame_columns(X), position)} contains infinity. "
+                "Replace it with a finite number, or with NaN to mark it as missing."
+            )
+        return matrix
+
+    def _look_up(self, cells: Array) -> Array | None:
+        """Convert plain cells of the expected types, or leave it to ``_convert``."""
+        matrix = np.empty(cells.shape)
+        numbers = cells[:, self.numeric]
+        if not _PLAIN_NUMBERS.issuperset(map(type, numbers.flat)):
+            return None
+        matrix[:, self.numeric] = numbers
+        for i, row in enumerate(cells.tolist()):
+            for j, levels in self.levels.items():
+                cell = row[j]
+                if type(cell) not in _PLAIN_CELLS:
+                    return None
+                label = as_label(cell)
+                matrix[i, j] = code = levels.code(label)
+                if code == levels.unseen:
+                    is_plain = not label or (
+                        type(cell) is str and not suspects.MARKUP.search(label)
+                    )
+                else:
+                    is_plain = type(cell) is str or len(levels.spellings(label)) == 1
+                if not is_plain:
+                    return None
+        return matrix
+
+    def _convert(self, j: int, column: Column) -> Array:
+        if j not in self.levels:
+            if column.kind == "number":
+                return column.values
+            return _parse_numbers(column, strict=j not in self.constant)
+        levels = self.levels[j]
+        if column.kind == "number":
+            column = numbers_as_labels(column)
+            if levels.codes and j not in self.constant:
+                _check_numbers_as_labels(column, levels)
+        codes = np.array([levels.code(label) for label in column.labels])
+        if j not in self.constant:
+            unseen = np.unique(column.values[codes[column.values] == levels.unseen])
+            labels = [column.labels[i] for i in unseen]
+            suspects.check_markup(column.name, labels, levels.codes)
+        return codes[column.values]
+
+
+def _parse_numbers(column: Column, strict: bool) -> Array:
+    """Read text that plainly spells numbers, in a column that held numbers."""
+    numbers = np.full(len(column.labels), np.nan)
+    for i in np.unique(column.values):
+        value = meaning(column.labels[i])
+        if isinstance(value, Decimal):
+            numbers[i] = value
+        elif value != MISSING and strict:
+            raise ValueError(
+                f"{column.name} held numbers in training, but now holds text or "
+                f"categories, such as {column.labels[i]!r}. Convert it to numbers."
+            )
+    return numbers[column.values]
+
+
+def _check_numbers_as_labels(column: Column, levels: Levels) -> None:
+    numbers = [label for label in column.labels if label != MISSING]
+    if numbers and not levels.has_numbers:
+        raise ValueError(
+            f"{column.name} held categories such as {max(levels.codes)!r} in training, "
+            "but now holds numbers. Pass the same columns in the same order."
+        )
+    for label in numbers:
+        if len(known := levels.spellings(label)) > 1:
+            warnings.warn(
+                f"{column.name} holds the number {label}, which could be any of the "
+                f"labels {known}. Read the column as text (with read_csv, set dtype=).",
+                DriftWarning,
+                stacklevel=2,
+            )
+            return
+
+
+def _find_infinity(matrix: Matrix) -> int | None:
+    """Return the number of a column that holds infinity."""
+    if not isinstance(matrix, np.ndarray):
+        found = matrix.indices[np.isinf(matrix.data)]
+        return int(found[0]) if len(found) else None
+    for rows in chunks(*matrix.shape):
+        infinite = np.isinf(matrix[rows])
+        if infinite.any():
+            return int(np.nonzero(infinite)[1][0])
+    return None

@@ -1,0 +1,44 @@
+"""Codes such as 999999 or -1, which stand for "unknown" in a column of amounts."""
+
+from itertools import product
+
+import numpy as np
+
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import WILD
+
+MAX_PER_SIDE = 3
+# Rarer codes are wild values, which the scaling already ignores.
+MIN_COUNT, MIN_SHARE = 3, 0.01
+# Fewer ordinary values than this may lie close together by chance.
+MIN_ORDINARY = 10
+# A code is still itself after a trip through float32.
+TOLERANCE = 2e-7
+
+
+def find_sentinels(values: Array) -> Array:
+    """Return the recurring extremes that a wide gap parts from all other values."""
+    distinct, counts = np.unique(values, return_counts=True)
+    recurs = counts >= max(MIN_COUNT, MIN_SHARE * len(values))
+    n_low, n_high = (
+        int(side[:MAX_PER_SIDE].cumprod().sum()) for side in (recurs, recurs[::-1])
+    )
+    choices = product(range(n_low + 1), range(n_high + 1))
+    for low, high in sorted(choices, key=sum, reverse=True)[:-1]:
+        stop = len(distinct) - high
+        rest = distinct[low:stop]
+        # The ordinary values must outnumber the codes, and have a spread.
+        if len(rest) < max(2, low + high) or counts[low:stop].sum() < MIN_ORDINARY:
+            continue
+        mass = counts[low:stop].cumsum()
+        inner = rest[np.searchsorted(mass, np.array([0.05, 0.95]) * mass[-1])]
+        least_gap = max(WILD * (np.ptp(inner) or np.ptp(rest)), np.ptp(rest))
+        if (not low or rest[0] - distinct[low - 1] > least_gap) and (
+            not high or distinct[stop] - rest[-1] > least_gap
+        ):
+            return np.concatenate([distinct[:low], distinct[stop:]])
+    return distinct[:0]
+
+
+def is_sentinel(values: Array, sentinels: Array) -> Array:
+    return abs(values - sentinels) <= TOLERANCE * abs(sentinels)

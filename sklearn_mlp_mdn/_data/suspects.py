@@ -1,0 +1,103 @@
+"""Columns that are not what they seem: dates, numbers or identifiers as labels."""
+
+import re
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+
+from sklearn_mlp_mdn._data.columns import MISSING, refuse_dates
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
+
+# In fewer rows than this, a value that occurs once is neither rare nor suspect.
+MIN_ROWS_FOR_IDENTIFIER = 50
+# "36 months" and "60 months" are categories; this many different amounts are not.
+MIN_AMOUNTS, MAX_UNITS = 10, 4
+# No date or number is longer, and the patterns are slow on long text.
+MAX_LENGTH = 64
+
+_SIGN, _UNIT = r"[-+\u2212(]?", r"\s*(?:[$€£¥%]|[A-Z]{3})?\s*"
+_DIGITS = r"[.,]?\d(?:[\d.,'\u2019_\s]*\d)?[.,]?(?:[eE][-+]?\d+)?"
+NUMBER = re.compile(rf"['=\"]*{_SIGN}\s*[$€£¥]?\s*{_SIGN}{_DIGITS}{_UNIT}[-)\"]?")
+AMOUNT = re.compile(
+    rf"[<>~]?\s*(?P<before>[A-Z]{{0,2}}[$€£¥₹₩₽]|USD|EUR|GBP|CHF|Rs\.?)?\s*{_SIGN}"
+    rf"{_DIGITS}\s*(?!(?:st|nd|rd|th)\b)(?P<after>[^\d\s_-]\D{{0,14}}[23]?)?"
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DATE = re.compile(
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
+    r"|(?:19|20)\d\d-(?:0[1-9]|1[0-2])|\d\d?:[0-5]\d(?::[\d.]+)?"
+    rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,].*)?",
+    re.IGNORECASE,
+)
+MARKUP = re.compile(r"[\x00-\x1f]|</\w+>|&\w+;|\*\*")
+
+
+def _mostly(pattern: re.Pattern[str], counts: dict[str, int]) -> list[re.Match[str]]:
+    """Return the labels' matches, if most labels or most rows have one."""
+    short = (label for label in counts if len(label) <= MAX_LENGTH)
+    matches = list(filter(None, map(pattern.fullmatch, short)))
+    n_rows = sum(counts[match.string] for match in matches)
+    is_most = 2 * len(matches) > len(counts) or 2 * n_rows > sum(counts.values())
+    return matches if is_most else []
+
+
+def check_text(name: str, counts: dict[str, int]) -> None:
+    """Object to text that is mostly dates or numbers, since categories have no order.
+
+    ``counts`` has each label's number of rows.
+    """
+    counts = {label: n for label, n in counts.items() if label != MISSING}
+    if dates := _mostly(DATE, counts):
+        raise refuse_dates(name, min(match.string for match in dates))
+    if numbers := {match.string for match in _mostly(NUMBER, counts)}:
+        others = counts.keys() - numbers
+        beside = f", beside {min(others)!r}" if others else ""
+        raise ValueError(
+            f"{name} holds numbers stored as text, such as {max(numbers)!r}{beside}. "
+            "Convert it to numbers (with read_csv, set decimal=, thousands= or "
+            "na_values=), or give it a categorical dtype if these are labels."
+        )
+    amounts = _mostly(AMOUNT, counts)
+    units = {(match["before"], (match["after"] or "").lower()) for match in amounts}
+    if len(amounts) >= MIN_AMOUNTS and len(units) <= MAX_UNITS:
+        warnings.warn(
+            f"{name} holds numbers with a unit, such as {amounts[0].string!r}, and "
+            f"they are read as {len(counts)} categories in no order. Strip the unit "
+            "and convert them to numbers, or give the column a categorical dtype if "
+            "these are labels.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
+def check_markup(name: str, unseen: list[str], known: Iterable[str]) -> None:
+    """Warn of a label that is new only, it seems, for the debris that it carries."""
+    marked = next(filter(MARKUP.search, unseen), None)
+    if marked and not any(map(MARKUP.search, known)):
+        warnings.warn(
+            f"{name} holds {marked!r}, which counts as a new label. Strip its markup "
+            "or control characters if it is a known one.",
+            DriftWarning,
+            stacklevel=2,
+        )
+
+
+def counts_its_rows(values: Array) -> bool:
+    """Tell whether these are whole numbers, all different, that fill their range."""
+    return (
+        bool(np.isfinite(values).all())
+        and not (values % 1).any()
+        and np.ptp(values) < 2 * len(values)
+        and len(np.unique(values)) == len(values)
+    )
+
+
+def warn_of_identifier(name: str) -> None:
+    warnings.warn(
+        f"{name} looks like an identifier: nearly every row has its own value. It "
+        "says nothing about new rows, or it leaks their order; drop it.",
+        DataWarning,
+        stacklevel=2,
+    )

@@ -1,0 +1,110 @@
+"""Read a user's y as a checked array. A likelihood then encodes it."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+
+from sklearn_mlp_mdn._data.columns import find_missing
+from sklearn_mlp_mdn._utils.arrays import Array
+
+
+def column_names(y: Any) -> tuple[str, ...] | None:
+    """Return the names of a frame's columns, if all of them are strings."""
+    names = tuple(getattr(y, "column_names", getattr(y, "columns", ())))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def check_column_order(y: Any, name: str, fitted: tuple[str, ...] | None) -> None:
+    """Refuse a frame in which a target is not where it was in training."""
+    given = column_names(y) or ()
+    if fitted and any(
+        column in fitted and fitted[j : j + 1] != (column,)
+        for j, column in enumerate(given)
+    ):
+        raise ValueError(
+            f"The columns of {name} are {list(given)}, but the model was fitted on "
+            f"{list(fitted)}. Pass the targets in the same order as in fit."
+        )
+
+
+def _as_array(y: Any, name: str, n_rows: int) -> Array:
+    """Return y as an array with one row for each of X's, and no missing value."""
+    if y is None:
+        raise ValueError(
+            f"This estimator requires y to be passed, but the target {name} is None."
+        )
+    if getattr(getattr(y, "dtype", None), "names", None):
+        raise ValueError(
+            f"{name} is a structured array, as censored targets are. Only "
+            "HeteroscedasticRegressor and MDNRegressor take those."
+        )
+    array = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    if array.dtype.kind in "US" and isinstance(y, list):
+        missing = find_missing(np.array(y, dtype=object))  # NumPy spells NaN as "nan".
+    else:
+        missing = find_missing(array)
+    if np.ma.isMaskedArray(y):
+        missing |= np.ma.getmaskarray(y)
+    if array.ndim not in (1, 2) or len(array) != n_rows:
+        raise ValueError(
+            f"{name} has shape {array.shape}, but needs one row for each of X's "
+            f"{n_rows}: found inconsistent numbers of samples or dimensions."
+        )
+    if missing.any():
+        row, *column = np.argwhere(missing)[0]
+        label = getattr(y, "name", None)
+        if column:
+            label = list(getattr(y, "columns", range(array.shape[1])))[column[0]]
+        where = "" if label in (None, "") else f" of column {label!r}"
+        raise ValueError(
+            f"Input {name} contains NaN: {missing.sum()} missing target(s), the first "
+            f"in row {row}{where}. Drop those rows; only X may have missing values."
+        )
+    return array
+
+
+def read_numbers(y: Any, name: str, n_rows: int) -> Array:
+    """Return a regressor's y as finite float64, with one or two dimensions."""
+    array = _as_array(y, name, n_rows)
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or times. Convert them to numbers.")
+    try:
+        return check_array(array, dtype=np.float64, ensure_2d=False, input_name=name)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"A regressor needs finite numbers in {name}. {error}"
+        ) from error
+
+
+def read_labels(y: Any, name: str, n_rows: int) -> Array:
+    """Return a classifier's y: one label per row, or a matrix of 0 and 1."""
+    array = _as_array(y, name, n_rows)
+    if array.dtype == object and not any(isinstance(cell, str) for cell in array.flat):
+        array = np.array(array.tolist())  # Numbers or booleans from a nullable column.
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = column_or_1d(array, warn=True)
+    if array.dtype.kind in "fc":
+        check_array(array, ensure_2d=False, input_name=name)
+    if array.dtype == object and not all(isinstance(cell, str) for cell in array.flat):
+        kinds = sorted({type(cell).__name__ for cell in array.flat})
+        if len(kinds) == 1:
+            raise TypeError(
+                f"{name} holds {kinds[0]} objects, but a label must be a string, a "
+                "whole number or a boolean. Convert them, as with y.astype(str)."
+            )
+        raise TypeError(
+            f"{name} mixes labels of the types {kinds}. Convert them to one type."
+        )
+    if array.dtype.kind == "f" and (array % 1).any():
+        raise ValueError(
+            f"Unknown label type: {name} is continuous. A classifier needs classes; "
+            "use a regressor, or convert the labels to strings."
+        )
+    if array.ndim == 2 and not (array.size and np.isin(array, (0, 1)).all()):
+        raise ValueError(
+            f"A two-dimensional {name} must hold only 0 and 1, one column per label. "
+            "Fit one classifier for each column of multiclass targets."
+        )
+    return array

@@ -1,0 +1,110 @@
+"""An untrained model for a table: its encoder and its network's starting weights."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._calibration import initial_calibration
+from sklearn_mlp_mdn._data.encoder import Encoder
+from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._fit.data import Data, training_targets
+from sklearn_mlp_mdn._fit.encode import learn_encoder
+from sklearn_mlp_mdn._fit.parameters import (
+    SharedParameters,
+    is_affine,
+    layer_sizes,
+    structure_of,
+)
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.trunk import copy_into, parts_of
+from sklearn_mlp_mdn._network import Architecture, Network
+from sklearn_mlp_mdn._utils.arrays import chunks, draw_seed
+
+
+class Columns(NamedTuple):
+    feature_names: tuple[str, ...] | None
+    target_names: tuple[str, ...] | None
+    exposure_column: int | None
+
+
+def _architecture(
+    settings: SharedParameters, encoder: Encoder, n_rows: int
+) -> Architecture:
+    n_frequencies = n_curves = None
+    is_embedded = settings.feature_embedding == "auto" and not is_affine(settings)
+    if is_embedded or settings.feature_embedding == "periodic":
+        n_curves = max(int(not is_embedded), recipe.n_curves(encoder.n_continuous))
+        n_frequencies = recipe.n_frequencies(n_rows, encoder.n_continuous) * bool(
+            n_curves
+        )
+    return Architecture(
+        encoder.n_inputs,
+        encoder.n_continuous,
+        n_frequencies,
+        layer_sizes(settings),
+        str(settings.activation),
+        settings.normalization and str(settings.normalization),
+        bool(settings.residual),
+        n_curves,
+        has_box=n_curves is not None and not is_affine(settings),
+        compressed=bool(encoder.compress),
+    )
+
+
+def _continuous_sample(encoder: Encoder, data: Data, shape: Architecture) -> Tensor:
+    """Return some rows of the inputs that get curves."""
+    if not shape.n_curves or not shape.n_continuous:
+        return torch.empty(0, 0)
+    rows = data.rows[data.sample]
+    parts = (
+        encoder.encode(data.matrix, rows[part])[:, : shape.n_continuous].copy()
+        for part in chunks(len(rows), shape.n_inputs)
+    )
+    return torch.cat([*map(torch.from_numpy, parts)])
+
+
+def build_model(
+    settings: SharedParameters,
+    schema: Schema,
+    data: Data,
+    likelihood: Any,
+    weighted: Data,
+    columns: Columns,
+) -> Model:
+    """``weighted`` is the data as the loss weighs it."""
+    trunk = settings.pretrained
+    if trunk is None:
+        encoder = learn_encoder(
+            settings, schema, data, likelihood, columns.exposure_column
+        )
+        architecture = _architecture(settings, encoder, len(data.rows))
+    else:
+        encoder, architecture = parts_of(trunk).encoder, parts_of(trunk).architecture
+        if columns.exposure_column in encoder.numeric.tolist():
+            raise ValueError(
+                "The pretrained trunk takes exposure_column as an input, which would "
+                "count it twice. Export the trunk from a model with the same "
+                "exposure_column."
+            )
+    layout = likelihood.layout if architecture.has_box else None
+    degree = recipe.degree(len(data.rows), encoder.n_continuous) if layout else 0
+    n_members = int(settings.n_members)
+    network = Network(architecture, n_members, likelihood.n_outputs, layout, degree)
+    seed, rows = draw_seed(settings.random_state), weighted.rows
+    targets = training_targets(likelihood, weighted, columns.exposure_column)
+    outputs = likelihood.initial_outputs(targets, weighted.weights[rows])
+    network.reset(outputs, seed, _continuous_sample(encoder, data, architecture))
+    if trunk is not None:
+        copy_into(trunk, network)
+    return Model(
+        *columns,
+        schema=schema,
+        encoder=encoder,
+        network=network,
+        calibration=initial_calibration(likelihood),
+        likelihood=likelihood,
+        seed=seed,
+        structure=structure_of(settings),
+    )

@@ -1,0 +1,156 @@
+"""Resolve every "auto" into the plan of one run."""
+
+import math
+from dataclasses import replace
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._fit.parameters import SharedParameters
+from sklearn_mlp_mdn._likelihoods import LabelLikelihood, MixtureDensity, SquaredError
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._training import Plan, Rows, make_criterion
+from sklearn_mlp_mdn._training.evaluation import null_loss
+from sklearn_mlp_mdn._training.net import Outcome
+from sklearn_mlp_mdn._training.plan import CosineSchedule, Restraint, StreamSchedule
+from sklearn_mlp_mdn._training.regularization import n_independent
+from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
+
+
+def _resolve(value: int | str, rule: int) -> int:
+    return rule if value == "auto" else int(value)
+
+
+def _is_textbook(model: Model) -> bool:
+    shape = model.network.architecture
+    return shape.n_frequencies is None or not shape.hidden_layer_sizes
+
+
+def _l2(settings: SharedParameters, model: Model, n_rows: int) -> float:
+    """scikit-learn divides ``alpha`` by a batch's rows, which "auto" makes 200."""
+    l2 = float(settings.alpha) / min(n_rows, _resolve(settings.batch_size, 200))
+    # It also minimises half the squared error, where we minimise all of it.
+    return 2 * l2 if isinstance(model.likelihood, SquaredError) else l2
+
+
+def plan_chunk(
+    settings: SharedParameters, model: Model, rows: Rows, auto_solver: str = "adam"
+) -> Plan:
+    """Plan one pass over a chunk of a stream, with no regulariser of its own."""
+    n_rows, n_steps = len(rows), model.progress.n_steps
+    solver = auto_solver if settings.solver == "auto" else str(settings.solver)
+    batch_size = _resolve(settings.batch_size, recipe.batch_size(n_rows, solver))
+    batch_size, decay = min(n_rows, batch_size), settings.weight_decay
+    rate = settings.learning_rate_init
+    if rate == "auto":
+        is_label = isinstance(model.likelihood, LabelLikelihood)
+        rate = recipe.learning_rate(solver, is_label)
+    return Plan(
+        batch_size=batch_size,
+        l2=_l2(settings, model, n_rows),
+        steps_per_epoch=-(-n_rows // batch_size),
+        schedule=StreamSchedule(n_steps),
+        learning_rate=float(rate),
+        trunk_learning_rate_factor=float(settings.trunk_learning_rate_factor),
+        solver=solver,
+        weight_decay=recipe.PLAIN_WEIGHT_DECAY if decay == "auto" else float(decay),
+        dropout=0.0 if settings.dropout == "auto" else float(settings.dropout),
+        n_frozen_layers=settings.n_frozen_layers,
+        seed=model.seed + 1 + n_steps,
+    )
+
+
+def plan_fit(
+    settings: SharedParameters, model: Model, rows: Rows, validated: bool, is_tiny: bool
+) -> Plan:
+    """Plan a whole fit. The textbook network and a tiny table get no regulariser."""
+    is_plain = _is_textbook(model) or is_tiny
+    plan = plan_chunk(settings, model, rows, "adam" if is_plain else "soap")
+    advised = recipe.epochs(plan.steps_per_epoch, plan.solver)
+    epochs = _resolve(settings.max_iter, advised)
+    n_steps = epochs * plan.steps_per_epoch
+    patience = _resolve(settings.n_iter_no_change, recipe.patience(epochs))
+    plan = replace(
+        plan,
+        epochs=epochs,
+        schedule=CosineSchedule(n_steps),
+        averaged_steps=max(1.0, recipe.AVERAGED_SHARE * n_steps) if validated else None,
+        patience=patience if settings.early_stopping else None,
+        tol=float(settings.tol),
+        is_split_at_random=settings.validation_split is None,
+    )
+    if settings.n_iter_no_change == "auto" and plan.solver == "soap":
+        plan = replace(plan, least_patience=recipe.least_patience(epochs))
+    if is_plain:
+        return plan
+    is_judged = validated and plan.patience and n_steps >= recipe.RIVAL_LEAST_STEPS
+    if model.network.polynomial and is_judged:
+        plan = replace(plan, rival_epoch=math.ceil(recipe.RIVAL_SHARE * epochs))
+    plan = replace(plan, crps_weight=_crps_weight(model, rows))
+    if (layout := model.network.layout) and layout.n_components > 1:
+        penalty = recipe.SHARE_PENALTY / math.sqrt(rows.effective_size)
+        plan = replace(plan, share_penalty=penalty)
+    if settings.n_frozen_layers:
+        return plan
+    plan = _restrained(plan, settings, model, rows)
+    # A lasso would erase what a trunk knows, and it needs inputs of one size.
+    if settings.pretrained is None and model.encoder.compress:
+        return _with_lassos(plan, model, rows)
+    return plan
+
+
+def plan_refit(plan: Plan, rows: Rows, outcome: Outcome) -> Plan:
+    """Plan the same run on more rows, up to the epoch that validation chose."""
+    steps_per_epoch = -(-len(rows) // plan.batch_size)
+    return replace(
+        plan,
+        epochs=outcome.kept_epoch,
+        steps_per_epoch=steps_per_epoch,
+        schedule=CosineSchedule(plan.epochs * steps_per_epoch),
+        restraint=plan.restraint and replace(plan.restraint, replay=outcome.strengths),
+        rival_epoch=outcome.rival_epoch,
+        rival_share=outcome.rival_share,
+        patience=None,
+    )
+
+
+def _crps_weight(model: Model, rows: Rows) -> float:
+    mixture = model.likelihood
+    if type(mixture) is not MixtureDensity or rows.source.observed.lower is not None:
+        return 0.0
+    n_pairs = mixture.n_components**2 * len(mixture.floor)
+    return recipe.CRPS_WEIGHT * (mixture.is_plain and n_pairs <= recipe.MAX_CRPS_PAIRS)
+
+
+def _restrained(
+    plan: Plan, settings: SharedParameters, model: Model, rows: Rows
+) -> Plan:
+    if settings.weight_decay == "auto":
+        plan = replace(plan, weight_decay=recipe.LEAST_WEIGHT_DECAY)
+    is_label = isinstance(model.likelihood, LabelLikelihood)
+    restraint = Restraint(
+        recipe.MAX_DROPOUT * (settings.dropout == "auto"),
+        recipe.MAX_ADDED_WEIGHT_DECAY * (settings.weight_decay == "auto"),
+        null_loss(make_criterion(model.likelihood), rows.sample(2048)),
+        None if is_label else rows.source.observed.value.shape[1],
+        rows.effective_size,
+        model.network.architecture.n_inputs,
+    )
+    return replace(plan, restraint=restraint)
+
+
+def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
+    shape, n_rows = model.network.architecture, rows.effective_size
+    lasso = recipe.lasso(n_rows, shape.n_inputs)
+    if lasso:
+        sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // shape.n_inputs)))
+        n_inputs = recipe.CORRELATION_ALLOWANCE * n_independent(sample.X.cpu())
+        lasso = recipe.lasso(n_rows, min(shape.n_inputs, n_inputs))
+        sizes = [1.0] * shape.widths[0]
+        spreads = sample.X.std(0)[shape.n_continuous :].tolist()
+        sizes[shape.n_continuous : shape.n_inputs] = map(recipe.lasso_size, spreads)
+        plan = replace(plan, lasso_sizes=tuple(sizes))
+    is_label = isinstance(model.likelihood, LabelLikelihood)
+    return replace(
+        plan,
+        lasso=min(lasso, recipe.MAX_LASSO_FOR_LABELS if is_label else recipe.MAX_LASSO),
+        wave_lasso=recipe.wave_lasso(n_rows, shape.n_frequencies or 0),
+    )

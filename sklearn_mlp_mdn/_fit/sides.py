@@ -1,0 +1,55 @@
+"""Remember which rows have trained and which have validated, for ``warm_start``."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sklearn_mlp_mdn._data.hashing import hash_labels, mix
+from sklearn_mlp_mdn._fit.copies import Copies
+from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._model.model import Sides
+from sklearn_mlp_mdn._utils.arrays import Array
+
+# Past this many hashes only validation rows are remembered, so a model stays small.
+MAX_SEEN = 200_000
+
+
+def identify(data: Data, copies: Copies, groups: Array | None) -> Array:
+    """Return the hashes that each row is known by, as ``(2, rows)``, the surer first.
+
+    The first is its group's or its own. A scaler that is refitted in front changes
+    every X, so the second rests on y alone: on its value if that is all but unique,
+    else on all the targets up to this row, which appended rows leave as they were.
+    """
+    targets = hash_labels(data.y[data.rows])
+    if np.count_nonzero(np.diff(np.sort(targets))) < 0.99 * (len(targets) - 1):
+        targets = mix(targets + data.rows.astype(np.uint64)).cumsum()
+    names = np.zeros((2, len(data.y)), np.uint32)
+    names[0] = (copies.keys if groups is None else mix(groups)).astype(np.uint32)
+    names[1, data.rows] = targets.astype(np.uint32)
+    return names
+
+
+def recall(sides: Sides, names: Array, member: int) -> tuple[Array, Array]:
+    """Return which of these rows a member has trained on, and which it has held out."""
+    held = sides.held[member] if sides.held else sides.seen[:0]
+    is_held = np.isin(names, held)
+    is_known = is_held | np.isin(names, sides.seen)
+    was_held = np.where(is_known[0], is_held[0], is_held[1])
+    return is_known.any(axis=0) & ~was_held, was_held
+
+
+def remember(
+    sides: Sides, names: Array, train: Sequence[Array], valid: Sequence[Array] | None
+) -> Sides:
+    """Add the rows that each member has now trained and validated on."""
+    held = []
+    for member, rows in enumerate(train):
+        own = sides.held[member] if sides.held else sides.seen[:0]
+        if len(own):
+            own = own[~np.isin(own, names[:, rows])]
+        held.append(own if valid is None else np.union1d(own, names[:, valid[member]]))
+    if len(sides.seen) + names.size > MAX_SEEN:
+        return Sides(sides.seen, held)
+    used = np.concatenate([*train, *(valid or ())])
+    return Sides(np.union1d(sides.seen, names[:, used]), held)

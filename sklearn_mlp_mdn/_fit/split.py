@@ -1,0 +1,256 @@
+"""Which rows train and which validate."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.hashing import hash_labels
+from sklearn_mlp_mdn._fit.copies import Copies
+from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.parameters import SharedParameters
+from sklearn_mlp_mdn._fit.sides import identify, recall
+from sklearn_mlp_mdn._likelihoods import Categorical, LabelLikelihood
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.exceptions import DataWarning
+
+
+class Split(NamedTuple):
+    """Each member's rows, and the hashes by which they will be remembered."""
+
+    train: list[Array]
+    valid: list[Array] | None
+    names: Array
+    are_related: bool = False
+
+
+def hold_out(
+    strata: Array,
+    candidates: Array,
+    n_valid: int,
+    n_members: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Choose ``n_valid`` of the candidates for each member, as ``(members, n_valid)``.
+
+    They are evenly spaced along the candidates sorted by stratum, so they mirror the
+    classes or the target's distribution. Each member starts at its own offset, so
+    the members' choices overlap only if they must.
+    """
+    order = rng.permutation(candidates)
+    order = order[np.argsort(strata[order], kind="stable")]
+    n_valid = min(n_valid, len(order))
+    offsets = (rng.random() + np.arange(n_members)[:, None] / n_members) % 1
+    positions = (np.arange(n_valid) + offsets) * (len(order) / max(1, n_valid))
+    return order[positions.astype(int)]
+
+
+@dataclass(frozen=True)
+class _Units:
+    """Sets of rows that stay on one side, numbered in the order of their last rows."""
+
+    of_row: Array
+    sizes: Array
+
+    @classmethod
+    def find(cls, keys: Array, groups: Array | None) -> "_Units":
+        if groups is None and np.diff(np.sort(keys)).all():
+            return cls(np.arange(len(keys)), np.broadcast_to(1, len(keys)))
+        if groups is not None:  # Copies follow the first of them into its group.
+            _, first, distinct, _ = np.unique_all(keys)
+            keys = groups[first[distinct]]
+        _, from_the_end, unit, _ = np.unique_all(keys[::-1])
+        of_row = np.argsort(np.argsort(-from_the_end))[unit[::-1]]
+        return cls(of_row, np.bincount(of_row))
+
+    def any(self, marked: Array) -> Array:
+        return np.bincount(self.of_row[marked], minlength=len(self.sizes)) > 0
+
+    def mean(self, values: Array) -> Array:
+        return np.bincount(self.of_row, values) / self.sizes
+
+
+def _strata(model: Model, y: Array) -> tuple[Array, Array]:
+    """Return what the validation rows should mirror, and which rows must train."""
+    must_train, value = np.zeros(len(y), bool), model.likelihood.encode(y).value
+    if isinstance(model.likelihood, Categorical):
+        must_train[np.unique(value, return_index=True)[1]] = True  # One of each class.
+    is_label = isinstance(model.likelihood, LabelLikelihood)
+    return value.sum(axis=1) if is_label else value[:, 0], must_train
+
+
+def _fraction(settings: SharedParameters, n_rows: int, n_units: int) -> float:
+    if isinstance(settings.validation_fraction, str):
+        return recipe.validation_fraction(
+            n_rows, n_units, settings.validation_split == "last"
+        )
+    return settings.validation_fraction
+
+
+def _at_random(
+    settings: SharedParameters,
+    model: Model,
+    data: Data,
+    copies: Copies,
+    units: _Units,
+    past: list[tuple[Array, Array]],
+) -> Iterator[Array]:
+    """Mark each member's validation rows: its earlier ones, topped up with new ones."""
+    rows, n_units = data.rows, len(units.sizes)
+    strata, must_train = _strata(model, data.y[rows])
+    # A few outlying rows would set the calibration for all the others.
+    outlying = model.encoder.find_wild(data.matrix, rows)
+    must_train |= outlying & (outlying.mean() < recipe.MAX_OUTLIER_SHARE)
+    # So would one group that is larger than the whole validation share.
+    fraction = _fraction(settings, len(rows), n_units)
+    is_free = units.sizes <= fraction * len(rows)
+    if units.sizes[is_free].sum() < fraction * len(rows):
+        is_free = units.sizes <= np.median(units.sizes)
+    pinned = units.any(must_train | copies.must_train[rows])
+    if (is_free & ~pinned).any():
+        is_free &= ~pinned
+    elif n_units == len(rows):
+        return
+    n_valid, strata = (
+        min(max(1, round(fraction * n_units)), n_units - 1),
+        units.mean(strata),
+    )
+
+    def draw(candidates: Array, count: int, member: int) -> Array:
+        rng = np.random.default_rng(model.seed)
+        return hold_out(strata, np.flatnonzero(candidates), count, len(past), rng)[
+            member
+        ]
+
+    for member, (trained, held) in enumerate(past):
+        trained = units.any(trained)
+        held = units.any(held) & ~trained
+        is_new = is_free & ~trained & ~held
+        n_new = max(0, n_valid - held.sum())
+        if trained.any():  # Half of what is new goes to training, at least.
+            n_new = min(n_new, is_new.sum() // 2)
+        held[draw(is_new, n_new, member)] = True
+        if trained.any() and 4 * held.sum() < n_valid:
+            _warn_of_trained_rows()
+            held[draw(is_free & ~held, n_valid - held.sum(), member)] = True
+        yield held[units.of_row]
+
+
+def _last(settings: SharedParameters, model: Model, data: Data, units: _Units) -> Array:
+    """Mark the final rows, in whole units."""
+    n_rows, n_units = len(data.rows), len(units.sizes)
+    wanted = max(1, round(_fraction(settings, n_rows, n_units) * n_rows))
+    n_valid = min(int(units.sizes[::-1].cumsum().searchsorted(wanted)) + 1, n_units - 1)
+    held = np.arange(n_units) >= n_units - n_valid
+    is_free = held & ~units.any(_strata(model, data.y[data.rows])[1])
+    return (is_free if is_free.any() else held)[units.of_row]
+
+
+def _from_splitter(
+    splitter: Any, data: Data, copies: Copies, groups: Array | None, n_members: int
+) -> Iterator[tuple[Array, Array]]:
+    """Mark each member's training and validation rows among ``data.rows``."""
+    last = deque(splitter.split(data.matrix, data.y, groups), maxlen=n_members)
+    if not last:
+        raise ValueError(f"validation_split={splitter!r} gives no split.")
+    _, first, distinct, _ = np.unique_all(copies.keys[data.rows])
+    for member in range(n_members):
+        marks = np.zeros((2, len(data.y)), bool)
+        for mark, rows in zip(marks, last[member % len(last)], strict=True):
+            mark[rows] = True
+        train, valid = marks[:, data.rows[first[distinct]]]  # As its first copy.
+        if not (train.any() and valid.any()) or (train & valid).any():
+            raise ValueError(
+                f"validation_split={splitter!r} must give training and validation "
+                f"rows that do not overlap, but gives {train.sum()} and {valid.sum()} "
+                "distinct rows with any weight. Choose another splitter."
+            )
+        yield train, valid
+
+
+def _warn_of_trained_rows() -> None:
+    warnings.warn(
+        "Under warm_start, too few of these rows are new to the model, so it validates "
+        "on rows that it has trained on and will be overconfident. Pass new rows as "
+        "X_val, or fit with warm_start=False.",
+        DataWarning,
+        stacklevel=2,
+    )
+
+
+def _respecting_the_past(
+    train: Array, valid: Array, trained: Array
+) -> tuple[Array, Array]:
+    """Leave rows that have already trained in training, if others can validate."""
+    if 4 * (valid & ~trained).sum() < valid.sum():
+        _warn_of_trained_rows()
+        return train, valid
+    return train | (valid & trained), valid & ~trained
+
+
+def split_rows(
+    settings: SharedParameters,
+    model: Model,
+    data: Data,
+    copies: Copies,
+    groups: Array | None,
+    holds_out: bool,
+) -> Split:
+    """Hold out rows that are as new to each member as the user's later rows will be."""
+    rows, n_members, how = data.rows, model.network.n_members, settings.validation_split
+    group_keys = None if groups is None else hash_labels(groups)
+    names = identify(data, copies, group_keys)
+    whole = Split([rows] * n_members, None, names)
+    if not holds_out:
+        return whole
+    if copies.is_tiny:
+        if copies.counts.sum() < recipe.MIN_DISTINCT_ROWS:
+            _warn_of_few_rows()
+        return whole
+
+    past = [recall(model.progress.sides, names[:, rows], m) for m in range(n_members)]
+    if how is None or isinstance(how, str):
+        units = _Units.find(
+            copies.keys[rows], None if group_keys is None else group_keys[rows]
+        )
+        if len(units.sizes) < 2:
+            raise ValueError(
+                "groups has only 1 group with any weight, so none can be held out. "
+                "Leave groups out, or pass X_val."
+            )
+    if how is None:
+        held = _at_random(settings, model, data, copies, units, past)
+        marks = [(~valid, valid) for valid in held]
+    else:
+        if isinstance(how, str):
+            valid = _last(settings, model, data, units)
+            marks = [(~valid, valid)] * n_members
+        else:
+            marks = list(_from_splitter(how, data, copies, groups, n_members))
+        marks = [
+            _respecting_the_past(*pair, trained)
+            for pair, (trained, _) in zip(marks, past, strict=True)
+        ]
+    if not marks or not all(train.any() for train, _ in marks):
+        _warn_of_few_rows()
+        return whole
+    held_rows = [rows[valid] for _, valid in marks]
+    if group_keys is not None:  # Side by side, a group's rows show how alike they are.
+        held_rows = [i[group_keys[i].argsort(kind="stable")] for i in held_rows]
+    are_related = groups is not None or how is not None
+    return Split([rows[train] for train, _ in marks], held_rows, names, are_related)
+
+
+def _warn_of_few_rows() -> None:
+    warnings.warn(
+        "There are too few rows to hold any out, so the model trains on all of them "
+        "and its probabilities will be overconfident. Add rows, or set "
+        "early_stopping=False to accept this.",
+        DataWarning,
+        stacklevel=2,
+    )

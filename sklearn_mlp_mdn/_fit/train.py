@@ -1,0 +1,134 @@
+"""Train a copy of a model's network according to a plan."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from skorch.history import History
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._network import Network
+from sklearn_mlp_mdn._training import Net, Plan, Rows, make_criterion
+from sklearn_mlp_mdn._training.callbacks import prepare, save_schedules
+from sklearn_mlp_mdn._training.evaluation import uncalibrated_loss
+from sklearn_mlp_mdn._training.net import Outcome
+from sklearn_mlp_mdn._training.plan import StreamSchedule
+from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
+
+
+class Run(NamedTuple):
+    """The trained model, still with its earlier calibration, and how it came about."""
+
+    model: Model
+    net: Net
+    outcome: Outcome
+
+
+def make_net(model: Model, **options: Any) -> Net:
+    """Return a net around the model's own network, with the history so far."""
+    criterion = make_criterion(model.likelihood)
+    options = {"device": model.network.head.bias.device, "verbose": 0, **options}
+    net = Net(model.network, criterion, **options).initialize()
+    net.history = History(model.progress.history)
+    return net
+
+
+def _extend_box(network: Network, rows: Rows) -> None:
+    if network.box:
+        n_inputs = network.architecture.n_inputs
+        for batch in rows.batches(max(1, CHUNK_VALUES // n_inputs), n_inputs):
+            network.box.extend(batch.inputs)
+
+
+def train(
+    model: Model,
+    plan: Plan,
+    rows: Rows,
+    valid: Rows | None,
+    callbacks: Any = None,
+    verbose: int = 0,
+) -> Run:
+    """Return a model that has trained on, and raise or warn if it diverged."""
+    before, network = model.progress, model.network.trainable_copy()
+    network.freeze(plan.n_frozen_layers)
+    _extend_box(network, rows)
+    # Rows that were given or chosen to validate test the continuation too.
+    if valid and plan.is_split_at_random and valid.source is rows.source:
+        _extend_box(network, valid)
+    model = replace(model, network=network)
+    net = make_net(
+        model,
+        plan=plan,
+        device=rows.source.weights.device,
+        callbacks=prepare(callbacks, valid is not None, bool(before.history)),
+        verbose=verbose,
+    )
+    # A stream keeps the optimiser's moments, unless these settings lay them out anew.
+    is_stream = isinstance(plan.schedule, StreamSchedule)
+    layout = [
+        str(plan.n_frozen_layers),
+        plan.trunk_learning_rate_factor,
+        plan.weight_decay,
+        bool(plan.n_frozen_layers and net.callbacks_),
+        plan.solver,
+    ]
+    if is_stream and before.optimizer and before.optimizer["layout"] == layout:
+        memory = before.optimizer["memory"]
+        net.optimizer_.load_memory({k: torch.tensor(v) for k, v in memory.items()})
+
+    probe = rows.sample(256)
+    first_loss = uncalibrated_loss(network, net.criterion_, probe)
+    outcome = net.run(rows, valid, before.schedules)
+    _check_divergence(
+        net, first_loss, uncalibrated_loss(network, net.criterion_, probe)
+    )
+
+    optimizer = None
+    if is_stream:
+        memory = {k: v.numpy() for k, v in net.optimizer_.memory().items()}
+        optimizer = {"layout": layout, "memory": memory}
+    progress = replace(
+        before,
+        history=list(net.history),
+        n_steps=before.n_steps + outcome.n_steps,
+        n_iter=outcome.n_epochs,
+        validation_score=None,
+        optimizer=optimizer,
+        schedules=save_schedules(net.callbacks_, net.optimizer_),
+    )
+    network.zero_grad()
+    network.eval().double()
+    return Run(replace(model, progress=progress), net, outcome)
+
+
+def _check_divergence(net: Net, first: float, last: float) -> None:
+    message = (
+        f"Training diverged: the loss went from {first:.3g} to {last:.3g}. Lower "
+        f"learning_rate_init (now {net.lr:g}), and keep standardize=True."
+    )
+    if not np.isfinite(last) or not torch.isfinite(net.optimizer_.weights).all():
+        raise ValueError(message)
+    if last > max(first, 0) + recipe.DIVERGED:
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+
+def warn_if_cut_short(run: Run, plan: Plan) -> None:
+    advised = recipe.epochs(plan.steps_per_epoch, plan.solver)
+    if run.net.stop_training or plan.epochs >= advised:
+        return
+    epochs = run.model.progress.history[-plan.epochs :]
+    losses = [epoch.get("valid_loss", epoch["train_loss"]) for epoch in epochs]
+    half = len(losses) // 2
+    gain = min(losses[:half], default=np.inf) - min(losses[half:])
+    if gain > max(recipe.IMPROVING, plan.tol):
+        warnings.warn(
+            f"Training reached max_iter={plan.epochs} while the loss was still "
+            f'falling. Raise max_iter, or use "auto", which is {advised} for this '
+            "table.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,177 @@
+"""Everything that a fit produces."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn._calibration import Calibration, MixtureScales
+from sklearn_mlp_mdn._data.encoder import Encoder
+from sklearn_mlp_mdn._data.exposure import log_exposure
+from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._data.tables import Matrix
+from sklearn_mlp_mdn._likelihoods import MixtureDensity, SquaredError
+from sklearn_mlp_mdn._network import Architecture, Network
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn._utils.runtime import plain_torch
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Sorted hashes of the rows and groups that a model has met.
+
+    Each member has validated on its own ``held`` ones and trained on the others.
+    """
+
+    seen: Array = field(default_factory=lambda: np.empty(0, np.uint32))
+    held: list[Array] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How the model was trained, and what further training goes on from."""
+
+    history: list[dict[str, Any]] = field(default_factory=list)
+    n_steps: int = 0
+    # Of the last call to fit or partial_fit.
+    n_iter: int = 0
+    validation_score: float | None = None
+    # What a chunk of a stream left in the optimiser, and where schedulers are.
+    optimizer: dict[str, Any] | None = None
+    schedules: dict[str, Any] | None = None
+    sides: Sides = field(default_factory=Sides)
+
+
+@dataclass(frozen=True)
+class TrunkParts:
+    """A model's input handling and hidden layers."""
+
+    feature_names: tuple[str, ...] | None
+    schema: Schema
+    encoder: Encoder
+    architecture: Architecture
+    n_members: int
+    weights: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A table goes through schema, encoder, network, calibration and likelihood.
+
+    Nothing changes a model: more training makes a new one. The network trains in
+    float32 and is then held in float64, so that a row's prediction does not depend
+    on the rows that it is passed with.
+    """
+
+    feature_names: tuple[str, ...] | None
+    target_names: tuple[str, ...] | None
+    exposure_column: int | None
+    schema: Schema
+    encoder: Encoder
+    network: Network
+    calibration: Calibration
+    likelihood: Any
+    seed: int
+    # The parameters that shaped the model, which continued training cannot change.
+    structure: dict[str, Any]
+    progress: Progress = field(default_factory=Progress)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.schema.categories)
+
+    @property
+    def n_hidden_features(self) -> int:
+        return self.network.n_members * self.network.architecture.widths[-1]
+
+    def _forward(
+        self, matrix: Matrix, function: Callable[[slice, Tensor], Any]
+    ) -> Iterator[Any]:
+        """Yield ``function(rows, inputs)`` for a few rows at a time."""
+        for rows in chunks(matrix.shape[0], self.network.values_per_row, min_rows=32):
+            inputs = torch.from_numpy(self.encoder.encode(matrix, rows))
+            with plain_torch(), torch.inference_mode():
+                result = function(rows, self.network.share(inputs))
+            yield result
+
+    def _outputs(self, matrix: Matrix, rows: slice, inputs: Tensor) -> Tensor:
+        outputs = self.network.outputs(inputs).cpu()
+        if self.exposure_column is not None:
+            offset = torch.from_numpy(log_exposure(matrix, self.exposure_column, rows))
+            outputs = self.likelihood.with_exposure(outputs, offset.T[None])
+        return self.calibration.apply(self.likelihood, outputs)
+
+    def distributions(self, matrix: Matrix) -> Iterator[Any]:
+        """Yield the prediction for a few rows at a time, in bounded memory."""
+        return self._forward(
+            matrix,
+            lambda *part: self.likelihood.distribution(self._outputs(matrix, *part)),
+        )
+
+    def mean(self, matrix: Matrix) -> Array:
+        """Return the mean of y, from the head's locations alone where they give it."""
+        likelihood = self.likelihood
+        is_plain = type(likelihood) in (SquaredError, MixtureDensity)
+        if not is_plain or (scaling := likelihood.scaling).transform is not None:
+            return np.concatenate([dist.mean() for dist in self.distributions(matrix)])
+        parts = list(self._forward(matrix, self._mean_location))
+        means = np.concatenate(parts) * scaling.scale + scaling.center
+        return means if scaling.is_vector else means[:, 0]
+
+    def _mean_location(self, rows: slice, inputs: Tensor) -> Array:
+        """Skip the scales, which would take a third of the time of one row."""
+        outputs = self.network.outputs(inputs).numpy(force=True)
+        n_members, _, n_rows = outputs.shape
+        if isinstance(self.calibration, MixtureScales):  # There are several components.
+            parts = outputs.reshape(n_members, self.likelihood.n_components, -1, n_rows)
+            logits = parts[:, :, :1] / self.calibration.temperature
+            weights = np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
+            outputs = (weights * parts[:, :, 1:]).sum(1)
+        locations = outputs[:, : len(self.likelihood.floor)]
+        return (locations[0] if n_members == 1 else locations.mean(0)).T
+
+    def distribution(self, matrix: Matrix) -> Any:
+        """Return the prediction for all the rows."""
+        parts = list(self._forward(matrix, partial(self._outputs, matrix)))
+        with plain_torch():
+            return self.likelihood.distribution(torch.cat(parts, 2))
+
+    def log_likelihood(self, matrix: Matrix, y: Array) -> Array:
+        encoded = self.likelihood.encode(y)
+
+        def pooled(rows: slice, inputs: Tensor) -> Array:
+            observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
+            members = self.likelihood.log_prob(
+                self._outputs(matrix, rows, inputs), observed
+            )
+            return members.logsumexp(0).numpy() - np.log(len(members))
+
+        values = np.concatenate(list(self._forward(matrix, pooled)))
+        return values + self.likelihood.log_jacobian(y)
+
+    def hidden_features(self, matrix: Matrix) -> Array:
+        features = np.empty((matrix.shape[0], self.n_hidden_features))
+        parts = self._forward(matrix, lambda rows, x: (rows, self.network.hidden(x)))
+        for rows, hidden in parts:
+            features[rows] = hidden.flatten(0, 1).T.cpu().numpy()
+        return features
+
+    def trunk_parts(self) -> TrunkParts:
+        network = self.network
+        weights = {
+            name: array
+            for name, array in network.to_arrays().items()
+            if not name.startswith(("head", "polynomial"))
+        }
+        return TrunkParts(
+            self.feature_names,
+            self.schema,
+            self.encoder,
+            network.architecture,
+            network.n_members,
+            weights,
+        )

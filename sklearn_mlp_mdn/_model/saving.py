@@ -1,0 +1,335 @@
+"""The saved format: plain values and NumPy arrays, for pickle, joblib and skops.
+
+Every later release must open every earlier format. To change what is saved, edit
+``PARTS``, raise ``FORMAT_VERSION``, add a step to ``MIGRATIONS``, and add fixtures of
+the new version beside those in ``tests/fixtures``. A new parameter needs none of this
+if its default keeps the old behaviour.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from sklearn_mlp_mdn import _calibration, _likelihoods
+from sklearn_mlp_mdn._data.drift import Profile
+from sklearn_mlp_mdn._data.effects import Effects, LevelSums
+from sklearn_mlp_mdn._data.encoder import Encoder
+from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._model.model import Model, Progress, Sides, TrunkParts
+from sklearn_mlp_mdn._network import Architecture, HeadLayout, Network
+from sklearn_mlp_mdn._utils.runtime import plain_torch
+
+State: TypeAlias = dict[str, Any]
+
+FORMAT_VERSION = 2
+
+
+class Part(NamedTuple):
+    """A class, and the keys that are saved: its attributes and its arguments."""
+
+    cls: type
+    keys: str
+
+
+PARTS = {
+    "model": Part(
+        Model,
+        "feature_names target_names exposure_column schema encoder network "
+        "calibration likelihood seed structure progress",
+    ),
+    "trunk": Part(
+        TrunkParts, "feature_names schema encoder architecture n_members weights"
+    ),
+    "progress": Part(
+        Progress, "history n_steps n_iter validation_score optimizer schedules sides"
+    ),
+    "sides": Part(Sides, "seen held"),
+    "schema": Part(Schema, "categories many constant pooled"),
+    "encoder": Part(
+        Encoder,
+        "numeric n_continuous center scale fill compress with_gaps coded "
+        "with_sentinel sentinels n_values profile effects",
+    ),
+    "profile": Part(Profile, "n_rows least greatest n_missing n_unseen"),
+    "effects": Part(Effects, "columns sums slopes slope_weights"),
+    "level_sums": Part(
+        LevelSums, "counts totals totals_without prior_weight deviation"
+    ),
+    "network": Part(Network, "architecture n_members n_outputs layout degree"),
+    "layout": Part(HeadLayout, "n_targets n_components has_scales is_classifier"),
+    "architecture": Part(
+        Architecture,
+        "n_inputs n_continuous n_frequencies hidden_layer_sizes activation "
+        "normalization residual n_curves has_box compressed",
+    ),
+    "scaling": Part(
+        _likelihoods.TargetScaling,
+        "center scale is_vector standardized transform resolution n_rows",
+    ),
+    "squared_error": Part(_likelihoods.SquaredError, "scaling floor"),
+    "mixture": Part(
+        _likelihoods.MixtureDensity,
+        "scaling floor n_components family covariance_type covariance_rank",
+    ),
+    "counts": Part(
+        _likelihoods.CountMixture, "n_components family is_vector center scale"
+    ),
+    "point_masses": Part(_likelihoods.PointMasses, "base values lower upper"),
+    "categorical": Part(_likelihoods.Categorical, "classes"),
+    "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
+    "uncalibrated": Part(_calibration.Calibration, ""),
+    "temperature": Part(_calibration.Temperature, "temperature center"),
+    "mixture_scales": Part(
+        _calibration.MixtureScales, "scale_factor temperature is_capped"
+    ),
+    "single_scale": Part(_calibration.SingleScale, "scale_factor floor_factor"),
+    "count_scales": Part(_calibration.CountScales, "scale_factor"),
+    "base_scales": Part(_calibration.BaseScales, "base scale_factor"),
+    "noise_scale": Part(_calibration.NoiseScale, "noise_scale"),
+}
+_NAMES = {part.cls: name for name, part in PARTS.items()}
+
+# Every format has these parameters, so a state that lacks one is damaged. Any other
+# that it lacks is newer than the state, and takes its default.
+_FIRST_PARAMETERS = """
+    hidden_layer_sizes activation dropout normalization residual feature_embedding
+    n_members max_iter batch_size learning_rate_init weight_decay early_stopping
+    validation_fraction n_iter_no_change tol warm_start standardize pretrained
+    n_frozen_layers trunk_learning_rate_factor device callbacks verbose random_state
+    target_transform covariance_type covariance_rank family min_scale target_resolution
+    n_components class_weight estimator calibration_fraction
+""".split()  # noqa: SIM905
+
+
+def _write(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_write(item) for item in value]
+    if not hasattr(value, "__dict__") or isinstance(value, np.ndarray):
+        return value
+    if type(value) not in _NAMES:
+        raise TypeError(
+            f"{type(value).__name__} cannot be saved until it is listed, with its "
+            "keys, in sklearn_mlp_mdn._model.saving.PARTS."
+        )
+    name = _NAMES[type(value)]
+    state = {key: _write(getattr(value, key)) for key in PARTS[name].keys.split()}
+    if isinstance(value, Network):
+        state["weights"] = value.to_arrays()
+    return {"part": name, **state}
+
+
+def _read(state: Any) -> Any:
+    if isinstance(state, list):
+        return [_read(item) for item in state]
+    if not isinstance(state, dict) or "part" not in state:
+        return state
+    cls, keys = PARTS[state["part"]]
+    for name, array in state.get("weights", {}).items():
+        if not np.isfinite(array).all():
+            raise ValueError(f"the weights {name} are not finite")
+    value = cls(**{key: _read(state[key]) for key in keys.split()})
+    if isinstance(value, Network):
+        value.load_arrays(state["weights"]).eval().double()
+    return value
+
+
+@contextmanager
+def _opened(state: Any, kind: str, name: str) -> Iterator[State]:
+    """Yield a state in the current format, and report whatever it turns out to lack."""
+    version = state.get("format_version") if isinstance(state, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ValueError(
+            f"This {name} was saved in format version {version} by a newer release; "
+            f"this one reads up to version {FORMAT_VERSION}. Upgrade sklearn-mlp-mdn."
+        )
+    try:
+        if not isinstance(version, int) or version < 1:
+            raise KeyError("format_version")
+        for older in range(version, FORMAT_VERSION):
+            state = MIGRATIONS[older].get(kind, dict)(state)
+        with plain_torch():
+            yield {key: state[key] for key in state if key != "format_version"}
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"The saved {name} is incomplete or damaged ({error!r}). Restore the file "
+            "from a copy, or fit and save the model again."
+        ) from error
+
+
+def _with_defaults(saved: Mapping[str, Any], defaults: Mapping[str, Any]) -> State:
+    return {
+        name: saved[name] if name in saved or name in _FIRST_PARAMETERS else default
+        for name, default in defaults.items()
+    }
+
+
+class SavedEstimator(NamedTuple):
+    """``attributes`` is whatever else the estimator holds, such as routing requests."""
+
+    parameters: State
+    trunk: TrunkParts | None
+    model: Model | None
+    attributes: State
+
+
+def _plain_epoch(epoch: State) -> State:
+    """Keep an epoch's numbers and text; callbacks may have recorded anything."""
+    values = {k: v.item() if isinstance(v, np.generic) else v for k, v in epoch.items()}
+    return {k: v for k, v in values.items() if isinstance(v, int | float | str)}
+
+
+def _with_epochs(model: Model, change: Callable[[State], State]) -> Model:
+    history = [change(epoch) for epoch in model.progress.history]
+    return replace(model, progress=replace(model.progress, history=history))
+
+
+def write_estimator(saved: SavedEstimator) -> State:
+    return {
+        "format_version": FORMAT_VERSION,
+        "parameters": saved.parameters,
+        "trunk": _write(saved.trunk),
+        "fitted": saved.model and _write(_with_epochs(saved.model, _plain_epoch)),
+        "attributes": saved.attributes,
+    }
+
+
+def read_estimator(state: Any, name: str, defaults: State) -> SavedEstimator:
+    with _opened(state, "estimator", name) as current:
+        model = _read(current["fitted"])
+        return SavedEstimator(
+            _with_defaults(current["parameters"], defaults),
+            _read(current["trunk"]),
+            model and _with_epochs(model, lambda epoch: epoch | {"batches": []}),
+            current["attributes"],
+        )
+
+
+def write_trunk(trunk: TrunkParts) -> State:
+    return {"format_version": FORMAT_VERSION, **_write(trunk)}
+
+
+def read_trunk(state: Any) -> TrunkParts:
+    with _opened(state, "trunk", "Trunk") as current:
+        return _read(current | {"part": "trunk"})
+
+
+def write_wrapper(attributes: Mapping[str, Any]) -> State:
+    return {"format_version": FORMAT_VERSION, **attributes}
+
+
+def read_wrapper(
+    state: Any, name: str, defaults: State, fitted_keys: Iterable[str]
+) -> State:
+    with _opened(state, "wrapper", name) as current:
+        fitted = {key: current[key] for key in fitted_keys if "estimator_" in current}
+        return current | _with_defaults(current, defaults) | fitted
+
+
+# Format 1 to 2
+
+
+def _inputs_from_1(old: State) -> State:
+    schema = {"part": "schema", "many": [], "constant": [], "pooled": []}
+    encoder = {"part": "encoder", "n_values": None, "profile": None, "effects": None}
+    sentinels = {"with_sentinel": np.zeros(0, np.intp), "sentinels": np.zeros(0)}
+    return {
+        "schema": schema | old["schema"],
+        "encoder": encoder | sentinels | old["encoder"],
+    }
+
+
+def _architecture_from_1(old: State) -> State:
+    absent = {"n_curves": None, "has_box": False, "compressed": False}
+    return {"part": "architecture", **old["architecture"], **absent}
+
+
+def _trunk_from_1(old: State) -> State:
+    architecture = _architecture_from_1(old)
+    return old | _inputs_from_1(old) | {"part": "trunk", "architecture": architecture}
+
+
+def _head_from_1(old: State) -> State:
+    """Format 1 had a target beside the likelihood, and one array of unnamed factors."""
+    (_, target), (name, options) = old["target"], old["likelihood"]
+    factors = np.ravel(old["spread"]).tolist()
+    if name in ("categorical", "bernoulli"):
+        likelihood = {"classes": target["classes"], "dtype": target["multilabel_dtype"]}
+        calibration = {
+            "part": "temperature",
+            "temperature": factors[0],
+            "center": (0.0,),
+        }
+    else:
+        likelihood = options | {
+            "scaling": {"part": "scaling", "n_rows": None, **target}
+        }
+        if name == "squared_error":
+            calibration = {"part": "noise_scale", "noise_scale": tuple(factors)}
+        elif options["n_components"] > 1:
+            calibration = {"part": "mixture_scales", "temperature": factors[-1]}
+            calibration["is_capped"] = False
+        else:
+            calibration = {"part": "single_scale", "floor_factor": factors[-1]}
+        calibration["scale_factor"] = factors[0]
+    return {"likelihood": {"part": name, **likelihood}, "calibration": calibration}
+
+
+def _optimizer_from_1(old: State | None) -> State | None:
+    if old is None:
+        return None
+    limit = np.float32(2 * old["typical_norms"]).reshape(-1, 1, 1)
+    memory = {"moments": old["moments"], "step": old["step"], "norm_limit": limit}
+    return {"layout": [*old["layout"], False, "adam"], "memory": memory}
+
+
+def _estimator_from_1(old: State) -> State:
+    attributes, fitted = dict(old["attributes"]), old["fitted"]
+    if fitted is not None:
+        names = attributes.pop("feature_names_in_", None)
+        derived = "n_features_in_", "n_parameters_", "loss_curve_", "validation_scores_"
+        for key in derived:
+            del attributes[key]
+        fitted = {
+            "part": "model",
+            "feature_names": None if names is None else tuple(names),
+            "target_names": None,
+            "exposure_column": None,
+            **_inputs_from_1(fitted),
+            **_head_from_1(fitted),
+            "network": {
+                "part": "network",
+                "architecture": _architecture_from_1(fitted),
+                "n_members": fitted["n_members"],
+                "n_outputs": fitted["weights"]["head.bias"].shape[1],
+                "layout": None,
+                "degree": 0,
+                "weights": fitted["weights"],
+            },
+            "seed": fitted["seed"],
+            "structure": fitted["structure"],
+            "progress": {
+                "part": "progress",
+                "history": fitted["history"],
+                "n_steps": fitted["n_steps"],
+                "n_iter": attributes.pop("n_iter_"),
+                "validation_score": attributes.pop("best_validation_score_"),
+                "optimizer": _optimizer_from_1(fitted["optimizer"]),
+                "schedules": None,
+                "sides": {"part": "sides", "seen": np.empty(0, np.uint32), "held": []},
+            },
+        }
+    return {
+        "parameters": old["parameters"],
+        "trunk": old["trunk"] and _trunk_from_1(old["trunk"]),
+        "fitted": fitted,
+        "attributes": attributes,
+    }
+
+
+# For each old version, the step to the next for each kind of state that changed.
+MIGRATIONS: dict[int, dict[str, Callable[[State], State]]] = {
+    1: {"estimator": _estimator_from_1, "trunk": _trunk_from_1},
+}

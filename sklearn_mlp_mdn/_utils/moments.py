@@ -1,0 +1,35 @@
+"""A centre and a spread that wild values do not move."""
+
+import numpy as np
+
+from sklearn_mlp_mdn._utils.arrays import Array
+
+# A value is wild when it lies this many times further from the median than nine
+# tenths of the others do. For Gaussian data that is 16 standard deviations.
+WILD = 10.0
+
+
+def weighted_quantile(values: Array, weights: Array, q: float | Array) -> Array:
+    """Return the smallest values that have a share ``q`` of the weight at or below."""
+    order = np.argsort(values)
+    mass = weights[order].cumsum()
+    return values[order[np.searchsorted(mass, q * mass[-1])]]
+
+
+def center_and_spread(values: Array, weights: Array) -> tuple[float, float]:
+    """Return the weighted mean and standard deviation of all but the wild values.
+
+    The spread is 0 where the values differ by rounding error at most.
+    """
+    median = float(weighted_quantile(values, weights, 0.5))
+    offsets = values - median
+    differs = np.abs(offsets) > 8 * np.finfo(float).eps * abs(median)
+    if not differs.any():
+        return median, 0.0
+    reach = float(weighted_quantile(np.abs(offsets[differs]), weights[differs], 0.9))
+    tame = np.abs(offsets) / WILD <= reach
+    # In units of the reach, squares neither overflow nor vanish.
+    offsets, weights = offsets[tame] / reach, weights[tame]
+    mean = np.average(offsets, weights=weights)
+    variance = np.average((offsets - mean) ** 2, weights=weights)
+    return float(median + reach * mean), float(reach * np.sqrt(variance))
