@@ -9,16 +9,11 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from sklearn_mlp_mdn import censored
-from sklearn_mlp_mdn._calibration import (
-    MixtureScales,
-    NoiseScale,
-    SingleScale,
-    Temperature,
-)
 from sklearn_mlp_mdn._likelihoods import (
     COVARIANCES,
     FAMILIES,
     Bernoulli,
+    Calibration,
     Categorical,
     CountMixture,
     Likelihood,
@@ -29,7 +24,6 @@ from sklearn_mlp_mdn._likelihoods import (
     TargetScaling,
 )
 from sklearn_mlp_mdn._model.saving import PARTS
-from sklearn_mlp_mdn._training import Criterion, make_criterion
 
 
 def unscaled(d, resolution=None):
@@ -93,17 +87,14 @@ def test_the_table_is_complete():
 
 @pytest.mark.parametrize("likelihood", TABLE, ids=describe)
 def test_gradient_matches_autograd_and_finite_differences(likelihood):
-    (outputs, observed), criterion = (
-        random_batch(likelihood),
-        make_criterion(likelihood),
-    )
-    expected = Criterion.loss_and_gradient(criterion, outputs, observed)
+    outputs, observed = random_batch(likelihood)
+    expected = Likelihood.loss_and_gradient(likelihood, outputs, observed)
     for got, wanted in zip(
-        criterion.loss_and_gradient(outputs, observed), expected, strict=True
+        likelihood.loss_and_gradient(outputs, observed), expected, strict=True
     ):
         assert_allclose(got, wanted, rtol=1e-9, atol=1e-12)
     step = 1e-6 * outputs.cos()
-    change = criterion.loss(outputs + step, observed) - criterion.loss(
+    change = likelihood.loss(outputs + step, observed) - likelihood.loss(
         outputs - step, observed
     )
     assert_allclose(change / 2, (expected[1] * step).sum(1), rtol=1e-4, atol=1e-11)
@@ -111,22 +102,22 @@ def test_gradient_matches_autograd_and_finite_differences(likelihood):
 
 @pytest.mark.parametrize("likelihood", TABLE, ids=describe)
 def test_initial_outputs_and_extreme_outputs_are_finite(likelihood):
-    (outputs, _), criterion = random_batch(likelihood), make_criterion(likelihood)
-    targets = criterion.targets(random_y(likelihood))
+    outputs, _ = random_batch(likelihood)
+    targets = likelihood.prepare(likelihood.encode(random_y(likelihood)))
     start = likelihood.initial_outputs(targets, np.ones(7))
     assert start.shape == (likelihood.n_outputs,)
     assert np.isfinite(start).all()
     extreme = (200 * outputs).float(), stacked(targets)
-    assert all(part.isfinite().all() for part in criterion.loss_and_gradient(*extreme))
+    assert all(part.isfinite().all() for part in likelihood.loss_and_gradient(*extreme))
 
 
 @pytest.mark.parametrize("likelihood", MIXTURES, ids=describe)
 def test_a_calibration_changes_a_mixture_as_its_fields_say(likelihood):
     outputs, _ = random_batch(likelihood)
     is_single = likelihood.n_components == 1
-    calibration = SingleScale(1.3, 5.0) if is_single else MixtureScales(1.3, 0.5)
+    calibration = Calibration(1.3, 5.0) if is_single else Calibration(1.3, 1.0, 0.5)
     before = likelihood.components(outputs)
-    after = likelihood.components(calibration.apply(likelihood, outputs))
+    after = likelihood.components(likelihood.calibrated(outputs, calibration))
     floor = torch.tensor(likelihood.floor, dtype=torch.float64)[:, None]
     assert_allclose(
         after.scale, 1.3 * (before.scale - floor) + floor * (5 if is_single else 1)
@@ -153,7 +144,7 @@ def test_mixtures_match_scipy(likelihood):
     pooled = likelihood.log_prob(outputs, observed).logsumexp(0) - np.log(2)
     assert_allclose(pooled, expected)
     assert_allclose(dist.logpdf(y), expected)
-    expectation = make_criterion(likelihood).expectation(outputs)
+    expectation = likelihood.encoded_mean(outputs, Calibration())
     assert_allclose(expectation.mean(0).T, dist.mean())
 
 
@@ -186,21 +177,21 @@ def test_a_rounded_value_a_thousand_scales_away_keeps_its_log_probability():
 def test_the_other_likelihoods_match_scipy():
     outputs, observed = random_batch(SQUARED)
     expected = stats.norm.logpdf(observed.value, outputs, [[0.5], [2.0]]).sum(1)
-    calibrated = NoiseScale((0.5, 2.0)).apply(SQUARED, outputs)
+    calibrated = SQUARED.calibrated(outputs, Calibration(noise_scale=(0.5, 2.0)))
     assert_allclose(SQUARED.log_prob(calibrated, observed), expected)
 
     outputs, observed = random_batch(LABELS)
     expected = stats.bernoulli.logpmf(
         observed.value, special.expit(outputs.numpy() / 2)
     )
-    calibrated = Temperature(2.0).apply(LABELS, outputs)
+    calibrated = LABELS.calibrated(outputs, Calibration(temperature=2.0))
     assert_allclose(LABELS.log_prob(calibrated, observed), expected.sum(1))
 
     outputs, observed = random_batch(CLASSES)
     expected = np.take_along_axis(
         special.log_softmax(outputs.numpy() / 2, 1), observed.value.numpy(), 1
     )
-    calibrated = Temperature(2.0).apply(CLASSES, outputs)
+    calibrated = CLASSES.calibrated(outputs, Calibration(temperature=2.0))
     assert_allclose(CLASSES.log_prob(calibrated, observed), expected[:, 0])
 
 
@@ -208,7 +199,11 @@ def test_the_other_likelihoods_match_scipy():
 def test_counts_match_scipy_with_exposure_and_censoring(likelihood):
     outputs, _ = random_batch(likelihood, n_members=1)
     exposure, y = np.linspace(0.5, 20, 7)[:, None], random_y(likelihood)[:, None]
-    parts = [p[0, :, 0].T.numpy() for p in likelihood.split(outputs) if p.shape[2]]
+    parts = [
+        p[0, :, 0].T.numpy()
+        for p in likelihood.layout.components(outputs)
+        if p.shape[2]
+    ]
     logits = parts.pop(0) if likelihood.n_components > 1 else np.zeros((7, 1))
     means = exposure * np.exp(1.0 + 0.7 * parts[0])
     if likelihood.family == "poisson":
@@ -232,18 +227,18 @@ def test_counts_match_scipy_with_exposure_and_censoring(likelihood):
     "likelihood", [*PLAIN, *ROUNDED, *COUNTS, *MASSES], ids=describe
 )
 def test_the_gradient_of_censored_rows_matches_finite_differences(likelihood):
-    outputs, criterion = random_batch(likelihood)[0], make_criterion(likelihood)
+    outputs, _ = random_batch(likelihood)
     y = censored(
         [0, 1, -np.inf, 2, 1, 3, -np.inf], [0, 1, 2, np.inf, 3, np.inf, np.inf]
     )
     observed, step = stacked(likelihood.encode(y)), 1e-6 * outputs.cos()
-    loss, gradient = criterion.loss_and_gradient(outputs, observed)
+    loss, gradient = likelihood.loss_and_gradient(outputs, observed)
     before, after = (
-        criterion.loss(outputs + sign * step, observed) for sign in (-1, 1)
+        likelihood.loss(outputs + sign * step, observed) for sign in (-1, 1)
     )
     assert_allclose(loss, (before + after) / 2, atol=1e-8)
     assert_allclose(
         (after - before) / 2, (gradient * step).sum(1), rtol=1e-3, atol=1e-10
     )
-    extreme = criterion.loss_and_gradient((200 * outputs).float(), observed)
+    extreme = likelihood.loss_and_gradient((200 * outputs).float(), observed)
     assert all(part.isfinite().all() for part in extreme)

@@ -6,8 +6,13 @@ import torch
 from numpy.testing import assert_allclose
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPRegressor
-from sklearn_mlp_mdn._network import ACTIVATIONS, Architecture, HeadLayout, Network
-from sklearn_mlp_mdn._network.layers import BatchNorm, LayerNorm
+from sklearn_mlp_mdn._model.network import (
+    ACTIVATIONS,
+    Architecture,
+    HeadLayout,
+    Network,
+)
+from sklearn_mlp_mdn._model.network.layers import BatchNorm, LayerNorm
 from sklearn_mlp_mdn._recipe import BETAS
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from tests.helpers import quick, short_fits, table, weights_of

@@ -15,7 +15,12 @@ from sklearn_mlp_mdn._data.sentinels import find_sentinels, is_sentinel
 from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
 from sklearn_mlp_mdn._data.tables import Matrix, is_probe, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-from sklearn_mlp_mdn._utils.moments import WILD, center_and_spread, weighted_quantile
+from sklearn_mlp_mdn._utils.moments import (
+    WILD,
+    center_and_spread,
+    pooled_moments,
+    weighted_quantile,
+)
 
 # Centres and spreads come from a sample of about this many values, or of these rows.
 SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**19, 5000
@@ -217,10 +222,10 @@ class Encoder:
                 n_values[i], old_mean, old_spread = min(n_values[i], 1), fill[i], 0.0
             n_values[i] += usual.sum()
             share = usual.sum() / n_values[i]
-            fill[i] = old_mean + share * (mean - old_mean)
-            within = np.hypot(np.sqrt(1 - share) * old_spread, np.sqrt(share) * spread)
-            between = np.sqrt(share * (1 - share)) * (mean - old_mean)
-            center[i], scale[i] = fill[i], np.hypot(within, between) or half_range[i]
+            fill[i], pooled = pooled_moments(
+                (old_mean, old_spread), (mean, spread), share
+            )
+            center[i], scale[i] = fill[i], pooled or half_range[i]
             ends = profile.least[self.numeric[i]], profile.greatest[self.numeric[i]]
             if usual.sum() >= SETTLED and np.isin(values[usual], ends).all():
                 scale[i] = half_range[i]

@@ -107,7 +107,7 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         """Return the column of X that goes to the likelihood and not to the network."""
         return None
 
-    def _weigh(self, likelihood: Any, data: Data, training: Data) -> Data:
+    def _weigh(self, likelihood: Likelihood, data: Data, training: Data) -> Data:
         """Return ``data`` with the weights that it has in the loss."""
         return data
 

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,12 @@ from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import check_parameters
-from sklearn_mlp_mdn._likelihoods import Bernoulli, Categorical, LabelLikelihood
+from sklearn_mlp_mdn._likelihoods import (
+    Bernoulli,
+    Categorical,
+    LabelLikelihood,
+    Likelihood,
+)
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import (
     Array,
@@ -40,6 +45,10 @@ def _categorical(classes: Array) -> Categorical:
             f"weight: {classes.tolist()}."
         )
     return Categorical(classes)
+
+
+def _labels(model: Model) -> LabelLikelihood:
+    return cast(LabelLikelihood, model.likelihood)
 
 
 def _pooled(members: Array) -> Array:
@@ -105,7 +114,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
     def classes_(self) -> Array:
         """The labels in sorted order; for multilabel y, the columns' numbers."""
         check_is_fitted(self)
-        return self._model.likelihood.classes
+        return _labels(self._model).classes
 
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         return read_labels(y, name, n_rows)
@@ -131,10 +140,10 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             )
         return _categorical(classes)
 
-    def _weigh(self, likelihood: LabelLikelihood, data: Data, training: Data) -> Data:
+    def _weigh(self, likelihood: Likelihood, data: Data, training: Data) -> Data:
         if self.class_weight is None:
             return data
-        if isinstance(likelihood, Bernoulli):
+        if not isinstance(likelihood, Categorical):
             raise ValueError(
                 "class_weight does not support multilabel y. Use sample_weight."
             )
@@ -170,7 +179,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         if data.y.ndim == 2:
             return super()._log_likelihood(model, data)
         labels, codes = np.unique(data.y[data.rows], return_inverse=True)
-        classes = set(model.likelihood.classes.tolist())
+        classes = set(_labels(model).classes.tolist())
         known = np.array([label in classes for label in labels.tolist()])[codes]
         if known.all() or not known.any():
             return super()._log_likelihood(model, data)
@@ -320,7 +329,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             Of the type of the y given to `fit`.
         """
         model, matrix = self._read_X(X)
-        labels = model.likelihood
+        labels = _labels(model)
 
         def most_probable(log_proba: Array) -> Array:
             if isinstance(labels, Bernoulli):
@@ -347,7 +356,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         ndarray of shape (n, n_samples) or (n, n_samples, n_labels)
         """
         (model, matrix), rng = self._read_X(X), make_generator(random_state)
-        labels = model.likelihood
+        labels = _labels(model)
         n_columns = len(labels.classes) if isinstance(labels, Bernoulli) else 1
         check_n_samples(n_samples, matrix.shape[0] * n_columns)
         draws = []

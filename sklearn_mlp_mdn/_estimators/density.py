@@ -18,6 +18,7 @@ from sklearn_mlp_mdn._likelihoods import (
     COUNT_FAMILIES,
     COVARIANCES,
     FAMILIES,
+    ComponentLikelihood,
     CountMixture,
     Likelihood,
     MixtureDensity,
@@ -138,7 +139,7 @@ class BaseDensityRegressor(ContinuousRegressor):
             )
         return np.sort(values)
 
-    def _make_base(self, y: Array, weights: Array) -> Likelihood:
+    def _make_base(self, y: Array, weights: Array) -> ComponentLikelihood:
         if self.family not in COUNT_FAMILIES:
             return self._make_density(y, weights)
         for name in ("target_transform", "target_resolution"):

@@ -1,11 +1,11 @@
 """The regressor with constant noise."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._calibration import NoiseScale
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
@@ -52,9 +52,8 @@ class MLPRegressor(ContinuousRegressor):
     def noise_scale_(self) -> float | Array:
         """The noise's standard deviation; that of the transformed target, if any."""
         check_is_fitted(self)
-        calibration, scaling = self._model.calibration, self._model.likelihood.scaling
-        assert isinstance(calibration, NoiseScale)
-        scale = scaling.scale * calibration.noise_scale
+        scaling = cast(SquaredError, self._model.likelihood).scaling
+        scale = scaling.scale * self._model.calibration.noise_scale
         return scale if scaling.is_vector else float(scale[0])
 
     def _make_likelihood(self, y: Array, weights: Array) -> SquaredError:

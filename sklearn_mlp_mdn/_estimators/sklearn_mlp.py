@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_mlp_mdn._calibration import Temperature
 from sklearn_mlp_mdn._fit.parameters import refuse_foreign_parameters
-from sklearn_mlp_mdn._likelihoods import Categorical, LabelLikelihood
+from sklearn_mlp_mdn._likelihoods import Categorical
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 
@@ -55,9 +54,8 @@ class MLPAttributes:
     def n_outputs_(self) -> int:
         """The number of targets, labels or classes; 1 for two classes."""
         likelihood = self._fitted().likelihood
-        if isinstance(likelihood, LabelLikelihood):
-            return 1 if _is_binary(likelihood) else likelihood.n_outputs
-        return len(getattr(likelihood, "floor", [None]))
+        layout = likelihood.layout
+        return layout.n_locations or (1 if _is_binary(likelihood) else layout.n_logits)
 
     def _affine_maps(self, name: str) -> list[Array]:
         """Return each layer's weights as ``(inputs + 1, units)``, intercepts last."""
@@ -84,9 +82,13 @@ class MLPAttributes:
         numbers = maps[0][: len(encoder.numeric)]
         numbers[np.isinf(encoder.scale)] = 0.0  # A constant column has no effect.
         numbers[:] = numbers[np.argsort(encoder.numeric)]  # Back into X's order.
-        if isinstance(calibration := model.calibration, Temperature):
-            maps[-1][-1] += np.multiply(calibration.center, calibration.temperature - 1)
-            maps[-1] /= calibration.temperature
+        if model.likelihood.layout.is_labels:
+            center, temperature = (
+                model.calibration.center,
+                float(model.calibration.temperature),
+            )
+            maps[-1][-1] += np.multiply(center, temperature - 1)
+            maps[-1] /= temperature
         if _is_binary(model.likelihood):
             maps[-1] = np.diff(maps[-1])
         return maps

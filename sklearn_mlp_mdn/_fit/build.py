@@ -1,12 +1,11 @@
 """An untrained model for a table: its encoder and its network's starting weights."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._calibration import initial_calibration
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._fit.data import Data, training_targets
@@ -17,9 +16,10 @@ from sklearn_mlp_mdn._fit.parameters import (
     layer_sizes,
     structure_of,
 )
+from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.trunk import copy_into, parts_of
-from sklearn_mlp_mdn._network import Architecture, Network
 from sklearn_mlp_mdn._utils.arrays import chunks, draw_seed
 
 
@@ -69,7 +69,7 @@ def build_model(
     settings: SharedParameters,
     schema: Schema,
     data: Data,
-    likelihood: Any,
+    likelihood: Likelihood,
     weighted: Data,
     columns: Columns,
 ) -> Model:
@@ -88,10 +88,23 @@ def build_model(
                 "count it twice. Export the trunk from a model with the same "
                 "exposure_column."
             )
-    layout = likelihood.layout if architecture.has_box else None
-    degree = recipe.degree(len(data.rows), encoder.n_continuous) if layout else 0
-    n_members = int(settings.n_members)
-    network = Network(architecture, n_members, likelihood.n_outputs, layout, degree)
+    layout = likelihood.layout
+    is_plain = layout.is_labels or not (
+        layout.n_logits or getattr(likelihood, "is_discrete", True)
+    )
+    degree = (
+        recipe.degree(len(data.rows), encoder.n_continuous)
+        if is_plain and architecture.has_box
+        else 0
+    )
+    beyond = (
+        "level"
+        if layout.is_labels or not degree
+        else "wider"
+        if layout.n_scales
+        else "trend"
+    )
+    network = Network(architecture, int(settings.n_members), layout, degree, beyond)
     seed, rows = draw_seed(settings.random_state), weighted.rows
     targets = training_targets(likelihood, weighted, columns.exposure_column)
     outputs = likelihood.initial_outputs(targets, weighted.weights[rows])
@@ -103,7 +116,7 @@ def build_model(
         schema=schema,
         encoder=encoder,
         network=network,
-        calibration=initial_calibration(likelihood),
+        calibration=likelihood.initial_calibration(),
         likelihood=likelihood,
         seed=seed,
         structure=structure_of(settings),

@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
-from sklearn_mlp_mdn._calibration import NoiseScale
+import numpy as np
+
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
+from sklearn_mlp_mdn._training.calibration import fit_calibration
 from sklearn_mlp_mdn._training.evaluation import evaluate
 
 # Without validation rows, constant noise is estimated on this many training rows.
@@ -15,16 +18,17 @@ NOISE_ROWS = 20_000
 def calibrate(run: Run, rows: Rows, valid: Rows | None) -> Model:
     """Without validation rows a model keeps the calibration that it had."""
     model, calibration = run.model, run.outcome.calibration
+    likelihood = model.likelihood
     if valid is None:
-        if isinstance(calibration, NoiseScale):  # The network has no scale of its own.
-            evaluated = evaluate(model.network, rows.sample(NOISE_ROWS))
-            model = replace(
-                model, calibration=calibration.fit(model.likelihood, evaluated)[0]
+        if calibration.noise_scale:  # The network has no scale of its own.
+            evaluated = evaluate(model.network, likelihood, rows.sample(NOISE_ROWS))
+            return replace(
+                model, calibration=likelihood.estimated(calibration, evaluated)
             )
         return model
     if run.outcome.was_reloaded:
-        evaluated = evaluate(model.network, valid)
-        calibration, loss = calibration.fit(model.likelihood, evaluated)
+        evaluated = evaluate(model.network, likelihood, valid)
+        calibration, loss = fit_calibration(likelihood, calibration, evaluated)
         loss -= valid.log_jacobian
     else:
         epochs = model.progress.history[-run.outcome.n_epochs :]
@@ -39,7 +43,12 @@ def calibrate(run: Run, rows: Rows, valid: Rows | None) -> Model:
 def calibrate_chunk(run: Run, rows: Rows) -> Model:
     """In a stream, constant noise follows the recent chunks."""
     model, earlier = calibrate(run, rows, None), run.model.calibration
-    if isinstance(earlier, NoiseScale) and len(model.progress.history) > 1:
-        assert isinstance(model.calibration, NoiseScale)
-        return replace(model, calibration=earlier.updated(model.calibration, len(rows)))
-    return model
+    if not earlier.noise_scale or len(model.progress.history) == 1:
+        return model
+    variance = np.average(
+        np.square([earlier.noise_scale, model.calibration.noise_scale]),
+        axis=0,
+        weights=[recipe.NOISE_PRIOR_WEIGHT, len(rows)],
+    )
+    noise_scale = tuple(np.sqrt(variance).tolist())
+    return replace(model, calibration=replace(earlier, noise_scale=noise_scale))

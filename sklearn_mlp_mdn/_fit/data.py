@@ -11,7 +11,6 @@ from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.tables import Matrix, is_out_of_core
 from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._training import make_criterion
 from sklearn_mlp_mdn._training.batches import Source
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
@@ -52,7 +51,7 @@ def training_targets(
     likelihood: Likelihood, data: Data, exposure_column: int | None
 ) -> Observation:
     """Return what the loss sees of ``data.rows``."""
-    targets = make_criterion(likelihood).targets(data.y[data.rows])
+    targets = likelihood.prepare(likelihood.encode(data.y[data.rows]))
     if exposure_column is None:
         return targets
     offset = log_exposure(data.matrix, exposure_column, data.rows)

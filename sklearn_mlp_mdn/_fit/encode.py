@@ -1,7 +1,6 @@
 """Learn a model's encoder, and move the rows that it encodes to the device."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from sklearn_mlp_mdn._fit.data import Data, to_source
 from sklearn_mlp_mdn._fit.levels import cross_fit, with_effects
 from sklearn_mlp_mdn._fit.parameters import SharedParameters, is_affine
 from sklearn_mlp_mdn._fit.split import Split
+from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.batches import Source
@@ -23,7 +23,7 @@ def learn_encoder(
     settings: SharedParameters,
     schema: Schema,
     data: Data,
-    likelihood: Any,
+    likelihood: Likelihood,
     exposure_column: int | None,
 ) -> Encoder:
     encoder = Encoder.learn(

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 
+from sklearn_mlp_mdn._model.network import ACTIVATIONS
 from sklearn_mlp_mdn._model.trunk import Trunk, fingerprint
-from sklearn_mlp_mdn._network import ACTIVATIONS
 from sklearn_mlp_mdn._training import callbacks
 from sklearn_mlp_mdn._utils.sklearn import HasMethods, Interval, StrOptions
 

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
-from sklearn_mlp_mdn._likelihoods import LabelLikelihood, MixtureDensity, SquaredError
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._training import Plan, Rows, make_criterion
+from sklearn_mlp_mdn._training import Plan, Rows
 from sklearn_mlp_mdn._training.evaluation import null_loss
 from sklearn_mlp_mdn._training.net import Outcome
 from sklearn_mlp_mdn._training.plan import CosineSchedule, Restraint, StreamSchedule
@@ -24,11 +23,9 @@ def _is_textbook(model: Model) -> bool:
     return shape.n_frequencies is None or not shape.hidden_layer_sizes
 
 
-def _l2(settings: SharedParameters, model: Model, n_rows: int) -> float:
+def _l2(settings: SharedParameters, n_rows: int) -> float:
     """scikit-learn divides ``alpha`` by a batch's rows, which "auto" makes 200."""
-    l2 = float(settings.alpha) / min(n_rows, _resolve(settings.batch_size, 200))
-    # It also minimises half the squared error, where we minimise all of it.
-    return 2 * l2 if isinstance(model.likelihood, SquaredError) else l2
+    return float(settings.alpha) / min(n_rows, _resolve(settings.batch_size, 200))
 
 
 def plan_chunk(
@@ -41,11 +38,11 @@ def plan_chunk(
     batch_size, decay = min(n_rows, batch_size), settings.weight_decay
     rate = settings.learning_rate_init
     if rate == "auto":
-        is_label = isinstance(model.likelihood, LabelLikelihood)
+        is_label = model.likelihood.layout.is_labels
         rate = recipe.learning_rate(solver, is_label)
     return Plan(
         batch_size=batch_size,
-        l2=_l2(settings, model, n_rows),
+        l2=_l2(settings, n_rows),
         steps_per_epoch=-(-n_rows // batch_size),
         schedule=StreamSchedule(n_steps),
         learning_rate=float(rate),
@@ -84,8 +81,9 @@ def plan_fit(
     is_judged = validated and plan.patience and n_steps >= recipe.RIVAL_LEAST_STEPS
     if model.network.polynomial and is_judged:
         plan = replace(plan, rival_epoch=math.ceil(recipe.RIVAL_SHARE * epochs))
-    plan = replace(plan, crps_weight=_crps_weight(model, rows))
-    if (layout := model.network.layout) and layout.n_components > 1:
+    if model.likelihood.has_crps(rows.source.observed):
+        plan = replace(plan, crps_weight=recipe.CRPS_WEIGHT)
+    if model.network.beyond != "level" and model.likelihood.layout.n_components > 1:
         penalty = recipe.SHARE_PENALTY / math.sqrt(rows.effective_size)
         plan = replace(plan, share_penalty=penalty)
     if settings.n_frozen_layers:
@@ -112,25 +110,16 @@ def plan_refit(plan: Plan, rows: Rows, outcome: Outcome) -> Plan:
     )
 
 
-def _crps_weight(model: Model, rows: Rows) -> float:
-    mixture = model.likelihood
-    if type(mixture) is not MixtureDensity or rows.source.observed.lower is not None:
-        return 0.0
-    n_pairs = mixture.n_components**2 * len(mixture.floor)
-    return recipe.CRPS_WEIGHT * (mixture.is_plain and n_pairs <= recipe.MAX_CRPS_PAIRS)
-
-
 def _restrained(
     plan: Plan, settings: SharedParameters, model: Model, rows: Rows
 ) -> Plan:
     if settings.weight_decay == "auto":
         plan = replace(plan, weight_decay=recipe.LEAST_WEIGHT_DECAY)
-    is_label = isinstance(model.likelihood, LabelLikelihood)
     restraint = Restraint(
         recipe.MAX_DROPOUT * (settings.dropout == "auto"),
         recipe.MAX_ADDED_WEIGHT_DECAY * (settings.weight_decay == "auto"),
-        null_loss(make_criterion(model.likelihood), rows.sample(2048)),
-        None if is_label else rows.source.observed.value.shape[1],
+        model.likelihood,
+        null_loss(model.likelihood, rows.sample(2048)),
         rows.effective_size,
         model.network.architecture.n_inputs,
     )
@@ -148,7 +137,7 @@ def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
         spreads = sample.X.std(0)[shape.n_continuous :].tolist()
         sizes[shape.n_continuous : shape.n_inputs] = map(recipe.lasso_size, spreads)
         plan = replace(plan, lasso_sizes=tuple(sizes))
-    is_label = isinstance(model.likelihood, LabelLikelihood)
+    is_label = model.likelihood.layout.is_labels
     return replace(
         plan,
         lasso=min(lasso, recipe.MAX_LASSO_FOR_LABELS if is_label else recipe.MAX_LASSO),

@@ -14,7 +14,6 @@ from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.sides import identify, recall
-from sklearn_mlp_mdn._likelihoods import Categorical, LabelLikelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.exceptions import DataWarning
@@ -77,11 +76,7 @@ class _Units:
 
 def _strata(model: Model, y: Array) -> tuple[Array, Array]:
     """Return what the validation rows should mirror, and which rows must train."""
-    must_train, value = np.zeros(len(y), bool), model.likelihood.encode(y).value
-    if isinstance(model.likelihood, Categorical):
-        must_train[np.unique(value, return_index=True)[1]] = True  # One of each class.
-    is_label = isinstance(model.likelihood, LabelLikelihood)
-    return value.sum(axis=1) if is_label else value[:, 0], must_train
+    return model.likelihood.strata(model.likelihood.encode(y))
 
 
 def _fraction(settings: SharedParameters, n_rows: int, n_units: int) -> float:

@@ -11,12 +11,13 @@ from skorch.history import History
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._network import Network
-from sklearn_mlp_mdn._training import Net, Plan, Rows, make_criterion
+from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._training import Net, Plan, Rows
 from sklearn_mlp_mdn._training.callbacks import prepare, save_schedules
 from sklearn_mlp_mdn._training.evaluation import uncalibrated_loss
 from sklearn_mlp_mdn._training.net import Outcome
 from sklearn_mlp_mdn._training.plan import StreamSchedule
+from sklearn_mlp_mdn._training.scoring import Criterion
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
 
 
@@ -30,7 +31,7 @@ class Run(NamedTuple):
 
 def make_net(model: Model, **options: Any) -> Net:
     """Return a net around the model's own network, with the history so far."""
-    criterion = make_criterion(model.likelihood)
+    criterion = Criterion(model.likelihood)
     options = {"device": model.network.head.bias.device, "verbose": 0, **options}
     net = Net(model.network, criterion, **options).initialize()
     net.history = History(model.progress.history)
@@ -81,10 +82,10 @@ def train(
         net.optimizer_.load_memory({k: torch.tensor(v) for k, v in memory.items()})
 
     probe = rows.sample(256)
-    first_loss = uncalibrated_loss(network, net.criterion_, probe)
+    first_loss = uncalibrated_loss(network, model.likelihood, probe)
     outcome = net.run(rows, valid, before.schedules)
     _check_divergence(
-        net, first_loss, uncalibrated_loss(network, net.criterion_, probe)
+        net, first_loss, uncalibrated_loss(network, model.likelihood, probe)
     )
 
     optimizer = None

@@ -1,13 +1,18 @@
 """What the head's outputs mean: one small, immutable object per kind of target."""
 
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation
+from sklearn_mlp_mdn._likelihoods.base import Likelihood
 from sklearn_mlp_mdn._likelihoods.classes import Bernoulli, Categorical, LabelLikelihood
-from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood, TargetScaling
+from sklearn_mlp_mdn._likelihoods.components import ComponentLikelihood
+from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
+from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Evaluated, Widening
 from sklearn_mlp_mdn._likelihoods.counts import COUNT_FAMILIES, CountMixture
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
+from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
+from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.point_masses import PointMasses
+from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
 
 __all__ = [
@@ -15,14 +20,19 @@ __all__ = [
     "COVARIANCES",
     "FAMILIES",
     "Bernoulli",
+    "Calibration",
     "Categorical",
+    "ComponentLikelihood",
     "ContinuousLikelihood",
     "CountMixture",
+    "Evaluated",
     "LabelLikelihood",
+    "Layout",
     "Likelihood",
     "MixtureDensity",
     "Observation",
     "PointMasses",
     "SquaredError",
     "TargetScaling",
+    "Widening",
 ]

@@ -1,82 +1,47 @@
-"""What a likelihood is, and what it observes."""
+"""What a likelihood is. Whatever trains, calibrates, continues or exports asks it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._network import HeadLayout
+from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Evaluated, Widening
+from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.observation import Observation
+from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
+from sklearn_mlp_mdn._recipe import SearchRange
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions import Distribution
+
+Prediction = TypeVar("Prediction", Distribution, Array)
+# The outputs of an exported graph, by name.
+Named: TypeAlias = dict[str, Tensor]
+# From a scaling, its floors and the rows that it describes, to new ones of the two.
+Rescale: TypeAlias = Callable[
+    [TargetScaling, tuple[float, ...], Array], tuple[TargetScaling, tuple[float, ...]]
+]
 
 
-class Observation(NamedTuple):
-    """The encoded y, and the interval that it lies in, unless every row is exact.
-
-    The parts are arrays of shape ``(rows, columns)`` as they come from ``encode``, and
-    tensors of shape ``(members, columns, rows)`` as they go to ``log_prob``.
-    """
-
-    value: Any
-    lower: Any = None
-    upper: Any = None
-    # For counts: the logarithm of what multiplies the mean. It comes from X.
-    log_exposure: Any = None
-    # With point masses: which of them, and last the base, can give rise to the row.
-    explains: Any = None
-
-    def map(self, function: Callable[[Any], Any]) -> "Observation":
-        """Apply a function to each part that is there."""
-        return Observation(*[None if part is None else function(part) for part in self])
-
-    def with_ends(self) -> "Observation":
-        """Give exact tensors the intervals that say so."""
-        if self.lower is not None:
-            return self
-        return self._replace(lower=self.value, upper=self.value)
-
-    def cut(self, rows: slice) -> "Observation":
-        """Return some rows of the tensors."""
-        return self.map(lambda part: part[..., rows])
-
-
-def typical_values(lower: Array, upper: Array) -> Array:
-    """Return each interval's middle, its one finite end, or 0 if it has none."""
-    ends = np.stack([lower, upper])
-    is_finite = np.isfinite(ends)
-    return np.where(is_finite, ends, 0).sum(axis=0) / np.maximum(
-        is_finite.sum(axis=0), 1
-    )
-
-
-class Likelihood(ABC):
+class Likelihood(ABC, Generic[Prediction]):
     """Gives meaning to the head's ``outputs``, of shape ``(members, n_outputs, rows)``.
 
-    A member axis of length 1 broadcasts, in the outputs or in the observation.
+    A member axis of length 1 broadcasts, in the outputs or in the observation. Five
+    members are abstract. The others have defaults that hold for any likelihood, and a
+    subclass replaces those that it can do faster or better.
     """
 
     @property
     @abstractmethod
-    def n_outputs(self) -> int:
-        """How many numbers the head gives for each row."""
-
-    @property
-    def layout(self) -> HeadLayout | None:
-        """Where the outputs locate the encoded y, if they do.
-
-        Without this there is no polynomial, and beyond the training inputs the
-        prediction stays level.
-        """
-        return None
+    def layout(self) -> Layout:
+        """Which outputs are logits, weights, locations and scales."""
 
     @abstractmethod
     def encode(self, y: Array) -> Observation:
         """Return y as ``log_prob`` takes it, or raise if it is outside the support."""
-
-    def log_jacobian(self, y: Array) -> Array:
-        """Return what turns each row's ``log_prob`` into a log density in y's units."""
-        return np.zeros(len(y))
 
     @abstractmethod
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
@@ -87,8 +52,154 @@ class Likelihood(ABC):
         """Return each row's log-probability, of shape ``(members, rows)``."""
 
     @abstractmethod
-    def distribution(self, outputs: Tensor) -> Any:
+    def distribution(self, outputs: Tensor) -> Prediction:
         """Return the prediction, from outputs in float64 on the CPU.
 
         For a regressor it is a ``Distribution`` of y that pools the members.
         """
+
+    @property
+    def n_outputs(self) -> int:
+        """How many numbers the head gives for each row."""
+        return self.layout.n_outputs
+
+    # Reading y
+
+    def log_jacobian(self, y: Array) -> Array:
+        """Return what turns each row's ``log_prob`` into a log density in y's units."""
+        return np.zeros(len(y))
+
+    def rescaled(self, change: Rescale, y: Array, rows: Array) -> Self:
+        """Return the likelihood with this change to how it standardises y, if so."""
+        return self
+
+    def prepare(self, observed: Observation) -> Observation:
+        """Return encoded arrays of the type and the range that training works in."""
+        # The ends of a narrow interval would coincide in float32.
+        if observed.lower is not None or observed.value.dtype.kind != "f":
+            return observed
+        return observed._replace(value=observed.value.astype(np.float32))
+
+    def strata(self, observed: Observation) -> tuple[Array, Array]:
+        """Return what validation rows should mirror, and which rows have to train."""
+        return observed.value[:, 0], np.zeros(len(observed.value), bool)
+
+    # Training
+
+    def loss(self, outputs: Tensor, observed: Observation) -> Tensor:
+        """Return what training minimises, of shape ``(members, rows)``."""
+        return -self.log_prob(outputs, observed)
+
+    def loss_and_gradient(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor]:
+        """Return each row's loss, and its gradient with respect to ``outputs``."""
+        with torch.inference_mode(False), torch.enable_grad():
+            outputs = outputs.detach().clone().requires_grad_()
+            loss = self.loss(outputs, observed.map(torch.clone))
+            (gradient,) = torch.autograd.grad(loss.sum(), outputs)
+        return loss.detach().to(gradient.dtype), gradient
+
+    def as_nll(self, loss: float) -> float:
+        """Convert a mean loss to a negative log-likelihood."""
+        return loss
+
+    def loss_per_nat(self, loss: float) -> float:
+        """Return how much loss one nat is worth at this mean loss, up to 1."""
+        return 1.0
+
+    def unexplained(self, nll: float, null_nll: float) -> float:
+        """Return the share of y that is noise; for Gaussian noise it is 1 - R²."""
+        return math.exp(2 * min(0, nll - null_nll) / max(1, self.layout.n_locations))
+
+    @property
+    def l2_factors(self) -> tuple[float, float]:
+        """What makes ``alpha`` mean what scikit-learn's does, in trunk and head."""
+        return 1.0, 1.0
+
+    def has_crps(self, observed: Observation) -> bool:
+        """Tell whether ``crps_and_gradient`` serves these rows, and quickly."""
+        return False
+
+    def crps_and_gradient(
+        self, outputs: Tensor, y: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Return each target's CRPS, and its slopes by weight, location and scale."""
+        raise NotImplementedError
+
+    def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
+        """Return how each row would move each predictor: minus the loss's gradient."""
+        logits, _, locations, *_ = self.layout.split(
+            self.loss_and_gradient(outputs, observed)[1]
+        )
+        return -torch.cat([logits, locations.sum(1)], 1)
+
+    # Calibration
+
+    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
+        """Return the calibration to search from, given any ``initial_outputs``."""
+        return Calibration()
+
+    def calibration_ranges(self) -> dict[str, SearchRange]:
+        """Return the factors of a calibration that held-out rows choose."""
+        return {}
+
+    def estimated(self, calibration: Calibration, rows: Evaluated) -> Calibration:
+        """Return the calibration with any part set that needs no search."""
+        return calibration
+
+    def caution(
+        self, calibration: Calibration, rows: Evaluated, log_factors: Array
+    ) -> Array:
+        """Return a prior's penalty on each candidate, of ``(candidates, factors)``.
+
+        The validation rows also chose the epoch, so they understate the loss.
+        """
+        weights = np.array([r.prior_weight for r in self.calibration_ranges().values()])
+        return -log_factors @ weights / (rows.n_independent + weights.sum())
+
+    def cdf(self, outputs: Tensor, observed: Observation) -> Tensor | None:
+        """Return each target's cdf, if the search should also aim at coverage."""
+        return None
+
+    def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        """Return the outputs under a calibration."""
+        return outputs
+
+    # Prediction
+
+    def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
+        """Return the outputs under which y's mean is the exposure times as great."""
+        raise NotImplementedError
+
+    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
+        """Return the outputs that allow for this uncertainty of the predictors."""
+        return outputs
+
+    def finished(
+        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
+    ) -> Tensor:
+        """Return the outputs to predict from."""
+        if widening is not None:
+            outputs = self.widened(outputs, widening)
+        return self.calibrated(outputs, calibration)
+
+    def mean(
+        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
+    ) -> Array:
+        """Return the mean of y in its own units, from outputs not yet finished."""
+        prediction = self.distribution(self.finished(outputs, widening, calibration))
+        return np.asarray(prediction.mean())
+
+    def encoded_mean(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        """Return the mean of the encoded y, as ``(members or 1, columns, rows)``."""
+        mean = self.mean(outputs.double(), None, calibration)
+        return torch.from_numpy(mean.reshape(len(mean), -1).T)[None]
+
+    def encoded_prediction(self, mean: Array) -> Array:
+        """Return the point prediction for rows with this ``encoded_mean``."""
+        return mean
+
+    def exported(self, outputs: Tensor) -> Named:
+        """Return the predictions for finished outputs, by operations that ONNX has."""
+        raise TypeError(f"to_onnx cannot export the likelihood {type(self).__name__}.")

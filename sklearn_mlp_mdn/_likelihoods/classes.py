@@ -1,15 +1,25 @@
 """Likelihoods for labels. The outputs are logits."""
 
+import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import torch
 from scipy.special import logit
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, softplus
 
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation
-from sklearn_mlp_mdn._network import HeadLayout
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named
+from sklearn_mlp_mdn._likelihoods.corrections import (
+    Calibration,
+    Evaluated,
+    Widening,
+)
+from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
 
 # A class that the first rows lack starts at this probability instead of at zero.
@@ -17,18 +27,22 @@ MIN_PRIOR = 1e-3
 
 
 @dataclass(frozen=True)
-class LabelLikelihood(Likelihood):
+class LabelLikelihood(Likelihood[Array]):
     """One logit for each class or label."""
 
     classes: Array
 
-    @property
-    def n_outputs(self) -> int:
-        return len(self.classes)
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(n_logits=len(self.classes))
 
-    @property
-    def layout(self) -> HeadLayout:
-        return HeadLayout(self.n_outputs, is_classifier=True)
+    @abstractmethod
+    def _costs_and_rates(
+        self, logits: Tensor, labels: Tensor, shares: Tensor
+    ) -> tuple[Tensor, Tensor, int]:
+        """Return every outcome's loss in each row, its share of the rows, and how many
+        outcomes compete.
+        """
 
     @abstractmethod
     def log_proba(self, outputs: Tensor) -> Tensor:
@@ -37,6 +51,61 @@ class LabelLikelihood(Likelihood):
     def distribution(self, outputs: Tensor) -> Array:
         """Return each member's log-probabilities, as ``(members, rows, classes)``."""
         return self.log_proba(outputs).mT.numpy()
+
+    def unexplained(self, nll: float, null_nll: float) -> float:
+        """A label's loss has a natural zero."""
+        return math.sqrt(max(0, nll) / max(null_nll, 1e-12))
+
+    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
+        """A temperature draws the logits toward those of the base rates."""
+        if null_outputs is None:
+            return Calibration()
+        return Calibration(center=tuple(null_outputs.tolist()))
+
+    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+        return {"temperature": recipe.CLASS_TEMPERATURE}
+
+    def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        center = outputs.new_tensor(calibration.center)[:, None]
+        offsets = (outputs - center).unsqueeze(1) / calibration.temperature
+        return offsets.squeeze(1) + center
+
+    def caution(
+        self, calibration: Calibration, rows: Evaluated, log_factors: Array
+    ) -> Array:
+        """As if each class had a few more rows, at inputs drawn at random.
+
+        Then one lucky row of a rare class cannot vouch for the network. A
+        temperature under 1 needs further evidence.
+        """
+        n_rows = rows.n_independent
+        shares = (rows.weights / rows.weights.sum()).to(rows.outputs)
+        temperatures = rows.outputs.new_tensor(np.exp(log_factors))[..., None, None]
+        logits = self.calibrated(
+            rows.outputs[..., :: max(1, len(shares) // 256)],
+            replace(calibration, temperature=temperatures),
+        )
+        costs, rates, n_classes = self._costs_and_rates(
+            logits, rows.observed.value[0], shares
+        )
+        added = recipe.imagined_rows(rates * n_rows, n_classes)
+        sharpening = super().caution(calibration, rows, np.minimum(log_factors, 0))
+        return (costs.mean(2) @ added / n_rows).cpu().numpy() + sharpening
+
+    def encoded_mean(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        return self.log_proba(self.calibrated(outputs, calibration)).exp()
+
+    def mean(
+        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
+    ) -> Array:
+        """Return each class's probability."""
+        finished = self.finished(outputs, widening, calibration)
+        return np.exp(self.distribution(finished)).mean(axis=0)
+
+
+def shrunken(logits: Tensor, variance: Tensor) -> Tensor:
+    """Average over Gaussian errors in logits, by MacKay's (1992) approximation."""
+    return logits / (1 + math.pi / 8 * variance).sqrt()
 
 
 def _check_shape(y: Array, row_shape: tuple[int, ...]) -> None:
@@ -74,6 +143,44 @@ class Categorical(LabelLikelihood):
         codes = observed.value.expand(len(outputs), -1, -1)
         return self.log_proba(outputs).gather(1, codes).squeeze(1)
 
+    def loss_and_gradient(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor]:
+        log_proba, codes = outputs.log_softmax(1), observed.value
+        chosen = log_proba.gather(1, codes)
+        return -chosen.squeeze(1), log_proba.exp().scatter_(1, codes, chosen.expm1())
+
+    @property
+    def l2_factors(self) -> tuple[float, float]:
+        """Each of two logits holds half of the one that scikit-learn penalises."""
+        return 1.0, 2.0 if self.n_outputs == 2 else 1.0
+
+    def strata(self, observed: Observation) -> tuple[Array, Array]:
+        codes, must_train = super().strata(observed)
+        must_train[np.unique(codes, return_index=True)[1]] = True  # One of each class.
+        return codes, must_train
+
+    def _costs_and_rates(
+        self, logits: Tensor, labels: Tensor, shares: Tensor
+    ) -> tuple[Tensor, Tensor, int]:
+        is_class = shares.new_zeros(self.n_outputs, len(shares)).scatter_(
+            0, labels, 1.0
+        )
+        return -logits.log_softmax(1), is_class @ shares, self.n_outputs
+
+    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
+        # Only the logits' differences count, so all take the same factor.
+        variance = widening.of_logits(self.n_outputs).mean(1, keepdim=True)
+        return shrunken(outputs, 2 * variance)
+
+    def encoded_prediction(self, mean: Array) -> Array:
+        return mean.argmax(1)
+
+    def exported(self, outputs: Tensor) -> Named:
+        """A class comes as its ``position``."""
+        probabilities = outputs.softmax(1).mean(0).T.double()
+        return {"position": probabilities.argmax(1), "probabilities": probabilities}
+
 
 @dataclass(frozen=True)
 class Bernoulli(LabelLikelihood):
@@ -94,3 +201,27 @@ class Bernoulli(LabelLikelihood):
 
     def log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
         return logsigmoid(outputs * (2 * observed.value - 1)).sum(1)
+
+    def loss_and_gradient(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor]:
+        return self.loss(outputs, observed), outputs.sigmoid() - observed.value
+
+    def strata(self, observed: Observation) -> tuple[Array, Array]:
+        return observed.value.sum(axis=1), super().strata(observed)[1]
+
+    def _costs_and_rates(
+        self, logits: Tensor, labels: Tensor, shares: Tensor
+    ) -> tuple[Tensor, Tensor, int]:
+        rates = torch.cat([labels, 1 - labels]).to(shares) @ shares
+        return softplus(torch.cat([-logits, logits], 1)), rates, 2
+
+    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
+        return shrunken(outputs, widening.of_logits(self.n_outputs))
+
+    def encoded_prediction(self, mean: Array) -> Array:
+        return (mean > 0.5).astype(int)
+
+    def exported(self, outputs: Tensor) -> Named:
+        probabilities = outputs.sigmoid().mean(0).T.double()
+        return {"label": (probabilities > 0.5).long(), "probabilities": probabilities}

@@ -1,119 +1,32 @@
-"""How a continuous y is encoded: transformed, standardised, rounded or censored."""
+"""What the densities of a transformed and standardised y have in common."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
-from sklearn_mlp_mdn._data.censoring import is_censored
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation, typical_values
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods.base import Named, Rescale
+from sklearn_mlp_mdn._likelihoods.components import (
+    ComponentLikelihood,
+    constant,
+    refuse_bound,
+)
+from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
+from sklearn_mlp_mdn._likelihoods.observation import Observation
+from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import center_and_spread
-from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
+from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
+
+
+def _normal_cdf(z: Tensor) -> Tensor:
+    return (1 + (z / math.sqrt(2)).float().erf().double()) / 2  # Erf needs float32.
 
 
 @dataclass(frozen=True)
-class TargetScaling:
-    """Encodes y as ``(transform(y) - center) / scale``."""
-
-    center: Array
-    scale: Array
-    is_vector: bool
-    standardized: bool = False
-    transform: str | None = None
-    # The step to which y is rounded.
-    resolution: float | None = None
-    # In a stream, the rows so far, while they are too few to fix the centre and scale.
-    n_rows: int | None = None
-
-    @classmethod
-    def learn(
-        cls,
-        y: Array,
-        weights: Array,
-        standardize: bool,
-        transform: str | None,
-        resolution: float | None = None,
-    ) -> Self:
-        n_targets = y.size // len(y)
-        center, scale = np.zeros(n_targets), np.ones(n_targets)
-        scaling = cls(center, scale, y.ndim == 2, standardize, transform, resolution)
-        if standardize:
-            for j, values in enumerate(scaling.latent(y).T):
-                center[j], spread = center_and_spread(values, weights)
-                size = abs(center[j])  # All that a constant says of its units.
-                scale[j] = spread or np.clip(1.0, 1e-6 * size, size) or 1.0
-        return scaling
-
-    def floor(self, share: float, y: Array, weights: Array) -> tuple[float, ...]:
-        """Return a share of each encoded target's spread, or of 1 if it has none."""
-        return tuple(
-            float(f"{share * (center_and_spread(column, weights)[1] or 1.0):.6g}")
-            for column in self.encode(y).value.T
-        )
-
-    def _columns(self, y: Array) -> Array:
-        columns = y.reshape(len(y), -1)
-        if columns.shape[1] != len(self.center):
-            raise ValueError(
-                f"y has {columns.shape[1]} column(s), but the model was fitted on "
-                f"{len(self.center)} target(s)."
-            )
-        return columns
-
-    def latent(self, y: Array) -> Array:
-        """Return the transformed y, as ``(rows, targets)``; typical if censored."""
-        if is_censored(y):
-            return typical_values(*self._latent_ends(y["lower"], y["upper"]))
-        self._check_domain(y, y)
-        return TRANSFORMS[self.transform].forward(self._columns(y))
-
-    def _check_domain(self, lower: Array, upper: Array) -> None:
-        low, high = TRANSFORMS[self.transform].domain
-        outside = np.concatenate([upper[upper <= low], lower[lower >= high]])
-        if not len(outside):
-            return
-        remedy = "Choose another transform, or drop those rows."
-        if np.isin(outside, (low, high)).all():
-            values = ", ".join(f"{value:g}" for value in np.unique(outside))
-            remedy = f"Set point_masses=[{values}] on MDNRegressor to model them too."
-        raise ValueError(
-            f"target_transform={self.transform!r} needs {low:g} < y < {high:g}, but "
-            f"{len(outside)} value(s) lie outside, such as {outside[0]:g}. {remedy}"
-        )
-
-    def _latent_ends(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """An interval that reaches past the transform's domain takes the whole tail."""
-        self._check_domain(lower, upper)
-        forward = TRANSFORMS[self.transform].forward
-        return forward(self._columns(lower)), forward(self._columns(upper))
-
-    def encode(self, y: Array) -> Observation:
-        value = (self.latent(y) - self.center) / self.scale
-        if self.resolution is None and not is_censored(y):
-            return Observation(value)
-        lower, upper = (y["lower"], y["upper"]) if is_censored(y) else (y, y)
-        margin = (self.resolution or 0.0) / 2
-        ends = self._latent_ends(lower - margin, upper + margin)
-        lower, upper = ((end - self.center) / self.scale for end in ends)
-        if self.resolution is not None and (lower >= upper).any():
-            raise ValueError(
-                f"target_resolution={self.resolution:g} is below the precision of y. "
-                "Raise it, or leave it unset."
-            )
-        return Observation(value, lower, upper)
-
-    def log_jacobian(self, y: Array) -> Array:
-        is_exact = y["lower"] == y["upper"] if is_censored(y) else np.ones(len(y), bool)
-        if self.resolution is not None:
-            return -len(self.center) * np.log(self.resolution) * is_exact
-        t = self.latent(y)
-        slopes = TRANSFORMS[self.transform].log_jacobian(t) - np.log(self.scale)
-        return np.broadcast_to(slopes, t.shape).sum(axis=1) * is_exact
-
-
-@dataclass(frozen=True)
-class ContinuousLikelihood(Likelihood):
+class ContinuousLikelihood(ComponentLikelihood):
     """A density of the scaled y. No target's scale falls below its ``floor``."""
 
     scaling: TargetScaling
@@ -121,11 +34,101 @@ class ContinuousLikelihood(Likelihood):
 
     @property
     def domain(self) -> tuple[float, float]:
-        """The open interval that y lies in."""
         return TRANSFORMS[self.scaling.transform].domain
+
+    @property
+    def has_target_axis(self) -> bool:
+        return self.scaling.is_vector
 
     def encode(self, y: Array) -> Observation:
         return self.scaling.encode(y)
 
     def log_jacobian(self, y: Array) -> Array:
         return self.scaling.log_jacobian(y)
+
+    def rescaled(self, change: Rescale, y: Array, rows: Array) -> Self:
+        if not (self.scaling.standardized and len(rows)):
+            return self
+        scaling, floor = change(self.scaling, self.floor, rows)
+        return replace(self, scaling=scaling, floor=floor)
+
+    def prepare(self, observed: Observation) -> Observation:
+        with np.errstate(over="ignore"):
+            observed = super().prepare(observed)
+        if not self.scaling.standardized:
+            return observed
+        value = observed.value.clip(-recipe.TRAINING_RANGE, recipe.TRAINING_RANGE)
+        if observed.lower is None:
+            return observed._replace(value=value)
+        shift = value - observed.value
+        return observed._replace(
+            value=value, lower=observed.lower + shift, upper=observed.upper + shift
+        )
+
+    def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
+        return observed.value - self.layout.predictors(outputs)
+
+    def encoded_mean(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        return self.layout.predictors(outputs)
+
+    def mean(
+        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
+    ) -> Array:
+        """Skip the scales if they play no part: they take a third of a row's time."""
+        scaling, n_components = self.scaling, self.layout.n_components
+        if scaling.transform is not None:
+            return super().mean(outputs, widening, calibration)
+        values = outputs.numpy()
+        if n_components > 1:
+            parts = values.reshape(len(values), n_components, -1, values.shape[2])
+            logits = parts[:, :, :1] / float(calibration.temperature)
+            weights = np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
+            values = (weights * parts[:, :, 1:]).sum(1)
+        locations = values[:, : len(self.floor)]
+        pooled = locations[0] if len(values) == 1 else locations.mean(0)
+        means = pooled.T * scaling.scale + scaling.center
+        return means if scaling.is_vector else means[:, 0]
+
+    def _in_units(self, means: Tensor, scales: Tensor) -> Named:
+        unit, center = (
+            constant(part[:, None])
+            for part in (self.scaling.scale, self.scaling.center)
+        )
+        return {
+            "means": means.double() * unit + center,
+            "scales": scales.double() * unit,
+        }
+
+    def exported_means(self, parts: Named) -> Tensor:
+        means, scales, transform = (
+            parts["means"],
+            parts["scales"],
+            self.scaling.transform,
+        )
+        if transform is None:
+            return means
+        if transform == "logit":
+            points = means[..., None] + scales[..., None] * constant(Logit._NODES)
+            return (points.sigmoid() * constant(Logit._WEIGHTS)).sum(-1)
+        return (means + scales.square() / 2).exp() - float(transform == "log1p")
+
+    def exported_beyond(
+        self, parts: Named, bound: float, side: int
+    ) -> tuple[Tensor, Tensor]:
+        means, scales, transform = (
+            parts["means"],
+            parts["scales"],
+            self.scaling.transform,
+        )
+        if transform == "logit":
+            raise refuse_bound(bound, "a logit transform")
+        if "df" in parts:
+            raise refuse_bound(bound, "family='student_t'")
+        edge = float(TRANSFORMS[transform].forward(np.array(bound)))
+        z = side * (means - edge) / scales
+        mass = _normal_cdf(z)
+        if transform is None:
+            density = (-z.square() / 2).exp() / math.sqrt(2 * math.pi)
+            return mass, -side * scales * (z * mass + density)
+        partial = (means + scales.square() / 2).exp() * _normal_cdf(z + side * scales)
+        return mass, (bound + (transform == "log1p")) * mass - partial

@@ -1,15 +1,30 @@
 """Mixtures of Poisson or negative binomial counts, with a log link."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import censored, is_censored
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation, typical_values
+from sklearn_mlp_mdn._likelihoods.base import Named
+from sklearn_mlp_mdn._likelihoods.components import (
+    ComponentLikelihood,
+    component_weights,
+    constant,
+    refuse_bound,
+)
+from sklearn_mlp_mdn._likelihoods.corrections import (
+    Calibration,
+    Widening,
+)
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
+from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import weighted_quantile
 from sklearn_mlp_mdn.distributions import (
@@ -76,7 +91,7 @@ def _log_pmf(k: Tensor, log_mean: Tensor, log_dispersion: Tensor | None) -> Tens
 
 
 @dataclass(frozen=True)
-class CountMixture(Likelihood):
+class CountMixture(ComponentLikelihood):
     """``sum_k softmax(logit)_k * family(exposure * exp(center + scale * raw_k))``.
 
     A negative binomial's variance is ``mean + dispersion * mean**2``.
@@ -87,6 +102,8 @@ class CountMixture(Likelihood):
     is_vector: bool = False
     center: float = 0.0
     scale: float = 1.0
+
+    is_discrete: ClassVar[bool] = True
 
     @classmethod
     def learn(cls, n_components: int, family: str, y: Array, weights: Array) -> Self:
@@ -100,13 +117,15 @@ class CountMixture(Likelihood):
         scale = np.clip(10 * np.sqrt(variance), 1e-3, 1.0) if np.ptp(logs) else 1.0
         return cls(n_components, family, y.ndim == 2, float(center), float(scale))
 
-    @property
-    def _sizes(self) -> tuple[int, int, int]:
-        return int(self.n_components > 1), 1, int(self.family != "poisson")
+    @cached_property
+    def layout(self) -> Layout:
+        """A negative binomial's scale is the logarithm of its dispersion."""
+        n_scales = int(self.family != "poisson")
+        return Layout(n_components=self.n_components, n_locations=1, n_scales=n_scales)
 
     @property
-    def n_outputs(self) -> int:
-        return self.n_components * sum(self._sizes)
+    def has_target_axis(self) -> bool:
+        return self.is_vector
 
     @property
     def domain(self) -> tuple[float, float]:
@@ -145,21 +164,17 @@ class CountMixture(Likelihood):
             else Observation(value, lower, upper)
         )
 
-    def split(self, outputs: Tensor) -> list[Tensor]:
-        """Cut outputs into logits, raw means and log-dispersions."""
-        by_component = outputs.unflatten(1, (self.n_components, -1))
-        return list(by_component.split_with_sizes(self._sizes, 2))
+    def prepare(self, observed: Observation) -> Observation:
+        return observed  # In float64, which holds any count.
 
     def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
-        logits, raw, dispersion = self.split(outputs)
-        raw = raw + log_exposure.unsqueeze(1) / self.scale
-        return torch.cat([logits, raw, dispersion], 2).flatten(1, 2)
+        return self.layout.moved(outputs, log_exposure / self.scale)
 
     def components(
         self, outputs: Tensor, log_exposure: Tensor | None = None
     ) -> CountComponents:
         # The terms of a large count's log-probability cancel, and need float64.
-        logits, raw, dispersion = self.split(outputs.double())
+        _, logits, raw, dispersion, _ = self.layout.split(outputs.double())
         log_mean = self.center + self.scale * raw
         if log_exposure is not None:
             log_mean = log_mean + log_exposure.unsqueeze(1)
@@ -183,7 +198,7 @@ class CountMixture(Likelihood):
         # The method of moments, with the excess variance shared among the components.
         excess = weights @ ((counts - means) ** 2 - means) / (weights @ means**2)
         dispersion = np.clip(excess / self.n_components, 0.01 * self.scale**2, 2.0)
-        n_logits, _, n_dispersions = self._sizes
+        n_logits, _, n_dispersions, _ = self.layout.sizes
         rest = [np.log(dispersion)] * n_dispersions
         return np.concatenate([[*[0.0] * n_logits, raw, *rest] for raw in raw_means])
 
@@ -211,3 +226,83 @@ class CountMixture(Likelihood):
         weights = np.exp(log_weights[..., 0]) / len(outputs)
         shaped = logs if self.is_vector else [part[..., 0] for part in logs]
         return _mixture(weights, shaped, len(outputs))
+
+    def loss_and_gradient(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor]:
+        if observed.lower is not None:
+            return super().loss_and_gradient(outputs, observed)
+        k = observed.value.unsqueeze(1)
+        log_weights, log_mean, log_dispersion = self.components(
+            outputs, observed.log_exposure
+        )
+        excess = k - log_mean.exp()
+        if log_dispersion is None:
+            log_pmf, slopes = (k * log_mean).add_(excess).sub_(k), [excess]
+        else:
+            shape, log_odds = (-log_dispersion).exp_(), log_mean + log_dispersion
+            trials, log_ratio = k + shape, log_odds.exp().log1p_()
+            log_pmf = trials.lgamma().sub_(shape.lgamma())
+            log_pmf.addcmul_(k, log_odds).addcmul_(trials, log_ratio, value=-1)
+            by_mean = excess.div_(log_ratio.exp())
+            digammas = shape.digamma().sub_(trials.digamma())
+            slopes = [by_mean, by_mean.addcmul(shape, digammas.add_(log_ratio))]
+        slopes[0] = slopes[0] * self.scale
+        joint = log_pmf.add_(log_weights)
+        share = joint.softmax(1)
+        parts = [slope.mul_(share) for slope in slopes]
+        if self.n_components > 1:
+            parts.insert(0, share - log_weights.exp())
+        loss = (k[:, 0] + 1).lgamma_().sub(joint.logsumexp(1)).squeeze(1)
+        gradient = torch.cat(parts, 2).view(outputs.shape).neg_()
+        return loss.to(outputs.dtype), gradient.to(outputs.dtype)
+
+    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+        """There is no temperature, which would move the predicted mean."""
+        has_scale = self.layout.n_scales
+        return {"scale_factor": recipe.COUNT_SCALE_FACTOR} if has_scale else {}
+
+    def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        """Multiply the root of the dispersion, which is the rate's deviation."""
+        parts = self.layout.split(outputs)
+        factor = torch.as_tensor(calibration.scale_factor, dtype=outputs.dtype)
+        return parts._replace(scales=parts.scales + 2 * factor.log()).joined()
+
+    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
+        """A dispersion is about the variance of a log rate. A Poisson has none."""
+        if not self.layout.n_scales:
+            return outputs
+        parts = self.layout.split(outputs)
+        own = parts.scales.clamp(*LOG_DISPERSION_RANGE).exp()
+        added = self.scale**2 * widening.added(own / self.scale**2)
+        scales = torch.where(added > 0, (own + added).log(), parts.scales)
+        return parts._replace(scales=scales).joined()
+
+    def exported_parts(self, outputs: Tensor) -> Named:
+        log_weights, log_means, log_dispersions = self.components(outputs)
+        parts = {
+            "weights": component_weights(log_weights, log_means),
+            "means": log_means.exp(),
+        }
+        if log_dispersions is not None:
+            parts["dispersions"] = log_dispersions.exp()
+        return parts
+
+    def exported_pmf(self, parts: Named, value: float) -> Tensor:
+        means, count = parts["means"], int(value)
+        log_factorial = math.lgamma(count + 1)
+        if "dispersions" not in parts:
+            return (count * means.log() - means - log_factorial).exp()
+        dispersions = parts["dispersions"]
+        # The ratio of gamma functions, as a product: ONNX has none.
+        ways = (1 + dispersions[..., None] * constant(range(count + 1))).log()
+        ways = ways.sum(-1) - ways[..., -1]
+        decay = (count + 1 / dispersions) * (1 + dispersions * means).log()
+        return (count * means.log() + ways - decay - log_factorial).exp()
+
+    def exported_beyond(
+        self, parts: Named, bound: float, side: int
+    ) -> tuple[Tensor, Tensor]:
+        if side > 0 or bound > 0:
+            raise refuse_bound(bound, f"family={self.family!r}")
+        return torch.zeros_like(parts["means"]), torch.zeros_like(parts["means"])

@@ -6,9 +6,11 @@ holds the form's own outputs along the third axis.
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import _covariance as predicted
 
@@ -33,6 +35,10 @@ class Diagonal:
         """Return ``extra`` for components that are ``factor`` times as wide."""
         return extra
 
+    def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
+        """Return the roots of the covariance's diagonal, in a way that ONNX can."""
+        return scale
+
     def measure(
         self, offset: Tensor, scale: Tensor, extra: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -56,6 +62,19 @@ class Full(Diagonal):
     @property
     def n_extra(self) -> int:
         return self.n_targets * (self.n_targets - 1) // 2
+
+    def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
+        # Forward substitution, for the Cholesky factor inv(U) @ diag(scale).
+        rows: list[Tensor] = []
+        for i, unit in enumerate(
+            constant(np.eye(self.n_targets), scale.dtype).unbind()
+        ):
+            row, start = scale * unit[:, None], i * (i - 1) // 2
+            if rows:
+                slopes = extra[:, :, start : start + i, None]
+                row = row - (slopes * torch.stack(rows, 2)).sum(2)
+            rows.append(row)
+        return torch.stack(rows, 2).square().sum(3).sqrt()
 
     def _below_diagonal(self, extra: Tensor) -> Tensor:
         return torch.tril_indices(
@@ -91,6 +110,9 @@ class LowRank(Diagonal):
 
     def widen(self, extra: Tensor, factor: Tensor | float) -> Tensor:
         return extra * factor
+
+    def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
+        return (scale.square() + self._factors(extra).square().sum(3)).sqrt()
 
     def _factors(self, extra: Tensor) -> Tensor:
         return extra.unflatten(2, (self.n_targets, self.rank))

@@ -39,6 +39,10 @@ class TrainedFamily(ABC):
     def predict(self, extra: Tensor) -> Family:
         """Return the same family in NumPy."""
 
+    def exported(self, extra: Tensor) -> dict[str, Tensor]:
+        """Return the family's own parameters, by name."""
+        return {}
+
 
 class TrainedGaussian(TrainedFamily):
     mixture = GaussianMixture
@@ -95,6 +99,9 @@ class TrainedStudentT(TrainedFamily):
 
     def predict(self, extra: Tensor) -> Family:
         return StudentT(to_components(self._df(extra).squeeze(2)))
+
+    def exported(self, extra: Tensor) -> dict[str, Tensor]:
+        return {"df": self._df(extra).double()}
 
 
 FAMILIES = {"gaussian": TrainedGaussian(), "student_t": TrainedStudentT()}

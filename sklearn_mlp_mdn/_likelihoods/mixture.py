@@ -10,11 +10,21 @@ from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from sklearn_mlp_mdn._likelihoods.base import Observation
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods import gaussian_gradients
+from sklearn_mlp_mdn._likelihoods.base import Named
+from sklearn_mlp_mdn._likelihoods.components import (
+    component_weights,
+)
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
+from sklearn_mlp_mdn._likelihoods.corrections import (
+    Calibration,
+    Widening,
+)
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES, Diagonal, to_components
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
-from sklearn_mlp_mdn._network import HeadLayout
+from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread, weighted_quantile
 from sklearn_mlp_mdn.distributions import Mixture
@@ -70,13 +80,10 @@ class MixtureDensity(ContinuousLikelihood):
         n_logits = int(self.n_components > 1)
         return n_logits, n_targets, n_targets, self.covariance.n_extra, n_extra
 
-    @property
-    def n_outputs(self) -> int:
-        return self.n_components * sum(self._sizes)
-
-    @property
-    def layout(self) -> HeadLayout:
-        return HeadLayout(len(self.floor), self.n_components, has_scales=True)
+    @cached_property
+    def layout(self) -> Layout:
+        _, n_targets, _, *others = self._sizes
+        return Layout(0, self.n_components, n_targets, n_targets, sum(others))
 
     def split(self, outputs: Tensor) -> list[Tensor]:
         """Cut outputs into logits, means, raw scales, the covariance's and family's."""
@@ -155,3 +162,111 @@ class MixtureDensity(ContinuousLikelihood):
             TRANSFORMS[scaling.transform],
         )
         return family.mixture._wrap(joint, len(outputs), scaling.is_vector)
+
+    def loss_and_gradient(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor]:
+        if observed.lower is None and self.is_plain:
+            logits, mean, raw, _, _ = self.split(outputs)
+            return gaussian_gradients.exact_loss_and_gradient(
+                logits, mean, raw, self.floor_like(raw), observed.value
+            )
+        if observed.lower is None or self.family != "gaussian" or len(self.floor) > 1:
+            return super().loss_and_gradient(outputs, observed)
+        logits, mean, raw, _, _ = self.split(outputs.double())
+        loss, gradient = gaussian_gradients.interval_loss_and_gradient(
+            logits, mean, raw, self.floor[0], observed
+        )
+        return loss.to(outputs.dtype), gradient.to(outputs.dtype)
+
+    def has_crps(self, observed: Observation) -> bool:
+        is_quick = self.n_components**2 * len(self.floor) <= recipe.MAX_CRPS_PAIRS
+        return self.is_plain and observed.lower is None and is_quick
+
+    def crps_and_gradient(
+        self, outputs: Tensor, y: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
+        logits, mean, raw, _, _ = self.split(outputs)
+        return gaussian_gradients.crps_and_gradient(
+            logits, mean, raw, self.floor_like(raw), y
+        )
+
+    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
+        """Nothing holds the scale of a component where it is light. Under a logarithm
+        it could still set the mean, so there it is capped.
+        """
+        is_log = self.scaling.transform in ("log", "log1p")
+        return Calibration(is_capped=is_log and self.n_components > 1)
+
+    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+        """An overfitted network is too sure of its scales and of its weights.
+
+        One component has no wider neighbour to catch the rows that it is wrongly sure
+        of, so its floor rises.
+        """
+        if self.n_components == 1:
+            return {
+                "scale_factor": recipe.SINGLE_SCALE_FACTOR,
+                "floor_factor": recipe.SINGLE_FLOOR_FACTOR,
+            }
+        return {
+            "scale_factor": recipe.MIXTURE_SCALE_FACTOR,
+            "temperature": recipe.MIXTURE_TEMPERATURE,
+        }
+
+    def cdf(self, outputs: Tensor, observed: Observation) -> Tensor | None:
+        """One component could buy coverage only at the likelihood's expense."""
+        if self.n_components == 1 or not self.is_plain or observed.lower is not None:
+            return None
+        log_weights, mean, scale, *_ = self.components(outputs)
+        z = (observed.value.unsqueeze(1) - mean) / scale
+        return (log_weights.exp() * torch.special.ndtr(z)).sum(1)
+
+    def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        logits, mean, raw, covariance, extra = self.split(outputs)
+        excess = softplus(raw) * calibration.scale_factor
+        if calibration.is_capped:
+            usual = (logits.softmax(1) * excess.square()).sum(1, keepdim=True)
+            excess = excess.minimum(recipe.LIGHT_SCALE * (1 + usual).sqrt())
+        excess = excess + self.floor_like(raw) * (calibration.floor_factor - 1)
+        parts = (
+            logits / calibration.temperature,
+            mean,
+            excess + (-(-excess).expm1()).log(),  # The inverse of softplus.
+            self.covariance.widen(covariance, calibration.scale_factor),
+            extra,
+        )
+        parts_of_each = [part.expand(excess.shape[0], -1, -1, -1) for part in parts]
+        return torch.cat(parts_of_each, 2).flatten(1, 2)
+
+    def calibrated_with_same_mean(
+        self, outputs: Tensor, calibration: Calibration
+    ) -> Tensor:
+        """Lower each m, so that a wider s does not inflate exp(m + s² / 2)."""
+        calibrated = self.calibrated(outputs, calibration)
+        if self.scaling.transform != "log":
+            return calibrated
+        before, after = self.layout.split(outputs), self.layout.split(calibrated)
+        added = softplus(after.scales).square() - softplus(before.scales).square()
+        excess = added.clamp(min=0) * float(self.scaling.scale[0]) / 2
+        return after._replace(locations=after.locations - excess).joined()
+
+    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
+        parts = self.layout.split(outputs)
+        raw, scale = parts.scales, softplus(parts.scales)
+        added = widening.added(scale.square())
+        gain = (scale.square() + added).sqrt() - scale
+        # softplus(raw + d) = softplus(raw) + gain, solved for d.
+        lost = (1 - (-gain).exp()).clamp(min=1e-30).log()
+        raw = torch.where(
+            (added > 0) & (gain > 0), raw + gain + softplus(lost - raw), raw
+        )
+        return parts._replace(scales=raw).joined()
+
+    def exported_parts(self, outputs: Tensor) -> Named:
+        log_weights, means, scales, covariance, extra = self.components(outputs)
+        parts = self._in_units(
+            means, self.covariance.marginal_scales(scales, covariance)
+        )
+        weights = component_weights(log_weights, parts["means"])
+        return {"weights": weights} | parts | FAMILIES[self.family].exported(extra)

@@ -1,15 +1,27 @@
 """Values of y with a probability of their own, beside any other likelihood."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import censored, is_censored
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Observation
-from sklearn_mlp_mdn._likelihoods.counts import CountMixture
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named, Rescale
+from sklearn_mlp_mdn._likelihoods.classes import shrunken
+from sklearn_mlp_mdn._likelihoods.components import (
+    ComponentLikelihood,
+    constant,
+)
+from sklearn_mlp_mdn._likelihoods.corrections import (
+    Calibration,
+    Widening,
+)
+from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
@@ -28,7 +40,7 @@ def ends_of(y: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class PointMasses(Likelihood):
+class PointMasses(Likelihood[Distribution]):
     """Y is ``values[j]`` with probability ``softmax([*logits, 0])_j``.
 
     Otherwise it is ``clip(Z, lower, upper)``, with Z from ``base``. The bounds are
@@ -37,14 +49,14 @@ class PointMasses(Likelihood):
     The outputs are the logits, and then the base's.
     """
 
-    base: Any
+    base: ComponentLikelihood
     values: Array
     lower: float
     upper: float
 
-    @property
-    def n_outputs(self) -> int:
-        return len(self.values) + self.base.n_outputs
+    @cached_property
+    def layout(self) -> Layout:
+        return replace(self.base.layout, n_logits=len(self.values))
 
     def _for_base(self, y: Array) -> tuple[Array, Array]:
         """Return what y says of Z, and the rows that Z can account for at all."""
@@ -55,7 +67,7 @@ class PointMasses(Likelihood):
         lower = np.where(lower <= self.lower, -np.inf, lower)
         upper = np.where(upper >= self.upper, np.inf, upper)
         is_possible &= ~is_value | ((upper > least) & (lower < most))
-        if not isinstance(self.base, CountMixture):
+        if not self.base.is_discrete:
             is_possible &= ~is_value | (lower < upper)
         # The other rows get a value that is harmless, and is then masked out.
         harmless = 0.5 if least == 0 else 0.0
@@ -71,6 +83,22 @@ class PointMasses(Likelihood):
     def log_jacobian(self, y: Array) -> Array:
         z, is_possible = self._for_base(y)
         return np.where(is_possible, self.base.log_jacobian(z), 0.0)
+
+    def rescaled(self, change: Rescale, y: Array, rows: Array) -> Self:
+        lower, upper = ends_of(y[rows])
+        own = rows[(lower < upper) | ~np.isin(lower, self.values)]
+        return replace(self, base=self.base.rescaled(change, y, own))
+
+    def prepare(self, observed: Observation) -> Observation:
+        n_beyond = (~observed.explains.any(axis=1)).sum()
+        if n_beyond:
+            raise ValueError(
+                f"{n_beyond} value(s) of y lie outside [{self.lower:g}, "
+                f"{self.upper:g}]. A point mass that was the least or the "
+                "greatest target of the first fit is a bound. Drop those rows, or fit "
+                "a new model on rows that include them."
+            )
+        return self.base.prepare(observed)
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         explains, weights = observed.explains, weights / weights.mean()
@@ -120,3 +148,61 @@ class PointMasses(Likelihood):
             self.lower,
             self.upper,
         )
+
+    def loss_and_gradient(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor]:
+        """The base learns from each row as far as it is the part that explains it."""
+        logits, rest = self.split(outputs)
+        base_loss, base_gradient = self.base.loss_and_gradient(
+            rest.contiguous(), observed
+        )
+        log_shares = self.log_shares(logits)
+        joint = self.log_joint(log_shares, -base_loss, observed.explains)
+        posterior = joint.softmax(1)
+        parts = (
+            (log_shares.exp_() - posterior)[:, :-1],
+            base_gradient * posterior[:, -1:],
+        )
+        return -joint.logsumexp(1), torch.cat(parts, 1)
+
+    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
+        return self.base.initial_calibration()
+
+    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+        """There is no temperature, which would move the predicted mean."""
+        has_scale = self.layout.n_scales
+        return {"scale_factor": recipe.BASE_SCALE_FACTOR} if has_scale else {}
+
+    def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        logits, rest = self.split(outputs)
+        rest = self.base.calibrated_with_same_mean(rest, calibration)
+        return torch.cat([logits.expand(len(rest), -1, -1), rest], 1)
+
+    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
+        (logits, rest), n_logits = self.split(outputs), len(self.values)
+        logits = shrunken(logits, widening.of_logits(n_logits))
+        return torch.cat([logits, self.base.widened(rest, widening.after(n_logits))], 1)
+
+    def exported(self, outputs: Tensor) -> Named:
+        base, (logits, rest) = self.base, self.split(outputs)
+        shares = self.log_shares(logits).double().softmax(1) / outputs.shape[0]
+        parts = base.exported_parts(rest)
+        weights = parts["weights"] * shares[:, -1:, None]
+        means, masses, mean = base.exported_means(parts), {}, constant(0.0)
+        for j, value in enumerate(self.values.tolist()):
+            own = shares[:, j].sum(0)
+            mean = mean + own * constant([[value]])
+            masses[value] = own + (weights * base.exported_pmf(parts, value)).sum(
+                (0, 1, 2)
+            )
+        least, most = base.domain
+        for side, bound in (-1, self.lower), (1, self.upper):
+            if least < bound < most:
+                mass, shift = base.exported_beyond(parts, float(bound), side)
+                masses[bound] = masses[bound] + (weights * mass).sum((0, 1, 2))
+                means = means + shift
+        mean = mean + (weights * means).sum((0, 1))
+        parts["weights"] = weights / weights.sum((0, 1), keepdim=True)
+        in_order = torch.stack([masses[value] for value in sorted(masses)], 1)
+        return base.shaped(mean, parts) | {"point_probabilities": in_order}

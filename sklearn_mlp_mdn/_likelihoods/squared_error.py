@@ -1,15 +1,24 @@
 """A Gaussian with one constant variance per target."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._likelihoods.base import Observation
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods.base import Named
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
+from sklearn_mlp_mdn._likelihoods.corrections import (
+    Calibration,
+    Evaluated,
+    Widening,
+)
 from sklearn_mlp_mdn._likelihoods.families import LOG_2PI
-from sklearn_mlp_mdn._network import HeadLayout
+from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread
 from sklearn_mlp_mdn.distributions import GaussianMixture
@@ -21,15 +30,11 @@ from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 @dataclass(frozen=True)
 class SquaredError(ContinuousLikelihood):
-    """The outputs are the means. The scales are 1, unless they follow the means."""
+    """The head gives the means. Calibration appends the scales; else they are 1."""
 
-    @property
-    def n_outputs(self) -> int:
-        return len(self.floor)
-
-    @property
-    def layout(self) -> HeadLayout:
-        return HeadLayout(self.n_outputs)
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(n_locations=len(self.floor))
 
     def means_and_scales(self, outputs: Tensor) -> tuple[Tensor, ...]:
         if outputs.shape[1] == self.n_outputs:
@@ -55,3 +60,57 @@ class SquaredError(ContinuousLikelihood):
             TRANSFORMS[scaling.transform],
         )
         return GaussianMixture._wrap(joint, len(means), scaling.is_vector)
+
+    def loss(self, outputs: Tensor, observed: Observation) -> Tensor:
+        return (outputs - observed.value).square().sum(1)
+
+    def loss_and_gradient(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor]:
+        error = outputs - observed.value
+        return (error * error).sum(1), error + error
+
+    def as_nll(self, loss: float) -> float:
+        variance = max(loss / len(self.floor), min(self.floor) ** 2)
+        return 0.5 * len(self.floor) * (math.log(variance) + LOG_2PI + 1)
+
+    def loss_per_nat(self, loss: float) -> float:
+        return min(1.0, 2 * loss / self.n_outputs)
+
+    @property
+    def l2_factors(self) -> tuple[float, float]:
+        """scikit-learn minimises half the squared error, and we minimise all of it."""
+        return 2.0, 2.0
+
+    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
+        return Calibration(noise_scale=(1.0,) * self.n_outputs)
+
+    def estimated(self, calibration: Calibration, rows: Evaluated) -> Calibration:
+        """Each target's noise is the root mean square of its residuals."""
+        squares = (rows.outputs - rows.observed.value)[0].double().square()
+        variance = squares @ rows.weights.double() / rows.weights.sum()
+        shortfall = 1 / rows.n_independent - 1 / len(rows.weights)
+        variance *= 1 + recipe.NOISE_CAUTION * shortfall
+        scale = np.maximum(variance.sqrt().cpu().numpy(), self.floor)
+        return replace(calibration, noise_scale=tuple(scale.tolist()))
+
+    def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
+        scales = outputs.new_tensor(calibration.noise_scale)[:, None]
+        return torch.cat([outputs, scales.expand_as(outputs)], 1)
+
+    def finished(
+        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
+    ) -> Tensor:
+        """There is no scale to widen until calibration has supplied it."""
+        calibrated = self.calibrated(outputs, calibration)
+        if widening is None:
+            return calibrated
+        variance = calibrated[:, None, self.n_outputs :].square()
+        return torch.cat(
+            [outputs, (variance + widening.added(variance))[:, 0].sqrt()], 1
+        )
+
+    def exported_parts(self, outputs: Tensor) -> Named:
+        means, scales = self.means_and_scales(outputs)
+        parts = self._in_units(means[:, None], scales[:, None])
+        return {"weights": torch.ones_like(parts["means"][:, :, :1])} | parts

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._calibration import Calibration, MixtureScales
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import Matrix
-from sklearn_mlp_mdn._likelihoods import MixtureDensity, SquaredError
-from sklearn_mlp_mdn._network import Architecture, Network
+from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Widening
+from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
@@ -74,7 +73,7 @@ class Model:
     encoder: Encoder
     network: Network
     calibration: Calibration
-    likelihood: Any
+    likelihood: Likelihood
     seed: int
     # The parameters that shaped the model, which continued training cannot change.
     structure: dict[str, Any]
@@ -98,12 +97,22 @@ class Model:
                 result = function(rows, self.network.share(inputs))
             yield result
 
-    def _outputs(self, matrix: Matrix, rows: slice, inputs: Tensor) -> Tensor:
-        outputs = self.network.outputs(inputs).cpu()
+    def _unfinished(
+        self, matrix: Matrix, rows: slice, inputs: Tensor
+    ) -> tuple[Tensor, Widening | None, Calibration]:
+        """Return the arguments of the likelihood's ``finished``, on the CPU."""
+        outputs, widening = self.network.outputs(inputs)
+        outputs, widening = (
+            outputs.cpu(),
+            widening and Widening(*map(Tensor.cpu, widening)),
+        )
         if self.exposure_column is not None:
             offset = torch.from_numpy(log_exposure(matrix, self.exposure_column, rows))
             outputs = self.likelihood.with_exposure(outputs, offset.T[None])
-        return self.calibration.apply(self.likelihood, outputs)
+        return outputs, widening, self.calibration
+
+    def _outputs(self, matrix: Matrix, rows: slice, inputs: Tensor) -> Tensor:
+        return self.likelihood.finished(*self._unfinished(matrix, rows, inputs))
 
     def distributions(self, matrix: Matrix) -> Iterator[Any]:
         """Yield the prediction for a few rows at a time, in bounded memory."""
@@ -113,26 +122,11 @@ class Model:
         )
 
     def mean(self, matrix: Matrix) -> Array:
-        """Return the mean of y, from the head's locations alone where they give it."""
-        likelihood = self.likelihood
-        is_plain = type(likelihood) in (SquaredError, MixtureDensity)
-        if not is_plain or (scaling := likelihood.scaling).transform is not None:
-            return np.concatenate([dist.mean() for dist in self.distributions(matrix)])
-        parts = list(self._forward(matrix, self._mean_location))
-        means = np.concatenate(parts) * scaling.scale + scaling.center
-        return means if scaling.is_vector else means[:, 0]
-
-    def _mean_location(self, rows: slice, inputs: Tensor) -> Array:
-        """Skip the scales, which would take a third of the time of one row."""
-        outputs = self.network.outputs(inputs).numpy(force=True)
-        n_members, _, n_rows = outputs.shape
-        if isinstance(self.calibration, MixtureScales):  # There are several components.
-            parts = outputs.reshape(n_members, self.likelihood.n_components, -1, n_rows)
-            logits = parts[:, :, :1] / self.calibration.temperature
-            weights = np.exp(logits - np.logaddexp.reduce(logits, 1, keepdims=True))
-            outputs = (weights * parts[:, :, 1:]).sum(1)
-        locations = outputs[:, : len(self.likelihood.floor)]
-        return (locations[0] if n_members == 1 else locations.mean(0)).T
+        """Return the mean of y."""
+        parts = self._forward(
+            matrix, lambda *part: self.likelihood.mean(*self._unfinished(matrix, *part))
+        )
+        return np.concatenate(list(parts))
 
     def distribution(self, matrix: Matrix) -> Any:
         """Return the prediction for all the rows."""

@@ -1,30 +1,29 @@
 """The saved format: plain values and NumPy arrays, for pickle, joblib and skops.
 
 Every later release must open every earlier format. To change what is saved, edit
-``PARTS``, raise ``FORMAT_VERSION``, add a step to ``MIGRATIONS``, and add fixtures of
-the new version beside those in ``tests/fixtures``. A new parameter needs none of this
-if its default keeps the old behaviour.
+``PARTS``, raise ``FORMAT_VERSION``, add a step to ``migrations.py``, and add fixtures
+of the new version beside those in ``tests/fixtures``. A new parameter needs none of
+this if its default keeps the old behaviour.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_mlp_mdn import _calibration, _likelihoods
+from sklearn_mlp_mdn import _likelihoods
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._model.migrations import MIGRATIONS, State
 from sklearn_mlp_mdn._model.model import Model, Progress, Sides, TrunkParts
-from sklearn_mlp_mdn._network import Architecture, HeadLayout, Network
+from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
-State: TypeAlias = dict[str, Any]
-
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Part(NamedTuple):
@@ -58,8 +57,10 @@ PARTS = {
     "level_sums": Part(
         LevelSums, "counts totals totals_without prior_weight deviation"
     ),
-    "network": Part(Network, "architecture n_members n_outputs layout degree"),
-    "layout": Part(HeadLayout, "n_targets n_components has_scales is_classifier"),
+    "network": Part(Network, "architecture n_members layout degree beyond"),
+    "layout": Part(
+        _likelihoods.Layout, "n_logits n_components n_locations n_scales n_others"
+    ),
     "architecture": Part(
         Architecture,
         "n_inputs n_continuous n_frequencies hidden_layer_sizes activation "
@@ -80,15 +81,10 @@ PARTS = {
     "point_masses": Part(_likelihoods.PointMasses, "base values lower upper"),
     "categorical": Part(_likelihoods.Categorical, "classes"),
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
-    "uncalibrated": Part(_calibration.Calibration, ""),
-    "temperature": Part(_calibration.Temperature, "temperature center"),
-    "mixture_scales": Part(
-        _calibration.MixtureScales, "scale_factor temperature is_capped"
+    "calibration": Part(
+        _likelihoods.Calibration,
+        "scale_factor floor_factor temperature center noise_scale is_capped",
     ),
-    "single_scale": Part(_calibration.SingleScale, "scale_factor floor_factor"),
-    "count_scales": Part(_calibration.CountScales, "scale_factor"),
-    "base_scales": Part(_calibration.BaseScales, "base scale_factor"),
-    "noise_scale": Part(_calibration.NoiseScale, "noise_scale"),
 }
 _NAMES = {part.cls: name for name, part in PARTS.items()}
 
@@ -226,110 +222,3 @@ def read_wrapper(
     with _opened(state, "wrapper", name) as current:
         fitted = {key: current[key] for key in fitted_keys if "estimator_" in current}
         return current | _with_defaults(current, defaults) | fitted
-
-
-# Format 1 to 2
-
-
-def _inputs_from_1(old: State) -> State:
-    schema = {"part": "schema", "many": [], "constant": [], "pooled": []}
-    encoder = {"part": "encoder", "n_values": None, "profile": None, "effects": None}
-    sentinels = {"with_sentinel": np.zeros(0, np.intp), "sentinels": np.zeros(0)}
-    return {
-        "schema": schema | old["schema"],
-        "encoder": encoder | sentinels | old["encoder"],
-    }
-
-
-def _architecture_from_1(old: State) -> State:
-    absent = {"n_curves": None, "has_box": False, "compressed": False}
-    return {"part": "architecture", **old["architecture"], **absent}
-
-
-def _trunk_from_1(old: State) -> State:
-    architecture = _architecture_from_1(old)
-    return old | _inputs_from_1(old) | {"part": "trunk", "architecture": architecture}
-
-
-def _head_from_1(old: State) -> State:
-    """Format 1 had a target beside the likelihood, and one array of unnamed factors."""
-    (_, target), (name, options) = old["target"], old["likelihood"]
-    factors = np.ravel(old["spread"]).tolist()
-    if name in ("categorical", "bernoulli"):
-        likelihood = {"classes": target["classes"], "dtype": target["multilabel_dtype"]}
-        calibration = {
-            "part": "temperature",
-            "temperature": factors[0],
-            "center": (0.0,),
-        }
-    else:
-        likelihood = options | {
-            "scaling": {"part": "scaling", "n_rows": None, **target}
-        }
-        if name == "squared_error":
-            calibration = {"part": "noise_scale", "noise_scale": tuple(factors)}
-        elif options["n_components"] > 1:
-            calibration = {"part": "mixture_scales", "temperature": factors[-1]}
-            calibration["is_capped"] = False
-        else:
-            calibration = {"part": "single_scale", "floor_factor": factors[-1]}
-        calibration["scale_factor"] = factors[0]
-    return {"likelihood": {"part": name, **likelihood}, "calibration": calibration}
-
-
-def _optimizer_from_1(old: State | None) -> State | None:
-    if old is None:
-        return None
-    limit = np.float32(2 * old["typical_norms"]).reshape(-1, 1, 1)
-    memory = {"moments": old["moments"], "step": old["step"], "norm_limit": limit}
-    return {"layout": [*old["layout"], False, "adam"], "memory": memory}
-
-
-def _estimator_from_1(old: State) -> State:
-    attributes, fitted = dict(old["attributes"]), old["fitted"]
-    if fitted is not None:
-        names = attributes.pop("feature_names_in_", None)
-        derived = "n_features_in_", "n_parameters_", "loss_curve_", "validation_scores_"
-        for key in derived:
-            del attributes[key]
-        fitted = {
-            "part": "model",
-            "feature_names": None if names is None else tuple(names),
-            "target_names": None,
-            "exposure_column": None,
-            **_inputs_from_1(fitted),
-            **_head_from_1(fitted),
-            "network": {
-                "part": "network",
-                "architecture": _architecture_from_1(fitted),
-                "n_members": fitted["n_members"],
-                "n_outputs": fitted["weights"]["head.bias"].shape[1],
-                "layout": None,
-                "degree": 0,
-                "weights": fitted["weights"],
-            },
-            "seed": fitted["seed"],
-            "structure": fitted["structure"],
-            "progress": {
-                "part": "progress",
-                "history": fitted["history"],
-                "n_steps": fitted["n_steps"],
-                "n_iter": attributes.pop("n_iter_"),
-                "validation_score": attributes.pop("best_validation_score_"),
-                "optimizer": _optimizer_from_1(fitted["optimizer"]),
-                "schedules": None,
-                "sides": {"part": "sides", "seen": np.empty(0, np.uint32), "held": []},
-            },
-        }
-    return {
-        "parameters": old["parameters"],
-        "trunk": old["trunk"] and _trunk_from_1(old["trunk"]),
-        "fitted": fitted,
-        "attributes": attributes,
-    }
-
-
-# For each old version, the step to the next for each kind of state that changed.
-MIGRATIONS: dict[int, dict[str, Callable[[State], State]]] = {
-    1: {"estimator": _estimator_from_1, "trunk": _trunk_from_1},
-}

@@ -7,8 +7,8 @@ from zlib import crc32
 import numpy as np
 
 from sklearn_mlp_mdn._model.model import TrunkParts
+from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._model.saving import read_trunk, write_trunk
-from sklearn_mlp_mdn._network import Network
 
 
 class Trunk:

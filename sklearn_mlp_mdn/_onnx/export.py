@@ -2,7 +2,7 @@
 
 import warnings
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnxruntime
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._compose.pipeline import transform, unwrap
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
+from sklearn_mlp_mdn._likelihoods import LabelLikelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._onnx import front
 from sklearn_mlp_mdn._onnx.module import Predictor
@@ -45,7 +46,7 @@ def _trace(
     for node in traced.graph.node:
         del node.metadata_props[:]  # Stack traces, with the paths of this machine.
     if names[0] == "position":
-        _add_labels(traced, model.likelihood.classes)
+        _add_labels(traced, cast(LabelLikelihood, model.likelihood).classes)
     return traced
 
 

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from sklearn_mlp_mdn._data.effects import N_FOLDS
 from sklearn_mlp_mdn._data.encoder import LINEAR_RANGE, Encoder
 from sklearn_mlp_mdn._data.sentinels import TOLERANCE
+from sklearn_mlp_mdn._likelihoods.base import Named
+from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._onnx.heads import Named, constant, predictions
 
 
 def _columns(matrix: Tensor, numbers: Any) -> Tensor:
@@ -60,12 +61,16 @@ class Predictor(nn.Module):
         network = deepcopy(model.network).to("cpu", torch.float32).requires_grad_(False)
 
         def predict(matrix: Tensor) -> Named:
-            outputs = network(encode(model.encoder, matrix)).permute(1, 2, 0)
-            outputs = model.calibration.apply(model.likelihood, outputs.contiguous())
+            outputs, widening = network.outputs(
+                network.share(encode(model.encoder, matrix))
+            )
+            outputs = model.likelihood.finished(
+                outputs.contiguous(), widening, model.calibration
+            )
             if model.exposure_column is not None:
                 offset = matrix[None, None, :, model.exposure_column].log()
                 outputs = model.likelihood.with_exposure(outputs.double(), offset)
-            return predictions(model.likelihood, outputs)
+            return model.likelihood.exported(outputs)
 
         # As a closure, the weights are constants of the graph, however they are held.
         self.predict = predict

@@ -1,22 +1,14 @@
 """The network's outputs on some rows, outside of training."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._calibration import (
-    Calibration,
-    Evaluated,
-    Temperature,
-    initial_calibration,
-    tempered_mean,
-)
-from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
-from sklearn_mlp_mdn._network import Network
+from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood, Observation
+from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training.batches import Rows
-from sklearn_mlp_mdn._training.criteria import Criterion
+from sklearn_mlp_mdn._training.calibration import tempered_mean
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array
 
@@ -25,7 +17,10 @@ MIN_BATCH_SIZE = 256
 
 @torch.no_grad()
 def evaluate(
-    network: Network, rows: Rows, events: BatchEvents | None = None
+    network: Network,
+    likelihood: Likelihood,
+    rows: Rows,
+    events: BatchEvents | None = None,
 ) -> Evaluated:
     """Return every member's rows, one member after another."""
     # Switching modes takes time, and matters only for dropout and normalisation.
@@ -36,9 +31,11 @@ def evaluate(
     for batch in rows.batches(size, network.architecture.n_inputs):
         if events:
             events.begin(batch, training=False)
-        outputs = network.outputs(batch.inputs.to(network.head.bias.dtype))
+        outputs, widening = network.outputs(batch.inputs.to(network.head.bias.dtype))
+        if widening is not None:
+            outputs = likelihood.widened(outputs, widening)
         if events:
-            losses = events.net.criterion_.loss(outputs, batch.observed)
+            losses = likelihood.loss(outputs, batch.observed)
             events.end((losses.unsqueeze(1) * batch.weights).sum(), outputs)
         results.append((outputs, batch.weights, *batch.observed))
 
@@ -52,8 +49,8 @@ def evaluate(
 
     outputs, weights, *observed = map(join, zip(*results, strict=True))
     evaluated = Evaluated(outputs, Observation(*observed), weights.flatten())
-    if rows.are_related and (layout := network.layout) and not layout.is_classifier:
-        residuals = evaluated.observed.value - layout.mean(outputs)
+    if rows.are_related and network.beyond != "level":
+        residuals = likelihood.residuals(outputs, evaluated.observed)
         return evaluated._replace(redundancy=_redundancy(residuals))
     return evaluated
 
@@ -65,11 +62,11 @@ def _redundancy(residuals: Tensor) -> float:
     return (1 + r) / max(1 - r, 1e-6)
 
 
-def uncalibrated_loss(network: Network, criterion: Criterion, rows: Rows) -> float:
+def uncalibrated_loss(network: Network, likelihood: Likelihood, rows: Rows) -> float:
     """Return the rows' mean loss, as a negative log-likelihood of the encoded y."""
-    outputs, observed, weights, _ = evaluate(network, rows)
-    losses = criterion.loss(outputs, observed)
-    return criterion.as_nll(tempered_mean(losses, weights).item())
+    outputs, observed, weights, _ = evaluate(network, likelihood, rows)
+    losses = likelihood.loss(outputs, observed)
+    return likelihood.as_nll(tempered_mean(losses, weights).item())
 
 
 def _first_member(rows: Rows) -> tuple[Observation, Tensor]:
@@ -87,19 +84,17 @@ def _null_outputs(
 
 def first_calibration(likelihood: Likelihood, train: Rows) -> Calibration:
     """Base rates come from training, since a rare class may have no validation row."""
-    calibration = initial_calibration(likelihood)
-    if isinstance(calibration, Temperature):
-        center = _null_outputs(likelihood, *_first_member(train))
-        return replace(calibration, center=tuple(center.tolist()))
-    return calibration
+    return likelihood.initial_calibration(
+        _null_outputs(likelihood, *_first_member(train))
+    )
 
 
-def null_loss(criterion: Criterion, rows: Rows) -> float:
+def null_loss(likelihood: Likelihood, rows: Rows) -> float:
     """Return the loss, in y's units, of a model that ignores X."""
     observed, weights = _first_member(rows)
-    outputs = torch.tensor(_null_outputs(criterion.likelihood, observed, weights))
+    outputs = torch.tensor(_null_outputs(likelihood, observed, weights))
     outputs = outputs.float()[None, :, None]
-    losses = criterion.loss(
+    losses = likelihood.loss(
         outputs.repeat(1, 1, len(weights)), observed.map(lambda part: part.T[None])
     )
-    return criterion.as_nll(tempered_mean(losses, weights).item()) - rows.log_jacobian
+    return likelihood.as_nll(tempered_mean(losses, weights).item()) - rows.log_jacobian

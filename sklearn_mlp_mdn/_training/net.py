@@ -11,8 +11,9 @@ from skorch.callbacks import EarlyStopping, LRScheduler
 from tqdm.auto import tqdm
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._calibration import Calibration
+from sklearn_mlp_mdn._likelihoods import Calibration
 from sklearn_mlp_mdn._training.batches import Rows
+from sklearn_mlp_mdn._training.calibration import fit_calibration
 from sklearn_mlp_mdn._training.callbacks import load_schedules
 from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
 from sklearn_mlp_mdn._training.events import BatchEvents
@@ -89,7 +90,7 @@ class Net(ScorableNet):
         self.notify("on_train_begin", X=train, y=None)
         if schedules:
             load_schedules(self.callbacks_, self.optimizer_, schedules)
-        rival = Rival(self.module_, self.criterion_.likelihood, train)
+        rival = Rival(self.module_, self.likelihood, train)
         outcome = self._blended(self._run_epochs(train, valid, rival), valid, rival)
         state = [self.optimizer_.weights, *self.module_.buffers()]
         kept = [tensor.clone() for tensor in state]
@@ -109,12 +110,10 @@ class Net(ScorableNet):
         return outcome
 
     def _run_epochs(self, train: Rows, valid: Rows | None, rival: Rival) -> Outcome:
-        network, plan, likelihood = self.module_, self.plan, self.criterion_.likelihood
+        network, plan, likelihood = self.module_, self.plan, self.likelihood
         events = BatchEvents(self) if self.callbacks_ else None
         scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
-        stepper = Stepper(
-            network, self.criterion_, self.optimizer_, plan, events, scheduled
-        )
+        stepper = Stepper(network, likelihood, self.optimizer_, plan, events, scheduled)
         best = None
         if plan.patience and valid:
             best = BestEpoch(plan.patience, plan.tol, plan.least_patience)
@@ -139,8 +138,10 @@ class Net(ScorableNet):
                 if stepper.average:
                     stepper.average.stand_in()
                 if valid:
-                    evaluated = evaluate(network, valid, events)
-                    calibration, loss = calibration.fit(likelihood, evaluated)
+                    evaluated = evaluate(network, likelihood, valid, events)
+                    calibration, loss = fit_calibration(
+                        likelihood, calibration, evaluated
+                    )
                     losses["valid_loss"] = loss - valid.log_jacobian
                     self.calibration_ = calibration
                 self._record(losses, time.perf_counter() - start)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods import Likelihood
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,9 @@ class Restraint:
 
     dropout: float
     weight_decay: float
-    # The loss of a model that ignores X, and how many targets it is over. For labels,
-    # whose loss has a natural zero, that is None.
+    likelihood: Likelihood
+    # The loss of a model that ignores X.
     null_loss: float
-    n_targets: int | None
     n_rows: float
     n_inputs: int
     replay: tuple[float, ...] = ()
@@ -51,10 +51,7 @@ class Restraint:
         """Return the share of the greatest rates for the epoch after this one."""
         if self.replay:
             return self.replay[epoch - 1]
-        if self.n_targets is None:
-            unexplained = math.sqrt(max(0, loss) / max(self.null_loss, 1e-12))
-        else:  # For Gaussian noise, this is 1 - R².
-            unexplained = math.exp(2 * min(0, loss - self.null_loss) / self.n_targets)
+        unexplained = self.likelihood.unexplained(loss, self.null_loss)
         return recipe.restraint(unexplained, self.n_rows, self.n_inputs)
 
 

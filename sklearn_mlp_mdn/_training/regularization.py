@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._network import HeadLayout, Network
+from sklearn_mlp_mdn._likelihoods import Layout
+from sklearn_mlp_mdn._model.network import Network
 
 
 def n_independent(inputs: Tensor) -> float:
@@ -49,29 +50,28 @@ def add_lasso_gradient(
             mix.grad.add_(_direction(mix, 2), alpha=on_waves)
 
 
-def add_l2_gradient(network: Network, l2: float, is_binary: bool) -> None:
+def add_l2_gradient(network: Network, l2: float, factors: tuple[float, float]) -> None:
     """Add the gradient of ``l2 / 2`` times the sum of the layers' squared weights.
 
-    Two classes have two logits, each of which holds half of the one that scikit-learn
-    penalises, so their weights pay double.
+    ``factors`` multiply it in the trunk and in the head.
     """
     for p, role in network.roles():
         if role.is_matrix and p.requires_grad and p.grad is not None:
-            p.grad.add_(p, alpha=2 * l2 if is_binary and not role.in_trunk else l2)
+            p.grad.add_(p, alpha=l2 * factors[not role.in_trunk])
 
 
 def add_share_gradient(
-    grad: Tensor, outputs: Tensor, weights: Tensor, layout: HeadLayout, penalty: float
+    grad: Tensor, outputs: Tensor, weights: Tensor, layout: Layout, penalty: float
 ) -> None:
     """Add each row's gradient of ``penalty * c * log(1 + s / c)`` to ``grad``.
 
     s is the deviation of a mixture's logits over the batch. The penalty holds the
     components' shares constant against chance runs of rows, and fades where they vary.
     """
-    logits, weights = layout.split(outputs)[0], weights.unsqueeze(1)
+    logits, weights = layout.components(outputs)[0], weights.unsqueeze(1)
     offsets = logits - logits.mean(1, keepdim=True)
     total = weights.sum(3, keepdim=True).clamp_(min=1e-12)
     offsets -= (offsets * weights).sum(3, keepdim=True).div_(total)
     s = (offsets * offsets).mul_(weights).sum((1, 3), keepdim=True).add_(1e-6).sqrt_()
     divisor = s.addcmul(s, s, value=1 / recipe.SHARE_DEVIATION)
-    layout.split(grad)[0].addcdiv_(offsets, divisor, value=penalty)
+    layout.components(grad)[0].addcdiv_(offsets, divisor, value=penalty)

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._calibration import Calibration
-from sklearn_mlp_mdn._likelihoods import Observation
-from sklearn_mlp_mdn._network import Network
+from sklearn_mlp_mdn._likelihoods import Calibration, Observation
+from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training.batches import Rows
+from sklearn_mlp_mdn._training.calibration import fit_calibration
 from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
 from sklearn_mlp_mdn._training.ridge import Ridge, fit_polynomial
 
@@ -58,9 +58,13 @@ def _fit_member(
         source.observed.value[own].cpu(),
         source.weights[own].cpu().double(),
     )
-    y = given if given.is_floating_point() else one_hot(given[:, 0], layout.n_targets)
+    y = (
+        given
+        if given.is_floating_point()
+        else one_hot(given[:, 0], layout.n_predictors)
+    )
     fit = fit_polynomial(terms, polynomial.sizes, y.double(), weights)
-    if layout.is_classifier:
+    if layout.is_labels:
         return _for_labels(likelihood, fit, y.double(), given, weights)
     return _for_targets(likelihood, fit, weights)
 
@@ -85,9 +89,11 @@ class Rival:
         network, likelihood = self.network, self.likelihood
         before = {name: value.clone() for name, value in network.state_dict().items()}
         self.take_over()
-        evaluated = evaluate(network, valid)
+        evaluated = evaluate(network, likelihood, valid)
         network.load_state_dict(before)
-        _, loss = first_calibration(likelihood, self.rows).fit(likelihood, evaluated)
+        _, loss = fit_calibration(
+            likelihood, first_calibration(likelihood, self.rows), evaluated
+        )
         return loss - valid.log_jacobian
 
     def take_over(self) -> None:
@@ -109,8 +115,10 @@ class Rival:
         found = [(0.0, calibration, loss)]
         for share in recipe.RIVAL_SHARES:
             self.blend(share)
-            evaluated = evaluate(self.network, valid)
-            calibration, blended = calibration.fit(self.likelihood, evaluated)
+            evaluated = evaluate(self.network, self.likelihood, valid)
+            calibration, blended = fit_calibration(
+                self.likelihood, calibration, evaluated
+            )
             if not blended - valid.log_jacobian < loss:
                 break
             found.append((share, calibration, blended - valid.log_jacobian))

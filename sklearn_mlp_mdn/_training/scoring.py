@@ -1,4 +1,4 @@
-"""What skorch's scoring callbacks need from a net."""
+"""What skorch and its scoring callbacks need from a net."""
 
 from typing import Any
 
@@ -6,10 +6,24 @@ import numpy as np
 import torch
 from sklearn.utils import ClassifierTags, Tags
 from skorch import NeuralNet
+from torch import Tensor, nn
 
-from sklearn_mlp_mdn._calibration import Calibration, Temperature
-from sklearn_mlp_mdn._likelihoods import Bernoulli, LabelLikelihood
+from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Observation
 from sklearn_mlp_mdn._utils.arrays import Array
+
+
+class Criterion(nn.Module):
+    """A likelihood's loss, in the shapes that skorch uses."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        super().__init__()
+        self.likelihood = likelihood
+
+    def forward(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
+        """Return the mean loss of ``(rows, members, outputs)``."""
+        value = y_true.reshape(1, len(y_pred), -1).mT
+        outputs = y_pred.permute(1, 2, 0).contiguous()
+        return self.likelihood.loss(outputs, Observation(value)).mean()
 
 
 class ScorableNet(NeuralNet):
@@ -17,28 +31,27 @@ class ScorableNet(NeuralNet):
 
     calibration_ = Calibration()
 
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.criterion.likelihood
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if isinstance(self.criterion.likelihood, LabelLikelihood):
+        if self.likelihood.layout.is_labels:
             tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
         return tags
 
     @property
     def classes_(self) -> Array:
-        return np.arange(len(self.criterion.likelihood.classes))
+        if not self.likelihood.layout.is_labels:
+            raise AttributeError("A regressor has no classes_.")
+        return np.arange(self.likelihood.n_outputs)
 
     def predict_proba(self, X: Any) -> Array:
         """Return class probabilities or standardised means, for scoring callbacks."""
         outputs = torch.cat(list(self.forward_iter(X))).cpu().permute(1, 2, 0)
-        if isinstance(self.calibration_, Temperature):  # It can change a row's class.
-            outputs = self.calibration_.apply(self.criterion.likelihood, outputs)
-        expected = self.criterion_.expectation(outputs.contiguous())
-        return expected.mean(0).T.squeeze(1).numpy()
+        mean = self.likelihood.encoded_mean(outputs.contiguous(), self.calibration_)
+        return mean.mean(0).T.squeeze(1).numpy()
 
     def predict(self, X: Any) -> Array:
-        expected, likelihood = self.predict_proba(X), self.criterion.likelihood
-        if isinstance(likelihood, Bernoulli):
-            return (expected > 0.5).astype(int)
-        if isinstance(likelihood, LabelLikelihood):
-            return expected.argmax(1)
-        return expected
+        return self.likelihood.encoded_prediction(self.predict_proba(X))

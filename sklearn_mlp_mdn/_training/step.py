@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._network import Network
-from sklearn_mlp_mdn._network.layers import Tape
+from sklearn_mlp_mdn._likelihoods import Likelihood
+from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._model.network.layers import Tape
 from sklearn_mlp_mdn._training.averaging import WeightAverage
 from sklearn_mlp_mdn._training.batches import Batch, Rows
-from sklearn_mlp_mdn._training.criteria import Criterion, CrossEntropy
 from sklearn_mlp_mdn._training.crps import CrpsTerm
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
@@ -58,13 +58,13 @@ class Stepper:
     def __init__(
         self,
         network: Network,
-        criterion: Criterion,
+        likelihood: Likelihood,
         optimizer: FlatAdamW,
         plan: Plan,
         events: BatchEvents | None,
         scheduled: bool,
     ) -> None:
-        self.network, self.criterion, self.optimizer = network, criterion, optimizer
+        self.network, self.likelihood, self.optimizer = network, likelihood, optimizer
         self.plan, self.events, self.scheduled = plan, events, scheduled
         self.rng = np.random.default_rng(plan.seed)
         self.generator = torch.Generator(optimizer.weights.device).manual_seed(
@@ -79,7 +79,7 @@ class Stepper:
         if plan.averaged_steps:
             self.average = WeightAverage(self.optimizer.weights, plan.averaged_steps)
         if plan.crps_weight:
-            self._crps = CrpsTerm(self.criterion.likelihood, plan.crps_weight)
+            self._crps = CrpsTerm(self.likelihood, plan.crps_weight)
 
     def start_over(self) -> None:
         """Go on from the present weights, with no memory of the steps so far."""
@@ -128,8 +128,8 @@ class Stepper:
                 self.n_steps += 1
             total = torch.stack(losses).sum(dtype=torch.float64).item()
         mean = total / ((self.n_steps - first_step) * network.n_members)
-        self._loss_per_nat = self.criterion.loss_per_nat(mean)
-        return self.criterion.as_nll(mean) - rows.log_jacobian
+        self._loss_per_nat = self.likelihood.loss_per_nat(mean)
+        return self.likelihood.as_nll(mean) - rows.log_jacobian
 
     def _compute_gradients(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Fill the gradients. Return the members' summed loss, and the outputs."""
@@ -141,10 +141,10 @@ class Stepper:
         else:
             with torch.enable_grad():
                 outputs = network.inner_outputs(inputs)
-        losses, grad = self.criterion.loss_and_gradient(outputs, observed)
+        losses, grad = self.likelihood.loss_and_gradient(outputs, observed)
         if self._crps:
             self._crps.add_gradient(grad, outputs, observed.value, weights)
-        if plan.share_penalty and network.layout:
+        if plan.share_penalty:
             add_share_gradient(
                 grad, outputs, weights, network.layout, plan.share_penalty
             )
@@ -159,6 +159,5 @@ class Stepper:
             penalties = unit * plan.lasso, unit * plan.wave_lasso
             add_lasso_gradient(network, *penalties, self._lasso_sizes)
         if plan.l2:
-            has_classes = isinstance(self.criterion, CrossEntropy)
-            add_l2_gradient(network, plan.l2, has_classes and network.n_outputs == 2)
+            add_l2_gradient(network, plan.l2, self.likelihood.l2_factors)
         return torch.dot(losses.flatten(), weights.flatten()), outputs

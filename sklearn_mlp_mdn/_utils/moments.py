@@ -1,5 +1,7 @@
 """A centre and a spread that wild values do not move."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -8,12 +10,22 @@ from sklearn_mlp_mdn._utils.arrays import Array
 # tenths of the others do. For Gaussian data that is 16 standard deviations.
 WILD = 10.0
 
+Values = TypeVar("Values", float, Array)
+
 
 def weighted_quantile(values: Array, weights: Array, q: float | Array) -> Array:
     """Return the smallest values that have a share ``q`` of the weight at or below."""
-    order = np.argsort(values)
-    mass = weights[order].cumsum()
-    return values[order[np.searchsorted(mass, q * mass[-1])]]
+    return np.quantile(values, q, weights=weights, method="inverted_cdf")
+
+
+def pooled_moments(
+    earlier: tuple[Values, Values], later: tuple[Values, Values], share: float
+) -> tuple[Values, Values]:
+    """Join two pairs of mean and deviation. The later has this share of the rows."""
+    shift = later[0] - earlier[0]
+    within = np.hypot(np.sqrt(1 - share) * earlier[1], np.sqrt(share) * later[1])
+    between = np.sqrt(share * (1 - share)) * shift
+    return earlier[0] + share * shift, np.hypot(within, between)
 
 
 def center_and_spread(values: Array, weights: Array) -> tuple[float, float]:

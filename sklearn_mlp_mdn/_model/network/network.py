@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._network.continuation import Box
-from sklearn_mlp_mdn._network.embedding import PeriodicEmbedding
-from sklearn_mlp_mdn._network.layers import HiddenLayer, Linear, Stage, Tape
-from sklearn_mlp_mdn._network.layout import HeadLayout
-from sklearn_mlp_mdn._network.polynomial import Polynomial
-from sklearn_mlp_mdn._network.unmixed import UnmixedEmbedding
+from sklearn_mlp_mdn._likelihoods import Layout, Widening
+from sklearn_mlp_mdn._model.network.continuation import Box
+from sklearn_mlp_mdn._model.network.embedding import PeriodicEmbedding
+from sklearn_mlp_mdn._model.network.layers import HiddenLayer, Linear, Stage, Tape
+from sklearn_mlp_mdn._model.network.polynomial import Polynomial
+from sklearn_mlp_mdn._model.network.unmixed import UnmixedEmbedding
 from sklearn_mlp_mdn._utils.arrays import Array
 
 MAX_PARAMETERS = 10**9
@@ -74,11 +74,12 @@ class Network(Stage):
         self,
         architecture: Architecture,
         n_members: int,
-        n_outputs: int,
-        layout: HeadLayout | None = None,
+        layout: Layout,
         degree: int = 0,
+        beyond: str = "wider",
     ) -> None:
         super().__init__()
+        n_outputs = layout.n_outputs
         self.n_parameters = n_members * architecture.count_parameters(n_outputs)
         if self.n_parameters > MAX_PARAMETERS:
             raise ValueError(
@@ -87,15 +88,15 @@ class Network(Stage):
                 "outputs (n_components, covariance_type)."
             )
         self.architecture, self.n_members = architecture, n_members
-        self.n_outputs, self.layout, self.degree = n_outputs, layout, degree
+        self.layout, self.degree, self.beyond = layout, degree, beyond
         sizes = n_members, architecture.n_inputs, architecture.n_continuous
         self.box, self.polynomial = None, None
         if architecture.has_box:
             self.box = Box(
                 n_members, architecture.n_continuous, architecture.compressed
             )
-        if layout and degree:
-            self.polynomial = Polynomial(*sizes, degree, layout.n_targets)
+        if degree:
+            self.polynomial = Polynomial(*sizes, degree, layout.n_predictors)
         self.embedding: PeriodicEmbedding | UnmixedEmbedding | None = None
         if (n_frequencies := architecture.n_frequencies) is not None:
             self.embedding = (
@@ -127,7 +128,9 @@ class Network(Stage):
         shape, polynomial = self.architecture, self.polynomial
         n_waves = 2 * (shape.n_frequencies or 0) * shape.n_continuous
         n_terms = polynomial.sizes[-1] if polynomial and polynomial.in_use else 0
-        return self.n_members * max(*shape.widths, self.n_outputs, n_waves, n_terms)
+        return self.n_members * max(
+            *shape.widths, self.layout.n_outputs, n_waves, n_terms
+        )
 
     @torch.no_grad()
     def reset(self, head_bias: Array, seed: int, sample: Tensor) -> None:
@@ -144,7 +147,6 @@ class Network(Stage):
     def start_from(self, coefficients: Tensor, unit: Tensor, outputs: Tensor) -> None:
         """Predict this polynomial plus constant outputs, whatever the trunk says."""
         assert self.polynomial is not None
-        assert self.layout is not None
         self.polynomial.weight.copy_(coefficients)
         self.polynomial.unit.copy_(unit)
         self.polynomial.refresh()
@@ -226,11 +228,16 @@ class Network(Stage):
             return self.polynomial(x, outputs, self.layout)
         return outputs
 
-    def outputs(self, x: Tensor) -> Tensor:
-        """Map ``(members, inputs, rows)`` to ``(members, outputs, rows)``."""
+    def outputs(self, x: Tensor) -> tuple[Tensor, Widening | None]:
+        """Map ``(members, inputs, rows)`` to ``(members, outputs, rows)``.
+
+        With them comes how unsure they are, where that is more than they say.
+        """
         if self.box is None:
-            return self.inner_outputs(x)
-        return self.box.continued(self.inner_outputs, x, self.layout)
+            return self.inner_outputs(x), None
+        layout = None if self.beyond == "level" else self.layout
+        outputs, widening = self.box.continued(self.inner_outputs, x, layout)
+        return outputs, widening if self.beyond == "wider" else None
 
     def share(self, x: Tensor) -> Tensor:
         """Give the same ``(rows, inputs)`` to every member."""
@@ -239,7 +246,7 @@ class Network(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map ``(rows, inputs)`` to ``(rows, members, outputs)``, as skorch expects."""
-        return self.outputs(self.share(x)).permute(2, 0, 1)
+        return self.outputs(self.share(x))[0].permute(2, 0, 1)
 
     @property
     def has_closed_form(self) -> bool:
@@ -249,7 +256,7 @@ class Network(Stage):
     def backward(self, grad: Tensor, tape: Tape) -> None:
         """Write every unfrozen parameter's gradient, given that of the outputs."""
         stages = self._trunk[self._n_frozen_stages :]
-        if self.layout and self.polynomial and self.polynomial.in_use:
+        if self.polynomial and self.polynomial.in_use:
             grad = self.polynomial.rescale(grad.clone(), self.layout)
         grad = self.head.backward(grad, tape, bool(stages))
         while stages:
@@ -266,11 +273,11 @@ class Network(Stage):
     @torch.no_grad()
     def trainable_copy(self) -> Self:
         """Return an unfrozen copy in float32, on the CPU."""
-        shape = self.architecture, self.n_members, self.n_outputs
-        twin = type(self)(*shape, self.layout, self.degree).load_arrays(
+        shape = self.architecture, self.n_members, self.layout
+        twin = type(self)(*shape, self.degree, self.beyond).load_arrays(
             self.to_arrays()
         )
-        if twin.layout and twin.polynomial:
+        if twin.polynomial:
             # New rows may lie far from the polynomial, so the head gets its full steps.
             twin.polynomial.rescale(twin.head.weight, twin.layout)
             twin.polynomial.rescale(twin.head.bias, twin.layout)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.encoder import LINEAR_RANGE
-from sklearn_mlp_mdn._network.layout import HeadLayout
+from sklearn_mlp_mdn._likelihoods import Layout, Widening
 
 ROUNDING = 2**-22
 
@@ -54,33 +53,41 @@ class Box(nn.Module):
         self.high = self.high.maximum(high + ROUNDING * high.abs())
 
     def continued(
-        self, function: Callable[[Tensor], Tensor], x: Tensor, layout: HeadLayout | None
-    ) -> Tensor:
-        """Return ``function(x)`` inside the box. Without means it stays level."""
+        self, function: Callable[[Tensor], Tensor], x: Tensor, layout: Layout | None
+    ) -> tuple[Tensor, Widening | None]:
+        """Return ``function(x)`` inside the box. Without a layout it stays level."""
         low, is_traced = self.low, torch.compiler.is_compiling()
         continuous = x[:, : low.shape[1]]
         edge = continuous.clamp(low, self.high)
         if not is_traced and edge.equal(continuous):
-            return function(x)
+            return function(x), None
         flags = x[:, low.shape[1] :]
         outputs = function(torch.cat([edge, flags], 1))
-        if layout is None or layout.is_classifier:
-            return outputs
+        if layout is None:
+            return outputs, None
+        parts = continuous, edge, flags, outputs
         if is_traced:  # A graph cannot choose rows.
-            return self._beyond(function, layout, continuous, edge, flags, outputs)
-        (rows,) = (continuous != edge).flatten(0, 1).any(0).nonzero(as_tuple=True)
-        parts = (part[..., rows] for part in (continuous, edge, flags, outputs))
-        return outputs.index_copy(2, rows, self._beyond(function, layout, *parts))
+            beyond = self._beyond(function, layout, *parts)
+        else:
+            (rows,) = (continuous != edge).flatten(0, 1).any(0).nonzero(as_tuple=True)
+            beyond = [
+                part.new_zeros(*part.shape[:2], x.shape[2]).index_copy_(2, rows, part)
+                for part in self._beyond(
+                    function, layout, *(p[..., rows] for p in parts)
+                )
+            ]
+        return layout.moved(outputs, beyond[0]), Widening(*beyond[1:])
 
     def _beyond(
         self,
         function: Callable[[Tensor], Tensor],
-        layout: HeadLayout,
+        layout: Layout,
         x: Tensor,
         edge: Tensor,
         flags: Tensor,
         outputs: Tensor,
-    ) -> Tensor:
+    ) -> list[Tensor]:
+        """Return the predictors' shift, and the parts of a ``Widening``."""
         ends = torch.cat([self.low, self.high], 2)
         if self.compressed:
             x, edge, ends = (_unsoften(v, LINEAR_RANGE) for v in (x, edge, ends))
@@ -93,17 +100,10 @@ class Box(nn.Module):
         probes = torch.cat([edge - inwards, edge - 2 * inwards], 2)
         probes = _soften(probes, LINEAR_RANGE) if self.compressed else probes
         probed = function(torch.cat([probes, torch.cat([flags, flags], 2)], 1))
-        near, far = layout.mean(probed).unflatten(2, (2, -1)).unsqueeze(1).unbind(3)
-        slope, strides = layout.mean(outputs).unsqueeze(1) - near, strides.unsqueeze(1)
-        logits, means, raw, others = layout.split(outputs)
-        means = means + slope * _soften(strides, recipe.STRAIGHT_STRIDES)
-        if layout.has_scales:
-            scale, bend = softplus(raw), slope - (near - far)
-            rate = (recipe.SCALE_GROWTH * scale).square() + bend.square()
-            added = strides.square() * rate
-            added = added / (1 + added / recipe.MAX_ADDED_VARIANCE)
-            gain = (scale.square() + added).sqrt() - scale
-            # softplus(raw + d) = softplus(raw) + gain, solved for d.
-            lost = (1 - (-gain).exp()).clamp(min=1e-30).log()
-            raw = torch.where(gain > 0, raw + gain + softplus(lost - raw), raw)
-        return layout.join(logits, means, raw, others)
+        near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
+        slope = layout.predictors(outputs) - near
+        return [
+            slope * _soften(strides, recipe.STRAIGHT_STRIDES),
+            (strides * (slope - (near - far))).square(),
+            (strides * recipe.SCALE_GROWTH).square(),
+        ]

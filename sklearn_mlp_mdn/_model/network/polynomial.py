@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sklearn_mlp_mdn._network.layout import HeadLayout
+from sklearn_mlp_mdn._likelihoods import Layout
 
 
 class Polynomial(nn.Module):
@@ -62,19 +62,17 @@ class Polynomial(nn.Module):
             products = products * x.index_select(1, factor)
         return torch.cat([x, products], 1)
 
-    def forward(self, x: Tensor, outputs: Tensor, layout: HeadLayout) -> Tensor:
+    def forward(self, x: Tensor, outputs: Tensor, layout: Layout) -> Tensor:
         weight = self.weight
         if self._has_products:
             offset = torch.bmm(weight, self.terms(x))
         else:
             offset = torch.baddbmm(weight[..., :1], weight[..., 1 : self.sizes[0]], x)
-        if outputs.shape[1] == layout.n_targets:  # All of them are locations.
-            return offset + outputs * self.unit
-        logits, locations, *rest = layout.split(outputs)
-        locations = offset.unsqueeze(1) + locations * self.unit.unsqueeze(1)
-        return layout.join(logits, locations, *rest)
+        return layout.moved(outputs, offset, self.unit)
 
-    def rescale(self, values: Tensor, layout: HeadLayout, power: int = 1) -> Tensor:
+    def rescale(self, values: Tensor, layout: Layout, power: int = 1) -> Tensor:
         """Multiply in place the locations' rows of a gradient, or of the head."""
-        layout.split(values)[1].mul_(self.unit.unsqueeze(1) ** power)
+        parts, unit = layout.split(values), self.unit**power
+        parts.logits.mul_(unit[:, : layout.n_logits])
+        parts.locations.mul_(unit[:, None, layout.n_logits :])
         return values

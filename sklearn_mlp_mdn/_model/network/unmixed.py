@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._network.layers import Stage, Tape, new_parameter
+from sklearn_mlp_mdn._model.network.layers import Stage, Tape, new_parameter
 
 
 class UnmixedEmbedding(Stage):

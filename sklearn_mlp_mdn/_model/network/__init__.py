@@ -5,8 +5,7 @@ last, sums over a few components or frequencies run along contiguous memory, whi
 on a CPU is several times faster than with the rows first.
 """
 
-from sklearn_mlp_mdn._network.layers import ACTIVATIONS
-from sklearn_mlp_mdn._network.layout import HeadLayout
-from sklearn_mlp_mdn._network.network import Architecture, Network
+from sklearn_mlp_mdn._model.network.layers import ACTIVATIONS
+from sklearn_mlp_mdn._model.network.network import Architecture, Network
 
-__all__ = ["ACTIVATIONS", "Architecture", "HeadLayout", "Network"]
+__all__ = ["ACTIVATIONS", "Architecture", "Network"]

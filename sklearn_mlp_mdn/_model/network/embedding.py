@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._network.layers import Stage, Tape, new_parameter
+from sklearn_mlp_mdn._model.network.layers import Stage, Tape, new_parameter
 
 
 def _warp(values: Tensor) -> tuple[float, float, float]:

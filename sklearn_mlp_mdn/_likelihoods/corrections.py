@@ -1,0 +1,83 @@
+"""Two ways in which a prediction departs from what the head says."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias
+
+from torch import Tensor
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods.observation import Observation
+
+# During a search a factor is a tensor of shape ``(candidates, 1, 1, 1)``, which
+# broadcasts along the member axis, so that many are tried at once.
+Factor: TypeAlias = float | Tensor
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What held-out rows have corrected, for all members. Training runs without it.
+
+    Each likelihood reads the fields that mean something to it.
+    """
+
+    scale_factor: Factor = 1.0
+    floor_factor: Factor = 1.0
+    # Divides logits' distances from ``center``.
+    temperature: Factor = 1.0
+    center: tuple[float, ...] = (0.0,)
+    # Each target's scale, where the head gives none.
+    noise_scale: tuple[float, ...] = ()
+    # Whether light components' scales are capped.
+    is_capped: bool = False
+
+    def pooled(self, n_members: int) -> Self:
+        """Adapt what suits one member to the members' pooled density."""
+        power = n_members**-recipe.POOLING_POWER
+        scale, temperature = float(self.scale_factor), float(self.temperature)
+        return replace(
+            self,
+            scale_factor=min(scale, scale**power),
+            floor_factor=max(1.0, float(self.floor_factor) * power),
+            temperature=min(temperature, temperature**power),
+        )
+
+
+class Evaluated(NamedTuple):
+    """Rows with the network's outputs, as if they were all one member's."""
+
+    outputs: Tensor  # (1, outputs, rows)
+    observed: Observation
+    weights: Tensor  # (rows,)
+    # How many of the rows it takes to tell as much as one independent row does.
+    redundancy: float = 1.0
+
+    @property
+    def n_independent(self) -> float:
+        """The number of independent rows of one weight that these are worth."""
+        weights = self.weights.double()
+        n_rows = (weights.sum().square() / weights.square().sum()).item()
+        return max(1.0, n_rows / self.redundancy)
+
+
+class Widening(NamedTuple):
+    """How unsure a model is of its own predictors, for some rows.
+
+    Each tensor is ``(members, predictors or 1, rows)``. Beyond the training inputs a
+    component's variance v grows by ``bend + growth * v``, to a limit.
+    """
+
+    bend: Tensor
+    growth: Tensor
+
+    def of_logits(self, n_logits: int) -> Tensor:
+        """Return the variance of the first predictors."""
+        return self.bend[:, :n_logits]
+
+    def after(self, n_logits: int) -> "Widening":
+        """Return the part that is about the locations."""
+        return self._replace(bend=self.bend[:, n_logits:])
+
+    def added(self, variance: Tensor) -> Tensor:
+        """Return what adds to ``(members, components, locations, rows)`` variances."""
+        added = self.bend.unsqueeze(1) + self.growth.unsqueeze(1) * variance
+        return added / (1 + added / recipe.MAX_ADDED_VARIANCE)

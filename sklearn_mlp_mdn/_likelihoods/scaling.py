@@ -1,0 +1,112 @@
+"""How a continuous y is encoded: transformed, standardised, rounded or censored."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import center_and_spread
+from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
+
+
+@dataclass(frozen=True)
+class TargetScaling:
+    """Encodes y as ``(transform(y) - center) / scale``."""
+
+    center: Array
+    scale: Array
+    is_vector: bool
+    standardized: bool = False
+    transform: str | None = None
+    # The step to which y is rounded.
+    resolution: float | None = None
+    # In a stream, the rows so far, while they are too few to fix the centre and scale.
+    n_rows: int | None = None
+
+    @classmethod
+    def learn(
+        cls,
+        y: Array,
+        weights: Array,
+        standardize: bool,
+        transform: str | None,
+        resolution: float | None = None,
+    ) -> Self:
+        n_targets = y.size // len(y)
+        center, scale = np.zeros(n_targets), np.ones(n_targets)
+        scaling = cls(center, scale, y.ndim == 2, standardize, transform, resolution)
+        if standardize:
+            for j, values in enumerate(scaling.latent(y).T):
+                center[j], spread = center_and_spread(values, weights)
+                size = abs(center[j])  # All that a constant says of its units.
+                scale[j] = spread or np.clip(1.0, 1e-6 * size, size) or 1.0
+        return scaling
+
+    def floor(self, share: float, y: Array, weights: Array) -> tuple[float, ...]:
+        """Return a share of each encoded target's spread, or of 1 if it has none."""
+        return tuple(
+            float(f"{share * (center_and_spread(column, weights)[1] or 1.0):.6g}")
+            for column in self.encode(y).value.T
+        )
+
+    def _columns(self, y: Array) -> Array:
+        columns = y.reshape(len(y), -1)
+        if columns.shape[1] != len(self.center):
+            raise ValueError(
+                f"y has {columns.shape[1]} column(s), but the model was fitted on "
+                f"{len(self.center)} target(s)."
+            )
+        return columns
+
+    def latent(self, y: Array) -> Array:
+        """Return the transformed y, as ``(rows, targets)``; typical if censored."""
+        if is_censored(y):
+            return typical_values(*self._latent_ends(y["lower"], y["upper"]))
+        self._check_domain(y, y)
+        return TRANSFORMS[self.transform].forward(self._columns(y))
+
+    def _check_domain(self, lower: Array, upper: Array) -> None:
+        low, high = TRANSFORMS[self.transform].domain
+        outside = np.concatenate([upper[upper <= low], lower[lower >= high]])
+        if not len(outside):
+            return
+        remedy = "Choose another transform, or drop those rows."
+        if np.isin(outside, (low, high)).all():
+            values = ", ".join(f"{value:g}" for value in np.unique(outside))
+            remedy = f"Set point_masses=[{values}] on MDNRegressor to model them too."
+        raise ValueError(
+            f"target_transform={self.transform!r} needs {low:g} < y < {high:g}, but "
+            f"{len(outside)} value(s) lie outside, such as {outside[0]:g}. {remedy}"
+        )
+
+    def _latent_ends(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """An interval that reaches past the transform's domain takes the whole tail."""
+        self._check_domain(lower, upper)
+        forward = TRANSFORMS[self.transform].forward
+        return forward(self._columns(lower)), forward(self._columns(upper))
+
+    def encode(self, y: Array) -> Observation:
+        value = (self.latent(y) - self.center) / self.scale
+        if self.resolution is None and not is_censored(y):
+            return Observation(value)
+        lower, upper = (y["lower"], y["upper"]) if is_censored(y) else (y, y)
+        margin = (self.resolution or 0.0) / 2
+        ends = self._latent_ends(lower - margin, upper + margin)
+        lower, upper = ((end - self.center) / self.scale for end in ends)
+        if self.resolution is not None and (lower >= upper).any():
+            raise ValueError(
+                f"target_resolution={self.resolution:g} is below the precision of y. "
+                "Raise it, or leave it unset."
+            )
+        return Observation(value, lower, upper)
+
+    def log_jacobian(self, y: Array) -> Array:
+        is_exact = y["lower"] == y["upper"] if is_censored(y) else np.ones(len(y), bool)
+        if self.resolution is not None:
+            return -len(self.center) * np.log(self.resolution) * is_exact
+        t = self.latent(y)
+        slopes = TRANSFORMS[self.transform].log_jacobian(t) - np.log(self.scale)
+        return np.broadcast_to(slopes, t.shape).sum(axis=1) * is_exact

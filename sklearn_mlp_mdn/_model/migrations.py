@@ -1,0 +1,166 @@
+"""The steps from each saved format to the next. They work on plain values alone."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+State: TypeAlias = dict[str, Any]
+
+# Format 1 to 2
+
+
+def _inputs_from_1(old: State) -> State:
+    schema = {"part": "schema", "many": [], "constant": [], "pooled": []}
+    encoder = {"part": "encoder", "n_values": None, "profile": None, "effects": None}
+    sentinels = {"with_sentinel": np.zeros(0, np.intp), "sentinels": np.zeros(0)}
+    return {
+        "schema": schema | old["schema"],
+        "encoder": encoder | sentinels | old["encoder"],
+    }
+
+
+def _architecture_from_1(old: State) -> State:
+    absent = {"n_curves": None, "has_box": False, "compressed": False}
+    return {"part": "architecture", **old["architecture"], **absent}
+
+
+def _trunk_from_1(old: State) -> State:
+    architecture = _architecture_from_1(old)
+    return old | _inputs_from_1(old) | {"part": "trunk", "architecture": architecture}
+
+
+def _head_from_1(old: State) -> State:
+    """Format 1 had a target beside the likelihood, and one array of unnamed factors."""
+    (_, target), (name, options) = old["target"], old["likelihood"]
+    factors = np.ravel(old["spread"]).tolist()
+    if name in ("categorical", "bernoulli"):
+        likelihood = {"classes": target["classes"], "dtype": target["multilabel_dtype"]}
+        calibration = {
+            "part": "temperature",
+            "temperature": factors[0],
+            "center": (0.0,),
+        }
+    else:
+        likelihood = options | {
+            "scaling": {"part": "scaling", "n_rows": None, **target}
+        }
+        if name == "squared_error":
+            calibration = {"part": "noise_scale", "noise_scale": tuple(factors)}
+        elif options["n_components"] > 1:
+            calibration = {"part": "mixture_scales", "temperature": factors[-1]}
+            calibration["is_capped"] = False
+        else:
+            calibration = {"part": "single_scale", "floor_factor": factors[-1]}
+        calibration["scale_factor"] = factors[0]
+    return {"likelihood": {"part": name, **likelihood}, "calibration": calibration}
+
+
+def _optimizer_from_1(old: State | None) -> State | None:
+    if old is None:
+        return None
+    limit = np.float32(2 * old["typical_norms"]).reshape(-1, 1, 1)
+    memory = {"moments": old["moments"], "step": old["step"], "norm_limit": limit}
+    return {"layout": [*old["layout"], False, "adam"], "memory": memory}
+
+
+def _estimator_from_1(old: State) -> State:
+    attributes, fitted = dict(old["attributes"]), old["fitted"]
+    if fitted is not None:
+        names = attributes.pop("feature_names_in_", None)
+        derived = "n_features_in_", "n_parameters_", "loss_curve_", "validation_scores_"
+        for key in derived:
+            del attributes[key]
+        fitted = {
+            "part": "model",
+            "feature_names": None if names is None else tuple(names),
+            "target_names": None,
+            "exposure_column": None,
+            **_inputs_from_1(fitted),
+            **_head_from_1(fitted),
+            "network": {
+                "part": "network",
+                "architecture": _architecture_from_1(fitted),
+                "n_members": fitted["n_members"],
+                "n_outputs": fitted["weights"]["head.bias"].shape[1],
+                "layout": None,
+                "degree": 0,
+                "weights": fitted["weights"],
+            },
+            "seed": fitted["seed"],
+            "structure": fitted["structure"],
+            "progress": {
+                "part": "progress",
+                "history": fitted["history"],
+                "n_steps": fitted["n_steps"],
+                "n_iter": attributes.pop("n_iter_"),
+                "validation_score": attributes.pop("best_validation_score_"),
+                "optimizer": _optimizer_from_1(fitted["optimizer"]),
+                "schedules": None,
+                "sides": {"part": "sides", "seen": np.empty(0, np.uint32), "held": []},
+            },
+        }
+    return {
+        "parameters": old["parameters"],
+        "trunk": old["trunk"] and _trunk_from_1(old["trunk"]),
+        "fitted": fitted,
+        "attributes": attributes,
+    }
+
+
+# Format 2 to 3
+
+
+def _calibration_from_2(old: State) -> State:
+    """Each likelihood had a class of its own, with some of these fields."""
+    fields = {
+        "scale_factor": 1.0,
+        "floor_factor": 1.0,
+        "temperature": 1.0,
+        "center": (0.0,),
+        "noise_scale": (),
+        "is_capped": False,
+    }
+    return fields | old.get("base", {}) | old | {"part": "calibration"}
+
+
+def _layout_from_2(likelihood: State, n_outputs: int) -> State:
+    base = likelihood.get("base", likelihood)
+    n_logits = len(likelihood.get("values", ())) + len(likelihood.get("classes", ()))
+    n_components = base.get("n_components", 1)
+    n_locations = len(base.get("floor", ())) + (base["part"] == "counts")
+    rest = (n_outputs - n_logits) // n_components - (n_components > 1) - n_locations
+    n_scales = min(rest, n_locations)
+    return {
+        "part": "layout",
+        "n_logits": n_logits,
+        "n_components": n_components,
+        "n_locations": n_locations,
+        "n_scales": n_scales,
+        "n_others": rest - n_scales,
+    }
+
+
+def _network_from_2(old: State, likelihood: State) -> State:
+    beyond = {"mixture": "wider", "squared_error": "trend"}
+    return old | {
+        "layout": _layout_from_2(likelihood, old["n_outputs"]),
+        "beyond": beyond.get(likelihood["part"], "level"),
+    }
+
+
+def _estimator_from_2(old: State) -> State:
+    fitted = old["fitted"]
+    if fitted is not None:
+        fitted = fitted | {
+            "network": _network_from_2(fitted["network"], fitted["likelihood"]),
+            "calibration": _calibration_from_2(fitted["calibration"]),
+        }
+    return old | {"fitted": fitted}
+
+
+# For each old version, the step to the next for each kind of state that changed.
+MIGRATIONS: dict[int, dict[str, Callable[[State], State]]] = {
+    1: {"estimator": _estimator_from_1, "trunk": _trunk_from_1},
+    2: {"estimator": _estimator_from_2},
+}
