@@ -1,4 +1,7 @@
-"""What each rule of the recipe is worth: the defaults, with one rule off at a time."""
+"""What each rule of the recipe is worth: the defaults, with one rule off at a time.
+
+A ± is the standard error over seeds, which change the fits and not the split.
+"""
 
 import warnings
 from functools import partial
@@ -10,11 +13,11 @@ import pandas as pd
 from benchmarks.data import Split, choosing_half
 from benchmarks.harness import parse_options, run_on_splits
 from benchmarks.suite import (
+    SEEDS,
     YARDSTICK,
     evaluate_classifier,
     evaluate_regressor,
-    geometric_mean,
-    ratios,
+    mean_ratio_with_error,
 )
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier
 from sklearn_mlp_mdn import _recipe as recipe
@@ -69,7 +72,7 @@ def evaluate(task: str, rule: str, seed: int, split: Split) -> dict:
 
 def main() -> None:
     datasets = [name for names in GROUPS.values() for name in names]
-    options = parse_options(__doc__, datasets, list(RULES))
+    options = parse_options(__doc__, datasets, list(RULES), SEEDS)
     warnings.simplefilter("ignore")
     columns, regressions = {}, []
     for group, names in GROUPS.items():
@@ -81,17 +84,17 @@ def main() -> None:
             run = partial(evaluate, task)
             records = run_on_splits(options, "ablation", run, names, rules, 1)
             metric, _ = YARDSTICK[task]
-            columns[group] = geometric_mean(ratios(records, metric, "defaults"))
+            columns[group] = mean_ratio_with_error(records, metric, "defaults")
             regressions += [records] * (task == "regression")
     if regressions:
         records = pd.concat(regressions)
-        columns["fit time"] = geometric_mean(ratios(records, "seconds", "defaults"))
+        columns["fit time"] = mean_ratio_with_error(records, "seconds", "defaults")
         means = records.groupby("model")[["NLL", "coverage"]].mean()
-        columns["added NLL"] = means.NLL - means.NLL["defaults"]
-        columns["coverage"] = means.coverage
+        columns["added NLL"] = (means.NLL - means.NLL["defaults"]).map("{:.3f}".format)
+        columns["coverage"] = means.coverage.round(1)
     table = pd.DataFrame(columns).reindex(RULES).dropna(how="all")
     print("CRPS, or log loss, over that of the defaults.\n")
-    print(table.to_markdown(floatfmt=".3f"))
+    print(table.fillna("").to_markdown(disable_numparse=True))
 
 
 if __name__ == "__main__":

@@ -1,38 +1,33 @@
-"""Regression quality and fit time, beside other libraries."""
+"""Regression quality and fit time, beside other libraries and an earlier version."""
 
 import time
 import warnings
 
 import numpy as np
-from sklearn.base import clone
-from sklearn.metrics import root_mean_squared_error
 
 from benchmarks.data import SMALL_OR_WIDE, UCI, Split
 from benchmarks.harness import (
-    parse_options,
+    RELEASED,
+    Store,
+    chosen_models,
+    make_parser,
+    parse_with_release,
+    print_changes,
     print_geometric_means,
     print_table,
     run_on_splits,
     timed,
 )
 from benchmarks.regression_peers import GAUSSIAN_PEERS
-from sklearn_mlp_mdn import (
-    HeteroscedasticRegressor,
-    MDNRegressor,
-    MLPRegressor,
-    metrics,
-)
-from sklearn_mlp_mdn.distributions import GaussianMixture
+from benchmarks.suite import build, score_distribution
 
-OURS = {
-    "MDN": MDNRegressor(),
-    "MDN x5": MDNRegressor(n_members=5),
-    "Heteroscedastic": HeteroscedasticRegressor(),
-    "MLP": MLPRegressor(),
-}
+OURS = "MDN", "MDN x5", "Heteroscedastic", "MLP"
+PEERS = *GAUSSIAN_PEERS, "quantile-forest"
 
 
 def evaluate(name: str, seed: int, split: Split) -> dict:
+    from sklearn_mlp_mdn.distributions import GaussianMixture
+
     X, y, X_test, y_test = (np.asarray(part, dtype=float) for part in split)
     if name == "quantile-forest":
         import scoringrules
@@ -46,8 +41,8 @@ def evaluate(name: str, seed: int, split: Split) -> dict:
         return {"CRPS": crps, "seconds": seconds}
 
     start = time.perf_counter()
-    if name in OURS:
-        model = clone(OURS[name]).set_params(random_state=seed).fit(X, y)
+    if name.removeprefix(RELEASED) in OURS:
+        model = build("regression", name, seed).fit(X, y)
         seconds = time.perf_counter() - start
         dist = model.predict_dist(X_test)
     else:
@@ -55,24 +50,26 @@ def evaluate(name: str, seed: int, split: Split) -> dict:
         seconds = time.perf_counter() - start
         mean, std = predict(X_test)
         dist = GaussianMixture(np.ones((len(mean), 1)), mean[:, None], std[:, None])
-    return {
-        "NLL": metrics.negative_log_likelihood(y_test, dist),
-        "CRPS": metrics.crps(y_test, dist),
-        "RMSE": root_mean_squared_error(y_test, dist.mean()),
-        "coverage": 100 * metrics.interval_coverage(y_test, dist),
-        "seconds": seconds,
-    }
+    return score_distribution(y_test, dist) | {"seconds": seconds}
 
 
 def main() -> None:
-    models = [*OURS, *GAUSSIAN_PEERS, "quantile-forest"]
-    options = parse_options(__doc__, [*UCI, *SMALL_OR_WIDE], models)
+    parser = make_parser(__doc__, [*UCI, *SMALL_OR_WIDE], [*OURS, *PEERS])
+    options = parse_with_release(parser)
     warnings.filterwarnings("ignore", "Components have collapsed")
-    records = run_on_splits(options, "regression", evaluate)
+    if not (models := chosen_models(options, OURS, PEERS)):
+        parser.error("--released runs only our estimators, and --models names none")
+    run_on_splits(options, "regression", evaluate, models=models)
+    records = Store(options, "regression").select(
+        dataset=options.datasets, model=models + [RELEASED + name for name in models]
+    )
     # On wine's integer target a spike can buy any NLL.
-    print_table(records[records.dataset != "wine"], "NLL")
-    print_table(records, "CRPS", ".3g")
-    print_table(records, "RMSE", ".3g")
+    continuous = records[records.dataset != "wine"]
+    print_table(continuous, "NLL")
+    print_changes(continuous, "NLL")
+    for metric in "CRPS", "RMSE":
+        print_table(records, metric, ".3g")
+        print_changes(records, metric, ".2g")
     print_table(records, "coverage", ".1f")
     print_table(records, "seconds", ".2g")
     print_geometric_means(records[records.dataset.isin(UCI)], "seconds")

@@ -2,13 +2,13 @@
 
 ``python -m benchmarks.suite_tables`` builds the tables. To compare with an earlier
 version, run this first with ``--released`` and the folder of its checkout.
+A ± is the standard error over seeds, which change the fits and not the splits.
 """
 
 import argparse
-import sys
 import time
 import warnings
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -18,9 +18,19 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import log_loss, root_mean_squared_error
 
 from benchmarks.data import SUITE, Split, choosing_half
-from benchmarks.harness import Store, make_parser, run_on_splits
+from benchmarks.harness import (
+    RELEASED,
+    Store,
+    chosen_models,
+    chosen_seeds,
+    make_parser,
+    parse_with_release,
+    run_on_splits,
+    with_error,
+)
 from benchmarks.suite_peers import CLASSIFIERS, LEVELS, REGRESSORS, realmlp
 
+SEEDS = 0, 1, 2
 # Name: the estimator's class, and its parameters.
 OURS = {
     "regression": {
@@ -46,7 +56,7 @@ YARDSTICK = {
 def build(task: str, name: str, seed: int) -> BaseEstimator:
     import sklearn_mlp_mdn  # Not before --released has chosen where it comes from.
 
-    estimator, parameters = OURS[task][name.removeprefix("released ")]
+    estimator, parameters = OURS[task][name.removeprefix(RELEASED)]
     return getattr(sklearn_mlp_mdn, estimator)(random_state=seed, **parameters)
 
 
@@ -122,17 +132,44 @@ EVALUATE = {
 }
 
 
-def ratios(records: pd.DataFrame, metric: str, yardstick: str) -> pd.DataFrame:
-    """Divide each model's metric by the yardstick's on the same splits, by table."""
-    values = records.pivot_table(metric, ["dataset", "split"], "model", sort=False)
+def ratios(
+    records: pd.DataFrame, metric: str, yardstick: str, by: Sequence[str] = ("dataset",)
+) -> pd.DataFrame:
+    """Divide each model's metric by the yardstick's on the same splits and seeds."""
+    fits = ["dataset", "split", "seed"]
+    values = records.pivot_table(metric, fits, "model", sort=False)
+    values = values.dropna(subset=yardstick)
     reference = values.notna().mul(values[yardstick], axis=0)
-    return (
-        values.groupby("dataset").sum(min_count=1) / reference.groupby("dataset").sum()
-    )
+    return values.groupby([*by]).sum(min_count=1) / reference.groupby([*by]).sum()
 
 
 def geometric_mean(table: pd.DataFrame) -> pd.Series:
     return np.exp(np.log(table).mean())
+
+
+def ratios_with_errors(
+    records: pd.DataFrame, metric: str, yardstick: str
+) -> pd.DataFrame:
+    """Write each table's ratios with their standard errors over seeds."""
+    by_seed = ratios(records, metric, yardstick, ("dataset", "seed"))
+    return ratios(records, metric, yardstick).combine(
+        by_seed.groupby("dataset").sem(),
+        lambda values, errors: values.combine(errors, with_error),
+    )
+
+
+def mean_ratio_with_error(
+    records: pd.DataFrame, metric: str, yardstick: str
+) -> pd.Series:
+    """Write each model's geometric mean ratio with its standard error over seeds."""
+    if yardstick not in set(records.model):
+        return pd.Series(dtype=str)
+    table = ratios(records, metric, yardstick)
+    by_seed = np.log(ratios(records, metric, yardstick, ("dataset", "seed")))
+    # A seed that has not reached every table yet would differ by its tables alone.
+    is_complete = by_seed.groupby("seed").count() == table.count()
+    errors = np.exp(by_seed.groupby("seed").mean()).where(is_complete).sem()
+    return geometric_mean(table).combine(errors, with_error)
 
 
 def plot(summary: pd.DataFrame, yardstick: str, path: Path) -> None:
@@ -156,51 +193,48 @@ def report(task: str, records: pd.DataFrame, folder: Path) -> None:
     if yardstick not in set(records.model):
         yardstick = records.model.iloc[0]
     table = ratios(records, metric, yardstick)
-    chosen_on = table.index.isin(choosing_half(task))
+    half = choosing_half(task)
+    chosen_on = records.dataset.isin(half)
     summary = {
-        "all": geometric_mean(table),
-        "choosing half": geometric_mean(table[chosen_on]),
-        "other half": geometric_mean(table[~chosen_on]),
-        "median": table.median(),
-        "worst": table.max(),
-        "fit time": geometric_mean(ratios(records, "seconds", yardstick)),
+        "all": mean_ratio_with_error(records, metric, yardstick),
+        "choosing half": mean_ratio_with_error(records[chosen_on], metric, yardstick),
+        "other half": mean_ratio_with_error(records[~chosen_on], metric, yardstick),
+        "median": table.median().map("{:.3f}".format),
+        "worst": table.max().map("{:.3f}".format),
+        "fit time": mean_ratio_with_error(records, "seconds", yardstick),
+        "fits": records.model.value_counts(),
     }
     if "coverage" in records:
-        summary["coverage"] = records.groupby("model").coverage.mean()
-    table.index += np.where(chosen_on, "*", "")
-    show = partial(pd.DataFrame.to_markdown, floatfmt=".3f")
-    print(f"\n{metric} over that of {yardstick}; * marks the choosing half.\n")
-    print(show(pd.DataFrame(summary)), show(table), sep="\n\n")
+        summary["coverage"] = records.groupby("model").coverage.mean().round(1)
+    cells = ratios_with_errors(records, metric, yardstick)
+    cells.index += np.where(cells.index.isin(half), "*", "")
+    print(f"\n{metric} over that of {yardstick}; * marks the choosing half.")
+    for shown in pd.DataFrame(summary, table.columns).fillna(""), cells[table.columns]:
+        print(f"\n{shown.to_markdown(disable_numparse=True)}")
     if task == "regression":
-        plot(pd.DataFrame(summary), yardstick, folder / "quality_time.png")
+        seconds = ratios(records, "seconds", yardstick)
+        points = {"all": geometric_mean(table), "fit time": geometric_mean(seconds)}
+        plot(pd.DataFrame(points), yardstick, folder / "quality_time.png")
 
 
 def parse_options() -> argparse.Namespace:
     models = [name for task in OURS for name in (*OURS[task], *PEERS[task])]
-    parser = make_parser(__doc__, list(SUITE.index), list(dict.fromkeys(models)))
-    parser.add_argument(
-        "--released", type=Path, help="run only our estimators, from this checkout"
-    )
-    return parser.parse_args()
+    models = list(dict.fromkeys(models))
+    return parse_with_release(make_parser(__doc__, list(SUITE.index), models, SEEDS))
 
 
 def main() -> None:
     options = parse_options()
-    if options.released:
-        sys.path.insert(0, str(options.released))
     warnings.filterwarnings("ignore", "Components have collapsed")
     warnings.filterwarnings("ignore", "Training reached max_iter")
     for task, evaluate in EVALUATE.items():
         datasets = [name for name in options.datasets if SUITE.task[name] == task]
-        models = [name for name in OURS[task] if name in options.models]
-        if options.released:
-            models = [f"released {name}" for name in models]
-        else:
-            models += [name for name in PEERS[task] if name in options.models]
+        models = chosen_models(options, OURS[task], PEERS[task])
         if datasets and models:
             run_on_splits(options, f"suite-{task}", evaluate, datasets, models)
-            records = pd.DataFrame(Store(options, f"suite-{task}").records())
-            report(task, records[records.dataset.isin(datasets)], options.results)
+            store = Store(options, f"suite-{task}")
+            records = store.select(dataset=datasets, seed=chosen_seeds(options))
+            report(task, records, options.results)
 
 
 if __name__ == "__main__":
