@@ -55,6 +55,11 @@ MAX_RELATIVE_COPIES = 4
 RECURRING_SHARE = 0.25
 # Two rows can have a target in common by chance if this share of the rows has it.
 COMMON_TARGET_SHARE = 0.02
+# A row that recurs this often is a pattern, which new rows will repeat.
+PATTERN_REPEATS = 10
+# A frequency table is spelt out in at most this many rows. Scaled counts are known for
+# what they are if the least of them was at most this.
+MAX_REPEATED_ROWS, MAX_LEAST_COUNT = 20_000, 1000
 
 
 def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
@@ -128,6 +133,9 @@ GATE_RATE_FACTOR, FREQUENCY_RATE_FACTOR = 10.0, 10.0
 WARM_UP_SHARE = 0.05
 # A stream's rate is 1 / sqrt(1 + steps / STREAM_STEPS), after a short warm-up.
 STREAM_WARM_UP_STEPS, STREAM_STEPS = 10, 100
+# A stream's optimiser remembers long enough that a rare event does not shorten its own
+# step, and a chunk's weight is measured against this many recent ones.
+STREAM_BETAS, STREAM_MEMORY = (0.9, 0.995), 100
 # A batch's gradient may be CLIP_FACTOR times as long as a running mean of the recent
 # ones, in which the newest has the weight CLIP_RATE.
 CLIP_FACTOR, CLIP_RATE = 2.0, 0.1
@@ -142,22 +150,24 @@ TRAINING_RANGE = 1e4
 # of components, over all targets, that are worth its time.
 CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
 
-# The polynomial
+# The regression
 
-# It may take over once this share of the epochs has run, or once patience has; then
-# also if its validation loss is up to this many nats worse than the network's.
-RIVAL_SHARE, RIVAL_MARGIN = 1 / 3, 0.05
-# A run of fewer steps was cut short on purpose, and is left alone.
-RIVAL_LEAST_STEPS = 100
-# Where it does not take over, it may supply one of these shares of the prediction.
-# Over n validation rows, a share s is held to cost SHARE_PRIOR (s - USUAL_SHARE)² / n.
-RIVAL_SHARES, USUAL_SHARE, SHARE_PRIOR = (0.15, 0.3, 0.45, 0.6), 0.35, 30.0
-# Penalties per row, in mean variances of the terms.
-RIDGE_PENALTIES = tuple(10 ** (power / 3) for power in range(-33, 10))
-# A higher degree has to lower the left-out error by this share.
-DEGREE_MARGIN = 0.02
-# Multiples of fitted class indicators that are tried as logits.
-LOGIT_GAINS = tuple(2 ** (power / 2) for power in range(13))
+# A run of fewer steps was cut short on purpose, and its network is left alone.
+LEAST_STEPS = 100
+# An input is skewed if its median is this far from the middle of its range.
+SKEW = 0.2
+# More plain inputs than this are replaced by this many principal components.
+MAX_PLAIN_TERMS = 500
+# The most effects that a level has.
+MAX_EFFECTS = 32
+# How many determined coefficients a plain effect's prior is worth; and how many a curve
+# or a group of products is charged before it has shown any.
+PLAIN_PRIOR_WEIGHT, POOLING_WEIGHT, BURDEN_OF_PROOF = 2.0, 0.5, 1.0
+
+
+def plain_variance(n_terms: int) -> float:
+    """What is expected of each plain effect: a variance of about 1 among them all."""
+    return 1 / max(4, n_terms)
 
 
 def degree(n_rows: int, n_continuous: int) -> int:
@@ -166,9 +176,33 @@ def degree(n_rows: int, n_continuous: int) -> int:
     return max(fits, default=1) if n_continuous else 1
 
 
-def ridge_rows(n_terms: int) -> int:
-    """How many rows a polynomial is fitted on, to bound its time and memory."""
-    return min(20_000, 2**23 // n_terms, max(1500, 2**31 // n_terms**2)) + 2
+def n_shapes(n_continuous: int) -> int:
+    """Up to 14 terms for each input's curve and 300 in all; a curve takes at least 2."""
+    count = min(14, 300 // max(1, n_continuous))
+    return count if count > 1 else 0
+
+
+def regression_rows(n_terms: int, n_predictors: int, n_visits: int) -> int:
+    """How many rows it is fitted on, for bounded memory and a share of the time."""
+    affordable = max(2**18 // n_predictors, n_visits // 40)
+    return max(100, min(affordable, 2**22 // (n_terms + 8 * n_predictors)))
+
+
+# The network beside the regression
+
+# It may start afresh on top of it once this share of the epochs has run, or once
+# patience has; then also if it was up to this many nats better.
+HANDOVER_SHARE, HANDOVER_MARGIN = 1 / 3, 0.05
+# Besides 1, the shares of the way from the regression to the network that are tried.
+DEPARTURES = (0.85, 0.7, 0.5, 0.25, 0.0)
+# A departure has to gain this many nats over all the validation rows.
+EVIDENCE = 3.0
+BALANCE_STEPS = 3
+
+
+def departure_cost(share: float) -> float:
+    """A prior's penalty in nats, which expects a blend to do best."""
+    return 30 * (share - 0.65) ** 2
 
 
 # Beyond the training inputs
@@ -178,7 +212,13 @@ def ridge_rows(n_terms: int) -> int:
 STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
 # Each stride adds this share of a scale to it, in quadrature. The addition is at most
 # y's whole variance, or a log-normal's mean would explode.
-SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.5, 1.0
+SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
+
+
+def most_outliers(n_rows: int) -> int:
+    """How many values at each end a range may leave out: one in 100, from 20 rows."""
+    return min(32, (n_rows + 80) // 100)
+
 
 # Regularisers
 

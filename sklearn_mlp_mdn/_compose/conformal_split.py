@@ -14,11 +14,8 @@ from sklearn.utils import _safe_indexing
 
 from sklearn_mlp_mdn._data.groups import read_groups
 from sklearn_mlp_mdn._data.hashing import hash_labels
-from sklearn_mlp_mdn._recipe import MIN_DISTINCT_ROWS
+from sklearn_mlp_mdn._recipe import MIN_DISTINCT_ROWS, PATTERN_REPEATS
 from sklearn_mlp_mdn._utils.arrays import Array, Table, chunks
-
-# A few distinct rows that recur this often are patterns, which new rows will repeat.
-PATTERN_REPEATS = 10
 
 
 def _number(keys: Iterable[Hashable]) -> Array:

@@ -168,7 +168,8 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         device = resolve_device(self.device)
         with trainable_torch(device):
             reading = self._read_for_training(X, y, sample_weight, is_chunk=False)
-            reading = reading._replace(groups=read_groups(groups, len(reading.data.y)))
+            labels = read_groups(groups, reading.copies.n_given)
+            reading = reading._replace(groups=labels)
             if X_val is not None:
                 reading = self._with_validation(
                     reading, X_val, y_val, sample_weight_val
@@ -228,7 +229,9 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
             )
 
         if likelihood is None:
-            likelihood = self._make_likelihood(y[data.rows], data.weights[data.rows])
+            likelihood = self._make_likelihood(
+                data.y[data.rows], data.weights[data.rows]
+            )
         likelihood = including_explained_outliers(likelihood, data)
         if is_chunk:
             likelihood = following_a_stream(likelihood, data, is_first=True)

@@ -1,5 +1,6 @@
 """An untrained model for a table: its encoder and its network's starting weights."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from sklearn_mlp_mdn._fit.parameters import (
     layer_sizes,
     structure_of,
 )
+from sklearn_mlp_mdn._fit.regress import choose_basis
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Architecture, Network
@@ -48,7 +50,9 @@ def _architecture(
         settings.normalization and str(settings.normalization),
         bool(settings.residual),
         n_curves,
-        has_box=n_curves is not None and not is_affine(settings),
+        n_bounded=None
+        if n_curves is None or is_affine(settings)
+        else len(encoder.numeric),
         compressed=bool(encoder.compress),
     )
 
@@ -82,29 +86,20 @@ def build_model(
         architecture = _architecture(settings, encoder, len(data.rows))
     else:
         encoder, architecture = parts_of(trunk).encoder, parts_of(trunk).architecture
+        if encoder.effects:
+            encoder = replace(encoder, effects=replace(encoder.effects, is_fixed=True))
         if columns.exposure_column in encoder.numeric.tolist():
             raise ValueError(
                 "The pretrained trunk takes exposure_column as an input, which would "
                 "count it twice. Export the trunk from a model with the same "
                 "exposure_column."
             )
-    layout = likelihood.layout
-    is_plain = layout.is_labels or not (
-        layout.n_logits or getattr(likelihood, "is_discrete", True)
+    basis = (
+        choose_basis(encoder, len(data.rows))
+        if architecture.n_bounded is not None
+        else None
     )
-    degree = (
-        recipe.degree(len(data.rows), encoder.n_continuous)
-        if is_plain and architecture.has_box
-        else 0
-    )
-    beyond = (
-        "level"
-        if layout.is_labels or not degree
-        else "wider"
-        if layout.n_scales
-        else "trend"
-    )
-    network = Network(architecture, int(settings.n_members), layout, degree, beyond)
+    network = Network(architecture, int(settings.n_members), likelihood.layout, basis)
     seed, rows = draw_seed(settings.random_state), weighted.rows
     targets = training_targets(likelihood, weighted, columns.exposure_column)
     outputs = likelihood.initial_outputs(targets, weighted.weights[rows])

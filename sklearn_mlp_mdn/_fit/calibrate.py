@@ -17,9 +17,11 @@ NOISE_ROWS = 20_000
 
 def calibrate(run: Run, rows: Rows, valid: Rows | None) -> Model:
     """Without validation rows a model keeps the calibration that it had."""
-    model, calibration = run.model, run.outcome.calibration
+    model, (departure, calibration, loss) = run.model, run.outcome.choice
     likelihood = model.likelihood
     if valid is None:
+        if not any(departure):  # The regression alone knows its own noise.
+            return replace(model, calibration=calibration)
         if calibration.noise_scale:  # The network has no scale of its own.
             evaluated = evaluate(model.network, likelihood, rows.sample(NOISE_ROWS))
             return replace(
@@ -30,17 +32,16 @@ def calibrate(run: Run, rows: Rows, valid: Rows | None) -> Model:
         evaluated = evaluate(model.network, likelihood, valid)
         calibration, loss = fit_calibration(likelihood, calibration, evaluated)
         loss -= valid.log_jacobian
-    else:
-        epochs = model.progress.history[-run.outcome.n_epochs :]
-        loss = min(epoch["valid_loss"] for epoch in epochs if "valid_loss" in epoch)
+    if any(departure) or run.outcome.was_reloaded:
+        calibration = calibration.pooled(model.network.n_members)
     return replace(
         model,
-        calibration=calibration.pooled(model.network.n_members),
+        calibration=calibration,
         progress=replace(model.progress, validation_score=-loss),
     )
 
 
-def calibrate_chunk(run: Run, rows: Rows) -> Model:
+def calibrate_chunk(run: Run, rows: Rows, weight_factor: float) -> Model:
     """In a stream, constant noise follows the recent chunks."""
     model, earlier = calibrate(run, rows, None), run.model.calibration
     if not earlier.noise_scale or len(model.progress.history) == 1:
@@ -48,7 +49,7 @@ def calibrate_chunk(run: Run, rows: Rows) -> Model:
     variance = np.average(
         np.square([earlier.noise_scale, model.calibration.noise_scale]),
         axis=0,
-        weights=[recipe.NOISE_PRIOR_WEIGHT, len(rows)],
+        weights=[recipe.NOISE_PRIOR_WEIGHT, len(rows) * weight_factor],
     )
     noise_scale = tuple(np.sqrt(variance).tolist())
     return replace(model, calibration=replace(earlier, noise_scale=noise_scale))

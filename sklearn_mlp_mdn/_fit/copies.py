@@ -3,6 +3,7 @@
 A copy in the validation rows is not new to the model, which is then calibrated for
 recall. But where a few inputs recur and y is a class or a count, equal rows are
 independent draws, and holding all of them out would hide an outcome from training.
+There a row's weight counts draws too, as in a frequency table, and the row is repeated.
 """
 
 from dataclasses import dataclass, replace
@@ -26,8 +27,15 @@ class Copies:
     must_train: Array
     # How many of the table's rows it stands for.
     counts: Array
-    # Whether the table has too few distinct rows to hold any out.
+    # Whether the table has too few independent rows to hold any out.
     is_tiny: bool
+    # Which of the user's rows it is, or repeats. Repeats come after all of those.
+    origin: Array
+
+    @property
+    def n_given(self) -> int:
+        """How many rows the user's table has."""
+        return int(self.origin.max()) + 1
 
 
 def _fills_its_grid(data: Data, patterns: Array) -> bool:
@@ -49,19 +57,54 @@ def _independent_draws(
     """
     _, first, pattern, n_targets = np.unique_all(inputs)
     is_varied = n_targets[pattern] > 1
-    if _fills_its_grid(data, rows[first]):
+    is_lookup = (
+        len(rows) < recipe.MIN_DISTINCT_ROWS
+        and np.median(counts) >= recipe.PATTERN_REPEATS
+    )
+    if is_lookup or _fills_its_grid(data, rows[first]):
         recurs, draws = np.ones(len(rows), bool), counts
     else:
         often = counts[is_varied].sum() >= recipe.RECURRING_SHARE * counts.sum()
         # A table that was repeated whole has no count that is not a multiple.
-        recurs, draws = is_varied | often, counts // np.gcd.reduce(counts)
+        unit = (
+            1
+            if is_varied.all() and len(rows) < recipe.MIN_DISTINCT_ROWS
+            else np.gcd.reduce(counts)
+        )
+        recurs, draws = is_varied | often, counts // unit
     _, _, target, n_inputs = np.unique_all(targets)
-    is_common = n_inputs[target] >= max(2, recipe.COMMON_TARGET_SHARE * len(rows))
-    draws = np.where(recurs & is_common, draws, 0)
+    is_common = n_inputs[target] >= max(2, recipe.COMMON_TARGET_SHARE * len(first))
+    draws = np.where(recurs & (is_common | (draws >= recipe.PATTERN_REPEATS)), draws, 0)
     leads = np.zeros(len(rows), bool)
     if recurs.all():
         leads[first] = (is_varied | (draws > 1))[first]
     return draws, leads
+
+
+def _frequencies(weights: Array, has_repeats: bool) -> Array:
+    """Return how many rows each would be, if the weights are counts in some unit."""
+    ratios = np.unique(weights)[:100] / weights.min()
+    multiples = np.arange(1, recipe.MAX_LEAST_COUNT + 1)[:, None] * ratios
+    fits = (np.abs(multiples - multiples.round()) < 1e-6 * multiples).all(axis=1)
+    if not has_repeats and (weights % 1 == 0).all():
+        unit = 1.0
+    elif fits.any():
+        unit = weights.min() / (1 + fits.argmax())
+    else:
+        unit = np.inf if has_repeats else min(1.0, np.median(weights))
+    return np.clip(weights / unit, 1, 1e12).round().astype(np.int64)
+
+
+def _repeated(data: Data, n_pieces: Array) -> tuple[Data, Array]:
+    """Cut each of the ``rows`` into pieces that share its weight. Return their origin."""
+    extra = np.repeat(data.rows, n_pieces - 1)
+    origin = np.concatenate([np.arange(len(data.y)), extra])
+    weights = data.weights.copy()
+    weights[data.rows] /= n_pieces
+    rows = np.concatenate([data.rows, len(data.y) + np.arange(len(extra))])
+    rows = rows[np.argsort(origin[rows], kind="stable")]
+    parts = data.matrix[origin], data.y[origin], weights[origin], rows
+    return Data(*parts, data.is_chunk), origin
 
 
 def merge_copies(data: Data) -> tuple[Data, Copies]:
@@ -71,39 +114,52 @@ def merge_copies(data: Data) -> tuple[Data, Copies]:
     tiny table comes out in a fixed order, so that its model depends neither on the
     rows' order nor on whether a row was repeated or weighted.
     """
-    rows, n_rows = data.rows, len(data.y)
+    rows, origin = data.rows, np.arange(len(data.y))
     inputs, targets = hash_rows(data.matrix, rows), hash_labels(data.y[rows])
-    keys, must_train = np.zeros(n_rows, np.uint64), np.zeros(n_rows, bool)
+    keys = np.zeros(len(origin), np.uint64)
     keys[rows] = mix(inputs) + targets
-    is_tiny = len(rows) < recipe.MIN_DISTINCT_ROWS
-    if not is_tiny and np.diff(np.sort(inputs)).all():
-        return data, Copies(keys, must_train, np.broadcast_to(1.0, n_rows), False)
+    if len(rows) >= recipe.MIN_DISTINCT_ROWS and np.diff(np.sort(inputs)).all():
+        ones = np.broadcast_to(1.0, len(origin))
+        return data, Copies(keys, np.zeros(len(origin), bool), ones, False, origin)
 
     _, first, distinct, counts = np.unique_all(keys[rows])
-    is_tiny = len(first) < recipe.MIN_DISTINCT_ROWS
+    frequencies = np.ones(len(rows), np.int64)
+    if not data.is_chunk:  # A chunk is one pass, with nothing held out.
+        frequencies = _frequencies(data.weights[rows], len(first) < len(rows))
+    totals = np.bincount(distinct, frequencies).astype(np.int64)
+    draws, leads = _independent_draws(
+        data, rows[first], inputs[first], targets[first], totals
+    )
+    first_rows = rows[first]
+    if (draws > counts).any():
+        share = min(1.0, max(len(rows), recipe.MAX_REPEATED_ROWS) / draws.sum())
+        n_pieces = np.ceil(frequencies * (share * draws / totals)[distinct]).clip(1)
+        data, origin = _repeated(data, n_pieces.astype(np.intp))
+        distinct, keys = np.repeat(distinct, n_pieces.astype(np.intp)), keys[origin]
+        rows, counts = data.rows, np.bincount(distinct)
+
+    heaviest = recipe.MAX_RELATIVE_COPIES * np.median(counts)
+    n_kept = np.where(draws > 0, draws, np.ceil(counts / heaviest))
+    is_tiny = np.minimum(np.maximum(draws, 1), counts).sum() < recipe.MIN_DISTINCT_ROWS
+    # Each row's position among those that are equal to it.
+    order, rank = np.argsort(distinct, kind="stable"), np.empty(len(rows), np.intp)
+    rank[order] = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts)
     if is_tiny:
-        kept = first
+        kept = order[rank[order] < np.maximum(draws, 1)[distinct[order]]]
     else:
-        draws, leads = _independent_draws(
-            data, rows[first], inputs[first], targets[first], counts
-        )
-        heaviest = recipe.MAX_RELATIVE_COPIES * np.median(counts)
-        n_kept = np.where(draws > 0, draws, np.ceil(counts / heaviest))
-        # Each row's position among those that are equal to it.
-        rank = np.empty(len(rows), np.intp)
-        starts = np.repeat(counts.cumsum() - counts, counts)
-        rank[np.argsort(distinct, kind="stable")] = np.arange(len(rows)) - starts
         kept = np.flatnonzero(rank < n_kept[distinct])
-        keys[rows] += mix(rank * (draws > 0)[distinct])
-        must_train[rows[first[leads]]] = True
+    keys[rows] += mix(rank * (draws > 0)[distinct])
+    must_train = np.zeros(len(origin), bool)
+    must_train[first_rows[leads]] = True
 
     def gathered(values: Array) -> Array:
         """Scale the kept rows' values up to the total of all that are equal."""
         totals = np.bincount(distinct, values)[distinct[kept]]
         own = np.bincount(distinct[kept], values[kept])[distinct[kept]]
-        result = np.zeros(n_rows)
+        result = np.zeros(len(origin))
         result[rows[kept]] = values[kept] / own * totals
         return result
 
     merged = replace(data, weights=gathered(data.weights[rows]), rows=rows[kept])
-    return merged, Copies(keys, must_train, gathered(np.ones(len(rows))), is_tiny)
+    stands_for = gathered(np.ones(len(rows)))
+    return merged, Copies(keys, must_train, stands_for, bool(is_tiny), origin)

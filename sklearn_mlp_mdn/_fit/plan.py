@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Plan, Rows
@@ -28,11 +29,11 @@ def _l2(settings: SharedParameters, n_rows: int) -> float:
     return float(settings.alpha) / min(n_rows, _resolve(settings.batch_size, 200))
 
 
-def plan_chunk(
-    settings: SharedParameters, model: Model, rows: Rows, auto_solver: str = "adam"
+def _plan_pass(
+    settings: SharedParameters, model: Model, n_rows: int, auto_solver: str
 ) -> Plan:
-    """Plan one pass over a chunk of a stream, with no regulariser of its own."""
-    n_rows, n_steps = len(rows), model.progress.n_steps
+    """Plan one pass over some rows, with no regulariser of its own."""
+    n_steps = model.progress.n_steps
     solver = auto_solver if settings.solver == "auto" else str(settings.solver)
     batch_size = _resolve(settings.batch_size, recipe.batch_size(n_rows, solver))
     batch_size, decay = min(n_rows, batch_size), settings.weight_decay
@@ -55,35 +56,63 @@ def plan_chunk(
     )
 
 
-def plan_fit(
-    settings: SharedParameters, model: Model, rows: Rows, validated: bool, is_tiny: bool
+def plan_chunk(
+    settings: SharedParameters, model: Model, data: Data
+) -> tuple[Model, Plan]:
+    """Plan a chunk of a stream. Its steps count by their weight beside the recent ones.
+
+    The model that is returned remembers that weight.
+    """
+    plan = _plan_pass(settings, model, len(data.rows), "adam")
+    weight = float(data.weights[data.rows].sum()) / plan.steps_per_epoch
+    usual, n_chunks = model.progress.stream_weight
+    n_chunks = min(n_chunks + 1, recipe.STREAM_MEMORY)
+    usual += (weight - usual) / n_chunks
+    progress = replace(model.progress, stream_weight=(usual, n_chunks))
+    plan = replace(plan, weight_factor=weight / usual, betas=recipe.STREAM_BETAS)
+    return replace(model, progress=progress), plan
+
+
+def plan_length(
+    settings: SharedParameters, model: Model, n_rows: int, is_tiny: bool
 ) -> Plan:
-    """Plan a whole fit. The textbook network and a tiny table get no regulariser."""
-    is_plain = _is_textbook(model) or is_tiny
-    plan = plan_chunk(settings, model, rows, "adam" if is_plain else "soap")
-    advised = recipe.epochs(plan.steps_per_epoch, plan.solver)
-    epochs = _resolve(settings.max_iter, advised)
-    n_steps = epochs * plan.steps_per_epoch
+    """Plan how long a fit is, which needs only the number of its training rows."""
+    solver = "adam" if _is_textbook(model) or is_tiny else "soap"
+    plan = _plan_pass(settings, model, n_rows, solver)
+    epochs = _resolve(
+        settings.max_iter, recipe.epochs(plan.steps_per_epoch, plan.solver)
+    )
+    return replace(
+        plan, epochs=epochs, schedule=CosineSchedule(epochs * plan.steps_per_epoch)
+    )
+
+
+def plan_fit(
+    settings: SharedParameters,
+    model: Model,
+    plan: Plan,
+    rows: Rows,
+    validated: bool,
+    is_tiny: bool,
+) -> Plan:
+    """Plan the rest. The textbook network and a tiny table get no regulariser."""
+    epochs, n_steps = plan.epochs, plan.epochs * plan.steps_per_epoch
     patience = _resolve(settings.n_iter_no_change, recipe.patience(epochs))
     plan = replace(
         plan,
-        epochs=epochs,
-        schedule=CosineSchedule(n_steps),
         averaged_steps=max(1.0, recipe.AVERAGED_SHARE * n_steps) if validated else None,
         patience=patience if settings.early_stopping else None,
         tol=float(settings.tol),
         is_split_at_random=settings.validation_split is None,
+        handover=math.ceil(recipe.HANDOVER_SHARE * epochs) if validated else None,
     )
     if settings.n_iter_no_change == "auto" and plan.solver == "soap":
         plan = replace(plan, least_patience=recipe.least_patience(epochs))
-    if is_plain:
+    if _is_textbook(model) or is_tiny:
         return plan
-    is_judged = validated and plan.patience and n_steps >= recipe.RIVAL_LEAST_STEPS
-    if model.network.polynomial and is_judged:
-        plan = replace(plan, rival_epoch=math.ceil(recipe.RIVAL_SHARE * epochs))
     if model.likelihood.has_crps(rows.source.observed):
         plan = replace(plan, crps_weight=recipe.CRPS_WEIGHT)
-    if model.network.beyond != "level" and model.likelihood.layout.n_components > 1:
+    if model.likelihood.layout.n_components > 1:
         penalty = recipe.SHARE_PENALTY / math.sqrt(rows.effective_size)
         plan = replace(plan, share_penalty=penalty)
     if settings.n_frozen_layers:
@@ -104,8 +133,8 @@ def plan_refit(plan: Plan, rows: Rows, outcome: Outcome) -> Plan:
         steps_per_epoch=steps_per_epoch,
         schedule=CosineSchedule(plan.epochs * steps_per_epoch),
         restraint=plan.restraint and replace(plan.restraint, replay=outcome.strengths),
-        rival_epoch=outcome.rival_epoch,
-        rival_share=outcome.rival_share,
+        handover=outcome.handover,
+        choice=outcome.choice,
         patience=None,
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.hashing import hash_labels
+from sklearn_mlp_mdn._data.tables import is_out_of_core
 from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
@@ -136,13 +137,33 @@ def _at_random(
         yield held[units.of_row]
 
 
+def _first_of_late_levels(model: Model, data: Data, held: Array) -> Array:
+    """Mark the earlier half of the rows of each level that only ``held`` rows have.
+
+    The final model knows such a level, so its errors on all of them would mislead.
+    """
+    encoder, marked = model.encoder, np.zeros(len(held), bool)
+    if is_out_of_core(data.matrix):
+        return marked
+    for j in [*model.schema.levels, *encoder.numeric[encoder.n_continuous :]]:
+        values = data.matrix[data.rows, j]
+        late = np.flatnonzero(held & ~np.isin(values, values[~held]))
+        late = late[np.argsort(values[late], kind="stable")]
+        _, starts, level, counts = np.unique_all(values[late])
+        marked[late] |= 2 * (np.arange(len(late)) - starts[level]) < counts[level]
+    return marked
+
+
 def _last(settings: SharedParameters, model: Model, data: Data, units: _Units) -> Array:
     """Mark the final rows, in whole units."""
     n_rows, n_units = len(data.rows), len(units.sizes)
     wanted = max(1, round(_fraction(settings, n_rows, n_units) * n_rows))
     n_valid = min(int(units.sizes[::-1].cumsum().searchsorted(wanted)) + 1, n_units - 1)
     held = np.arange(n_units) >= n_units - n_valid
-    is_free = held & ~units.any(_strata(model, data.y[data.rows])[1])
+    must_train = _strata(model, data.y[data.rows])[1]
+    if n_units == n_rows:
+        must_train |= _first_of_late_levels(model, data, held)
+    is_free = held & ~units.any(must_train)
     return (is_free if is_free.any() else held)[units.of_row]
 
 
@@ -150,15 +171,18 @@ def _from_splitter(
     splitter: Any, data: Data, copies: Copies, groups: Array | None, n_members: int
 ) -> Iterator[tuple[Array, Array]]:
     """Mark each member's training and validation rows among ``data.rows``."""
-    last = deque(splitter.split(data.matrix, data.y, groups), maxlen=n_members)
+    given = slice(copies.n_given)
+    splits = splitter.split(data.matrix[given], data.y[given], groups)
+    last = deque(splits, maxlen=n_members)
     if not last:
         raise ValueError(f"validation_split={splitter!r} gives no split.")
     _, first, distinct, _ = np.unique_all(copies.keys[data.rows])
     for member in range(n_members):
-        marks = np.zeros((2, len(data.y)), bool)
+        marks = np.zeros((2, copies.n_given), bool)
         for mark, rows in zip(marks, last[member % len(last)], strict=True):
             mark[rows] = True
-        train, valid = marks[:, data.rows[first[distinct]]]  # As its first copy.
+        # Each row goes where its first copy does.
+        train, valid = marks[:, copies.origin[data.rows[first[distinct]]]]
         if not (train.any() and valid.any()) or (train & valid).any():
             raise ValueError(
                 f"validation_split={splitter!r} must give training and validation "
@@ -198,14 +222,10 @@ def split_rows(
 ) -> Split:
     """Hold out rows that are as new to each member as the user's later rows will be."""
     rows, n_members, how = data.rows, model.network.n_members, settings.validation_split
-    group_keys = None if groups is None else hash_labels(groups)
+    group_keys = None if groups is None else hash_labels(groups)[copies.origin]
     names = identify(data, copies, group_keys)
     whole = Split([rows] * n_members, None, names)
-    if not holds_out:
-        return whole
-    if copies.is_tiny:
-        if copies.counts.sum() < recipe.MIN_DISTINCT_ROWS:
-            _warn_of_few_rows()
+    if not holds_out or copies.is_tiny:
         return whole
 
     past = [recall(model.progress.sides, names[:, rows], m) for m in range(n_members)]
@@ -232,7 +252,6 @@ def split_rows(
             for pair, (trained, _) in zip(marks, past, strict=True)
         ]
     if not marks or not all(train.any() for train, _ in marks):
-        _warn_of_few_rows()
         return whole
     held_rows = [rows[valid] for _, valid in marks]
     if group_keys is not None:  # Side by side, a group's rows show how alike they are.
@@ -241,7 +260,7 @@ def split_rows(
     return Split([rows[train] for train, _ in marks], held_rows, names, are_related)
 
 
-def _warn_of_few_rows() -> None:
+def warn_of_few_rows() -> None:
     warnings.warn(
         "There are too few rows to hold any out, so the model trains on all of them "
         "and its probabilities will be overconfident. Add rows, or set "

@@ -3,20 +3,19 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from sklearn_mlp_mdn._fit.calibrate import calibrate, calibrate_chunk
 from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data
-from sklearn_mlp_mdn._fit.encode import to_rows
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
-from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_refit
+from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length, plan_refit
+from sklearn_mlp_mdn._fit.rows import TrainingRows
 from sklearn_mlp_mdn._fit.sides import remember
-from sklearn_mlp_mdn._fit.split import Split, split_rows
+from sklearn_mlp_mdn._fit.split import Split, split_rows, warn_of_few_rows
 from sklearn_mlp_mdn._fit.train import make_net, train, warn_if_cut_short
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._training import Net, Rows
+from sklearn_mlp_mdn._training import Net
 from sklearn_mlp_mdn._training.callbacks import steering
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.runtime import limit_threads
@@ -37,19 +36,37 @@ class Reading(NamedTuple):
 def fit_table(
     settings: SharedParameters, reading: Reading, device: torch.device
 ) -> tuple[Model, Net]:
-    start, data, _, copies, given_valid, groups = reading
-    holds_out = settings.early_stopping and given_valid is None
+    start, data, _, copies, given, groups = reading
+    holds_out = settings.early_stopping and given is None
     split = split_rows(settings, start, data, copies, groups, holds_out)
-    start, rows, valid = to_rows(settings, start, data, given_valid, split, device)
+    is_validated = given is not None or split.valid is not None
     with limit_threads(start.network.n_parameters // start.network.n_members):
-        plan = plan_fit(settings, start, rows, valid is not None, copies.is_tiny)
-        run = train(start, plan, rows, valid, settings.callbacks, settings.verbose)
+        plan = plan_length(settings, start, max(map(len, split.train)), copies.is_tiny)
+        # With no rows to earn a departure on, a new network yields to the regression.
+        is_stranded = holds_out and not is_validated
+        wanted = start.network.regression is not None and bool(
+            settings.pretrained is None
+            if is_stranded
+            else settings.early_stopping and plan.is_whole
+        )
+        more = given if settings.refit else None
+        table = TrainingRows(start, data, more, split, device, plan.n_visits, wanted)
+        if is_stranded and not table.fits:
+            warn_of_few_rows()
+        start, (rows, valid) = table.model, table.sides(given)
+        plan = plan_fit(settings, start, plan, rows, is_validated, copies.is_tiny)
+        run = train(
+            start, plan, rows, valid, table.fits, settings.callbacks, settings.verbose
+        )
         warn_if_cut_short(run, plan)
         model, net = calibrate(run, rows, valid), run.net
-        if settings.refit and valid is not None:
-            rows = _all_rows(reading, rows, valid)
+        if settings.refit and is_validated:
+            rows, fits = (
+                table.everything(),
+                table.fits and (table.fits[1], table.fits[1]),
+            )
             plan = plan_refit(plan, rows, run.outcome)
-            again = train(start, plan, rows, None, steering(settings.callbacks))
+            again = train(start, plan, rows, None, fits, steering(settings.callbacks))
             model = replace(model, network=again.model.network)
             net, callbacks = make_net(model), net.callbacks_
             net.callbacks_ = callbacks
@@ -62,25 +79,15 @@ def fit_chunk(
 ) -> tuple[Model, Net]:
     start, data, _, copies, *_ = reading
     split = split_rows(settings, start, data, copies, None, holds_out=False)
-    start, rows, _ = to_rows(settings, start, data, None, split, device)
     with limit_threads(start.network.n_parameters // start.network.n_members):
-        plan = plan_chunk(settings, start, rows)
-        run = train(start, plan, rows, None, settings.callbacks, settings.verbose)
-        model = calibrate_chunk(run, rows)
-    return _remembering(model, split), run.net
-
-
-def _all_rows(reading: Reading, rows: Rows, valid: Rows) -> Rows:
-    data, given, source = reading.data, reading.given_valid, rows.source
-    everything = data.rows
-    if given is not None:
-        # Each source has its weights in units of its own greatest.
-        ratio = given.weights.max() / data.weights.max()
-        source = source.join(
-            valid.source._replace(weights=ratio * valid.source.weights)
+        start, plan = plan_chunk(settings, start, data)
+        table = TrainingRows(start, data, None, split, device, plan.n_visits, False)
+        rows, _ = table.sides(None)
+        run = train(
+            table.model, plan, rows, None, None, settings.callbacks, settings.verbose
         )
-        everything = np.concatenate([data.rows, len(data.y) + given.rows])
-    return Rows(source, [everything] * len(rows.members))
+        model = calibrate_chunk(run, rows, plan.weight_factor)
+    return _remembering(model, split), run.net
 
 
 def _remembering(model: Model, split: Split) -> Model:

@@ -13,6 +13,7 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training import Net, Plan, Rows
+from sklearn_mlp_mdn._training.baseline import Fits
 from sklearn_mlp_mdn._training.callbacks import prepare, save_schedules
 from sklearn_mlp_mdn._training.evaluation import uncalibrated_loss
 from sklearn_mlp_mdn._training.net import Outcome
@@ -38,11 +39,11 @@ def make_net(model: Model, **options: Any) -> Net:
     return net
 
 
-def _extend_box(network: Network, rows: Rows) -> None:
-    if network.box:
+def _extend_range(network: Network, rows: Rows) -> None:
+    if network.input_range:
         n_inputs = network.architecture.n_inputs
-        for batch in rows.batches(max(1, CHUNK_VALUES // n_inputs), n_inputs):
-            network.box.extend(batch.inputs)
+        batches = rows.batches(max(1, CHUNK_VALUES // n_inputs), n_inputs)
+        network.input_range.extend((batch.inputs for batch in batches), len(rows))
 
 
 def train(
@@ -50,16 +51,19 @@ def train(
     plan: Plan,
     rows: Rows,
     valid: Rows | None,
+    fits: tuple[Fits, Fits] | None,
     callbacks: Any = None,
     verbose: int = 0,
 ) -> Run:
     """Return a model that has trained on, and raise or warn if it diverged."""
     before, network = model.progress, model.network.trainable_copy()
     network.freeze(plan.n_frozen_layers)
-    _extend_box(network, rows)
+    if fits and network.regression and model.trend:
+        network.regression.terms.warp.copy_(torch.tensor(model.trend.warp))
+    _extend_range(network, rows)
     # Rows that were given or chosen to validate test the continuation too.
     if valid and plan.is_split_at_random and valid.source is rows.source:
-        _extend_box(network, valid)
+        _extend_range(network, valid)
     model = replace(model, network=network)
     net = make_net(
         model,
@@ -83,7 +87,7 @@ def train(
 
     probe = rows.sample(256)
     first_loss = uncalibrated_loss(network, model.likelihood, probe)
-    outcome = net.run(rows, valid, before.schedules)
+    outcome = net.run(rows, valid, fits, before.schedules)
     _check_divergence(
         net, first_loss, uncalibrated_loss(network, model.likelihood, probe)
     )
@@ -99,6 +103,7 @@ def train(
         n_iter=outcome.n_epochs,
         validation_score=None,
         optimizer=optimizer,
+        stream_weight=before.stream_weight if is_stream else (0.0, 0),
         schedules=save_schedules(net.callbacks_, net.optimizer_),
     )
     network.zero_grad()

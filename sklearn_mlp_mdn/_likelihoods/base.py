@@ -134,6 +134,62 @@ class Likelihood(ABC, Generic[Prediction]):
         )
         return -torch.cat([logits, locations.sum(1)], 1)
 
+    def totals(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor] | None:
+        """Return each row's observed and predicted amount of what predictors govern.
+
+        Those are events or counts, as ``(members, predictors, rows)``.
+        """
+        return None
+
+    def shift_for(self, ratios: Tensor) -> Tensor:
+        """Return the shift of the predictors that multiplies such amounts by these."""
+        return ratios.log()
+
+    # The regression
+
+    def simplest(self) -> "Likelihood[Prediction]":
+        """Return the form with one component, whose outputs include any scales."""
+        return self
+
+    def from_simplest(self, outputs: Tensor) -> Tensor:
+        """Return the outputs that say what these of the simplest form say."""
+        layout, given = self.layout, self.simplest().layout.split(outputs)
+        result = outputs.new_zeros(len(outputs), layout.n_outputs, outputs.shape[2])
+        for part, values in zip(layout.split(result), given, strict=True):
+            if size := min(part.shape[-2], values.shape[-2]):
+                part[..., -size:, :] = values
+        return result
+
+    def calibration_from_simplest(self, outputs: Tensor) -> Calibration:
+        """Return the calibration that goes with those outputs, of one row."""
+        return self.initial_calibration()
+
+    def curvature(self, outputs: Tensor, observed: Observation) -> Tensor:
+        """Return about the loss's second derivative by each output, in float64.
+
+        The outputs of one name are taken not to interact, so they move together.
+        """
+        gradient, step = self.loss_and_gradient(outputs, observed)[1], 1e-6
+        result = torch.zeros_like(gradient)
+        for i, part in enumerate(self.layout.split(result)):
+            if part.numel():
+                moved = outputs.clone()
+                self.layout.split(moved)[i].add_(step)
+                change = self.loss_and_gradient(moved, observed)[1] - gradient
+                part.copy_(self.layout.split(change)[i] / step)
+        return result
+
+    @property
+    def free_share(self) -> float:
+        """The share of the predictors that the rows can determine."""
+        return 1.0
+
+    def outliers(self, observed: Observation, weights: Array) -> Array:
+        """Mark the rows whose y is too far out to be anything but an error."""
+        return np.zeros(len(weights), bool)
+
     # Calibration
 
     def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:

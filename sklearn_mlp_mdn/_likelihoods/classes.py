@@ -56,6 +56,14 @@ class LabelLikelihood(Likelihood[Array]):
         """A label's loss has a natural zero."""
         return math.sqrt(max(0, nll) / max(null_nll, 1e-12))
 
+    def totals(self, outputs: Tensor, observed: Observation) -> tuple[Tensor, Tensor]:
+        proba = self.log_proba(outputs).exp()
+        return proba - self.loss_and_gradient(outputs, observed)[1], proba
+
+    def curvature(self, outputs: Tensor, observed: Observation) -> Tensor:
+        proba = self.log_proba(outputs).exp_()
+        return proba.mul_(1 - proba).div_(self.free_share)
+
     def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
         """A temperature draws the logits toward those of the base rates."""
         if null_outputs is None:
@@ -149,6 +157,11 @@ class Categorical(LabelLikelihood):
         log_proba, codes = outputs.log_softmax(1), observed.value
         chosen = log_proba.gather(1, codes)
         return -chosen.squeeze(1), log_proba.exp().scatter_(1, codes, chosen.expm1())
+
+    @property
+    def free_share(self) -> float:
+        """Only the logits' differences count."""
+        return 1 - 1 / self.n_outputs
 
     @property
     def l2_factors(self) -> tuple[float, float]:

@@ -18,6 +18,7 @@ from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import find_wild
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
 
 
@@ -64,6 +65,13 @@ class ContinuousLikelihood(ComponentLikelihood):
         return observed._replace(
             value=value, lower=observed.lower + shift, upper=observed.upper + shift
         )
+
+    def outliers(self, observed: Observation, weights: Array) -> Array:
+        marked = super().outliers(observed, weights)
+        is_far = np.abs(observed.value) > recipe.REACH * self.scaling.standardized
+        for j in np.flatnonzero(is_far.any(axis=0)):
+            marked |= is_far[:, j] & find_wild(observed.value[:, j], weights)
+        return marked
 
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
         return observed.value - self.layout.predictors(outputs)

@@ -63,21 +63,25 @@ class Widening(NamedTuple):
     """How unsure a model is of its own predictors, for some rows.
 
     Each tensor is ``(members, predictors or 1, rows)``. Beyond the training inputs a
-    component's variance v grows by ``bend + growth * v``, to a limit.
+    component's variance v grows by ``bend + growth * v``, to a limit. It grows by
+    ``doubt`` wherever the regression's estimates are uncertain.
     """
 
     bend: Tensor
     growth: Tensor
+    doubt: Tensor
 
     def of_logits(self, n_logits: int) -> Tensor:
         """Return the variance of the first predictors."""
-        return self.bend[:, :n_logits]
+        return (self.bend + self.doubt)[:, :n_logits]
 
     def after(self, n_logits: int) -> "Widening":
         """Return the part that is about the locations."""
-        return self._replace(bend=self.bend[:, n_logits:])
+        return self._replace(
+            bend=self.bend[:, n_logits:], doubt=self.doubt[:, n_logits:]
+        )
 
     def added(self, variance: Tensor) -> Tensor:
         """Return what adds to ``(members, components, locations, rows)`` variances."""
         added = self.bend.unsqueeze(1) + self.growth.unsqueeze(1) * variance
-        return added / (1 + added / recipe.MAX_ADDED_VARIANCE)
+        return added / (1 + added / recipe.MAX_ADDED_VARIANCE) + self.doubt.unsqueeze(1)

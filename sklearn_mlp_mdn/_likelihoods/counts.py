@@ -1,7 +1,7 @@
 """Mixtures of Poisson or negative binomial counts, with a log link."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -256,6 +256,20 @@ class CountMixture(ComponentLikelihood):
         loss = (k[:, 0] + 1).lgamma_().sub(joint.logsumexp(1)).squeeze(1)
         gradient = torch.cat(parts, 2).view(outputs.shape).neg_()
         return loss.to(outputs.dtype), gradient.to(outputs.dtype)
+
+    def totals(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor] | None:
+        if observed.lower is not None:
+            return None
+        log_weights, log_means, _ = self.components(outputs, observed.log_exposure)
+        return observed.value, (log_weights + log_means).exp().sum(1)
+
+    def shift_for(self, ratios: Tensor) -> Tensor:
+        return ratios.log() / self.scale
+
+    def simplest(self) -> Self:
+        return replace(self, n_components=1)
 
     def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
         """There is no temperature, which would move the predicted mean."""

@@ -1,8 +1,9 @@
 """A mixture whose weights, means and scales all depend on x."""
 
+from dataclasses import replace
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -112,7 +113,9 @@ class MixtureDensity(ContinuousLikelihood):
         scales = np.maximum(
             [center_and_spread(v, weights)[1] for v in values], self.floor
         )
-        if self.scaling.n_rows is not None:  # The scaling will make this true.
+        is_open = observed.lower is not None and np.isinf(observed.upper - observed.lower).any()
+        if self.scaling.n_rows is not None or (is_open and self.scaling.standardized):
+            # These values tell less than the scaling does, or will.
             means = np.outer(ndtri(levels), np.ones(len(values)))
             scales = np.ones(len(values))
         raw_scales = scales + np.log(-np.expm1(-scales))  # The inverse of softplus.
@@ -178,6 +181,9 @@ class MixtureDensity(ContinuousLikelihood):
             logits, mean, raw, self.floor[0], observed
         )
         return loss.to(outputs.dtype), gradient.to(outputs.dtype)
+
+    def simplest(self) -> Self:
+        return replace(self, n_components=1, covariance_type="diag")
 
     def has_crps(self, observed: Observation) -> bool:
         is_quick = self.n_components**2 * len(self.floor) <= recipe.MAX_CRPS_PAIRS

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -165,6 +165,36 @@ class PointMasses(Likelihood[Distribution]):
             base_gradient * posterior[:, -1:],
         )
         return -joint.logsumexp(1), torch.cat(parts, 1)
+
+    def totals(self, outputs: Tensor, observed: Observation) -> tuple[Tensor, Tensor]:
+        """The base's amounts count as far as it is the part that gives rise to them."""
+        logits, rest = self.split(outputs)
+        log_shares, of_base = (
+            self.log_shares(logits),
+            self.base.log_prob(rest, observed),
+        )
+        posterior = self.log_joint(log_shares, of_base, observed.explains).softmax(1)
+        none = torch.zeros_like(posterior[:, -1:])
+        own = self.base.totals(rest, observed) or (none, none)
+        seen, expected = (
+            torch.cat([shares[:, :-1], shares[:, -1:] * amounts], 1)
+            for shares, amounts in zip((posterior, log_shares.exp()), own, strict=True)
+        )
+        return seen, expected
+
+    def shift_for(self, ratios: Tensor) -> Tensor:
+        of_values, of_base = self.split(ratios)
+        return torch.cat([of_values.log(), self.base.shift_for(of_base)], 1)
+
+    def simplest(self) -> Self:
+        return replace(self, base=cast(ComponentLikelihood, self.base.simplest()))
+
+    def outliers(self, observed: Observation, weights: Array) -> Array:
+        marked, own = super().outliers(observed, weights), observed.explains[:, -1]
+        marked[own] = self.base.outliers(
+            observed.map(lambda part: part[own]), weights[own]
+        )
+        return marked
 
     def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
         return self.base.initial_calibration()

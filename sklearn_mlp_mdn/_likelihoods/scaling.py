@@ -1,5 +1,8 @@
 """How a continuous y is encoded: transformed, standardised, rounded or censored."""
 
+from scipy.optimize import minimize
+from scipy.special import log_ndtr
+from sklearn_mlp_mdn import _recipe as recipe
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +13,30 @@ from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
+
+
+def _censored_moments(observed: Observation, weights: Array) -> tuple[float, float]:
+    """Return the mean and the deviation of the likeliest Gaussian for some intervals.
+
+    The moments of the intervals' ends are far too small where most rows are censored.
+    A weak prior keeps the answer near those if the rows say nothing.
+    """
+    every = slice(None, None, -(-len(weights) // 20_000))
+    value, lower, upper = (part[every, 0] for part in observed[:3])
+    weights = weights[every] * (np.abs(value) < recipe.REACH)
+    weights = weights * weights.sum() / max(weights @ weights, 1e-300)
+
+    def loss(parameters: Array) -> float:
+        mean, log_scale = parameters
+        a, b = ((end - mean) / np.exp(log_scale) for end in (lower, upper))
+        with np.errstate(all="ignore"):  # Each interval is taken in its own tail.
+            near, far = log_ndtr(np.where(a + b > 0, [-a, -b], [b, a]))
+            masses = near + np.log(np.maximum(-np.expm1(far - near), 1e-300))
+        logs = np.where(lower == upper, -a * a / 2 - log_scale, masses)
+        return (log_scale**2 + (mean / np.exp(log_scale)) ** 2) / 20 - weights @ logs
+
+    mean, log_scale = minimize(loss, [0.0, 0.0], method="L-BFGS-B", bounds=[(-1e3, 1e3), (-3, 7)]).x
+    return float(mean), float(np.exp(log_scale))
 
 
 @dataclass(frozen=True)
@@ -43,6 +70,10 @@ class TargetScaling:
                 center[j], spread = center_and_spread(values, weights)
                 size = abs(center[j])  # All that a constant says of its units.
                 scale[j] = spread or np.clip(1.0, 1e-6 * size, size) or 1.0
+            if is_censored(y):
+                shift, factor = _censored_moments(scaling.encode(y), weights)
+                center += shift * scale
+                scale *= factor
         return scaling
 
     def floor(self, share: float, y: Array, weights: Array) -> tuple[float, ...]:

@@ -18,6 +18,7 @@ from sklearn_mlp_mdn._likelihoods.corrections import (
 )
 from sklearn_mlp_mdn._likelihoods.families import LOG_2PI
 from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread
@@ -82,6 +83,13 @@ class SquaredError(ContinuousLikelihood):
         """scikit-learn minimises half the squared error, and we minimise all of it."""
         return 2.0, 2.0
 
+    def simplest(self) -> MixtureDensity:
+        return MixtureDensity(self.scaling, self.floor, n_components=1)
+
+    def calibration_from_simplest(self, outputs: Tensor) -> Calibration:
+        scales = self.simplest().components(outputs).scale
+        return Calibration(noise_scale=tuple(scales.flatten().tolist()))
+
     def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
         return Calibration(noise_scale=(1.0,) * self.n_outputs)
 
@@ -101,10 +109,14 @@ class SquaredError(ContinuousLikelihood):
     def finished(
         self, outputs: Tensor, widening: Widening | None, calibration: Calibration
     ) -> Tensor:
-        """There is no scale to widen until calibration has supplied it."""
+        """There is no scale to widen until calibration has supplied it.
+
+        That scale is the residuals', so it holds the regression's doubt already.
+        """
         calibrated = self.calibrated(outputs, calibration)
         if widening is None:
             return calibrated
+        widening = widening._replace(doubt=torch.zeros_like(widening.doubt))
         variance = calibrated[:, None, self.n_outputs :].square()
         return torch.cat(
             [outputs, (variance + widening.added(variance))[:, 0].sqrt()], 1

@@ -141,26 +141,87 @@ def _layout_from_2(likelihood: State, n_outputs: int) -> State:
     }
 
 
+def _sums_from_2(old: State) -> State:
+    """A row's precision was 1, and effects were in units of their deviation."""
+    total = old["counts"].sum(axis=0, keepdims=True)
+    counts = np.concatenate([total - old["counts"], total])
+    return {
+        "part": "level_sums",
+        "counts": counts,
+        "precisions": counts,
+        "totals": old["totals_without"] / old["deviation"],
+        "penalty": old["prior_weight"],
+        "prior_rows": old["prior_weight"],
+    }
+
+
+def _encoder_from_2(old: State) -> State:
+    """The effects were on a stand-in for y, so the regression cannot add to them."""
+    if not (effects := old["effects"]):
+        return old
+    sums = list(map(_sums_from_2, effects["sums"]))
+    return old | {"effects": effects | {"sums": sums, "is_fixed": True}}
+
+
+def _body_from_2(old: State) -> State:
+    """Return the architecture and the weights of a network or a trunk."""
+    shape = old["architecture"]
+    n_bounded = shape["n_continuous"] if shape["has_box"] else None
+    weights = {
+        name.replace("box.", "input_range.").replace(
+            "polynomial.", "regression."
+        ): array
+        for name, array in old["weights"].items()
+    }
+    if shape["has_box"]:
+        n_members = len(weights["input_range.low"])
+        weights["input_range.growth"] = np.full((n_members, 1, 1), 0.5, np.float32)
+    return {"architecture": shape | {"n_bounded": n_bounded}, "weights": weights}
+
+
 def _network_from_2(old: State, likelihood: State) -> State:
+    """The polynomial is a regression without curves."""
     beyond = {"mixture": "wider", "squared_error": "trend"}
-    return old | {
+    new = old | _body_from_2(old)
+    shape, weights, basis = new["architecture"], new["weights"], None
+    if "regression.weight" in weights:
+        basis = shape | {"part": "basis", "degree": old["degree"]}
+        basis |= {"n_shapes": 0, "n_level_inputs": 0}
+        weight = weights["regression.weight"]
+        weights["regression.share"] = np.float32(weight.any((1, 2), keepdims=True))
+        weights["regression.pull"] = np.zeros_like(weight[:, :1, :1])
+        weights["regression.shift"] = np.zeros_like(weight[..., :1])
+        weights["regression.doubt"] = weight[..., :0]
+        weights["regression.terms.warp"] = np.zeros((3, 0, 1), np.float32)
+    return new | {
         "layout": _layout_from_2(likelihood, old["n_outputs"]),
+        "basis": basis,
         "beyond": beyond.get(likelihood["part"], "level"),
     }
+
+
+def _trunk_from_2(old: State) -> State:
+    return old | _body_from_2(old) | {"encoder": _encoder_from_2(old["encoder"])}
 
 
 def _estimator_from_2(old: State) -> State:
     fitted = old["fitted"]
     if fitted is not None:
         fitted = fitted | {
+            "encoder": _encoder_from_2(fitted["encoder"]),
             "network": _network_from_2(fitted["network"], fitted["likelihood"]),
             "calibration": _calibration_from_2(fitted["calibration"]),
+            "trend": None,
+            "progress": fitted["progress"] | {"stream_weight": (0.0, 0)},
         }
-    return old | {"fitted": fitted}
+    return old | {
+        "trunk": old["trunk"] and _trunk_from_2(old["trunk"]),
+        "fitted": fitted,
+    }
 
 
 # For each old version, the step to the next for each kind of state that changed.
 MIGRATIONS: dict[int, dict[str, Callable[[State], State]]] = {
     1: {"estimator": _estimator_from_1, "trunk": _trunk_from_1},
-    2: {"estimator": _estimator_from_2},
+    2: {"estimator": _estimator_from_2, "trunk": _trunk_from_2},
 }

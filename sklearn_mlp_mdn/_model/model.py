@@ -15,6 +15,7 @@ from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import Matrix
 from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Widening
 from sklearn_mlp_mdn._model.network import Architecture, Network
+from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
@@ -43,6 +44,21 @@ class Progress:
     optimizer: dict[str, Any] | None = None
     schedules: dict[str, Any] | None = None
     sides: Sides = field(default_factory=Sides)
+    # The recent mean weight of a stream's step, and over how many chunks.
+    stream_weight: tuple[float, int] = (0.0, 0)
+
+
+@dataclass(frozen=True)
+class Trend:
+    """The regression but for its levels, which later rows' effects are measured from."""
+
+    basis: Basis
+    warp: Array
+    weight: Array  # (predictors, terms)
+    constants: Array
+    # How many rows it rests on, and the weight that counts as one of them.
+    n_rows: int
+    row_weight: float
 
 
 @dataclass(frozen=True)
@@ -77,6 +93,7 @@ class Model:
     seed: int
     # The parameters that shaped the model, which continued training cannot change.
     structure: dict[str, Any]
+    trend: Trend | None = None
     progress: Progress = field(default_factory=Progress)
 
     @property
@@ -159,7 +176,7 @@ class Model:
         weights = {
             name: array
             for name, array in network.to_arrays().items()
-            if not name.startswith(("head", "polynomial"))
+            if not name.startswith(("head", "regression"))
         }
         return TrunkParts(
             self.feature_names,

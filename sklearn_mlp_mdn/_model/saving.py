@@ -19,8 +19,9 @@ from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._model.migrations import MIGRATIONS, State
-from sklearn_mlp_mdn._model.model import Model, Progress, Sides, TrunkParts
+from sklearn_mlp_mdn._model.model import Model, Progress, Sides, Trend, TrunkParts
 from sklearn_mlp_mdn._model.network import Architecture, Network
+from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
 FORMAT_VERSION = 3
@@ -37,13 +38,15 @@ PARTS = {
     "model": Part(
         Model,
         "feature_names target_names exposure_column schema encoder network "
-        "calibration likelihood seed structure progress",
+        "calibration likelihood seed structure trend progress",
     ),
     "trunk": Part(
         TrunkParts, "feature_names schema encoder architecture n_members weights"
     ),
     "progress": Part(
-        Progress, "history n_steps n_iter validation_score optimizer schedules sides"
+        Progress,
+        "history n_steps n_iter validation_score optimizer schedules sides "
+        "stream_weight",
     ),
     "sides": Part(Sides, "seen held"),
     "schema": Part(Schema, "categories many constant pooled"),
@@ -53,18 +56,20 @@ PARTS = {
         "with_sentinel sentinels n_values profile effects",
     ),
     "profile": Part(Profile, "n_rows least greatest n_missing n_unseen"),
-    "effects": Part(Effects, "columns sums slopes slope_weights"),
-    "level_sums": Part(
-        LevelSums, "counts totals totals_without prior_weight deviation"
+    "effects": Part(Effects, "columns sums is_fixed"),
+    "level_sums": Part(LevelSums, "counts precisions totals penalty prior_rows"),
+    "trend": Part(Trend, "basis warp weight constants n_rows row_weight"),
+    "basis": Part(
+        Basis, "n_inputs n_continuous degree n_shapes compressed n_level_inputs"
     ),
-    "network": Part(Network, "architecture n_members layout degree beyond"),
+    "network": Part(Network, "architecture n_members layout basis beyond"),
     "layout": Part(
         _likelihoods.Layout, "n_logits n_components n_locations n_scales n_others"
     ),
     "architecture": Part(
         Architecture,
         "n_inputs n_continuous n_frequencies hidden_layer_sizes activation "
-        "normalization residual n_curves has_box compressed",
+        "normalization residual n_curves n_bounded compressed",
     ),
     "scaling": Part(
         _likelihoods.TargetScaling,

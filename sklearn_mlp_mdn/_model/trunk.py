@@ -95,7 +95,10 @@ def parts_of(trunk: Trunk) -> TrunkParts:
 def fingerprint(trunk: Trunk) -> str:
     """Tell this trunk from another, also after saving and loading."""
     weights = parts_of(trunk).weights
-    checksum = crc32(b"".join(weights[name].tobytes() for name in sorted(weights)))
+    # Saved models hold checksums that began with the ends of the inputs' range.
+    ends = [name for name in ("input_range.high", "input_range.low") if name in weights]
+    names = ends + sorted(name for name in weights if not name.startswith("input_range"))
+    checksum = crc32(b"".join(weights[name].tobytes() for name in names))
     return f"trunk {checksum:08x}"
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sklearn_mlp_mdn._data.effects import N_FOLDS
 from sklearn_mlp_mdn._data.encoder import LINEAR_RANGE, Encoder
 from sklearn_mlp_mdn._data.sentinels import TOLERANCE
 from sklearn_mlp_mdn._likelihoods.base import Named
@@ -47,7 +46,7 @@ def encode(encoder: Encoder, matrix: Tensor) -> Tensor:
         parts.append(_columns(matrix, columns) == constant(codes))
     if effects := encoder.effects:
         for j, sums in zip(effects.columns.tolist(), effects.sums, strict=True):
-            table = constant(sums.table[N_FOLDS])
+            table = constant(sums.table)
             levels = matrix[:, j].long().clamp(max=len(table) - 1)
             parts.append(table.index_select(0, levels))
     return torch.cat([part.float() for part in parts], 1)

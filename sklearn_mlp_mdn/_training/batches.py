@@ -85,7 +85,10 @@ class Rows(Dataset):
         self.is_padded = any(len(rows) < size for rows in members)
         weights = source.weights.cpu().numpy()
         totals = [weights[rows].sum(dtype=float) for rows in members]
-        self._mean_weights = source.weights.new_tensor(totals).view(-1, 1, 1) / size
+        self.total_weights = source.weights.new_tensor(totals).view(-1, 1, 1)
+        self._mean_weights = self.total_weights / size
+        # The weight of the heaviest row, in mean weights.
+        self.heaviest = float(weights[members[0]].max() * size / totals[0])
         self.log_jacobian = float(
             np.mean(
                 [

@@ -1,5 +1,6 @@
 """The network's outputs on some rows, outside of training."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -7,12 +8,19 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood, Observation
 from sklearn_mlp_mdn._model.network import Network
-from sklearn_mlp_mdn._training.batches import Rows
+from sklearn_mlp_mdn._training.batches import Batch, Rows
 from sklearn_mlp_mdn._training.calibration import tempered_mean
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array
 
 MIN_BATCH_SIZE = 256
+
+
+def batches_of(network: Network, rows: Rows) -> Iterator[tuple[Batch, float]]:
+    """Yield batches of bounded size, each with its share of all of them."""
+    size = max(MIN_BATCH_SIZE, CHUNK_VALUES // network.values_per_row)
+    for batch in rows.batches(size, network.architecture.n_inputs):
+        yield batch, 1 / -(-len(rows) // size)
 
 
 @torch.no_grad()
@@ -27,8 +35,7 @@ def evaluate(
     if network.depends_on_mode:
         network.eval()
     results = []
-    size = max(MIN_BATCH_SIZE, CHUNK_VALUES // network.values_per_row)
-    for batch in rows.batches(size, network.architecture.n_inputs):
+    for batch, _ in batches_of(network, rows):
         if events:
             events.begin(batch, training=False)
         outputs, widening = network.outputs(batch.inputs.to(network.head.bias.dtype))
@@ -49,7 +56,7 @@ def evaluate(
 
     outputs, weights, *observed = map(join, zip(*results, strict=True))
     evaluated = Evaluated(outputs, Observation(*observed), weights.flatten())
-    if rows.are_related and network.beyond != "level":
+    if rows.are_related:
         residuals = likelihood.residuals(outputs, evaluated.observed)
         return evaluated._replace(redundancy=_redundancy(residuals))
     return evaluated
@@ -74,9 +81,9 @@ def _first_member(rows: Rows) -> tuple[Observation, Tensor]:
     return source.observed.map(lambda part: part[own].cpu()), source.weights[own].cpu()
 
 
-def _null_outputs(
-    likelihood: Likelihood, observed: Observation, weights: Tensor
-) -> Array:
+def null_outputs(likelihood: Likelihood, rows: Rows) -> Array:
+    """Return the outputs of a model that ignores X."""
+    observed, weights = _first_member(rows)
     return likelihood.initial_outputs(
         observed.map(torch.Tensor.numpy), weights.double().numpy()
     )
@@ -84,15 +91,15 @@ def _null_outputs(
 
 def first_calibration(likelihood: Likelihood, train: Rows) -> Calibration:
     """Base rates come from training, since a rare class may have no validation row."""
-    return likelihood.initial_calibration(
-        _null_outputs(likelihood, *_first_member(train))
-    )
+    if not likelihood.layout.is_labels:
+        return likelihood.initial_calibration()
+    return likelihood.initial_calibration(null_outputs(likelihood, train))
 
 
 def null_loss(likelihood: Likelihood, rows: Rows) -> float:
     """Return the loss, in y's units, of a model that ignores X."""
     observed, weights = _first_member(rows)
-    outputs = torch.tensor(_null_outputs(likelihood, observed, weights))
+    outputs = torch.tensor(null_outputs(likelihood, rows))
     outputs = outputs.float()[None, :, None]
     losses = likelihood.loss(
         outputs.repeat(1, 1, len(weights)), observed.map(lambda part: part.T[None])

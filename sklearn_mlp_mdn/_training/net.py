@@ -11,14 +11,14 @@ from skorch.callbacks import EarlyStopping, LRScheduler
 from tqdm.auto import tqdm
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Calibration
+from sklearn_mlp_mdn._training.balance import balance
+from sklearn_mlp_mdn._training.baseline import Baseline, Fits
 from sklearn_mlp_mdn._training.batches import Rows
-from sklearn_mlp_mdn._training.calibration import fit_calibration
+from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
 from sklearn_mlp_mdn._training.callbacks import load_schedules
 from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
 from sklearn_mlp_mdn._training.events import BatchEvents
-from sklearn_mlp_mdn._training.plan import Plan
-from sklearn_mlp_mdn._training.rival import Rival
+from sklearn_mlp_mdn._training.plan import Choice, Departure, Plan
 from sklearn_mlp_mdn._training.scoring import ScorableNet
 from sklearn_mlp_mdn._training.step import Stepper, make_optimizer
 from sklearn_mlp_mdn._training.stopping import BestEpoch
@@ -31,13 +31,12 @@ class Outcome:
     n_epochs: int
     n_steps: int
     kept_epoch: int
-    # The calibration that suited the kept epoch's validation rows.
-    calibration: Calibration
-    # The restraint that followed each epoch.
+    # The kept model's departure from the regression, calibration and validation loss.
+    choice: Choice
+    # The regularisation's strength after each epoch.
     strengths: tuple[float, ...]
-    # When the polynomial took over, or else the share that it supplies.
-    rival_epoch: int | None
-    rival_share: float = 0.0
+    # When the network started afresh on top of the regression.
+    handover: int | None
     # Whether a callback then loaded other weights.
     was_reloaded: bool = False
 
@@ -84,32 +83,53 @@ class Net(ScorableNet):
     partial_fit = fit_loop = fit
 
     def run(
-        self, train: Rows, valid: Rows | None, schedules: Mapping[str, Any] | None
+        self,
+        train: Rows,
+        valid: Rows | None,
+        fits: tuple[Fits, Fits] | None,
+        schedules: Mapping[str, Any] | None,
     ) -> Outcome:
         """Carry out the plan. Unlike skorch's ``fit``, this lets Ctrl-C through."""
         self.notify("on_train_begin", X=train, y=None)
         if schedules:
             load_schedules(self.callbacks_, self.optimizer_, schedules)
-        rival = Rival(self.module_, self.likelihood, train)
-        outcome = self._blended(self._run_epochs(train, valid, rival), valid, rival)
+        baseline = fits and Baseline(self.module_, self.likelihood, train, *fits)
+        outcome = self._run_epochs(train, valid, baseline)
+        choice = self._conclude(outcome.choice, train, valid, baseline)
+        if valid:
+            epoch = self.history[outcome.kept_epoch - outcome.n_epochs - 1]
+            epoch["valid_loss"] = choice.loss
+        outcome = replace(outcome, choice=choice)
         state = [self.optimizer_.weights, *self.module_.buffers()]
         kept = [tensor.clone() for tensor in state]
         self.notify("on_train_end", X=train, y=None)
         return replace(outcome, was_reloaded=not all(map(torch.equal, kept, state)))
 
-    def _blended(self, outcome: Outcome, valid: Rows | None, rival: Rival) -> Outcome:
-        """Let the kept epoch lean on the polynomial, and record the loss of the two."""
-        if self.plan.rival_share:
-            rival.blend(self.plan.rival_share)
-        elif valid and self.plan.rival_epoch and not self.module_.polynomial.in_use:
-            epoch = self.history[outcome.kept_epoch - outcome.n_epochs - 1]
-            share, calibration, epoch["valid_loss"] = rival.best_blend(
-                valid, outcome.calibration, epoch["valid_loss"]
-            )
-            return replace(outcome, rival_share=share, calibration=calibration)
-        return outcome
+    def _conclude(
+        self, choice: Choice, train: Rows, valid: Rows | None, baseline: Baseline | None
+    ) -> Choice:
+        """Combine the kept epoch with the regression, and balance the totals."""
+        network, plan = self.module_, self.plan
+        choice = plan.choice or choice
+        if baseline:
+            if not plan.choice:
+                choice = (
+                    baseline.choose(valid, choice) if valid else baseline.unjudged()
+                )
+            baseline.depart(choice.departure, baseline.whole)
+        if network.regression and (baseline or plan.is_whole):
+            is_given = valid is None or valid.source is not train.source
+            sides = [train, valid] if valid and not is_given else [train]
+            balance(network, self.likelihood, choice.calibration, sides)
+            if valid and is_given and baseline and baseline.is_honest:
+                rows = evaluate(network, self.likelihood, valid)
+                loss = calibrated_loss(self.likelihood, choice.calibration, rows)
+                return choice._replace(loss=loss - valid.log_jacobian)
+        return choice
 
-    def _run_epochs(self, train: Rows, valid: Rows | None, rival: Rival) -> Outcome:
+    def _run_epochs(
+        self, train: Rows, valid: Rows | None, baseline: Baseline | None
+    ) -> Outcome:
         network, plan, likelihood = self.module_, self.plan, self.likelihood
         events = BatchEvents(self) if self.callbacks_ else None
         scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
@@ -123,7 +143,7 @@ class Net(ScorableNet):
         self._lowest: dict[str, float] = {}
         self.stop_training = False
         strengths: list[float] = []
-        rival_epoch, took_over = plan.rival_epoch, None
+        handover, took_over = plan.handover, None
         stepper.restrain(0.0)
 
         epochs = range(1, self.max_epochs + 1)
@@ -149,41 +169,49 @@ class Net(ScorableNet):
                 if self.verbose:
                     bar.set_postfix(losses, refresh=False)
                 if not best or best.update(losses["valid_loss"], state):
-                    kept = epoch, calibration
+                    loss = losses.get("valid_loss", math.nan)
+                    kept = epoch, Choice(Departure(1.0, 1.0), calibration, loss)
                 if plan.restraint:
                     loss = losses.get("valid_loss", losses["train_loss"])
                     strengths.append(plan.restraint.strength(epoch, loss))
                     stepper.restrain(strengths[-1])
-                is_due = epoch == rival_epoch or (best and best.out_of_patience)
-                if rival_epoch and is_due and epoch < epochs[-1]:
-                    rival_epoch = None
-                    if self._yields_to(rival, stepper, best, valid):
+                is_due = epoch == handover or (best and best.out_of_patience)
+                if baseline and handover and is_due and epoch < epochs[-1]:
+                    handover = None
+                    if self._yields_to(baseline, stepper, best, valid):
                         took_over = epoch
                 self.stop_training |= bool(best and best.out_of_patience)
                 if self.stop_training:
                     break
         if best:
             best.restore(state)
-        if network.polynomial:
-            network.polynomial.refresh()
+        if network.regression:
+            network.regression.refresh()
         network.set_dropout(0.0, 0.0, None)
         if took_over and took_over >= kept[0]:
             took_over = None
         return Outcome(epoch, stepper.n_steps, *kept, tuple(strengths), took_over)
 
     def _yields_to(
-        self, rival: Rival, stepper: Stepper, best: BestEpoch | None, valid: Rows | None
+        self,
+        baseline: Baseline,
+        stepper: Stepper,
+        best: BestEpoch | None,
+        valid: Rows | None,
     ) -> bool:
-        """Let the polynomial take over, unless the network has done better."""
+        """Start afresh on the regression, unless the network has done better."""
         if self.stop_training or not self.module_.head.weight.requires_grad:
             return False
         if best and valid:
             # With nothing more to lose, a near miss is worth building on as well.
-            margin = recipe.RIVAL_MARGIN * best.out_of_patience
-            if not rival.loss(valid) < best.loss + margin:
+            margin = recipe.HANDOVER_MARGIN * best.out_of_patience
+            if (
+                not baseline.calibrated(Departure(0.0, 0.0), valid).loss
+                < best.loss + margin
+            ):
                 return False
             best.wait_again()
-        rival.take_over()
+        baseline.take_over()
         stepper.start_over()
         return True
 

@@ -47,17 +47,17 @@ class FlatAdamW(torch.optim.Optimizer):
     def zero_grad(self, set_to_none: bool = False) -> None:
         self.gradient.zero_()
 
-    def clip(self, grad: Tensor) -> Tensor:
+    def clip(self, grad: Tensor, least: float) -> Tensor:
         """Shorten, in place, each member's unusually long gradient of the outputs.
 
         The limit follows recent batches, since a sharper density has longer gradients.
-        A fixed limit would weigh down every batch with a large residual, and so would
-        make the predicted scales too small.
+        It is never under ``least``, or it would weigh down every batch that holds a
+        rare event, and so make such events rarer than they are.
         """
         norms = torch.linalg.vector_norm(grad, dim=(1, 2), keepdim=True).clamp_(1e-12)
         if self._norm_limit is None:
             self._norm_limit = recipe.CLIP_FACTOR * norms.clamp(max=1.0)
-        kept = torch.minimum(norms, self._norm_limit)
+        kept = torch.minimum(norms, self._norm_limit.clamp(min=least))
         # limit <- (1 - rate) * limit + rate * factor * kept
         self._norm_limit = torch.lerp(
             self._norm_limit, kept * recipe.CLIP_FACTOR, recipe.CLIP_RATE

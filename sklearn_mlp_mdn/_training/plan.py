@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Likelihood
+from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,22 @@ class Restraint:
         return recipe.restraint(unexplained, self.n_rows, self.n_inputs)
 
 
+class Departure(NamedTuple):
+    """The shares of the way from the regression's outputs to the network's own."""
+
+    predictors: float
+    # Of the components' weights, scales and any other outputs.
+    shape: float
+
+
+class Choice(NamedTuple):
+    """A departure, the calibration that suits it, and their validation loss."""
+
+    departure: Departure
+    calibration: Calibration
+    loss: float
+
+
 @dataclass(frozen=True)
 class Plan:
     """``patience=None`` runs every epoch and keeps the last one's weights."""
@@ -78,11 +95,14 @@ class Plan:
     lasso_sizes: tuple[float, ...] = ()
     wave_lasso: float = 0.0
     restraint: Restraint | None = None
-    # The epoch after which the polynomial takes over: if there are validation rows,
-    # only should it do better on them than the network has.
-    rival_epoch: int | None = None
-    # The share of the prediction that it supplies in the end, if no rows can choose.
-    rival_share: float = 0.0
+    # The epoch after which the network starts afresh on top of the regression: if
+    # there are validation rows, only should that do better on them than it has.
+    handover: int | None = None
+    # How far it departs from the regression in the end, if no rows can choose.
+    choice: Choice | None = None
+    # What multiplies the rows' weights, which otherwise sum to 1 in every step.
+    weight_factor: float = 1.0
+    betas: tuple[float, float] = recipe.BETAS
     # The weights that are kept are a running average over this many steps, if any.
     averaged_steps: float | None = None
     patience: int | None = None
@@ -91,3 +111,16 @@ class Plan:
     tol: float = 0.0
     is_split_at_random: bool = False
     seed: int = 0
+
+    @property
+    def n_visits(self) -> int:
+        """How many rows the run will have seen."""
+        return self.epochs * self.steps_per_epoch * self.batch_size
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is more than a few steps, which were cut short on purpose."""
+        is_stream = isinstance(self.schedule, StreamSchedule)
+        return (
+            not is_stream and self.epochs * self.steps_per_epoch >= recipe.LEAST_STEPS
+        )

@@ -43,6 +43,7 @@ def make_optimizer(
             "initial_lr": lr,
             "weight_decay": decay,
             "rotated": turn,
+            "betas": plan.betas,
         }
         for (lr, decay, turn), p in groups.items()
     )
@@ -105,6 +106,9 @@ class Stepper:
         if events or not network.training:
             network.train()
         first_step, losses = self.n_steps, []
+        # Training leaves whole the gradient of one row at the edge of y's reach.
+        row = rows.heaviest * -(-len(rows) // batch_size) / len(rows)
+        self._least_limit = 2 * recipe.REACH * row
         lean = network.has_closed_form and not events
         with torch.inference_mode(lean), torch.no_grad():
             n_inputs = network.architecture.n_inputs
@@ -148,7 +152,9 @@ class Stepper:
             add_share_gradient(
                 grad, outputs, weights, network.layout, plan.share_penalty
             )
-        grad = self.optimizer.clip(grad.mul_(weights))
+        grad = self.optimizer.clip(grad.mul_(weights), self._least_limit)
+        if plan.weight_factor != 1:
+            grad.mul_(plan.weight_factor)
         if closed_form:
             network.backward(grad, tape)
         else:

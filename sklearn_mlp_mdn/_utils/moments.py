@@ -28,17 +28,31 @@ def pooled_moments(
     return earlier[0] + share * shift, np.hypot(within, between)
 
 
+def _offsets(values: Array, weights: Array) -> tuple[float, Array, float]:
+    """Return the median, the offsets from it, and what nine tenths of them reach."""
+    median = float(weighted_quantile(values, weights, 0.5))
+    offsets = values - median
+    differs = np.abs(offsets) > 8 * np.finfo(float).eps * abs(median)
+    if not differs.any():
+        return median, np.zeros_like(offsets), 0.0
+    reach = weighted_quantile(np.abs(offsets[differs]), weights[differs], 0.9)
+    return median, offsets, float(reach)
+
+
+def find_wild(values: Array, weights: Array) -> Array:
+    """Mark the wild values."""
+    _, offsets, reach = _offsets(values, weights)
+    return np.abs(offsets) / WILD > reach
+
+
 def center_and_spread(values: Array, weights: Array) -> tuple[float, float]:
     """Return the weighted mean and standard deviation of all but the wild values.
 
     The spread is 0 where the values differ by rounding error at most.
     """
-    median = float(weighted_quantile(values, weights, 0.5))
-    offsets = values - median
-    differs = np.abs(offsets) > 8 * np.finfo(float).eps * abs(median)
-    if not differs.any():
+    median, offsets, reach = _offsets(values, weights)
+    if not reach:
         return median, 0.0
-    reach = float(weighted_quantile(np.abs(offsets[differs]), weights[differs], 0.9))
     tame = np.abs(offsets) / WILD <= reach
     # In units of the reach, squares neither overflow nor vanish.
     offsets, weights = offsets[tame] / reach, weights[tame]

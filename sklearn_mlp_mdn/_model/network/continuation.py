@@ -1,6 +1,6 @@
 """The range of the training inputs, and how predictions go on beyond it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -18,65 +18,94 @@ def _soften(x: Tensor, limit: float) -> Tensor:
     return within + x.sign() * (1 + (x - within).abs()).log()
 
 
-def _unsoften(x: Tensor, limit: float) -> Tensor:
-    within = x.clamp(-limit, limit)
+def uncompressed(x: Tensor) -> Tensor:
+    """Undo the encoder's compression of large inputs."""
+    within = x.clamp(-LINEAR_RANGE, LINEAR_RANGE)
     return within + x.sign() * ((x - within).abs().clamp(max=30).exp() - 1)
 
 
-class Box(nn.Module):
-    """The least and the greatest value that each member has seen of each input.
+class InputRange(nn.Module):
+    """The least and the greatest value that each member has seen of each number.
 
     A network is arbitrary outside its data, so it is evaluated at the nearest point of
-    the box, and one and two strides further in. With means m0, m1, m2 there, a row s
-    strides outside has its means moved by ``s * (m0 - m1)``: the trend goes on. Its
-    scales grow with s, and the faster the more the trend bends, ``m0 - 2 m1 + m2``.
+    the range, and one and two strides further in. With predictors p0, p1, p2 there, a
+    row s strides outside has its predictors moved by ``s * (p0 - p1)``: the trend goes
+    on. It widens with s, and the faster the more the trend bends, ``p0 - 2 p1 + p2``.
 
-    If ``compressed``, the encoder has softened large inputs. That is undone here, so
-    that a straight line stays straight.
+    Inputs after the first ``n_continuous`` have had two values, a stride apart. If
+    ``compressed``, distances are measured before the encoder's compression, so that a
+    straight line stays straight.
     """
 
     low: Tensor
     high: Tensor
+    growth: Tensor
+    strides: Tensor
 
-    def __init__(self, n_members: int, n_continuous: int, compressed: bool) -> None:
+    def __init__(
+        self, n_members: int, n_inputs: int, n_continuous: int, compressed: bool
+    ) -> None:
         super().__init__()
-        shape, self.compressed = (n_members, n_continuous, 1), compressed
+        shape, self.compressed = (n_members, n_inputs, 1), compressed
         self.register_buffer("low", torch.full(shape, torch.inf, dtype=torch.float32))
         self.register_buffer("high", -self.low)
+        self.register_buffer("growth", self.low.new_full((n_members, 1, 1), recipe.SCALE_GROWTH))
+        strides = torch.ones(n_inputs, 1, dtype=torch.float32)
+        strides[:n_continuous] = recipe.STRIDE
+        self.register_buffer("strides", strides, persistent=False)
 
-    def extend(self, x: Tensor) -> None:
-        """Take in the rows of ``(members, inputs, rows)``."""
-        continuous = x[:, : self.low.shape[1]].to(self.low)
-        low, high = continuous.amin(2, keepdim=True), continuous.amax(2, keepdim=True)
+    def _plain(self, x: Tensor) -> Tensor:
+        return uncompressed(x) if self.compressed else x
+
+    def extend(self, batches: Iterable[Tensor], n_rows: int) -> None:
+        """Take in batches of ``(members, inputs, rows)``, but for their outliers.
+
+        One of the few most extreme values is an outlier if a gap parts it from the
+        others that is wider than their range.
+        """
+        count = 1 + recipe.most_outliers(n_rows)
+        # The greatest values of -x and of x, from the outside in.
+        extremes = torch.stack([-self.low, self.high]).expand(-1, -1, -1, count)
+        for x in batches:
+            x = x[:, : self.low.shape[1]].to(self.low)
+            extremes = torch.cat([extremes, torch.stack([-x, x])], 3).topk(count).values
+        plain = self._plain(extremes)
+        widths = plain[..., 1:] + plain[..., -1:].flip(0)
+        is_parted = (-plain.diff() > widths) & (widths > 0)
+        n_outliers = is_parted.flip(3).cumsum(3).count_nonzero(3).unsqueeze(3)
+        ends = extremes.gather(3, n_outliers)
         # The margin keeps these same rows inside when they come in float64.
-        self.low = self.low.minimum(low - ROUNDING * low.abs())
-        self.high = self.high.maximum(high + ROUNDING * high.abs())
+        ends += ROUNDING * ends.abs() * (ends != torch.stack([-self.low, self.high]))
+        self.low, self.high = -ends[0], ends[1]
 
     def continued(
         self, function: Callable[[Tensor], Tensor], x: Tensor, layout: Layout | None
     ) -> tuple[Tensor, Widening | None]:
-        """Return ``function(x)`` inside the box. Without a layout it stays level."""
+        """Return ``function(x)`` inside the range. Without a layout it stays level."""
         low, is_traced = self.low, torch.compiler.is_compiling()
-        continuous = x[:, : low.shape[1]]
-        edge = continuous.clamp(low, self.high)
-        if not is_traced and edge.equal(continuous):
+        numbers = x[:, : low.shape[1]]
+        edge = numbers.clamp(low, self.high)
+        if not is_traced and edge.equal(numbers):
             return function(x), None
-        flags = x[:, low.shape[1] :]
-        outputs = function(torch.cat([edge, flags], 1))
-        if layout is None:
+        rest = x[:, low.shape[1] :]
+        outputs = function(torch.cat([edge, rest], 1))
+        if layout is None or not low.shape[1]:
             return outputs, None
-        parts = continuous, edge, flags, outputs
+        parts = numbers, edge, rest, outputs
         if is_traced:  # A graph cannot choose rows.
             beyond = self._beyond(function, layout, *parts)
         else:
-            (rows,) = (continuous != edge).flatten(0, 1).any(0).nonzero(as_tuple=True)
+            (rows,) = (numbers != edge).flatten(0, 1).any(0).nonzero(as_tuple=True)
             beyond = [
                 part.new_zeros(*part.shape[:2], x.shape[2]).index_copy_(2, rows, part)
                 for part in self._beyond(
                     function, layout, *(p[..., rows] for p in parts)
                 )
             ]
-        return layout.moved(outputs, beyond[0]), Widening(*beyond[1:])
+        shift, bend, growth = beyond
+        return layout.moved(outputs, shift), Widening(
+            bend, growth, torch.zeros_like(bend)
+        )
 
     def _beyond(
         self,
@@ -84,26 +113,24 @@ class Box(nn.Module):
         layout: Layout,
         x: Tensor,
         edge: Tensor,
-        flags: Tensor,
+        rest: Tensor,
         outputs: Tensor,
     ) -> list[Tensor]:
-        """Return the predictors' shift, and the parts of a ``Widening``."""
-        ends = torch.cat([self.low, self.high], 2)
-        if self.compressed:
-            x, edge, ends = (_unsoften(v, LINEAR_RANGE) for v in (x, edge, ends))
-        stride = recipe.STRIDE * (ends[..., 1:] - ends[..., :1])
-        varies = stride > 8 * ROUNDING * ends[..., 1:].abs()
+        """Return the predictors' shift, and a ``Widening``'s bend and growth."""
+        x, edge, low, high = map(self._plain, (x, edge, self.low, self.high))
+        stride = self.strides * (high - low)
+        varies = stride > 8 * ROUNDING * high.abs()
         excess = torch.where(varies, (x - edge) / stride, 0.0).clamp(-1e12, 1e12)
         strides = excess.square().sum(1, keepdim=True).sqrt()
         inwards = stride * excess / strides.clamp(min=1e-12)
 
-        probes = torch.cat([edge - inwards, edge - 2 * inwards], 2)
+        probes = torch.cat([edge - inwards, edge - 2 * inwards], 2).clamp(low, high)
         probes = _soften(probes, LINEAR_RANGE) if self.compressed else probes
-        probed = function(torch.cat([probes, torch.cat([flags, flags], 2)], 1))
+        probed = function(torch.cat([probes, torch.cat([rest, rest], 2)], 1))
         near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
         slope = layout.predictors(outputs) - near
         return [
             slope * _soften(strides, recipe.STRAIGHT_STRIDES),
             (strides * (slope - (near - far))).square(),
-            (strides * recipe.SCALE_GROWTH).square(),
+            (strides * self.growth).square(),
         ]

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Layout, Widening
-from sklearn_mlp_mdn._model.network.continuation import Box
+from sklearn_mlp_mdn._model.network.continuation import InputRange
 from sklearn_mlp_mdn._model.network.embedding import PeriodicEmbedding
 from sklearn_mlp_mdn._model.network.layers import HiddenLayer, Linear, Stage, Tape
-from sklearn_mlp_mdn._model.network.polynomial import Polynomial
+from sklearn_mlp_mdn._model.network.regression import Basis, Regression
 from sklearn_mlp_mdn._model.network.unmixed import UnmixedEmbedding
 from sklearn_mlp_mdn._utils.arrays import Array
 
@@ -33,9 +33,9 @@ class Architecture:
     residual: bool
     # How many curves each continuous input's waves are mixed into. None: not mixed.
     n_curves: int | None = None
-    # Whether the network is continued beyond its training inputs, and if so, whether
-    # the encoder compresses large ones.
-    has_box: bool = False
+    # If the network is continued beyond its training inputs, how many of them have a
+    # range, and whether the encoder compresses large ones.
+    n_bounded: int | None = None
     compressed: bool = False
 
     @property
@@ -66,8 +66,9 @@ class Role(NamedTuple):
 class Network(Stage):
     """``n_members`` networks of one architecture, evaluated together.
 
-    Where the head's ``layout`` is known, a trend is continued beyond the training
-    inputs, and there is room for a polynomial of up to this ``degree``.
+    With a ``basis``, a regression on its terms has a part in the outputs. ``beyond``
+    its training inputs a prediction follows the trend and gets "wider". In models of
+    earlier formats it may only follow the "trend", or stay "level".
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class Network(Stage):
         architecture: Architecture,
         n_members: int,
         layout: Layout,
-        degree: int = 0,
+        basis: Basis | None = None,
         beyond: str = "wider",
     ) -> None:
         super().__init__()
@@ -88,15 +89,14 @@ class Network(Stage):
                 "outputs (n_components, covariance_type)."
             )
         self.architecture, self.n_members = architecture, n_members
-        self.layout, self.degree, self.beyond = layout, degree, beyond
+        self.layout, self.basis, self.beyond = layout, basis, beyond
         sizes = n_members, architecture.n_inputs, architecture.n_continuous
-        self.box, self.polynomial = None, None
-        if architecture.has_box:
-            self.box = Box(
-                n_members, architecture.n_continuous, architecture.compressed
+        self.input_range = None
+        if (n_bounded := architecture.n_bounded) is not None:
+            self.input_range = InputRange(
+                n_members, n_bounded, architecture.n_continuous, architecture.compressed
             )
-        if degree:
-            self.polynomial = Polynomial(*sizes, degree, layout.n_predictors)
+        self.regression = Regression(basis, n_members, layout) if basis else None
         self.embedding: PeriodicEmbedding | UnmixedEmbedding | None = None
         if (n_frequencies := architecture.n_frequencies) is not None:
             self.embedding = (
@@ -125,9 +125,9 @@ class Network(Stage):
     @property
     def values_per_row(self) -> int:
         """The size of the largest tensor that one row gives rise to."""
-        shape, polynomial = self.architecture, self.polynomial
+        shape, regression = self.architecture, self.regression
         n_waves = 2 * (shape.n_frequencies or 0) * shape.n_continuous
-        n_terms = polynomial.sizes[-1] if polynomial and polynomial.in_use else 0
+        n_terms = regression.basis.n_terms if regression and regression.in_use else 0
         return self.n_members * max(
             *shape.widths, self.layout.n_outputs, n_waves, n_terms
         )
@@ -142,24 +142,6 @@ class Network(Stage):
             layer.linear.reset(generator)
         self.head.reset(generator, recipe.HEAD_GAIN)
         self.head.bias.copy_(torch.tensor(head_bias)[:, None])
-
-    @torch.no_grad()
-    def start_from(self, coefficients: Tensor, unit: Tensor, outputs: Tensor) -> None:
-        """Predict this polynomial plus constant outputs, whatever the trunk says."""
-        assert self.polynomial is not None
-        self.polynomial.weight.copy_(coefficients)
-        self.polynomial.unit.copy_(unit)
-        self.polynomial.refresh()
-        self.head.weight.zero_()
-        self.polynomial.rescale(self.head.bias.copy_(outputs), self.layout, power=-1)
-
-    @torch.no_grad()
-    def blend(self, coefficients: Tensor, share: float) -> None:
-        """Take this share of each location from a polynomial; 0 takes it out again."""
-        assert self.polynomial is not None
-        self.polynomial.weight.copy_(share * coefficients)
-        self.polynomial.unit.fill_(1 - share)
-        self.polynomial.refresh()
 
     def freeze(self, n_layers: int | str) -> None:
         """Hold the first hidden layers, or "all", still, and the embedding too."""
@@ -221,11 +203,11 @@ class Network(Stage):
         return x
 
     def inner_outputs(self, x: Tensor, tape: Tape | None = None) -> Tensor:
-        """Return the outputs for inputs within the box, as all training rows are."""
+        """Return the outputs for inputs within the range, as all training rows are."""
         hidden = self.hidden(x, tape)
         outputs = self.head(hidden) if tape is None else self.head.forward(hidden, tape)
-        if self.polynomial and self.polynomial.in_use:
-            return self.polynomial(x, outputs, self.layout)
+        if self.regression and self.regression.in_use:
+            return self.regression(x, outputs)
         return outputs
 
     def outputs(self, x: Tensor) -> tuple[Tensor, Widening | None]:
@@ -233,11 +215,16 @@ class Network(Stage):
 
         With them comes how unsure they are, where that is more than they say.
         """
-        if self.box is None:
+        if self.input_range is None:
             return self.inner_outputs(x), None
         layout = None if self.beyond == "level" else self.layout
-        outputs, widening = self.box.continued(self.inner_outputs, x, layout)
-        return outputs, widening if self.beyond == "wider" else None
+        outputs, widening = self.input_range.continued(self.inner_outputs, x, layout)
+        if self.beyond != "wider":
+            widening = None
+        if self.regression and (doubt := self.regression.variance(x)) is not None:
+            zeros = torch.zeros_like(doubt)
+            widening = Widening(*(widening or (zeros, zeros[:, :1]))[:2], doubt)
+        return outputs, widening
 
     def share(self, x: Tensor) -> Tensor:
         """Give the same ``(rows, inputs)`` to every member."""
@@ -256,8 +243,8 @@ class Network(Stage):
     def backward(self, grad: Tensor, tape: Tape) -> None:
         """Write every unfrozen parameter's gradient, given that of the outputs."""
         stages = self._trunk[self._n_frozen_stages :]
-        if self.polynomial and self.polynomial.in_use:
-            grad = self.polynomial.rescale(grad.clone(), self.layout)
+        if self.regression and self.regression.in_use:
+            grad = self.regression.rescale(grad.clone())
         grad = self.head.backward(grad, tape, bool(stages))
         while stages:
             stage = stages.pop()
@@ -274,14 +261,20 @@ class Network(Stage):
     def trainable_copy(self) -> Self:
         """Return an unfrozen copy in float32, on the CPU."""
         shape = self.architecture, self.n_members, self.layout
-        twin = type(self)(*shape, self.degree, self.beyond).load_arrays(
-            self.to_arrays()
-        )
-        if twin.polynomial:
-            # New rows may lie far from the polynomial, so the head gets its full steps.
-            twin.polynomial.rescale(twin.head.weight, twin.layout)
-            twin.polynomial.rescale(twin.head.bias, twin.layout)
-            twin.polynomial.unit.fill_(1.0)
+        twin = type(self)(*shape, self.basis, self.beyond).load_arrays(self.to_arrays())
+        if regression := twin.regression:
+            # New rows may lie far from the regression, so the head gets its full steps.
+            for values in twin.head.weight, twin.head.bias:
+                locations = twin.layout.split(values).locations
+                apart = locations - locations.mean(1, keepdim=True)
+                regression.rescale(values)
+                if not regression.unit.any():  # Equal components could never part.
+                    locations.copy_(recipe.HEAD_GAIN * apart)
+            regression.unit.fill_(1.0)
+            # A pull would undo that share of every step.
+            regression.pull.zero_()
+            regression.doubt.zero_()
+            regression.refresh()
         return twin
 
     def load_arrays(self, arrays: Mapping[str, Array]) -> Self:

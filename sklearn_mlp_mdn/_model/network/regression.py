@@ -1,0 +1,177 @@
+"""The additive regression's terms, and its place in a network's outputs."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sklearn_mlp_mdn._likelihoods import Layout
+from sklearn_mlp_mdn._model.network.continuation import uncompressed
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Which terms a regression has room for."""
+
+    n_inputs: int
+    n_continuous: int
+    # The highest degree of the continuous inputs' products.
+    degree: int = 1
+    # How many terms make up each continuous input's curve: 0, or at least 2.
+    n_shapes: int = 0
+    # Whether the encoder compresses large inputs.
+    compressed: bool = False
+    # How many of the last inputs describe levels' effects.
+    n_level_inputs: int = 0
+
+    def n_terms_to(self, degree: int) -> int:
+        """Count the constant, the inputs and their products up to this degree."""
+        n_products = math.comb(self.n_continuous + degree, degree) - self.n_continuous
+        return self.n_inputs + n_products
+
+    @property
+    def n_terms(self) -> int:
+        return self.n_terms_to(self.degree) + self.n_continuous * self.n_shapes
+
+
+class Terms(nn.Module):
+    """Maps inputs to 1, the inputs, their products by degree, and their curves.
+
+    With t an input's position in its range, from 0 to 1, its curve's terms are t,
+    ``u = log(1 + c t) / log(1 + c)``, and ``sin(k pi u) / k²`` for k = 1, 2, ... Equal
+    penalties on the sines are a penalty on the curve's squared second derivative, as a
+    smoothing spline has. ``warp`` holds each input's least value, 1 over its range,
+    and c, which is 0 unless the input is skewed.
+    """
+
+    factors: Tensor
+    orders: Tensor
+    warp: Tensor
+
+    def __init__(self, basis: Basis) -> None:
+        super().__init__()
+        self.basis, degree = basis, basis.degree
+        # Positions among (1, *inputs). The 1 fills up a product of a lower degree.
+        products = [
+            (*factors, *[0] * (degree - d))
+            for d in range(2, degree + 1)
+            for factors in combinations_with_replacement(
+                range(1, basis.n_continuous + 1), d
+            )
+        ]
+        factors = torch.tensor(products, dtype=torch.int64).view(-1, degree).T
+        orders = torch.arange(1, max(1, basis.n_shapes - 1), dtype=torch.float32)
+        n_curved = basis.n_continuous if basis.n_shapes else 0
+        self.register_buffer("factors", factors.contiguous(), persistent=False)
+        self.register_buffer("orders", orders[:, None], persistent=False)
+        self.register_buffer("warp", torch.zeros(3, n_curved, 1, dtype=torch.float32))
+
+    def products(self, x: Tensor) -> Tensor:
+        x = torch.cat([torch.ones_like(x[:, :1]), x], 1)
+        products = x.index_select(1, self.factors[0])
+        for factor in self.factors[1:]:
+            products = products * x.index_select(1, factor)
+        return products
+
+    def curves(self, x: Tensor) -> Tensor:
+        x, (least, factor, c) = x[:, : self.warp.shape[1]], self.warp
+        if self.basis.compressed:
+            x = uncompressed(x)
+        # Further training can bring inputs beyond the range, and any rows an outlier.
+        t = ((x - least) * factor).clamp(-1, 2).unsqueeze(2)
+        u, c = t.clamp(0, 1), c.unsqueeze(1)
+        u = torch.where(c == 0, u, (1 + c * u).log() / (1 + c + (c == 0)).log())
+        sines = (math.pi * self.orders * u).sin() / self.orders.square()
+        return torch.cat([t, u, sines], 2).flatten(1, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map ``(members, inputs, rows)`` to ``(members, terms, rows)``."""
+        parts = [torch.ones_like(x[:, :1]), x]
+        if self.factors.shape[1]:
+            parts.append(self.products(x))
+        if self.warp.shape[1]:
+            parts.append(self.curves(x))
+        return torch.cat(parts, 1)
+
+
+class Regression(nn.Module):
+    """With r = ``weight @ terms``, each predictor is ``share * r + unit * the head's``.
+
+    Where the head learns what r leaves, the unit is the residuals' size, so that its
+    steps suit them. Last, all the components move together: by ``pull`` of the way from
+    their mean to r, and by ``shift``. ``doubt`` maps the levels' inputs to the variance
+    of their effects.
+    """
+
+    weight: Tensor
+    share: Tensor
+    unit: Tensor
+    pull: Tensor
+    shift: Tensor
+    doubt: Tensor
+
+    def __init__(self, basis: Basis, n_members: int, layout: Layout) -> None:
+        super().__init__()
+        self.basis, self.layout, self.terms = basis, layout, Terms(basis)
+        for name, size, value in [
+            ("weight", (layout.n_predictors, basis.n_terms), 0.0),
+            ("share", (1, 1), 0.0),
+            ("unit", (layout.n_predictors, 1), 1.0),
+            ("pull", (1, 1), 0.0),
+            ("shift", (layout.n_predictors, 1), 0.0),
+            ("doubt", (layout.n_predictors, basis.n_level_inputs), 0.0),
+        ]:
+            buffer = torch.full((n_members, *size), value, dtype=torch.float32)
+            self.register_buffer(name, buffer)
+        self._sizes = [1, basis.n_inputs, self.terms.factors.shape[1]]
+        self._sizes.append(basis.n_terms - sum(self._sizes))
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Notice new weights, so that no step has to look at them."""
+        self._is_pulled = bool(self.pull.any())
+        self._has_terms = self._is_pulled or bool(self.share.any())
+        self.in_use = self._has_terms or bool(self.shift.any())
+        _, _, self._has_products, self._has_curves = (
+            bool(part.any()) for part in self.weight.split(self._sizes, 2)
+        )
+        self._has_doubt = bool(self.doubt.any())
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self.refresh()
+
+    def _predictors(self, x: Tensor) -> Tensor:
+        constant, plain, products, curves = self.weight.split_with_sizes(self._sizes, 2)
+        total = torch.baddbmm(constant, plain, x)
+        if self._has_products:
+            total = torch.baddbmm(total, products, self.terms.products(x))
+        if self._has_curves:
+            total = torch.baddbmm(total, curves, self.terms.curves(x))
+        return total
+
+    def forward(self, x: Tensor, outputs: Tensor) -> Tensor:
+        if not self._has_terms:
+            return self.layout.moved(outputs, self.shift)
+        own = self._predictors(x)
+        offset = self.share * own
+        if self._is_pulled:
+            mean = offset + self.unit * self.layout.predictors(outputs)
+            offset = offset + self.pull * (own - mean)
+        return self.layout.moved(outputs, offset + self.shift, self.unit)
+
+    def variance(self, x: Tensor) -> Tensor | None:
+        """Return the predictors' variance from what is unknown of the rows' levels."""
+        if not self._has_doubt:
+            return None
+        return self.doubt @ x[:, -self.basis.n_level_inputs :]
+
+    def rescale(self, values: Tensor) -> Tensor:
+        """Multiply by the unit, in place, the predictors of a gradient or the head."""
+        n_logits, parts = self.layout.n_logits, self.layout.split(values)
+        parts.logits.mul_(self.unit[:, :n_logits])
+        parts.locations.mul_(self.unit[:, None, n_logits:])
+        return values

@@ -1,0 +1,167 @@
+"""Fit the regression, and set each group's penalty by the evidence (MacKay, 1992).
+
+A group of coefficients b has a Gaussian prior of variance v. The rows determine
+``d = sum(1 - posterior variance / v)`` of them, and the marginal likelihood is greatest
+where ``v = sum(b²) / d``. Steps of the parameters and of the variances take turns.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._regression.design import Design, Kind
+from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem, minimize
+from sklearn_mlp_mdn._regression.posterior import Factor, Posterior, blocks_of
+from sklearn_mlp_mdn._regression.objective import Levels
+
+# Curves and products bear the burden of proof from this round on, once the first have
+# taken out the large effects. Rounds end when the degrees of freedom have moved by less
+# than this share.
+STRICT_ROUND, MAX_ROUNDS, SETTLED = 3, 20, 0.03
+# The gain in nats at which the last search stops, and the gain and steps of the others.
+TOLERANCE, ROUGH = 0.003, (0.05, 4)
+# A curve or a product with fewer degrees of freedom than this is dropped.
+NEGLIGIBLE = 0.02
+# The precision with which an intercept or a constant is held to the null model's.
+INTERCEPT_PRECISION, CONSTANT_PRECISION = 0.01, 0.5
+
+
+class Solution(NamedTuple):
+    """The most probable parameters, and what another search can go on from."""
+
+    parameters: Parameters
+    prior: Prior
+    active: list[Tensor]
+    posterior: Posterior
+    # For each column of many levels, the precision of each effect's prior.
+    penalties: list[Tensor]
+
+
+def _restricted(
+    prior: Prior, constants: Tensor, posterior: Posterior, spent: Tensor
+) -> Prior:
+    """Charge each scale for the degrees of freedom that its location has ``spent``.
+
+    Otherwise it would be that of the training residuals. The charge is the slope of
+    half the Hessian's log-determinant, and an added precision damps the step.
+    """
+    problem, step = posterior.problem, 0.01
+    layout, shifted = problem.likelihood.layout, posterior.outputs.clone()
+    if not layout.n_scales:
+        return prior
+    # A scale acts on its own location, so one shift of all the scales gives all slopes.
+    layout.split(shifted).scales.add_(step)
+    before, after = (
+        curvature[layout.n_logits : layout.n_predictors].sum(1).clamp(min=1e-12)
+        for curvature in (posterior.curvature, problem.curvature(shifted))
+    )
+    slopes = torch.zeros_like(constants)
+    slopes[: layout.n_scales] = spent[layout.n_logits :] * (after / before).log() / (2 * step)
+    precision = prior.precision.constants + slopes.abs()
+    pull = prior.precision.constants * prior.mean.constants - slopes
+    return Prior(
+        prior.mean._replace(constants=(pull + slopes.abs() * constants) / precision),
+        prior.precision._replace(constants=precision),
+    )
+
+
+class _Groups:
+    """The prior variances of one block's groups of columns, and the columns in use."""
+
+    def __init__(self, design: Design, block: slice, free_share: float) -> None:
+        self.of_column, self.kinds = design.groups, design.kinds
+        self.block, self.free_share = block, free_share
+        self.size = block.stop - block.start
+        n_plain = int((self.kinds[self.of_column] == Kind.PLAIN).sum())
+        self.expected = recipe.plain_variance(n_plain)
+        bent = recipe.plain_variance(1)
+        first = [1 / INTERCEPT_PRECISION, self.expected, bent, bent]
+        self.variances = torch.tensor(first, dtype=torch.float64)[self.kinds]
+        self.freedom = torch.zeros_like(self.variances)
+        self.active = torch.arange(len(self.of_column))
+
+    @property
+    def precisions(self) -> Tensor:
+        return (1 / self.variances[self.of_column]).expand(self.size, -1)
+
+    def _by_group(self, values: Tensor) -> Tensor:
+        groups = self.of_column[self.active]
+        return torch.zeros_like(self.variances).index_add_(0, groups, values)
+
+    def count_freedom(self, factor: Factor) -> None:
+        left = factor.variances() * self.precisions[0, self.active]
+        self.freedom = self._by_group((self.size - left).clamp(min=0))
+
+    def update(self, coefficients: Tensor, is_strict: bool) -> None:
+        """Set the variances, and drop from ``coefficients`` what has not proved itself.
+
+        Each plain group leans to the variance of them all, and that to the expected.
+        """
+        own, weight = coefficients[self.block], recipe.PLAIN_PRIOR_WEIGHT
+        squares = self._by_group(own[:, self.active].square().sum(0))
+        freedom, is_plain = self.freedom * self.free_share, self.kinds == Kind.PLAIN
+        usual = squares[is_plain].sum() + weight * self.expected
+        usual /= freedom[is_plain].sum() + weight
+        self.variances[1:] = torch.where(
+            is_plain,
+            (squares + recipe.POOLING_WEIGHT * usual) / (freedom + recipe.POOLING_WEIGHT),
+            squares / (freedom + 1e-9 + recipe.BURDEN_OF_PROOF * is_strict),
+        )[1:].clamp(1e-14, 1e8)
+        if is_strict:
+            is_dropped = (self.kinds > Kind.PLAIN) & (freedom < NEGLIGIBLE)
+            own[:, is_dropped[self.of_column]] = 0.0
+            self.active = self.active[~is_dropped[self.of_column[self.active]]]
+
+
+def solve(
+    problem: Problem, design: Design, null_outputs: Tensor, earlier: list[Levels]
+) -> Solution:
+    """Start from a model that ignores X, whose one row of outputs is given."""
+    likelihood, count = problem.likelihood, problem.likelihood.layout.n_predictors
+    blocks = [_Groups(design, own, likelihood.free_share) for own in blocks_of(problem)]
+    coefficients = null_outputs.new_zeros(count, len(design.groups))
+    coefficients[:, 0] = null_outputs[:count]
+    effects = [torch.zeros_like(levels.totals) for levels in earlier]
+    null = parameters = Parameters(coefficients, null_outputs[count:], effects)
+    held = torch.full_like(null.constants, CONSTANT_PRECISION)
+    penalties = [torch.ones_like(own[:, 0]) for own in effects]
+    posterior, before = None, null_outputs.new_zeros(())
+
+    for round_ in range(MAX_ROUNDS + 1):
+        levels = list(map(Levels.prior, earlier, penalties))
+        precisions = torch.cat([block.precisions for block in blocks])
+        prior = Prior(
+            null._replace(effects=[mean for mean, _ in levels]),
+            Parameters(precisions, held, [precision for _, precision in levels]),
+        )
+        active = [block.active for block in blocks]
+        posterior = Posterior(problem, prior, parameters, active, posterior)
+        spent = posterior.level_freedom()
+        for block, factor in zip(blocks, posterior.factors, strict=True):
+            block.count_freedom(factor)
+            spent[block.block] += block.freedom.sum() / block.size
+        spent.clamp_(max=0.95 * problem.weights.sum().item())
+        prior = _restricted(prior, parameters.constants, posterior, spent)
+
+        now = torch.cat([*(block.freedom for block in blocks), spent, 10 * parameters.constants])
+        is_settled = (now - before).abs().sum() < SETTLED * (10 + 2 * spent.sum())
+        is_last = round_ == MAX_ROUNDS or (round_ > STRICT_ROUND + 1 and bool(is_settled))
+        effort = (TOLERANCE,) if is_last else ROUGH
+        parameters = minimize(problem, prior, parameters, posterior.times_covariance, *effort)
+        if is_last:
+            break
+        for block in blocks:
+            block.update(parameters.coefficients, round_ >= STRICT_ROUND)
+        before, penalties = now, posterior.level_penalties(parameters, penalties)
+    assert posterior is not None
+    return Solution(parameters, prior, active, posterior, penalties)
+
+
+def solve_again(problem: Problem, solution: Solution) -> Solution:
+    """Fit other weights of the same rows, under the same penalties."""
+    parameters, prior, active, posterior, _ = solution
+    posterior = Posterior(problem, prior, parameters, active, posterior)
+    parameters = minimize(problem, prior, parameters, posterior.times_covariance, TOLERANCE)
+    return solution._replace(parameters=parameters, posterior=posterior)
