@@ -57,21 +57,19 @@ def describe_column(names: Any, position: int) -> str:
 def iter_columns(X: Table) -> Iterator[Column]:
     """Read a pandas, polars or Arrow frame, or a two-dimensional array."""
     names = frame_columns(X)
-    for j in range(X.shape[1]):
-        name = describe_column(names, j)
-        if not is_frame(X):
-            yield _read(name, X[:, j])
-        elif nw.dependencies.is_pandas_like_dataframe(X):
-            yield _read_pandas(name, X.iloc[:, j])
-        elif nw.dependencies.is_polars_dataframe(X):
-            yield _read_series(name, X.to_series(j))
-        else:
-            yield _read_series(name, X.column(j))
+    described = (describe_column(names, j) for j in range(X.shape[1]))
+    if not is_frame(X):
+        return map(_read, described, X.T)
+    # narwhals would drop the categories that pandas declares and no row has.
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        return map(_read_pandas, described, (series for _, series in X.items()))
+    return map(_read_series, described, nw.from_native(X).iter_columns())
 
 
 def _read_pandas(name: str, series: Any) -> Column:
     if series.dtype.name.startswith("dictionary"):
-        return _read_series(name, series.array.__arrow_array__())
+        arrow = series.array.__arrow_array__()
+        return _read_series(name, nw.from_native(arrow, series_only=True))
     if series.dtype.name == "category":
         # The code of a missing cell is -1.
         cells = [*series.cat.categories.to_numpy(dtype=object), None]
@@ -81,9 +79,7 @@ def _read_pandas(name: str, series: Any) -> Column:
     return _read(name, series.to_numpy(dtype=object))
 
 
-def _read_series(name: str, native: Any) -> Column:
-    """Read a polars series or an Arrow array."""
-    series = nw.from_native(native, series_only=True)
+def _read_series(name: str, series: nw.Series[Any]) -> Column:
     if series.dtype.is_numeric():
         return _read(name, series.to_numpy())
     cells = series.to_list()
@@ -92,7 +88,7 @@ def _read_series(name: str, native: Any) -> Column:
     if series.dtype != nw.Categorical:
         return _read(name, np.fromiter(cells, object, len(cells)))
     # A polars Categorical declares nothing: all such columns share their categories.
-    parts = getattr(native, "chunks", [])
+    parts = getattr(series.to_native(), "chunks", [])
     declared = [cell for part in parts for cell in part.dictionary.to_pylist()]
     return _factorize(name, "category", cells, declared)
 

@@ -44,6 +44,7 @@ def frame_columns(X: Table) -> tuple[Any, ...] | None:
     """Return the names of a frame's columns."""
     if isinstance(X, np.ndarray):
         return None
+    # As in ReadTable.cells, narwhals would slow the prediction of one row.
     if libraries.is_pandas_like_dataframe(X):
         return tuple(X.columns.tolist())
     if libraries.is_polars_dataframe(X):
@@ -83,6 +84,8 @@ class ReadTable:
     def cells(self) -> Array:
         """Return the table as an array of Python objects."""
         X = self.data
+        # For a row of 80 columns, narwhals takes 300 times as long as pandas does,
+        # 8 times as long as polars, and 3 times as long as Arrow.
         if libraries.is_pandas_like_dataframe(X):
             return X.to_numpy(dtype=object)
         if libraries.is_polars_dataframe(X):
