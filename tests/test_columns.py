@@ -13,9 +13,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
+from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 from tests.helpers import quick, short_fits
 
-pytestmark = [short_fits, pytest.mark.filterwarnings("error:Column")]
+STRICT = [f"error::sklearn_mlp_mdn.exceptions.{k}Warning" for k in ("Data", "Drift")]
+pytestmark = [short_fits, pytest.mark.filterwarnings(*STRICT)]
 seeds = pytest.mark.parametrize("seed", range(3))
 
 
@@ -95,7 +97,7 @@ def test_labels_that_fit_told_apart_are_not_guessed_between():
     labels = pd.DataFrame({"code": ["Aa", "aA", "AA", "new"]})
     one, other, neither, new = model.predict(labels)
     assert one != other != neither == new
-    with pytest.warns(UserWarning, match=r"'code'.*number 1.*\['01', '1'\].*dtype="):
+    with pytest.warns(DriftWarning, match=r"'code'.*number 1.*\['01', '1'\].*dtype="):
         model.predict(pd.DataFrame({"code": [1]}))
 
 
@@ -125,14 +127,14 @@ def test_a_file_saved_another_way_gives_the_same_predictions(read):
 def test_drift_gets_one_warning_that_names_the_columns(seed, change, message):
     model = brief(*houses(seed))
     for n_rows in (40, 300):
-        with pytest.warns(UserWarning, match=message) as caught:
+        with pytest.warns(DriftWarning, match=message) as caught:
             model.predict(houses(seed + 10, n_rows)[0].assign(**change))
         assert len(caught) == 1
 
 
 def test_blank_lines_get_a_warning():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)), columns=[*"abc"])
-    with pytest.warns(UserWarning, match="'a' of X is missing along with every other"):
+    with pytest.warns(DriftWarning, match="'a' of X is missing along with every other"):
         brief(X, X["a"]).predict(X.reindex(range(101)))
 
 
@@ -165,7 +167,7 @@ def test_validation_rows_that_missed_the_scaler_get_a_warning(seed, center, spre
     X = np.random.default_rng(seed).normal(center, spread, (300, 3))
     pipeline = make_pipeline(StandardScaler(), quick(MLPRegressor, max_iter=1))
     held = {"mlpregressor__X_val": X[240:], "mlpregressor__y_val": X[240:, 0]}
-    with pytest.warns(UserWarning, match="X_val is far from X.*transform_input"):
+    with pytest.warns(DriftWarning, match="X_val is far from X.*transform_input"):
         pipeline.fit(X[:240], X[:240, 0], **held)
 
 
@@ -208,7 +210,7 @@ def test_ordinary_extremes_are_not_sentinels(seed):
 def test_numbers_with_a_unit_get_a_warning(seed, form):
     X, y = houses(seed)
     X["weight"] = [form.format(int(area / 2)) for area in X["area"]]
-    with pytest.warns(UserWarning, match="'weight' of X holds numbers with a unit"):
+    with pytest.warns(DataWarning, match="'weight' of X holds numbers with a unit"):
         brief(X, y)
 
 
@@ -270,9 +272,9 @@ def test_more_training_warns_of_labels_that_it_cannot_learn():
     X.loc[0, "town"] = "Lone"
     model = brief(X.assign(note=None), y, warm_start=True).fit(X.assign(note=None), y)
     model.partial_fit(X.replace({"Ayr": None}).assign(note=None), y)
-    with pytest.warns(UserWarning, match="'town' of X holds 'Wick'.*declares every"):
+    with pytest.warns(DriftWarning, match="'town' of X holds 'Wick'.*declares every"):
         model.partial_fit(X.replace("Ayr", "Wick").assign(note=None), y)
-    with pytest.warns(UserWarning, match="'note' of X holds 'sold'"):
+    with pytest.warns(DriftWarning, match="'note' of X holds 'sold'"):
         model.partial_fit(X.assign(note="sold"), y)
 
 

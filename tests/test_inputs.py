@@ -14,6 +14,7 @@ from scipy import sparse
 
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
 from sklearn_mlp_mdn._fit import data
+from sklearn_mlp_mdn.exceptions import DataWarning
 from tests.helpers import ESTIMATORS, quick, short_fits, table
 
 pytestmark = short_fits
@@ -103,7 +104,7 @@ def test_both_spellings_of_an_accent_are_one_category():
     assert model.hidden_features(frame).shape[1] == 2
 
 
-@pytest.mark.filterwarnings("ignore:Column .* is far outside")
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
 def test_validation_rows_teach_the_input_handling_nothing():
     columns, y = messy_columns()
     frame = pd.DataFrame(columns)
@@ -159,7 +160,7 @@ def test_changed_columns_and_missing_targets_are_refused_by_name():
 )
 def test_an_identifier_gets_a_warning(values):
     X, y = table(MLPRegressor)
-    with pytest.warns(UserWarning, match="'id' of X looks like an identifier"):
+    with pytest.warns(DataWarning, match="'id' of X looks like an identifier"):
         quick(MLPRegressor).fit(pd.DataFrame({"x": X[:, 0], "id": values}), y)
 
 
@@ -275,7 +276,7 @@ def test_categories_survive_weights_and_the_global_output_setting():
     model = quick(MLPRegressor, hidden_layer_sizes=())
     with (
         sklearn.config_context(transform_output="pandas"),
-        pytest.warns(UserWarning, match="identifier"),
+        pytest.warns(DataWarning, match="identifier"),
     ):
         model.fit(frame, y, np.full(60, 100))
     assert model.hidden_features(frame).shape == (60, 60)
@@ -288,7 +289,7 @@ def test_numbers_are_not_mistaken_for_unseen_labels():
         model.predict(pd.DataFrame({"code": [1, 2]}))
 
 
-@pytest.mark.filterwarnings("error:Column")
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DriftWarning")
 def test_a_few_rows_are_read_as_they_are_among_many():
     columns, y = messy_columns()
     model = quick(MLPRegressor, max_iter=1).fit(pd.DataFrame(columns), y)

@@ -31,7 +31,10 @@ from sklearn_mlp_mdn._onnx.module import Predictor
 from tests.fixtures import FOLDER
 from tests.helpers import quick, short_fits, table
 
-pytestmark = [short_fits, pytest.mark.filterwarnings("ignore:Column")]
+pytestmark = [
+    short_fits,
+    pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning"),
+]
 
 
 def run(exported, X):
