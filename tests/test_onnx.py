@@ -17,7 +17,16 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    PolynomialFeatures,
+    PowerTransformer,
+    StandardScaler,
+    TargetEncoder,
+)
 
 from sklearn_mlp_mdn import (
     HeteroscedasticRegressor,
@@ -27,7 +36,9 @@ from sklearn_mlp_mdn import (
     predict_dist,
     to_onnx,
 )
+from sklearn_mlp_mdn._onnx import front
 from sklearn_mlp_mdn._onnx.module import Predictor
+from sklearn_mlp_mdn._onnx.steps import steps_graph
 from tests.fixtures import FOLDER
 from tests.helpers import quick, short_fits, table
 
@@ -258,3 +269,29 @@ def test_what_cannot_be_exported_is_refused_by_name():
     capped = quick(MDNRegressor, family="student_t", point_masses=[0], max_iter=1)
     with pytest.raises(TypeError, match="point mass at 0 with family='student_t'"):
         to_onnx(capped.fit(X, np.maximum(y, 0)), X)
+
+
+def through_steps(step, X, later):
+    """Return what the graph of a fitted step makes of ``later``, fed as it is."""
+    width = step.transform(X).shape[1]
+    graph = steps_graph(front.read_feed(X, {}), [step], width)
+    return run(graph, later)[front.MATRIX]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        KBinsDiscretizer(encode="ordinal", strategy="uniform"),
+        make_pipeline(OrdinalEncoder(), StandardScaler()),
+        PolynomialFeatures(),
+        PowerTransformer(),
+        TargetEncoder(),
+    ],
+)
+def test_a_step_in_float32_leaves_the_others_exact(step):
+    X, y = messy(0, 100)
+    X = X[["time (s)", "zip"]].astype(float)
+    X.loc[::9, "time (s)"] = np.nan
+    exact = make_pipeline(SimpleImputer(), StandardScaler())
+    both = make_column_transformer((exact, ["time (s)"]), (step, ["zip"])).fit(X, y)
+    assert_allclose(through_steps(both, X, X), both.transform(X), atol=1e-5)

@@ -1,7 +1,6 @@
 """Join the graphs, and check the result against the model."""
 
 import warnings
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import onnxruntime
 import onnxscript  # noqa: F401  torch's exporter would miss it only after tracing.
 import torch
 from onnx import ModelProto, checker, compose, helper, numpy_helper
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
@@ -18,11 +18,24 @@ from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._onnx import front
 from sklearn_mlp_mdn._onnx.module import Predictor
+from sklearn_mlp_mdn._onnx.steps import steps_graph
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 # In probability, or in units of the predictions' deviation.
 TOLERANCE = 1e-3
 OUTPUT = "output/"
+# How skl2onnx and onnxruntime refuse a graph. Neither has a base class for it.
+REFUSALS = (
+    AssertionError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    runtime.Fail,
+    runtime.InvalidArgument,
+    runtime.InvalidGraph,
+    runtime.NotImplemented,
+    runtime.RuntimeException,
+)
 
 
 def _trace(
@@ -90,18 +103,34 @@ def _join(first: ModelProto, traced: ModelProto) -> ModelProto:
     return joined
 
 
-def _check(
-    exported: ModelProto, feed: dict[str, Array], estimator: Any, X: Table
-) -> None:
+def _run(graph: ModelProto, feed: front.Feed) -> dict[str, Array]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
+    names = [output.name for output in graph.graph.output]
+    return dict(zip(names, session.run(names, feed), strict=True))
+
+
+def _convert_steps(feed: front.Feed, steps: list[Any], width: int) -> ModelProto:
+    try:
+        graph = steps_graph(feed, steps, width)
+        _run(graph, feed)[front.MATRIX].reshape(len(next(iter(feed.values()))), width)
+    except REFUSALS as error:
+        kinds = ", ".join(type(step).__name__ for step in steps)
+        raise TypeError(
+            f"to_onnx cannot export the pipeline's steps ({kinds}) through skl2onnx. "
+            f"Apply them outside the graph, and export the last step alone. {error}"
+        ) from error
+    return graph
+
+
+def _check(exported: ModelProto, feed: front.Feed, estimator: Any, X: Table) -> None:
     if is_classifier(estimator):
         name, expected, unit = "probabilities", estimator.predict_proba(X), 1.0
     else:
         name, (expected, spread) = "mean", estimator.predict(X, return_std=True)
         unit = np.hypot(expected.std(axis=0), spread)
-    error = (np.abs(session.run([name], feed)[0] - expected) / unit).max()
+    error = (np.abs(_run(exported, feed)[name] - expected) / unit).max()
     if not error <= TOLERANCE:
         raise ValueError(
             f"On X_sample, the graph's {name} is off by {error:.2g} deviations."
@@ -134,25 +163,10 @@ def export(model: Any, X_sample: Table) -> ModelProto:
     # An example of one row would be taken for a fixed size.
     example = torch.ones((7, fitted.n_features), dtype=torch.float64, device="cpu")
     names = list(predictor.predict(example))  # Refuses what has no graph.
-    # Tracing is slow, so it comes last, and once.
-    trace = cache(partial(_trace, predictor, example, names, fitted))
-    if not steps:
-        exported = _join(front.columns_graph(feed, fitted.schema), trace())
-        _check(exported, feed, estimator, X)
-        return exported
-    # Some of ONNX's operators for transformers exist only in float32.
-    for precision in np.float64, np.float32:
-        try:
-            first = front.steps_graph(feed, steps, fitted.n_features, precision)
-            _check(exported := _join(first, trace()), feed, estimator, X)
-        except torch.onnx.OnnxExporterError:  # That is no fault of the steps.
-            raise
-        except Exception as error:  # skl2onnx and onnxruntime have no base class.
-            cause = error
-        else:
-            return exported
-    kinds = ", ".join(type(step).__name__ for step in steps)
-    raise TypeError(
-        f"to_onnx cannot export the pipeline's steps ({kinds}) through skl2onnx. Apply "
-        f"them outside the graph, and export the last step alone. {cause}"
-    ) from cause
+    if steps:
+        first = _convert_steps(feed, steps, fitted.n_features)
+    else:
+        first = front.columns_graph(feed, fitted.schema)
+    exported = _join(first, _trace(predictor, example, names, fitted))
+    _check(exported, feed, estimator, X)
+    return exported

@@ -1,14 +1,11 @@
 """Graphs from a table's columns to the matrix that the schema would make of them."""
 
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from scipy import sparse
-from skl2onnx import convert_sklearn
-from skl2onnx.common import data_types
-from sklearn.pipeline import make_pipeline
 
 from sklearn_mlp_mdn._data.columns import (
     MISSING,
@@ -23,14 +20,10 @@ OPSETS = {"": 20, "ai.onnx.ml": 4}
 IR_VERSION = 10
 MATRIX = "front/matrix"
 
-_TYPES = {
-    "object": data_types.StringTensorType,
-    "float32": data_types.FloatTensorType,
-    "float64": data_types.DoubleTensorType,
-}
+Feed: TypeAlias = dict[str, Array]
 
 
-def read_feed(X: Table, text: set[int]) -> dict[str, Array]:
+def read_feed(X: Table, text: set[int]) -> Feed:
     """Return the graph's inputs for X: an array whole, or else column by column.
 
     The columns in ``text`` are text even if X has only gaps in them.
@@ -52,22 +45,20 @@ def read_feed(X: Table, text: set[int]) -> dict[str, Array]:
     return feed
 
 
-def _model(nodes: list[NodeProto], inputs: Any, width: int) -> ModelProto:
+def matrix_model(nodes: list[NodeProto], feed: Feed, width: int) -> ModelProto:
+    """Return the graph whose ``nodes`` make the matrix of the inputs in ``feed``."""
+    inputs = [
+        helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(part.dtype), ["rows", part.shape[1]]
+        )
+        for name, part in feed.items()
+    ]
     output = helper.make_tensor_value_info(MATRIX, TensorProto.DOUBLE, ["rows", width])
     return helper.make_model(
         helper.make_graph(nodes, "front", inputs, [output]),
         opset_imports=[helper.make_opsetid(*pair) for pair in OPSETS.items()],
         ir_version=IR_VERSION,
     )
-
-
-def _declare(feed: dict[str, Array]) -> list[Any]:
-    return [
-        helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(part.dtype), ["rows", part.shape[1]]
-        )
-        for name, part in feed.items()
-    ]
 
 
 def _look_up(source: str, target: str, levels: Levels, is_text: bool) -> NodeProto:
@@ -95,7 +86,7 @@ def _look_up(source: str, target: str, levels: Levels, is_text: bool) -> NodePro
     )
 
 
-def columns_graph(feed: dict[str, Array], schema: Schema) -> ModelProto:
+def columns_graph(feed: Feed, schema: Schema) -> ModelProto:
     """Code the labels among the inputs, and put all the columns side by side."""
     nodes, parts, width = [], [], len(schema.categories)
     sources = [(key, part.dtype == object) for key, part in feed.items()]
@@ -126,36 +117,4 @@ def columns_graph(feed: dict[str, Array], schema: Schema) -> ModelProto:
             source = steps[2]
         parts.append(source)
     nodes.append(helper.make_node("Concat", parts, [MATRIX], axis=1))
-    return _model(nodes, _declare(feed), width)
-
-
-def steps_graph(
-    feed: dict[str, Array], steps: list[Any], width: int, precision: type
-) -> ModelProto:
-    """Convert a pipeline's transformers with skl2onnx, to compute in ``precision``."""
-    types = {
-        name: np.dtype(object if part.dtype == object else precision)
-        for name, part in feed.items()
-    }
-    initial = [
-        (name, _TYPES[types[name].name]([None, feed[name].shape[1]])) for name in feed
-    ]
-    converted = convert_sklearn(
-        make_pipeline(*steps), initial_types=initial, target_opset=OPSETS
-    )
-    converted = compose.add_prefix(converted, "steps/")
-    graph = converted.graph
-    casts = [
-        helper.make_node(
-            "Cast", [name], [inner.name], to=inner.type.tensor_type.elem_type
-        )
-        if types[name].kind == "f"
-        else helper.make_node("Identity", [name], [inner.name])
-        for name, inner in zip(feed, graph.input, strict=True)
-    ]
-    last = helper.make_node(
-        "Cast", [graph.output[0].name], [MATRIX], to=TensorProto.DOUBLE
-    )
-    model = _model([*casts, *graph.node, last], _declare(feed), width)
-    model.graph.initializer.extend(graph.initializer)
-    return model
+    return matrix_model(nodes, feed, width)

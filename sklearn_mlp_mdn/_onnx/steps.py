@@ -1,0 +1,111 @@
+"""A graph for a pipeline's transformers, from skl2onnx, in float64."""
+
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, compose, helper, numpy_helper
+from skl2onnx import convert_sklearn, get_model_alias
+from skl2onnx.common.data_types import (
+    DoubleTensorType,
+    FloatTensorType,
+    StringTensorType,
+)
+from skl2onnx.sklapi import CastTransformer
+from sklearn import preprocessing
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+
+from sklearn_mlp_mdn._data.columns import MISSING, is_missing
+from sklearn_mlp_mdn._onnx.front import MATRIX, OPSETS, Feed, matrix_model
+
+# skl2onnx converts these properly for float32 alone, so they get a cast on each side.
+FLOAT32_ONLY = (
+    preprocessing.KBinsDiscretizer,
+    preprocessing.OrdinalEncoder,
+    preprocessing.PolynomialFeatures,
+    preprocessing.PowerTransformer,
+    preprocessing.TargetEncoder,
+)
+
+
+def _declare(scope: Any, step: Any, inputs: list[Any], output_type: type) -> Any:
+    """Add a transformer to skl2onnx's topology, and return its output."""
+    operator = scope.declare_local_operator(get_model_alias(type(step)), step)
+    operator.inputs.extend(inputs)
+    operator.outputs.append(scope.declare_local_variable("value", output_type()))
+    return operator.outputs[0]
+
+
+def _parse_in_float32(
+    scope: Any, step: Any, inputs: list[Any], custom_parsers: Any = None
+) -> list[Any]:
+    narrow, widen = CastTransformer(dtype=np.float32), CastTransformer(dtype=np.float64)
+    inputs = [
+        _declare(scope, narrow, [part], FloatTensorType)
+        if isinstance(part.type, DoubleTensorType)
+        else part
+        for part in inputs
+    ]
+    output = _declare(scope, step, inputs, FloatTensorType)
+    return [_declare(scope, widen, [output], DoubleTensorType)]
+
+
+def _convert_imputer(scope: Any, operator: Any, container: Any) -> None:
+    """ONNX's own Imputer is in float32, which would round a timestamp to minutes."""
+    imputer = operator.raw_operator
+
+    def node(kind: str, *inputs: str, **attributes: Any) -> str:
+        output = scope.get_unique_variable_name(kind)
+        name = scope.get_unique_operator_name(kind)
+        container.add_node(kind, list(inputs), output, name=name, **attributes)
+        return output
+
+    def constant(values: Any) -> str:
+        dtype = object if is_text else np.float64
+        tensor = numpy_helper.from_array(np.array(values, dtype))
+        return node("Constant", value=tensor)
+
+    is_text = isinstance(operator.inputs[0].type, StringTensorType)
+    gap = imputer.missing_values
+    cells = node("Concat", *operator.input_full_names, axis=1)
+    if is_text:
+        is_gap = node("Equal", cells, constant(str(gap)))
+        if is_missing(gap):
+            is_gap = node("Or", is_gap, node("Equal", cells, constant(MISSING)))
+    elif is_missing(gap):
+        is_gap = node("IsNaN", cells)
+    else:
+        is_gap = node("Equal", cells, constant(gap))
+    fill = imputer.statistics_.astype(str if is_text else np.float64).tolist()
+    filled = node("Where", is_gap, constant(fill), cells)
+    container.add_node("Identity", filled, operator.output_full_names)
+
+
+def steps_graph(feed: Feed, steps: list[Any], width: int) -> ModelProto:
+    """Convert a pipeline's transformers, which make ``width`` columns of ``feed``."""
+    types = {
+        name: StringTensorType if part.dtype == object else DoubleTensorType
+        for name, part in feed.items()
+    }
+    converted = convert_sklearn(
+        make_pipeline(*steps),
+        initial_types=[
+            (k, types[k]([None, part.shape[1]])) for k, part in feed.items()
+        ],
+        target_opset=OPSETS,
+        custom_parsers=dict.fromkeys(FLOAT32_ONLY, _parse_in_float32),
+        custom_conversion_functions={SimpleImputer: _convert_imputer},
+    )
+    graph = compose.add_prefix(converted, "steps/").graph
+    casts = [
+        helper.make_node("Cast", [name], [inner.name], to=TensorProto.DOUBLE)
+        if types[name] is DoubleTensorType
+        else helper.make_node("Identity", [name], [inner.name])
+        for name, inner in zip(feed, graph.input, strict=True)
+    ]
+    last = helper.make_node(
+        "Cast", [graph.output[0].name], [MATRIX], to=TensorProto.DOUBLE
+    )
+    model = matrix_model([*casts, *graph.node, last], feed, width)
+    model.graph.initializer.extend(graph.initializer)
+    return model
