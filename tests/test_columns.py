@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from mapie.regression import SplitConformalRegressor
 from numpy.testing import assert_allclose, assert_array_equal
@@ -303,3 +304,29 @@ def test_a_constant_column_comes_to_life_in_more_training(first, dead):
         X = pd.DataFrame({"a": rng.normal(size=600), "b": rng.normal(0, 4000, 600)})
         model.partial_fit(X, y := X["a"] + X["b"] / 4000)
     assert rmse(model, X, y) < 0.25
+
+
+def test_long_ids_are_matched_digit_for_digit():
+    ids = [1234567890123456789 + k for k in range(3)]
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": pd.Categorical(ids * 30), "x": 0.5})
+    model = brief(X, rng.normal(size=90))
+    nameless = brief(X.set_axis([0, 1], axis=1), rng.normal(size=90))
+    for cells in (ids, [*ids, None], ids * 9, [*ids * 9, None]):
+        texts = [cell and str(cell) for cell in cells]
+        expected = model.predict(pd.DataFrame({"id": texts, "x": 0.5}))
+        assert len(set(expected[:3].round(9))) == 3
+        whole = pd.DataFrame({"id": pd.array(cells, "Int64"), "x": 0.5})
+        frames = [
+            whole,
+            whole.assign(id=pd.Categorical(cells, ids)),
+            pl.from_pandas(whole),
+            pa.table(whole),
+            *([] if None in cells else [whole.astype({"id": np.int64})]),
+        ]
+        for frame in frames:
+            assert_allclose(model.predict(frame), expected)
+    rows = [[cell, 0.5] for cell in ids]
+    assert_allclose(nameless.predict(rows), nameless.predict(X[:3].to_numpy(object)))
+    with pytest.raises(ValueError, match=r"'id'.*too few digits.*dtype="):
+        model.predict(X[:3].astype(float))

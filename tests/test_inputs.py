@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn._data.columns import as_array
 from sklearn_mlp_mdn._fit import data
 from sklearn_mlp_mdn.exceptions import DataWarning
 from tests.helpers import ESTIMATORS, quick, short_fits, table
@@ -333,3 +334,15 @@ def test_what_is_not_yet_a_table_is_refused_with_the_conversion(convert, remedy)
 def test_too_many_columns_are_refused():
     with pytest.raises(ValueError, match=r"limit of 2,097,152.*TruncatedSVD"):
         MLPRegressor().fit(sparse.csr_array((50, 2**24)), np.arange(50))
+
+
+@pytest.mark.parametrize("cls", [MLPRegressor, MLPClassifier])
+def test_integers_of_128_bits_are_read(cls):
+    X, y = table(MLPClassifier)
+    X = pl.DataFrame({"k": [None, *(3 * X[1:, 0]).astype(int).tolist()], "x": X[:, 1]})
+    expected = quick(cls, max_iter=1).fit(X, y).predict(X)
+    X, y = X.cast({"k": pl.Int128}), pl.Series(y, dtype=pl.Int128)
+    model = quick(cls, max_iter=1).fit(X, y)
+    assert_array_equal(model.predict(X), expected)
+    assert_allclose(model.predict(X[:2]), expected[:2])
+    assert_array_equal(as_array(pl.DataFrame({"a": y, "b": y})).T, [y.to_list()] * 2)

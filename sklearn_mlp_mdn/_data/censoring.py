@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sklearn_mlp_mdn._data.columns import as_array
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -59,7 +60,7 @@ def censored(lower: ArrayLike, upper: ArrayLike) -> Array:
 
 
 def _read_end(values: ArrayLike, name: str) -> Array:
-    array = np.ma.asarray(values if np.ma.isMA(values) else np.asarray(values))
+    array = np.ma.asarray(values if np.ma.isMA(values) else as_array(values))
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or times. Convert them to numbers.")
     if array.dtype.kind in "bc":

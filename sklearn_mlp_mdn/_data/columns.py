@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from sklearn_mlp_mdn._data.tables import frame_columns, is_frame
+from sklearn_mlp_mdn._data.tables import frame_columns, is_frame, is_wide
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 # The label of a missing cell.
@@ -34,19 +34,22 @@ _TEMPORAL = (
     np.timedelta64,
 )
 _NUMERIC = (Real, Decimal, np.bool_)
+_BEYOND_NUMPY = (nw.Int128, nw.UInt128)
 
 
 class Column(NamedTuple):
     """``kind`` is "number", "text" or "category".
 
     ``values`` holds the numbers in float64, or else positions in ``labels``. Those
-    are distinct, and include what a categorical type declares but no row has.
+    are distinct, and include what a categorical type declares but no row has. Numbers
+    that float64 may have rounded are also kept as they came, in ``exact``.
     """
 
     name: str
     kind: str
     values: Array
     labels: tuple[str, ...] = ()
+    exact: Array | None = None
 
 
 def describe_column(names: Any, position: int) -> str:
@@ -75,13 +78,17 @@ def _read_pandas(name: str, series: Any) -> Column:
         cells = [*series.cat.categories.to_numpy(dtype=object), None]
         return _labelled(name, "category", cells, series.cat.codes.to_numpy())
     if series.dtype.kind in "biuf":
-        return _read(name, series.to_numpy(dtype=np.float64, na_value=np.nan))
+        values = series.to_numpy(dtype=np.float64, na_value=np.nan)
+        if not is_wide(values):
+            return Column(name, "number", values)
     return _read(name, series.to_numpy(dtype=object))
 
 
 def _read_series(name: str, series: nw.Series[Any]) -> Column:
-    if series.dtype.is_numeric():
-        return _read(name, series.to_numpy())
+    if series.dtype.is_numeric() and series.dtype not in _BEYOND_NUMPY:
+        column = _read(name, series.to_numpy())
+        if column.exact is None:
+            return column
     cells = series.to_list()
     if isinstance(series.dtype, nw.Enum):
         return _factorize(name, "category", cells, list(series.dtype.categories))
@@ -91,6 +98,18 @@ def _read_series(name: str, series: nw.Series[Any]) -> Column:
     parts = getattr(series.to_native(), "chunks", [])
     declared = [cell for part in parts for cell in part.dictionary.to_pylist()]
     return _factorize(name, "category", cells, declared)
+
+
+def as_array(values: Any) -> Array:
+    """Like ``np.asarray``, which polars does not survive for integers of 128 bits."""
+    if nw.dependencies.is_polars_series(values):
+        if nw.from_native(values, series_only=True).dtype in _BEYOND_NUMPY:
+            return np.array(values.to_list())
+    elif nw.dependencies.is_polars_dataframe(values):
+        dtypes = nw.from_native(values).schema.dtypes()
+        if any(dtype in _BEYOND_NUMPY for dtype in dtypes):
+            return np.array(values.rows())
+    return np.asarray(values)
 
 
 def is_missing(cell: object) -> bool:
@@ -135,6 +154,8 @@ def meaning(label: str) -> str | Decimal:
 
 
 def numbers_as_labels(column: Column) -> Column:
+    if column.exact is not None:
+        return _factorize(column.name, column.kind, column.exact.tolist(), [])
     distinct, positions = np.unique(column.values, return_inverse=True)
     return _labelled(column.name, column.kind, distinct.tolist(), positions)
 
@@ -160,9 +181,13 @@ def _factorize(name: str, kind: str, cells: list[Any], declared: list[Any]) -> C
     return _labelled(name, kind, list(index), positions)
 
 
+def _numbers(name: str, values: Array, cells: Array) -> Column:
+    return Column(name, "number", values, exact=cells if is_wide(values) else None)
+
+
 def _read(name: str, cells: Array) -> Column:
     if cells.dtype.kind in "biuf":
-        return Column(name, "number", cells.astype(np.float64, copy=False))
+        return _numbers(name, cells.astype(np.float64, copy=False), cells)
     examples = dict(zip(map(type, cells), cells, strict=True))
     present = [cell for cell in examples.values() if not is_missing(cell)]
     for cell in present:
@@ -179,4 +204,4 @@ def _read(name: str, cells: Array) -> Column:
     if any(isinstance(cell, str | bytes) for cell in present):
         return _factorize(name, "text", cells.tolist(), [])
     numbers = (np.nan if is_missing(cell) else float(cell) for cell in cells)
-    return Column(name, "number", np.fromiter(numbers, np.float64, len(cells)))
+    return _numbers(name, np.fromiter(numbers, np.float64, len(cells)), cells)

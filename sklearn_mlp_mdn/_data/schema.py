@@ -20,7 +20,13 @@ from sklearn_mlp_mdn._data.columns import (
     meaning,
     numbers_as_labels,
 )
-from sklearn_mlp_mdn._data.tables import Matrix, ReadTable, frame_columns, is_probe
+from sklearn_mlp_mdn._data.tables import (
+    WIDE,
+    Matrix,
+    ReadTable,
+    frame_columns,
+    is_probe,
+)
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
@@ -52,6 +58,13 @@ class Levels:
     @cached_property
     def has_numbers(self) -> bool:
         return any(isinstance(key, Decimal) for key in self.by_meaning)
+
+    @cached_property
+    def rounded(self) -> set[float]:
+        """What float64 makes of the labels that are numbers too long for it."""
+        numbers = (key for key in self.by_meaning if isinstance(key, Decimal))
+        wide = (key for key in numbers if abs(key) >= WIDE)
+        return {float(key) for key in wide if key != Decimal(float(key))}
 
     def spellings(self, label: str) -> list[str]:
         """Return the known labels that mean the same as this one."""
@@ -174,7 +187,8 @@ class Schema:
                     new = set(_count(column, rows)) - {MISSING}
                     lost += [(column.name, label) for label in sorted(new)[:1]]
                 continue
-            column = numbers_as_labels(column) if column.kind == "number" else column
+            if column.kind == "number":
+                column = _as_labels(column, self.levels[j])
             counts = {
                 label: n
                 for label, n in _count(column, rows).items()
@@ -240,7 +254,9 @@ class Schema:
         for i, row in enumerate(cells.tolist()):
             for j, levels in self.levels.items():
                 cell = row[j]
-                if type(cell) not in _PLAIN_CELLS:
+                if type(cell) not in _PLAIN_CELLS or (
+                    isinstance(cell, float) and abs(cell) >= WIDE
+                ):
                     return None
                 label = as_label(cell)
                 matrix[i, j] = code = levels.code(label)
@@ -261,7 +277,7 @@ class Schema:
             return _parse_numbers(column, strict=j not in self.constant)
         levels = self.levels[j]
         if column.kind == "number":
-            column = numbers_as_labels(column)
+            column = _as_labels(column, levels)
             if levels.codes and j not in self.constant:
                 _check_numbers_as_labels(column, levels)
         codes = np.array([levels.code(label) for label in column.labels])
@@ -285,6 +301,18 @@ def _parse_numbers(column: Column, strict: bool) -> Array:
                 f"categories, such as {column.labels[i]!r}. Convert it to numbers."
             )
     return numbers[column.values]
+
+
+def _as_labels(column: Column, levels: Levels) -> Column:
+    """Read numbers as labels, unless they are ids that have lost their last digits."""
+    for cell in () if column.exact is None else column.exact.tolist():
+        if isinstance(cell, float) and cell in levels.rounded:
+            raise ValueError(
+                f"{column.name} holds the float {cell!r}, which has too few digits to "
+                "tell its labels apart. Read the column as integers or as text (with "
+                "read_csv, set dtype=)."
+            )
+    return numbers_as_labels(column)
 
 
 def _check_numbers_as_labels(column: Column, levels: Levels) -> None:

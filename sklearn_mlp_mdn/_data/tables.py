@@ -16,6 +16,13 @@ Matrix: TypeAlias = Table
 
 # Twice the width of scikit-learn's hashing vectorisers.
 MAX_COLUMNS = 2**21
+# From here on, float64 cannot hold every whole number.
+WIDE = 2**53
+
+
+def is_wide(values: Array) -> bool:
+    """Tell whether float64 may have rounded some of these whole numbers."""
+    return bool((np.abs(values) >= WIDE).any())
 
 
 def take_rows(matrix: Matrix, rows: slice | Array) -> Array:
@@ -144,8 +151,11 @@ def _read_table(X: Table) -> ReadTable:
     _refuse_unconverted(X)
     if isinstance(X, list | tuple):
         array = np.asarray(X)
-        # NumPy would turn the numbers beside a string into strings.
-        X = np.array(X, dtype=object) if array.dtype.kind in "US" else array
+        # NumPy would turn the numbers beside a string into strings, and round the long
+        # integers beside a float.
+        kind = array.dtype.kind
+        is_changed = kind in "US" or (array.dtype == np.float64 and is_wide(array))
+        X = np.array(X, dtype=object) if is_changed else array
     elif isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     X = check_array(

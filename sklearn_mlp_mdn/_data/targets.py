@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
-from sklearn_mlp_mdn._data.columns import find_missing
+from sklearn_mlp_mdn._data.columns import as_array, find_missing
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -40,7 +40,7 @@ def _as_array(y: Any, name: str, n_rows: int) -> Array:
             f"{name} is a structured array, as censored targets are. Only "
             "HeteroscedasticRegressor and MDNRegressor take those."
         )
-    array = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    array = y.toarray() if sparse.issparse(y) else as_array(y)
     if array.dtype.kind in "US" and isinstance(y, list):
         missing = find_missing(np.array(y, dtype=object))  # NumPy spells NaN as "nan".
     else:
