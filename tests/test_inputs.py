@@ -346,3 +346,18 @@ def test_integers_of_128_bits_are_read(cls):
     assert_array_equal(model.predict(X), expected)
     assert_allclose(model.predict(X[:2]), expected[:2])
     assert_array_equal(as_array(pl.DataFrame({"a": y, "b": y})).T, [y.to_list()] * 2)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_names_are_checked_where_scikit_learn_cannot_see_them(make, monkeypatch):
+    monkeypatch.setattr(sklearn.utils.validation, "_get_feature_names", lambda X: None)
+    X, y = table(MLPRegressor)
+    a, b, _ = X.T
+    model = quick(MLPRegressor, max_iter=1).fit(make({"a": a, "b": b}), y)
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    for columns, message in [
+        ({"b": b, "a": a}, "same order"),
+        ({"a": a, "c": b}, "unseen at fit time:\n- c\n.*now missing:\n- b"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(make(columns))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,16 +60,35 @@ def frame_columns(X: Table) -> tuple[Any, ...] | None:
     return tuple(X.column_names) if libraries.is_pyarrow_table(X) else None
 
 
-def check_order(names: Sequence[Any] | None, known: Sequence[str] | None) -> None:
-    """Refuse reordered columns in scikit-learn's words, and name the first."""
-    if names and known and len(names) == len(known) and set(names) == set(known):
-        name, expected = next(p for p in zip(names, known, strict=True) if p[0] != p[1])
-        raise ValueError(
-            "The feature names should match those that were passed during fit.\n"
-            "Feature names must be in the same order as they were in fit.\n"
-            f"X has {name!r} where fit saw {expected!r}. Select the columns in the "
-            "order of feature_names_in_."
-        )
+def string_names(X: Table) -> tuple[str, ...] | None:
+    """Return the names of a frame's columns, if all of them are strings."""
+    names = frame_columns(X)
+    return names if names and all(type(name) is str for name in names) else None
+
+
+def check_names(names: Sequence[str], known: Sequence[str]) -> None:
+    """Refuse other columns than fit saw, in scikit-learn's words.
+
+    Its own check does not see the names of every kind of frame in every version.
+    """
+    lines = []
+    for heading, odd in [
+        ("unseen at fit time", sorted(set(names) - set(known))),
+        ("seen at fit time, yet now missing", sorted(set(known) - set(names))),
+    ]:
+        if odd:
+            shown = odd if len(odd) <= 5 else [*odd[:5], "..."]
+            lines += [f"Feature names {heading}:", *(f"- {name}" for name in shown)]
+    moved = [pair for pair in zip_longest(names, known) if pair[0] != pair[1]]
+    if moved and not lines:
+        lines = [
+            "Feature names must be in the same order as they were in fit.",
+            f"X has {moved[0][0]!r} where fit saw {moved[0][1]!r}. Select the columns "
+            "in the order of feature_names_in_.",
+        ]
+    if lines:
+        first = "The feature names should match those that were passed during fit."
+        raise ValueError("\n".join([first, *lines, ""]))
 
 
 def is_probe(X: Table) -> bool:

@@ -18,10 +18,11 @@ from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import (
     Matrix,
     ReadTable,
-    check_order,
+    check_names,
     frame_columns,
     is_probe,
     read_table,
+    string_names,
 )
 from sklearn_mlp_mdn._data.targets import check_column_order, column_names
 from sklearn_mlp_mdn._estimators.sklearn_mlp import MLPAttributes
@@ -202,9 +203,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
             check_column_order(y, "y", model.target_names)
             check_structure(self, model.structure)
         else:
-            model, schema, table, draft = None, None, read_table(X), copy(self)
-            validate_data(draft, table.data, skip_check_array=True)
-            feature_names = tuple(vars(draft).get("feature_names_in_", ())) or None
+            model, schema, table = None, None, read_table(X)
+            # This refuses names of mixed types.
+            validate_data(copy(self), table.data, skip_check_array=True)
+            feature_names = string_names(table.data)
             names = feature_names, column_names(y)
             if self.pretrained is not None:
                 check_features(self.pretrained, table.data.shape[1], feature_names)
@@ -264,7 +266,8 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         names = frame_columns(table.data)
         is_same = names == model.feature_names or is_probe(X)
         if not is_same or table.data.shape[1] != model.n_features:
-            check_order(names, model.feature_names)
+            if model.feature_names and (given := string_names(table.data)):
+                check_names(given, model.feature_names)
             validate_data(self, table.data, reset=False, skip_check_array=True)
         return table
 
