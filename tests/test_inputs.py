@@ -1,4 +1,5 @@
 import io
+import pickle
 import tracemalloc
 import warnings
 
@@ -9,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import sklearn
+import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -361,3 +363,18 @@ def test_names_are_checked_where_scikit_learn_cannot_see_them(make, monkeypatch)
     ]:
         with pytest.raises(ValueError, match=message):
             model.predict(make(columns))
+
+
+@pytest.mark.parametrize(
+    "weights", [{True: 3, False: 1}, {np.False_: 2.5}, {0: 1, 1: 3}, "balanced"]
+)
+def test_class_weights_survive_saving(weights):
+    X, y = table(MLPRegressor)
+    model = quick(MLPClassifier, class_weight=weights, max_iter=1).fit(X, y > 0)
+    saved = skops.io.dumps(model)
+    for loaded in (
+        skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved)),
+        pickle.loads(pickle.dumps(model)),
+    ):
+        assert repr(loaded.class_weight) == repr(model.class_weight) == repr(weights)
+        assert vars(loaded).keys() == vars(model).keys()

@@ -371,6 +371,14 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         parameters = {name: attributes.pop(name) for name in defaults_of(self)}
         if isinstance(self.device, torch.device):
             parameters["device"] = str(self.device)
+        # skops reads the key False back as True, but keeps a list as it is.
+        weights = parameters.get("class_weight")
+        if isinstance(weights, dict) and {bool, np.bool_} & set(map(type, weights)):
+            parameters["class_weight"] = {
+                int(key) if isinstance(key, bool | np.bool_) else key: weight
+                for key, weight in weights.items()
+            }
+            attributes["class_weight_keys"] = list(weights)
         trunk = None
         if isinstance(self.pretrained, Trunk):
             trunk, parameters["pretrained"] = parts_of(self.pretrained), None
@@ -390,7 +398,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         saved = saving.read_estimator(state, type(self).__name__, defaults_of(self))
-        self.__dict__.update(saved.attributes | saved.parameters)
+        values = saved.attributes | saved.parameters
+        if keys := values.pop("class_weight_keys", None):
+            values["class_weight"] = {key: values["class_weight"][key] for key in keys}
+        self.__dict__.update(values)
         if saved.trunk is not None:
             self.pretrained = make_trunk(saved.trunk)
         if saved.model is not None:
