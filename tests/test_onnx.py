@@ -36,6 +36,8 @@ from sklearn_mlp_mdn import (
     predict_dist,
     to_onnx,
 )
+from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._data.tables import read_table
 from sklearn_mlp_mdn._onnx import front
 from sklearn_mlp_mdn._onnx.module import Predictor
 from sklearn_mlp_mdn._onnx.steps import steps_graph
@@ -53,7 +55,7 @@ def run(exported, X):
     feed = {"X": X}
     if isinstance(X, pd.DataFrame):
         feed = {
-            part.name: X[[part.name]].astype(object).fillna("").astype(str).to_numpy()
+            part.name: X[[part.name]].astype(object).to_numpy()
             if part.type == "tensor(string)"
             else X[[part.name]].to_numpy(float)
             for part in session.get_inputs()
@@ -295,3 +297,49 @@ def test_a_step_in_float32_leaves_the_others_exact(step):
     exact = make_pipeline(SimpleImputer(), StandardScaler())
     both = make_column_transformer((exact, ["time (s)"]), (step, ["zip"])).fit(X, y)
     assert_allclose(through_steps(both, X, X), both.transform(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("labels", "later"),
+    [
+        (["Ayr", None], ["Ayr", np.nan, None, pd.NA, "", "NA", "Wick"]),
+        (["Ayr", "None"], ["None", None, np.nan, ""]),
+        (["NA", "EU", None], ["NA", None, np.nan, pd.NA, ""]),
+        ([3, 4, None], [3, 3.0, np.float32(4), "4", np.nan, 5.0]),
+        ([0.5, 2.0], [0.5, 2, 2.0]),
+        (["01", "02"], [1, 2.0, "01"]),
+        ([True, False], [True, 0, 1.0, "false"]),
+        ([" Ayr", " Ely "], [" Ayr", " Ely ", "Ely"]),
+        ([2**62 + 1, 2**62 + 2], [2**62 + 1, 2**62 + 2, 2**62 + 3]),
+    ],
+)
+def test_cells_that_are_fed_as_they_are_get_the_codes_of_python(labels, later):
+    X = pd.DataFrame({"code": pd.Categorical(labels * 30)})
+    schema = Schema.learn(read_table(X), np.arange(len(X)), np.ones(len(X)))
+    graph = front.columns_graph(front.read_feed(X, schema.levels), schema)
+    later = pd.DataFrame({"code": later}, dtype=object)
+    assert_array_equal(
+        run(graph, later)[front.MATRIX], schema.to_matrix(read_table(later))
+    )
+
+
+@pytest.mark.parametrize("gap", [np.nan, None])
+@pytest.mark.parametrize(
+    "encoder",
+    [OneHotEncoder(handle_unknown="ignore", sparse_output=False), TargetEncoder()],
+)
+def test_an_encoder_in_a_pipeline_knows_its_gaps_and_numbers(encoder, gap):
+    X = pd.DataFrame({"town": ["Ayr", "Ely", gap] * 20, "zip": [3, 4] * 30})
+    X["zip"] = X["zip"].astype("category")
+    step = make_column_transformer((encoder, ["town"]), (encoder, ["zip"]))
+    expected = step.fit(X, np.arange(60.0) % 6 + 0.5).transform(X)
+    for later in (X, X.fillna({"town": ""}).astype({"zip": float})):
+        assert_allclose(through_steps(step, X[:2], later), expected, atol=1e-6)
+
+
+def test_an_imputer_fills_the_gaps_in_text():
+    X = pd.DataFrame({"town": ["Ayr", "Ely", "Ely", np.nan]})
+    imputer = SimpleImputer(strategy="most_frequent")
+    step = make_pipeline(imputer, OneHotEncoder(sparse_output=False)).fit(X)
+    for later in (X, X.fillna("")):
+        assert_array_equal(through_steps(step, X[:2], later), step.transform(X))

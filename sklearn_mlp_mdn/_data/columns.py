@@ -17,7 +17,7 @@ from sklearn_mlp_mdn._utils.arrays import Array, Table
 # The label of a missing cell.
 MISSING = ""
 # What one reader of files takes for a missing cell, and another for text.
-_MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
+MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
 _PLAIN_NUMBER = re.compile(r"[-+]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:e[-+]?\d\d?)?")
 # What a word processor puts for quotes and hyphens, and characters that do not show.
 _TYPOGRAPHY = str.maketrans(
@@ -150,7 +150,7 @@ def meaning(label: str) -> str | Decimal:
         return Decimal(text == "true")
     if _PLAIN_NUMBER.fullmatch(text):
         return Decimal(text)
-    return MISSING if text in _MISSING_WORDS else text
+    return MISSING if text in MISSING_WORDS else text
 
 
 def numbers_as_labels(column: Column) -> Column:

@@ -1,5 +1,6 @@
 """Graphs from a table's columns to the matrix that the schema would make of them."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -9,40 +10,57 @@ from scipy import sparse
 
 from sklearn_mlp_mdn._data.columns import (
     MISSING,
+    MISSING_WORDS,
     as_label,
     iter_columns,
+    meaning,
+    numbers_as_labels,
 )
 from sklearn_mlp_mdn._data.schema import Levels, Schema
-from sklearn_mlp_mdn._data.tables import frame_columns, read_table
+from sklearn_mlp_mdn._data.tables import WIDE, frame_columns, read_table
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 OPSETS = {"": 20, "ai.onnx.ml": 4}
 IR_VERSION = 10
 MATRIX = "front/matrix"
+# What ``str`` makes of a missing cell.
+GAPS = ("nan", "None", "<NA>")
 
 Feed: TypeAlias = dict[str, Array]
 
 
-def read_feed(X: Table, text: set[int]) -> Feed:
-    """Return the graph's inputs for X: an array whole, or else column by column.
-
-    The columns in ``text`` are text even if X has only gaps in them.
-    """
+def read_feed(X: Table, levels: Mapping[int, Levels]) -> Feed:
+    """Return the graph's inputs for X: an array whole, or else column by column."""
     table = read_table(X)
     X = table.data
     if not table.by_column:
         X = X.toarray() if sparse.issparse(X) else np.asarray(X)
         return {"X": X if X.dtype == np.float32 else X.astype(np.float64)}
     names = frame_columns(X) or [f"x{j}" for j in range(X.shape[1])]
-    feed = {}
+    feed, cells = {}, table.cells()
     for j, column in enumerate(iter_columns(X)):
+        # Gaps alone say nothing of a column's type, and long ids do not fit a float.
+        is_coded = column.kind == "number" and j in levels
+        if is_coded and (levels[j].rounded or np.isnan(column.values).all()):
+            column = numbers_as_labels(column)
         values = column.values
-        if column.kind != "number":
-            values = np.array(column.labels, object)[values]
-        elif j in text and np.isnan(values).all():
-            values = np.full(len(values), MISSING, object)
+        if column.labels:
+            is_text = [isinstance(cell, str) for cell in cells[:, j]]
+            labels = np.array(column.labels, object)[values]
+            values = np.where(is_text, cells[:, j], labels)
         feed[str(names[j])] = values[:, None]
     return feed
+
+
+def equal_cells(label: str) -> list[Any]:
+    """Return the numbers and booleans that a label may have been made from."""
+    number = meaning(label)
+    if not isinstance(number, Decimal):
+        return []
+    cells: list[Any] = [float(number)] if abs(number) < WIDE else []
+    if number == int(number):
+        cells.append(int(number))
+    return [*cells, bool(number)] if number in (0, 1) else cells
 
 
 def matrix_model(nodes: list[NodeProto], feed: Feed, width: int) -> ModelProto:
@@ -61,26 +79,38 @@ def matrix_model(nodes: list[NodeProto], feed: Feed, width: int) -> ModelProto:
     )
 
 
-def _look_up(source: str, target: str, levels: Levels, is_text: bool) -> NodeProto:
-    """Map labels to codes. The graph cannot respell, so it lists common spellings."""
-    keys: list[Any]
+def _spellings(levels: Levels, sample: Array) -> dict[str, int]:
+    """Return the codes of common spellings, since the graph cannot respell.
+
+    onnxruntime passes each cell through ``str``, so a gap or a number has several.
+    """
+    texts = [MISSING, *sample.flat]
+    for label in levels.codes:
+        texts += [label.lower(), label.upper(), label.title()]
+    for word in sorted(MISSING_WORDS):
+        texts += [word, word.upper(), word.title()]
+    numbers = [cell for label in levels.codes for cell in equal_cells(label)]
+    codes = {str(cell): levels.code(as_label(cell)) for cell in [*texts, *numbers]}
+    return codes | dict.fromkeys(GAPS, levels.code(MISSING)) | levels.codes
+
+
+def _look_up(source: str, target: str, levels: Levels, sample: Array) -> NodeProto:
+    """Map labels to codes."""
     table: dict[str, Any]
-    if is_text:
-        forms = str, str.lower, str.upper, str.title
-        keys = sorted(
-            {form(label) for label in levels.codes for form in forms} | {MISSING}
-        )
-        table = {"keys_strings": keys}
+    if sample.dtype == object:
+        spellings = _spellings(levels, sample)
+        table, codes = {"keys_strings": list(spellings)}, list(spellings.values())
     else:
         numbers = (key for key in levels.by_meaning if isinstance(key, Decimal))
         keys = [*sorted(set(map(float, numbers))), np.nan]
         table = {"keys_tensor": numpy_helper.from_array(np.array(keys))}
+        codes = [levels.code(as_label(key)) for key in keys]
     return helper.make_node(
         "LabelEncoder",
         [source],
         [target],
         domain="ai.onnx.ml",
-        values_int64s=[levels.code(as_label(key)) for key in keys],
+        values_int64s=codes,
         default_int64=levels.unseen,
         **table,
     )
@@ -89,15 +119,16 @@ def _look_up(source: str, target: str, levels: Levels, is_text: bool) -> NodePro
 def columns_graph(feed: Feed, schema: Schema) -> ModelProto:
     """Code the labels among the inputs, and put all the columns side by side."""
     nodes, parts, width = [], [], len(schema.categories)
-    sources = [(key, part.dtype == object) for key, part in feed.items()]
+    sources = list(feed.items())
     # One array, of which some columns are codes.
     if len(feed) < width and schema.levels:
         pieces = [f"front/piece{j}" for j in range(width)]
         nodes.append(
             helper.make_node("Split", [*feed], pieces, axis=1, num_outputs=width)
         )
-        sources = [(piece, False) for piece in pieces]
-    for j, (source, is_text) in enumerate(sources):
+        sources = [(piece, feed["X"]) for piece in pieces]
+    for j, (source, sample) in enumerate(sources):
+        is_text = sample.dtype == object
         if is_text and j not in schema.levels:
             raise ValueError(
                 f"Column {source!r} of X_sample holds text, but held numbers in "
@@ -110,7 +141,7 @@ def columns_graph(feed: Feed, schema: Schema) -> ModelProto:
             )
             source = steps[0]
         if j in schema.levels:
-            nodes.append(_look_up(source, steps[1], schema.levels[j], is_text))
+            nodes.append(_look_up(source, steps[1], schema.levels[j], sample))
             nodes.append(
                 helper.make_node("Cast", [steps[1]], [steps[2]], to=TensorProto.DOUBLE)
             )

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, compose, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
 from skl2onnx import convert_sklearn, get_model_alias
 from skl2onnx.common.data_types import (
     DoubleTensorType,
@@ -16,7 +16,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from sklearn_mlp_mdn._data.columns import MISSING, is_missing
-from sklearn_mlp_mdn._onnx.front import MATRIX, OPSETS, Feed, matrix_model
+from sklearn_mlp_mdn._onnx.front import MATRIX, OPSETS, Feed, equal_cells, matrix_model
 
 # skl2onnx converts these properly for float32 alone, so they get a cast on each side.
 FLOAT32_ONLY = (
@@ -81,22 +81,71 @@ def _convert_imputer(scope: Any, operator: Any, container: Any) -> None:
     container.add_node("Identity", filled, operator.output_full_names)
 
 
+def _respelling(node: NodeProto, cells: list[Any]) -> list[NodeProto]:
+    """Return nodes that give an encoder's input the spellings that it knows.
+
+    An encoder knows a cell by its ``str``. So the empty string becomes its gap, and
+    "3.0" its 3. ``cells`` are the categories of the pipeline that are not strings.
+    """
+    known = {
+        text.decode()
+        for attribute in node.attribute
+        if attribute.name in ("cats_strings", "keys_strings")
+        for text in attribute.strings
+    }
+    aliases = {
+        str(other): str(cell)
+        for cell in (cells if known else ())
+        if str(cell) in known
+        for other in ([MISSING] if is_missing(cell) else equal_cells(str(cell)))
+        if str(other) not in known
+    }
+    if not aliases:
+        return []
+    source, target = node.input[0], f"{node.output[0]}/respelt"
+    alias, none, is_kept = (f"{target}/{part}" for part in ("alias", "none", "is_kept"))
+    node.input[0] = target
+    return [
+        helper.make_node(
+            "LabelEncoder",
+            [source],
+            [alias],
+            domain="ai.onnx.ml",
+            keys_strings=list(aliases),
+            values_strings=list(aliases.values()),
+            default_string="",
+        ),
+        helper.make_node("Constant", [], [none], value_string=""),
+        helper.make_node("Equal", [alias, none], [is_kept]),
+        helper.make_node("Where", [is_kept, source, alias], [target]),
+    ]
+
+
 def steps_graph(feed: Feed, steps: list[Any], width: int) -> ModelProto:
     """Convert a pipeline's transformers, which make ``width`` columns of ``feed``."""
     types = {
         name: StringTensorType if part.dtype == object else DoubleTensorType
         for name, part in feed.items()
     }
-    converted = convert_sklearn(
+    converted, topology = convert_sklearn(
         make_pipeline(*steps),
         initial_types=[
             (k, types[k]([None, part.shape[1]])) for k, part in feed.items()
         ],
         target_opset=OPSETS,
+        intermediate=True,
         custom_parsers=dict.fromkeys(FLOAT32_ONLY, _parse_in_float32),
         custom_conversion_functions={SimpleImputer: _convert_imputer},
     )
     graph = compose.add_prefix(converted, "steps/").graph
+    cells = [
+        cell
+        for operator in topology.unordered_operator_iterator()
+        for categories in getattr(operator.raw_operator, "categories_", ())
+        for cell in categories
+        if not isinstance(cell, str)
+    ]
+    nodes = [part for node in graph.node for part in (*_respelling(node, cells), node)]
     casts = [
         helper.make_node("Cast", [name], [inner.name], to=TensorProto.DOUBLE)
         if types[name] is DoubleTensorType
@@ -106,6 +155,6 @@ def steps_graph(feed: Feed, steps: list[Any], width: int) -> ModelProto:
     last = helper.make_node(
         "Cast", [graph.output[0].name], [MATRIX], to=TensorProto.DOUBLE
     )
-    model = matrix_model([*casts, *graph.node, last], feed, width)
+    model = matrix_model([*casts, *nodes, last], feed, width)
     model.graph.initializer.extend(graph.initializer)
     return model
