@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import polars as pl
@@ -38,7 +39,8 @@ from sklearn_mlp_mdn import (
 )
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import read_table
-from sklearn_mlp_mdn._onnx import front
+from sklearn_mlp_mdn._onnx import check, front
+from sklearn_mlp_mdn._onnx.check import run as run_graph
 from sklearn_mlp_mdn._onnx.module import Predictor
 from sklearn_mlp_mdn._onnx.steps import steps_graph
 from tests.fixtures import FOLDER
@@ -343,3 +345,63 @@ def test_an_imputer_fills_the_gaps_in_text():
     step = make_pipeline(imputer, OneHotEncoder(sparse_output=False)).fit(X)
     for later in (X, X.fillna("")):
         assert_array_equal(through_steps(step, X[:2], later), step.transform(X))
+
+
+def test_the_check_sees_every_output_and_tries_gaps(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=300), "town": ["Ayr", "Ely", np.nan] * 100})
+    y = X["x"] + X["town"].isna() + rng.normal(0, 0.01, 300)
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["town"]), remainder="passthrough"
+    )
+    model = make_pipeline(columns, quick(MDNRegressor, max_iter=30)).fit(X, y)
+    sample = X.dropna()
+    exported, feed = to_onnx(model, sample), front.read_feed(sample, {})
+    assert_same_mixture(model, exported, X, y)
+    deviation = predict_dist(model, sample).std().max()
+    assert deviation < 0.05
+    faults = [("mean", 0), ("weights", 0), ("means", 0), ("scales", 0), ("mean", -1)]
+    for name, row in faults:
+
+        def faulty(graph, feed, name=name, row=row):
+            outputs = run_graph(graph, feed)
+            outputs[name][row] += 0.01 * (1 if name == "weights" else deviation)
+            return outputs
+
+        monkeypatch.setattr(check, "run", faulty)
+        where = "a row with a gap" if row else "row 0 of X_sample"
+        with pytest.raises(ValueError, match=f"{where}, the graph's '{name}' differs"):
+            check.check(exported, feed, [columns], model[-1], sample)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "width"),
+    [
+        ({"family": "negative_binomial"}, 2),
+        ({"family": "student_t"}, 1),
+        ({"point_masses": [6, 0], "target_transform": "log1p"}, 1),
+        ({"point_masses": [0], "family": "poisson"}, 1),
+        ({"target_resolution": 1}, 1),
+        ({"target_resolution": 1}, 2),
+    ],
+)
+def test_the_check_passes_right_outputs_and_no_others(parameters, width, monkeypatch):
+    X, y = table(MLPRegressor)
+    Y = np.clip(np.round(2 + 2 * np.column_stack([y, -y])), 0, 6)[:, :width]
+    model = quick(MDNRegressor, n_members=2, max_iter=2, **parameters).fit(X, Y)
+    names = list(untraced(model, X))
+    outputs = [onnx.ValueInfoProto(name=name) for name in names]
+    graph = onnx.ModelProto(graph=onnx.GraphProto(output=outputs))
+
+    def check_with(wrong):
+        def run_untraced(graph, feed):
+            outputs = untraced(model, feed["X"]).items()
+            return {k: part.numpy() * (1 + 0.05 * (k == wrong)) for k, part in outputs}
+
+        monkeypatch.setattr(check, "run", run_untraced)
+        check.check(graph, {"X": X}, [], model, X)
+
+    check_with(None)
+    for name in names:
+        with pytest.raises(ValueError, match=f"'{name}' differs"):
+            check_with(name)

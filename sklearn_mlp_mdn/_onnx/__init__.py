@@ -1,7 +1,8 @@
 """A fitted model as an ONNX graph.
 
-``front`` turns the table into the schema's matrix. From there on, torch's exporter
-traces the ``module``: the encoder, the model's own network and calibration, and a head.
+``front``, or a pipeline's ``steps``, turn the table into the schema's matrix. From
+there on, torch's exporter traces the ``module``: the encoder, the model's own network
+and calibration, and a head. ``check`` compares the result with the model.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
 def to_onnx(model: Any, X_sample: Table) -> "ModelProto":
     """Return a fitted model as an ONNX graph, which runs without torch.
 
-    This needs the extra ``onnx``. The graph is run on `X_sample`, and refused unless
-    it predicts as the model does.
+    This needs the extra ``onnx``. The graph is run on `X_sample` and on rows with
+    gaps, and refused unless each of its outputs is the model's.
 
     Parameters
     ----------
@@ -27,7 +28,7 @@ def to_onnx(model: Any, X_sample: Table) -> "ModelProto":
         Some rows, which show the inputs' types. A numeric array makes one input,
         ``"X"``: float32 if the array is, else float64. A frame makes one input of shape
         ``(rows, 1)`` for each column, of its name: float64 for numbers, and strings
-        for text and categories. A gap is NaN or the empty string.
+        for text and categories. A gap is NaN, or in text also None or ``""``.
 
     Returns
     -------

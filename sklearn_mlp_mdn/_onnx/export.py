@@ -3,13 +3,10 @@
 import warnings
 from typing import Any
 
-import numpy as np
-import onnxruntime
 import onnxscript  # noqa: F401  torch's exporter would miss it only after tracing.
 import torch
 from onnx import ModelProto, checker, compose, helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
-from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -17,12 +14,11 @@ from sklearn_mlp_mdn._compose.pipeline import transform, unwrap
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._onnx import front
+from sklearn_mlp_mdn._onnx.check import check, run
 from sklearn_mlp_mdn._onnx.module import Predictor
 from sklearn_mlp_mdn._onnx.steps import steps_graph
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
-# In probability, or in units of the predictions' deviation.
-TOLERANCE = 1e-3
 OUTPUT = "output/"
 # How skl2onnx and onnxruntime refuse a graph. Neither has a base class for it.
 REFUSALS = (
@@ -103,18 +99,11 @@ def _join(first: ModelProto, traced: ModelProto) -> ModelProto:
     return joined
 
 
-def _run(graph: ModelProto, feed: front.Feed) -> dict[str, Array]:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
-    names = [output.name for output in graph.graph.output]
-    return dict(zip(names, session.run(names, feed), strict=True))
-
-
 def _convert_steps(feed: front.Feed, steps: list[Any], width: int) -> ModelProto:
     try:
         graph = steps_graph(feed, steps, width)
-        _run(graph, feed)[front.MATRIX].reshape(len(next(iter(feed.values()))), width)
+        if (made := run(graph, feed)[front.MATRIX].shape[1:]) != (width,):
+            raise ValueError(f"Their graph makes rows of shape {made}, not ({width},).")
     except REFUSALS as error:
         kinds = ", ".join(type(step).__name__ for step in steps)
         raise TypeError(
@@ -122,19 +111,6 @@ def _convert_steps(feed: front.Feed, steps: list[Any], width: int) -> ModelProto
             f"Apply them outside the graph, and export the last step alone. {error}"
         ) from error
     return graph
-
-
-def _check(exported: ModelProto, feed: front.Feed, estimator: Any, X: Table) -> None:
-    if is_classifier(estimator):
-        name, expected, unit = "probabilities", estimator.predict_proba(X), 1.0
-    else:
-        name, (expected, spread) = "mean", estimator.predict(X, return_std=True)
-        unit = np.hypot(expected.std(axis=0), spread)
-    error = (np.abs(_run(exported, feed)[name] - expected) / unit).max()
-    if not error <= TOLERANCE:
-        raise ValueError(
-            f"On X_sample, the graph's {name} is off by {error:.2g} deviations."
-        )
 
 
 def export(model: Any, X_sample: Table) -> ModelProto:
@@ -168,5 +144,5 @@ def export(model: Any, X_sample: Table) -> ModelProto:
     else:
         first = front.columns_graph(feed, fitted.schema)
     exported = _join(first, _trace(predictor, example, names, fitted))
-    _check(exported, feed, estimator, X)
+    check(exported, feed, steps, estimator, X_sample)
     return exported
