@@ -83,8 +83,14 @@ def is_censored(y: Any) -> bool:
     return isinstance(y, np.ndarray) and y.dtype.names is not None
 
 
-def read_censored(y: Any, name: str, n_rows: int) -> tuple[Array, Array]:
-    """Return the ends of a ``censored`` y, or of scikit-survival's (event, time)."""
+def read_censored(
+    y: Any, name: str, n_rows: int, step: float | None = None
+) -> tuple[Array, Array]:
+    """Return the ends of a ``censored`` y, or of scikit-survival's (event, time).
+
+    There a row without its event has outlasted its time. So if y takes only multiples
+    of ``step``, it is at least the next of those.
+    """
     fields = y.dtype.names
     if y.shape != (n_rows,):
         raise ValueError(
@@ -95,7 +101,8 @@ def read_censored(y: Any, name: str, n_rows: int) -> tuple[Array, Array]:
         checked = censored(y["lower"], y["upper"])
     elif len(fields) == 2 and y.dtype[0].kind == "b":
         time = _read_end(y[fields[1]], f"The field {fields[1]!r} of {name}")
-        checked = censored(time, np.where(y[fields[0]], time, np.inf))
+        event, later = y[fields[0]], (time // step + 1) * step if step else time
+        checked = censored(np.where(event, time, later), np.where(event, time, np.inf))
     else:
         raise ValueError(
             f"{name} is a structured array of type {y.dtype}. Make a censored y with "

@@ -1,13 +1,17 @@
 """Read a user's y as a checked array. A likelihood then encodes it."""
 
+import warnings
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from sklearn_mlp_mdn._data.columns import as_array, find_missing
+from sklearn_mlp_mdn._data.tables import is_frame
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.exceptions import DataWarning
 
 
 def column_names(y: Any) -> tuple[str, ...] | None:
@@ -76,6 +80,31 @@ def read_numbers(y: Any, name: str, n_rows: int) -> Array:
         raise ValueError(
             f"A regressor needs finite numbers in {name}. {error}"
         ) from error
+
+
+def check_for_events(y: Any, numbers: Array, name: str, *, takes_zero: bool) -> None:
+    """Object to an event flag and a time that are passed as if they were two targets.
+
+    Where 0 is a possible target, only a flag of boolean type is suspect.
+    """
+    for j in range(2) if numbers.shape[1:] == (2,) else ():
+        flag, time = numbers[:, j], numbers[:, 1 - j]
+        if (
+            np.unique(flag).tolist() != [0, 1]
+            or (time < 0).any()
+            or np.isin(time, (0, 1)).all()
+        ):
+            continue
+        label = (column_names(y) or range(2))[j]
+        message = (
+            f"Column {label!r} of {name} looks like an event flag beside a time, but "
+            "is read as a second target. For times of which some are still running, "
+            "pass censored(time, np.where(event, time, np.inf))."
+        )
+        if not takes_zero:
+            raise ValueError(message)
+        if is_frame(y) and nw.from_native(y).schema.dtypes()[j] == nw.Boolean:
+            warnings.warn(message, DataWarning, stacklevel=2)
 
 
 def read_labels(y: Any, name: str, n_rows: int) -> Array:

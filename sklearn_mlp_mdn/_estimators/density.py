@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sklearn_mlp_mdn._data.censoring import censored, is_censored, read_censored
+from sklearn_mlp_mdn._data.targets import check_for_events
 from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
@@ -67,8 +68,11 @@ class BaseDensityRegressor(ContinuousRegressor):
 
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         if is_censored(y):
-            return censored(*read_censored(y, name, n_rows))
-        return super()._read_y(y, name, n_rows)
+            step = 1 if self.family in COUNT_FAMILIES else None
+            return censored(*read_censored(y, name, n_rows, step))
+        numbers = super()._read_y(y, name, n_rows)
+        check_for_events(y, numbers, name, takes_zero=self.target_transform != "log")
+        return numbers
 
     def _exposure_column(self) -> int | str | None:
         if self.exposure_column is not None and self.family not in COUNT_FAMILIES:
