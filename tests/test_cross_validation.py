@@ -82,7 +82,7 @@ def test_each_fold_gets_its_own_weights_and_groups(routing, cv):
             model[0].set_fit_request(sample_weight=True, groups=True)
         params = {"sample_weight": weights}
         dist = cross_val_predict_dist(model, X, y, cv=cv, groups=groups, params=params)
-        assert_array_equal(dist.mean().T, [others @ weights, np.zeros(20)])
+        assert_array_equal(dist.mean().T, [others @ weights, others @ groups])
         params["groups"] = groups
         dist = cross_val_predict_dist(model, X, y, cv=cv, params=params)
         assert_array_equal(dist.mean().T, [others @ weights, others @ groups])
@@ -106,3 +106,53 @@ def test_splits_that_are_no_partition_are_refused(cv, message):
 def test_a_model_without_distributions_is_named():
     with pytest.raises(TypeError, match="Ridge has no predict_dist"):
         cross_val_predict_dist(Ridge(), np.eye(20), np.zeros(20))
+
+
+def searched(model, cv=2, grid=None):
+    return GridSearchCV(
+        model, grid or {}, cv=cv, scoring=lambda *_: 0, error_score="raise"
+    )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        clone,
+        lambda model: make_pipeline(StandardScaler(), "passthrough", model),
+        lambda model: searched(model, grid={"validation_split": [None, "last"]}),
+        lambda model: searched(model, GroupKFold(2)),
+        lambda model: searched(make_pipeline(StandardScaler(), model), GroupKFold(2)),
+        lambda model: make_pipeline(StandardScaler(), searched(model, KFold(2))),
+        lambda model: searched(searched(model, GroupKFold(2))),
+    ],
+)
+def test_groups_reach_the_model_through_any_wrappers(routing, wrap):
+    groups, X, y = np.arange(40) % 8, np.zeros((40, 1)), np.zeros((40, 2))
+    with sklearn.config_context(enable_metadata_routing=routing):
+        model = wrap(Tally().set_fit_request(groups=True) if routing else Tally())
+        before = repr(model)
+        dist = cross_val_predict_dist(model, X, y, cv=8, groups=groups)
+    assert_array_equal(dist.mean()[:, 1], (groups[:, None] != groups) @ groups)
+    assert repr(model) == before
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_network_in_a_search_validates_on_whole_groups(routing):
+    (X, y), groups = table(MDNRegressor), np.arange(200) // 10
+    network = quick(MDNRegressor, max_iter=2)
+    search = GridSearchCV(network, {"n_components": [2]}, cv=2, error_score="raise")
+    with sklearn.config_context(enable_metadata_routing=routing):
+        dist = cross_val_predict_dist(search, X, y, cv=2, groups=groups)
+    train, test = next(GroupKFold(2).split(X, y, groups))
+    network.set_params(n_components=2).fit(X[train], y[train], groups=groups[train])
+    assert_allclose(dist.mean()[test], network.predict(X[test]))
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_model_that_takes_no_groups_gets_none(routing):
+    X, groups = np.linspace(0, 3, 30)[:, None], np.arange(30) % 5
+    with sklearn.config_context(enable_metadata_routing=routing):
+        dist = cross_val_predict_dist(Truth(counts), X, np.ones(30), groups=groups)
+    assert_allclose(dist.mean(), counts(X).mean())

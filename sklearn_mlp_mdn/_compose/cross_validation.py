@@ -17,16 +17,27 @@ from sklearn.utils.metadata_routing import (
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_mlp_mdn._compose.pipeline import predict_dist
-from sklearn_mlp_mdn._compose.routing import address, find, take_params
+from sklearn_mlp_mdn._compose.routing import (
+    address,
+    find,
+    open_to_groups,
+    requests_groups,
+    take_params,
+)
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn._utils.sklearn import HasMethods, num_samples, validate_params
 from sklearn_mlp_mdn.distributions import Distribution, concatenate
 
 
-def _route(model: Any, cv: Any, params: dict[str, Any]) -> tuple[Any, Any]:
+def _route(model: Any, cv: Any, groups: Any, params: dict[str, Any]) -> tuple[Any, Any]:
     """Return the keywords for the splitter's `split` and the model's `fit`."""
     if not get_config()["enable_metadata_routing"]:
-        return {}, address(model, params)
+        others = {name: value for name, value in params.items() if name != "groups"}
+        addressed, own = address(model, others), params.get("groups", groups)
+        keys = [] if own is None else open_to_groups(model)
+        return {}, dict.fromkeys(keys, own) | addressed
+    if groups is not None and requests_groups(model, "fit"):
+        params = {"groups": groups} | params
     router = MetadataRouter(owner="cross_val_predict_dist")
     router.add(cv=cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
     router.add(
@@ -97,8 +108,8 @@ def cross_val_predict_dist(
         It must test each row exactly once. A number, 5 by default, means that many
         folds of ``KFold`` or, if there are groups, of ``GroupKFold``.
     groups : array-like of shape (n,), default=None
-        The rows' groups, for `cv` alone, as in scikit-learn. Put them in `params` for
-        the model's own validation split to respect them too.
+        The rows' groups, for `cv` and for every part of the model that takes groups:
+        a network's own validation split, and a search's splitter.
     n_jobs : int, default=None
         How many folds to fit at once.
     params : dict, default=None
@@ -118,12 +129,12 @@ def cross_val_predict_dist(
     >>> cross_val_predict_dist(MLPRegressor(), X, y, cv=2).interval(0.9).shape
     (200, 2)
     """
-    params = params or {}
+    model, params = clone(model), params or {}
     X, y, groups = indexable(X, y, find(params, "groups") if groups is None else groups)
     if groups is not None and (cv is None or isinstance(cv, Integral)):
         cv = GroupKFold(cv or 5)
     cv = check_cv(cv)
-    split_params, fit_params = _route(model, cv, params)
+    split_params, fit_params = _route(model, cv, groups, params)
     if groups is not None:
         split_params = {**split_params, "groups": groups}
     rows = np.arange(num_samples(X))

@@ -1,7 +1,8 @@
 """Reach a regressor through scikit-learn's wrappers."""
 
-from typing import Any
+from typing import Any, Self
 
+from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -15,11 +16,39 @@ def is_search(model: Any) -> bool:
     return hasattr(model, "refit") and hasattr(model, "estimator")
 
 
+class GroupsRelay:
+    """Stands in for a search's estimator, and hands it `row_groups` under `keys`.
+
+    With routing off, a search keeps the keyword `groups` for its splitter.
+    """
+
+    def __init__(self, estimator: Any, keys: list[str]) -> None:
+        self.estimator, self._keys = estimator, keys
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "estimator" or (
+            name.startswith("__") and name != "__sklearn_tags__"
+        ):
+            raise AttributeError(name)
+        return getattr(self.estimator, name)
+
+    def __sklearn_clone__(self) -> Self:
+        return type(self)(clone(self.estimator), self._keys)
+
+    def set_params(self, **params: Any) -> Self:
+        self.estimator.set_params(**params)
+        return self
+
+    def fit(self, X: Table, y: Any, *, row_groups: Any, **params: Any) -> Self:
+        self.estimator.fit(X, y, **dict.fromkeys(self._keys, row_groups) | params)
+        return self
+
+
 def unwrap(model: Any) -> tuple[list[Any], Any]:
     """Return the transformers that X passes through, and the estimator at the end."""
     transformers = []
     while True:
-        if isinstance(model, FrozenEstimator):
+        if isinstance(model, FrozenEstimator | GroupsRelay):
             model = model.estimator
         elif isinstance(model, Pipeline):
             *before, model = (step for _, step in model.steps)

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_mlp_mdn._compose.pipeline import is_search
+from sklearn_mlp_mdn._compose.pipeline import GroupsRelay, is_search
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn._utils.sklearn import check_method_params
 
@@ -56,3 +58,32 @@ def address(model: Any, params: dict[str, Any]) -> dict[str, Any]:
         for name, value in address(step, plain).items()
     }
     return addressed | {name: params[name] for name in params.keys() - plain}
+
+
+def requests_groups(consumer: Any, method: str) -> bool:
+    """Tell whether an estimator or a splitter asks for `groups` under routing."""
+    return bool(get_routing_for_object(consumer).consumes(method, ["groups"]))
+
+
+def open_to_groups(model: Any) -> list[str]:
+    """Return the keywords that bring groups to all that takes them, with routing off.
+
+    Where a search would keep them from its estimator, this puts a relay in `model`.
+    """
+    if isinstance(model, FrozenEstimator) or not hasattr(model, "fit"):
+        return []
+    if isinstance(model, Pipeline):
+        return [
+            f"{name}__{key}"
+            for name, step in model.steps
+            for key in open_to_groups(step)
+        ]
+    if not is_search(model):
+        return ["groups"] if has_fit_parameter(model, "groups") else []
+    keys = open_to_groups(model.estimator)
+    if "groups" in keys:
+        model.estimator, keys = GroupsRelay(model.estimator, keys), ["row_groups"]
+    # scikit-learn's splitters say whether they use groups, and warn if they do not.
+    cv = getattr(model, "cv", None)
+    is_silent = hasattr(cv, "split") and not hasattr(cv, "get_metadata_routing")
+    return [*keys, "groups"] if is_silent or requests_groups(cv, "split") else keys
