@@ -10,8 +10,9 @@ import pyarrow as pa
 import pytest
 from mapie.regression import SplitConformalRegressor
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
@@ -237,8 +238,20 @@ def test_a_gap_first_met_at_predict_is_filled_with_the_median(seed):
     assert model.predict([[np.nan]]) == model.predict([[np.median(x)]])
 
 
-def test_mapie_takes_a_model_fitted_on_text():
-    model = quick(MDNRegressor).fit(*houses(0))
+def test_a_row_of_zeros_is_checked_like_any_other():
+    model = brief(*houses(0))
+    with (
+        pytest.warns(UserWarning, match="does not have valid feature names"),
+        pytest.raises(ValueError, match="now holds numbers"),
+    ):
+        model.predict(np.zeros((1, 2)))
+
+
+def test_mapie_takes_text_through_a_pipeline():
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["town"]), remainder=StandardScaler()
+    )
+    model = make_pipeline(columns, quick(MDNRegressor)).fit(*houses(0))
     mapie = SplitConformalRegressor(model, confidence_level=0.9, prefit=True)
     X, y = houses(2, 1000)
     low, high = mapie.conformalize(*houses(1, 1000)).predict_interval(X)[1][..., 0].T

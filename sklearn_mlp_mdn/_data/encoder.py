@@ -13,7 +13,7 @@ from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.schema import MAX_ONE_HOT, Schema
 from sklearn_mlp_mdn._data.sentinels import find_sentinels, is_sentinel
 from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
-from sklearn_mlp_mdn._data.tables import Matrix, is_probe, take_rows
+from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn._utils.moments import WILD, center_and_spread, weighted_quantile
 
@@ -284,8 +284,6 @@ class Encoder:
             and not validation
             and not profile.is_absurd(take_rows(matrix, slice(None))).any()
         ):
-            return
-        if is_probe(matrix):
             return
         size = min(drift.MAX_ROWS, max(32, SAMPLE_VALUES // matrix.shape[1]))
         rows = np.arange(n_rows)

@@ -20,13 +20,7 @@ from sklearn_mlp_mdn._data.columns import (
     meaning,
     numbers_as_labels,
 )
-from sklearn_mlp_mdn._data.tables import (
-    WIDE,
-    Matrix,
-    ReadTable,
-    frame_columns,
-    is_probe,
-)
+from sklearn_mlp_mdn._data.tables import WIDE, Matrix, ReadTable, frame_columns
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
@@ -223,11 +217,6 @@ class Schema:
     def to_matrix(self, table: ReadTable) -> Matrix:
         """Return the table with each label replaced by its code."""
         X = matrix = table.data
-        if self.levels and is_probe(X):
-            matrix = np.zeros(X.shape)
-            for j, levels in self.levels.items():
-                matrix[0, j] = levels.code("0")
-            return matrix
         if table.by_column or self.levels:
             matrix = None
             if table.by_column and len(table) <= FEW_ROWS:

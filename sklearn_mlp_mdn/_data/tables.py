@@ -91,13 +91,6 @@ def check_names(names: Sequence[str], known: Sequence[str]) -> None:
         raise ValueError("\n".join([first, *lines, ""]))
 
 
-def is_probe(X: Table) -> bool:
-    """Tell whether X is the row of zeros by which MAPIE asks if a model is fitted."""
-    return (
-        type(X) is np.ndarray and X.shape[:1] == (1,) and X.dtype == float
-    ) and not X.any()
-
-
 @dataclass(frozen=True)
 class ReadTable:
     """A numeric matrix, never copied; or a frame or object array, to read by column."""

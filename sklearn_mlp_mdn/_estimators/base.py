@@ -20,7 +20,6 @@ from sklearn_mlp_mdn._data.tables import (
     ReadTable,
     check_names,
     frame_columns,
-    is_probe,
     read_table,
     string_names,
 )
@@ -264,8 +263,7 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         model, table = self._model, read_table(X)
         # scikit-learn's check takes longer than one prediction, so it only explains.
         names = frame_columns(table.data)
-        is_same = names == model.feature_names or is_probe(X)
-        if not is_same or table.data.shape[1] != model.n_features:
+        if names != model.feature_names or table.data.shape[1] != model.n_features:
             if model.feature_names and (given := string_names(table.data)):
                 check_names(given, model.feature_names)
             validate_data(self, table.data, reset=False, skip_check_array=True)
