@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
-from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
+from sklearn_mlp_mdn.exceptions import DriftWarning
 from tests.helpers import quick, short_fits
 
 STRICT = [f"error::sklearn_mlp_mdn.exceptions.{k}Warning" for k in ("Data", "Drift")]
@@ -209,11 +209,12 @@ def test_ordinary_extremes_are_not_sentinels(seed):
     "form",
     ["{} kg", "{}kg", "{}.5 m\u00b2", "-{} \u00b0C", "{} km/h", "USD {}", "{} m2"],
 )
-def test_numbers_with_a_unit_get_a_warning(seed, form):
+def test_numbers_with_a_unit_are_refused(seed, form):
     X, y = houses(seed)
     X["weight"] = [form.format(int(area / 2)) for area in X["area"]]
-    with pytest.warns(DataWarning, match="'weight' of X holds numbers with a unit"):
+    with pytest.raises(ValueError, match=r"'weight' of X .*with a unit.*categorical"):
         brief(X, y)
+    assert brief(X.astype({"weight": "category"}), y).n_features_in_ == 3
 
 
 @pytest.mark.parametrize(
@@ -226,9 +227,11 @@ def test_numbers_with_a_unit_get_a_warning(seed, form):
         [f"{k}-{k + 4} years" for k in range(0, 90, 5)],
     ],
 )
-def test_labels_with_digits_get_none(labels):
+def test_labels_with_digits_are_labels(labels):
     X, y = houses(0)
-    brief(X.assign(label=np.resize(labels, len(X))), y)
+    X = X.assign(label=np.resize(labels, len(X)))
+    coded = X.astype({"label": "category"})
+    assert_array_equal(brief(X, y).predict(X), brief(coded, y).predict(coded))
 
 
 @seeds

@@ -62,13 +62,10 @@ def check_text(name: str, counts: dict[str, int]) -> None:
     amounts = _mostly(AMOUNT, counts)
     units = {(match["before"], (match["after"] or "").lower()) for match in amounts}
     if len(amounts) >= MIN_AMOUNTS and len(units) <= MAX_UNITS:
-        warnings.warn(
-            f"{name} holds numbers with a unit, such as {amounts[0].string!r}, and "
-            f"they are read as {len(counts)} categories in no order. Strip the unit "
-            "and convert them to numbers, or give the column a categorical dtype if "
-            "these are labels.",
-            DataWarning,
-            stacklevel=2,
+        raise ValueError(
+            f"{name} holds numbers with a unit, such as {amounts[0].string!r}. Strip "
+            "the unit and convert them to numbers, or give the column a categorical "
+            "dtype if these are labels."
         )
 
 
