@@ -158,13 +158,27 @@ def test_changed_columns_and_missing_targets_are_refused_by_name():
         model.fit(frame, pd.Series([None, *y[1:]], name="price", dtype="Float64"))
 
 
-@pytest.mark.parametrize(
-    "values", [np.arange(200) + 1000, [f"user_{i}" for i in range(200)]]
-)
-def test_an_identifier_gets_a_warning(values):
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")
+def test_a_column_that_numbers_the_rows_gets_a_warning_unless_it_is_their_order():
     X, y = table(MLPRegressor)
-    with pytest.warns(DataWarning, match="'id' of X looks like an identifier"):
-        quick(MLPRegressor).fit(pd.DataFrame({"x": X[:, 0], "id": values}), y)
+    time = np.arange(200) + 1000
+    for values, split in [(time, None), (np.roll(time, 50), "last")]:
+        with pytest.warns(DataWarning, match="'id' of X looks like an identifier"):
+            quick(MLPRegressor, max_iter=1, validation_split=split).fit(
+                pd.DataFrame({"x": X[:, 0], "id": values}), y
+            )
+    for values in time, -time:
+        model = quick(MLPRegressor, max_iter=1, validation_split="last")
+        assert model.fit(pd.DataFrame({"x": X[:, 0], "time": values}), y).n_iter_ == 1
+
+
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DriftWarning")
+def test_an_identifier_in_text_has_no_effect():
+    X, y = table(MLPRegressor)
+    X = pd.DataFrame({"x": X[:, 0], "id": [f"user_{i}" for i in range(200)]})
+    model = quick(MLPRegressor, max_iter=2).fit(X, y)
+    assert_array_equal(model.predict(X.assign(id="new" + X["id"])), model.predict(X))
 
 
 def test_every_kind_of_array_gives_the_same_model(tmp_path, monkeypatch):
@@ -277,10 +291,7 @@ def test_any_input_ends_in_finite_predictions_or_a_clear_error(seed):
 def test_categories_survive_weights_and_the_global_output_setting():
     frame, y = pd.DataFrame({"town": [f"t{i}" for i in range(60)]}), np.arange(60.0)
     model = quick(MLPRegressor, hidden_layer_sizes=())
-    with (
-        sklearn.config_context(transform_output="pandas"),
-        pytest.warns(DataWarning, match="identifier"),
-    ):
+    with sklearn.config_context(transform_output="pandas"):
         model.fit(frame, y, np.full(60, 100))
     assert model.hidden_features(frame).shape == (60, 60)
 

@@ -108,8 +108,7 @@ def _learn_levels(
     common = {label: n for label, n in counts.items() if n > 1 or label in heavy}
     n_lone = len(counts) - len(common)
     if len(counts) > 0.9 * len(rows) and not stream:
-        suspects.warn_of_identifier(column.name)
-        counts, n_lone = common, 0
+        counts, n_lone = common, 0  # An identifier says nothing of new rows.
     if len(counts) > MAX_ONE_HOT or n_lone > MAX_POOLED_SHARE * len(rows):
         return _commonest(column.name, counts, MAX_LEVELS), True
     return sorted(counts if stream else common), False
@@ -141,9 +140,18 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, table: ReadTable, rows: Array, weights: Array, *, stream: bool = False
+        cls,
+        table: ReadTable,
+        rows: Array,
+        weights: Array,
+        *,
+        stream: bool = False,
+        in_order: bool = False,
     ) -> Self:
-        """Learn from ``rows``, which are only the first chunk if this is a stream."""
+        """Learn from ``rows``, which are only the first chunk if this is a stream.
+
+        ``in_order`` says that the user has given the rows' order a meaning.
+        """
         if not table.by_column:
             constant = [] if stream else _constant_columns(table.data, rows)
             return cls([None] * table.data.shape[1], constant=constant)
@@ -156,10 +164,8 @@ class Schema:
                     schema.many.append(j)
                 elif len(counts := _count(column, rows)) <= MAX_ONE_HOT:
                     schema.pooled.extend(sorted(counts.keys() - known))
-            elif len(rows) >= suspects.MIN_ROWS_FOR_IDENTIFIER and (
-                suspects.counts_its_rows(values)
-            ):
-                suspects.warn_of_identifier(column.name)
+            else:
+                suspects.check_numbers(column.name, values, in_order)
             is_constant = (values == values[0]).all() and not stream
             if is_constant or np.isnan(values).all():
                 schema.constant.append(j)

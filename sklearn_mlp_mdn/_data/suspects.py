@@ -81,20 +81,23 @@ def check_markup(name: str, unseen: list[str], known: Iterable[str]) -> None:
         )
 
 
-def counts_its_rows(values: Array) -> bool:
-    """Tell whether these are whole numbers, all different, that fill their range."""
-    return (
-        bool(np.isfinite(values).all())
+def check_numbers(name: str, values: Array, in_order: bool) -> None:
+    """Warn of whole numbers, all different, that fill their range.
+
+    Among rows that are known to be in order, those that keep to it are the time.
+    """
+    if (
+        len(values) >= MIN_ROWS_FOR_IDENTIFIER
+        and np.isfinite(values).all()
         and not (values % 1).any()
         and np.ptp(values) < 2 * len(values)
         and len(np.unique(values)) == len(values)
-    )
-
-
-def warn_of_identifier(name: str) -> None:
-    warnings.warn(
-        f"{name} looks like an identifier: nearly every row has its own value. It "
-        "says nothing about new rows, or it leaks their order; drop it.",
-        DataWarning,
-        stacklevel=2,
-    )
+        and not (in_order and np.ptp(np.sign(np.diff(values))) == 0)
+    ):
+        warnings.warn(
+            f"{name} looks like an identifier: it numbers the rows. If it is one, drop "
+            "it, since it may leak their order. If it is the time, sort the rows by "
+            'it and set validation_split="last".',
+            DataWarning,
+            stacklevel=2,
+        )

@@ -214,7 +214,11 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         weights = check_weights(sample_weight, len(y), "sample_weight")
         if schema is None:
             schema = Schema.learn(
-                table, np.flatnonzero(weights), weights, stream=is_chunk
+                table,
+                np.flatnonzero(weights),
+                weights,
+                stream=is_chunk,
+                in_order=self.validation_split is not None,
             )
         else:
             schema = schema.extended(table, np.flatnonzero(weights))
