@@ -72,6 +72,8 @@ def test_a_constant_with_gaps_says_only_whether_it_is_there():
     [
         (["Ayr", "St Ives", "Stra\u00dfe"], ["AYR", "st  ives", "STRASSE"]),
         (["St Ives", "d'Or", "a-b"], ["St\u00a0Ives", "d\u2019Or", "a\u2013b"]),
+        (["Ayr", "Ely", "R&D"], ["<b>Ayr</b>", "**Ely**", "R&amp;D"]),
+        (["<5", "St Ives", "***"], ["&lt;5", "St\nIves\x1a", "***\x00"]),
         (["01", "02", "010"], [1, 2, 10]),
         (["01", "1.50", "X"], [1.0, 1.5, None]),
         ([3, 4, 10], ["3.0", "04", "1e1"]),
@@ -123,7 +125,6 @@ def test_a_file_saved_another_way_gives_the_same_predictions(read):
         ({"area": lambda X: X.area / 1e4}, "'area' of X is far outside"),
         ({"area": lambda X: X.area.mask(X.index == 7, 999999)}, "'area'.*999999"),
         ({"area": np.nan, "town": "Wick"}, "'area' of X.*'town' of X"),
-        ({"town": lambda X: X.town.mask(X.index == 7, "<b>Ely</b>")}, "'town'.*markup"),
     ],
 )
 def test_drift_gets_one_warning_that_names_the_columns(seed, change, message):

@@ -1,6 +1,7 @@
 """Read one column of a frame or an object array as numbers or as labels."""
 
 import datetime
+import html
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -23,8 +24,10 @@ _PLAIN_NUMBER = re.compile(r"[-+]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:e[-+]?\d\
 _TYPOGRAPHY = str.maketrans(
     "\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212",
     "''\"\"----",
-    "\0\u00ad\u200b\ufeff",
+    "\u00ad\u200b\ufeff" + "".join(c for c in map(chr, range(32)) if not c.isspace()),
 )
+# HTML's tags, if one of them closes, and Markdown's bold type.
+_TAG, _BOLD = re.compile(r"</?[a-z][^<>]*>"), re.compile(r"\*\*([^*]+)\*\*")
 
 _TEMPORAL = (
     datetime.date,
@@ -142,10 +145,13 @@ def as_labels(cells: Array) -> Array:
 def meaning(label: str) -> str | Decimal:
     """Return what is left of a label however a file or a typist has spelt it.
 
-    "Ayr" and "AYR" mean the same, as do "01", "1.0" and "True", and "NA" and nothing.
+    "Ayr", "AYR" and "<b>Ayr</b>" mean the same, as do "01", "1.0" and "True", and "NA"
+    and nothing.
     """
-    text = unicodedata.normalize("NFKC", label).casefold().translate(_TYPOGRAPHY)
-    text = " ".join(text.split())
+    text = unicodedata.normalize("NFKC", html.unescape(label)).casefold()
+    if "</" in text:
+        text = _TAG.sub("", text)
+    text = " ".join(_BOLD.sub(r"\1", text).translate(_TYPOGRAPHY).split())
     if text in ("false", "true"):
         return Decimal(text == "true")
     if _PLAIN_NUMBER.fullmatch(text):

@@ -256,9 +256,7 @@ class Schema:
                 label = as_label(cell)
                 matrix[i, j] = code = levels.code(label)
                 if code == levels.unseen:
-                    is_plain = not label or (
-                        type(cell) is str and not suspects.MARKUP.search(label)
-                    )
+                    is_plain = not label or type(cell) is str
                 else:
                     is_plain = type(cell) is str or len(levels.spellings(label)) == 1
                 if not is_plain:
@@ -276,10 +274,6 @@ class Schema:
             if levels.codes and j not in self.constant:
                 _check_numbers_as_labels(column, levels)
         codes = np.array([levels.code(label) for label in column.labels])
-        if j not in self.constant:
-            unseen = np.unique(column.values[codes[column.values] == levels.unseen])
-            labels = [column.labels[i] for i in unseen]
-            suspects.check_markup(column.name, labels, levels.codes)
         return codes[column.values]
 
 

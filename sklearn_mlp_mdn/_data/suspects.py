@@ -2,13 +2,12 @@
 
 import re
 import warnings
-from collections.abc import Iterable
 
 import numpy as np
 
 from sklearn_mlp_mdn._data.columns import MISSING, refuse_dates
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
+from sklearn_mlp_mdn.exceptions import DataWarning
 
 # In fewer rows than this, a value that occurs once is neither rare nor suspect.
 MIN_ROWS_FOR_IDENTIFIER = 50
@@ -31,7 +30,6 @@ DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,].*)?",
     re.IGNORECASE,
 )
-MARKUP = re.compile(r"[\x00-\x1f]|</\w+>|&\w+;|\*\*")
 
 
 def _mostly(pattern: re.Pattern[str], counts: dict[str, int]) -> list[re.Match[str]]:
@@ -66,18 +64,6 @@ def check_text(name: str, counts: dict[str, int]) -> None:
             f"{name} holds numbers with a unit, such as {amounts[0].string!r}. Strip "
             "the unit and convert them to numbers, or give the column a categorical "
             "dtype if these are labels."
-        )
-
-
-def check_markup(name: str, unseen: list[str], known: Iterable[str]) -> None:
-    """Warn of a label that is new only, it seems, for the debris that it carries."""
-    marked = next(filter(MARKUP.search, unseen), None)
-    if marked and not any(map(MARKUP.search, known)):
-        warnings.warn(
-            f"{name} holds {marked!r}, which counts as a new label. Strip its markup "
-            "or control characters if it is a known one.",
-            DriftWarning,
-            stacklevel=2,
         )
 
 
