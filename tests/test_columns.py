@@ -12,7 +12,13 @@ from mapie.regression import SplitConformalRegressor
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
 from sklearn_mlp_mdn.exceptions import DriftWarning
@@ -164,14 +170,73 @@ def test_new_rows_like_the_old_raise_no_warning(seed):
             model.predict(X[start : start + size])
 
 
+def fit_behind(scaler, X, n_train, *, misses):
+    """Fit on the first rows, and validate on the others."""
+    y, scaled = np.sin(np.arange(len(X))), scaler.fit(X[:n_train]).transform(X)
+    X_val = (X if misses else scaled)[n_train:]
+    model = quick(MLPRegressor, max_iter=1, hidden_layer_sizes=(2,))
+    return model.fit(scaled[:n_train], y[:n_train], X_val=X_val, y_val=y[n_train:])
+
+
 @seeds
-@pytest.mark.parametrize(("center", "spread"), [(100, 30), (0, 10), (5, 1), (0, 0.01)])
-def test_validation_rows_that_missed_the_scaler_get_a_warning(seed, center, spread):
-    X = np.random.default_rng(seed).normal(center, spread, (300, 3))
-    pipeline = make_pipeline(StandardScaler(), quick(MLPRegressor, max_iter=1))
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize(
+    ("scaler", "law", "a", "b"),
+    [
+        *[
+            (StandardScaler(), "normal", *p)
+            for p in [(100, 30), (0, 10), (5, 1), (0, 0.01)]
+        ],
+        *[
+            (StandardScaler(), "uniform", *p)
+            for p in [(0, 1), (-1, 1), (-3, 3), (0, 3), (0, 10)]
+        ],
+        (MinMaxScaler(), "uniform", -1, 1),
+        (RobustScaler(), "lognormal", 0, 1),
+    ],
+)
+def test_validation_rows_that_missed_the_scaler_are_refused(
+    seed, width, scaler, law, a, b
+):
+    X = getattr(np.random.default_rng(seed), law)(a, b, (340, width))
+    pipeline = make_pipeline(scaler, quick(MLPRegressor, max_iter=1))
     held = {"mlpregressor__X_val": X[240:], "mlpregressor__y_val": X[240:, 0]}
-    with pytest.warns(DriftWarning, match="X_val is far from X.*transform_input"):
+    pipeline.set_params(transform_input=None)  # Not the default in scikit-learn 1.10.
+    with pytest.raises(ValueError, match=r"other units than X.*transform_input"):
         pipeline.fit(X[:240], X[:240, 0], **held)
+
+
+def test_a_time_index_that_missed_the_scaler_is_refused():
+    with pytest.raises(ValueError, match="other units than X"):
+        fit_behind(StandardScaler(), np.arange(300.0)[:, None], 240, misses=True)
+
+
+@seeds
+@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler()])
+def test_honest_validation_rows_pass_in_silence(seed, scaler):
+    rng, time = np.random.default_rng(seed), np.arange(300.0)
+    shuffled = np.r_[rng.permutation(240), 240 + rng.permutation(60)]
+    for column in [
+        time,
+        time[shuffled],
+        time + rng.normal(0, 5, 300),
+        np.exp(time / 150),
+        np.sin(time / 60),
+        rng.normal(size=300).cumsum(),
+        rng.lognormal(0, 2, 300),
+        rng.poisson(0.3, 300),
+    ]:
+        assert fit_behind(scaler, column[:, None], 240, misses=False).n_iter_ == 1
+
+
+def test_validation_rows_that_may_only_be_unusual_get_a_warning():
+    X = np.random.default_rng(0).normal(10, 2, (300, 2))
+    X[240:] += 4
+    with pytest.warns(DriftWarning, match="X_val is far from X"):
+        model = fit_behind(FunctionTransformer(), X, 240, misses=False)
+    # More training is not judged by the first fit's centres.
+    model.set_params(warm_start=True)
+    model.fit(X[240:270], X[240:270, 0], X_val=X[270:], y_val=X[270:, 0])
 
 
 @seeds

@@ -4,10 +4,10 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from sklearn_mlp_mdn._data.columns import MISSING, describe_column
 from sklearn_mlp_mdn._data.schema import Schema
@@ -28,6 +28,12 @@ MIN_ROWS_FOR_RANGE = 20
 # With fewer columns that had no gaps, a row may lack all its numbers by chance.
 MIN_COLUMNS_FOR_EMPTY = 3
 MAX_NAMED = 10
+# A column of X_val is unlike X's if chance is this unlikely to explain the difference.
+UNLIKELY = 1e-4
+PIPELINE_ADVICE = (
+    'A pipeline transforms X_val only with transform_input=["X_val"] and metadata '
+    "routing."
+)
 
 
 def _odd_cells(schema: Schema, values: Array) -> tuple[Array, Array]:
@@ -136,45 +142,131 @@ class Profile:
             )
         return found
 
-    def find_rescaled(self, values: Array, columns: Array) -> dict[int, str]:
-        """Describe the continuous ``columns``, if half of them seem in other units.
 
-        Later rows of a trend lie outside the training range too, and later rows of a
-        season span little of it. But that holds for few columns, and not by this much.
+class Usual(NamedTuple):
+    """A continuous column in training. ``moments`` are its mean and deviation."""
+
+    least: float
+    median: float
+    greatest: float
+    moments: tuple[float, float] | None
+
+    @property
+    def is_scaled(self) -> bool:
+        """Tell whether it bears the mark of one of scikit-learn's scalers."""
+        least, median, greatest, moments = self
+        marks = [(least, greatest - 1), (max(-least, greatest) - 1, 0)]
+        if least < 0 < greatest:
+            marks.append((median, 0))
+        if moments:
+            marks.append((moments[0], moments[1] - 1))
+        return bool((np.abs(marks) < 1e-6).all(axis=1).any())
+
+    def is_far_from(self, values: Array) -> bool:
+        margin = FAR * (self.greatest - self.least)
+        return not self.least - margin <= np.median(values) <= self.greatest + margin
+
+    def differs_from(self, values: Array, n_rows: int) -> bool:
+        """Tell whether ``values`` are surely, and by much, unlike its ``n_rows``."""
+        n, (least, median, greatest, moments) = len(values), self
+
+        def is_too_many(is_odd: Array, chance: float, share: float) -> bool:
+            count = is_odd.sum()
+            return count > share * n and special.bdtrc(count - 1, n, chance) < UNLIKELY
+
+        half = min(0.5 + 1 / np.sqrt(n_rows), 1)
+        if (
+            is_too_many((values < least) | (values > greatest), 6 / n_rows, 0.25)
+            or is_too_many(values < median, half, 0.85)
+            or is_too_many(values > median, half, 0.85)
+        ):
+            return True
+        if moments is None:
+            return False
+        # The kurtosis, and so the error of a deviation, is bounded by the extremes.
+        mean, deviation = moments
+        error = max(mean - least, greatest - mean) / deviation / np.sqrt(4 * n)
+        return 0 < values.std() < deviation * min(0.7, np.exp(-3 * error))
+
+    def goes_on_to(self, values: Array, growth: float) -> bool:
+        """Tell whether ``values`` could be later rows of a trend or of a season.
+
+        ``growth`` is the number of such rows for each row in training.
         """
-        columns = columns[~np.isnan(values[:, columns]).all(axis=0)]
-        columns = columns[self.half_range[columns] > 0]
-        if min(len(values), self.n_rows) < MIN_ROWS_FOR_RANGE or not len(columns):
-            return {}
-        least, greatest = self.least[columns], self.greatest[columns]
-        half, own = self.half_range[columns], values[:, columns]
-        low, median, high = np.nanquantile(own, [0.1, 0.5, 0.9], axis=0)
-        span = np.nanmax(own, axis=0) - np.nanmin(own, axis=0)
-        is_off = (median < least - half / 2) | (median > greatest + half / 2)
-        is_off |= (high - low > 3 * half) | ((high > low) & (span < half / 25))
-        if 2 * is_off.sum() < len(columns):
-            return {}
-        return {
-            int(columns[i]): f"lies mostly between {low[i]:.4g} and {high[i]:.4g}, but "
-            f"between {least[i]:.4g} and {greatest[i]:.4g} in X"
-            for i in np.flatnonzero(is_off)
-        }
+        width = self.greatest - self.least
+        gap = max(values.min() - self.greatest, self.least - values.max()) / width
+        if _is_in_order(values):
+            return gap < FAR
+        is_beyond = not self.least <= np.median(values) <= self.greatest
+        keeps_pace = np.ptp(values) / width < 0.1 + 1.25 * growth
+        return is_beyond and keeps_pace and abs(gap) < 0.05
 
 
-def warn_of_drift(found: dict[int, str], names: Any, validation: bool) -> None:
-    """Give one warning for all the columns."""
-    suffix = "_val" if validation else ""
+def _is_in_order(values: Array) -> bool:
+    """Tell whether neighbouring rows are more alike than chance would make them."""
+    ranks = stats.rankdata(values) - (len(values) + 1) / 2
+    return bool(ranks[1:] @ ranks[:-1] >= 2.5 / np.sqrt(len(ranks)) * (ranks @ ranks))
+
+
+def find_rescaled(
+    values: Array, columns: dict[int, Usual], n_rows: int, n_val: int, names: Any
+) -> dict[int, str]:
+    """Describe the columns of X_val, if most are unlike those of X.
+
+    Refuse them where that can only be a matter of units: X has been through a scaler,
+    or X_val lies far away and in no order. X has ``n_rows``, and ``values`` is a sample
+    of X_val's ``n_val``, in their order.
+    """
+    if n_rows < MIN_ROWS_FOR_RANGE:
+        return {}
+    present = {j: values[~np.isnan(values[:, j]), j] for j in columns}
+    judged = [j for j in columns if len(present[j]) >= MIN_ROWS_FOR_RANGE]
+    found = {}
+    for j in judged:
+        usual, own = columns[j], present[j]
+        if usual.differs_from(own, n_rows) and not usual.goes_on_to(
+            own, n_val / n_rows
+        ):
+            found[j] = (
+                f"lies between {own.min():.4g} and {own.max():.4g}, but between "
+                f"{usual.least:.4g} and {usual.greatest:.4g} in X"
+            )
+    scaled = [j for j in judged if columns[j].is_scaled]
+    far = [
+        j
+        for j in found
+        if columns[j].is_far_from(present[j]) and not _is_in_order(present[j])
+    ]
+    for odd, among in ([j for j in scaled if j in found], scaled), (far, judged):
+        if 2 * len(odd) > len(among):
+            raise ValueError(
+                f"{_describe({j: found[j] for j in odd}, names, '_val')} X_val seems "
+                "to be in other units than X, which would ruin stopping and "
+                f"calibration. {PIPELINE_ADVICE} If the rows are meant to differ so, "
+                "add them to X and mark them with a PredefinedSplit as "
+                "validation_split."
+            )
+    return found if 2 * len(found) > len(judged) else {}
+
+
+def _describe(found: dict[int, str], names: Any, suffix: str) -> str:
     said = [
         f"{describe_column(names, j)}{suffix} {what}."
         for j, what in sorted(found.items())
     ]
     if len(said) > MAX_NAMED:
         said[MAX_NAMED:] = [f"{len(said) - MAX_NAMED} more columns differ too."]
+    return " ".join(said)
+
+
+def warn_of_drift(found: dict[int, str], names: Any, validation: bool) -> None:
+    """Give one warning for all the columns."""
     advice = (
-        "X_val is far from X, so stopping and calibration will be wrong. A pipeline "
-        'transforms X_val only with transform_input=["X_val"] and metadata routing.'
+        "X_val is far from X, so stopping and calibration may be wrong. "
+        + PIPELINE_ADVICE
         if validation
         else "Predictions for those rows are unreliable, and their probabilities too "
         "confident. Check the units and spelling, or fit again on rows like these."
     )
-    warnings.warn(" ".join([*said, advice]), DriftWarning, stacklevel=2)
+    said = _describe(found, names, "_val" if validation else "")
+    warnings.warn(f"{said} {advice}", DriftWarning, stacklevel=2)

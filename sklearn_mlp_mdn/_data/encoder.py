@@ -275,9 +275,18 @@ class Encoder:
         return parts[0] if len(parts) == 1 else np.hstack(parts)
 
     def check_drift(
-        self, schema: Schema, matrix: Matrix, names: Any, validation: bool = False
+        self,
+        schema: Schema,
+        matrix: Matrix,
+        names: Any,
+        validation: bool = False,
+        is_own: bool = True,
     ) -> None:
-        """Warn, once, of the columns that are too unlike training's to predict from."""
+        """Warn, once, of the columns that are too unlike training's to predict from.
+
+        Validation rows are also compared with the centres and scales, if ``is_own``
+        says that those come from the rows that are being fitted.
+        """
         profile, n_rows = self.profile, matrix.shape[0]
         if profile is None or (
             n_rows < drift.MIN_ROWS
@@ -288,13 +297,25 @@ class Encoder:
         size = min(drift.MAX_ROWS, max(32, SAMPLE_VALUES // matrix.shape[1]))
         rows = np.arange(n_rows)
         if n_rows > size:
-            rows = np.random.default_rng(0).choice(n_rows, size, replace=False)
+            rows = np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
         values = self._usual(take_rows(matrix, rows))
         found = profile.find_drift(schema, values)
         for ignored in np.setdiff1d(schema.numeric, self.numeric):
             found.pop(ignored, None)
-        if validation:
-            columns = self.numeric[: self.n_continuous]
-            found = profile.find_rescaled(values, columns) | found
+        if validation and is_own:
+            has_moments = (
+                self.center.any() or (self.scale[np.isfinite(self.scale)] != 1).any()
+            )
+            columns = {
+                j: drift.Usual(
+                    profile.least[j],
+                    self.fill[i],
+                    profile.greatest[j],
+                    (self.center[i], self.scale[i]) if has_moments else None,
+                )
+                for i, j in enumerate(self.numeric[: self.n_continuous].tolist())
+                if profile.half_range[j]
+            }
+            found |= drift.find_rescaled(values, columns, profile.n_rows, n_rows, names)
         if found:
             drift.warn_of_drift(found, names, validation)

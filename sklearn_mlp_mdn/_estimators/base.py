@@ -280,7 +280,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
             check_is_fitted(fitted)
         model = fitted._model
         matrix = model.schema.to_matrix(fitted._read_table(X))
-        model.encoder.check_drift(model.schema, matrix, model.feature_names, validation)
+        is_own = fitted.pretrained is None and not model.progress.n_steps
+        model.encoder.check_drift(
+            model.schema, matrix, model.feature_names, validation, is_own
+        )
         return model, matrix
 
     def _read(
