@@ -220,6 +220,7 @@ def test_honest_validation_rows_pass_in_silence(seed, scaler):
         time,
         time[shuffled],
         time + rng.normal(0, 5, 300),
+        time + rng.normal(0, 40, 300),
         np.exp(time / 150),
         np.sin(time / 60),
         rng.normal(size=300).cumsum(),

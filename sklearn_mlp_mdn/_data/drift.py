@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from sklearn_mlp_mdn._data.columns import MISSING, describe_column
 from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._data.suspects import is_serial
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.exceptions import DriftWarning
 
@@ -150,11 +151,12 @@ class Usual(NamedTuple):
     median: float
     greatest: float
     moments: tuple[float, float] | None
+    was_serial: bool
 
     @property
     def is_scaled(self) -> bool:
         """Tell whether it bears the mark of one of scikit-learn's scalers."""
-        least, median, greatest, moments = self
+        least, median, greatest, moments, _ = self
         marks = [(least, greatest - 1), (max(-least, greatest) - 1, 0)]
         if least < 0 < greatest:
             marks.append((median, 0))
@@ -168,7 +170,7 @@ class Usual(NamedTuple):
 
     def differs_from(self, values: Array, n_rows: int) -> bool:
         """Tell whether ``values`` are surely, and by much, unlike its ``n_rows``."""
-        n, (least, median, greatest, moments) = len(values), self
+        n, (least, median, greatest, moments, _) = len(values), self
 
         def is_too_many(is_odd: Array, chance: float, share: float) -> bool:
             count = is_odd.sum()
@@ -195,17 +197,12 @@ class Usual(NamedTuple):
         """
         width = self.greatest - self.least
         gap = max(values.min() - self.greatest, self.least - values.max()) / width
-        if _is_in_order(values):
+        span = np.ptp(values) / width
+        if is_serial(values) or (self.was_serial and span < 2 + 2 * growth):
             return gap < FAR
+        # The rows of a trend may have been shuffled.
         is_beyond = not self.least <= np.median(values) <= self.greatest
-        keeps_pace = np.ptp(values) / width < 0.1 + 1.25 * growth
-        return is_beyond and keeps_pace and abs(gap) < 0.05
-
-
-def _is_in_order(values: Array) -> bool:
-    """Tell whether neighbouring rows are more alike than chance would make them."""
-    ranks = stats.rankdata(values) - (len(values) + 1) / 2
-    return bool(ranks[1:] @ ranks[:-1] >= 2.5 / np.sqrt(len(ranks)) * (ranks @ ranks))
+        return is_beyond and span < 0.1 + 1.25 * growth and abs(gap) < 0.05
 
 
 def find_rescaled(
@@ -235,7 +232,7 @@ def find_rescaled(
     far = [
         j
         for j in found
-        if columns[j].is_far_from(present[j]) and not _is_in_order(present[j])
+        if columns[j].is_far_from(present[j]) and not is_serial(present[j])
     ]
     for odd, among in ([j for j in scaled if j in found], scaled), (far, judged):
         if 2 * len(odd) > len(among):

@@ -312,6 +312,7 @@ class Encoder:
                     self.fill[i],
                     profile.greatest[j],
                     (self.center[i], self.scale[i]) if has_moments else None,
+                    j in schema.serial,
                 )
                 for i, j in enumerate(self.numeric[: self.n_continuous].tolist())
                 if profile.half_range[j]

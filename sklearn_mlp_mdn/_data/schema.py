@@ -20,7 +20,13 @@ from sklearn_mlp_mdn._data.columns import (
     meaning,
     numbers_as_labels,
 )
-from sklearn_mlp_mdn._data.tables import WIDE, Matrix, ReadTable, frame_columns
+from sklearn_mlp_mdn._data.tables import (
+    WIDE,
+    Matrix,
+    ReadTable,
+    frame_columns,
+    take_rows,
+)
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
@@ -30,6 +36,8 @@ MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
 MAX_LEVELS = 100_000
 # Up to this many rows, reading cell by cell is quicker than column by column.
 FEW_ROWS = 16
+# Among more columns than this, a few that follow the time decide nothing.
+MAX_COLUMNS_FOR_ORDER = 200
 
 _PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64}
 _PLAIN_CELLS = _PLAIN_NUMBERS | {str}
@@ -137,6 +145,9 @@ class Schema:
     constant: list[int] = field(default_factory=list)
     # The labels that were too rare for an input, so are not new if they come again.
     pooled: list[str] = field(default_factory=list)
+    # The numbers that followed the rows' order, so may have moved on in X_val. Only
+    # the fit that learns the schema needs this, so it is not saved.
+    serial: set[int] = field(default_factory=set, init=False, compare=False)
 
     @classmethod
     def learn(
@@ -154,7 +165,12 @@ class Schema:
         """
         if not table.by_column:
             constant = [] if stream else _constant_columns(table.data, rows)
-            return cls([None] * table.data.shape[1], constant=constant)
+            schema = cls([None] * table.data.shape[1], constant=constant)
+            if table.data.shape[1] <= MAX_COLUMNS_FOR_ORDER and not stream:
+                step = len(rows) // suspects.MAX_ROWS_FOR_ORDER + 1
+                columns = enumerate(take_rows(table.data, rows[::step]).T)
+                schema.serial.update(j for j, x in columns if suspects.is_serial(x))
+            return schema
         schema = cls([])
         for j, column in enumerate(iter_columns(table.data)):
             values, known = column.values[rows], None
@@ -166,6 +182,8 @@ class Schema:
                     schema.pooled.extend(sorted(counts.keys() - known))
             else:
                 suspects.check_numbers(column.name, values, in_order)
+                if suspects.is_serial(values):
+                    schema.serial.add(j)
             is_constant = (values == values[0]).all() and not stream
             if is_constant or np.isnan(values).all():
                 schema.constant.append(j)

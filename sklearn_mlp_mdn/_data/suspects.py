@@ -15,6 +15,8 @@ MIN_ROWS_FOR_IDENTIFIER = 50
 MIN_AMOUNTS, MAX_UNITS = 10, 4
 # No date or number is longer, and the patterns are slow on long text.
 MAX_LENGTH = 64
+# Of more rows than this, evenly spaced ones show whether they are in order.
+MAX_ROWS_FOR_ORDER = 2000
 
 _SIGN, _UNIT = r"[-+\u2212(]?", r"\s*(?:[$€£¥%]|[A-Z]{3})?\s*"
 _DIGITS = r"[.,]?\d(?:[\d.,'\u2019_\s]*\d)?[.,]?(?:[eE][-+]?\d+)?"
@@ -87,3 +89,12 @@ def check_numbers(name: str, values: Array, in_order: bool) -> None:
             DataWarning,
             stacklevel=2,
         )
+
+
+def is_serial(values: Array) -> bool:
+    """Tell whether neighbouring values are more alike than chance would make them."""
+    values = values[:: len(values) // MAX_ROWS_FOR_ORDER + 1]
+    _, _, position, counts = np.unique_all(values[~np.isnan(values)])
+    # Twice the ranks, less their mean. By chance, their correlation is 0 ± 1 / √n.
+    ranks = (2.0 * counts.cumsum() - counts)[position] - len(position)
+    return bool(np.sqrt(len(ranks)) * (ranks[1:] @ ranks[:-1]) > 3 * (ranks @ ranks))
