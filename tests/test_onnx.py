@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -374,11 +375,12 @@ def test_the_check_sees_every_output_and_tries_gaps(monkeypatch):
             check.check(exported, feed, [columns], model[-1], sample)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DataWarning")
 @pytest.mark.parametrize(
     ("parameters", "width"),
     [
-        ({"family": "negative_binomial"}, 2),
-        ({"family": "student_t"}, 1),
+        ({"family": "negative_binomial"}, 1),
+        ({"family": "student_t"}, 2),
         ({"point_masses": [6, 0], "target_transform": "log1p"}, 1),
         ({"point_masses": [0], "family": "poisson"}, 1),
         ({"target_resolution": 1}, 1),
@@ -405,3 +407,27 @@ def test_the_check_passes_right_outputs_and_no_others(parameters, width, monkeyp
     for name in names:
         with pytest.raises(ValueError, match=f"'{name}' differs"):
             check_with(name)
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, pl.from_pandas, pa.table, pd.DataFrame.to_numpy]
+)
+def test_the_rows_with_gaps_are_the_same_for_the_graph_and_the_model(convert):
+    X = convert(
+        pd.DataFrame(
+            {
+                "count": [3, 4] * 30,
+                "flag": True,
+                "town": "Ayr",
+                "kind": pd.Categorical(["a", "b"] * 30),
+            }
+        )
+    )
+    schema = Schema.learn(read_table(X), np.arange(60), np.ones(60))
+    feed = front.read_feed(X, schema.levels)
+    graph, rows = front.columns_graph(feed, schema), set()
+    for row, fed in check._rows_with_gaps(X, feed):
+        expected = schema.to_matrix(read_table(row))
+        assert_array_equal(run_graph(graph, fed)[front.MATRIX], expected)
+        rows.add(expected.tobytes())
+    assert len(rows) == 4
