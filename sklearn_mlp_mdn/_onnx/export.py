@@ -3,10 +3,10 @@
 import warnings
 from typing import Any
 
+import onnxruntime
 import onnxscript  # noqa: F401  torch's exporter would miss it only after tracing.
 import torch
 from onnx import ModelProto, checker, compose, helper, numpy_helper
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -20,17 +20,18 @@ from sklearn_mlp_mdn._onnx.steps import steps_graph
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 OUTPUT = "output/"
+_runtime = onnxruntime.capi.onnxruntime_pybind11_state
 # How skl2onnx and onnxruntime refuse a graph. Neither has a base class for it.
 REFUSALS = (
     AssertionError,
     RuntimeError,
     TypeError,
     ValueError,
-    runtime.Fail,
-    runtime.InvalidArgument,
-    runtime.InvalidGraph,
-    runtime.NotImplemented,
-    runtime.RuntimeException,
+    _runtime.Fail,
+    _runtime.InvalidArgument,
+    _runtime.InvalidGraph,
+    _runtime.NotImplemented,
+    _runtime.RuntimeException,
 )
 
 
