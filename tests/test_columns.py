@@ -413,3 +413,9 @@ def test_long_ids_are_matched_digit_for_digit():
     assert_allclose(nameless.predict(rows), nameless.predict(X[:3].to_numpy(object)))
     with pytest.raises(ValueError, match=r"'id'.*too few digits.*dtype="):
         model.predict(X[:3].astype(float))
+
+
+def test_one_column_of_shares_is_no_sign_of_a_scaler():
+    X = np.random.default_rng(0).uniform(2, 5, (300, 3))
+    X[:, 0] = np.r_[0, 1, X[2:240, 0] % 1, X[240:, 0] % 1 / 3]
+    assert fit_behind(FunctionTransformer(), X, 240, misses=False).n_iter_ == 1

@@ -229,6 +229,8 @@ def find_rescaled(
                 f"{usual.least:.4g} and {usual.greatest:.4g} in X"
             )
     scaled = [j for j in judged if columns[j].is_scaled]
+    if 2 * len(scaled) < len(judged):  # A few columns may be shares by nature.
+        scaled = []
     far = [
         j
         for j in found
