@@ -154,15 +154,18 @@ CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
 
 # A run of fewer steps was cut short on purpose, and its network is left alone.
 LEAST_STEPS = 100
+# What a curve, a degree of products, or the network's departure has to gain, in nats
+# over all the rows that judge it. Chance gives that once in twenty times at most.
+EVIDENCE = 3.0
 # An input is skewed if its median is this far from the middle of its range.
 SKEW = 0.2
 # More plain inputs than this are replaced by this many principal components.
 MAX_PLAIN_TERMS = 500
 # The most effects that a level has.
 MAX_EFFECTS = 32
-# How many determined coefficients a plain effect's prior is worth; and how many a curve
-# or a group of products is charged before it has shown any.
-PLAIN_PRIOR_WEIGHT, POOLING_WEIGHT, BURDEN_OF_PROOF = 2.0, 0.5, 1.0
+# How many determined coefficients the expected variance of plain effects is worth, and
+# how many the variance of them all is worth to each input's own.
+PLAIN_PRIOR_WEIGHT, POOLING_WEIGHT = 2.0, 0.5
 
 
 def plain_variance(n_terms: int) -> float:
@@ -195,8 +198,6 @@ def regression_rows(n_terms: int, n_predictors: int, n_visits: int) -> int:
 HANDOVER_SHARE, HANDOVER_MARGIN = 1 / 3, 0.05
 # Besides 1, the shares of the way from the regression to the network that are tried.
 DEPARTURES = (0.85, 0.7, 0.5, 0.25, 0.0)
-# A departure has to gain this many nats over all the validation rows.
-EVIDENCE = 3.0
 BALANCE_STEPS = 3
 
 

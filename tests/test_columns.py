@@ -6,16 +6,26 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from mapie.regression import SplitConformalRegressor
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    RobustScaler,
+    StandardScaler,
+)
 
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
+from sklearn_mlp_mdn.exceptions import DriftWarning
 from tests.helpers import quick, short_fits
 
-pytestmark = [short_fits, pytest.mark.filterwarnings("error:Column")]
+STRICT = [f"error::sklearn_mlp_mdn.exceptions.{k}Warning" for k in ("Data", "Drift")]
+pytestmark = [short_fits, pytest.mark.filterwarnings(*STRICT)]
 seeds = pytest.mark.parametrize("seed", range(3))
 
 
@@ -68,6 +78,8 @@ def test_a_constant_with_gaps_says_only_whether_it_is_there():
     [
         (["Ayr", "St Ives", "Stra\u00dfe"], ["AYR", "st  ives", "STRASSE"]),
         (["St Ives", "d'Or", "a-b"], ["St\u00a0Ives", "d\u2019Or", "a\u2013b"]),
+        (["Ayr", "Ely", "R&D"], ["<b>Ayr</b>", "**Ely**", "R&amp;D"]),
+        (["<5", "St Ives", "***"], ["&lt;5", "St\nIves\x1a", "***\x00"]),
         (["01", "02", "010"], [1, 2, 10]),
         (["01", "1.50", "X"], [1.0, 1.5, None]),
         ([3, 4, 10], ["3.0", "04", "1e1"]),
@@ -95,7 +107,7 @@ def test_labels_that_fit_told_apart_are_not_guessed_between():
     labels = pd.DataFrame({"code": ["Aa", "aA", "AA", "new"]})
     one, other, neither, new = model.predict(labels)
     assert one != other != neither == new
-    with pytest.warns(UserWarning, match=r"'code'.*number 1.*\['01', '1'\].*dtype="):
+    with pytest.warns(DriftWarning, match=r"'code'.*number 1.*\['01', '1'\].*dtype="):
         model.predict(pd.DataFrame({"code": [1]}))
 
 
@@ -119,20 +131,19 @@ def test_a_file_saved_another_way_gives_the_same_predictions(read):
         ({"area": lambda X: X.area / 1e4}, "'area' of X is far outside"),
         ({"area": lambda X: X.area.mask(X.index == 7, 999999)}, "'area'.*999999"),
         ({"area": np.nan, "town": "Wick"}, "'area' of X.*'town' of X"),
-        ({"town": lambda X: X.town.mask(X.index == 7, "<b>Ely</b>")}, "'town'.*markup"),
     ],
 )
 def test_drift_gets_one_warning_that_names_the_columns(seed, change, message):
     model = brief(*houses(seed))
     for n_rows in (40, 300):
-        with pytest.warns(UserWarning, match=message) as caught:
+        with pytest.warns(DriftWarning, match=message) as caught:
             model.predict(houses(seed + 10, n_rows)[0].assign(**change))
         assert len(caught) == 1
 
 
 def test_blank_lines_get_a_warning():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 3)), columns=[*"abc"])
-    with pytest.warns(UserWarning, match="'a' of X is missing along with every other"):
+    with pytest.warns(DriftWarning, match="'a' of X is missing along with every other"):
         brief(X, X["a"]).predict(X.reindex(range(101)))
 
 
@@ -159,14 +170,74 @@ def test_new_rows_like_the_old_raise_no_warning(seed):
             model.predict(X[start : start + size])
 
 
+def fit_behind(scaler, X, n_train, *, misses):
+    """Fit on the first rows, and validate on the others."""
+    y, scaled = np.sin(np.arange(len(X))), scaler.fit(X[:n_train]).transform(X)
+    X_val = (X if misses else scaled)[n_train:]
+    model = quick(MLPRegressor, max_iter=1, hidden_layer_sizes=(2,))
+    return model.fit(scaled[:n_train], y[:n_train], X_val=X_val, y_val=y[n_train:])
+
+
 @seeds
-@pytest.mark.parametrize(("center", "spread"), [(100, 30), (0, 10), (5, 1), (0, 0.01)])
-def test_validation_rows_that_missed_the_scaler_get_a_warning(seed, center, spread):
-    X = np.random.default_rng(seed).normal(center, spread, (300, 3))
-    pipeline = make_pipeline(StandardScaler(), quick(MLPRegressor, max_iter=1))
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize(
+    ("scaler", "law", "a", "b"),
+    [
+        *[
+            (StandardScaler(), "normal", *p)
+            for p in [(100, 30), (0, 10), (5, 1), (0, 0.01)]
+        ],
+        *[
+            (StandardScaler(), "uniform", *p)
+            for p in [(0, 1), (-1, 1), (-3, 3), (0, 3), (0, 10)]
+        ],
+        (MinMaxScaler(), "uniform", -1, 1),
+        (RobustScaler(), "lognormal", 0, 1),
+    ],
+)
+def test_validation_rows_that_missed_the_scaler_are_refused(
+    seed, width, scaler, law, a, b
+):
+    X = getattr(np.random.default_rng(seed), law)(a, b, (340, width))
+    pipeline = make_pipeline(scaler, quick(MLPRegressor, max_iter=1))
     held = {"mlpregressor__X_val": X[240:], "mlpregressor__y_val": X[240:, 0]}
-    with pytest.warns(UserWarning, match="X_val is far from X.*transform_input"):
+    pipeline.set_params(transform_input=None)  # Not the default in scikit-learn 1.10.
+    with pytest.raises(ValueError, match=r"other units than X.*transform_input"):
         pipeline.fit(X[:240], X[:240, 0], **held)
+
+
+def test_a_time_index_that_missed_the_scaler_is_refused():
+    with pytest.raises(ValueError, match="other units than X"):
+        fit_behind(StandardScaler(), np.arange(300.0)[:, None], 240, misses=True)
+
+
+@seeds
+@pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler()])
+def test_honest_validation_rows_pass_in_silence(seed, scaler):
+    rng, time = np.random.default_rng(seed), np.arange(300.0)
+    shuffled = np.r_[rng.permutation(240), 240 + rng.permutation(60)]
+    for column in [
+        time,
+        time[shuffled],
+        time + rng.normal(0, 5, 300),
+        time + rng.normal(0, 40, 300),
+        np.exp(time / 150),
+        np.sin(time / 60),
+        rng.normal(size=300).cumsum(),
+        rng.lognormal(0, 2, 300),
+        rng.poisson(0.3, 300),
+    ]:
+        assert fit_behind(scaler, column[:, None], 240, misses=False).n_iter_ == 1
+
+
+def test_validation_rows_that_may_only_be_unusual_get_a_warning():
+    X = np.random.default_rng(0).normal(10, 2, (300, 2))
+    X[240:] += 4
+    with pytest.warns(DriftWarning, match="X_val is far from X"):
+        model = fit_behind(FunctionTransformer(), X, 240, misses=False)
+    # More training is not judged by the first fit's centres.
+    model.set_params(warm_start=True)
+    model.fit(X[240:270], X[240:270, 0], X_val=X[270:], y_val=X[270:, 0])
 
 
 @seeds
@@ -205,11 +276,12 @@ def test_ordinary_extremes_are_not_sentinels(seed):
     "form",
     ["{} kg", "{}kg", "{}.5 m\u00b2", "-{} \u00b0C", "{} km/h", "USD {}", "{} m2"],
 )
-def test_numbers_with_a_unit_get_a_warning(seed, form):
+def test_numbers_with_a_unit_are_refused(seed, form):
     X, y = houses(seed)
     X["weight"] = [form.format(int(area / 2)) for area in X["area"]]
-    with pytest.warns(UserWarning, match="'weight' of X holds numbers with a unit"):
+    with pytest.raises(ValueError, match=r"'weight' of X .*with a unit.*categorical"):
         brief(X, y)
+    assert brief(X.astype({"weight": "category"}), y).n_features_in_ == 3
 
 
 @pytest.mark.parametrize(
@@ -222,9 +294,11 @@ def test_numbers_with_a_unit_get_a_warning(seed, form):
         [f"{k}-{k + 4} years" for k in range(0, 90, 5)],
     ],
 )
-def test_labels_with_digits_get_none(labels):
+def test_labels_with_digits_are_labels(labels):
     X, y = houses(0)
-    brief(X.assign(label=np.resize(labels, len(X))), y)
+    X = X.assign(label=np.resize(labels, len(X)))
+    coded = X.astype({"label": "category"})
+    assert_array_equal(brief(X, y).predict(X), brief(coded, y).predict(coded))
 
 
 @seeds
@@ -234,8 +308,20 @@ def test_a_gap_first_met_at_predict_is_filled_with_the_median(seed):
     assert model.predict([[np.nan]]) == model.predict([[np.median(x)]])
 
 
-def test_mapie_takes_a_model_fitted_on_text():
-    model = quick(MDNRegressor).fit(*houses(0))
+def test_a_row_of_zeros_is_checked_like_any_other():
+    model = brief(*houses(0))
+    with (
+        pytest.warns(UserWarning, match="does not have valid feature names"),
+        pytest.raises(ValueError, match="now holds numbers"),
+    ):
+        model.predict(np.zeros((1, 2)))
+
+
+def test_mapie_takes_text_through_a_pipeline():
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["town"]), remainder=StandardScaler()
+    )
+    model = make_pipeline(columns, quick(MDNRegressor)).fit(*houses(0))
     mapie = SplitConformalRegressor(model, confidence_level=0.9, prefit=True)
     X, y = houses(2, 1000)
     low, high = mapie.conformalize(*houses(1, 1000)).predict_interval(X)[1][..., 0].T
@@ -270,9 +356,9 @@ def test_more_training_warns_of_labels_that_it_cannot_learn():
     X.loc[0, "town"] = "Lone"
     model = brief(X.assign(note=None), y, warm_start=True).fit(X.assign(note=None), y)
     model.partial_fit(X.replace({"Ayr": None}).assign(note=None), y)
-    with pytest.warns(UserWarning, match="'town' of X holds 'Wick'.*declares every"):
+    with pytest.warns(DriftWarning, match="'town' of X holds 'Wick'.*declares every"):
         model.partial_fit(X.replace("Ayr", "Wick").assign(note=None), y)
-    with pytest.warns(UserWarning, match="'note' of X holds 'sold'"):
+    with pytest.warns(DriftWarning, match="'note' of X holds 'sold'"):
         model.partial_fit(X.assign(note="sold"), y)
 
 
@@ -301,3 +387,35 @@ def test_a_constant_column_comes_to_life_in_more_training(first, dead):
         X = pd.DataFrame({"a": rng.normal(size=600), "b": rng.normal(0, 4000, 600)})
         model.partial_fit(X, y := X["a"] + X["b"] / 4000)
     assert rmse(model, X, y) < 0.25
+
+
+def test_long_ids_are_matched_digit_for_digit():
+    ids = [1234567890123456789 + k for k in range(3)]
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": pd.Categorical(ids * 30), "x": 0.5})
+    model = brief(X, rng.normal(size=90))
+    nameless = brief(X.set_axis([0, 1], axis=1), rng.normal(size=90))
+    for cells in (ids, [*ids, None], ids * 9, [*ids * 9, None]):
+        texts = [cell and str(cell) for cell in cells]
+        expected = model.predict(pd.DataFrame({"id": texts, "x": 0.5}))
+        assert len(set(expected[:3].round(9))) == 3
+        whole = pd.DataFrame({"id": pd.array(cells, "Int64"), "x": 0.5})
+        frames = [
+            whole,
+            whole.assign(id=pd.Categorical(cells, ids)),
+            pl.from_pandas(whole),
+            pa.table(whole),
+            *([] if None in cells else [whole.astype({"id": np.int64})]),
+        ]
+        for frame in frames:
+            assert_allclose(model.predict(frame), expected)
+    rows = [[cell, 0.5] for cell in ids]
+    assert_allclose(nameless.predict(rows), nameless.predict(X[:3].to_numpy(object)))
+    with pytest.raises(ValueError, match=r"'id'.*too few digits.*dtype="):
+        model.predict(X[:3].astype(float))
+
+
+def test_one_column_of_shares_is_no_sign_of_a_scaler():
+    X = np.random.default_rng(0).uniform(2, 5, (300, 3))
+    X[:, 0] = np.r_[0, 1, X[2:240, 0] % 1, X[240:, 0] % 1 / 3]
+    assert fit_behind(FunctionTransformer(), X, 240, misses=False).n_iter_ == 1

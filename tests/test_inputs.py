@@ -1,4 +1,5 @@
 import io
+import pickle
 import tracemalloc
 import warnings
 
@@ -9,11 +10,14 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import sklearn
+import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn._data.columns import as_array
 from sklearn_mlp_mdn._fit import data
+from sklearn_mlp_mdn.exceptions import DataWarning
 from tests.helpers import ESTIMATORS, quick, short_fits, table
 
 pytestmark = short_fits
@@ -103,7 +107,7 @@ def test_both_spellings_of_an_accent_are_one_category():
     assert model.hidden_features(frame).shape[1] == 2
 
 
-@pytest.mark.filterwarnings("ignore:Column .* is far outside")
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
 def test_validation_rows_teach_the_input_handling_nothing():
     columns, y = messy_columns()
     frame = pd.DataFrame(columns)
@@ -154,13 +158,27 @@ def test_changed_columns_and_missing_targets_are_refused_by_name():
         model.fit(frame, pd.Series([None, *y[1:]], name="price", dtype="Float64"))
 
 
-@pytest.mark.parametrize(
-    "values", [np.arange(200) + 1000, [f"user_{i}" for i in range(200)]]
-)
-def test_an_identifier_gets_a_warning(values):
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")
+def test_a_column_that_numbers_the_rows_gets_a_warning_unless_it_is_their_order():
     X, y = table(MLPRegressor)
-    with pytest.warns(UserWarning, match="'id' of X looks like an identifier"):
-        quick(MLPRegressor).fit(pd.DataFrame({"x": X[:, 0], "id": values}), y)
+    time = np.arange(200) + 1000
+    for values, split in [(time, None), (np.roll(time, 50), "last")]:
+        with pytest.warns(DataWarning, match="'id' of X looks like an identifier"):
+            quick(MLPRegressor, max_iter=1, validation_split=split).fit(
+                pd.DataFrame({"x": X[:, 0], "id": values}), y
+            )
+    for values in time, -time:
+        model = quick(MLPRegressor, max_iter=1, validation_split="last")
+        assert model.fit(pd.DataFrame({"x": X[:, 0], "time": values}), y).n_iter_ == 1
+
+
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DriftWarning")
+def test_an_identifier_in_text_has_no_effect():
+    X, y = table(MLPRegressor)
+    X = pd.DataFrame({"x": X[:, 0], "id": [f"user_{i}" for i in range(200)]})
+    model = quick(MLPRegressor, max_iter=2).fit(X, y)
+    assert_array_equal(model.predict(X.assign(id="new" + X["id"])), model.predict(X))
 
 
 def test_every_kind_of_array_gives_the_same_model(tmp_path, monkeypatch):
@@ -273,10 +291,7 @@ def test_any_input_ends_in_finite_predictions_or_a_clear_error(seed):
 def test_categories_survive_weights_and_the_global_output_setting():
     frame, y = pd.DataFrame({"town": [f"t{i}" for i in range(60)]}), np.arange(60.0)
     model = quick(MLPRegressor, hidden_layer_sizes=())
-    with (
-        sklearn.config_context(transform_output="pandas"),
-        pytest.warns(UserWarning, match="identifier"),
-    ):
+    with sklearn.config_context(transform_output="pandas"):
         model.fit(frame, y, np.full(60, 100))
     assert model.hidden_features(frame).shape == (60, 60)
 
@@ -288,7 +303,7 @@ def test_numbers_are_not_mistaken_for_unseen_labels():
         model.predict(pd.DataFrame({"code": [1, 2]}))
 
 
-@pytest.mark.filterwarnings("error:Column")
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DriftWarning")
 def test_a_few_rows_are_read_as_they_are_among_many():
     columns, y = messy_columns()
     model = quick(MLPRegressor, max_iter=1).fit(pd.DataFrame(columns), y)
@@ -332,3 +347,45 @@ def test_what_is_not_yet_a_table_is_refused_with_the_conversion(convert, remedy)
 def test_too_many_columns_are_refused():
     with pytest.raises(ValueError, match=r"limit of 2,097,152.*TruncatedSVD"):
         MLPRegressor().fit(sparse.csr_array((50, 2**24)), np.arange(50))
+
+
+@pytest.mark.parametrize("cls", [MLPRegressor, MLPClassifier])
+def test_integers_of_128_bits_are_read(cls):
+    X, y = table(MLPClassifier)
+    X = pl.DataFrame({"k": [None, *(3 * X[1:, 0]).astype(int).tolist()], "x": X[:, 1]})
+    expected = quick(cls, max_iter=1).fit(X, y).predict(X)
+    X, y = X.cast({"k": pl.Int128}), pl.Series(y, dtype=pl.Int128)
+    model = quick(cls, max_iter=1).fit(X, y)
+    assert_array_equal(model.predict(X), expected)
+    assert_allclose(model.predict(X[:2]), expected[:2])
+    assert_array_equal(as_array(pl.DataFrame({"a": y, "b": y})).T, [y.to_list()] * 2)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_names_are_checked_where_scikit_learn_cannot_see_them(make, monkeypatch):
+    monkeypatch.setattr(sklearn.utils.validation, "_get_feature_names", lambda X: None)
+    X, y = table(MLPRegressor)
+    a, b, _ = X.T
+    model = quick(MLPRegressor, max_iter=1).fit(make({"a": a, "b": b}), y)
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    for columns, message in [
+        ({"b": b, "a": a}, "same order"),
+        ({"a": a, "c": b}, "unseen at fit time:\n- c\n.*now missing:\n- b"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.predict(make(columns))
+
+
+@pytest.mark.parametrize(
+    "weights", [{True: 3, False: 1}, {np.False_: 2.5}, {0: 1, 1: 3}, "balanced"]
+)
+def test_class_weights_survive_saving(weights):
+    X, y = table(MLPRegressor)
+    model = quick(MLPClassifier, class_weight=weights, max_iter=1).fit(X, y > 0)
+    saved = skops.io.dumps(model)
+    for loaded in (
+        skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved)),
+        pickle.loads(pickle.dumps(model)),
+    ):
+        assert repr(loaded.class_weight) == repr(model.class_weight) == repr(weights)
+        assert vars(loaded).keys() == vars(model).keys()

@@ -5,9 +5,11 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -17,7 +19,16 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    OrdinalEncoder,
+    PolynomialFeatures,
+    PowerTransformer,
+    StandardScaler,
+    TargetEncoder,
+)
 
 from sklearn_mlp_mdn import (
     HeteroscedasticRegressor,
@@ -27,11 +38,19 @@ from sklearn_mlp_mdn import (
     predict_dist,
     to_onnx,
 )
+from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._data.tables import read_table
+from sklearn_mlp_mdn._onnx import check, front
+from sklearn_mlp_mdn._onnx.check import run as run_graph
 from sklearn_mlp_mdn._onnx.module import Predictor
+from sklearn_mlp_mdn._onnx.steps import steps_graph
 from tests.fixtures import FOLDER
 from tests.helpers import quick, short_fits, table
 
-pytestmark = [short_fits, pytest.mark.filterwarnings("ignore:Column")]
+pytestmark = [
+    short_fits,
+    pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning"),
+]
 
 
 def run(exported, X):
@@ -39,7 +58,7 @@ def run(exported, X):
     feed = {"X": X}
     if isinstance(X, pd.DataFrame):
         feed = {
-            part.name: X[[part.name]].astype(object).fillna("").astype(str).to_numpy()
+            part.name: X[[part.name]].astype(object).to_numpy()
             if part.type == "tensor(string)"
             else X[[part.name]].to_numpy(float)
             for part in session.get_inputs()
@@ -255,3 +274,160 @@ def test_what_cannot_be_exported_is_refused_by_name():
     capped = quick(MDNRegressor, family="student_t", point_masses=[0], max_iter=1)
     with pytest.raises(TypeError, match="point mass at 0 with family='student_t'"):
         to_onnx(capped.fit(X, np.maximum(y, 0)), X)
+
+
+def through_steps(step, X, later):
+    """Return what the graph of a fitted step makes of ``later``, fed as it is."""
+    width = step.transform(X).shape[1]
+    graph = steps_graph(front.read_feed(X, {}), [step], width)
+    return run(graph, later)[front.MATRIX]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        KBinsDiscretizer(encode="ordinal", strategy="uniform"),
+        make_pipeline(OrdinalEncoder(), StandardScaler()),
+        PolynomialFeatures(),
+        PowerTransformer(),
+        TargetEncoder(),
+    ],
+)
+def test_a_step_in_float32_leaves_the_others_exact(step):
+    X, y = messy(0, 100)
+    X = X[["time (s)", "zip"]].astype(float)
+    X.loc[::9, "time (s)"] = np.nan
+    exact = make_pipeline(SimpleImputer(), StandardScaler())
+    both = make_column_transformer((exact, ["time (s)"]), (step, ["zip"])).fit(X, y)
+    assert_allclose(through_steps(both, X, X), both.transform(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("labels", "later"),
+    [
+        (["Ayr", None], ["Ayr", np.nan, None, pd.NA, "", "NA", "Wick"]),
+        (["Ayr", "None"], ["None", None, np.nan, ""]),
+        (["NA", "EU", None], ["NA", None, np.nan, pd.NA, ""]),
+        ([3, 4, None], [3, 3.0, np.float32(4), "4", np.nan, 5.0]),
+        ([0.5, 2.0], [0.5, 2, 2.0]),
+        (["01", "02"], [1, 2.0, "01"]),
+        ([True, False], [True, 0, 1.0, "false"]),
+        ([" Ayr", " Ely "], [" Ayr", " Ely ", "Ely"]),
+        ([2**62 + 1, 2**62 + 2], [2**62 + 1, 2**62 + 2, 2**62 + 3]),
+    ],
+)
+def test_cells_that_are_fed_as_they_are_get_the_codes_of_python(labels, later):
+    X = pd.DataFrame({"code": pd.Categorical(labels * 30)})
+    schema = Schema.learn(read_table(X), np.arange(len(X)), np.ones(len(X)))
+    graph = front.columns_graph(front.read_feed(X, schema.levels), schema)
+    later = pd.DataFrame({"code": later}, dtype=object)
+    assert_array_equal(
+        run(graph, later)[front.MATRIX], schema.to_matrix(read_table(later))
+    )
+
+
+@pytest.mark.parametrize("gap", [np.nan, None])
+@pytest.mark.parametrize(
+    "encoder",
+    [OneHotEncoder(handle_unknown="ignore", sparse_output=False), TargetEncoder()],
+)
+def test_an_encoder_in_a_pipeline_knows_its_gaps_and_numbers(encoder, gap):
+    X = pd.DataFrame({"town": ["Ayr", "Ely", gap] * 20, "zip": [3, 4] * 30})
+    X["zip"] = X["zip"].astype("category")
+    step = make_column_transformer((encoder, ["town"]), (encoder, ["zip"]))
+    expected = step.fit(X, np.arange(60.0) % 6 + 0.5).transform(X)
+    for later in (X, X.fillna({"town": ""}).astype({"zip": float})):
+        assert_allclose(through_steps(step, X[:2], later), expected, atol=1e-6)
+
+
+def test_an_imputer_fills_the_gaps_in_text():
+    X = pd.DataFrame({"town": ["Ayr", "Ely", "Ely", np.nan]})
+    imputer = SimpleImputer(strategy="most_frequent")
+    step = make_pipeline(imputer, OneHotEncoder(sparse_output=False)).fit(X)
+    for later in (X, X.fillna("")):
+        assert_array_equal(through_steps(step, X[:2], later), step.transform(X))
+
+
+def test_the_check_sees_every_output_and_tries_gaps(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=300), "town": ["Ayr", "Ely", np.nan] * 100})
+    y = X["x"] + X["town"].isna() + rng.normal(0, 0.01, 300)
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["town"]), remainder="passthrough"
+    )
+    model = make_pipeline(columns, quick(MDNRegressor, max_iter=30)).fit(X, y)
+    sample = X.dropna()
+    exported, feed = to_onnx(model, sample), front.read_feed(sample, {})
+    assert_same_mixture(model, exported, X, y)
+    deviation = predict_dist(model, sample).std().max()
+    assert deviation < 0.05
+    faults = [("mean", 0), ("weights", 0), ("means", 0), ("scales", 0), ("mean", -1)]
+    for name, row in faults:
+
+        def faulty(graph, feed, name=name, row=row):
+            outputs = run_graph(graph, feed)
+            outputs[name][row] += 0.01 * (1 if name == "weights" else deviation)
+            return outputs
+
+        monkeypatch.setattr(check, "run", faulty)
+        where = "a row with a gap" if row else "row 0 of X_sample"
+        with pytest.raises(ValueError, match=f"{where}, the graph's '{name}' differs"):
+            check.check(exported, feed, [columns], model[-1], sample)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DataWarning")
+@pytest.mark.parametrize(
+    ("parameters", "width"),
+    [
+        ({"family": "negative_binomial"}, 1),
+        ({"family": "student_t"}, 2),
+        ({"point_masses": [6, 0], "target_transform": "log1p"}, 1),
+        ({"point_masses": [0], "family": "poisson"}, 1),
+        ({"target_resolution": 1}, 1),
+        ({"target_resolution": 1}, 2),
+    ],
+)
+def test_the_check_passes_right_outputs_and_no_others(parameters, width, monkeypatch):
+    X, y = table(MLPRegressor)
+    Y = np.clip(np.round(2 + 2 * np.column_stack([y, -y])), 0, 6)[:, :width]
+    model = quick(MDNRegressor, n_members=2, max_iter=2, **parameters).fit(X, Y)
+    names = list(untraced(model, X))
+    outputs = [onnx.ValueInfoProto(name=name) for name in names]
+    graph = onnx.ModelProto(graph=onnx.GraphProto(output=outputs))
+
+    def check_with(wrong):
+        def run_untraced(graph, feed):
+            outputs = untraced(model, feed["X"]).items()
+            return {k: part.numpy() * (1 + 0.05 * (k == wrong)) for k, part in outputs}
+
+        monkeypatch.setattr(check, "run", run_untraced)
+        check.check(graph, {"X": X}, [], model, X)
+
+    check_with(None)
+    for name in names:
+        with pytest.raises(ValueError, match=f"'{name}' differs"):
+            check_with(name)
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, pl.from_pandas, pa.table, pd.DataFrame.to_numpy]
+)
+def test_the_rows_with_gaps_are_the_same_for_the_graph_and_the_model(convert):
+    X = convert(
+        pd.DataFrame(
+            {
+                "count": [3, 4] * 30,
+                "flag": True,
+                "town": "Ayr",
+                "kind": pd.Categorical(["a", "b"] * 30),
+            }
+        )
+    )
+    schema = Schema.learn(read_table(X), np.arange(60), np.ones(60))
+    feed = front.read_feed(X, schema.levels)
+    graph, rows = front.columns_graph(feed, schema), set()
+    for row, fed in check._rows_with_gaps(X, feed):
+        expected = schema.to_matrix(read_table(row))
+        assert_array_equal(run_graph(graph, fed)[front.MATRIX], expected)
+        rows.add(expected.tobytes())
+    assert len(rows) == 4

@@ -1,6 +1,7 @@
 """Read one column of a frame or an object array as numbers or as labels."""
 
 import datetime
+import html
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -11,20 +12,22 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from sklearn_mlp_mdn._data.tables import frame_columns, is_frame
+from sklearn_mlp_mdn._data.tables import frame_columns, is_frame, is_wide
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 # The label of a missing cell.
 MISSING = ""
 # What one reader of files takes for a missing cell, and another for text.
-_MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
+MISSING_WORDS = frozenset(["na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
 _PLAIN_NUMBER = re.compile(r"[-+]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:e[-+]?\d\d?)?")
 # What a word processor puts for quotes and hyphens, and characters that do not show.
 _TYPOGRAPHY = str.maketrans(
     "\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212",
     "''\"\"----",
-    "\0\u00ad\u200b\ufeff",
+    "\u00ad\u200b\ufeff" + "".join(c for c in map(chr, range(32)) if not c.isspace()),
 )
+# HTML's tags, if one of them closes, and Markdown's bold type.
+_TAG, _BOLD = re.compile(r"</?[a-z][^<>]*>"), re.compile(r"\*\*([^*]+)\*\*")
 
 _TEMPORAL = (
     datetime.date,
@@ -34,19 +37,22 @@ _TEMPORAL = (
     np.timedelta64,
 )
 _NUMERIC = (Real, Decimal, np.bool_)
+_BEYOND_NUMPY = (nw.Int128, nw.UInt128)
 
 
 class Column(NamedTuple):
     """``kind`` is "number", "text" or "category".
 
     ``values`` holds the numbers in float64, or else positions in ``labels``. Those
-    are distinct, and include what a categorical type declares but no row has.
+    are distinct, and include what a categorical type declares but no row has. Numbers
+    that float64 may have rounded are also kept as they came, in ``exact``.
     """
 
     name: str
     kind: str
     values: Array
     labels: tuple[str, ...] = ()
+    exact: Array | None = None
 
 
 def describe_column(names: Any, position: int) -> str:
@@ -57,44 +63,56 @@ def describe_column(names: Any, position: int) -> str:
 def iter_columns(X: Table) -> Iterator[Column]:
     """Read a pandas, polars or Arrow frame, or a two-dimensional array."""
     names = frame_columns(X)
-    for j in range(X.shape[1]):
-        name = describe_column(names, j)
-        if not is_frame(X):
-            yield _read(name, X[:, j])
-        elif nw.dependencies.is_pandas_like_dataframe(X):
-            yield _read_pandas(name, X.iloc[:, j])
-        elif nw.dependencies.is_polars_dataframe(X):
-            yield _read_series(name, X.to_series(j))
-        else:
-            yield _read_series(name, X.column(j))
+    described = (describe_column(names, j) for j in range(X.shape[1]))
+    if not is_frame(X):
+        return map(_read, described, X.T)
+    # narwhals would drop the categories that pandas declares and no row has.
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        return map(_read_pandas, described, (series for _, series in X.items()))
+    return map(_read_series, described, nw.from_native(X).iter_columns())
 
 
 def _read_pandas(name: str, series: Any) -> Column:
     if series.dtype.name.startswith("dictionary"):
-        return _read_series(name, series.array.__arrow_array__())
+        arrow = series.array.__arrow_array__()
+        return _read_series(name, nw.from_native(arrow, series_only=True))
     if series.dtype.name == "category":
         # The code of a missing cell is -1.
         cells = [*series.cat.categories.to_numpy(dtype=object), None]
         return _labelled(name, "category", cells, series.cat.codes.to_numpy())
     if series.dtype.kind in "biuf":
-        return _read(name, series.to_numpy(dtype=np.float64, na_value=np.nan))
+        values = series.to_numpy(dtype=np.float64, na_value=np.nan)
+        if not is_wide(values):
+            return Column(name, "number", values)
     return _read(name, series.to_numpy(dtype=object))
 
 
-def _read_series(name: str, native: Any) -> Column:
-    """Read a polars series or an Arrow array."""
-    series = nw.from_native(native, series_only=True)
-    if series.dtype.is_numeric():
-        return _read(name, series.to_numpy())
+def _read_series(name: str, series: nw.Series[Any]) -> Column:
+    if series.dtype.is_numeric() and series.dtype not in _BEYOND_NUMPY:
+        column = _read(name, series.to_numpy())
+        if column.exact is None:
+            return column
     cells = series.to_list()
     if isinstance(series.dtype, nw.Enum):
         return _factorize(name, "category", cells, list(series.dtype.categories))
     if series.dtype != nw.Categorical:
         return _read(name, np.fromiter(cells, object, len(cells)))
     # A polars Categorical declares nothing: all such columns share their categories.
-    parts = getattr(native, "chunks", [])
+    parts = getattr(series.to_native(), "chunks", [])
     declared = [cell for part in parts for cell in part.dictionary.to_pylist()]
     return _factorize(name, "category", cells, declared)
+
+
+def as_array(values: Any) -> Array:
+    """Like ``np.asarray``, which polars does not survive for integers of 128 bits."""
+    if nw.dependencies.is_polars_series(values):
+        if nw.from_native(values, series_only=True).dtype in _BEYOND_NUMPY:
+            return np.array(values.to_list())
+    elif nw.dependencies.is_polars_dataframe(values):
+        dtypes = nw.from_native(values).schema.dtypes()
+        if any(dtype in _BEYOND_NUMPY for dtype in dtypes):
+            return np.array(values.rows())
+    return np.asarray(values)
 
 
 def is_missing(cell: object) -> bool:
@@ -127,18 +145,23 @@ def as_labels(cells: Array) -> Array:
 def meaning(label: str) -> str | Decimal:
     """Return what is left of a label however a file or a typist has spelt it.
 
-    "Ayr" and "AYR" mean the same, as do "01", "1.0" and "True", and "NA" and nothing.
+    "Ayr", "AYR" and "<b>Ayr</b>" mean the same, as do "01", "1.0" and "True", and "NA"
+    and nothing.
     """
-    text = unicodedata.normalize("NFKC", label).casefold().translate(_TYPOGRAPHY)
-    text = " ".join(text.split())
+    text = unicodedata.normalize("NFKC", html.unescape(label)).casefold()
+    if "</" in text:
+        text = _TAG.sub("", text)
+    text = " ".join(_BOLD.sub(r"\1", text).translate(_TYPOGRAPHY).split())
     if text in ("false", "true"):
         return Decimal(text == "true")
     if _PLAIN_NUMBER.fullmatch(text):
         return Decimal(text)
-    return MISSING if text in _MISSING_WORDS else text
+    return MISSING if text in MISSING_WORDS else text
 
 
 def numbers_as_labels(column: Column) -> Column:
+    if column.exact is not None:
+        return _factorize(column.name, column.kind, column.exact.tolist(), [])
     distinct, positions = np.unique(column.values, return_inverse=True)
     return _labelled(column.name, column.kind, distinct.tolist(), positions)
 
@@ -164,9 +187,13 @@ def _factorize(name: str, kind: str, cells: list[Any], declared: list[Any]) -> C
     return _labelled(name, kind, list(index), positions)
 
 
+def _numbers(name: str, values: Array, cells: Array) -> Column:
+    return Column(name, "number", values, exact=cells if is_wide(values) else None)
+
+
 def _read(name: str, cells: Array) -> Column:
     if cells.dtype.kind in "biuf":
-        return Column(name, "number", cells.astype(np.float64, copy=False))
+        return _numbers(name, cells.astype(np.float64, copy=False), cells)
     examples = dict(zip(map(type, cells), cells, strict=True))
     present = [cell for cell in examples.values() if not is_missing(cell)]
     for cell in present:
@@ -183,4 +210,4 @@ def _read(name: str, cells: Array) -> Column:
     if any(isinstance(cell, str | bytes) for cell in present):
         return _factorize(name, "text", cells.tolist(), [])
     numbers = (np.nan if is_missing(cell) else float(cell) for cell in cells)
-    return Column(name, "number", np.fromiter(numbers, np.float64, len(cells)))
+    return _numbers(name, np.fromiter(numbers, np.float64, len(cells)), cells)

@@ -20,7 +20,13 @@ from sklearn_mlp_mdn._data.columns import (
     meaning,
     numbers_as_labels,
 )
-from sklearn_mlp_mdn._data.tables import Matrix, ReadTable, frame_columns, is_probe
+from sklearn_mlp_mdn._data.tables import (
+    WIDE,
+    Matrix,
+    ReadTable,
+    frame_columns,
+    take_rows,
+)
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
@@ -30,6 +36,8 @@ MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
 MAX_LEVELS = 100_000
 # Up to this many rows, reading cell by cell is quicker than column by column.
 FEW_ROWS = 16
+# Among more columns than this, a few that follow the time decide nothing.
+MAX_COLUMNS_FOR_ORDER = 200
 
 _PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64}
 _PLAIN_CELLS = _PLAIN_NUMBERS | {str}
@@ -52,6 +60,13 @@ class Levels:
     @cached_property
     def has_numbers(self) -> bool:
         return any(isinstance(key, Decimal) for key in self.by_meaning)
+
+    @cached_property
+    def rounded(self) -> set[float]:
+        """What float64 makes of the labels that are numbers too long for it."""
+        numbers = (key for key in self.by_meaning if isinstance(key, Decimal))
+        wide = (key for key in numbers if abs(key) >= WIDE)
+        return {float(key) for key in wide if key != Decimal(float(key))}
 
     def spellings(self, label: str) -> list[str]:
         """Return the known labels that mean the same as this one."""
@@ -101,8 +116,7 @@ def _learn_levels(
     common = {label: n for label, n in counts.items() if n > 1 or label in heavy}
     n_lone = len(counts) - len(common)
     if len(counts) > 0.9 * len(rows) and not stream:
-        suspects.warn_of_identifier(column.name)
-        counts, n_lone = common, 0
+        counts, n_lone = common, 0  # An identifier says nothing of new rows.
     if len(counts) > MAX_ONE_HOT or n_lone > MAX_POOLED_SHARE * len(rows):
         return _commonest(column.name, counts, MAX_LEVELS), True
     return sorted(counts if stream else common), False
@@ -131,15 +145,32 @@ class Schema:
     constant: list[int] = field(default_factory=list)
     # The labels that were too rare for an input, so are not new if they come again.
     pooled: list[str] = field(default_factory=list)
+    # The numbers that followed the rows' order, so may have moved on in X_val. Only
+    # the fit that learns the schema needs this, so it is not saved.
+    serial: set[int] = field(default_factory=set, init=False, compare=False)
 
     @classmethod
     def learn(
-        cls, table: ReadTable, rows: Array, weights: Array, *, stream: bool = False
+        cls,
+        table: ReadTable,
+        rows: Array,
+        weights: Array,
+        *,
+        stream: bool = False,
+        in_order: bool = False,
     ) -> Self:
-        """Learn from ``rows``, which are only the first chunk if this is a stream."""
+        """Learn from ``rows``, which are only the first chunk if this is a stream.
+
+        ``in_order`` says that the user has given the rows' order a meaning.
+        """
         if not table.by_column:
             constant = [] if stream else _constant_columns(table.data, rows)
-            return cls([None] * table.data.shape[1], constant=constant)
+            schema = cls([None] * table.data.shape[1], constant=constant)
+            if table.data.shape[1] <= MAX_COLUMNS_FOR_ORDER and not stream:
+                step = len(rows) // suspects.MAX_ROWS_FOR_ORDER + 1
+                columns = enumerate(take_rows(table.data, rows[::step]).T)
+                schema.serial.update(j for j, x in columns if suspects.is_serial(x))
+            return schema
         schema = cls([])
         for j, column in enumerate(iter_columns(table.data)):
             values, known = column.values[rows], None
@@ -149,10 +180,10 @@ class Schema:
                     schema.many.append(j)
                 elif len(counts := _count(column, rows)) <= MAX_ONE_HOT:
                     schema.pooled.extend(sorted(counts.keys() - known))
-            elif len(rows) >= suspects.MIN_ROWS_FOR_IDENTIFIER and (
-                suspects.counts_its_rows(values)
-            ):
-                suspects.warn_of_identifier(column.name)
+            else:
+                suspects.check_numbers(column.name, values, in_order)
+                if suspects.is_serial(values):
+                    schema.serial.add(j)
             is_constant = (values == values[0]).all() and not stream
             if is_constant or np.isnan(values).all():
                 schema.constant.append(j)
@@ -174,7 +205,8 @@ class Schema:
                     new = set(_count(column, rows)) - {MISSING}
                     lost += [(column.name, label) for label in sorted(new)[:1]]
                 continue
-            column = numbers_as_labels(column) if column.kind == "number" else column
+            if column.kind == "number":
+                column = _as_labels(column, self.levels[j])
             counts = {
                 label: n
                 for label, n in _count(column, rows).items()
@@ -209,11 +241,6 @@ class Schema:
     def to_matrix(self, table: ReadTable) -> Matrix:
         """Return the table with each label replaced by its code."""
         X = matrix = table.data
-        if self.levels and is_probe(X):
-            matrix = np.zeros(X.shape)
-            for j, levels in self.levels.items():
-                matrix[0, j] = levels.code("0")
-            return matrix
         if table.by_column or self.levels:
             matrix = None
             if table.by_column and len(table) <= FEW_ROWS:
@@ -240,14 +267,14 @@ class Schema:
         for i, row in enumerate(cells.tolist()):
             for j, levels in self.levels.items():
                 cell = row[j]
-                if type(cell) not in _PLAIN_CELLS:
+                if type(cell) not in _PLAIN_CELLS or (
+                    isinstance(cell, float) and abs(cell) >= WIDE
+                ):
                     return None
                 label = as_label(cell)
                 matrix[i, j] = code = levels.code(label)
                 if code == levels.unseen:
-                    is_plain = not label or (
-                        type(cell) is str and not suspects.MARKUP.search(label)
-                    )
+                    is_plain = not label or type(cell) is str
                 else:
                     is_plain = type(cell) is str or len(levels.spellings(label)) == 1
                 if not is_plain:
@@ -261,14 +288,10 @@ class Schema:
             return _parse_numbers(column, strict=j not in self.constant)
         levels = self.levels[j]
         if column.kind == "number":
-            column = numbers_as_labels(column)
+            column = _as_labels(column, levels)
             if levels.codes and j not in self.constant:
                 _check_numbers_as_labels(column, levels)
         codes = np.array([levels.code(label) for label in column.labels])
-        if j not in self.constant:
-            unseen = np.unique(column.values[codes[column.values] == levels.unseen])
-            labels = [column.labels[i] for i in unseen]
-            suspects.check_markup(column.name, labels, levels.codes)
         return codes[column.values]
 
 
@@ -285,6 +308,18 @@ def _parse_numbers(column: Column, strict: bool) -> Array:
                 f"categories, such as {column.labels[i]!r}. Convert it to numbers."
             )
     return numbers[column.values]
+
+
+def _as_labels(column: Column, levels: Levels) -> Column:
+    """Read numbers as labels, unless they are ids that have lost their last digits."""
+    for cell in () if column.exact is None else column.exact.tolist():
+        if isinstance(cell, float) and cell in levels.rounded:
+            raise ValueError(
+                f"{column.name} holds the float {cell!r}, which has too few digits to "
+                "tell its labels apart. Read the column as integers or as text (with "
+                "read_csv, set dtype=)."
+            )
+    return numbers_as_labels(column)
 
 
 def _check_numbers_as_labels(column: Column, levels: Levels) -> None:

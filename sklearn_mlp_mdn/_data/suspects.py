@@ -2,13 +2,12 @@
 
 import re
 import warnings
-from collections.abc import Iterable
 
 import numpy as np
 
 from sklearn_mlp_mdn._data.columns import MISSING, refuse_dates
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
+from sklearn_mlp_mdn.exceptions import DataWarning
 
 # In fewer rows than this, a value that occurs once is neither rare nor suspect.
 MIN_ROWS_FOR_IDENTIFIER = 50
@@ -16,6 +15,8 @@ MIN_ROWS_FOR_IDENTIFIER = 50
 MIN_AMOUNTS, MAX_UNITS = 10, 4
 # No date or number is longer, and the patterns are slow on long text.
 MAX_LENGTH = 64
+# Of more rows than this, evenly spaced ones show whether they are in order.
+MAX_ROWS_FOR_ORDER = 2000
 
 _SIGN, _UNIT = r"[-+\u2212(]?", r"\s*(?:[$€£¥%]|[A-Z]{3})?\s*"
 _DIGITS = r"[.,]?\d(?:[\d.,'\u2019_\s]*\d)?[.,]?(?:[eE][-+]?\d+)?"
@@ -31,7 +32,6 @@ DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,].*)?",
     re.IGNORECASE,
 )
-MARKUP = re.compile(r"[\x00-\x1f]|</\w+>|&\w+;|\*\*")
 
 
 def _mostly(pattern: re.Pattern[str], counts: dict[str, int]) -> list[re.Match[str]]:
@@ -62,42 +62,39 @@ def check_text(name: str, counts: dict[str, int]) -> None:
     amounts = _mostly(AMOUNT, counts)
     units = {(match["before"], (match["after"] or "").lower()) for match in amounts}
     if len(amounts) >= MIN_AMOUNTS and len(units) <= MAX_UNITS:
+        raise ValueError(
+            f"{name} holds numbers with a unit, such as {amounts[0].string!r}. Strip "
+            "the unit and convert them to numbers, or give the column a categorical "
+            "dtype if these are labels."
+        )
+
+
+def check_numbers(name: str, values: Array, in_order: bool) -> None:
+    """Warn of whole numbers, all different, that fill their range.
+
+    Among rows that are known to be in order, those that keep to it are the time.
+    """
+    if (
+        len(values) >= MIN_ROWS_FOR_IDENTIFIER
+        and np.isfinite(values).all()
+        and not (values % 1).any()
+        and np.ptp(values) < 2 * len(values)
+        and len(np.unique(values)) == len(values)
+        and not (in_order and np.ptp(np.sign(np.diff(values))) == 0)
+    ):
         warnings.warn(
-            f"{name} holds numbers with a unit, such as {amounts[0].string!r}, and "
-            f"they are read as {len(counts)} categories in no order. Strip the unit "
-            "and convert them to numbers, or give the column a categorical dtype if "
-            "these are labels.",
+            f"{name} looks like an identifier: it numbers the rows. If it is one, drop "
+            "it, since it may leak their order. If it is the time, sort the rows by "
+            'it and set validation_split="last".',
             DataWarning,
             stacklevel=2,
         )
 
 
-def check_markup(name: str, unseen: list[str], known: Iterable[str]) -> None:
-    """Warn of a label that is new only, it seems, for the debris that it carries."""
-    marked = next(filter(MARKUP.search, unseen), None)
-    if marked and not any(map(MARKUP.search, known)):
-        warnings.warn(
-            f"{name} holds {marked!r}, which counts as a new label. Strip its markup "
-            "or control characters if it is a known one.",
-            DriftWarning,
-            stacklevel=2,
-        )
-
-
-def counts_its_rows(values: Array) -> bool:
-    """Tell whether these are whole numbers, all different, that fill their range."""
-    return (
-        bool(np.isfinite(values).all())
-        and not (values % 1).any()
-        and np.ptp(values) < 2 * len(values)
-        and len(np.unique(values)) == len(values)
-    )
-
-
-def warn_of_identifier(name: str) -> None:
-    warnings.warn(
-        f"{name} looks like an identifier: nearly every row has its own value. It "
-        "says nothing about new rows, or it leaks their order; drop it.",
-        DataWarning,
-        stacklevel=2,
-    )
+def is_serial(values: Array) -> bool:
+    """Tell whether neighbouring values are more alike than chance would make them."""
+    values = values[:: len(values) // MAX_ROWS_FOR_ORDER + 1]
+    _, _, position, counts = np.unique_all(values[~np.isnan(values)])
+    # Twice the ranks, less their mean. By chance, their correlation is 0 ± 1 / √n.
+    ranks = (2.0 * counts.cumsum() - counts)[position] - len(position)
+    return bool(np.sqrt(len(ranks)) * (ranks[1:] @ ranks[:-1]) > 3 * (ranks @ ranks))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,13 @@ Matrix: TypeAlias = Table
 
 # Twice the width of scikit-learn's hashing vectorisers.
 MAX_COLUMNS = 2**21
+# From here on, float64 cannot hold every whole number.
+WIDE = 2**53
+
+
+def is_wide(values: Array) -> bool:
+    """Tell whether float64 may have rounded some of these whole numbers."""
+    return bool((np.abs(values) >= WIDE).any())
 
 
 def take_rows(matrix: Matrix, rows: slice | Array) -> Array:
@@ -44,6 +52,7 @@ def frame_columns(X: Table) -> tuple[Any, ...] | None:
     """Return the names of a frame's columns."""
     if isinstance(X, np.ndarray):
         return None
+    # As in ReadTable.cells, narwhals would slow the prediction of one row.
     if libraries.is_pandas_like_dataframe(X):
         return tuple(X.columns.tolist())
     if libraries.is_polars_dataframe(X):
@@ -51,23 +60,35 @@ def frame_columns(X: Table) -> tuple[Any, ...] | None:
     return tuple(X.column_names) if libraries.is_pyarrow_table(X) else None
 
 
-def check_order(names: Sequence[Any] | None, known: Sequence[str] | None) -> None:
-    """Refuse reordered columns in scikit-learn's words, and name the first."""
-    if names and known and len(names) == len(known) and set(names) == set(known):
-        name, expected = next(p for p in zip(names, known, strict=True) if p[0] != p[1])
-        raise ValueError(
-            "The feature names should match those that were passed during fit.\n"
-            "Feature names must be in the same order as they were in fit.\n"
-            f"X has {name!r} where fit saw {expected!r}. Select the columns in the "
-            "order of feature_names_in_."
-        )
+def string_names(X: Table) -> tuple[str, ...] | None:
+    """Return the names of a frame's columns, if all of them are strings."""
+    names = frame_columns(X)
+    return names if names and all(type(name) is str for name in names) else None
 
 
-def is_probe(X: Table) -> bool:
-    """Tell whether X is the row of zeros by which MAPIE asks if a model is fitted."""
-    return (
-        type(X) is np.ndarray and X.shape[:1] == (1,) and X.dtype == float
-    ) and not X.any()
+def check_names(names: Sequence[str], known: Sequence[str]) -> None:
+    """Refuse other columns than fit saw, in scikit-learn's words.
+
+    Its own check does not see the names of every kind of frame in every version.
+    """
+    lines = []
+    for heading, odd in [
+        ("unseen at fit time", sorted(set(names) - set(known))),
+        ("seen at fit time, yet now missing", sorted(set(known) - set(names))),
+    ]:
+        if odd:
+            shown = odd if len(odd) <= 5 else [*odd[:5], "..."]
+            lines += [f"Feature names {heading}:", *(f"- {name}" for name in shown)]
+    moved = [pair for pair in zip_longest(names, known) if pair[0] != pair[1]]
+    if moved and not lines:
+        lines = [
+            "Feature names must be in the same order as they were in fit.",
+            f"X has {moved[0][0]!r} where fit saw {moved[0][1]!r}. Select the columns "
+            "in the order of feature_names_in_.",
+        ]
+    if lines:
+        first = "The feature names should match those that were passed during fit."
+        raise ValueError("\n".join([first, *lines, ""]))
 
 
 @dataclass(frozen=True)
@@ -83,6 +104,8 @@ class ReadTable:
     def cells(self) -> Array:
         """Return the table as an array of Python objects."""
         X = self.data
+        # For a row of 80 columns, narwhals takes 300 times as long as pandas does,
+        # 8 times as long as polars, and 3 times as long as Arrow.
         if libraries.is_pandas_like_dataframe(X):
             return X.to_numpy(dtype=object)
         if libraries.is_polars_dataframe(X):
@@ -141,8 +164,11 @@ def _read_table(X: Table) -> ReadTable:
     _refuse_unconverted(X)
     if isinstance(X, list | tuple):
         array = np.asarray(X)
-        # NumPy would turn the numbers beside a string into strings.
-        X = np.array(X, dtype=object) if array.dtype.kind in "US" else array
+        # NumPy would turn the numbers beside a string into strings, and round the long
+        # integers beside a float.
+        kind = array.dtype.kind
+        is_changed = kind in "US" or (array.dtype == np.float64 and is_wide(array))
+        X = np.array(X, dtype=object) if is_changed else array
     elif isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     X = check_array(

@@ -18,10 +18,10 @@ from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import (
     Matrix,
     ReadTable,
-    check_order,
+    check_names,
     frame_columns,
-    is_probe,
     read_table,
+    string_names,
 )
 from sklearn_mlp_mdn._data.targets import check_column_order, column_names
 from sklearn_mlp_mdn._estimators.sklearn_mlp import MLPAttributes
@@ -203,9 +203,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
             check_column_order(y, "y", model.target_names)
             check_structure(self, model.structure)
         else:
-            model, schema, table, draft = None, None, read_table(X), copy(self)
-            validate_data(draft, table.data, skip_check_array=True)
-            feature_names = tuple(vars(draft).get("feature_names_in_", ())) or None
+            model, schema, table = None, None, read_table(X)
+            # This refuses names of mixed types.
+            validate_data(copy(self), table.data, skip_check_array=True)
+            feature_names = string_names(table.data)
             names = feature_names, column_names(y)
             if self.pretrained is not None:
                 check_features(self.pretrained, table.data.shape[1], feature_names)
@@ -214,7 +215,11 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         weights = check_weights(sample_weight, len(y), "sample_weight")
         if schema is None:
             schema = Schema.learn(
-                table, np.flatnonzero(weights), weights, stream=is_chunk
+                table,
+                np.flatnonzero(weights),
+                weights,
+                stream=is_chunk,
+                in_order=self.validation_split is not None,
             )
         else:
             schema = schema.extended(table, np.flatnonzero(weights))
@@ -265,9 +270,9 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         model, table = self._model, read_table(X)
         # scikit-learn's check takes longer than one prediction, so it only explains.
         names = frame_columns(table.data)
-        is_same = names == model.feature_names or is_probe(X)
-        if not is_same or table.data.shape[1] != model.n_features:
-            check_order(names, model.feature_names)
+        if names != model.feature_names or table.data.shape[1] != model.n_features:
+            if model.feature_names and (given := string_names(table.data)):
+                check_names(given, model.feature_names)
             validate_data(self, table.data, reset=False, skip_check_array=True)
         return table
 
@@ -278,7 +283,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
             check_is_fitted(fitted)
         model = fitted._model
         matrix = model.schema.to_matrix(fitted._read_table(X))
-        model.encoder.check_drift(model.schema, matrix, model.feature_names, validation)
+        is_own = fitted.pretrained is None and not model.progress.n_steps
+        model.encoder.check_drift(
+            model.schema, matrix, model.feature_names, validation, is_own
+        )
         return model, matrix
 
     def _read(
@@ -371,6 +379,14 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         parameters = {name: attributes.pop(name) for name in defaults_of(self)}
         if isinstance(self.device, torch.device):
             parameters["device"] = str(self.device)
+        # skops reads the key False back as True, but keeps a list as it is.
+        weights = parameters.get("class_weight")
+        if isinstance(weights, dict) and {bool, np.bool_} & set(map(type, weights)):
+            parameters["class_weight"] = {
+                int(key) if isinstance(key, bool | np.bool_) else key: weight
+                for key, weight in weights.items()
+            }
+            attributes["class_weight_keys"] = list(weights)
         trunk = None
         if isinstance(self.pretrained, Trunk):
             trunk, parameters["pretrained"] = parts_of(self.pretrained), None
@@ -390,7 +406,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         saved = saving.read_estimator(state, type(self).__name__, defaults_of(self))
-        self.__dict__.update(saved.attributes | saved.parameters)
+        values = saved.attributes | saved.parameters
+        if keys := values.pop("class_weight_keys", None):
+            values["class_weight"] = {key: values["class_weight"][key] for key in keys}
+        self.__dict__.update(values)
         if saved.trunk is not None:
             self.pretrained = make_trunk(saved.trunk)
         if saved.model is not None:

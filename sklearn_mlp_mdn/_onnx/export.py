@@ -1,15 +1,12 @@
 """Join the graphs, and check the result against the model."""
 
 import warnings
-from functools import cache, partial
 from typing import Any, cast
 
-import numpy as np
 import onnxruntime
 import onnxscript  # noqa: F401  torch's exporter would miss it only after tracing.
 import torch
 from onnx import ModelProto, checker, compose, helper, numpy_helper
-from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
@@ -18,12 +15,25 @@ from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._likelihoods import LabelLikelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._onnx import front
+from sklearn_mlp_mdn._onnx.check import check, run
 from sklearn_mlp_mdn._onnx.module import Predictor
+from sklearn_mlp_mdn._onnx.steps import steps_graph
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
-# In probability, or in units of the predictions' deviation.
-TOLERANCE = 1e-3
 OUTPUT = "output/"
+_runtime = onnxruntime.capi.onnxruntime_pybind11_state
+# How skl2onnx and onnxruntime refuse a graph. Neither has a base class for it.
+REFUSALS = (
+    AssertionError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    _runtime.Fail,
+    _runtime.InvalidArgument,
+    _runtime.InvalidGraph,
+    _runtime.NotImplemented,
+    _runtime.RuntimeException,
+)
 
 
 def _trace(
@@ -91,22 +101,18 @@ def _join(first: ModelProto, traced: ModelProto) -> ModelProto:
     return joined
 
 
-def _check(
-    exported: ModelProto, feed: dict[str, Array], estimator: Any, X: Table
-) -> None:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    session = onnxruntime.InferenceSession(exported.SerializeToString(), options)
-    if is_classifier(estimator):
-        name, expected, unit = "probabilities", estimator.predict_proba(X), 1.0
-    else:
-        name, (expected, spread) = "mean", estimator.predict(X, return_std=True)
-        unit = np.hypot(expected.std(axis=0), spread)
-    error = (np.abs(session.run([name], feed)[0] - expected) / unit).max()
-    if not error <= TOLERANCE:
-        raise ValueError(
-            f"On X_sample, the graph's {name} is off by {error:.2g} deviations."
-        )
+def _convert_steps(feed: front.Feed, steps: list[Any], width: int) -> ModelProto:
+    try:
+        graph = steps_graph(feed, steps, width)
+        if (made := run(graph, feed)[front.MATRIX].shape[1:]) != (width,):
+            raise ValueError(f"Their graph makes rows of shape {made}, not ({width},).")
+    except REFUSALS as error:
+        kinds = ", ".join(type(step).__name__ for step in steps)
+        raise TypeError(
+            f"to_onnx cannot export the pipeline's steps ({kinds}) through skl2onnx. "
+            f"Apply them outside the graph, and export the last step alone. {error}"
+        ) from error
+    return graph
 
 
 def export(model: Any, X_sample: Table) -> ModelProto:
@@ -130,30 +136,15 @@ def export(model: Any, X_sample: Table) -> ModelProto:
             f"to_onnx cannot pass text or categories on from {type(steps[-1]).__name__}"
             ". Encode them in the pipeline, or give the estimator the frame itself."
         )
-    feed = front.read_feed(X_sample, set(fitted.schema.levels))
+    feed = front.read_feed(X_sample, fitted.schema.levels)
     predictor = Predictor(fitted).eval()
     # An example of one row would be taken for a fixed size.
     example = torch.ones((7, fitted.n_features), dtype=torch.float64, device="cpu")
     names = list(predictor.predict(example))  # Refuses what has no graph.
-    # Tracing is slow, so it comes last, and once.
-    trace = cache(partial(_trace, predictor, example, names, fitted))
-    if not steps:
-        exported = _join(front.columns_graph(feed, fitted.schema), trace())
-        _check(exported, feed, estimator, X)
-        return exported
-    # Some of ONNX's operators for transformers exist only in float32.
-    for precision in np.float64, np.float32:
-        try:
-            first = front.steps_graph(feed, steps, fitted.n_features, precision)
-            _check(exported := _join(first, trace()), feed, estimator, X)
-        except torch.onnx.OnnxExporterError:  # That is no fault of the steps.
-            raise
-        except Exception as error:  # skl2onnx and onnxruntime have no base class.
-            cause = error
-        else:
-            return exported
-    kinds = ", ".join(type(step).__name__ for step in steps)
-    raise TypeError(
-        f"to_onnx cannot export the pipeline's steps ({kinds}) through skl2onnx. Apply "
-        f"them outside the graph, and export the last step alone. {cause}"
-    ) from cause
+    if steps:
+        first = _convert_steps(feed, steps, fitted.n_features)
+    else:
+        first = front.columns_graph(feed, fitted.schema)
+    exported = _join(first, _trace(predictor, example, names, fitted))
+    check(exported, feed, steps, estimator, X_sample)
+    return exported

@@ -16,14 +16,11 @@ from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem, mi
 from sklearn_mlp_mdn._regression.posterior import Factor, Posterior, blocks_of
 from sklearn_mlp_mdn._regression.objective import Levels
 
-# Curves and products bear the burden of proof from this round on, once the first have
-# taken out the large effects. Rounds end when the degrees of freedom have moved by less
-# than this share.
-STRICT_ROUND, MAX_ROUNDS, SETTLED = 3, 20, 0.03
+# Curves and products are judged in this round, when the first have found their sizes.
+# Rounds end when the degrees of freedom have moved by less than this share.
+JUDGED_ROUND, MAX_ROUNDS, SETTLED = 3, 20, 0.03
 # The gain in nats at which the last search stops, and the gain and steps of the others.
 TOLERANCE, ROUGH = 0.003, (0.05, 4)
-# A curve or a product with fewer degrees of freedom than this is dropped.
-NEGLIGIBLE = 0.02
 # The precision with which an intercept or a constant is held to the null model's.
 INTERCEPT_PRECISION, CONSTANT_PRECISION = 0.01, 0.5
 
@@ -94,11 +91,8 @@ class _Groups:
         left = factor.variances() * self.precisions[0, self.active]
         self.freedom = self._by_group((self.size - left).clamp(min=0))
 
-    def update(self, coefficients: Tensor, is_strict: bool) -> None:
-        """Set the variances, and drop from ``coefficients`` what has not proved itself.
-
-        Each plain group leans to the variance of them all, and that to the expected.
-        """
+    def update(self, coefficients: Tensor) -> None:
+        """Each plain group leans to the variance of them all, and that to the expected."""
         own, weight = coefficients[self.block], recipe.PLAIN_PRIOR_WEIGHT
         squares = self._by_group(own[:, self.active].square().sum(0))
         freedom, is_plain = self.freedom * self.free_share, self.kinds == Kind.PLAIN
@@ -107,12 +101,37 @@ class _Groups:
         self.variances[1:] = torch.where(
             is_plain,
             (squares + recipe.POOLING_WEIGHT * usual) / (freedom + recipe.POOLING_WEIGHT),
-            squares / (freedom + 1e-9 + recipe.BURDEN_OF_PROOF * is_strict),
+            squares / (freedom + 1e-9),
         )[1:].clamp(1e-14, 1e8)
-        if is_strict:
-            is_dropped = (self.kinds > Kind.PLAIN) & (freedom < NEGLIGIBLE)
-            own[:, is_dropped[self.of_column]] = 0.0
-            self.active = self.active[~is_dropped[self.of_column[self.active]]]
+
+    def select(self, coefficients: Tensor, factor: Factor) -> None:
+        """Drop from ``coefficients`` the groups without evidence, the weakest first.
+
+        A group's evidence is its prior density at 0 over its posterior density there
+        (the Savage-Dickey ratio). The others then take up what it explained.
+        """
+        covariance = (factor.axes * factor.shares.mean(0)) @ factor.axes.T
+        means, groups = coefficients[self.block, self.active], self.of_column[self.active]
+
+        def evidence(group: int) -> tuple[float, Tensor, Tensor]:
+            (own,) = (groups == group).nonzero(as_tuple=True)
+            root = torch.linalg.cholesky_ex(covariance[own][:, own]).L
+            scores = torch.linalg.solve_triangular(root, means[:, own].T, upper=False)
+            narrowing = (self.variances[group] / root.diagonal().square()).log().sum()
+            gain = scores.square().sum() - self.size * self.free_share * narrowing
+            return gain.item() / 2, own, root
+
+        stays = torch.ones_like(groups, dtype=torch.bool)
+        doubtful = (self.kinds > Kind.PLAIN).nonzero().flatten().tolist()
+        for group in sorted(doubtful, key=lambda group: evidence(group)[0]):
+            gain, own, root = evidence(group)
+            if gain < recipe.EVIDENCE:
+                slopes = torch.cholesky_solve(covariance[own], root)
+                means -= means[:, own] @ slopes
+                covariance -= covariance[:, own] @ slopes
+                stays[own] = False
+        coefficients[self.block, self.active] = means * stays
+        self.active = self.active[stays]
 
 
 def solve(
@@ -147,13 +166,15 @@ def solve(
 
         now = torch.cat([*(block.freedom for block in blocks), spent, 10 * parameters.constants])
         is_settled = (now - before).abs().sum() < SETTLED * (10 + 2 * spent.sum())
-        is_last = round_ == MAX_ROUNDS or (round_ > STRICT_ROUND + 1 and bool(is_settled))
+        is_last = round_ == MAX_ROUNDS or (round_ > JUDGED_ROUND and bool(is_settled))
         effort = (TOLERANCE,) if is_last else ROUGH
         parameters = minimize(problem, prior, parameters, posterior.times_covariance, *effort)
         if is_last:
             break
-        for block in blocks:
-            block.update(parameters.coefficients, round_ >= STRICT_ROUND)
+        for block, factor in zip(blocks, posterior.factors, strict=True):
+            if round_ == JUDGED_ROUND:
+                block.select(parameters.coefficients, factor)
+            block.update(parameters.coefficients)
         before, penalties = now, posterior.level_penalties(parameters, penalties)
     assert posterior is not None
     return Solution(parameters, prior, active, posterior, penalties)
