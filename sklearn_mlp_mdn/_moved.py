@@ -13,6 +13,7 @@ from types import ModuleType
 MOVED = {
     "_statistic": {"StatisticRegressor": "_compose.statistic"},
     "_transfer": {"Trunk": "_model.trunk"},
+    "distributions._rounded": {"Rounded": "distributions._base"},
     "metrics": {"_DistScorer": "metrics._scorer"},
 }
 # These still exist, and have `find` as their own ``__getattr__``.

@@ -25,12 +25,14 @@ from sklearn_mlp_mdn.distributions._arguments import (
 )
 from sklearn_mlp_mdn.distributions._components import split_variance
 from sklearn_mlp_mdn.distributions._decisions import least_cost
+from sklearn_mlp_mdn.distributions._derived import Derived
+from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, SEARCH_COST
 from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
-from sklearn_mlp_mdn.distributions._shapes import INTEGRAL_COST, SEARCH_COST, Shapes
+from sklearn_mlp_mdn.distributions._rounding import Rounding
 
 
-class Distribution(Shapes):
+class Distribution(Derived):
     """One distribution of y for each of n rows: what ``predict_dist`` returns.
 
     Shapes are given for a one-dimensional y; for a two-dimensional one, what is per
@@ -76,8 +78,6 @@ class Distribution(Shapes):
 
     def rounded(self, step: float = 1.0) -> "Distribution":
         """Return the distribution of y rounded to multiples of `step`; halves go up."""
-        from sklearn_mlp_mdn.distributions._rounded import Rounded  # It is a subclass.
-
         return Rounded(self, step)
 
     def mean(self) -> Array:
@@ -419,3 +419,7 @@ class Distribution(Shapes):
         for rows, part in self._chunks(max(per_row, len(choices) // 16)):
             best[rows] = least_cost(costs, choices, part._rule(seed))
         return choices[best]
+
+
+class Rounded(Rounding, Distribution):
+    """What :meth:`Distribution.rounded` returns."""

@@ -1,6 +1,6 @@
 """The peaks and the level sets of any one-target distribution, by bisection."""
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,10 +10,8 @@ from sklearn_mlp_mdn.distributions._grid import (
     from_index,
     to_index,
 )
+from sklearn_mlp_mdn.distributions._primitives import Primitives
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
-
-if TYPE_CHECKING:
-    from sklearn_mlp_mdn.distributions._primitives import Primitives
 
 # No log density that a float can hold lies further from 0, or from another.
 HEIGHT_RANGE = 2000.0
@@ -56,7 +54,7 @@ class LevelSets(Protocol):
         """Return rows and intervals ``(pieces, 2)`` in order, for one target."""
 
 
-def find_basins(dist: "Primitives") -> Basins:
+def find_basins(dist: Primitives) -> Basins:
     """Bisect between the knots at which the density changes from rising to falling."""
     step, knots = dist.step, dist._knots()
     least = dist._ppf(np.zeros(len(dist)))
@@ -64,7 +62,7 @@ def find_basins(dist: "Primitives") -> Basins:
     index = to_index(knots, step)
     gaps = np.diff(knots, axis=0, append=knots[-1:])
 
-    def rise(part: "Primitives", index: Array, gap: Array) -> Array:
+    def rise(part: Primitives, index: Array, gap: Array) -> Array:
         y = from_index(index, step)
         ahead = y + 1e-6 * gap if step is None else from_index(index + 1, step)
         with np.errstate(all="ignore"):
@@ -99,8 +97,10 @@ class BisectedLevelSets:
     numbered outwards from its peak, and its edge is the first point under the level.
     """
 
-    def __init__(self, dist: "Primitives", lower: float, upper: float) -> None:
-        basins, self.step, self.n_rows = dist._basins(), dist.step, len(dist)
+    def __init__(
+        self, dist: Primitives, basins: Basins, lower: float, upper: float
+    ) -> None:
+        self.step, self.n_rows = dist.step, len(dist)
         self.rows = np.repeat(basins.rows, 2)
         self.flanks = dist._take(self.rows)
         self.outward = np.tile([-1, 1], len(basins.rows))
@@ -187,9 +187,8 @@ class BisectedLevelSets:
         return rows, ends.T
 
 
-def ranked_peaks(dist: "Primitives", with_mass: bool) -> Peaks:
+def ranked_peaks(dist: Primitives, basins: Basins, with_mass: bool) -> Peaks:
     """Return the peaks of a distribution's basins, the highest first."""
-    basins = dist._basins()
     order, mass = np.lexsort((-basins.height, basins.rows)), None
     if with_mass:
         mass = dist._take(basins.rows)._between(basins.start, basins.end)[0][order]

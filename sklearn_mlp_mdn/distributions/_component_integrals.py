@@ -8,13 +8,13 @@ from scipy.special import gammaln, ndtri
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._integrals import (
-    LAST_TAIL,
     N_NODES,
     Function,
     Rule,
     landmarks_of,
 )
 from sklearn_mlp_mdn.distributions._joint import Joint
+from sklearn_mlp_mdn.distributions._primitives import LAST_TAIL
 from sklearn_mlp_mdn.distributions._quadrature import (
     NEGLIGIBLE_MASS,
     integrate_line,

@@ -24,7 +24,7 @@ from sklearn_mlp_mdn.distributions._grid import (
     in_steps,
     to_index,
 )
-from sklearn_mlp_mdn.distributions._integrals import LAST_TAIL
+from sklearn_mlp_mdn.distributions._primitives import LAST_TAIL
 
 
 def _stirling(x: Array) -> Array:

@@ -1,13 +1,18 @@
 """Expectations, scores and far tails of any one-target distribution."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples
+from sklearn_mlp_mdn.distributions._primitives import (
+    LAST_TAIL,
+    Primitives,
+    spread_log_odds,
+)
 from sklearn_mlp_mdn.distributions._quadrature import (
     NEGLIGIBLE_MASS,
     ORDER,
@@ -19,15 +24,10 @@ from sklearn_mlp_mdn.distributions._quadrature import (
     weigh,
 )
 
-if TYPE_CHECKING:
-    from sklearn_mlp_mdn.distributions._primitives import Primitives
-
 # ``function(y, rows)``: the last axis of y, before any of targets, has those rows.
 Function: TypeAlias = Callable[[Array, Array], Array]
 
 N_NODES = 1025
-# The tail at which a fixed rule ends, just resolved by a level near 1.
-LAST_TAIL = 1e-15
 
 
 class Rule(NamedTuple):
@@ -58,19 +58,7 @@ def landmarks_of(nodes: Array) -> Array:
     return np.concatenate([some[:1], inner, some[-1:]])
 
 
-def quantiles_at(dist: "Primitives", log_odds: Array) -> Array:
-    """Return the quantiles of levels given as log-odds, exact in both tails."""
-    tail = expit(-np.abs(log_odds))
-    return np.where(log_odds < 0, dist._ppf(tail), dist._isf(tail))
-
-
-def spread_log_odds(count: int, n_rows: int) -> Array:
-    """Return levels that are dense in the middle and reach ``LAST_TAIL``."""
-    log_odds = np.sinh(np.linspace(-3, 3, count)) / np.sinh(3) * -logit(LAST_TAIL)
-    return np.repeat(log_odds[:, None], n_rows, axis=1)
-
-
-def _whole_edges(dist: "Primitives", step: float) -> Array:
+def _whole_edges(dist: Primitives, step: float) -> Array:
     """Return the edges, in steps, of panels that hold each value alone if they can."""
     knots, count = np.floor(in_steps(dist._knots(), step)), N_NODES // ORDER
     first, last = knots[0], knots[-1] + 1
@@ -85,11 +73,11 @@ def _whole_edges(dist: "Primitives", step: float) -> Array:
     return edges[: 2 + (edges[1:] < last).sum(axis=0).max(initial=0)]
 
 
-def fixed_rule(dist: "Primitives") -> Rule:
+def fixed_rule(dist: Primitives) -> Rule:
     """Return about ``N_NODES`` nodes, which are all the values where those are few."""
     if dist.step is None:
         log_odds = spread_log_odds(N_NODES, len(dist))
-        y = quantiles_at(dist, log_odds)
+        y = dist._quantiles_at(log_odds)
         mass = expit(log_odds) * expit(-log_odds) * np.gradient(log_odds, axis=0)
         return Rule(y, mass / mass.sum(axis=0), landmarks_of(y))
     edges = _whole_edges(dist, dist.step)
@@ -104,12 +92,12 @@ def fixed_rule(dist: "Primitives") -> Rule:
 
 
 def expect_continuous(
-    dist: "Primitives", function: Function, lower: Array, upper: Array, n_panels: int
+    dist: Primitives, function: Function, lower: Array, upper: Array, n_panels: int
 ) -> Array:
     """Integrate ``function`` of the quantile over the log-odds of its level."""
 
     def integrand(u: Array, which: Array) -> Array:
-        y = quantiles_at(dist._take(which), u)
+        y = dist._take(which)._quantiles_at(u)
         return weigh(expit(u) * expit(-u), function(y, which))
 
     with np.errstate(all="ignore"):
@@ -120,7 +108,7 @@ def expect_continuous(
 
 
 def expect_discrete(
-    dist: "Primitives", step: float, function: Function, lower: Array, upper: Array
+    dist: Primitives, step: float, function: Function, lower: Array, upper: Array
 ) -> Array:
     """Sum ``function`` times the probability, out to where that is negligible."""
 
@@ -155,7 +143,7 @@ def expect_discrete(
         return total + integrate(terms, np.clip(edges, first, last), discrete=True)
 
 
-def crps(dist: "Primitives", y: Array) -> Array:
+def crps(dist: Primitives, y: Array) -> Array:
     """Integrate ``cdf**2`` up to y, of shape ``(rows,)``, and ``sf**2`` from there."""
     knots, step = dist._knots(), dist.step
     jumps = np.repeat(dist.point_masses[:, None], len(dist), axis=1)
@@ -192,7 +180,7 @@ def crps(dist: "Primitives", y: Array) -> Array:
     return np.where(tails * (last - first) > 1e-4 * total, np.inf, total)
 
 
-def log_between(dist: "Primitives", lower: Array, upper: Array) -> Array:
+def log_between(dist: Primitives, lower: Array, upper: Array) -> Array:
     """Return log P(lower < Y <= upper), also where differences of the cdf fail.
 
     They underflow far in a tail, and cancel over a narrow interval or a gap.
@@ -210,7 +198,7 @@ def log_between(dist: "Primitives", lower: Array, upper: Array) -> Array:
     return result
 
 
-def _log_integral(dist: "Primitives", lower: Array, upper: Array) -> Array:
+def _log_integral(dist: Primitives, lower: Array, upper: Array) -> Array:
     """Add up the density on panels that double in width from each end to the middle."""
     step, zeros = dist.step, np.zeros(len(dist))
     if step is not None:

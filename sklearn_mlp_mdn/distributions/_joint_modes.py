@@ -1,4 +1,4 @@
-"""The local maxima of a mixture's density over several targets, and their basins."""
+"""The peaks, their basins and the level sets of a mixture over several targets."""
 
 from itertools import combinations
 
@@ -9,8 +9,9 @@ from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._basins import Peaks
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
 from sklearn_mlp_mdn.distributions._family import log_sum_exp
-from sklearn_mlp_mdn.distributions._joint import Joint
+from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint
 from sklearn_mlp_mdn.distributions._modes import Points
+from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 
 MAX_CLIMBING_STEPS = 500
 # A row's precision matrices, K * d * d numbers, are held at once.
@@ -176,3 +177,26 @@ def _basin_mass(mixture: Joint, precision: Array, peaks: Points) -> Array:
         ]
         np.add.at(mass, first + np.argmin(distances, axis=0), weights / len(points))
     return mass
+
+
+class SampledLevelSets:
+    """Level sets whose masses are counted among seeded draws."""
+
+    def __init__(self, mixture: Joint, seed: int) -> None:
+        self.heights = np.sort(mixture.log_density(mixture.common_draws(seed)), axis=0)
+
+    def mass_outside(self, level: Array) -> Array:
+        # Below the lowest draw the mass falls with the density, so that far values
+        # keep their order.
+        beyond = np.exp(np.minimum(level - self.heights[0], 0)) / N_DRAWS
+        return np.maximum((self.heights <= level).mean(axis=0), beyond)
+
+    def level(self, outside: Array) -> Array:
+        rank = np.maximum(np.ceil(outside * N_DRAWS).astype(int) - 1, 0)
+        level = self.heights[rank, np.arange(len(rank))]
+        with np.errstate(divide="ignore"):
+            level += np.log(np.minimum(outside * N_DRAWS, 1))
+        return np.where(outside > NEGLIGIBLE_MASS, level, -np.inf)
+
+    def pieces(self, level: Array) -> None:
+        return None

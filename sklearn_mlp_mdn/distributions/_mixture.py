@@ -22,9 +22,12 @@ from sklearn_mlp_mdn.distributions._covariance import Diagonal
 from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._integrals import Function, Rule
 from sklearn_mlp_mdn.distributions._joint import Joint
-from sklearn_mlp_mdn.distributions._joint_modes import joint_peaks
-from sklearn_mlp_mdn.distributions._level_sets import ExactLevelSets, SampledLevelSets
-from sklearn_mlp_mdn.distributions._modes import central_knots, mixture_basins
+from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets, joint_peaks
+from sklearn_mlp_mdn.distributions._modes import (
+    ExactLevelSets,
+    central_knots,
+    mixture_basins,
+)
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 

@@ -1,27 +1,32 @@
-"""What a distribution's public queries are computed from.
+"""A distribution's own arithmetic, and how it is run on users' shapes in chunks.
 
 Five methods are abstract. The others follow from them, and a subclass replaces those
 that it can do faster or more exactly.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, logit
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-from sklearn_mlp_mdn.distributions import _integrals
-from sklearn_mlp_mdn.distributions._basins import (
-    Basins,
-    BisectedLevelSets,
-    LevelSets,
-    Peaks,
-    find_basins,
-    ranked_peaks,
-)
+from sklearn_mlp_mdn.distributions._arguments import check_points, check_row_levels
 from sklearn_mlp_mdn.distributions._family import RowIndex
-from sklearn_mlp_mdn.distributions._grid import before
+from sklearn_mlp_mdn.distributions._joint import N_DRAWS
+
+# Points per row, for the size of chunks, of the queries that search or integrate.
+SEARCH_COST, INTEGRAL_COST = 4, 128
+# The tail at which a fixed rule ends, just resolved by a level near 1.
+LAST_TAIL = 1e-15
+
+
+def spread_log_odds(count: int, n_rows: int) -> Array:
+    """Return levels that are dense in the middle and reach ``LAST_TAIL``."""
+    log_odds = np.sinh(np.linspace(-3, 3, count)) / np.sinh(3) * -logit(LAST_TAIL)
+    return np.repeat(log_odds[:, None], n_rows, axis=1)
 
 
 class Primitives(ABC):
@@ -111,18 +116,6 @@ class Primitives(ABC):
         size = np.where(above == 1 - start, 1, above)  # As ``_sf`` is by default.
         return np.maximum(mass, 0), np.where(below < above, below, size)
 
-    def _log_between(self, lower: Array, upper: Array) -> Array:
-        """Return log P(lower < Y <= upper), finite far into the tails."""
-        return _integrals.log_between(self, lower, upper)
-
-    def _log_censored(self, lower: Array, upper: Array) -> Array:
-        """Return log P(lower <= Y <= upper), or ``_logpdf`` where they are equal."""
-        result, wide = self._logpdf(lower), np.flatnonzero(lower < upper)
-        if len(wide):
-            start = before(lower[wide], self.step)
-            result[wide] = self._take(wide)._log_between(start, upper[wide])
-        return result
-
     def _joint_logpdf(self, points: Array) -> Array:
         return self._logpdf(points[..., 0])
 
@@ -134,39 +127,85 @@ class Primitives(ABC):
         """Return independent draws, ``(count, rows, targets)``."""
         return self._ppf(np.maximum(rng.random((count, len(self))), 2**-54))[..., None]
 
+    def _quantiles_at(self, log_odds: Array) -> Array:
+        """Return the quantiles of levels given as log-odds, exact in both tails."""
+        tail = expit(-np.abs(log_odds))
+        return np.where(log_odds < 0, self._ppf(tail), self._isf(tail))
+
     def _knots(self) -> Array:
         """Return increasing values, from tail to tail, that resolve the density."""
-        return _integrals.quantiles_at(self, _integrals.spread_log_odds(65, len(self)))
-
-    def _expect(
-        self, function: _integrals.Function, lower: Array, upper: Array, n_panels: int
-    ) -> Array:
-        """Return E[function(Y); lower < Y <= upper], starting from some panels."""
-        if self.step is None:
-            return _integrals.expect_continuous(self, function, lower, upper, n_panels)
-        return _integrals.expect_discrete(self, self.step, function, lower, upper)
-
-    def _partial_mean(self, lower: Array, upper: Array) -> Array:
-        """Return E[Y; lower < Y <= upper]."""
-        return self._expect(lambda y, rows: y, lower, upper, 8)
-
-    def _crps(self, y: Array) -> Array:
-        return np.array([_integrals.crps(self, point) for point in y]).reshape(y.shape)
-
-    def _rule(self, seed: int) -> _integrals.Rule:
-        """Return fixed nodes, on which many functions can be averaged."""
-        return _integrals.fixed_rule(self)
-
-    def _basins(self) -> Basins:
-        return find_basins(self)
-
-    def _peaks(self, with_mass: bool) -> Peaks:
-        return ranked_peaks(self, with_mass)
-
-    def _level_sets(self, seed: int, lower: float, upper: float) -> LevelSets:
-        """Return the level sets of the part that lies between two bounds."""
-        return BisectedLevelSets(self, lower, upper)
+        return self._quantiles_at(spread_log_odds(65, len(self)))
 
     def _unbounded(self) -> tuple[Array, Array]:
         """Return the ``lower`` and ``upper`` that leave nothing out."""
         return np.full(len(self), -np.inf), np.full(len(self), np.inf)
+
+    @property
+    def y_shape(self) -> tuple[int, ...]:
+        """The shape of one observation for each row: (n,) or (n, d)."""
+        return (len(self), self.n_targets) if self._is_vector else (len(self),)
+
+    def _shaped(self, values: Array) -> Array:
+        """Drop the last axis, that of the targets, if y has none."""
+        return values if self._is_vector else values[..., 0]
+
+    def _per_target(
+        self, function: Callable[[Self, Array], Array], points: Array, cost: int = 4
+    ) -> Array:
+        """Apply a function of ``(m, rows)`` to points ``(m, n, d)``, for (n, m, d)."""
+        result = np.empty((len(self), len(points), self.n_targets))
+        for rows, part in self._chunks(cost * len(points)):
+            for j in range(self.n_targets):
+                result[rows, :, j] = function(part._target(j), points[:, rows, j]).T
+        return self._shaped(result)
+
+    @property
+    def _crps_cost(self) -> int:
+        return INTEGRAL_COST
+
+    @property
+    def _level_set_cost(self) -> int:
+        return SEARCH_COST if self.n_targets == 1 else N_DRAWS
+
+    def _steps(self) -> Array:
+        """Return each row's step, or 0 where it has none."""
+        return np.full(len(self), self.step or 0.0)
+
+    def _at_values(self, method: str, y: ArrayLike, cost: int = 4) -> Array:
+        points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
+        result = self._per_target(lambda one, y: getattr(one, method)(y), points, cost)
+        return result if has_points else result[:, 0]
+
+    def _jointly(self, method: str, y: ArrayLike) -> Array:
+        points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
+        result = np.empty((len(self), len(points)))
+        for rows, part in self._chunks(4 * len(points)):  # With its temporaries.
+            result[rows] = getattr(part, method)(points[:, rows]).T
+        return result if has_points else result[:, 0]
+
+    def _at_levels(
+        self,
+        function: Callable[[Self, Array], Array],
+        q: ArrayLike,
+        name: str,
+        direction: int = 1,
+    ) -> Array:
+        levels, has_levels = check_row_levels(q, name, len(self))
+
+        def in_order(one: Self, q: Array) -> Array:
+            # Rounding must not let two close quantiles cross.
+            values, order = function(one, q), np.argsort(direction * q, axis=0)
+            if len(q) > 1:
+                ordered = np.fmax.accumulate(np.take_along_axis(values, order, 0))
+                np.put_along_axis(values, order, ordered, 0)
+            return values
+
+        shape = (*levels.shape, self.n_targets)
+        result = self._per_target(in_order, np.broadcast_to(levels[..., None], shape))
+        return result if has_levels else result[:, 0]
+
+    def _per_row(self, function: Callable[[Self], Array], cost: int) -> Array:
+        result = np.empty(len(self))
+        for rows, part in self._chunks(cost):
+            result[rows] = function(part)
+        return result

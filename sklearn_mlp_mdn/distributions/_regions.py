@@ -4,15 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from types import MethodType
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_mlp_mdn._utils.arrays import Array
-
-if TYPE_CHECKING:
-    from sklearn_mlp_mdn.distributions._base import Distribution
+from sklearn_mlp_mdn.distributions._primitives import Primitives
 
 
 def split_by_row(rows: Array, values: Array, n_rows: int) -> Array:
@@ -25,7 +23,7 @@ def split_by_row(rows: Array, values: Array, n_rows: int) -> Array:
 class Heights:
     """Ranks values of y. It is an object because skops cannot load a bound method."""
 
-    dist: "Distribution"
+    dist: Primitives
 
     def __call__(self, y: ArrayLike) -> Array:
         return self.dist._jointly("_height", y)
@@ -61,7 +59,7 @@ class Region:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_steps": 0.0} | state)
         if isinstance(self._logpdf, MethodType):  # As version 0.1 saved it.
-            self._logpdf = Heights(cast("Distribution", self._logpdf.__self__))
+            self._logpdf = Heights(cast(Primitives, self._logpdf.__self__))
 
     def __len__(self) -> int:
         return len(self._level)

@@ -1,4 +1,4 @@
-"""A distribution of y rounded to the multiples of a step."""
+"""The arithmetic of y rounded to the multiples of a step."""
 
 from numbers import Real
 from typing import Self
@@ -6,19 +6,19 @@ from typing import Self
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._base import Distribution
+from sklearn_mlp_mdn.distributions._derived import Derived
 from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
 from sklearn_mlp_mdn.distributions._integrals import Function
 
 
-class Rounded(Distribution):
+class Rounding(Derived):
     """A multiple v of ``step`` takes in ``v - step / 2 <= y < v + step / 2``."""
 
     step: float
-    _base: Distribution
+    _base: Derived
 
-    def __init__(self, base: Distribution, step: float) -> None:
+    def __init__(self, base: Derived, step: float) -> None:
         if not isinstance(step, Real) or not 0 < float(step) < np.inf:
             raise ValueError(f"step must be a positive number; got {step!r}.")
         if base.n_targets > 1:
