@@ -23,7 +23,6 @@ from sklearn_mlp_mdn.distributions._arguments import (
     check_rows,
     check_target,
 )
-from sklearn_mlp_mdn.distributions._components import split_variance
 from sklearn_mlp_mdn.distributions._decisions import least_cost
 from sklearn_mlp_mdn.distributions._derived import Derived
 from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, SEARCH_COST
@@ -118,12 +117,19 @@ class Distribution(Derived):
         """
         if self._n_members == 1:
             return self.var(), np.zeros(self.y_shape)
-        shares = self._member_shares()
-        members = (self._reweighted(one[:, None]) for one in np.eye(len(shares)))
-        moments = np.array([(member.mean(), member.var()) for member in members])
-        means, variances = moments.reshape(len(shares), 2, -1, 1).swapaxes(0, 1)
-        within, between = split_variance(shares, means, variances, len(shares))
+        shares = self._member_shares()[..., None]
+        means, variances = self._member_moments()
+        with np.errstate(invalid="ignore"):
+            scatter = (means - weigh(shares, means).sum(axis=0)) ** 2
+        within, between = (weigh(shares, a).sum(axis=0) for a in (variances, scatter))
         return self._shaped(within), self._shaped(between)
+
+    def _member_moments(self) -> tuple[Array, Array]:
+        """Return the members' means and variances, ``(members, rows, targets)``."""
+        members = [self._reweighted(one[:, None]) for one in np.eye(self._n_members)]
+        moments = np.array([(member.mean(), member.var()) for member in members])
+        means, variances = moments.reshape(len(members), 2, -1, 1).swapaxes(0, 1)
+        return means, variances
 
     def logpdf(self, y: ArrayLike) -> Array:
         """Return the log density at `y`, (n,) or (n, m); joint over the targets.

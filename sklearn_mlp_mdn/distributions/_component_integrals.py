@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammaln, ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-from sklearn_mlp_mdn.distributions._family import Family
+from sklearn_mlp_mdn.distributions._family import Family, map_arrays
 from sklearn_mlp_mdn.distributions._integrals import (
     N_NODES,
     Function,
@@ -20,7 +20,7 @@ from sklearn_mlp_mdn.distributions._quadrature import (
     integrate_line,
     weigh,
 )
-from sklearn_mlp_mdn.distributions._transforms import Log, Log1p, Transform
+from sklearn_mlp_mdn.distributions._transforms import Transform
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 TAIL_MASSES = (0.2, 0.03, 1e-3, 1e-5, 1e-8, 1e-11, LAST_TAIL)
@@ -69,7 +69,7 @@ def _inside(transform: Transform, t: Array) -> Array:
 def _components(joint: Joint) -> tuple[Joint, Array]:
     """Return each component that has weight as a row of its own, and whose it is."""
     components, rows = np.nonzero(joint.weights)
-    return joint.map(lambda a: a[components, rows][None]), rows
+    return map_arrays(lambda a: a[components, rows][None], joint), rows
 
 
 def expect_one(
@@ -150,30 +150,6 @@ def expect_several(joint: Joint, function: Function) -> Array:
         with np.errstate(invalid="ignore"):
             total += np.bincount(rows[owner], weights * integrals, len(joint))
     return total
-
-
-def partial_mean(mixture: Univariate, lower: Array, upper: Array) -> Array | None:
-    """Return E[Y; lower < Y <= upper], where that has a closed form."""
-    family, transform = mixture.family, mixture.transform
-    means, scales = mixture.means, mixture.scales
-    ends = transform.forward(np.stack([lower, np.maximum(lower, upper)]))
-    a, b = (ends[:, None] - means) / scales
-
-    def mass(a: Array, b: Array) -> Array:
-        side = np.where(a > 0, -1, 1)
-        return np.abs(family.cdf(side * b) - family.cdf(side * a))
-
-    with np.errstate(all="ignore"):
-        if transform.name is None:
-            spread = family.moment_beyond(a) - family.moment_beyond(b)
-            parts = means * mass(a, b) + scales * np.where(a < b, spread, 0)
-        elif isinstance(transform, Log):
-            # Weighting a Gaussian by exp(t) moves it up by its variance.
-            parts = np.exp(means + scales**2 / 2 + np.log(mass(a - scales, b - scales)))
-            parts -= mass(a, b) if isinstance(transform, Log1p) else 0
-        else:
-            return None
-        return weigh(mixture.weights, parts).sum(axis=0)
 
 
 def crps(mixture: Univariate, y: Array) -> Array:

@@ -1,29 +1,23 @@
 """Mixtures of Poisson and negative binomial components."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_mixing, check_shape
-from sklearn_mlp_mdn.distributions._base import Distribution
-from sklearn_mlp_mdn.distributions._components import (
-    join_rows,
-    member_shares,
-    reweigh_members,
-    split_variance,
-)
-from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp, map_arrays
+from sklearn_mlp_mdn.distributions._covariance import Diagonal
+from sklearn_mlp_mdn.distributions._family import Components, log_sum_exp
 from sklearn_mlp_mdn.distributions._grid import (
     first_true,
     from_index,
     in_steps,
     to_index,
 )
+from sklearn_mlp_mdn.distributions._mixture import Mixture
 from sklearn_mlp_mdn.distributions._primitives import LAST_TAIL
 
 
@@ -55,20 +49,45 @@ def _beta(a: Array, b: Array, x: Array, complement: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Poisson:
+class Poisson(Components):
     """Parameters ``(components, rows)``; counts k are whole, finite and not negative.
 
     Log-probabilities take Loader's (2000) saddle-point form. SciPy's subtract terms of
     the size of ``k * log(k)``, which leaves too few digits to find a large mode.
     """
 
-    weights: Array
-    means: Array
-
     @property
     def variance_ratios(self) -> Array:
         """Each component's variance over its mean."""
         return np.ones_like(self.means)
+
+    def component_means(self) -> Array:
+        return self.means[..., None]
+
+    def component_variances(self) -> Array:
+        return (self.means * self.variance_ratios)[..., None]
+
+    def scale_matrices(self) -> Diagonal:
+        return Diagonal(np.sqrt(self.component_variances()))
+
+    def tails(self, y: Array, above: bool) -> Array:
+        k = np.floor(in_steps(y, 1))[..., None, :]
+        inside = (k >= 0) & (k < 1e100)
+        tails = (self.sf if above else self.cdf)(np.where(inside, k, 0))
+        return np.where(inside, tails, (k < 0) == above)
+
+    def partial_means(self, lower: Array, upper: Array) -> Array:
+        # k * P(Y = k) is the mean times the size-biased probability of k - 1.
+        biased, ends = self.size_biased(), np.stack([lower, upper]) - 1
+        below, above = (biased.tails(ends, side) for side in (False, True))
+        mass = np.where(below[1] < above[0], below[1] - below[0], above[0] - above[1])
+        return self.means * np.maximum(mass, 0)
+
+    def draw(self, components: Array, rng: np.random.Generator) -> Array:
+        rates = self.draw_rates((components, np.arange(len(self))), rng)
+        # NumPy refuses a rate near 2**63, where the noise is a billionth of it.
+        counts = np.where(rates < 1e18, rng.poisson(np.minimum(rates, 1e18)), rates)
+        return counts[..., None]
 
     def logpmf(self, k: Array) -> Array:
         return -_stirling(k) - _deviance(k, self.means, k - self.means)
@@ -137,82 +156,11 @@ class NegativeBinomial(Poisson):
         return rng.gamma(1 / dispersions, self.means[picked] * dispersions)
 
 
-class CountMixture(Distribution):
-    """One mixture of counts for each row. Nothing is tabulated up to a count's size."""
+class CountMixture(Mixture):
+    """Components on the whole numbers. Nothing is tabulated up to a count's size."""
 
     step = 1.0
-
-    def __init__(self, parts: Poisson, n_members: int, is_vector: bool) -> None:
-        self._parts, self._n_members, self._is_vector = parts, n_members, is_vector
-
-    def __len__(self) -> int:
-        return self._parts.weights.shape[1]
-
-    def __repr__(self) -> str:
-        n_components, n_rows = self._parts.weights.shape
-        return f"{type(self).__name__}(n_rows={n_rows}, n_components={n_components})"
-
-    @property
-    def weights(self) -> Array:
-        """The components' probabilities, of shape (n, K)."""
-        return self._parts.weights.T.copy()
-
-    @property
-    def means(self) -> Array:
-        """The components' means, of shape (n, K)."""
-        return self._shaped(self._parts.means.T[..., None].copy())
-
-    @property
-    def scales(self) -> Array:
-        """The components' standard deviations, of shape (n, K)."""
-        return self._shaped(np.sqrt(self._variances).T[..., None])
-
-    def mean(self) -> Array:
-        return self._mix(self._parts.means).reshape(self.y_shape)
-
-    def var(self) -> Array:
-        return np.add(*self.variance_parts())
-
-    def variance_parts(self) -> tuple[Array, Array]:
-        moments = self._parts.means[..., None], self._variances[..., None]
-        within, between = split_variance(self._parts.weights, *moments, self._n_members)
-        return self._shaped(within), self._shaped(between)
-
-    @property
-    def _variances(self) -> Array:
-        return self._parts.means * self._parts.variance_ratios
-
-    @property
-    def _values_per_row(self) -> int:
-        return len(self._parts.weights)
-
-    def _mix(self, values: Array) -> Array:
-        return (self._parts.weights * values).sum(axis=-2)
-
-    def _with(self, parts: Poisson, is_vector: bool | None = None) -> Self:
-        mixture = object.__new__(type(self))
-        is_vector = self._is_vector if is_vector is None else is_vector
-        CountMixture.__init__(mixture, parts, self._n_members, is_vector)
-        return mixture
-
-    def _take(self, rows: RowIndex) -> Self:
-        return self._with(map_arrays(lambda a: a[:, rows], self._parts))
-
-    def _target(self, j: int) -> Self:
-        return self._with(self._parts, is_vector=False)
-
-    def _reweighted(self, shares: Array) -> Self:
-        weights = reweigh_members(self._parts.weights, shares)
-        return self._with(replace(self._parts, weights=weights))
-
-    def _member_shares(self) -> Array:
-        return member_shares(self._parts.weights, self._n_members)
-
-    def _joined(self, others: Sequence[Self]) -> Self | None:
-        if any(other._n_members != self._n_members for other in others):
-            return None
-        parts = [mixture._parts for mixture in (self, *others)]
-        return self._with(join_rows(parts, self._n_members))
+    _parts: Poisson
 
     def _logpdf(self, y: Array) -> Array:
         k = in_steps(y, 1)
@@ -222,19 +170,6 @@ class CountMixture(Distribution):
             heights += np.log(self._parts.weights)
         return np.where(is_count, log_sum_exp(heights), -np.inf)
 
-    def _tails(self, parts: Poisson, y: Array, above: bool) -> Array:
-        """Return each component's P(Y > y) or P(Y <= y)."""
-        k = np.floor(in_steps(y, 1))[..., None, :]
-        inside = (k >= 0) & (k < 1e100)
-        tails = (parts.sf if above else parts.cdf)(np.where(inside, k, 0))
-        return np.where(inside, tails, (k < 0) == above)
-
-    def _cdf(self, y: Array) -> Array:
-        return np.minimum(self._mix(self._tails(self._parts, y, above=False)), 1)
-
-    def _sf(self, y: Array) -> Array:
-        return np.minimum(self._mix(self._tails(self._parts, y, above=True)), 1)
-
     def _bounds(self, below: Array, above: Array) -> tuple[Array, Array]:
         """Return counts with at most these masses beyond them, for each component.
 
@@ -242,8 +177,8 @@ class CountMixture(Distribution):
         """
         means, ratios = self._parts.means, self._parts.variance_ratios
         left, right = (-np.log(np.maximum(q, 1e-320)) for q in (below, above))
-        lower = np.maximum(means - np.sqrt(2 * self._variances * left) - 1, 0)
-        upper = means + np.sqrt(2 * self._variances * right) + ratios * right
+        lower = np.maximum(means - np.sqrt(2 * means * ratios * left) - 1, 0)
+        upper = means + np.sqrt(2 * means * ratios * right) + ratios * right
         return np.floor(lower), np.ceil(upper)
 
     def _quantile(self, q: Array, above: bool) -> Array:
@@ -271,13 +206,6 @@ class CountMixture(Distribution):
     def _isf(self, q: Array) -> Array:
         return self._quantile(q, above=True)
 
-    def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        components = draw_categories(self._parts.weights.T, count, rng).T
-        rates = self._parts.draw_rates((components, np.arange(len(self))), rng)
-        # NumPy refuses a rate near 2**63, where the noise is a billionth of it.
-        counts = np.where(rates < 1e18, rng.poisson(np.minimum(rates, 1e18)), rates)
-        return counts[..., None]
-
     def _knots(self) -> Array:
         ratios = self._parts.variance_ratios
         peak = np.maximum(self._parts.means - ratios + 1, 0)
@@ -287,13 +215,6 @@ class CountMixture(Distribution):
         tails = np.array([0.1, 1e-3, 1e-7, LAST_TAIL])[:, None, None]
         knots = np.concatenate([np.maximum(central, 0), *self._bounds(tails, tails)])
         return np.sort(np.floor(knots).reshape(-1, len(self)), axis=0)
-
-    def _partial_mean(self, lower: Array, upper: Array) -> Array:
-        # k * P(Y = k) is the mean times the size-biased probability of k - 1.
-        biased, ends = self._parts.size_biased(), np.stack([lower, upper]) - 1
-        below, above = (self._tails(biased, ends, side) for side in (False, True))
-        mass = np.where(below[1] < above[0], below[1] - below[0], above[0] - above[1])
-        return self._mix(self._parts.means * np.maximum(mass, 0))
 
 
 def _check_means(
@@ -308,7 +229,7 @@ def _check_means(
 
 
 class PoissonMixture(CountMixture):
-    """A mixture of Poisson counts for each row. See :class:`Distribution`.
+    """A mixture of Poisson counts for each row. See :class:`Mixture`.
 
     Parameters
     ----------
@@ -334,7 +255,7 @@ class PoissonMixture(CountMixture):
 
 
 class NegativeBinomialMixture(CountMixture):
-    """A mixture of negative binomial counts for each row. See :class:`Distribution`.
+    """A mixture of negative binomial counts for each row. See :class:`Mixture`.
 
     Parameters
     ----------

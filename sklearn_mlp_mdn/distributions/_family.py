@@ -1,15 +1,77 @@
-"""What a mixture needs to know about the shape of its components."""
+"""What a mixture needs to know about its components."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._covariance import Covariance
 
 RowIndex: TypeAlias = slice | Array
+
+
+@dataclass(frozen=True)
+class Components(ABC):
+    """The components of every row. Each array starts with ``(components, rows)``.
+
+    Methods answer for each component, in y's units. Those that take values of y are
+    for one target, and put the components' axis before that of the rows.
+    """
+
+    weights: Array
+    means: Array
+
+    def __len__(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def n_targets(self) -> int:
+        return 1
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """What the components of rows must have in common to be held together."""
+        return (type(self),)
+
+    def take(self, rows: RowIndex) -> Self:
+        return map_arrays(lambda a: a[:, rows], self)
+
+    def marginal(self, j: int) -> Self:
+        return self
+
+    def conditional(self, known: Array, y: Array) -> Self:
+        """Return the components of the other targets, given those in ``known``."""
+        raise NotImplementedError("These components describe one target.")
+
+    @abstractmethod
+    def scale_matrices(self) -> Covariance:
+        """Return the matrices that give the components their widths."""
+
+    @abstractmethod
+    def component_means(self) -> Array:
+        """Return the means, with a last axis of targets."""
+
+    @abstractmethod
+    def component_variances(self) -> Array:
+        """Return the variances, with a last axis of targets."""
+
+    def component_covariances(self) -> Array:
+        return self.component_variances()[..., None]
+
+    @abstractmethod
+    def tails(self, y: Array, above: bool) -> Array:
+        """Return P(Y > y) or P(Y <= y)."""
+
+    @abstractmethod
+    def partial_means(self, lower: Array, upper: Array) -> Array | None:
+        """Return E[Y; lower < Y <= upper], or None if that has no closed form."""
+
+    @abstractmethod
+    def draw(self, components: Array, rng: np.random.Generator) -> Array:
+        """Draw ``(count, rows, targets)`` from the components ``(count, rows)``."""
 
 
 class Family(ABC):
@@ -40,6 +102,11 @@ class Family(ABC):
     @abstractmethod
     def cdf(self, z: Array) -> Array:
         """Return one target's cdf, with full relative accuracy in the left tail."""
+
+    def mass(self, a: Array, b: Array) -> Array:
+        """Return the probability between two scores, from the tail that they lie in."""
+        side = np.where(a > 0, -1, 1)
+        return np.abs(self.cdf(side * b) - self.cdf(side * a))
 
     @abstractmethod
     def ppf(self, q: Array | float) -> Array:

@@ -8,7 +8,7 @@ from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._joint import Joint
-from sklearn_mlp_mdn.distributions._mixture import Mixture
+from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
@@ -52,7 +52,7 @@ class Gaussian(Family):
         return error - spread
 
 
-class GaussianMixture(Mixture):
+class GaussianMixture(ContinuousMixture):
     """A mixture of Gaussians for each row. See :class:`Mixture` for the methods.
 
     Build one from another model's output to use this package's metrics and plots.

@@ -1,20 +1,20 @@
 """The arithmetic of a mixture over all targets: densities, moments and draws."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
-from sklearn_mlp_mdn.distributions._covariance import Covariance
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._covariance import Covariance, Diagonal
 from sklearn_mlp_mdn.distributions._family import (
+    Components,
     Family,
     RowIndex,
     log_sum_exp,
     map_arrays,
 )
-from sklearn_mlp_mdn.distributions._transforms import Transform
+from sklearn_mlp_mdn.distributions._transforms import Log, Log1p, Transform
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 # Draws per row where several targets leave no way but Monte Carlo.
@@ -22,24 +22,24 @@ N_DRAWS = 4096
 
 
 @dataclass(frozen=True)
-class Joint:
+class Joint(Components):
     """Weights ``(components, rows)`` and means ``(components, rows, targets)``.
 
     Points ``t`` are in the latent space and end in the axes ``(rows, targets)``.
     """
 
-    weights: Array
-    means: Array
     covariance: Covariance
     family: Family
     transform: Transform
 
-    def __len__(self) -> int:
-        return self.weights.shape[1]
-
     @property
     def n_targets(self) -> int:
         return self.means.shape[2]
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        form = type(self.covariance), self.covariance.n_noises
+        return self.transform.name, type(self.family), form
 
     def take(self, rows: RowIndex) -> Self:
         return type(self)(
@@ -50,9 +50,12 @@ class Joint:
             self.transform,
         )
 
-    def map(self, function: Callable[[Array], Array]) -> Self:
-        """Apply a function of the axes ``(components, rows)`` to every parameter."""
-        return map_arrays(function, self)
+    def marginal(self, j: int) -> Self:
+        scales = Diagonal(self.covariance.scales[..., j : j + 1])
+        return replace(self, means=self.means[..., j : j + 1], covariance=scales)
+
+    def scale_matrices(self) -> Covariance:
+        return self.covariance
 
     def target(self, j: int) -> Univariate:
         arrays = self.weights, self.means[..., j], self.covariance.scales[..., j]
@@ -73,8 +76,14 @@ class Joint:
         log_components, _ = self.log_components(np.where(np.isinf(t), 0, t))
         return log_sum_exp(log_components) + jacobian
 
-    def given(self, known: Array, t: Array) -> Self:
-        """Return the mixture of the other targets, given those numbered ``known``."""
+    def conditional(self, known: Array, y: Array) -> Self:
+        t = self.transform.forward(y)
+        if not np.isfinite(t).all():
+            low, high = self.transform.domain
+            raise ValueError(
+                f"The given values must lie strictly between {low:g} and {high:g}, as "
+                f"y does; got {y[~np.isfinite(t)][0]:g}."
+            )
         rest = np.setdiff1d(np.arange(self.n_targets), known)
         seen = replace(
             self,
@@ -95,7 +104,6 @@ class Joint:
         )
 
     def component_means(self) -> Array:
-        """Return each component's mean in y's units."""
         means = self.transform.mean(self.means, self.covariance.scales)
         return means + np.asarray(self.family.moments()[0])[..., None]
 
@@ -116,10 +124,29 @@ class Joint:
                 pairs(self.means), scales, correlation
             )
 
-    def average(self, values: Array) -> Array:
-        """Weight components' values. Weight zero cancels even an infinite one."""
-        weights = self.weights.reshape(self.weights.shape + (1,) * (values.ndim - 2))
-        return (weights * np.where(weights > 0, values, 0)).sum(axis=0)
+    def standardize(self, y: Array) -> Array:
+        """Return the first target's standard scores, ``(..., components, rows)``."""
+        t = self.transform.forward(y)[..., None, :]
+        return (t - self.means[..., 0]) / self.covariance.scales[..., 0]
+
+    def tails(self, y: Array, above: bool) -> Array:
+        z = self.standardize(y)
+        return self.family.cdf(-z if above else z)
+
+    def partial_means(self, lower: Array, upper: Array) -> Array | None:
+        family, transform = self.family, self.transform
+        means, scales = self.means[..., 0], self.covariance.scales[..., 0]
+        a, b = self.standardize(np.stack([lower, np.maximum(lower, upper)]))
+        with np.errstate(all="ignore"):
+            if transform.name is None:
+                spread = family.moment_beyond(a) - family.moment_beyond(b)
+                return means * family.mass(a, b) + scales * np.where(a < b, spread, 0)
+            if not isinstance(transform, Log):
+                return None
+            # Weighting a Gaussian by exp(t) moves it up by its variance.
+            moved = family.mass(a - scales, b - scales)
+            parts = np.exp(means + scales**2 / 2 + np.log(moved))
+            return parts - (family.mass(a, b) if isinstance(transform, Log1p) else 0)
 
     def place(self, components: Array, noise: Array, uniform: Array) -> Array:
         """Turn Gaussian and uniform numbers into points of the given components."""
@@ -127,11 +154,10 @@ class Joint:
         stretch = np.asarray(self.family.stretch(uniform, picked))[..., None]
         return self.means[picked] + stretch * self.covariance[picked].correlate(noise)
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Return independent draws of t, of shape ``(count, rows, targets)``."""
-        components = draw_categories(self.weights.T, count, rng).T
-        noise = rng.standard_normal((count, len(self), self.covariance.n_noises))
-        return self.place(components, noise, rng.random((count, len(self))))
+    def draw(self, components: Array, rng: np.random.Generator) -> Array:
+        noise = rng.standard_normal((*components.shape, self.covariance.n_noises))
+        t = self.place(components, noise, rng.random(components.shape))
+        return self.transform.inverse(t)
 
     def common_draws(self, seed: int) -> Array:
         """Return ``N_DRAWS`` draws of t, made from the same numbers for every row.

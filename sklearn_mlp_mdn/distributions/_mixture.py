@@ -1,4 +1,7 @@
-"""Mixtures of Gaussian or Student-t components, with their fast and exact paths."""
+"""The mixture of any family's components, and the exact paths of continuous ones.
+
+An ensemble's members own equal runs of the components.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,19 +10,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions import _component_integrals as integrals
 from sklearn_mlp_mdn.distributions._arguments import check_given
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import Basins, LevelSets, Peaks
-from sklearn_mlp_mdn.distributions._components import (
-    join_rows,
-    member_shares,
-    reweigh_members,
-    split_variance,
-)
-from sklearn_mlp_mdn.distributions._covariance import Diagonal
-from sklearn_mlp_mdn.distributions._family import RowIndex
+from sklearn_mlp_mdn.distributions._family import Components, RowIndex, map_arrays
 from sklearn_mlp_mdn.distributions._integrals import Function, Rule
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets, joint_peaks
@@ -28,15 +24,29 @@ from sklearn_mlp_mdn.distributions._modes import (
     central_knots,
     mixture_basins,
 )
+from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 from sklearn_mlp_mdn.distributions._univariate import Univariate
+
+
+def _by_member(values: Array, n_members: int) -> Array:
+    return values.reshape(n_members, len(values) // n_members, *values.shape[1:])
+
+
+def _padded(parts: Components, n_members: int, run: int) -> Components:
+    """Lengthen each member's run of components with weightless ones."""
+    own = _by_member(np.arange(len(parts.weights)), n_members)
+    picked = own[:, np.minimum(np.arange(run), own.shape[1] - 1)].ravel()
+    is_own = np.tile(np.arange(run) < own.shape[1], n_members)
+    parts = map_arrays(lambda a: a[picked], parts)
+    return replace(parts, weights=parts.weights * is_own[:, None])
 
 
 class Mixture(Distribution):
     """One mixture for each of n rows, with K components over d targets.
 
-    It is the base of :class:`GaussianMixture` and :class:`StudentTMixture`. See
-    :class:`Distribution` for the queries and their shapes.
+    It is the base of the Gaussian, Student-t, Poisson and negative binomial mixtures.
+    See :class:`Distribution` for the queries and their shapes.
 
     Components have no stable identity between rows or between fits, and the heaviest
     component's mean is not the mode.
@@ -52,74 +62,75 @@ class Mixture(Distribution):
     GaussianMixture(n_rows=1, n_components=1, n_targets=1)
     """
 
-    def __init__(self, joint: Joint, n_members: int, is_vector: bool) -> None:
-        self._joint, self._n_members, self._is_vector = joint, n_members, is_vector
+    def __init__(self, parts: Components, n_members: int, is_vector: bool) -> None:
+        self._parts, self._n_members, self._is_vector = parts, n_members, is_vector
 
     @classmethod
-    def _wrap(cls, joint: Joint, n_members: int, is_vector: bool) -> Self:
+    def _wrap(cls, joint: Components, n_members: int, is_vector: bool) -> Self:
         """Build a distribution from parts that are known to be valid."""
         mixture = object.__new__(cls)
         Mixture.__init__(mixture, joint, n_members, is_vector)
         return mixture
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        if "_joint" in state:  # As versions 0.1 and 0.2 saved a continuous mixture.
+            self._parts = vars(self).pop("_joint")
+
     def __len__(self) -> int:
-        return len(self._joint)
+        return len(self._parts)
 
     def __repr__(self) -> str:
-        n_components, n_rows, n_targets = self._joint.means.shape
-        name = self._joint.transform.name
         return (
-            f"{type(self).__name__}(n_rows={n_rows}, n_components={n_components}, "
-            f"n_targets={n_targets}{f', transform={name!r}' if name else ''})"
+            f"{type(self).__name__}(n_rows={len(self)}, "
+            f"n_components={len(self._parts.weights)}{self._details()})"
         )
+
+    def _details(self) -> str:
+        """Return what the ``repr`` says beyond the mixture's size."""
+        return ""
 
     @property
     def n_targets(self) -> int:
         """The number of targets, d."""
-        return self._joint.n_targets
+        return self._parts.n_targets
 
     @property
     def weights(self) -> Array:
         """The components' probabilities, of shape (n, K)."""
-        return self._joint.weights.T.copy()
+        return self._parts.weights.T.copy()
 
     @property
     def means(self) -> Array:
         """The components' centres, (n, K); those of the transformed target, if any."""
-        return self._shaped(self._joint.means.swapaxes(0, 1).copy())
+        return self._shaped(np.atleast_3d(self._parts.means).swapaxes(0, 1).copy())
 
     @property
     def scales(self) -> Array:
-        """The components' scales, (n, K); those of the transformed target, if any."""
-        return self._shaped(self._joint.covariance.scales.swapaxes(0, 1).copy())
+        """The components' scales, like `means`; for counts, standard deviations."""
+        return self._shaped(self._parts.scale_matrices().scales.swapaxes(0, 1).copy())
 
     @property
     def covariances(self) -> Array:
         """The components' scale matrices, (n, K, d, d), with diagonal ``scales**2``."""
-        return self._joint.covariance.dense().swapaxes(0, 1)
+        return self._parts.scale_matrices().dense().swapaxes(0, 1)
 
     def mean(self) -> Array:
-        return self._shaped(self._joint.average(self._joint.component_means()))
+        return self._shaped(self._average(self._parts.component_means()))
 
     def var(self) -> Array:
-        joint, means = self._joint, self._joint.component_means()
-        scatter = (means - joint.average(means)) ** 2
-        return self._shaped(joint.average(joint.component_variances() + scatter))
+        means = self._parts.component_means()
+        scatter = (means - self._average(means)) ** 2
+        return self._shaped(self._average(self._parts.component_variances() + scatter))
 
     def cov(self) -> Array:
         result = np.empty((len(self), self.n_targets, self.n_targets))
         for rows, part in self._chunks(self.n_targets):
-            joint, means = part._joint, part._joint.component_means()
-            offsets = means - joint.average(means)
+            means = part._parts.component_means()
+            offsets = means - part._average(means)
             scatter = offsets[..., None] * offsets[..., None, :]
-            result[rows] = joint.average(joint.component_covariances() + scatter)
+            result[rows] = part._average(part._parts.component_covariances() + scatter)
         return result
-
-    def variance_parts(self) -> tuple[Array, Array]:
-        joint = self._joint
-        moments = joint.component_means(), joint.component_variances()
-        within, between = split_variance(joint.weights, *moments, self._n_members)
-        return self._shaped(within), self._shaped(between)
 
     def conditional(self, given: Mapping[int, ArrayLike]) -> Self:
         """Return the distribution of the other targets, given the values of some.
@@ -145,86 +156,119 @@ class Mixture(Distribution):
         (array([1.6]), array([0.6]))
         """
         known, values = check_given(given, len(self), self.n_targets)
-        t = self._joint.transform.forward(values)
-        if not np.isfinite(t).all():
-            low, high = self._joint.transform.domain
-            raise ValueError(
-                f"The given values must lie strictly between {low:g} and {high:g}, as "
-                f"y does; got {values[~np.isfinite(t)][0]:g}."
-            )
-        rest = self._wrap(self._joint.given(known, t), self._n_members, True)
+        rest = self._wrap(self._parts.conditional(known, values), self._n_members, True)
         return rest._target(0) if rest.n_targets == 1 else rest
 
     @property
     def _values_per_row(self) -> int:
-        return len(self._joint.weights) * self.n_targets
+        return len(self._parts.weights) * self.n_targets
+
+    def _average(self, values: Array) -> Array:
+        """Weight components' values. Weight zero cancels even an infinite one."""
+        weights = self._parts.weights
+        weights = weights.reshape(weights.shape + (1,) * (values.ndim - 2))
+        return weigh(weights, values).sum(axis=0)
+
+    def _with(self, parts: Components) -> Self:
+        return self._wrap(parts, self._n_members, self._is_vector)
+
+    def _take(self, rows: RowIndex) -> Self:
+        return self._with(self._parts.take(rows))
+
+    def _target(self, j: int) -> Self:
+        return self._wrap(self._parts.marginal(j), self._n_members, False)
+
+    def _reweighted(self, shares: Array) -> Self:
+        runs = _by_member(self._parts.weights, self._n_members)
+        totals = np.maximum(runs.sum(axis=1, keepdims=True), 1e-300)
+        weights = (runs / totals * shares[:, None]).reshape(self._parts.weights.shape)
+        return self._with(replace(self._parts, weights=weights))
+
+    def _member_shares(self) -> Array:
+        return _by_member(self._parts.weights, self._n_members).sum(axis=1)
+
+    def _member_moments(self) -> tuple[Array, Array]:
+        count = self._n_members
+        own = self._reweighted(np.ones((count, 1)))._parts
+        weights, means, variances = (
+            _by_member(a, count)
+            for a in (
+                own.weights[..., None],
+                own.component_means(),
+                own.component_variances(),
+            )
+        )
+        centers = weigh(weights, means).sum(axis=1)
+        with np.errstate(invalid="ignore"):
+            scatter = (means - centers[:, None]) ** 2
+        return centers, weigh(weights, variances + scatter).sum(axis=1)
+
+    def _joined(self, others: Sequence[Self]) -> Self | None:
+        mixtures, count = (self, *others), self._n_members
+        if len({(one._n_members, one._parts.kind) for one in mixtures}) > 1:
+            return None
+        run = max(len(one._parts.weights) for one in mixtures) // count
+        padded = (_padded(one._parts, count, run) for one in mixtures)
+        return self._with(map_arrays(lambda *a: np.concatenate(a, axis=1), *padded))
+
+    def _tail(self, y: Array, above: bool) -> Array:
+        total = (self._parts.weights * self._parts.tails(y, above)).sum(axis=-2)
+        return np.minimum(total, 1.0)
+
+    def _cdf(self, y: Array) -> Array:
+        return self._tail(y, above=False)
+
+    def _sf(self, y: Array) -> Array:
+        return self._tail(y, above=True)
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        components = draw_categories(self._parts.weights.T, count, rng).T
+        return self._parts.draw(components, rng)
+
+    def _partial_mean(self, lower: Array, upper: Array) -> Array:
+        exact = self._parts.partial_means(lower, upper)
+        if exact is None:
+            return super()._partial_mean(lower, upper)
+        with np.errstate(invalid="ignore"):
+            return self._average(exact)
+
+
+class ContinuousMixture(Mixture):
+    """Components of a location and a scale, which searches and integrals can use."""
+
+    _parts: Joint
+
+    def _details(self) -> str:
+        name = self._parts.transform.name
+        return f", n_targets={self.n_targets}{f', transform={name!r}' if name else ''}"
 
     @property
     def _crps_cost(self) -> int:
-        return len(self._joint.weights)
+        return len(self._parts.weights)
 
     @property
     def _one(self) -> Univariate:
-        return self._joint.target(0)
-
-    def _with(self, joint: Joint) -> Self:
-        return self._wrap(joint, self._n_members, self._is_vector)
-
-    def _take(self, rows: RowIndex) -> Self:
-        return self._with(self._joint.take(rows))
-
-    def _target(self, j: int) -> Self:
-        joint = self._joint
-        scales = Diagonal(joint.covariance.scales[..., j : j + 1])
-        alone = replace(joint, means=joint.means[..., j : j + 1], covariance=scales)
-        return self._wrap(alone, self._n_members, False)
-
-    def _reweighted(self, shares: Array) -> Self:
-        weights = reweigh_members(self._joint.weights, shares)
-        return self._with(replace(self._joint, weights=weights))
-
-    def _member_shares(self) -> Array:
-        return member_shares(self._joint.weights, self._n_members)
-
-    def _joined(self, others: Sequence[Self]) -> Self | None:
-        def kind(mixture: Self) -> tuple[object, ...]:
-            joint = mixture._joint
-            form = type(joint.covariance), joint.covariance.n_noises
-            return mixture._n_members, joint.transform.name, type(joint.family), form
-
-        if any(kind(other) != kind(self) for other in others):
-            return None
-        joints = [mixture._joint for mixture in (self, *others)]
-        return self._with(join_rows(joints, self._n_members))
+        return self._parts.target(0)
 
     def _joint_logpdf(self, points: Array) -> Array:
-        return self._joint.log_density(self._joint.transform.forward(points))
+        return self._parts.log_density(self._parts.transform.forward(points))
 
     def _logpdf(self, y: Array) -> Array:
-        return self._one.log_density(self._joint.transform.forward(y))
-
-    def _cdf(self, y: Array) -> Array:
-        return self._one.cdf(self._joint.transform.forward(y))
-
-    def _sf(self, y: Array) -> Array:
-        return self._one.sf(self._joint.transform.forward(y))
+        return self._one.log_density(self._parts.transform.forward(y))
 
     def _ppf(self, q: Array) -> Array:
-        return self._joint.transform.inverse(self._one.quantile(q, 1))
+        return self._parts.transform.inverse(self._one.quantile(q, 1))
 
     def _isf(self, q: Array) -> Array:
-        return self._joint.transform.inverse(self._one.quantile(q, -1))
+        return self._parts.transform.inverse(self._one.quantile(q, -1))
 
     def _log_between(self, lower: Array, upper: Array) -> Array:
-        forward = self._joint.transform.forward
-        latent = self._with(replace(self._joint, transform=TRANSFORMS[None]))
+        forward = self._parts.transform.forward
+        latent = self._with(replace(self._parts, transform=TRANSFORMS[None]))
         return Distribution._log_between(latent, forward(lower), forward(upper))
 
     def _crps(self, y: Array) -> Array:
         return integrals.crps(self._one, y)
-
-    def _draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self._joint.transform.inverse(self._joint.draw(count, rng))
 
     def _knots(self) -> Array:
         one = self._one
@@ -235,25 +279,21 @@ class Mixture(Distribution):
         self, function: Function, lower: Array, upper: Array, n_panels: int
     ) -> Array:
         if self.n_targets > 1:
-            return integrals.expect_several(self._joint, function)
-        return integrals.expect_one(self._joint, function, lower, upper, n_panels)
-
-    def _partial_mean(self, lower: Array, upper: Array) -> Array:
-        exact = integrals.partial_mean(self._one, lower, upper)
-        return super()._partial_mean(lower, upper) if exact is None else exact
+            return integrals.expect_several(self._parts, function)
+        return integrals.expect_one(self._parts, function, lower, upper, n_panels)
 
     def _rule(self, seed: int) -> Rule:
-        return integrals.fixed_rule(self._joint, seed)
+        return integrals.fixed_rule(self._parts, seed)
 
     def _basins(self) -> Basins:
         return mixture_basins(self._one)
 
     def _peaks(self, with_mass: bool) -> Peaks:
         if self.n_targets > 1:
-            return joint_peaks(self._joint, with_mass)
+            return joint_peaks(self._parts, with_mass)
         return super()._peaks(with_mass)
 
     def _level_sets(self, seed: int, lower: float, upper: float) -> LevelSets:
         if self.n_targets > 1:
-            return SampledLevelSets(self._joint, seed)
+            return SampledLevelSets(self._parts, seed)
         return ExactLevelSets(self._one, lower, upper)

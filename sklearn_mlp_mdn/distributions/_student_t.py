@@ -11,7 +11,7 @@ from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters, check_shape
 from sklearn_mlp_mdn.distributions._family import Family, RowIndex
 from sklearn_mlp_mdn.distributions._joint import Joint
-from sklearn_mlp_mdn.distributions._mixture import Mixture
+from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 
@@ -56,7 +56,7 @@ class StudentT(Family):
         return np.sqrt(df / chdtri(df, uniform))
 
 
-class StudentTMixture(Mixture):
+class StudentTMixture(ContinuousMixture):
     """A mixture of Student-t components for each row. See :class:`Mixture`.
 
     A component's variance is ``scale**2 * df / (df - 2)``. It is infinite for
@@ -103,4 +103,4 @@ class StudentTMixture(Mixture):
     @property
     def df(self) -> Array:
         """The components' degrees of freedom, of shape (n, K)."""
-        return cast(StudentT, self._joint.family).df.T.copy()
+        return cast(StudentT, self._parts.family).df.T.copy()

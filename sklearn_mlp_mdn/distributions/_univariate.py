@@ -124,9 +124,6 @@ class Univariate:
         total = (self.weights * self.family.cdf(self._standardize(t))).sum(axis=-2)
         return np.minimum(total, 1.0)
 
-    def sf(self, t: Array) -> Array:
-        return self.mirrored().cdf(-t)
-
     def quantile(self, q: Array, side: int) -> Array:
         """Return the t with mass q below it or, for side -1, above it."""
         if q.size != len(self):

@@ -134,7 +134,7 @@ def four_targets(seed, kind, form):
         "lowrank": lowrank,
         "full": Full(np.linalg.cholesky(lowrank.dense())),
     }[form]
-    return dist._with(replace(dist._joint, covariance=covariance))
+    return dist._with(replace(dist._parts, covariance=covariance))
 
 
 @pytest.mark.parametrize("form", ["diag", "lowrank", "full"])
