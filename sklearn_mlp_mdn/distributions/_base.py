@@ -25,6 +25,7 @@ from sklearn_mlp_mdn.distributions._arguments import (
 )
 from sklearn_mlp_mdn.distributions._decisions import least_cost
 from sklearn_mlp_mdn.distributions._derived import Derived
+from sklearn_mlp_mdn.distributions._integrals import Detail
 from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, SEARCH_COST
 from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
@@ -92,7 +93,7 @@ class Distribution(Derived):
         def variance(part: Self) -> Array:
             mean = part.mean().ravel()
             return part._expect(
-                lambda y, rows: (y - mean[rows]) ** 2, *part._unbounded(), 8
+                lambda y, rows: (y - mean[rows]) ** 2, *part._unbounded(), Detail.SMOOTH
             )
 
         return self._per_row(variance, INTEGRAL_COST).reshape(self.y_shape)
@@ -377,7 +378,8 @@ class Distribution(Derived):
             return call_on_points(function, "function", y, self.y_shape[1:])
 
         result = self._per_row(
-            lambda part: part._expect(values, *part._unbounded(), 32), 4 * INTEGRAL_COST
+            lambda part: part._expect(values, *part._unbounded(), Detail.SHARED),
+            4 * INTEGRAL_COST,
         )
         if np.isnan(result).any():
             raise ValueError(

@@ -13,6 +13,7 @@ from sklearn_mlp_mdn.distributions._basins import (
     ranked_peaks,
 )
 from sklearn_mlp_mdn.distributions._grid import before
+from sklearn_mlp_mdn.distributions._integrals import Detail
 from sklearn_mlp_mdn.distributions._primitives import Primitives
 
 
@@ -32,16 +33,20 @@ class Derived(Primitives):
         return result
 
     def _expect(
-        self, function: _integrals.Function, lower: Array, upper: Array, n_panels: int
+        self, function: _integrals.Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
-        """Return E[function(Y); lower < Y <= upper], starting from some panels."""
+        """Return E[function(Y); lower < Y <= upper]."""
         if self.step is None:
-            return _integrals.expect_continuous(self, function, lower, upper, n_panels)
-        return _integrals.expect_discrete(self, self.step, function, lower, upper)
+            return _integrals.expect_continuous(
+                self, function, lower, upper, detail.n_panels
+            )
+        return _integrals.expect_discrete(
+            self, self.step, function, lower, upper, detail
+        )
 
     def _partial_mean(self, lower: Array, upper: Array) -> Array:
         """Return E[Y; lower < Y <= upper]."""
-        return self._expect(lambda y, rows: y, lower, upper, 8)
+        return self._expect(lambda y, rows: y, lower, upper, Detail.SMOOTH)
 
     def _crps(self, y: Array) -> Array:
         return np.array([_integrals.crps(self, point) for point in y]).reshape(y.shape)

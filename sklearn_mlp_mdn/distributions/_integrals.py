@@ -1,6 +1,8 @@
 """Expectations, scores and far tails of any one-target distribution."""
 
 from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +30,23 @@ from sklearn_mlp_mdn.distributions._quadrature import (
 Function: TypeAlias = Callable[[Array, Array], Array]
 
 N_NODES = 1025
+# The most values of a row at which a sum looks at a user's function.
+MAX_SCANNED = 2**21
+# The difference of order ``ORDER``, which is 0 where a panel's rule is exact.
+_DIFFERENCE = np.polynomial.polynomial.polypow([1, -1], ORDER)
+
+
+class Detail(Enum):
+    """How closely an expectation must look at its function."""
+
+    SMOOTH = auto()
+    # It may have kinks, jumps and spikes: the same in every row, or each row its own.
+    SHARED = auto()
+    BY_ROW = auto()
+
+    @property
+    def n_panels(self) -> int:
+        return 8 if self is Detail.SMOOTH else 32
 
 
 class Rule(NamedTuple):
@@ -58,6 +77,29 @@ def landmarks_of(nodes: Array) -> Array:
     return np.concatenate([some[:1], inner, some[-1:]])
 
 
+def where_possible(function: Function, y: Array, rows: Array, mass: Array) -> Array:
+    """Return ``mass * function(y, rows)``, and call it only where the mass is not 0."""
+    possible = mass > 0
+    if possible.all():
+        return mass * function(y, rows)
+    result = np.zeros(mass.shape)
+    if possible.any():
+        owners = np.broadcast_to(rows, mass.shape)[possible]
+        result[possible] = mass[possible] * function(y[possible], owners)
+    return result
+
+
+def _support(dist: Primitives, step: float) -> tuple[Array, Array]:
+    """Return each row's least and greatest value, in steps."""
+    zeros = np.zeros(len(dist))
+    ends = np.stack([dist._ppf(zeros), dist._isf(zeros)])
+    # SciPy's quantile at 0, for one, lies a step short of the support.
+    is_finite = np.isfinite(ends)
+    is_short = is_finite & (dist._logpdf(np.where(is_finite, ends, 0)) == -np.inf)
+    first, last = in_steps(ends, step) + is_short * [[1], [-1]]
+    return first, last
+
+
 def _whole_edges(dist: Primitives, step: float) -> Array:
     """Return the edges, in steps, of panels that hold each value alone if they can."""
     knots, count = np.floor(in_steps(dist._knots(), step)), N_NODES // ORDER
@@ -70,7 +112,10 @@ def _whole_edges(dist: Primitives, step: float) -> Array:
     edges = np.where(last - first <= least[-1], first + least, edges)
     edges[-1] = last
     edges = np.minimum(edges, last)
-    return edges[: 2 + (edges[1:] < last).sum(axis=0).max(initial=0)]
+    edges = edges[: 2 + (edges[1:] < last).sum(axis=0).max(initial=0)]
+    spikes = np.floor(in_steps(dist._spikes(), step))[:, None]
+    alone = np.clip(np.concatenate([spikes, spikes + 1]), first, last)
+    return np.sort(np.concatenate([edges, alone]), axis=0)
 
 
 def fixed_rule(dist: Primitives) -> Rule:
@@ -88,7 +133,11 @@ def fixed_rule(dist: Primitives) -> Rule:
     shape = ORDER * (len(edges) - 1), len(dist)
     y, marks = (multiples(a.reshape(shape), dist.step) for a in (nodes, marks))
     mass = weights.reshape(shape) * np.exp(dist._logpdf(y))
-    return Rule(y, mass / mass.sum(axis=0), marks)
+    # A user's function must not see a value that y cannot take.
+    likeliest = np.take_along_axis(y, mass.argmax(axis=0)[None], axis=0)
+    y, marks = np.where(mass > 0, [y, marks], likeliest)
+    ends = multiples(np.array(_support(dist, dist.step)), dist.step)
+    return Rule(y, mass / mass.sum(axis=0), np.clip(marks, *ends))
 
 
 def expect_continuous(
@@ -108,18 +157,24 @@ def expect_continuous(
 
 
 def expect_discrete(
-    dist: Primitives, step: float, function: Function, lower: Array, upper: Array
+    dist: Primitives,
+    step: float,
+    function: Function,
+    lower: Array,
+    upper: Array,
+    detail: Detail,
 ) -> Array:
     """Sum ``function`` times the probability, out to where that is negligible."""
 
     def log_mass(count: Array, which: Array) -> Array:
         return dist._take(which)._logpdf(multiples(count, step))
 
-    def terms(count: Array, which: Array) -> Array:
-        values = function(multiples(count, step), which)
-        return weigh(np.exp(log_mass(count, which)), values)
-
     edges, rows = list(_whole_edges(dist, step)), np.arange(len(dist))
+
+    def terms(count: Array, which: Array, rows: Array = rows) -> Array:
+        mass = np.exp(log_mass(count, rows[which]))
+        return where_possible(function, multiples(count, step), rows[which], mass)
+
     center, total = edges[len(edges) // 2], np.zeros(len(dist))
     for side, limit in [(-1, lower), (1, upper)]:
         end = (edges[0] if side < 0 else edges[-1]).copy()
@@ -139,14 +194,82 @@ def expect_discrete(
                 values = probes * terms(center[which] + side * probes, which)
                 total[which] += remainder(values, np.log(probes))
     first, last = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))
-    with np.errstate(invalid="ignore"):
-        return total + integrate(terms, np.clip(edges, first, last), discrete=True)
+    panels = np.clip(edges, first, last)
+    with np.errstate(all="ignore"):
+        if detail is Detail.SMOOTH:
+            return total + integrate(terms, panels, discrete=True)
+        rough = _rough_edges(dist, step, function, panels, detail)
+        size = max(map(len, rough))
+        for batch in chunks(len(dist), ORDER * size):
+            some = rows[batch]
+            more = np.tile(panels[0, some], (size, 1))
+            for column, row in enumerate(some):
+                more[: len(rough[row]), column] = rough[row]
+            finer = np.sort(np.concatenate([panels[:, some], more]), axis=0)
+            total[some] += integrate(partial(terms, rows=some), finer, discrete=True)
+    return total
+
+
+def _rough_edges(
+    dist: Primitives, step: float, function: Function, panels: Array, detail: Detail
+) -> list[Array]:
+    """Return, for each row, the edges of short panels where the function is rough.
+
+    A long panel's nodes would miss what happens at a single value. So the function,
+    which costs far less than the probabilities do, is tried at every likely value.
+    """
+    first, last = _support(dist, step)
+    inner = np.clip(panels, first, last + 1)
+    starts, stops, widths = inner[:-1], inner[1:], np.diff(inner, axis=0)
+    is_long = np.diff(panels, axis=0) > ORDER
+    if not is_long.any():
+        return [np.empty(0)] * len(dist)
+    heights = dist._logpdf(multiples(inner, step))
+    heights = np.maximum(heights[:-1], heights[1:])
+    order = np.argsort(-heights, axis=0)
+    spent = np.take_along_axis(widths, order, axis=0).cumsum(axis=0)
+    scanned = np.take_along_axis(spent, order.argsort(axis=0), axis=0) <= MAX_SCANNED
+    scanned &= is_long & (widths > 0)
+    scanned &= (heights > np.log(LAST_TAIL)) | (widths <= N_NODES)
+
+    def scan(rows: slice) -> Array:
+        chosen = scanned[:, rows]
+        spans = starts[:, rows][chosen], stops[:, rows][chosen]
+        owner = np.array([rows.start])
+        return _scan(lambda count: function(multiples(count, step), owner), *spans)
+
+    if detail is Detail.BY_ROW:
+        found = [scan(slice(row, row + 1)) for row in range(len(dist))]
+    else:
+        found = [scan(slice(0, None))] * len(dist)
+    return [
+        edges[slice(*np.searchsorted(edges, ends))]
+        for edges, ends in zip(found, panels[[0, -1]].T, strict=True)
+    ]
+
+
+def _scan(function: Callable[[Array], Array], starts: Array, stops: Array) -> Array:
+    """Return multiples of ``ORDER`` around the whole numbers where it is not smooth."""
+    order = np.argsort(starts)
+    starts, stops = starts[order], np.maximum.accumulate(stops[order])
+    opens = starts > np.append(-np.inf, stops[:-1])
+    found = [np.empty(0)]
+    for start, stop in zip(starts[opens], stops[np.roll(opens, -1)], strict=True):
+        for batch in chunks(int(stop - start), 4):
+            counts = start + np.arange(max(batch.start - ORDER, 0), batch.stop)
+            if len(counts) > ORDER:
+                values = function(counts[:, None])[:, 0]
+                bend = np.abs(np.convolve(values, _DIFFERENCE, "valid"))
+                is_smooth = bend < 1e-10 * np.abs(values[ORDER:]) + 1e-300
+                counts = counts[:-ORDER][~is_smooth]
+            found.append(np.unique(counts // ORDER))
+    return ORDER * np.unique(np.concatenate(found)[:, None] + np.arange(3))
 
 
 def crps(dist: Primitives, y: Array) -> Array:
     """Integrate ``cdf**2`` up to y, of shape ``(rows,)``, and ``sf**2`` from there."""
     knots, step = dist._knots(), dist.step
-    jumps = np.repeat(dist.point_masses[:, None], len(dist), axis=1)
+    jumps = np.repeat(dist._spikes()[:, None], len(dist), axis=1)
     some = knots[:: max(1, len(knots) // 48)]
     edges = np.sort(np.concatenate([some, knots[-1:], jumps]), axis=0)
     first, last = edges[0], edges[-1]

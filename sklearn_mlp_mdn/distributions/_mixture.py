@@ -16,7 +16,7 @@ from sklearn_mlp_mdn.distributions._arguments import check_given
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import Basins, LevelSets, Peaks
 from sklearn_mlp_mdn.distributions._family import Components, RowIndex, map_arrays
-from sklearn_mlp_mdn.distributions._integrals import Function, Rule
+from sklearn_mlp_mdn.distributions._integrals import Detail, Function, Rule
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets, joint_peaks
 from sklearn_mlp_mdn.distributions._modes import (
@@ -276,11 +276,13 @@ class ContinuousMixture(Mixture):
         return np.clip(one.transform.inverse(np.sort(t, axis=0)), -1e300, 1e300)
 
     def _expect(
-        self, function: Function, lower: Array, upper: Array, n_panels: int
+        self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
         if self.n_targets > 1:
             return integrals.expect_several(self._parts, function)
-        return integrals.expect_one(self._parts, function, lower, upper, n_panels)
+        return integrals.expect_one(
+            self._parts, function, lower, upper, detail.n_panels
+        )
 
     def _rule(self, seed: int) -> Rule:
         return integrals.fixed_rule(self._parts, seed)

@@ -14,7 +14,12 @@ from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, LevelSets, Peaks
 from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
-from sklearn_mlp_mdn.distributions._integrals import Function, Rule
+from sklearn_mlp_mdn.distributions._integrals import (
+    Detail,
+    Function,
+    Rule,
+    where_possible,
+)
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS, weigh
 
 
@@ -242,7 +247,7 @@ class WithPointMasses(Distribution):
 
     def _total(
         self,
-        at_values: Array,
+        function: Function,
         within: Callable[[Array, Array], Array],
         lower: Array,
         upper: Array,
@@ -253,26 +258,28 @@ class WithPointMasses(Distribution):
         rest = np.exp(self._log_rest)
         mass[0] += rest * self._base._cdf(first)
         mass[-1] += rest * self._base._sf(last)
-        own = weigh(mass * ((lower < values) & (values <= upper)), at_values)
-        inner = within(np.clip(lower, first, last), np.clip(upper, first, last))
+        mass *= (lower < values) & (values <= upper)
+        points, rows = np.broadcast_to(values, mass.shape), np.arange(len(self))
+        with np.errstate(all="ignore"):
+            own = where_possible(function, points, rows, mass)
+        start, stop = (np.clip(end, first, last) for end in (lower, upper))
+        inner = within(start, np.where(rest > 0, stop, start))
         with np.errstate(invalid="ignore"):
             return own.sum(axis=0) + weigh(rest, inner)
 
     def _expect(
-        self, function: Function, lower: Array, upper: Array, n_panels: int
+        self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
-        def within(lower: Array, upper: Array) -> Array:
-            return self._base._expect(function, lower, upper, n_panels)
+        def clipped(y: Array, rows: Array) -> Array:
+            return function(np.clip(y, self._lower, self._upper), rows)
 
-        values = np.repeat(self._values[:, None], len(self), axis=1)
-        with np.errstate(all="ignore"):
-            at_values = function(values, np.arange(len(self)))
-        return self._total(at_values, within, lower, upper)
+        def within(lower: Array, upper: Array) -> Array:
+            return self._base._expect(clipped, lower, upper, detail)
+
+        return self._total(function, within, lower, upper)
 
     def _partial_mean(self, lower: Array, upper: Array) -> Array:
-        return self._total(
-            self._values[:, None], self._base._partial_mean, lower, upper
-        )
+        return self._total(lambda y, rows: y, self._base._partial_mean, lower, upper)
 
     def _rule(self, seed: int) -> Rule:
         rule = self._base._rule(seed)

@@ -76,6 +76,10 @@ class Primitives(ABC):
         """The size of the temporaries when one point is evaluated for one row."""
         return 1
 
+    def _spikes(self) -> Array:
+        """Return the values at which the probability may stand far above the next."""
+        return self.point_masses
+
     def _chunks(self, cost: int = 1) -> Iterator[tuple[RowIndex, Self]]:
         """Yield a few rows at a time, given how many points each is evaluated at."""
         for rows in chunks(len(self), cost * self._values_per_row):

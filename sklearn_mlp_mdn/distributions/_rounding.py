@@ -9,7 +9,7 @@ from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._derived import Derived
 from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
-from sklearn_mlp_mdn.distributions._integrals import Function
+from sklearn_mlp_mdn.distributions._integrals import Detail, Function
 
 
 class Rounding(Derived):
@@ -51,6 +51,9 @@ class Rounding(Derived):
     def _member_shares(self) -> Array:
         return self._base._member_shares()
 
+    def _spikes(self) -> Array:
+        return self._round(self._base._spikes())
+
     def _round(self, y: Array) -> Array:
         halves = 2 * y / self.step
         if self._base.step or len(self._base.point_masses):  # Ties have a probability.
@@ -86,18 +89,22 @@ class Rounding(Derived):
         return self._round(self._base._draw(count, rng))
 
     def _expect(
-        self, function: Function, lower: Array, upper: Array, n_panels: int
+        self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
         def rounded(y: Array, rows: Array) -> Array:
             return function(self._round(y), rows)
 
+        if self._base.step:  # Not every multiple of the step need be possible.
+            return self._base._expect(
+                rounded, *map(self._last_of, (lower, upper)), detail
+            )
         # A heavy tail reaches further than steps can be counted; there the base sums.
         limit = np.full(len(self), 2**36 * self.step)
         start, stop = (np.clip(end, -limit, limit) for end in (lower, upper))
-        total = super()._expect(function, start, stop, n_panels)
+        total = super()._expect(function, start, stop, detail)
         for ends in (lower, np.fmin(upper, start)), (np.fmax(lower, stop), upper):
             first, last = map(self._last_of, ends)
-            tail = self._base._expect(rounded, first, np.fmax(first, last), n_panels)
+            tail = self._base._expect(rounded, first, np.fmax(first, last), detail)
             with np.errstate(invalid="ignore"):
                 total += tail
         return total

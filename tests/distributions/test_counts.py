@@ -173,3 +173,56 @@ def test_rounded_values_are_those_that_people_type():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("dist", "least", "greatest"),
+    [
+        (count(3, 0)[0], 0, np.inf),
+        (count(0, 0)[0], 0, 0),
+        (count(300, 0.5)[0], 0, np.inf),
+        (count(3, 0)[0].rounded(0.5), 0, np.inf),
+        (build("binomial", 0)[0], 0, 30),
+        (build("log", 0)[0].rounded(), 0, np.inf),
+        (build("capped_counts", 0)[0], 0, 20),
+        (WithPointMasses(NORMAL.rounded(), [0, 2], [[-9, -9, -2.5e-4]], 0, 2), 0, 2),
+    ],
+)
+def test_a_function_sees_only_values_that_y_can_take(dist, least, greatest):
+    seen = []
+
+    def root(y):
+        seen.append(y)
+        return np.sqrt(y)
+
+    k = np.arange(2e4)
+    assert_allclose(dist.expect(root), dist.pmf(k[None]) @ np.sqrt(k), atol=1e-7)
+    assert_array_equal(np.concatenate(seen) % 1, 0)
+    dist.decide(lambda action, y: (action - root(y)) ** 2, np.arange(20))
+    assert least <= np.concatenate(seen).min() <= np.concatenate(seen).max() <= greatest
+
+
+@pytest.mark.parametrize(
+    "dist",
+    [
+        count(20_000, 0)[0],
+        count(20_000, 0.3)[0],
+        PoissonMixture([[0.5, 0.5]] * 2, [[3, 20_100], [19_000, 50_000]]),
+        WithPointMasses(count(2e4, 0.01)[0], [0, 20_500], np.log([[0.3, 0.2, 0.5]])),
+        GaussianMixture([[1]], [[19_000]], [[900]]).rounded(),
+        WithPointMasses(
+            GaussianMixture([[1]], [[2e4]], [[900]]), [20_345.2], np.log([[0.1, 0.9]])
+        ).rounded(),
+    ],
+)
+def test_a_sum_over_large_counts_misses_no_value(dist):
+    k = np.arange(4e5)
+    mass = dist.pmf(k[None])
+    for function in [
+        lambda y: y == 20_000,
+        lambda y: y + 1e3 * np.isin(y, [19_777, 20_003]),
+        lambda y: y % 2,
+        lambda y: y,
+    ]:
+        assert_allclose(dist.expect(function), mass @ function(k), rtol=1e-8)
+    assert_allclose(dist.mean(), mass @ k, rtol=1e-8)
