@@ -1,6 +1,8 @@
 """Distributions, regions and searches that a release has saved answer as they did."""
 
 import pickle
+import subprocess
+import sys
 
 import pytest
 import skops.io
@@ -31,10 +33,20 @@ def test_a_saved_object_answers_as_it_did(path):
 
 def test_each_release_has_its_files():
     pickles = [f"{p.parent.name[:2]} {p.stem}" for p in FILES if p.suffix == ".pkl"]
-    assert pickles[:5] == [
+    assert pickles == [
         "v1 regions",
         "v1 search",
         "v2 distributions",
         "v2 regions",
         "v2 search",
     ]
+
+
+def test_distributions_open_in_a_program_that_has_imported_nothing():
+    script = """
+import pickle, sys
+saved = pickle.load(open(sys.argv[1], "rb"))
+assert saved["objects"]["rounded"].step == 0.5 and "torch" not in sys.modules
+"""
+    path = FOLDER / "v2_others" / "distributions.pkl"
+    subprocess.run([sys.executable, "-c", script, path], check=True)

@@ -1,7 +1,8 @@
 """Checks of what users pass to a distribution."""
 
-from collections.abc import Callable, Collection, Mapping
-from numbers import Integral
+from collections.abc import Callable, Collection, Mapping, Sequence
+from math import prod
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,54 @@ def check_target(j: Any, n_targets: int) -> int:
     return int(j) % n_targets
 
 
+def check_one_target(n_targets: int, method: str) -> None:
+    """Refuse several targets, for a method that has no joint form."""
+    if n_targets > 1:
+        raise ValueError(
+            f"{method} is for one target, and there are {n_targets}. "
+            f"Use marginal(j).{method}(...)."
+        )
+
+
+def check_outside(outside: float) -> float:
+    """Return the probability that a region leaves out."""
+    if not isinstance(outside, Real) or not 0 <= float(outside) < 1:
+        raise ValueError(f"outside must be at least 0 and under 1; got {outside!r}.")
+    return float(outside)
+
+
+def check_per_row(values: ArrayLike, name: str, y_shape: tuple[int, ...]) -> Array:
+    """Return a value for each row, with as many axes as y, so that they broadcast."""
+    array = np.asarray(values)
+    shapes = sorted({y_shape[:1], y_shape, (y_shape[0], 1)[: len(y_shape)]})
+    if array.ndim and array.shape not in shapes:
+        raise ValueError(
+            f"{name} must be one value, or have one for each row, in the shape "
+            f"{' or '.join(map(str, shapes))}; got shape {array.shape}."
+        )
+    if array.ndim < 2:
+        array = np.broadcast_to(array, y_shape[0])
+    return array[:, None] if array.ndim < len(y_shape) else array
+
+
+def check_bounds(
+    lower: ArrayLike, upper: ArrayLike, y_shape: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """Return the lower and the upper bound of each row of one target."""
+    check_one_target(prod(y_shape[1:]), "truncated")
+    low, high = (
+        check_per_row(as_floats(bound, name), name, y_shape).flatten()
+        for name, bound in [("lower", lower), ("upper", upper)]
+    )
+    if (low >= high).any():
+        row = (low >= high).argmax()
+        raise ValueError(
+            f"lower must be less than upper, but row {row} has lower={low[row]:g} and "
+            f"upper={high[row]:g}."
+        )
+    return low, high
+
+
 def check_given(
     given: Mapping[int, ArrayLike], n_rows: int, n_targets: int
 ) -> tuple[Array, Array]:
@@ -103,15 +152,26 @@ def check_given(
 
 
 def call_on_points(
-    function: Callable[[Array], ArrayLike], name: str, y: Array, one: tuple[int, ...]
+    function: Callable[..., ArrayLike],
+    name: str,
+    y: Array,
+    one: tuple[int, ...],
+    args: Sequence[Array] = (),
+    rows: Array | int = 0,
 ) -> Array:
     """Call a user's function on a flat list of values of y, each of shape ``one``.
 
-    The result has y's shape, less the axis of targets that y has if there are several.
+    Each value comes with its row's ``args``. The result has y's shape, less the axis
+    of targets that y has if there are several.
     """
     shape = y.shape[:-1] if one > (1,) else y.shape
     points = y.reshape(-1, *one).copy()  # The function may write to it.
-    values = as_floats(function(points), f"The result of {name}")
+    owners = np.broadcast_to(rows, shape).ravel() if args else np.empty(0, int)
+    if args and one and len(points) > 3:
+        # A flat array and a column would broadcast to a huge square; a small one tells.
+        call_on_points(function, name, points[:3].squeeze(), one, args, owners[:3])
+    result = function(points, *(arg[owners] for arg in args))
+    values = as_floats(result, f"The result of {name}")
     if values.shape not in ((), (len(points),), (len(points), 1)):
         raise ValueError(
             f"{name} must return one number for each of the {len(points)} values of y "

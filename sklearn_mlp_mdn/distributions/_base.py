@@ -1,7 +1,7 @@
 """The queries that every predictive distribution answers."""
 
 from collections.abc import Callable
-from numbers import Real
+from functools import partial
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -19,7 +19,11 @@ from sklearn_mlp_mdn._utils.arrays import (
 )
 from sklearn_mlp_mdn.distributions._arguments import (
     call_on_points,
+    check_bounds,
     check_levels,
+    check_one_target,
+    check_outside,
+    check_per_row,
     check_rows,
     check_target,
 )
@@ -30,6 +34,7 @@ from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, SEARCH_COST
 from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
 from sklearn_mlp_mdn.distributions._rounding import Rounding
+from sklearn_mlp_mdn.distributions._truncation import Truncation
 
 
 class Distribution(Derived):
@@ -78,7 +83,25 @@ class Distribution(Derived):
 
     def rounded(self, step: float = 1.0) -> "Distribution":
         """Return the distribution of y rounded to multiples of `step`; halves go up."""
+        check_one_target(self.n_targets, "rounded")
         return Rounded(self, step)
+
+    def truncated(
+        self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf
+    ) -> "Distribution":
+        """Return the distribution of y given that ``lower < y <= upper``.
+
+        Parameters
+        ----------
+        lower, upper : float or array-like of shape (n,), default=-inf, inf
+            The bounds of all rows, or of each. They may lie far in a tail, but must
+            leave every row some probability.
+
+        Returns
+        -------
+        Distribution
+        """
+        return Truncated(self, *check_bounds(lower, upper, self.y_shape))
 
     def mean(self) -> Array:
         """Return the mean, of shape (n,). It can lie where no y ever occurs."""
@@ -91,10 +114,7 @@ class Distribution(Derived):
         """Return the variance, of shape (n,)."""
 
         def variance(part: Self) -> Array:
-            mean = part.mean().ravel()
-            return part._expect(
-                lambda y, rows: (y - mean[rows]) ** 2, *part._unbounded(), Detail.SMOOTH
-            )
+            return part._partial_variance(part.mean().ravel(), *part._unbounded())
 
         return self._per_row(variance, INTEGRAL_COST).reshape(self.y_shape)
 
@@ -124,13 +144,6 @@ class Distribution(Derived):
             scatter = (means - weigh(shares, means).sum(axis=0)) ** 2
         within, between = (weigh(shares, a).sum(axis=0) for a in (variances, scatter))
         return self._shaped(within), self._shaped(between)
-
-    def _member_moments(self) -> tuple[Array, Array]:
-        """Return the members' means and variances, ``(members, rows, targets)``."""
-        members = [self._reweighted(one[:, None]) for one in np.eye(self._n_members)]
-        moments = np.array([(member.mean(), member.var()) for member in members])
-        means, variances = moments.reshape(len(members), 2, -1, 1).swapaxes(0, 1)
-        return means, variances
 
     def logpdf(self, y: ArrayLike) -> Array:
         """Return the log density at `y`, (n,) or (n, m); joint over the targets.
@@ -207,17 +220,7 @@ class Distribution(Derived):
         At 0.975 it is the mean of the highest 2.5% of y. It is infinite under a tail
         too heavy to have a mean.
         """
-
-        def shortfall(one: Self, levels: Array) -> Array:
-            if (levels == 1).any():
-                raise ValueError("level must be under 1, such as 0.975.")
-            start, end = one._ppf(levels), one._unbounded()[1]
-            beyond = np.array([one._partial_mean(y, end) for y in start])
-            # The quantile itself fills what the values above it leave of the tail.
-            rest = np.where(np.isinf(start), 0, 1 - levels - one._sf(start))
-            return (beyond + weigh(rest, start)) / (1 - levels)
-
-        return self._at_levels(shortfall, level, "level")
+        return self._at_levels(lambda one, q: one._shortfall(q), level, "level")
 
     def summary(self, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> dict[str, Array]:
         """Return ``mean``, ``std`` and quantiles named like ``q0.05``, each (n,).
@@ -327,17 +330,14 @@ class Distribution(Derived):
         -------
         Region
         """
-        if outside is None:
-            outside = 1 - check_coverage(coverage)
-        elif not isinstance(outside, Real) or not 0 <= float(outside) < 1:
-            raise ValueError(
-                f"outside must be at least 0 and under 1; got {outside!r}."
-            )
+        rest = (
+            1 - check_coverage(coverage) if outside is None else check_outside(outside)
+        )
         seed, level = draw_seed(random_state), np.empty(len(self))
         intervals = np.empty(len(self), object)
         for rows, part in self._chunks(self._level_set_cost):
             sets = part._level_sets(seed, -np.inf, np.inf)
-            level[rows] = sets.level(np.full(len(part), float(outside)))
+            level[rows] = sets.level(np.full(len(part), rest))
             if pieces := sets.pieces(level[rows]):
                 intervals[rows] = split_by_row(*pieces, len(part))
         listed = list(intervals) if self.n_targets == 1 else None
@@ -358,8 +358,8 @@ class Distribution(Derived):
             result[rows] = sets.mass_outside(heights.ravel()[rows])
         return np.minimum(result, 1)
 
-    def expect(self, function: Callable[[Array], ArrayLike]) -> Array:
-        """Return the mean of ``function(y)``, by adaptive quadrature.
+    def expect(self, function: Callable[..., ArrayLike], *args: ArrayLike) -> Array:
+        """Return the mean of ``function(y, *args)``, by adaptive quadrature.
 
         One that diverges is infinite, and one that has no value is an error.
 
@@ -368,19 +368,23 @@ class Distribution(Derived):
         function : callable
             It gets many values of y, of shape (m,) or (m, d), from any rows, and
             returns m numbers. It may have kinks and jumps.
+        *args : array-like of shape (n,) or (n, d)
+            Values for each row. The function gets those of the rows that its values
+            of y come from: (m,) beside a y of (m,), and else (m, 1) or (m, d).
 
         Returns
         -------
         ndarray of shape (n,)
         """
+        given = [check_per_row(arg, "Each of args", self.y_shape) for arg in args]
+        detail, result = Detail.BY_ROW if args else Detail.SHARED, np.empty(len(self))
 
-        def values(y: Array, rows: Array) -> Array:
-            return call_on_points(function, "function", y, self.y_shape[1:])
+        def values(own: list[Array], y: Array, rows: Array) -> Array:
+            return call_on_points(function, "function", y, self.y_shape[1:], own, rows)
 
-        result = self._per_row(
-            lambda part: part._expect(values, *part._unbounded(), Detail.SHARED),
-            4 * INTEGRAL_COST,
-        )
+        for rows, part in self._chunks(4 * INTEGRAL_COST):
+            of_part = partial(values, [arg[rows] for arg in given])
+            result[rows] = part._expect(of_part, *part._unbounded(), detail)
         if np.isnan(result).any():
             raise ValueError(
                 f"The mean of function(y) does not exist in {np.isnan(result).sum()} "
@@ -431,3 +435,7 @@ class Distribution(Derived):
 
 class Rounded(Rounding, Distribution):
     """What :meth:`Distribution.rounded` returns."""
+
+
+class Truncated(Truncation, Distribution):
+    """What :meth:`Distribution.truncated` returns."""

@@ -1,6 +1,6 @@
 """The peaks and the level sets of any one-target distribution, by bisection."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 HEIGHT_RANGE = 2000.0
 # Log densities that differ by less are equal but for rounding.
 TIE = 1e-13
+
+
+# One for all rows, or one for each.
+Bound: TypeAlias = Array | float
 
 
 class Basins(NamedTuple):
@@ -98,14 +102,15 @@ class BisectedLevelSets:
     """
 
     def __init__(
-        self, dist: Primitives, basins: Basins, lower: float, upper: float
+        self, dist: Primitives, basins: Basins, lower: Bound, upper: Bound
     ) -> None:
         self.step, self.n_rows = dist.step, len(dist)
         self.rows = np.repeat(basins.rows, 2)
         self.flanks = dist._take(self.rows)
         self.outward = np.tile([-1, 1], len(basins.rows))
+        low, high = (np.broadcast_to(b, len(dist))[basins.rows] for b in (lower, upper))
         start, peak, end = (
-            to_index(np.clip(y, lower, upper), self.step)
+            to_index(np.clip(y, low, high), self.step)
             for y in (basins.start, basins.peak, basins.end)
         )
         self.top = self.outward * np.column_stack([peak, peak + 1]).ravel()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._arguments import check_given
+from sklearn_mlp_mdn.distributions._arguments import check_bounds, check_given
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._family import RowIndex
 
@@ -146,6 +146,10 @@ class Concatenated(Distribution):
 
     def rounded(self, step: float = 1.0) -> Self:
         return self._map(lambda rows, part: part.rounded(step))
+
+    def truncated(self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf) -> Self:
+        low, high = check_bounds(lower, upper, self.y_shape)
+        return self._map(lambda rows, part: part.truncated(low[rows], high[rows]))
 
     def conditional(self, given: Mapping[int, ArrayLike]) -> Self:
         """Return the other targets given some, as :meth:`Mixture.conditional` does."""

@@ -7,6 +7,7 @@ from sklearn_mlp_mdn.distributions import _integrals
 from sklearn_mlp_mdn.distributions._basins import (
     Basins,
     BisectedLevelSets,
+    Bound,
     LevelSets,
     Peaks,
     find_basins,
@@ -14,7 +15,8 @@ from sklearn_mlp_mdn.distributions._basins import (
 )
 from sklearn_mlp_mdn.distributions._grid import before
 from sklearn_mlp_mdn.distributions._integrals import Detail
-from sklearn_mlp_mdn.distributions._primitives import Primitives
+from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, Primitives
+from sklearn_mlp_mdn.distributions._quadrature import weigh
 
 
 class Derived(Primitives):
@@ -48,6 +50,32 @@ class Derived(Primitives):
         """Return E[Y; lower < Y <= upper]."""
         return self._expect(lambda y, rows: y, lower, upper, Detail.SMOOTH)
 
+    def _partial_variance(self, center: Array, lower: Array, upper: Array) -> Array:
+        """Return E[(Y - center)**2; lower < Y <= upper]."""
+        return self._expect(
+            lambda y, rows: (y - center[rows]) ** 2, lower, upper, Detail.SMOOTH
+        )
+
+    def _member_moments(self) -> tuple[Array, Array]:
+        """Return the members' means and variances, ``(members, rows, targets)``."""
+        means, variances = np.empty((2, self._n_members, len(self), 1))
+        for rows, part in self._chunks(INTEGRAL_COST):
+            for i, shares in enumerate(np.eye(self._n_members)):
+                member, ends = part._reweighted(shares[:, None]), part._unbounded()
+                means[i, rows, 0] = mean = member._partial_mean(*ends)
+                variances[i, rows, 0] = member._partial_variance(mean, *ends)
+        return means, variances
+
+    def _shortfall(self, levels: Array) -> Array:
+        """Return the mean of the quantiles above levels ``(m, rows)``."""
+        if (levels == 1).any():
+            raise ValueError("level must be under 1, such as 0.975.")
+        start, end = self._ppf(levels), self._unbounded()[1]
+        beyond = np.array([self._partial_mean(y, end) for y in start])
+        # The quantile itself fills what the values above it leave of the tail.
+        rest = np.where(np.isinf(start), 0, 1 - levels - self._sf(start))
+        return (beyond + weigh(rest, start)) / (1 - levels)
+
     def _crps(self, y: Array) -> Array:
         return np.array([_integrals.crps(self, point) for point in y]).reshape(y.shape)
 
@@ -61,6 +89,41 @@ class Derived(Primitives):
     def _peaks(self, with_mass: bool) -> Peaks:
         return ranked_peaks(self, self._basins(), with_mass)
 
-    def _level_sets(self, seed: int, lower: float, upper: float) -> LevelSets:
+    def _level_sets(self, seed: int, lower: Bound, upper: Bound) -> LevelSets:
         """Return the level sets of the part that lies between two bounds."""
         return BisectedLevelSets(self, self._basins(), lower, upper)
+
+    def _masses_between(self, lower: Array, upper: Array) -> "Derived | None":
+        """Return Y given lower < Y <= upper, if it is point masses beside a density."""
+        return None
+
+
+class Wrapper(Derived):
+    """A distribution of one target that is made from another, and shows its mixture."""
+
+    _base: Derived
+
+    def __len__(self) -> int:
+        return len(self._base)
+
+    @property
+    def weights(self) -> Array:
+        """The weights of the mixture that this is made from, of shape (n, K)."""
+        return self._of_components("weights")
+
+    @property
+    def means(self) -> Array:
+        """The centres of that mixture's components, of shape (n, K)."""
+        return self._shaped(np.atleast_3d(self._of_components("means")))
+
+    @property
+    def scales(self) -> Array:
+        """The scales of that mixture's components, of shape (n, K)."""
+        return self._shaped(np.atleast_3d(self._of_components("scales")))
+
+    @property
+    def _values_per_row(self) -> int:
+        return self._base._values_per_row
+
+    def _of_components(self, name: str) -> Array:
+        return getattr(self._base, name)

@@ -5,6 +5,7 @@ Both are numbered in order by integers, so one bisection searches either.
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,13 +24,25 @@ def in_steps(y: Array, step: float) -> Array:
         return np.where(np.abs(ratio - whole) <= slack, whole, ratio)
 
 
+@lru_cache
+def _decimal(step: float) -> tuple[float, float]:
+    """Return the numerator and the denominator of a step, as it would be typed."""
+    fraction = Fraction(repr(float(step)))
+    return float(fraction.numerator), float(fraction.denominator)
+
+
 def multiples(count: Array, step: float) -> Array:
     """Return ``count * step`` as it would be typed: 3 times 0.1 is 0.3."""
     if step == 1:
         return count + 0.0
-    decimal = Fraction(repr(float(step)))
+    numerator, denominator = _decimal(step)
     with np.errstate(over="ignore"):
-        return count * float(decimal.numerator) / float(decimal.denominator) + 0.0
+        return count * numerator / denominator + 0.0
+
+
+def snap(y: Array, step: float | None) -> Array:
+    """Put y exactly on a discrete value that it misses only by rounding."""
+    return multiples(in_steps(y, step), step) if step else y
 
 
 def before(y: Array, step: float | None) -> Array:

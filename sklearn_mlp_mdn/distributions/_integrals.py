@@ -100,9 +100,11 @@ def _support(dist: Primitives, step: float) -> tuple[Array, Array]:
     return first, last
 
 
-def _whole_edges(dist: Primitives, step: float) -> Array:
+def _whole_edges(dist: Primitives, step: float, is_fine: bool = True) -> Array:
     """Return the edges, in steps, of panels that hold each value alone if they can."""
     knots, count = np.floor(in_steps(dist._knots(), step)), N_NODES // ORDER
+    if not is_fine:  # Enough to find every component, for a rule that adapts.
+        count = min(count, max(len(knots) // 8, 16))
     first, last = knots[0], knots[-1] + 1
     position = np.linspace(0, len(knots) - 1, count + 1)
     left = np.minimum(position.astype(int), len(knots) - 2)
@@ -169,7 +171,8 @@ def expect_discrete(
     def log_mass(count: Array, which: Array) -> Array:
         return dist._take(which)._logpdf(multiples(count, step))
 
-    edges, rows = list(_whole_edges(dist, step)), np.arange(len(dist))
+    edges = list(_whole_edges(dist, step, detail is not Detail.SMOOTH))
+    rows = np.arange(len(dist))
 
     def terms(count: Array, which: Array, rows: Array = rows) -> Array:
         mass = np.exp(log_mass(count, rows[which]))
@@ -270,7 +273,7 @@ def crps(dist: Primitives, y: Array) -> Array:
     """Integrate ``cdf**2`` up to y, of shape ``(rows,)``, and ``sf**2`` from there."""
     knots, step = dist._knots(), dist.step
     jumps = np.repeat(dist._spikes()[:, None], len(dist), axis=1)
-    some = knots[:: max(1, len(knots) // 48)]
+    some = knots[:: max(1, len(knots) // 24)]
     edges = np.sort(np.concatenate([some, knots[-1:], jumps]), axis=0)
     first, last = edges[0], edges[-1]
     # Beyond the outermost knots the integrand is 1 all the way to y.
@@ -284,9 +287,10 @@ def crps(dist: Primitives, y: Array) -> Array:
 
         return integrand
 
+    area = partial(integrate, discrete=step is not None, monotone=True)
     if step is None:
-        total += integrate(squared("_cdf"), np.minimum(edges, split))
-        total += integrate(squared("_sf"), np.maximum(edges, split))
+        total += area(squared("_cdf"), np.minimum(edges, split))
+        total += area(squared("_sf"), np.maximum(edges, split))
     else:
         # The cdf is constant from one value to the next, and y splits one such run.
         edges, position = np.floor(in_steps(edges, step)), in_steps(split, step)
@@ -295,12 +299,17 @@ def crps(dist: Primitives, y: Array) -> Array:
         run, rows = np.floor(position), np.arange(len(dist))
         sums = (position - run) * squared("_cdf")(run, rows)
         sums += (run + 1 - position) * squared("_sf")(run, rows)
-        sums += integrate(squared("_cdf"), np.minimum(edges, run), discrete=True)
-        sums += integrate(squared("_sf"), np.maximum(edges, run + 1), discrete=True)
+        sums += area(squared("_cdf"), np.minimum(edges, run))
+        sums += area(squared("_sf"), np.maximum(edges, run + 1))
         total += step * sums
     # A tail that still counts at the last knot is too heavy for the score to exist.
     tails = dist._cdf(before(first, step)) ** 2 + dist._sf(last) ** 2
     return np.where(tails * (last - first) > 1e-4 * total, np.inf, total)
+
+
+def is_inexact(mass: Array, tail: Array) -> Array:
+    """Tell where a difference of terms of the size ``tail`` cancels or underflows."""
+    return mass < 1e-6 * tail + 1e-280
 
 
 def log_between(dist: Primitives, lower: Array, upper: Array) -> Array:
@@ -309,9 +318,10 @@ def log_between(dist: Primitives, lower: Array, upper: Array) -> Array:
     They underflow far in a tail, and cancel over a narrow interval or a gap.
     """
     mass, tail = dist._between(lower, upper)
+    lower, upper = np.broadcast_arrays(lower, upper)
     with np.errstate(divide="ignore"):
         result = np.log(mass)
-    failed = np.nonzero((lower < upper) & (mass < 1e-6 * tail + 1e-280))
+    failed = np.nonzero((lower < upper) & is_inexact(mass, tail))
     for batch in chunks(len(failed[0]), 16 * ORDER) if len(failed[0]) else ():
         at = tuple(axis[batch] for axis in failed)
         with np.errstate(all="ignore"):
@@ -344,7 +354,9 @@ def _log_integral(dist: Primitives, lower: Array, upper: Array) -> Array:
 
     fall = np.abs(heights(np.stack([lower, upper])) - heights(lower + half))
     doublings = np.log2(1 + np.nan_to_num(fall).max()) + 24 * endless.any()
-    shares = np.append(0, 0.5 ** np.arange(min(int(doublings), 64), -1, -1))[:, None]
+    # The rule for sums is of half the degree, so its panels grow half as fast.
+    powers = np.arange(min(int(doublings), 64), -0.1, -1 if step is None else -0.5)
+    shares = np.append(0, 0.5**powers)[:, None]
     edges = np.concatenate([lower + half * shares, upper - half * shares[-2::-1]])
     edges = edges if step is None else np.rint(edges)
     nodes, weights = panel_rule(edges[:-1].ravel(), edges[1:].ravel(), step is not None)

@@ -14,7 +14,8 @@ from sklearn_mlp_mdn.distributions._family import (
     log_sum_exp,
     map_arrays,
 )
-from sklearn_mlp_mdn.distributions._transforms import Log, Log1p, Transform
+from sklearn_mlp_mdn.distributions._quadrature import weigh
+from sklearn_mlp_mdn.distributions._transforms import Log, Transform
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 # Draws per row where several targets leave no way but Monte Carlo.
@@ -133,20 +134,51 @@ class Joint(Components):
         z = self.standardize(y)
         return self.family.cdf(-z if above else z)
 
+    def _partial_power(self, power: int, a: Array, b: Array) -> tuple[Array, Array]:
+        """Return E[exp(power * t); a < z <= b] of Gaussians, and its terms' size."""
+        means, shift = self.means[..., 0], power * self.covariance.scales[..., 0]
+        # Weighting a Gaussian by exp(t) moves it up by its variance.
+        logs = np.log(self.family.between(a - shift, b - shift))
+        value, size = np.exp(power * means + shift**2 / 2 + logs)
+        return value, size
+
     def partial_means(self, lower: Array, upper: Array) -> Array | None:
         family, transform = self.family, self.transform
         means, scales = self.means[..., 0], self.covariance.scales[..., 0]
         a, b = self.standardize(np.stack([lower, np.maximum(lower, upper)]))
+        mass, _ = family.between(a, b)
         with np.errstate(all="ignore"):
             if transform.name is None:
                 spread = family.moment_beyond(a) - family.moment_beyond(b)
-                return means * family.mass(a, b) + scales * np.where(a < b, spread, 0)
-            if not isinstance(transform, Log):
-                return None
-            # Weighting a Gaussian by exp(t) moves it up by its variance.
-            moved = family.mass(a - scales, b - scales)
-            parts = np.exp(means + scales**2 / 2 + np.log(moved))
-            return parts - (family.mass(a, b) if isinstance(transform, Log1p) else 0)
+                return means * mass + scales * np.where(a < b, spread, 0)
+            if isinstance(transform, Log):
+                return self._partial_power(1, a, b)[0] + transform.domain[0] * mass
+        return None
+
+    def partial_variances(
+        self, center: Array, lower: Array, upper: Array
+    ) -> tuple[Array, Array]:
+        """Return E[(Y - center)**2; lower < Y <= upper], and the size of its terms.
+
+        It is NaN where it has no closed form.
+        """
+        family, transform = self.family, self.transform
+        ends = self.standardize(np.stack([lower, np.maximum(lower, upper)]))
+        mass, tail = family.between(*ends)
+        if isinstance(transform, Log):
+            offset = transform.domain[0] - center
+            first, _ = self._partial_power(1, *ends)
+            second, size = self._partial_power(2, *ends)
+        elif transform.name is None:
+            offset, scales = self.means[..., 0] - center, self.covariance.scales[..., 0]
+            beyond = family.moment_beyond(ends)
+            edges = weigh(beyond, ends)
+            first = scales * (beyond[0] - beyond[1])
+            second = scales**2 * family.square_between(mass, edges[0] - edges[1])
+            size = scales**2 * (tail + np.abs(edges).sum(axis=0))
+        else:
+            return np.full(mass.shape, np.nan), tail
+        return offset**2 * mass + 2 * offset * first + second, offset**2 * tail + size
 
     def place(self, components: Array, noise: Array, uniform: Array) -> Array:
         """Turn Gaussian and uniform numbers into points of the given components."""

@@ -14,9 +14,20 @@ from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions import _component_integrals as integrals
 from sklearn_mlp_mdn.distributions._arguments import check_given
 from sklearn_mlp_mdn.distributions._base import Distribution
-from sklearn_mlp_mdn.distributions._basins import Basins, LevelSets, Peaks
-from sklearn_mlp_mdn.distributions._family import Components, RowIndex, map_arrays
-from sklearn_mlp_mdn.distributions._integrals import Detail, Function, Rule
+from sklearn_mlp_mdn.distributions._basins import Basins, Bound, LevelSets, Peaks
+from sklearn_mlp_mdn.distributions._family import (
+    Components,
+    RowIndex,
+    log_sum_exp,
+    map_arrays,
+)
+from sklearn_mlp_mdn.distributions._integrals import (
+    Detail,
+    Function,
+    Rule,
+    is_inexact,
+    log_between,
+)
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets, joint_peaks
 from sklearn_mlp_mdn.distributions._modes import (
@@ -262,10 +273,42 @@ class ContinuousMixture(Mixture):
     def _isf(self, q: Array) -> Array:
         return self._parts.transform.inverse(self._one.quantile(q, -1))
 
+    def _between(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        parts = self._parts
+        both = parts.family.between(parts.standardize(lower), parts.standardize(upper))
+        mass, tail = ((parts.weights * values).sum(axis=-2) for values in both)
+        return mass, tail
+
     def _log_between(self, lower: Array, upper: Array) -> Array:
-        forward = self._parts.transform.forward
-        latent = self._with(replace(self._parts, transform=TRANSFORMS[None]))
-        return Distribution._log_between(latent, forward(lower), forward(upper))
+        mass, tail = self._between(lower, upper)
+        with np.errstate(divide="ignore"):
+            result = np.log(mass)
+        at = np.nonzero((lower < upper) & is_inexact(mass, tail))
+        if len(at[0]):
+            start, stop = (np.broadcast_to(y, mass.shape)[at] for y in (lower, upper))
+            result[at] = self._take(at[-1])._log_small(start, stop)
+        return result
+
+    def _log_small(self, lower: Array, upper: Array) -> Array:
+        """Return ``_log_between`` where the tails cancel or underflow."""
+        one, ends = self._one, np.stack([lower, upper])
+        t, (a, b) = one.transform.forward(ends), self._parts.standardize(ends)
+        with np.errstate(all="ignore"):
+            logs = one.family.log_between(a, b, (t[1] - t[0]) / one.scales)
+            result = log_sum_exp(np.log(one.weights) + logs)
+        if len(rows := np.flatnonzero((t[0] < t[1]) & ~(result > -np.inf))):
+            latent = replace(self._parts.take(rows), transform=TRANSFORMS[None])
+            result[rows] = log_between(self._with(latent), *t[:, rows])
+        return result
+
+    def _partial_variance(self, center: Array, lower: Array, upper: Array) -> Array:
+        with np.errstate(all="ignore"):
+            both = self._parts.partial_variances(center, lower, upper)
+            result, size = map(self._average, both)
+        if len(rows := np.flatnonzero(~(result > 1e-6 * size) & (size != 0))):
+            given = center[rows], lower[rows], upper[rows]
+            result[rows] = Distribution._partial_variance(self._take(rows), *given)
+        return result
 
     def _crps(self, y: Array) -> Array:
         return integrals.crps(self._one, y)
@@ -295,7 +338,7 @@ class ContinuousMixture(Mixture):
             return joint_peaks(self._parts, with_mass)
         return super()._peaks(with_mass)
 
-    def _level_sets(self, seed: int, lower: float, upper: float) -> LevelSets:
+    def _level_sets(self, seed: int, lower: Bound, upper: Bound) -> LevelSets:
         if self.n_targets > 1:
             return SampledLevelSets(self._parts, seed)
         return ExactLevelSets(self._one, lower, upper)

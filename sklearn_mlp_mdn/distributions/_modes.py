@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, Basins
+from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, Basins, Bound
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
 from sklearn_mlp_mdn.distributions._univariate import Univariate
@@ -108,13 +108,16 @@ class ExactLevelSets:
     each at most once. Arrays over flanks hold a peak's left flank, then its right.
     """
 
-    def __init__(self, mixture: Univariate, lower: float, upper: float) -> None:
+    def __init__(self, mixture: Univariate, lower: Bound, upper: Bound) -> None:
         self.mixture = mixture
-        low, high = mixture.transform.forward(np.array([lower, upper]))
         points, is_peak = turning_points(mixture)
         peak = np.repeat(np.flatnonzero(is_peak), 2)
         self.rows, self.outward = points.rows[peak], np.tile([-1, 1], len(peak) // 2)
         self.flanks = flanks = mixture.take(self.rows)
+        low, high = (
+            mixture.transform.forward(np.broadcast_to(bound, len(mixture)))[self.rows]
+            for bound in (lower, upper)
+        )
 
         neighbor = (peak + self.outward) % len(is_peak)
         self.is_tail = is_peak[neighbor]  # Otherwise the flank ends in a dip.

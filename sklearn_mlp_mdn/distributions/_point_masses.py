@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Self, cast
 
 import numpy as np
@@ -11,9 +12,15 @@ from scipy.special import log_softmax, logsumexp, softmax
 from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions._arguments import as_floats
 from sklearn_mlp_mdn.distributions._base import Distribution
-from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, LevelSets, Peaks
+from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, Bound, LevelSets, Peaks
+from sklearn_mlp_mdn.distributions._derived import Wrapper
 from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp
-from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
+from sklearn_mlp_mdn.distributions._grid import (
+    before,
+    in_steps,
+    settle,
+    snap,
+)
 from sklearn_mlp_mdn.distributions._integrals import (
     Detail,
     Function,
@@ -23,7 +30,7 @@ from sklearn_mlp_mdn.distributions._integrals import (
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS, weigh
 
 
-class WithPointMasses(Distribution):
+class WithPointMasses(Wrapper, Distribution):
     """Y is ``values[j]`` with probability p[j], and else ``clip(Z, lower, upper)``.
 
     Z follows the base, whose probability beyond a bound is piled on that bound, as in
@@ -41,6 +48,8 @@ class WithPointMasses(Distribution):
     lower, upper : float
         Each is one of the values, or infinite.
     """
+
+    _base: Distribution
 
     def __init__(
         self,
@@ -96,9 +105,6 @@ class WithPointMasses(Distribution):
         uses = softmax(np.maximum(logs[:, -1], -1e300), axis=0)
         self._base = self._unpooled._reweighted(uses)
 
-    def __len__(self) -> int:
-        return len(self._log_rest)
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._base!r}, values={self._values.tolist()})"
 
@@ -131,10 +137,6 @@ class WithPointMasses(Distribution):
     def _member_shares(self) -> Array:
         return self._shares
 
-    def _snap(self, y: Array) -> Array:
-        """Put y exactly on a discrete value that it misses only by rounding."""
-        return multiples(in_steps(y, self.step), self.step) if self.step else y
-
     def _unclipped(self, y: Array) -> Array:
         """Return the z for which Z <= z exactly when clip(Z) <= y."""
         return np.where(y < self._lower, -np.inf, np.where(y < self._upper, y, np.inf))
@@ -150,23 +152,20 @@ class WithPointMasses(Distribution):
         return (np.exp(self._log_own) * chosen).sum(axis=-2)
 
     def _cdf(self, y: Array) -> Array:
-        y = self._snap(y)
+        y = snap(y, self.step)
         own = self._own_mass(self._values[:, None] <= y[..., None, :])
         total = own + np.exp(self._log_rest) * self._base._cdf(self._unclipped(y))
         return np.where(y < self._upper, np.minimum(total, 1), 1)
 
     def _sf(self, y: Array) -> Array:
-        y = self._snap(y)
+        y = snap(y, self.step)
         own = self._own_mass(self._values[:, None] > y[..., None, :])
         total = own + np.exp(self._log_rest) * self._base._sf(self._unclipped(y))
         return np.where(y < self._lower, 1, np.minimum(total, 1))
 
     def _log_between(self, lower: Array, upper: Array) -> Array:
-        lower, upper, values = (
-            self._snap(lower),
-            self._snap(upper),
-            self._values[:, None],
-        )
+        lower, upper = snap(lower, self.step), snap(upper, self.step)
+        values = self._values[:, None]
         inside = (lower[..., None, :] < values) & (values <= upper[..., None, :])
         own = log_sum_exp(np.where(inside, self._log_own, -np.inf))
         rest = self._base._log_between(self._unclipped(lower), self._unclipped(upper))
@@ -188,17 +187,13 @@ class WithPointMasses(Distribution):
         return np.array([self._log_masses(np.full(len(self), v)) for v in self._values])
 
     def _logpdf(self, y: Array) -> Array:
-        y = self._snap(y)
+        y = snap(y, self.step)
         within = (y >= self._lower) & (y <= self._upper)
         result = np.where(within, self._log_rest + self._base._logpdf(y), -np.inf)
         at = np.nonzero(np.isin(y, self._values))
         if len(at[0]):
             result[at] = self._take(at[-1])._log_masses(y[at])
         return result
-
-    def _pmf(self, y: Array) -> Array:
-        has_mass = bool(self.step) | np.isin(y, self._values)
-        return np.exp(np.where(has_mass, self._logpdf(y), -np.inf))
 
     def _height(self, points: Array) -> Array:
         y = points[..., 0]
@@ -281,6 +276,25 @@ class WithPointMasses(Distribution):
     def _partial_mean(self, lower: Array, upper: Array) -> Array:
         return self._total(lambda y, rows: y, self._base._partial_mean, lower, upper)
 
+    def _partial_variance(self, center: Array, lower: Array, upper: Array) -> Array:
+        within = partial(self._base._partial_variance, center)
+        return self._total(
+            lambda y, rows: (y - center[rows]) ** 2, within, lower, upper
+        )
+
+    def _masses_between(self, lower: Array, upper: Array) -> Self | None:
+        if self.step:
+            return None
+        # Clipping Z and then truncating is truncating Z and then clipping.
+        ends, values = self._unclipped(np.stack([lower, upper])), self._values[:, None]
+        log_base = self._base._log_between(*ends)
+        own = np.where((lower < values) & (values <= upper), self._log_own, -np.inf)
+        logs = log_softmax(np.vstack([own, self._log_rest + log_base]), axis=0)
+        base = self._base.truncated(
+            *np.where(log_base > -np.inf, ends, self._unbounded())
+        )
+        return type(self)(base, self._values, logs.T, self._lower, self._upper)
+
     def _rule(self, seed: int) -> Rule:
         rule = self._base._rule(seed)
         values = np.repeat(self._values[:, None], len(self), axis=1)
@@ -299,17 +313,20 @@ class WithPointMasses(Distribution):
         mass, _ = self._base._take(basins.rows)._between(*ends)
         mass *= np.exp(self._log_rest)[basins.rows]
         # A slope that climbs to a bound belongs to the point mass there.
-        low, high = basins.peak <= self._lower, basins.peak >= self._upper
+        low = (basins.peak <= self._lower) & (own[0, basins.rows] > 0)
+        high = (basins.peak >= self._upper) & (own[-1, basins.rows] > 0)
         own[0] += np.bincount(basins.rows, mass * low, len(self))
         own[-1] += np.bincount(basins.rows, mass * (high & ~low), len(self))
         rows = np.append(np.tile(np.arange(len(self)), len(own)), basins.rows)
         y = np.append(np.repeat(self._values, len(self)), basins.peak)
         mass = np.append(own, np.where(low | high, 0, mass))
-        order = np.lexsort((-mass, rows))
+        # In a row whose point masses are all empty, the densities can be compared.
+        heights = np.append(np.zeros(own.size), basins.height)
+        order = np.lexsort((-np.where(own.any(axis=0)[rows], mass, heights), rows))
         order = order[mass[order] > 0]
         return Peaks(rows[order], y[order, None], mass[order] if with_mass else None)
 
-    def _level_sets(self, seed: int, lower: float, upper: float) -> LevelSets:
+    def _level_sets(self, seed: int, lower: Bound, upper: Bound) -> LevelSets:
         if self.step:
             return super()._level_sets(seed, lower, upper)
         return _MassesFirst(
@@ -319,7 +336,8 @@ class WithPointMasses(Distribution):
 
 def _above_densities(log_masses: Array) -> Array:
     """Rank point masses above every density, since they take up no length."""
-    return HEIGHT_RANGE + np.maximum(log_masses, -HEIGHT_RANGE / 2)
+    heights = HEIGHT_RANGE + np.maximum(log_masses, -HEIGHT_RANGE / 2)
+    return np.where(log_masses > -np.inf, heights, -np.inf)
 
 
 class _MassesFirst:
@@ -353,7 +371,7 @@ class _MassesFirst:
         rows, ends = cast(tuple[Array, Array], self.inner.pieces(level - self.log_rest))
         for value in values:  # A bound comes back from a transform slightly off.
             ends[np.isclose(ends, value, rtol=1e-14, atol=1e-300)] = value
-        alone = self.heights >= level
+        alone = (self.heights >= level) & (self.heights > -np.inf)
         j, piece = np.nonzero(
             (ends[:, 0] <= values[:, None]) & (values[:, None] <= ends[:, 1])
         )

@@ -111,7 +111,10 @@ class Primitives(ABC):
         return self._ppf(1 - q)
 
     def _pmf(self, y: Array) -> Array:
-        return np.zeros(y.shape) if self.step is None else np.exp(self._logpdf(y))
+        has_mass = bool(self.step) | np.isin(y, self.point_masses)
+        if not has_mass.any():
+            return np.zeros(y.shape)
+        return np.exp(np.where(has_mass, self._logpdf(y), -np.inf))
 
     def _between(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         """Return P(lower < Y <= upper), and the size of the terms that cancel in it."""

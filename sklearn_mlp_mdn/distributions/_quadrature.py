@@ -52,11 +52,16 @@ def panel_rule(lower: Array, upper: Array, discrete: bool) -> tuple[Array, Array
 
 
 def integrate(
-    integrand: Integrand, edges: Array, discrete: bool = False, tolerance: float = 1e-10
+    integrand: Integrand,
+    edges: Array,
+    discrete: bool = False,
+    tolerance: float = 1e-10,
+    monotone: bool = False,
 ) -> Array:
     """Integrate over panels ``(edges, integrals)``, halving those that need it.
 
-    The result is NaN where halving does not converge, as around a pole.
+    The result is NaN where halving does not converge, as around a pole. A
+    ``monotone`` integrand hides nothing between nodes, so a faint panel is left whole.
     """
     n = edges.shape[1]
     total, size = np.zeros(n), np.zeros(n)
@@ -71,6 +76,8 @@ def integrate(
 
     with np.errstate(all="ignore"):
         value, error = estimate(lower, upper, which), np.full(len(which), np.inf)
+        if monotone:
+            error = np.abs(value) / _WEIGHTS.min()
         for depth in range(MAX_DEPTH + 1):
             scale = (size + np.bincount(which, np.abs(value), n))[which]
             done = (error <= tolerance * scale) | ~np.isfinite(scale)

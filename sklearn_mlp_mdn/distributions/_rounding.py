@@ -6,38 +6,25 @@ from typing import Self
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._derived import Derived
+from sklearn_mlp_mdn.distributions._derived import Derived, Wrapper
 from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
 from sklearn_mlp_mdn.distributions._integrals import Detail, Function
 
 
-class Rounding(Derived):
+class Rounding(Wrapper):
     """A multiple v of ``step`` takes in ``v - step / 2 <= y < v + step / 2``."""
 
     step: float
-    _base: Derived
 
     def __init__(self, base: Derived, step: float) -> None:
         if not isinstance(step, Real) or not 0 < float(step) < np.inf:
             raise ValueError(f"step must be a positive number; got {step!r}.")
-        if base.n_targets > 1:
-            raise ValueError(
-                f"rounded is for one target, and there are {base.n_targets}. "
-                "Use marginal(j).rounded(step)."
-            )
         self._base, self.step = base, float(step)
         self._is_vector, self._n_members = base._is_vector, base._n_members
 
-    def __len__(self) -> int:
-        return len(self._base)
-
     def __repr__(self) -> str:
         return f"{self._base!r}.rounded({self.step:g})"
-
-    @property
-    def _values_per_row(self) -> int:
-        return 4 * self._base._values_per_row
 
     def _take(self, rows: RowIndex) -> Self:
         return type(self)(self._base._take(rows), self.step)
@@ -69,7 +56,10 @@ class Rounding(Derived):
         return self._base._log_between(self._last_of(lower), self._last_of(upper))
 
     def _logpdf(self, y: Array) -> Array:
-        return self._log_between(before(y, self.step), y)
+        count = in_steps(y, self.step)
+        ties = (multiples(count + half, self.step) for half in (-0.5, 0.5))
+        logs = self._base._log_between(*(before(tie, self._base.step) for tie in ties))
+        return np.where(count == np.floor(count), logs, -np.inf)
 
     def _cdf(self, y: Array) -> Array:
         return self._base._cdf(self._last_of(y))
@@ -95,18 +85,18 @@ class Rounding(Derived):
             return function(self._round(y), rows)
 
         if self._base.step:  # Not every multiple of the step need be possible.
-            return self._base._expect(
-                rounded, *map(self._last_of, (lower, upper)), detail
-            )
+            first, last = self._last_of(lower), self._last_of(upper)
+            return self._base._expect(rounded, first, last, detail)
         # A heavy tail reaches further than steps can be counted; there the base sums.
         limit = np.full(len(self), 2**36 * self.step)
         start, stop = (np.clip(end, -limit, limit) for end in (lower, upper))
         total = super()._expect(function, start, stop, detail)
         for ends in (lower, np.fmin(upper, start)), (np.fmax(lower, stop), upper):
             first, last = map(self._last_of, ends)
-            tail = self._base._expect(rounded, first, np.fmax(first, last), detail)
-            with np.errstate(invalid="ignore"):
-                total += tail
+            if (self._base._between(first, last)[0] > 0).any():
+                tail = self._base._expect(rounded, first, np.fmax(first, last), detail)
+                with np.errstate(invalid="ignore"):
+                    total += tail
         return total
 
     def _knots(self) -> Array:

@@ -46,6 +46,10 @@ class StudentT(Family):
         top = np.exp(self.log_density(np.zeros(1), 1))
         return top * df / (df - 1) * np.exp((1 - df) / 2 * np.log1p(z * z / df))
 
+    def square_between(self, mass: Array, edges: Array) -> Array:
+        df = np.where(self.df > 2.01, self.df, np.nan)
+        return (df * mass + (df - 1) * edges) / (df - 2)
+
     def moments(self) -> tuple[Array, Array]:
         with np.errstate(divide="ignore"):
             variance = self.df / np.maximum(self.df - 2, 0)

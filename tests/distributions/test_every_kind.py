@@ -13,7 +13,7 @@ from scipy import stats
 from sklearn_mlp_mdn import metrics
 from sklearn_mlp_mdn._data.censoring import censored
 from sklearn_mlp_mdn.distributions import concatenate
-from tests.distributions.kinds import KINDS, build
+from tests.distributions.kinds import KINDS, WHOLE, build
 
 pytestmark = pytest.mark.filterwarnings("error")
 # The tables place a density's mass to about this.
@@ -22,7 +22,8 @@ GRAIN = 3e-4
 
 @pytest.fixture(
     scope="module",
-    params=[(kind, seed) for kind in KINDS for seed in range(2)],
+    params=[(kind, seed) for kind in KINDS for seed in range(2)]
+    + [(f"truncated_{kind}", 0) for kind in WHOLE],
     ids=lambda case: f"{case[0]}-{case[1]}",
 )
 def case(request):
@@ -47,8 +48,21 @@ def test_moments_and_expectations(case):
     assert_allclose(dist.expect(np.square), dist.var() + dist.mean() ** 2, rtol=1e-7)
     within, between = dist.variance_parts()
     assert_allclose(within + between, dist.var(), rtol=1e-7)
-    members = [t.by_member @ t.y / t.by_member.sum(axis=1) for t in tables]
-    assert_allclose(between, np.var(members, axis=1), rtol=1e-3, atol=1e-4)
+    for table, variance in zip(tables, between, strict=True):
+        members = table.by_member[table.by_member.any(axis=1)]
+        shares = members.sum(axis=1)
+        scatter = (members @ table.y / shares - table.mass @ table.y) ** 2
+        assert_allclose(variance, shares @ scatter, rtol=1e-3, atol=1e-4)
+
+
+def test_each_row_s_arguments_reach_the_function(case):
+    dist, tables = case
+    cuts, units = dist.ppf([0.3, 0.8]).diagonal(), np.array([2.0, -1.0])
+    result = dist.expect(lambda y, cut, unit: unit * (y > cut), cuts, units)
+    assert_allclose(result, units * dist.sf(cuts), atol=1e-8)
+    excess = dist.expect(lambda y, cut: np.maximum(y - cut, 0), cuts)
+    for table, cut, value in zip(tables, cuts, excess, strict=True):
+        assert_allclose(value, table.mass @ np.maximum(table.y - cut, 0), 1e-4, 1e-4)
 
 
 def test_probabilities_and_quantiles(case):
@@ -160,7 +174,8 @@ def test_modes_and_their_basins(case):
             y = y[~np.isin(y, dist.point_masses)][::16]
         heights = np.pad(dist[i].pdf(y[None])[0], 1)
         found = y[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
-        if dist.step or not len(dist.point_masses):
+        own = dist[i].point_masses
+        if dist.step or not len(own):
             assert_allclose(np.sort(peaks[i]), found, rtol=0.01, atol=0.01)
             assert (np.diff(dist[i].pdf(peaks[i][None])) <= 0).all()
             cuts = np.searchsorted(y, found)
@@ -168,8 +183,8 @@ def test_modes_and_their_basins(case):
             basins = np.diff(dist[i].cdf(np.append(y[dips], np.inf)[None]), prepend=0)
             assert_allclose(masses[i][np.argsort(peaks[i])], basins[0], atol=5e-3)
         else:
-            inner = found[(found > y[0]) & (found < y[-1])]
-            expected = np.sort(np.append(inner, dist.point_masses))
+            taken = y[[0, -1]][np.isin(dist[i].ppf([0, 1])[0], own)]
+            expected = np.sort(np.append(np.setdiff1d(found, taken), own))
             assert_allclose(np.sort(peaks[i]), expected, rtol=0.01, atol=0.01)
             assert (np.diff(masses[i]) <= 0).all()
             assert (masses[i] >= dist[i].pmf(peaks[i][None])[0] - 1e-12).all()
