@@ -14,6 +14,8 @@ from sklearn_mlp_mdn.distributions._modes import Points
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 
 MAX_CLIMBING_STEPS = 500
+# Points that no peak has caught after so many plain steps go on with Newton's.
+MAX_PLAIN_STEPS = 30
 # A row's precision matrices, K * d * d numbers, are held at once.
 MAX_PRECISION_VALUES = 2**22
 POINTS_PER_COMPONENT = 128
@@ -121,10 +123,11 @@ def _climb(mixture: Joint, precision: Array, rows: Array, t: Array) -> Array:
     return is_peak
 
 
-def _climb_all(mixture: Joint, precision: Array, starts: Array) -> tuple[Points, Array]:
-    """Climb from points ``(starts, rows, targets)``, in batches of bounded memory."""
-    n_starts, n_rows, n_targets = starts.shape
-    t, rows = starts.reshape(-1, n_targets).copy(), np.tile(np.arange(n_rows), n_starts)
+def _climb_all(
+    mixture: Joint, precision: Array, rows: Array, starts: Array
+) -> tuple[Points, Array]:
+    """Climb from points ``(points, targets)``, in batches of bounded memory."""
+    t = starts.copy()
     is_peak, heights = np.empty(len(t), bool), np.empty(len(t))
     for batch in chunks(len(t), precision[:, 0].size // 4):
         is_peak[batch] = _climb(mixture, precision, rows[batch], t[batch])
@@ -143,7 +146,9 @@ def _distances(mixture: Joint, precision: Array, peak: Array, t: Array) -> Array
 
 def _find_peaks(mixture: Joint, precision: Array) -> Points:
     """Climb from many starts, and keep the distinct ends that are maxima."""
-    ends, is_peak = _climb_all(mixture, precision, _starts(mixture, precision))
+    starts = _starts(mixture, precision)
+    rows = np.tile(np.arange(len(mixture)), len(starts))
+    ends, is_peak = _climb_all(mixture, precision, rows, starts.reshape(len(rows), -1))
     best_starts = np.argsort(-ends.log_density.reshape(-1, len(mixture)), axis=0)
     order = best_starts * len(mixture) + np.arange(len(mixture))
     ranked, keep = ends.t[order], is_peak[order]
@@ -155,27 +160,98 @@ def _find_peaks(mixture: Joint, precision: Array) -> Points:
     return ends.take(order[keep])
 
 
+class _Traps:
+    """A row's peaks, each with a neighbourhood that lies well within its basin."""
+
+    def __init__(self, row: Joint, precision: Array, peaks: Array) -> None:
+        _, concavity, self.metric = _derivatives(row, precision, peaks)
+        self.peaks = peaks
+        # The flatter a top is, the nearer to it a saddle may lie.
+        curvatures = np.linalg.eigvals(np.linalg.solve(self.metric, concavity)).real
+        gaps = np.sort(self.distances(peaks.T), axis=1)[:, 1]
+        self.reach = np.minimum(gaps / 16, 1) * curvatures.min(axis=1).clip(0, 1) ** 2
+
+    def distances(self, t: Array) -> Array:
+        """Return squared distances ``(peaks, points)``, in units of peaks' widths."""
+        offsets = t - self.peaks[..., None]
+        return np.einsum("mip,mip->mp", offsets, self.metric @ offsets)
+
+
+def _solve(matrices: Array, vectors: Array) -> Array:
+    """Solve positive definite systems, laid side by side along the last axis."""
+    if len(vectors) > 6:  # For fewer unknowns, calling LAPACK costs more than the work.
+        return np.linalg.solve(matrices.T, vectors.T[..., None])[..., 0].T
+    for i in range(len(vectors) - 1):
+        factors = matrices[i + 1 :, i] / matrices[i, i]
+        matrices[i + 1 :] -= factors[:, None] * matrices[i]
+        vectors[i + 1 :] -= factors * vectors[i]
+    for i in reversed(range(len(vectors))):
+        vectors[i] /= matrices[i, i]
+        vectors[:i] -= matrices[:i, i] * vectors[i]
+    return vectors
+
+
+def _approach(
+    row: Joint, precision: Array, traps: _Traps, t: Array, weights: Array
+) -> tuple[Array, Array, Array]:
+    """Move one row's weighted points ``(targets, points)`` by fixed-point steps.
+
+    Return the weight that each peak has caught, and the other points and weights.
+    """
+    caught, d = np.zeros(len(traps.peaks)), row.n_targets
+    matrices, centers = precision[:, 0], row.means.mT
+    with np.errstate(divide="ignore"):
+        log_heights = np.log(row.weights) - row.covariance.measure(row.means)[1]
+    for _ in range(MAX_PLAIN_STEPS):
+        is_caught = traps.distances(t) < traps.reach[:, None]
+        catchers = is_caught.sum(axis=0)
+        caught += is_caught @ (weights * (catchers == 1))
+        free = np.flatnonzero(catchers != 1)
+        t, weights = t.take(free, axis=1), weights[free]
+        if not len(free):
+            break
+        offsets = t - centers
+        outward = matrices @ offsets
+        distance = np.einsum("kip,kip->kp", offsets, outward)
+        shares = log_heights + row.family.log_density(distance, d)
+        shares -= shares.max(axis=0)
+        # The exponential is slow where it underflows.
+        np.exp(np.maximum(shares, -700, out=shares), out=shares)
+        pulls = -2 * row.family.slopes(distance, d)[0] * shares
+        gradient = row.transform.slopes(t)[0] * shares.sum(axis=0)
+        gradient = gradient - np.einsum("kp,kip->ip", pulls, outward)
+        t += _solve((matrices.reshape(-1, d * d).T @ pulls).reshape(d, d, -1), gradient)
+    return caught, t.T, weights
+
+
 def _basin_mass(mixture: Joint, precision: Array, peaks: Points) -> Array:
     """Share each component's weight among the peaks that its points climb to."""
-    counts = np.bincount(peaks.rows, minlength=len(mixture))
+    n_components, n_rows, n_targets = mixture.means.shape
+    counts = np.bincount(peaks.rows, minlength=n_rows)
     first, mass = counts.cumsum() - counts, np.where(counts[peaks.rows] > 1, 0.0, 1.0)
     several = np.flatnonzero(counts > 1)
     if not len(several):
         return mass
-    mixture, precision = mixture.take(several), precision[:, several]
-    first, counts = first[several], counts[several]
     points = spread_normals(POINTS_PER_COMPONENT, mixture.covariance.n_noises + 1)
-    noise, uniform = points[:, None, 1:], ndtr(points[:, :1])
-    for k, weights in enumerate(mixture.weights):
-        starts = mixture.place(np.full((1, len(mixture)), k), noise, uniform)
-        ends = _climb_all(mixture, precision, starts)[0].t.reshape(starts.shape)
-        distances = [
-            _distances(
-                mixture, precision, peaks.t[first + np.minimum(i, counts - 1)], ends
+    noise, uniform = points[:, None, None, 1:], ndtr(points[:, :1, None])
+    components = np.arange(n_components)[:, None]
+    traps, slow = {}, []
+    for row in several:
+        one, matrices = mixture.take(slice(row, row + 1)), precision[:, row : row + 1]
+        traps[row] = _Traps(one, matrices, peaks.t[first[row] :][: counts[row]])
+        t = one.place(components, noise, uniform).reshape(-1, n_targets)
+        weights = np.tile(one.weights[:, 0], len(points)) / len(points)
+        for batch in chunks(len(t), n_targets * (n_components + n_targets)):
+            caught, *rest = _approach(
+                one, matrices, traps[row], t[batch].T, weights[batch]
             )
-            for i in range(counts.max())
-        ]
-        np.add.at(mass, first + np.argmin(distances, axis=0), weights / len(points))
+            mass[first[row] :][: counts[row]] += caught
+            slow.append((np.full(len(rest[0]), row), *rest))
+    rows, t, weights = map(np.concatenate, zip(*slow, strict=True))
+    ends = _climb_all(mixture, precision, rows, t)[0].t if len(rows) else t
+    for row in np.unique(rows):
+        nearest = traps[row].distances(ends[rows == row].T).argmin(axis=0)
+        np.add.at(mass, first[row] + nearest, weights[rows == row])
     return mass
 
 

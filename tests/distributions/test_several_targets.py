@@ -214,6 +214,29 @@ def test_basins_of_joint_modes(kind):
     assert_allclose([row.sum() for row in mass], 1)
 
 
+@pytest.mark.parametrize("n_targets", [2, 3, 7])
+def test_each_row_s_joint_masses_are_those_of_plain_climbing(n_targets):
+    rng, shape = np.random.default_rng(0), (3, 4, n_targets)
+    weights, means = rng.dirichlet([4] * 4, 3), rng.normal(0, 4 / n_targets, shape)
+    roots = 0.6 * np.eye(n_targets) + rng.normal(0, 0.1, (*shape, n_targets))
+    matrices = roots @ roots.mT
+    dist = GaussianMixture(weights, means, covariances=matrices)
+    peaks, masses = dist.modes(return_mass=True)
+    assert min(map(len, peaks)) > 1
+    for i, t in enumerate(dist.sample(1000, random_state=0)):
+        inverses = np.linalg.inv(matrices[i])
+        parts = list(map(stats.multivariate_normal, means[i], matrices[i]))
+        for _ in range(40):
+            shares = weights[i] * np.column_stack([part.pdf(t) for part in parts])
+            pull = shares @ np.einsum("kij,kj->ki", inverses, means[i])
+            t = np.linalg.solve(np.tensordot(shares, inverses, 1), pull[..., None])[
+                ..., 0
+            ]
+        nearest = np.linalg.norm(t[:, None] - peaks[i], axis=2).argmin(axis=1)
+        assert_allclose(masses[i], np.bincount(nearest) / len(t), atol=0.05)
+        assert_allclose(masses[i].sum(), 1)
+
+
 def test_the_mode_of_many_targets_takes_bounded_memory():
     means = np.random.default_rng(0).normal(size=(1, 6, 200))
     dist = GaussianMixture([np.arange(1, 7) / 21], means, np.ones_like(means))
