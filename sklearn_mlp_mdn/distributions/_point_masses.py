@@ -322,7 +322,7 @@ class WithPointMasses(Wrapper, Distribution):
         mass = np.append(own, np.where(low | high, 0, mass))
         # In a row whose point masses are all empty, the densities can be compared.
         heights = np.append(np.zeros(own.size), basins.height)
-        order = np.lexsort((-np.where(own.any(axis=0)[rows], mass, heights), rows))
+        order = np.lexsort((-np.where(own.sum(axis=0)[rows] > 0, mass, heights), rows))
         order = order[mass[order] > 0]
         return Peaks(rows[order], y[order, None], mass[order] if with_mass else None)
 
