@@ -1,15 +1,77 @@
-"""What a mixture needs to know about the shape of its components."""
+"""What a mixture needs to know about its components."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._covariance import Covariance
 
 RowIndex: TypeAlias = slice | Array
+
+
+@dataclass(frozen=True)
+class Components(ABC):
+    """The components of every row. Each array starts with ``(components, rows)``.
+
+    Methods answer for each component, in y's units. Those that take values of y are
+    for one target, and put the components' axis before that of the rows.
+    """
+
+    weights: Array
+    means: Array
+
+    def __len__(self) -> int:
+        return self.weights.shape[1]
+
+    @property
+    def n_targets(self) -> int:
+        return 1
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """What the components of rows must have in common to be held together."""
+        return (type(self),)
+
+    def take(self, rows: RowIndex) -> Self:
+        return map_arrays(lambda a: a[:, rows], self)
+
+    def marginal(self, j: int) -> Self:
+        return self
+
+    def conditional(self, known: Array, y: Array) -> Self:
+        """Return the components of the other targets, given those in ``known``."""
+        raise NotImplementedError("These components describe one target.")
+
+    @abstractmethod
+    def scale_matrices(self) -> Covariance:
+        """Return the matrices that give the components their widths."""
+
+    @abstractmethod
+    def component_means(self) -> Array:
+        """Return the means, with a last axis of targets."""
+
+    @abstractmethod
+    def component_variances(self) -> Array:
+        """Return the variances, with a last axis of targets."""
+
+    def component_covariances(self) -> Array:
+        return self.component_variances()[..., None]
+
+    @abstractmethod
+    def tails(self, y: Array, above: bool) -> Array:
+        """Return P(Y > y) or P(Y <= y)."""
+
+    @abstractmethod
+    def partial_means(self, lower: Array, upper: Array) -> Array | None:
+        """Return E[Y; lower < Y <= upper], or None if that has no closed form."""
+
+    @abstractmethod
+    def draw(self, components: Array, rng: np.random.Generator) -> Array:
+        """Draw ``(count, rows, targets)`` from the components ``(count, rows)``."""
 
 
 class Family(ABC):
@@ -41,6 +103,25 @@ class Family(ABC):
     def cdf(self, z: Array) -> Array:
         """Return one target's cdf, with full relative accuracy in the left tail."""
 
+    def log_cdf(self, z: Array) -> Array:
+        return np.log(self.cdf(z))
+
+    def between(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """Return the probability between two scores, and the greater of its terms."""
+        first, second = self.cdf(-np.abs(a)), self.cdf(-np.abs(b))
+        near = np.where(a > 0, first, np.where(b > 0, 1 - second, second))
+        return np.maximum(near - np.where(a > 0, second, first), 0) * (a < b), near
+
+    def log_between(self, a: Array, b: Array, width: Array) -> Array:
+        """Return the log of that probability, given ``width = b - a`` exactly."""
+        near = self.log_cdf(np.where(a > 0, -a, b))
+        fall = self.log_cdf(np.where(a > 0, -b, a)) - near
+        # Where the tails nearly cancel, Gauss's rule of two nodes is exact.
+        nodes = (a + width * (0.5 + side / np.sqrt(12)) for side in (-1, 1))
+        narrow = np.logaddexp(*(self.log_density(z * z, 1) for z in nodes))
+        wide = near + np.log(np.fmax(-np.expm1(fall), 0))
+        return np.where(fall > -1e-3, narrow + np.log(width / 2), wide)
+
     @abstractmethod
     def ppf(self, q: Array | float) -> Array:
         """Return the inverse of ``cdf``."""
@@ -48,6 +129,14 @@ class Family(ABC):
     @abstractmethod
     def moment_beyond(self, z: Array) -> Array:
         """Return minus an antiderivative of z times the density, 0 at a light tail."""
+
+    def square_between(self, mass: Array, edges: Array) -> Array:
+        """Return the integral of z**2 times the density, or NaN to have it integrated.
+
+        ``mass`` is the range's probability, and ``edges`` is how much
+        ``z * moment_beyond(z)`` falls across it.
+        """
+        return np.full(mass.shape, np.nan)
 
     @abstractmethod
     def moments(self) -> tuple[Array | float, Array | float]:

@@ -1,13 +1,20 @@
 """Expectations, scores and far tails of any one-target distribution."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from enum import Enum, auto
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples
+from sklearn_mlp_mdn.distributions._primitives import (
+    LAST_TAIL,
+    Primitives,
+    spread_log_odds,
+)
 from sklearn_mlp_mdn.distributions._quadrature import (
     NEGLIGIBLE_MASS,
     ORDER,
@@ -19,15 +26,27 @@ from sklearn_mlp_mdn.distributions._quadrature import (
     weigh,
 )
 
-if TYPE_CHECKING:
-    from sklearn_mlp_mdn.distributions._primitives import Primitives
-
 # ``function(y, rows)``: the last axis of y, before any of targets, has those rows.
 Function: TypeAlias = Callable[[Array, Array], Array]
 
 N_NODES = 1025
-# The tail at which a fixed rule ends, just resolved by a level near 1.
-LAST_TAIL = 1e-15
+# The most values of a row at which a sum looks at a user's function.
+MAX_SCANNED = 2**21
+# The difference of order ``ORDER``, which is 0 where a panel's rule is exact.
+_DIFFERENCE = np.polynomial.polynomial.polypow([1, -1], ORDER)
+
+
+class Detail(Enum):
+    """How closely an expectation must look at its function."""
+
+    SMOOTH = auto()
+    # It may have kinks, jumps and spikes: the same in every row, or each row its own.
+    SHARED = auto()
+    BY_ROW = auto()
+
+    @property
+    def n_panels(self) -> int:
+        return 8 if self is Detail.SMOOTH else 32
 
 
 class Rule(NamedTuple):
@@ -58,21 +77,34 @@ def landmarks_of(nodes: Array) -> Array:
     return np.concatenate([some[:1], inner, some[-1:]])
 
 
-def quantiles_at(dist: "Primitives", log_odds: Array) -> Array:
-    """Return the quantiles of levels given as log-odds, exact in both tails."""
-    tail = expit(-np.abs(log_odds))
-    return np.where(log_odds < 0, dist._ppf(tail), dist._isf(tail))
+def where_possible(function: Function, y: Array, rows: Array, mass: Array) -> Array:
+    """Return ``mass * function(y, rows)``, and call it only where the mass is not 0."""
+    possible = mass > 0
+    if possible.all():
+        return mass * function(y, rows)
+    result = np.zeros(mass.shape)
+    if possible.any():
+        owners = np.broadcast_to(rows, mass.shape)[possible]
+        result[possible] = mass[possible] * function(y[possible], owners)
+    return result
 
 
-def spread_log_odds(count: int, n_rows: int) -> Array:
-    """Return levels that are dense in the middle and reach ``LAST_TAIL``."""
-    log_odds = np.sinh(np.linspace(-3, 3, count)) / np.sinh(3) * -logit(LAST_TAIL)
-    return np.repeat(log_odds[:, None], n_rows, axis=1)
+def _support(dist: Primitives, step: float) -> tuple[Array, Array]:
+    """Return each row's least and greatest value, in steps."""
+    zeros = np.zeros(len(dist))
+    ends = np.stack([dist._ppf(zeros), dist._isf(zeros)])
+    # SciPy's quantile at 0, for one, lies a step short of the support.
+    is_finite = np.isfinite(ends)
+    is_short = is_finite & (dist._logpdf(np.where(is_finite, ends, 0)) == -np.inf)
+    first, last = in_steps(ends, step) + is_short * [[1], [-1]]
+    return first, last
 
 
-def _whole_edges(dist: "Primitives", step: float) -> Array:
+def _whole_edges(dist: Primitives, step: float, is_fine: bool = True) -> Array:
     """Return the edges, in steps, of panels that hold each value alone if they can."""
     knots, count = np.floor(in_steps(dist._knots(), step)), N_NODES // ORDER
+    if not is_fine:  # Enough to find every component, for a rule that adapts.
+        count = min(count, max(len(knots) // 8, 16))
     first, last = knots[0], knots[-1] + 1
     position = np.linspace(0, len(knots) - 1, count + 1)
     left = np.minimum(position.astype(int), len(knots) - 2)
@@ -82,14 +114,17 @@ def _whole_edges(dist: "Primitives", step: float) -> Array:
     edges = np.where(last - first <= least[-1], first + least, edges)
     edges[-1] = last
     edges = np.minimum(edges, last)
-    return edges[: 2 + (edges[1:] < last).sum(axis=0).max(initial=0)]
+    edges = edges[: 2 + (edges[1:] < last).sum(axis=0).max(initial=0)]
+    spikes = np.floor(in_steps(dist._spikes(), step))[:, None]
+    alone = np.clip(np.concatenate([spikes, spikes + 1]), first, last)
+    return np.sort(np.concatenate([edges, alone]), axis=0)
 
 
-def fixed_rule(dist: "Primitives") -> Rule:
+def fixed_rule(dist: Primitives) -> Rule:
     """Return about ``N_NODES`` nodes, which are all the values where those are few."""
     if dist.step is None:
         log_odds = spread_log_odds(N_NODES, len(dist))
-        y = quantiles_at(dist, log_odds)
+        y = dist._quantiles_at(log_odds)
         mass = expit(log_odds) * expit(-log_odds) * np.gradient(log_odds, axis=0)
         return Rule(y, mass / mass.sum(axis=0), landmarks_of(y))
     edges = _whole_edges(dist, dist.step)
@@ -100,16 +135,20 @@ def fixed_rule(dist: "Primitives") -> Rule:
     shape = ORDER * (len(edges) - 1), len(dist)
     y, marks = (multiples(a.reshape(shape), dist.step) for a in (nodes, marks))
     mass = weights.reshape(shape) * np.exp(dist._logpdf(y))
-    return Rule(y, mass / mass.sum(axis=0), marks)
+    # A user's function must not see a value that y cannot take.
+    likeliest = np.take_along_axis(y, mass.argmax(axis=0)[None], axis=0)
+    y, marks = np.where(mass > 0, [y, marks], likeliest)
+    ends = multiples(np.array(_support(dist, dist.step)), dist.step)
+    return Rule(y, mass / mass.sum(axis=0), np.clip(marks, *ends))
 
 
 def expect_continuous(
-    dist: "Primitives", function: Function, lower: Array, upper: Array, n_panels: int
+    dist: Primitives, function: Function, lower: Array, upper: Array, n_panels: int
 ) -> Array:
     """Integrate ``function`` of the quantile over the log-odds of its level."""
 
     def integrand(u: Array, which: Array) -> Array:
-        y = quantiles_at(dist._take(which), u)
+        y = dist._take(which)._quantiles_at(u)
         return weigh(expit(u) * expit(-u), function(y, which))
 
     with np.errstate(all="ignore"):
@@ -120,18 +159,25 @@ def expect_continuous(
 
 
 def expect_discrete(
-    dist: "Primitives", step: float, function: Function, lower: Array, upper: Array
+    dist: Primitives,
+    step: float,
+    function: Function,
+    lower: Array,
+    upper: Array,
+    detail: Detail,
 ) -> Array:
     """Sum ``function`` times the probability, out to where that is negligible."""
 
     def log_mass(count: Array, which: Array) -> Array:
         return dist._take(which)._logpdf(multiples(count, step))
 
-    def terms(count: Array, which: Array) -> Array:
-        values = function(multiples(count, step), which)
-        return weigh(np.exp(log_mass(count, which)), values)
+    edges = list(_whole_edges(dist, step, detail is not Detail.SMOOTH))
+    rows = np.arange(len(dist))
 
-    edges, rows = list(_whole_edges(dist, step)), np.arange(len(dist))
+    def terms(count: Array, which: Array, rows: Array = rows) -> Array:
+        mass = np.exp(log_mass(count, rows[which]))
+        return where_possible(function, multiples(count, step), rows[which], mass)
+
     center, total = edges[len(edges) // 2], np.zeros(len(dist))
     for side, limit in [(-1, lower), (1, upper)]:
         end = (edges[0] if side < 0 else edges[-1]).copy()
@@ -151,15 +197,83 @@ def expect_discrete(
                 values = probes * terms(center[which] + side * probes, which)
                 total[which] += remainder(values, np.log(probes))
     first, last = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))
-    with np.errstate(invalid="ignore"):
-        return total + integrate(terms, np.clip(edges, first, last), discrete=True)
+    panels = np.clip(edges, first, last)
+    with np.errstate(all="ignore"):
+        if detail is Detail.SMOOTH:
+            return total + integrate(terms, panels, discrete=True)
+        rough = _rough_edges(dist, step, function, panels, detail)
+        size = max(map(len, rough))
+        for batch in chunks(len(dist), ORDER * size):
+            some = rows[batch]
+            more = np.tile(panels[0, some], (size, 1))
+            for column, row in enumerate(some):
+                more[: len(rough[row]), column] = rough[row]
+            finer = np.sort(np.concatenate([panels[:, some], more]), axis=0)
+            total[some] += integrate(partial(terms, rows=some), finer, discrete=True)
+    return total
 
 
-def crps(dist: "Primitives", y: Array) -> Array:
+def _rough_edges(
+    dist: Primitives, step: float, function: Function, panels: Array, detail: Detail
+) -> list[Array]:
+    """Return, for each row, the edges of short panels where the function is rough.
+
+    A long panel's nodes would miss what happens at a single value. So the function,
+    which costs far less than the probabilities do, is tried at every likely value.
+    """
+    first, last = _support(dist, step)
+    inner = np.clip(panels, first, last + 1)
+    starts, stops, widths = inner[:-1], inner[1:], np.diff(inner, axis=0)
+    is_long = np.diff(panels, axis=0) > ORDER
+    if not is_long.any():
+        return [np.empty(0)] * len(dist)
+    heights = dist._logpdf(multiples(inner, step))
+    heights = np.maximum(heights[:-1], heights[1:])
+    order = np.argsort(-heights, axis=0)
+    spent = np.take_along_axis(widths, order, axis=0).cumsum(axis=0)
+    scanned = np.take_along_axis(spent, order.argsort(axis=0), axis=0) <= MAX_SCANNED
+    scanned &= is_long & (widths > 0)
+    scanned &= (heights > np.log(LAST_TAIL)) | (widths <= N_NODES)
+
+    def scan(rows: slice) -> Array:
+        chosen = scanned[:, rows]
+        spans = starts[:, rows][chosen], stops[:, rows][chosen]
+        owner = np.array([rows.start])
+        return _scan(lambda count: function(multiples(count, step), owner), *spans)
+
+    if detail is Detail.BY_ROW:
+        found = [scan(slice(row, row + 1)) for row in range(len(dist))]
+    else:
+        found = [scan(slice(0, None))] * len(dist)
+    return [
+        edges[slice(*np.searchsorted(edges, ends))]
+        for edges, ends in zip(found, panels[[0, -1]].T, strict=True)
+    ]
+
+
+def _scan(function: Callable[[Array], Array], starts: Array, stops: Array) -> Array:
+    """Return multiples of ``ORDER`` around the whole numbers where it is not smooth."""
+    order = np.argsort(starts)
+    starts, stops = starts[order], np.maximum.accumulate(stops[order])
+    opens = starts > np.append(-np.inf, stops[:-1])
+    found = [np.empty(0)]
+    for start, stop in zip(starts[opens], stops[np.roll(opens, -1)], strict=True):
+        for batch in chunks(int(stop - start), 4):
+            counts = start + np.arange(max(batch.start - ORDER, 0), batch.stop)
+            if len(counts) > ORDER:
+                values = function(counts[:, None])[:, 0]
+                bend = np.abs(np.convolve(values, _DIFFERENCE, "valid"))
+                is_smooth = bend < 1e-10 * np.abs(values[ORDER:]) + 1e-300
+                counts = counts[:-ORDER][~is_smooth]
+            found.append(np.unique(counts // ORDER))
+    return ORDER * np.unique(np.concatenate(found)[:, None] + np.arange(3))
+
+
+def crps(dist: Primitives, y: Array) -> Array:
     """Integrate ``cdf**2`` up to y, of shape ``(rows,)``, and ``sf**2`` from there."""
     knots, step = dist._knots(), dist.step
-    jumps = np.repeat(dist.point_masses[:, None], len(dist), axis=1)
-    some = knots[:: max(1, len(knots) // 48)]
+    jumps = np.repeat(dist._spikes()[:, None], len(dist), axis=1)
+    some = knots[:: max(1, len(knots) // 24)]
     edges = np.sort(np.concatenate([some, knots[-1:], jumps]), axis=0)
     first, last = edges[0], edges[-1]
     # Beyond the outermost knots the integrand is 1 all the way to y.
@@ -173,9 +287,10 @@ def crps(dist: "Primitives", y: Array) -> Array:
 
         return integrand
 
+    area = partial(integrate, discrete=step is not None, monotone=True)
     if step is None:
-        total += integrate(squared("_cdf"), np.minimum(edges, split))
-        total += integrate(squared("_sf"), np.maximum(edges, split))
+        total += area(squared("_cdf"), np.minimum(edges, split))
+        total += area(squared("_sf"), np.maximum(edges, split))
     else:
         # The cdf is constant from one value to the next, and y splits one such run.
         edges, position = np.floor(in_steps(edges, step)), in_steps(split, step)
@@ -184,23 +299,29 @@ def crps(dist: "Primitives", y: Array) -> Array:
         run, rows = np.floor(position), np.arange(len(dist))
         sums = (position - run) * squared("_cdf")(run, rows)
         sums += (run + 1 - position) * squared("_sf")(run, rows)
-        sums += integrate(squared("_cdf"), np.minimum(edges, run), discrete=True)
-        sums += integrate(squared("_sf"), np.maximum(edges, run + 1), discrete=True)
+        sums += area(squared("_cdf"), np.minimum(edges, run))
+        sums += area(squared("_sf"), np.maximum(edges, run + 1))
         total += step * sums
     # A tail that still counts at the last knot is too heavy for the score to exist.
     tails = dist._cdf(before(first, step)) ** 2 + dist._sf(last) ** 2
     return np.where(tails * (last - first) > 1e-4 * total, np.inf, total)
 
 
-def log_between(dist: "Primitives", lower: Array, upper: Array) -> Array:
+def is_inexact(mass: Array, tail: Array) -> Array:
+    """Tell where a difference of terms of the size ``tail`` cancels or underflows."""
+    return mass < 1e-6 * tail + 1e-280
+
+
+def log_between(dist: Primitives, lower: Array, upper: Array) -> Array:
     """Return log P(lower < Y <= upper), also where differences of the cdf fail.
 
     They underflow far in a tail, and cancel over a narrow interval or a gap.
     """
     mass, tail = dist._between(lower, upper)
+    lower, upper = np.broadcast_arrays(lower, upper)
     with np.errstate(divide="ignore"):
         result = np.log(mass)
-    failed = np.nonzero((lower < upper) & (mass < 1e-6 * tail + 1e-280))
+    failed = np.nonzero((lower < upper) & is_inexact(mass, tail))
     for batch in chunks(len(failed[0]), 16 * ORDER) if len(failed[0]) else ():
         at = tuple(axis[batch] for axis in failed)
         with np.errstate(all="ignore"):
@@ -210,7 +331,7 @@ def log_between(dist: "Primitives", lower: Array, upper: Array) -> Array:
     return result
 
 
-def _log_integral(dist: "Primitives", lower: Array, upper: Array) -> Array:
+def _log_integral(dist: Primitives, lower: Array, upper: Array) -> Array:
     """Add up the density on panels that double in width from each end to the middle."""
     step, zeros = dist.step, np.zeros(len(dist))
     if step is not None:
@@ -233,7 +354,9 @@ def _log_integral(dist: "Primitives", lower: Array, upper: Array) -> Array:
 
     fall = np.abs(heights(np.stack([lower, upper])) - heights(lower + half))
     doublings = np.log2(1 + np.nan_to_num(fall).max()) + 24 * endless.any()
-    shares = np.append(0, 0.5 ** np.arange(min(int(doublings), 64), -1, -1))[:, None]
+    # The rule for sums is of half the degree, so its panels grow half as fast.
+    powers = np.arange(min(int(doublings), 64), -0.1, -1 if step is None else -0.5)
+    shares = np.append(0, 0.5**powers)[:, None]
     edges = np.concatenate([lower + half * shares, upper - half * shares[-2::-1]])
     edges = edges if step is None else np.rint(edges)
     nodes, weights = panel_rule(edges[:-1].ravel(), edges[1:].ravel(), step is not None)

@@ -11,7 +11,7 @@ from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters, check_shape
 from sklearn_mlp_mdn.distributions._family import Family, RowIndex
 from sklearn_mlp_mdn.distributions._joint import Joint
-from sklearn_mlp_mdn.distributions._mixture import Mixture
+from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 
@@ -46,6 +46,10 @@ class StudentT(Family):
         top = np.exp(self.log_density(np.zeros(1), 1))
         return top * df / (df - 1) * np.exp((1 - df) / 2 * np.log1p(z * z / df))
 
+    def square_between(self, mass: Array, edges: Array) -> Array:
+        df = np.where(self.df > 2.01, self.df, np.nan)
+        return (df * mass + (df - 1) * edges) / (df - 2)
+
     def moments(self) -> tuple[Array, Array]:
         with np.errstate(divide="ignore"):
             variance = self.df / np.maximum(self.df - 2, 0)
@@ -56,7 +60,7 @@ class StudentT(Family):
         return np.sqrt(df / chdtri(df, uniform))
 
 
-class StudentTMixture(Mixture):
+class StudentTMixture(ContinuousMixture):
     """A mixture of Student-t components for each row. See :class:`Mixture`.
 
     A component's variance is ``scale**2 * df / (df - 2)``. It is infinite for
@@ -103,4 +107,4 @@ class StudentTMixture(Mixture):
     @property
     def df(self) -> Array:
         """The components' degrees of freedom, of shape (n, K)."""
-        return cast(StudentT, self._joint.family).df.T.copy()
+        return cast(StudentT, self._parts.family).df.T.copy()
