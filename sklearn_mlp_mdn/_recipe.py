@@ -211,8 +211,8 @@ def departure_cost(share: float) -> float:
 # The trend is measured over a stride of this share of an input's range. It goes on
 # straight for this many strides, and then logarithmically.
 STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
-# Each stride adds this share of a scale to it, in quadrature. The addition is at most
-# y's whole variance, or a log-normal's mean would explode.
+# Each stride adds this share of a scale to it, in quadrature. Under a transform or a
+# log link the addition is at most y's whole variance, or the mean would explode.
 SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
 
 

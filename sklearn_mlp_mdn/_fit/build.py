@@ -21,6 +21,7 @@ from sklearn_mlp_mdn._fit.regress import choose_basis
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Architecture, Network
+from sklearn_mlp_mdn._model.network.continuation import Continuation
 from sklearn_mlp_mdn._model.trunk import copy_into, parts_of
 from sklearn_mlp_mdn._utils.arrays import chunks, draw_seed
 
@@ -99,7 +100,10 @@ def build_model(
         if architecture.n_bounded is not None
         else None
     )
-    network = Network(architecture, int(settings.n_members), likelihood.layout, basis)
+    beyond = Continuation(recipe.SCALE_GROWTH, likelihood.widening_limit)
+    network = Network(
+        architecture, int(settings.n_members), likelihood.layout, basis, beyond
+    )
     seed, rows = draw_seed(settings.random_state), weighted.rows
     targets = training_targets(likelihood, weighted, columns.exposure_column)
     outputs = likelihood.initial_outputs(targets, weighted.weights[rows])

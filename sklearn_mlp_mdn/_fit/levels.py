@@ -32,20 +32,19 @@ def _n_distinct(keys: Array) -> int:
     return len(np.unique(keys))
 
 
-def _row_keys(data: Data, effects: Effects, n_steps: int) -> Array:
+def _row_keys(data: Data, of_both: Array, effects: Effects, n_steps: int) -> Array:
     """Return a random 64-bit key for each row, the same for all of its copies.
 
-    The key depends on the inputs alone where they tell rows apart, and otherwise on
-    the targets too, so a row that comes again in a later call keeps its key. Where
-    even both leave equals by chance, equal rows are separate observations: keeping
-    them together would sort a level's rows into folds by their targets.
+    The key depends on the inputs alone where they tell rows apart, and otherwise it is
+    that ``of_both`` inputs and targets, so a row that comes again in a later call keeps
+    its key. Where even both leave equals by chance, a later chunk's are separate rows:
+    keeping them together would sort a level's rows into folds by their targets.
     """
     rows, positions = data.rows, np.arange(len(data.rows))
     if len(rows) < MIN_ROWS_FOR_COPIES:
         return mix(positions + MIN_ROWS_FOR_COPIES * n_steps)
     of_inputs = mix(hash_rows(data.matrix, rows))
     of_targets = hash_labels(data.y[rows])
-    of_both = mix(of_inputs + of_targets)
     n_inputs, n_both = _n_distinct(of_inputs), _n_distinct(of_both)
     if n_both > 1.05 * n_inputs:  # Equal inputs often have different targets.
         if 2 * _n_distinct(of_targets) > n_both:
@@ -65,10 +64,10 @@ def _row_keys(data: Data, effects: Effects, n_steps: int) -> Array:
     return mix(of_both + positions.astype(np.uint64))
 
 
-def make_folds(data: Data, effects: Effects, n_steps: int) -> Folds:
+def make_folds(data: Data, keys: Array, effects: Effects, n_steps: int) -> Folds:
     """``n_steps`` is how long the model has trained, which tells chunks apart."""
     codes = data.matrix[np.ix_(data.rows, effects.columns)].astype(np.intp)
-    return Folds(_row_keys(data, effects, n_steps), codes)
+    return Folds(_row_keys(data, mix(keys[data.rows]), effects, n_steps), codes)
 
 
 def level_inputs(effects: Effects, folds: Folds, trains: Array, hides: bool) -> Array:

@@ -210,10 +210,8 @@ def _to_fits(
     row = torch.cat([torch.zeros_like(variance), solution.parameters.constants])
 
     def widened(variance: Tensor) -> Tensor:
-        zeros, doubt = variance.new_zeros(1, count, 1), variance.view(1, -1, 1)
-        return table.likelihood.widened(
-            row.view(1, -1, 1), Widening(zeros, zeros[:, :1], doubt)
-        )
+        widening = Widening.of_doubt(variance.view(1, -1, 1))
+        return table.likelihood.widened(row.view(1, -1, 1), widening)
 
     likelihood = table.model.likelihood
     return Fits(

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._data.effects import Effects
+from sklearn_mlp_mdn._data.hashing import hash_rows
 from sklearn_mlp_mdn._fit.data import Data, to_source
 from sklearn_mlp_mdn._fit.levels import level_inputs, make_folds
 from sklearn_mlp_mdn._fit.regress import Regressed, regress
@@ -48,7 +49,7 @@ def _joined(data: Data, other: Data) -> Data:
 class TrainingRows:
     """The rows that train and validate, and the ``model`` that has regressed on them.
 
-    ``more`` are given validation rows that the final model will learn from. ``fits``
+    ``keys`` are equal for copies. ``more`` are given validation rows that the final model will learn from. ``fits``
     are there if they were ``wanted``, unless an earlier call's regression stays.
     """
 
@@ -56,6 +57,7 @@ class TrainingRows:
         self,
         model: Model,
         data: Data,
+        keys: Array,
         more: Data | None,
         split: Split,
         device: torch.device,
@@ -76,8 +78,11 @@ class TrainingRows:
             self._rows = np.concatenate([data.rows, len(data.y) + more.rows])
         effects, self._folds = model.encoder.effects, None
         if effects:
-            taught = _joined(data, more) if more else data
-            self._folds = make_folds(taught, effects, model.progress.n_steps)
+            taught = data
+            if more:
+                taught = _joined(data, more)
+                keys = np.append(keys, hash_rows(more.matrix, np.arange(len(more.y))))
+            self._folds = make_folds(taught, keys, effects, model.progress.n_steps)
         is_shared = all(np.array_equal(rows, split.train[0]) for rows in split.train)
         self._subsets = split.train[:1] if is_shared else split.train
         learnt = self._folds if effects and not effects.is_fixed else None

@@ -50,7 +50,9 @@ def fit_table(
             else settings.early_stopping and plan.is_whole
         )
         more = given if settings.refit else None
-        table = TrainingRows(start, data, more, split, device, plan.n_visits, wanted)
+        table = TrainingRows(
+            start, data, copies.keys, more, split, device, plan.n_visits, wanted
+        )
         if is_stranded and not table.fits:
             warn_of_few_rows()
         start, (rows, valid) = table.model, table.sides(given)
@@ -58,7 +60,8 @@ def fit_table(
         run = train(
             start, plan, rows, valid, table.fits, settings.callbacks, settings.verbose
         )
-        warn_if_cut_short(run, plan)
+        if any(run.outcome.choice.departure):  # Else the network has no part.
+            warn_if_cut_short(run, plan)
         model, net = calibrate(run, rows, valid), run.net
         if settings.refit and is_validated:
             rows, fits = (
@@ -81,7 +84,9 @@ def fit_chunk(
     split = split_rows(settings, start, data, copies, None, holds_out=False)
     with limit_threads(start.network.n_parameters // start.network.n_members):
         start, plan = plan_chunk(settings, start, data)
-        table = TrainingRows(start, data, None, split, device, plan.n_visits, False)
+        table = TrainingRows(
+            start, data, copies.keys, None, split, device, plan.n_visits, False
+        )
         rows, _ = table.sides(None)
         run = train(
             table.model, plan, rows, None, None, settings.callbacks, settings.verbose

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Evaluated, Widening
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
-from sklearn_mlp_mdn._recipe import SearchRange
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
 
@@ -196,7 +196,7 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return the calibration to search from, given any ``initial_outputs``."""
         return Calibration()
 
-    def calibration_ranges(self) -> dict[str, SearchRange]:
+    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
         """Return the factors of a calibration that held-out rows choose."""
         return {}
 
@@ -227,6 +227,11 @@ class Likelihood(ABC, Generic[Prediction]):
     def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
         """Return the outputs under which y's mean is the exposure times as great."""
         raise NotImplementedError
+
+    @property
+    def widening_limit(self) -> float:
+        """The most variance that going beyond the inputs adds to a location."""
+        return recipe.MAX_ADDED_VARIANCE
 
     def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
         """Return the outputs that allow for this uncertainty of the predictors."""

@@ -73,6 +73,11 @@ class ContinuousLikelihood(ComponentLikelihood):
             marked |= is_far[:, j] & find_wild(observed.value[:, j], weights)
         return marked
 
+    @property
+    def widening_limit(self) -> float:
+        """Only a transform lets a wide scale blow up the mean."""
+        return super().widening_limit if self.scaling.transform else math.inf
+
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
         return observed.value - self.layout.predictors(outputs)
 

@@ -1,8 +1,10 @@
 """Two ways in which a prediction departs from what the head says."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias
 
+import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -63,13 +65,24 @@ class Widening(NamedTuple):
     """How unsure a model is of its own predictors, for some rows.
 
     Each tensor is ``(members, predictors or 1, rows)``. Beyond the training inputs a
-    component's variance v grows by ``bend + growth * v``, to a limit. It grows by
+    component's variance v grows by ``bend + growth * v``, up to ``limit``. It grows by
     ``doubt`` wherever the regression's estimates are uncertain.
     """
 
     bend: Tensor
     growth: Tensor
     doubt: Tensor
+    limit: float = math.inf
+
+    @classmethod
+    def of_doubt(cls, doubt: Tensor) -> "Widening":
+        zeros = torch.zeros_like(doubt)
+        return cls(zeros, zeros[:, :1], doubt)
+
+    def cpu(self) -> "Widening":
+        return Widening(
+            self.bend.cpu(), self.growth.cpu(), self.doubt.cpu(), self.limit
+        )
 
     def of_logits(self, n_logits: int) -> Tensor:
         """Return the variance of the first predictors."""
@@ -84,4 +97,4 @@ class Widening(NamedTuple):
     def added(self, variance: Tensor) -> Tensor:
         """Return what adds to ``(members, components, locations, rows)`` variances."""
         added = self.bend.unsqueeze(1) + self.growth.unsqueeze(1) * variance
-        return added / (1 + added / recipe.MAX_ADDED_VARIANCE) + self.doubt.unsqueeze(1)
+        return added / (1 + added / self.limit) + self.doubt.unsqueeze(1)

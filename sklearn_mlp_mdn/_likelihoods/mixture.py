@@ -1,7 +1,6 @@
 """A mixture whose weights, means and scales all depend on x."""
 
-from dataclasses import replace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -113,7 +112,10 @@ class MixtureDensity(ContinuousLikelihood):
         scales = np.maximum(
             [center_and_spread(v, weights)[1] for v in values], self.floor
         )
-        is_open = observed.lower is not None and np.isinf(observed.upper - observed.lower).any()
+        is_open = (
+            observed.lower is not None
+            and np.isinf(observed.upper - observed.lower).any()
+        )
         if self.scaling.n_rows is not None or (is_open and self.scaling.standardized):
             # These values tell less than the scaling does, or will.
             means = np.outer(ndtri(levels), np.ones(len(values)))

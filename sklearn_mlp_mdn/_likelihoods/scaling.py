@@ -1,13 +1,13 @@
 """How a continuous y is encoded: transformed, standardised, rounded or censored."""
 
-from scipy.optimize import minimize
-from scipy.special import log_ndtr
-from sklearn_mlp_mdn import _recipe as recipe
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_ndtr
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -35,7 +35,9 @@ def _censored_moments(observed: Observation, weights: Array) -> tuple[float, flo
         logs = np.where(lower == upper, -a * a / 2 - log_scale, masses)
         return (log_scale**2 + (mean / np.exp(log_scale)) ** 2) / 20 - weights @ logs
 
-    mean, log_scale = minimize(loss, [0.0, 0.0], method="L-BFGS-B", bounds=[(-1e3, 1e3), (-3, 7)]).x
+    mean, log_scale = minimize(
+        loss, [0.0, 0.0], method="L-BFGS-B", bounds=[(-1e3, 1e3), (-3, 7)]
+    ).x
     return float(mean), float(np.exp(log_scale))
 
 

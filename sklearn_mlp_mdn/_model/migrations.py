@@ -173,15 +173,17 @@ def _body_from_2(old: State) -> State:
         ): array
         for name, array in old["weights"].items()
     }
-    if shape["has_box"]:
-        n_members = len(weights["input_range.low"])
-        weights["input_range.growth"] = np.full((n_members, 1, 1), 0.5, np.float32)
     return {"architecture": shape | {"n_bounded": n_bounded}, "weights": weights}
 
 
 def _network_from_2(old: State, likelihood: State) -> State:
     """The polynomial is a regression without curves."""
-    beyond = {"mixture": "wider", "squared_error": "trend"}
+    beyond = {
+        "part": "continuation",
+        "growth": 0.5,
+        "limit": float(likelihood["part"] == "mixture"),
+        "follows_trend": likelihood["part"] in ("mixture", "squared_error"),
+    }
     new = old | _body_from_2(old)
     shape, weights, basis = new["architecture"], new["weights"], None
     if "regression.weight" in weights:
@@ -196,7 +198,7 @@ def _network_from_2(old: State, likelihood: State) -> State:
     return new | {
         "layout": _layout_from_2(likelihood, old["n_outputs"]),
         "basis": basis,
-        "beyond": beyond.get(likelihood["part"], "level"),
+        "beyond": beyond,
     }
 
 

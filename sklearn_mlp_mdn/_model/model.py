@@ -121,7 +121,7 @@ class Model:
         outputs, widening = self.network.outputs(inputs)
         outputs, widening = (
             outputs.cpu(),
-            widening and Widening(*map(Tensor.cpu, widening)),
+            widening and widening.cpu(),
         )
         if self.exposure_column is not None:
             offset = torch.from_numpy(log_exposure(matrix, self.exposure_column, rows))

@@ -21,6 +21,7 @@ from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._model.migrations import MIGRATIONS, State
 from sklearn_mlp_mdn._model.model import Model, Progress, Sides, Trend, TrunkParts
 from sklearn_mlp_mdn._model.network import Architecture, Network
+from sklearn_mlp_mdn._model.network.continuation import Continuation
 from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
@@ -63,6 +64,7 @@ PARTS = {
         Basis, "n_inputs n_continuous degree n_shapes compressed n_level_inputs"
     ),
     "network": Part(Network, "architecture n_members layout basis beyond"),
+    "continuation": Part(Continuation, "growth limit follows_trend"),
     "layout": Part(
         _likelihoods.Layout, "n_logits n_components n_locations n_scales n_others"
     ),

@@ -97,7 +97,9 @@ def fingerprint(trunk: Trunk) -> str:
     weights = parts_of(trunk).weights
     # Saved models hold checksums that began with the ends of the inputs' range.
     ends = [name for name in ("input_range.high", "input_range.low") if name in weights]
-    names = ends + sorted(name for name in weights if not name.startswith("input_range"))
+    names = ends + sorted(
+        name for name in weights if not name.startswith("input_range")
+    )
     checksum = crc32(b"".join(weights[name].tobytes() for name in names))
     return f"trunk {checksum:08x}"
 

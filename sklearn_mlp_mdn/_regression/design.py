@@ -107,7 +107,9 @@ class Design:
             axes = _principal_axes(values[used[:width]].T - center[:width])
             sizes[: len(plain)] = [(Kind.PLAIN, axes.shape[1])]
         kinds, counts = torch.tensor([(0, 1), *(s for s in sizes if s[1])]).T
-        return cls(terms, used, center, scale, axes, torch.repeat_interleave(counts), kinds)
+        return cls(
+            terms, used, center, scale, axes, torch.repeat_interleave(counts), kinds
+        )
 
     def columns(self, x: Tensor) -> Tensor:
         """Map ``(inputs, rows)`` to ``(rows, columns)``."""

@@ -7,9 +7,14 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._data.effects import N_FOLDS, LevelSums
-from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem, minimize
+from sklearn_mlp_mdn._regression.objective import (
+    Levels,
+    Parameters,
+    Prior,
+    Problem,
+    minimize,
+)
 from sklearn_mlp_mdn._regression.posterior import Posterior
-from sklearn_mlp_mdn._regression.objective import Levels
 
 MAX_ROUNDS, SETTLED = 10, 0.05
 # In nats for each row. A fold's own targets have to be gone from its effects.

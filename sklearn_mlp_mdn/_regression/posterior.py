@@ -1,11 +1,11 @@
 """Laplace's approximation around some parameters: how well the rows determine them."""
 
-from sklearn_mlp_mdn import _recipe as recipe
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem
 
 # A Gram matrix serves until this share of the rows' curvature has moved among them.
@@ -120,18 +120,25 @@ class Posterior:
 
     def level_freedom(self) -> Tensor:
         """Return the degrees of freedom that the levels take from each predictor."""
-        total, directions = self.curvature.new_zeros(len(self.curvature)), self.problem.directions
+        total, directions = (
+            self.curvature.new_zeros(len(self.curvature)),
+            self.problem.directions,
+        )
         for rows, variances in zip(self.level_precisions, self.of_effects, strict=True):
             freedom = (rows * variances).sum(1)
             total += freedom if directions is None else directions.square() @ freedom
         return total
 
-    def level_penalties(self, parameters: Parameters, before: list[Tensor]) -> list[Tensor]:
+    def level_penalties(
+        self, parameters: Parameters, before: list[Tensor]
+    ) -> list[Tensor]:
         """Return the penalties on the levels' effects that the evidence asks for next."""
         share, weight = self.problem.likelihood.free_share, recipe.PLAIN_PRIOR_WEIGHT
         blocks = self.blocks if self.problem.directions is None else [slice(None)]
         after = [penalty.clone() for penalty in before]
-        for effects, variances, penalty in zip(parameters.effects, self.of_effects, after, strict=True):
+        for effects, variances, penalty in zip(
+            parameters.effects, self.of_effects, after, strict=True
+        ):
             freedom = share * (1 - penalty[:, None] * variances)
             expected = weight * recipe.plain_variance(effects.shape[1])
             for block in blocks:

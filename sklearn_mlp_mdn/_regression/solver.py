@@ -12,9 +12,14 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._regression.design import Design, Kind
-from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem, minimize
+from sklearn_mlp_mdn._regression.objective import (
+    Levels,
+    Parameters,
+    Prior,
+    Problem,
+    minimize,
+)
 from sklearn_mlp_mdn._regression.posterior import Factor, Posterior, blocks_of
-from sklearn_mlp_mdn._regression.objective import Levels
 
 # Curves and products are judged in this round, when the first have found their sizes.
 # Rounds end when the degrees of freedom have moved by less than this share.
@@ -55,7 +60,9 @@ def _restricted(
         for curvature in (posterior.curvature, problem.curvature(shifted))
     )
     slopes = torch.zeros_like(constants)
-    slopes[: layout.n_scales] = spent[layout.n_logits :] * (after / before).log() / (2 * step)
+    slopes[: layout.n_scales] = (
+        spent[layout.n_logits :] * (after / before).log() / (2 * step)
+    )
     precision = prior.precision.constants + slopes.abs()
     pull = prior.precision.constants * prior.mean.constants - slopes
     return Prior(
@@ -100,7 +107,8 @@ class _Groups:
         usual /= freedom[is_plain].sum() + weight
         self.variances[1:] = torch.where(
             is_plain,
-            (squares + recipe.POOLING_WEIGHT * usual) / (freedom + recipe.POOLING_WEIGHT),
+            (squares + recipe.POOLING_WEIGHT * usual)
+            / (freedom + recipe.POOLING_WEIGHT),
             squares / (freedom + 1e-9),
         )[1:].clamp(1e-14, 1e8)
 
@@ -111,7 +119,10 @@ class _Groups:
         (the Savage-Dickey ratio). The others then take up what it explained.
         """
         covariance = (factor.axes * factor.shares.mean(0)) @ factor.axes.T
-        means, groups = coefficients[self.block, self.active], self.of_column[self.active]
+        means, groups = (
+            coefficients[self.block, self.active],
+            self.of_column[self.active],
+        )
 
         def evidence(group: int) -> tuple[float, Tensor, Tensor]:
             (own,) = (groups == group).nonzero(as_tuple=True)
@@ -164,11 +175,15 @@ def solve(
         spent.clamp_(max=0.95 * problem.weights.sum().item())
         prior = _restricted(prior, parameters.constants, posterior, spent)
 
-        now = torch.cat([*(block.freedom for block in blocks), spent, 10 * parameters.constants])
+        now = torch.cat(
+            [*(block.freedom for block in blocks), spent, 10 * parameters.constants]
+        )
         is_settled = (now - before).abs().sum() < SETTLED * (10 + 2 * spent.sum())
         is_last = round_ == MAX_ROUNDS or (round_ > JUDGED_ROUND and bool(is_settled))
         effort = (TOLERANCE,) if is_last else ROUGH
-        parameters = minimize(problem, prior, parameters, posterior.times_covariance, *effort)
+        parameters = minimize(
+            problem, prior, parameters, posterior.times_covariance, *effort
+        )
         if is_last:
             break
         for block, factor in zip(blocks, posterior.factors, strict=True):
@@ -184,5 +199,7 @@ def solve_again(problem: Problem, solution: Solution) -> Solution:
     """Fit other weights of the same rows, under the same penalties."""
     parameters, prior, active, posterior, _ = solution
     posterior = Posterior(problem, prior, parameters, active, posterior)
-    parameters = minimize(problem, prior, parameters, posterior.times_covariance, TOLERANCE)
+    parameters = minimize(
+        problem, prior, parameters, posterior.times_covariance, TOLERANCE
+    )
     return solution._replace(parameters=parameters, posterior=posterior)

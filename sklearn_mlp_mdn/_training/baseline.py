@@ -149,7 +149,6 @@ class Baseline:
                 if last.loss > own.loss + 1:
                     break
         alone = self.alone(valid)
-        self.found, self.null, self.n_rows = found, alone, n_rows
         best = min(
             (choice for choice in found if choice.loss <= own.loss),
             key=lambda c: (

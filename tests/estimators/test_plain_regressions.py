@@ -69,14 +69,19 @@ def test_young_drivers_claim_more(seed):
 def test_a_frequency_table_is_its_expanded_rows(name, target, seed):
     X = data("datasets", name).drop(columns="rownames")
     y, frequency = X.pop(target).to_numpy(), X.pop("Freq").to_numpy()
-    rows, model = np.repeat(np.arange(len(y)), frequency), MLPClassifier(random_state=seed)
+    rows, model = (
+        np.repeat(np.arange(len(y)), frequency),
+        MLPClassifier(random_state=seed),
+    )
     expanded = model.fit(X.iloc[rows], y[rows]).predict_proba(X)[:, 1]
     totals = X.assign(n=frequency, yes=frequency * (y == model.classes_[1]))
     totals = totals.groupby(list(X))[["n", "yes"]].transform("sum")
     observed = (totals["yes"] / totals["n"]).fillna(0)
     assert rmse(observed, expanded, sample_weight=frequency) < 0.08 < observed.std() / 2
     for weights in frequency, frequency / frequency.sum():
-        assert_allclose(model.fit(X, y, weights).predict_proba(X)[:, 1], expanded, atol=1e-3)
+        assert_allclose(
+            model.fit(X, y, weights).predict_proba(X)[:, 1], expanded, atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -100,7 +105,9 @@ def test_a_count_forecast_has_its_season_and_its_trend(seed):
     with warnings.catch_warnings(action="error", category=DataWarning):
         model = counts(seed, validation_split="last", refit=True).fit(X[:120], y[:120])
     terms = sm.add_constant(pd.get_dummies(X, drop_first=True, dtype=float))
-    peer = sm.GLM(y[:120], terms[:120], sm.families.Poisson()).fit().predict(terms[120:])
+    peer = (
+        sm.GLM(y[:120], terms[:120], sm.families.Poisson()).fit().predict(terms[120:])
+    )
     forecast = model.predict(X[120:])
     assert np.corrcoef(forecast, y[120:])[0, 1] > 0.9
     assert rmse(y[120:], forecast) < 1.25 * rmse(y[120:], peer)
@@ -145,7 +152,7 @@ def test_fifteen_rows_give_honest_intervals(regressor_class, seed):
         X = rng.normal(size=(1015, 1))
         y = 2 * X[:, 0] + rng.normal(size=1015)
         with warnings.catch_warnings(action="error"):
-            model = regressor_class(random_state=seed).fit(X[:15], y[:15])
+            model = regressor_class(max_iter=5, random_state=seed).fit(X[:15], y[:15])
         mean, std = BayesianRidge().fit(X[:15], y[:15]).predict(X[15:], return_std=True)
         dist = model.predict_dist(X[15:])
         ours = metrics.interval_coverage(y[15:], dist), r2_score(y[15:], dist.mean())
@@ -194,7 +201,9 @@ def test_levels_allow_for_their_follow_up(seed):
     rng = np.random.default_rng(seed)
     site, effects = rng.integers(200, size=4000), rng.normal(0, 0.5, 200)
     time, ends = rng.lognormal(effects[site], 0.7), rng.lognormal(0.5, 0.8, 200)
-    y = censored(np.minimum(time, ends[site]), np.where(time < ends[site], time, np.inf))
+    y = censored(
+        np.minimum(time, ends[site]), np.where(time < ends[site], time, np.inf)
+    )
     model = density(seed, target_transform="log")
     model.fit(pd.DataFrame({"site": labels(site)}), y)
     medians = model.predict_dist(pd.DataFrame({"site": labels(range(200))})).median()
@@ -213,9 +222,13 @@ def test_each_level_has_its_own_chance_and_amount_in_any_unit(seed):
     truth = np.log(expit(chance) * unit) + amount + 0.125
     # The levels' own shares and means, with half a row added to each side.
     paid = np.bincount(level, y > 0)
-    logs = np.bincount(level, np.log(np.where(y > 0, y / unit, 1))) / np.maximum(paid, 1)
+    logs = np.bincount(level, np.log(np.where(y > 0, y / unit, 1))) / np.maximum(
+        paid, 1
+    )
     peer = np.log((paid + 0.5) / (np.bincount(level) + 1) * unit) + logs + 0.125
-    assert rmse(truth[level], np.log(model.predict(X))) < 1.05 * rmse(truth[level], peer[level])
+    assert rmse(truth[level], np.log(model.predict(X))) < 1.05 * rmse(
+        truth[level], peer[level]
+    )
 
 
 @pytest.mark.parametrize("n_levels", [4, 150])

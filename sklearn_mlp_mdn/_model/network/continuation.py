@@ -1,6 +1,8 @@
 """The range of the training inputs, and how predictions go on beyond it."""
 
+import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +26,20 @@ def uncompressed(x: Tensor) -> Tensor:
     return within + x.sign() * ((x - within).abs().clamp(max=30).exp() - 1)
 
 
+@dataclass(frozen=True)
+class Continuation:
+    """What a prediction does beyond the training inputs.
+
+    Each stride adds ``growth`` of a scale to it, in quadrature, and all that is added
+    to a variance is at most ``limit``. Some models of earlier formats do not widen,
+    which a limit of 0 says, or stay level.
+    """
+
+    growth: float = recipe.SCALE_GROWTH
+    limit: float = math.inf
+    follows_trend: bool = True
+
+
 class InputRange(nn.Module):
     """The least and the greatest value that each member has seen of each number.
 
@@ -39,7 +55,6 @@ class InputRange(nn.Module):
 
     low: Tensor
     high: Tensor
-    growth: Tensor
     strides: Tensor
 
     def __init__(
@@ -49,7 +64,6 @@ class InputRange(nn.Module):
         shape, self.compressed = (n_members, n_inputs, 1), compressed
         self.register_buffer("low", torch.full(shape, torch.inf, dtype=torch.float32))
         self.register_buffer("high", -self.low)
-        self.register_buffer("growth", self.low.new_full((n_members, 1, 1), recipe.SCALE_GROWTH))
         strides = torch.ones(n_inputs, 1, dtype=torch.float32)
         strides[:n_continuous] = recipe.STRIDE
         self.register_buffer("strides", strides, persistent=False)
@@ -79,9 +93,13 @@ class InputRange(nn.Module):
         self.low, self.high = -ends[0], ends[1]
 
     def continued(
-        self, function: Callable[[Tensor], Tensor], x: Tensor, layout: Layout | None
+        self,
+        function: Callable[[Tensor], Tensor],
+        x: Tensor,
+        layout: Layout,
+        how: Continuation,
     ) -> tuple[Tensor, Widening | None]:
-        """Return ``function(x)`` inside the range. Without a layout it stays level."""
+        """Return ``function(x)`` inside the range, and how much wider it is outside."""
         low, is_traced = self.low, torch.compiler.is_compiling()
         numbers = x[:, : low.shape[1]]
         edge = numbers.clamp(low, self.high)
@@ -89,7 +107,7 @@ class InputRange(nn.Module):
             return function(x), None
         rest = x[:, low.shape[1] :]
         outputs = function(torch.cat([edge, rest], 1))
-        if layout is None or not low.shape[1]:
+        if not how.follows_trend or not low.shape[1]:
             return outputs, None
         parts = numbers, edge, rest, outputs
         if is_traced:  # A graph cannot choose rows.
@@ -102,10 +120,10 @@ class InputRange(nn.Module):
                     function, layout, *(p[..., rows] for p in parts)
                 )
             ]
-        shift, bend, growth = beyond
-        return layout.moved(outputs, shift), Widening(
-            bend, growth, torch.zeros_like(bend)
-        )
+        shift, bend, strides = beyond
+        growth = (how.growth * strides).square()
+        widening = Widening(bend, growth, torch.zeros_like(bend), how.limit)
+        return layout.moved(outputs, shift), widening if how.limit else None
 
     def _beyond(
         self,
@@ -116,7 +134,7 @@ class InputRange(nn.Module):
         rest: Tensor,
         outputs: Tensor,
     ) -> list[Tensor]:
-        """Return the predictors' shift, and a ``Widening``'s bend and growth."""
+        """Return the predictors' shift, their squared bend, and the strides."""
         x, edge, low, high = map(self._plain, (x, edge, self.low, self.high))
         stride = self.strides * (high - low)
         varies = stride > 8 * ROUNDING * high.abs()
@@ -132,5 +150,5 @@ class InputRange(nn.Module):
         return [
             slope * _soften(strides, recipe.STRAIGHT_STRIDES),
             (strides * (slope - (near - far))).square(),
-            (strides * self.growth).square(),
+            strides,
         ]

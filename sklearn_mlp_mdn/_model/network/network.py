@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Layout, Widening
-from sklearn_mlp_mdn._model.network.continuation import InputRange
+from sklearn_mlp_mdn._model.network.continuation import Continuation, InputRange
 from sklearn_mlp_mdn._model.network.embedding import PeriodicEmbedding
 from sklearn_mlp_mdn._model.network.layers import HiddenLayer, Linear, Stage, Tape
 from sklearn_mlp_mdn._model.network.regression import Basis, Regression
@@ -67,8 +67,7 @@ class Network(Stage):
     """``n_members`` networks of one architecture, evaluated together.
 
     With a ``basis``, a regression on its terms has a part in the outputs. ``beyond``
-    its training inputs a prediction follows the trend and gets "wider". In models of
-    earlier formats it may only follow the "trend", or stay "level".
+    says how they go on outside the range of the inputs, if the architecture has one.
     """
 
     def __init__(
@@ -77,7 +76,7 @@ class Network(Stage):
         n_members: int,
         layout: Layout,
         basis: Basis | None = None,
-        beyond: str = "wider",
+        beyond: Continuation | None = None,
     ) -> None:
         super().__init__()
         n_outputs = layout.n_outputs
@@ -89,7 +88,7 @@ class Network(Stage):
                 "outputs (n_components, covariance_type)."
             )
         self.architecture, self.n_members = architecture, n_members
-        self.layout, self.basis, self.beyond = layout, basis, beyond
+        self.layout, self.basis, self.beyond = layout, basis, beyond or Continuation()
         sizes = n_members, architecture.n_inputs, architecture.n_continuous
         self.input_range = None
         if (n_bounded := architecture.n_bounded) is not None:
@@ -217,13 +216,13 @@ class Network(Stage):
         """
         if self.input_range is None:
             return self.inner_outputs(x), None
-        layout = None if self.beyond == "level" else self.layout
-        outputs, widening = self.input_range.continued(self.inner_outputs, x, layout)
-        if self.beyond != "wider":
-            widening = None
+        outputs, widening = self.input_range.continued(
+            self.inner_outputs, x, self.layout, self.beyond
+        )
         if self.regression and (doubt := self.regression.variance(x)) is not None:
-            zeros = torch.zeros_like(doubt)
-            widening = Widening(*(widening or (zeros, zeros[:, :1]))[:2], doubt)
+            widening = (
+                widening._replace(doubt=doubt) if widening else Widening.of_doubt(doubt)
+            )
         return outputs, widening
 
     def share(self, x: Tensor) -> Tensor:
