@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal -q
 
-.PHONY: demo test examples
+.PHONY: demo test studies examples
 
 demo: .venv/has-plot
 	$(BIN)/python examples/demo.py
@@ -12,7 +13,11 @@ test: .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal -q
+	$(PYTEST) -m "not study"
+
+# The tests that fit many models, or check many distributions against an oracle.
+studies: .venv/has-test
+	$(PYTEST) -m study
 
 examples: .venv/has-test
 	set -e; for script in examples/*.py; do echo "== $$script"; $(BIN)/python $$script; done

@@ -1,18 +1,21 @@
-"""Time and memory as the rows grow, for 50 float32 features. Needs Linux's /proc."""
+"""Time and memory as rows, levels, classes and columns grow. Needs Linux's /proc."""
 
 import re
 import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Store, parse_options, threads
-from sklearn_mlp_mdn import MDNRegressor
+from sklearn_mlp_mdn import MDNRegressor, MLPClassifier
+from sklearn_mlp_mdn._fit import rows as training_rows
 from sklearn_mlp_mdn._fit.copies import merge_copies
 from sklearn_mlp_mdn._fit.data import Data
 
@@ -54,17 +57,61 @@ def measure_fit(n_rows: int) -> dict:
 
 
 def measure_copies(n_rows: int) -> dict:
-    """Time the search for copies, where a fifth of the rows are, and a default fit."""
+    """Time the search for copies, where a fifth of the rows are."""
     with threads(1):
-        warm_up()
         X, y = make_rows(n_rows)
         X[::5], y[::5] = X[1::5], y[1::5]
-        times = [time.process_time()]
+        start = time.process_time()
         merge_copies(Data.weighted(X, y, np.ones(n_rows)))
-        times.append(time.process_time())
-        MDNRegressor(random_state=0).fit(X, y)
-    finding, fitting = np.diff([*times, time.process_time()])
-    return {"finding copies, s": finding, "% of a default fit": 100 * finding / fitting}
+    return {"finding copies, s": time.process_time() - start}
+
+
+def many_levels(size: int, rng: np.random.Generator) -> tuple:
+    """Two rows a level, and 16 classes."""
+    level, x = rng.permutation(2 * size) % size, rng.normal(size=2 * size)
+    y = np.where(rng.random(2 * size) < 0.5, level % 16, np.abs(4 * x).astype(int) % 16)
+    return MLPClassifier, pd.DataFrame({"level": pd.Categorical(level), "x": x}), y
+
+
+def many_classes(size: int, rng: np.random.Generator) -> tuple:
+    """20,000 rows of 10 columns."""
+    y = rng.integers(size, size=20_000)
+    return MLPClassifier, rng.normal(rng.normal(size=(size, 10))[y], 0.5), y
+
+
+def many_columns(size: int, rng: np.random.Generator) -> tuple:
+    """2,000 rows."""
+    X = rng.standard_normal((2000, size), dtype=np.float32)
+    return MDNRegressor, X, X[:, 0] + rng.normal(size=2000)
+
+
+# What grows: its generator, the two sizes, and epochs that make over 100 steps.
+GROWTH = {
+    "levels": (many_levels, (17_500, 70_000), 2),
+    "classes": (many_classes, (500, 2000), 2),
+    "columns": (many_columns, (5000, 20_000), 7),
+}
+
+
+def measure_growth(name: str, size: int) -> dict:
+    (make, _, epochs), spent, regress = GROWTH[name], [], training_rows.regress
+
+    def timed_regression(*arguments: object) -> object:
+        start, result = time.process_time(), regress(*arguments)
+        spent.append(time.process_time() - start)
+        return result
+
+    with threads(1), patch.object(training_rows, "regress", timed_regression):
+        estimator, X, y = make(size, np.random.default_rng(0))
+        warm_up()
+        Path("/proc/self/clear_refs").write_text("5")
+        before, start = megabytes("VmRSS"), time.process_time()
+        estimator(max_iter=epochs, random_state=0).fit(X, y)
+    return {
+        "seconds": time.process_time() - start,
+        "of which the regression": spent[-1],
+        "peak, MB": megabytes("VmHWM") - before,
+    }
 
 
 def measure_stream(n_rows: int) -> dict:
@@ -91,7 +138,18 @@ def main() -> None:
     store = Store(options, "scale")
     sizes = (20_000, 200_000) if options.quick else (100_000, 1_000_000)
     rows = [store.measure({"rows": n}, measure, n) for n in sizes]
-    print(pd.DataFrame(rows).set_index("rows").to_markdown(floatfmt=("", *[".2f"] * 7)))
+    print(pd.DataFrame(rows).set_index("rows").to_markdown(floatfmt=("", *[".2f"] * 6)))
+    grown = [
+        store.measure(
+            {"what grows": name, "size": size},
+            in_new_process,
+            partial(measure_growth, name),
+            size,
+        )
+        for name, (_, sizes, _) in GROWTH.items()
+        for size in sizes[: 1 if options.quick else None]
+    ]
+    print(f"\n{pd.DataFrame(grown).to_markdown(index=False, floatfmt='.1f')}")
 
 
 if __name__ == "__main__":

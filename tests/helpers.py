@@ -42,5 +42,5 @@ def quick(estimator_class, **parameters):
 
 def weights_of(model):
     state = model.net_.module_.state_dict()
-    unlearnt = "box", "polynomial", "embedding.amplitude", "embedding.warp"
+    unlearnt = "input_range", "regression", "embedding.amplitude", "embedding.warp"
     return {k: v.numpy().copy() for k, v in state.items() if not k.startswith(unlearnt)}

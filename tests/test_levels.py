@@ -6,13 +6,15 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.metrics import log_loss
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MLPClassifier, MLPRegressor
 from sklearn_mlp_mdn._data import schema
-from sklearn_mlp_mdn._fit.levels import cross_fit
+from sklearn_mlp_mdn._fit.rows import TrainingRows
+from sklearn_mlp_mdn._fit.split import Split
 from tests.helpers import REGRESSORS, quick, short_fits
 
 pytestmark = [short_fits, pytest.mark.filterwarnings("error:Column")]
@@ -52,8 +54,14 @@ def training_inputs(X, y, train=None, weights=None):
     reading = MLPRegressor()._read_for_training(X, 1.0 * y, weights, is_chunk=False)
     data = reading.data
     train = data.rows if train is None else train
-    encoder, (inputs,) = cross_fit(reading.model, data, [train], learn=True)
-    return inputs, encoder.encode(data.matrix, slice(None))[:, -inputs.shape[1] :]
+    split, keys = Split([train], None, None), reading.copies.keys
+    table = TrainingRows(
+        reading.model, data, keys, None, split, torch.device("cpu"), 10**6, False
+    )
+    encoder, source = table.model.encoder, table.sides(None)[0].source
+    last = slice(-encoder.effects.n_inputs, None)
+    inputs = source.take_inputs(np.arange(len(y))).numpy()
+    return inputs[:, last], encoder.encode(data.matrix, slice(len(y)))[:, last]
 
 
 @pytest.mark.parametrize(("seed", "estimator_class"), list(enumerate(REGRESSORS)))

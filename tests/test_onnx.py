@@ -131,12 +131,12 @@ def test_a_search_over_a_scaled_pipeline_runs_without_torch(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_polynomial_and_rows_outside_the_training_range(seed):
+def test_the_regression_and_rows_outside_the_training_range(seed):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.uniform(-1, 1, (600, 3)), rng.random(600) < 0.5])
     y = X[:, 0] * X[:, 1] + X[:, 2] ** 3 + X[:, 3] + rng.normal(0, 0.01, 600)
     model = quick(MDNRegressor, max_iter=30, n_members=1 + seed).fit(X, y)
-    assert model.net_.module_.polynomial.in_use
+    assert model.net_.module_.regression.share.all()
     exported = to_onnx(model, X[:1])
     for reach in (1, 1.5, 10):
         assert_same_mixture(model, exported, X * [reach, 1, reach, 1], y * reach)

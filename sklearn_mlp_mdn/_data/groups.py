@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils import column_or_1d
 
-from sklearn_mlp_mdn._data.columns import find_missing
+from sklearn_mlp_mdn._data.columns import as_array, find_missing
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
 def read_groups(groups: Any, n_rows: int) -> Array | None:
     if groups is None:
         return None
-    labels = np.asarray(groups)
+    labels = as_array(groups)
     if labels.shape not in ((n_rows,), (n_rows, 1)):
         raise ValueError(
             f"groups has shape {labels.shape}, but needs one label for each of X's "

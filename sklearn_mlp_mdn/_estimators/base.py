@@ -142,7 +142,8 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         y : array-like of shape (n,) or (n, d)
             The targets.
         sample_weight : array-like of shape (n,), default=None
-            The rows' weights in the loss. A row of weight 0 affects nothing.
+            The rows' weights in the loss. A row of weight 0 affects nothing. In a
+            frequency table they count rows.
         X_val : like X, of shape (n_val, n_features), default=None
             Rows to validate on, in place of a share of X. All of X then trains. A
             pipeline transforms them only if its ``transform_input`` says so.

@@ -215,7 +215,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             Every class that will occur. The first call needs it, unless y is
             multilabel.
         sample_weight : array-like of shape (n,), default=None
-            The rows' weights within this chunk.
+            The rows' weights, which count across the chunks too.
 
         Returns
         -------

@@ -23,8 +23,9 @@ feature_embedding : {"auto", "periodic"} or None, default="auto"
     "periodic" joins each continuous input by learned curves of sines and cosines, and
     gives every input a learned gate. "auto" does so unless the network is affine, and
     leaves the curves out of a very wide table. Both bring the rest of the recipe: a
-    CRPS term in the loss, a polynomial to build on where that validates better, and
-    trends that go on beyond the training inputs. None gives the textbook network.
+    CRPS term in the loss, an additive regression from which the network departs as far
+    as validation rows support, and trends that go on beyond the training inputs. None
+    gives the textbook network.
 n_members : int, default=1
     How many networks train together, each with its own start, order of rows and
     validation rows. Their predictions are pooled as densities.
@@ -49,7 +50,7 @@ alpha : float, default=0.0
     ``batch_size="auto"`` counts as at most 200 rows.
 early_stopping : bool, default=True
     Whether to hold rows out, keep the epoch that is best on them, and calibrate on
-    them. A table of under 20 distinct rows always trains on all of them.
+    them. Of under 20 independent rows none is held out, and the regression predicts.
 validation_fraction : float or "auto", default="auto"
     The share of rows to hold out, unless `fit` is given ``X_val``. "auto" chooses by
     the number of rows or groups, and holds out more of rows in time order.
@@ -131,7 +132,7 @@ validation_scores_ : list of float or None
     Each epoch's validation score, in the units of `score`. For an ensemble it is
     the mean of the members' own scores.
 best_validation_score_ : float or None
-    The best of them in the last fit, or the score of weights that a callback loaded.
+    That of the model that the last fit kept, once combined with the regression.
 n_parameters_ : int
     The number of learned parameters, over all members.
 n_layers_ : int

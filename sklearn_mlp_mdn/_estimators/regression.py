@@ -49,7 +49,7 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         y : array-like of shape (n,) or (n, d)
             Its targets.
         sample_weight : array-like of shape (n,), default=None
-            The rows' weights within this chunk.
+            The rows' weights, which count across the chunks too.
 
         Returns
         -------

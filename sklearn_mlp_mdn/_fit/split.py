@@ -172,6 +172,11 @@ def _from_splitter(
 ) -> Iterator[tuple[Array, Array]]:
     """Mark each member's training and validation rows among ``data.rows``."""
     given = slice(copies.n_given)
+    if len(getattr(splitter, "test_fold", data.y[given])) != copies.n_given:
+        raise ValueError(
+            f"validation_split has {len(splitter.test_fold)} entries, but X has "
+            f"{copies.n_given} rows. Give PredefinedSplit one for each row."
+        )
     splits = splitter.split(data.matrix[given], data.y[given], groups)
     last = deque(splits, maxlen=n_members)
     if not last:

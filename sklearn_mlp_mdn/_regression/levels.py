@@ -51,6 +51,7 @@ def settle_effects(
 ) -> tuple[Parameters, list[Tensor]]:
     """Return the effects and their penalties. The rest is the problem's ``offset``."""
     earlier = known_levels(sums)
+    start = start._replace(coefficients=start.coefficients[:, :0])
     for _ in range(MAX_ROUNDS):
         start, posterior = _fit_effects(problem, start, earlier, penalties)
         before, penalties = penalties, posterior.level_penalties(start, penalties)
@@ -71,6 +72,7 @@ def cross_fit(
     Taking a fold's rows out of each column in turn would not do: a row's target would
     come back through the effects of another column whose levels overlap.
     """
+    start = start._replace(coefficients=start.coefficients[:, :0])
     results = [
         replace(
             s,
@@ -81,7 +83,7 @@ def cross_fit(
         for s in sums
     ]
     for fold in range(N_FOLDS + 1):
-        others = replace(problem, weights=problem.weights * (folds != fold))
+        others = problem.among(folds != fold)
         fitted, posterior = _fit_effects(
             others, start, known_levels(sums, fold), penalties
         )

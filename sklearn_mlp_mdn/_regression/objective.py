@@ -1,7 +1,7 @@
 """The regression's loss on some rows, and its minimum under a Gaussian prior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -66,6 +66,10 @@ class Problem:
     # Orthonormal, of shape (predictors, effects); None where the two are the same.
     directions: Tensor | None
     offset: Tensor | None = None
+
+    def among(self, marked: Tensor) -> "Problem":
+        """Return the problem in which only the marked rows count."""
+        return replace(self, weights=self.weights * marked)
 
     def outputs(self, parameters: Parameters) -> Tensor:
         """Return ``(1, outputs, rows)``."""

@@ -1,4 +1,4 @@
-"""The regression that a network may build on, and from which it has to earn a departure."""
+"""The regression that a network may build on, and has to earn its departure from."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ class Fits(NamedTuple):
 
 
 class Baseline:
-    """``members`` have seen only their own training rows, and ``whole`` all the rows."""
+    """``members`` have seen only their own training rows, and ``whole`` all rows."""
 
     def __init__(
         self,
@@ -65,12 +65,9 @@ class Baseline:
 
     @torch.no_grad()
     def depart(self, departure: Departure, fits: Fits) -> None:
-        """Have the network predict ``regression + departure * (its own - regression)``."""
-        regression, head, layout = (
-            self.regression,
-            self.network.head,
-            self.network.layout,
-        )
+        """Keep these shares of the way from the regression to the network."""
+        regression, head = self.regression, self.network.head
+        layout = self.network.layout
         # Components' distances from their mean are part of the shape.
         linear = departure.shape if layout.n_components > 1 else departure.predictors
         regression.share.lerp_(torch.ones_like(regression.share), 1 - linear)
@@ -95,11 +92,8 @@ class Baseline:
         self.regression.refresh()
         head.weight.zero_()
         # Components start apart, as they do around y's own centre.
-        apart = layout.split(
-            head.bias.new_tensor(null_outputs(self.likelihood, self.train)).view(
-                1, -1, 1
-            )
-        ).locations
+        null = head.bias.new_tensor(null_outputs(self.likelihood, self.train))
+        apart = layout.split(null.view(1, -1, 1)).locations
         biases = layout.split(head.bias)
         biases.locations.copy_(apart - apart.mean(1, keepdim=True))
         biases.logits.zero_()
@@ -136,17 +130,22 @@ class Baseline:
     def choose(self, valid: Rows, own: Choice) -> Choice:
         """Return the best departure, if it has earned its place, and else none.
 
-        Two models that err differently are better together, so a prior leans to that.
+        ``own`` is the network's choice of itself. Two models that err differently are
+        better together, so a prior leans to a blend.
         """
+        # The members' validation rows differ, but their errors on them are related.
         found, n_rows = [own], valid.effective_size * len(valid.members) ** 0.5
-        has_shape = self.network.layout.n_outputs > self.network.layout.n_predictors
-        for follows in (False, True)[: 1 + has_shape]:
+        layout = self.network.layout
+        paths = [[Departure(share, share) for share in recipe.DEPARTURES]]
+        if layout.n_outputs > layout.n_predictors:
+            paths.append([Departure(share, 1.0) for share in recipe.DEPARTURES])
+        for path in paths:
             last = own
-            for share in recipe.DEPARTURES:
-                departure = Departure(share, share if follows or not has_shape else 1.0)
-                last = self.calibrated(departure, valid, last.calibration)
-                found.append(last)
-                if last.loss > own.loss + 1:
+            for departure in path:
+                found.append(
+                    last := self.calibrated(departure, valid, last.calibration)
+                )
+                if last.loss > own.loss + 1:  # Nothing further on will be better.
                     break
         alone = self.alone(valid)
         best = min(

@@ -121,7 +121,7 @@ class Net(ScorableNet):
             is_given = valid is None or valid.source is not train.source
             sides = [train, valid] if valid and not is_given else [train]
             balance(network, self.likelihood, choice.calibration, sides)
-            if valid and is_given and baseline and baseline.is_honest:
+            if valid and is_given and (not baseline or baseline.is_honest):
                 rows = evaluate(network, self.likelihood, valid)
                 loss = calibrated_loss(self.likelihood, choice.calibration, rows)
                 return choice._replace(loss=loss - valid.log_jacobian)

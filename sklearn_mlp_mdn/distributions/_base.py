@@ -155,7 +155,8 @@ class Distribution(Derived):
             return self._jointly("_joint_logpdf", y)
         if self.n_targets > 1:
             raise ValueError("A censored y has one target. Use marginal(j).logpdf(y).")
-        (lower, upper), result = read_censored(y, "y", len(self)), np.empty(len(self))
+        lower, upper = read_censored(y, "y", len(self), self.step)
+        result = np.empty(len(self))
         for rows, part in self._chunks(4):
             result[rows] = part._log_censored(lower[rows], upper[rows])
         return result

@@ -32,7 +32,7 @@ def _observed(y_true: Any, dist: Distribution, takes_censored: bool = False) -> 
     if not is_censored(y_true):
         y = read_numbers(y_true, "y_true", len(dist))
     elif takes_censored:
-        y = censored(*read_censored(y_true, "y_true", len(dist)))
+        y = censored(*read_censored(y_true, "y_true", len(dist), dist.step))
     else:
         raise ValueError(
             "y_true is censored, and this needs each row's exact value; the uncensored "

@@ -28,7 +28,7 @@ def check_target(target: int, dist: Distribution) -> int:
 def observed_range(y: Table, dist: Distribution, target: int) -> tuple[Array, Array]:
     """Return the least and the greatest value that one target may have had."""
     if is_censored(y):
-        return read_censored(y, "y", len(dist))
+        return read_censored(y, "y", len(dist), dist.step)
     values = np.reshape(_observed(y, dist), (len(dist), -1))[:, target]
     return values, values
 

@@ -4,11 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.linear_model import BayesianRidge, LogisticRegression, Ridge
+from sklearn.linear_model import BayesianRidge, LogisticRegression
 from sklearn.metrics import root_mean_squared_error
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
@@ -16,37 +15,21 @@ from sklearn.preprocessing import PolynomialFeatures
 from benchmarks.data import splits
 from benchmarks.suite import evaluate_regression
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
-from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._training.ridge import fit_ridge
 from tests.helpers import REGRESSORS, quick, short_fits
 
 pytestmark = short_fits
 
 
-def uses_polynomial(model):
-    return model.net_.module_.polynomial.in_use
-
-
-@pytest.mark.parametrize("n_terms", [4, 30])
-def test_the_ridge_matches_scikit_learn_s_with_each_row_left_out(n_terms, monkeypatch):
-    monkeypatch.setattr(recipe, "RIDGE_PENALTIES", (0.3,))
-    rng = np.random.default_rng(0)
-    X, y, w = rng.normal(size=(15, n_terms)), rng.normal(size=(15, 2)), rng.random(15)
-    fit = fit_ridge(*map(torch.tensor, (X, y, w)))
-    ridge = Ridge(0.3 * w.sum() * np.cov(X.T, aweights=w, ddof=0).diagonal().mean())
-    assert_allclose(fit.coefficients[1:].T, ridge.fit(X, y, w).coef_)
-    assert_allclose(fit.coefficients[0], ridge.intercept_)
-    for i, others in enumerate(~np.eye(15, dtype=bool)):
-        left_out = ridge.fit(X[others], y[others], w[others]).predict(X[[i]])[0]
-        assert_allclose(fit.residuals[i], y[i] - left_out)
+def uses_regression(model):
+    return bool(model.net_.module_.regression.share.any())
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_wide_ridge_does_not_take_rounding_for_a_perfect_fit(seed):
+def test_a_wide_regression_does_not_take_its_own_rows_for_a_perfect_fit(seed):
     rng = np.random.default_rng(seed)
-    X, y = rng.normal(size=(60, 400)), rng.normal(size=(60, 1))
-    fit = fit_ridge(*map(torch.tensor, (X, y, np.ones(60))))
-    assert fit.residuals.std() > 0.9 * y.std()
+    X, y = rng.normal(size=(18, 600)), rng.normal(size=18)
+    model = quick(MLPRegressor, max_iter=1).fit(X, y)
+    assert model.noise_scale_ > 0.7 * y.std()
 
 
 @pytest.mark.parametrize(("seed", "cls"), list(enumerate(REGRESSORS)))
@@ -151,7 +134,7 @@ def test_a_model_built_on_the_polynomial_saves_trains_on_and_transfers(cubic):
     X, y, X_test, y_test = cubic
     given = {"X_val": X_test[:100], "y_val": y_test[:100]}
     model = quick(MLPRegressor, max_iter=60).fit(X, y, **given)
-    assert uses_polynomial(model)
+    assert uses_regression(model)
     score = model.score(*given.values())
     assert score == pytest.approx(model.best_validation_score_, abs=1e-3)
     loaded = pickle.loads(pickle.dumps(model))
@@ -170,4 +153,4 @@ def test_a_network_that_does_better_is_left_alone():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (600, 2))
     y = np.sign(X[:, 0]) + rng.normal(0, 0.05, 600)
-    assert not uses_polynomial(quick(MDNRegressor, max_iter=100).fit(X, y))
+    assert not uses_regression(quick(MDNRegressor, max_iter=100).fit(X, y))

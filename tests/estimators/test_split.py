@@ -169,6 +169,11 @@ def test_members_with_unequal_folds_count_each_row_once(monkeypatch):
             None,
             "0 and",
         ),
+        (
+            {"validation_split": model_selection.PredefinedSplit([0, -1] * 50)},
+            None,
+            "100 entries",
+        ),
         ({"validation_split": "first"}, None, "validation_split"),
     ],
 )

@@ -22,6 +22,7 @@ from sklearn_mlp_mdn import (
 )
 from sklearn_mlp_mdn._training.stopping import BestEpoch
 from sklearn_mlp_mdn.datasets import make_inverse_sine
+from sklearn_mlp_mdn.exceptions import DataWarning
 from tests.helpers import bimodal, hetero, quick, short_fits, table, weights_of
 
 pytestmark = short_fits
@@ -175,12 +176,15 @@ def test_the_best_epoch_is_kept(estimator_class, patience):
 
 
 @pytest.mark.parametrize("n", [1, 2, 5, 10])
-def test_tiny_tables_train_on_every_row_and_say_so(regressor_class, n):
+def test_tiny_tables_train_on_every_row(regressor_class, n):
     X, y = table(regressor_class, n)
-    with pytest.warns(UserWarning, match="too few rows"):
-        model = quick(regressor_class).fit(X, y)
-    assert model.validation_scores_ is None
-    assert np.isfinite(model.score(X, y))
+    with pytest.warns(DataWarning, match="too few rows"):
+        textbook = quick(regressor_class, feature_embedding=None).fit(X, y)
+    with warnings.catch_warnings(action="error"):  # The regression needs none held out.
+        default = quick(regressor_class).fit(X, y)
+    for model in textbook, default:
+        assert model.validation_scores_ is None
+        assert np.isfinite(model.score(X, y))
 
 
 class CountRows(callbacks.Callback):
