@@ -155,7 +155,7 @@ CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
 # A run of fewer steps was cut short on purpose, and its network is left alone.
 LEAST_STEPS = 100
 # What a curve, a degree of products, or the network's departure has to gain, in nats
-# over all the rows that judge it. Chance gives that once in twenty times at most.
+# over all the rows that judge it: odds of 20 to 1.
 EVIDENCE = 3.0
 # An input is skewed if its median is this far from the middle of its range.
 SKEW = 0.2
@@ -163,9 +163,9 @@ SKEW = 0.2
 MAX_PLAIN_TERMS = 500
 # The most effects that a level has.
 MAX_EFFECTS = 32
-# How many determined coefficients the expected variance of plain effects is worth, and
-# how many the variance of them all is worth to each input's own.
-PLAIN_PRIOR_WEIGHT, POOLING_WEIGHT = 2.0, 0.5
+# How many determined coefficients a guess at a variance is worth: the expected one to
+# all the plain effects, and theirs to each input's own.
+PLAIN_PRIOR_WEIGHT = 2.0
 
 
 def plain_variance(n_terms: int) -> float:
@@ -180,7 +180,7 @@ def degree(n_rows: int, n_continuous: int) -> int:
 
 
 def n_shapes(n_continuous: int) -> int:
-    """Up to 14 terms for each input's curve and 300 in all; a curve takes at least 2."""
+    """Up to 14 terms for each input's curve and 300 in all, but never just 1."""
     count = min(14, 300 // max(1, n_continuous))
     return count if count > 1 else 0
 
@@ -201,9 +201,9 @@ DEPARTURES = (0.85, 0.7, 0.5, 0.25, 0.0)
 BALANCE_STEPS = 3
 
 
-def departure_cost(share: float) -> float:
+def departure_cost(*shares: float) -> float:
     """A prior's penalty in nats, which expects a blend to do best."""
-    return 30 * (share - 0.65) ** 2
+    return sum(15 * (share - 0.65) ** 2 for share in shares)
 
 
 # Beyond the training inputs
@@ -262,7 +262,7 @@ def lasso_size(spread: float) -> float:
 
 def wave_lasso(n_rows: float, n_frequencies: int) -> float:
     """The penalty per row on waves, where there are fast ones: the size of noise."""
-    return 0.15 / math.sqrt(n_rows) if n_frequencies > N_SLOW_FREQUENCIES else 0.0
+    return 0.6 / math.sqrt(n_rows) if n_frequencies > N_SLOW_FREQUENCIES else 0.0
 
 
 # Calibration

@@ -72,21 +72,22 @@ def test_every_public_object_has_an_example_and_is_in_the_reference():
 
 
 def test_imports_run_one_way():
-    order = re.findall(
-        r"^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.M
-    )
+    layout = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("## ")[2]
+    order = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", layout, re.M)))
+    without_torch = "_data", "distributions", "_compose", "metrics", "plotting"
     folder = Path(package.__file__).parent
     for file in set(folder.rglob("*.py")) - {folder / "__init__.py"}:
         part = file.relative_to(folder).parts[0].removesuffix(".py")
         source = file.read_text("utf-8")
+        assert part in order
         for imported in re.findall(
             r"^from sklearn_mlp_mdn(?:\.| import )(\w+)", source, re.M
         ):
             assert order.index(imported) <= order.index(part), (file, imported)
-        assert part == "_sklearn" or not re.search(
+        assert file == folder / "_utils" / "sklearn.py" or not re.search(
             r"^from sklearn[\w.]*\._", source.replace("sklearn_mlp", ""), re.M
         )
-        assert order.index(part) >= order.index("_runtime") or not re.search(
+        assert part not in without_torch or not re.search(
             r"^(import|from) (torch|skorch)", source, re.M
         )
 

@@ -96,7 +96,7 @@ def _frequencies(weights: Array, has_repeats: bool) -> Array:
 
 
 def _repeated(data: Data, n_pieces: Array) -> tuple[Data, Array]:
-    """Cut each of the ``rows`` into pieces that share its weight. Return their origin."""
+    """Cut each of the ``rows`` into pieces of its weight. Return their origin."""
     extra = np.repeat(data.rows, n_pieces - 1)
     origin = np.concatenate([np.arange(len(data.y)), extra])
     weights = data.weights.copy()

@@ -49,8 +49,9 @@ def _joined(data: Data, other: Data) -> Data:
 class TrainingRows:
     """The rows that train and validate, and the ``model`` that has regressed on them.
 
-    ``keys`` are equal for copies. ``more`` are given validation rows that the final model will learn from. ``fits``
-    are there if they were ``wanted``, unless an earlier call's regression stays.
+    ``keys`` are equal for copies. ``more`` are given validation rows that the final
+    model will learn from. ``fits`` are there if they were ``wanted``, unless an earlier
+    call's regression stays.
     """
 
     def __init__(
@@ -119,7 +120,7 @@ class TrainingRows:
         return _with_last_inputs(self._source, last)
 
     def sides(self, given: Data | None) -> tuple[Rows, Rows | None]:
-        """Return the training rows, and any ``given`` validation rows or the split's."""
+        """Return the training rows, and the given or the split's validation rows."""
         source, (train, valid, *_) = (
             self._with_levels(self._effects, self._subsets),
             self._split,

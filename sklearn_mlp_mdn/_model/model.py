@@ -50,7 +50,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Trend:
-    """The regression but for its levels, which later rows' effects are measured from."""
+    """The regression but for its levels. Later rows' effects are measured from it."""
 
     basis: Basis
     warp: Array

@@ -132,7 +132,7 @@ class Posterior:
     def level_penalties(
         self, parameters: Parameters, before: list[Tensor]
     ) -> list[Tensor]:
-        """Return the penalties on the levels' effects that the evidence asks for next."""
+        """Return the next penalties on the levels' effects, by the evidence."""
         share, weight = self.problem.likelihood.free_share, recipe.PLAIN_PRIOR_WEIGHT
         blocks = self.blocks if self.problem.directions is None else [slice(None)]
         after = [penalty.clone() for penalty in before]

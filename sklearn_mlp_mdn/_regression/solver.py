@@ -5,6 +5,7 @@ A group of coefficients b has a Gaussian prior of variance v. The rows determine
 where ``v = sum(b²) / d``. Steps of the parameters and of the variances take turns.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -79,7 +80,7 @@ class _Groups:
         self.block, self.free_share = block, free_share
         self.size = block.stop - block.start
         n_plain = int((self.kinds[self.of_column] == Kind.PLAIN).sum())
-        self.expected = recipe.plain_variance(n_plain)
+        self.expected = recipe.plain_variance(n_plain) * free_share
         bent = recipe.plain_variance(1)
         first = [1 / INTERCEPT_PRECISION, self.expected, bent, bent]
         self.variances = torch.tensor(first, dtype=torch.float64)[self.kinds]
@@ -99,24 +100,22 @@ class _Groups:
         self.freedom = self._by_group((self.size - left).clamp(min=0))
 
     def update(self, coefficients: Tensor) -> None:
-        """Each plain group leans to the variance of them all, and that to the expected."""
+        """A plain group leans to the variance of them all, and that to the expected."""
         own, weight = coefficients[self.block], recipe.PLAIN_PRIOR_WEIGHT
         squares = self._by_group(own[:, self.active].square().sum(0))
         freedom, is_plain = self.freedom * self.free_share, self.kinds == Kind.PLAIN
         usual = squares[is_plain].sum() + weight * self.expected
         usual /= freedom[is_plain].sum() + weight
-        self.variances[1:] = torch.where(
-            is_plain,
-            (squares + recipe.POOLING_WEIGHT * usual)
-            / (freedom + recipe.POOLING_WEIGHT),
-            squares / (freedom + 1e-9),
-        )[1:].clamp(1e-14, 1e8)
+        pooled = (squares + weight * usual) / (freedom + weight)
+        variances = torch.where(is_plain, pooled, squares / (freedom + 1e-9))
+        self.variances[1:] = variances[1:].clamp(1e-14, 1e8)
 
     def select(self, coefficients: Tensor, factor: Factor) -> None:
         """Drop from ``coefficients`` the groups without evidence, the weakest first.
 
         A group's evidence is its prior density at 0 over its posterior density there
-        (the Savage-Dickey ratio). The others then take up what it explained.
+        (the Savage-Dickey ratio). The more groups are tried, the more it takes. The
+        others then take up what a dropped one explained.
         """
         covariance = (factor.axes * factor.shares.mean(0)) @ factor.axes.T
         means, groups = (
@@ -136,7 +135,7 @@ class _Groups:
         doubtful = (self.kinds > Kind.PLAIN).nonzero().flatten().tolist()
         for group in sorted(doubtful, key=lambda group: evidence(group)[0]):
             gain, own, root = evidence(group)
-            if gain < recipe.EVIDENCE:
+            if gain < recipe.EVIDENCE + math.log(len(doubtful)):
                 slopes = torch.cholesky_solve(covariance[own], root)
                 means -= means[:, own] @ slopes
                 covariance -= covariance[:, own] @ slopes

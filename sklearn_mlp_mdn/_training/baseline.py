@@ -150,9 +150,7 @@ class Baseline:
         alone = self.alone(valid)
         best = min(
             (choice for choice in found if choice.loss <= own.loss),
-            key=lambda c: (
-                c.loss + recipe.departure_cost(c.departure.predictors) / n_rows
-            ),
+            key=lambda c: c.loss + recipe.departure_cost(*c.departure) / n_rows,
         )
         is_earned = (alone.loss - best.loss) * n_rows > recipe.EVIDENCE
         return best if is_earned else alone

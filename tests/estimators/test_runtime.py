@@ -104,7 +104,7 @@ def test_no_step_waits_for_the_device(cls):
     """On a GPU each of these calls is a wait, so more steps must not make more."""
     X, y = table(cls)
     waits = []
-    for batch_size in (100, 4):
+    for batch_size in (4, 2):
         with CountCalls() as mode:
             quick(cls, batch_size=batch_size, max_iter=2, early_stopping=False).fit(
                 X, y
