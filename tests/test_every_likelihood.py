@@ -131,7 +131,7 @@ def test_related_rows_count_as_fewer(kind, monkeypatch):
         fit(
             kind, rng.normal(size=(800, 1)), hidden[order], rng, validation_split="last"
         )
-    assert seen[1] < 0.7 < seen[-1]
+    assert seen[1] < 0.8 < seen[-1]
 
 
 def test_calibration_mends_what_is_too_sure(kind):

@@ -88,14 +88,14 @@ def cross_fit(
             others, start, known_levels(sums, fold), penalties
         )
         for c, result in enumerate(results):
-            size = result.counts.shape[1]
-            result.counts[fold, :, 0] += np.bincount(
-                problem.codes[c], others.weights, size
+            counts = np.bincount(
+                problem.codes[c], others.weights, result.counts.shape[1]
             )
+            result.counts[fold, :, 0] += counts
             result.precisions[fold] += posterior.level_precisions[c].T.numpy()
-            result.totals[fold] = (
-                fitted.effects[c] / posterior.of_effects[c]
-            ).T.numpy()
+            # The search leaves a trace of its start in a level that has no rows here.
+            totals = (fitted.effects[c] / posterior.of_effects[c]).T.numpy()
+            result.totals[fold, counts > 0] = totals[counts > 0]
     for c, (result, penalty) in enumerate(
         zip(results, map(Tensor.numpy, penalties), strict=True)
     ):
