@@ -124,7 +124,10 @@ def merge_copies(data: Data) -> tuple[Data, Copies]:
 
     _, first, distinct, counts = np.unique_all(keys[rows])
     frequencies = np.ones(len(rows), np.int64)
-    if not data.is_chunk:  # A chunk is one pass, with nothing held out.
+    # Where each input has a target of its own, a weight is that target's precision.
+    is_tally = len(np.unique(inputs)) < len(first)
+    is_tally |= 2 * len(np.unique(targets)) <= len(first)
+    if is_tally and not data.is_chunk:  # A chunk is one pass, with nothing held out.
         frequencies = _frequencies(data.weights[rows], len(first) < len(rows))
     totals = np.bincount(distinct, frequencies).astype(np.int64)
     draws, leads = _independent_draws(

@@ -162,6 +162,19 @@ def test_fifteen_rows_give_honest_intervals(regressor_class, seed):
     assert_allclose(np.mean(results, axis=0), 0, atol=0.05)
 
 
+@pytest.mark.parametrize("unit", [1, 100, 1e30])
+def test_the_unit_of_a_tiny_table_s_precisions_does_not_matter(unit, seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(15, 1)), rng.integers(10, 40, 15)
+    y = rng.normal(X[:, 0], 4 / np.sqrt(weights))
+    ours, plain = (
+        density(seed, max_iter=5).fit(X, y, w).predict_interval(X)
+        for w in (weights * float(unit), weights / weights.sum())
+    )
+    assert_allclose(ours, plain, atol=1e-3)
+    assert (ours[:, 1] - ours[:, 0] > 1.5).all()
+
+
 def test_a_column_of_two_years_has_a_trend(seed):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.integers(2022, 2024, 1000), rng.normal(size=1000)])
