@@ -154,8 +154,7 @@ CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
 
 # A run of fewer steps was cut short on purpose, and its network is left alone.
 LEAST_STEPS = 100
-# What a curve, a degree of products, or the network's departure has to gain, in nats
-# over all the rows that judge it: odds of 20 to 1.
+# What a curve or a degree of products has to gain, in nats: odds of 20 to 1.
 EVIDENCE = 3.0
 # An input is skewed if its median is this far from the middle of its range.
 SKEW = 0.2
@@ -198,6 +197,9 @@ def regression_rows(n_terms: int, n_predictors: int, n_visits: int) -> int:
 HANDOVER_SHARE, HANDOVER_MARGIN = 1 / 3, 0.05
 # Besides 1, the shares of the way from the regression to the network that are tried.
 DEPARTURES = (0.85, 0.7, 0.5, 0.25, 0.0)
+# What a departure has to gain in nats, over all the validation rows. It is more than a
+# curve's, because those rows have also chosen the epoch and the calibration.
+DEPARTURE_EVIDENCE = 3.5
 BALANCE_STEPS = 3
 
 

@@ -44,6 +44,7 @@ def rmse(model, X, y):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
 
+@pytest.mark.study
 @seeds
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize("dead", [np.nan, None, 0, 7.5, "same", False])
@@ -240,6 +241,7 @@ def test_validation_rows_that_may_only_be_unusual_get_a_warning():
     model.fit(X[240:270], X[240:270, 0], X_val=X[270:], y_val=X[270:, 0])
 
 
+@pytest.mark.study
 @seeds
 @pytest.mark.parametrize(
     ("codes", "share"), [([999999], 0.1), ([999999], 0.3), ([-9999, 998, 999], 0.6)]
@@ -328,6 +330,7 @@ def test_mapie_takes_text_through_a_pipeline():
     assert 0.86 < np.mean((low <= y) & (y <= high)) < 0.94
 
 
+@pytest.mark.study
 @seeds
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_a_stream_learns_the_levels_that_its_dtype_declares(seed, library):
@@ -362,6 +365,7 @@ def test_more_training_warns_of_labels_that_it_cannot_learn():
         model.partial_fit(X.assign(note="sold"), y)
 
 
+@pytest.mark.study
 @seeds
 @pytest.mark.parametrize("size", [1, 2, 10])
 def test_a_stream_scales_its_inputs_from_small_chunks(seed, size):
@@ -376,6 +380,7 @@ def test_a_stream_scales_its_inputs_from_small_chunks(seed, size):
     assert_allclose(inputs.std(axis=0), 1, atol=0.2)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("first", ["fit", "partial_fit"])
 @pytest.mark.parametrize("dead", [0.0, np.nan])
 def test_a_constant_column_comes_to_life_in_more_training(first, dead):

@@ -45,6 +45,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.study
 def test_mean_coverage_is_within_its_bounds(frozen):
     is_test = np.arange(125) >= 25
     covered = [shares_covered(frozen, *bimodal(125, s), is_test) for s in range(1, 201)]
@@ -83,6 +84,7 @@ def test_too_few_rows_give_an_unbounded_answer(two_branch_model):
         )
 
 
+@pytest.mark.study
 def test_a_pipeline_with_several_targets():
     X, y = make_robot_arm(3000, random_state=0)
     conformal = ConformalRegressor(

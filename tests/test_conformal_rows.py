@@ -140,6 +140,7 @@ def test_bad_groups_are_named(groups, message):
         trained_on(np.eye(10), np.arange(10), groups=groups)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("law", [counts, zero_or_normal])
 @pytest.mark.parametrize("shift", [0, 1])
 def test_sets_for_counts_and_point_masses_cover_each_row_left_out(law, shift):

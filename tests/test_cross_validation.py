@@ -46,12 +46,14 @@ def test_the_means_are_scikit_learns_out_of_fold_predictions():
     assert_allclose(dist.mean(), expected, rtol=1e-6)
 
 
+@pytest.mark.study
 def test_worker_processes_return_counts_in_the_order_of_the_rows():
     X = np.linspace(0, 3, 30)[:, None]
     dist = cross_val_predict_dist(Truth(counts), X, np.ones(30), cv=SHUFFLED, n_jobs=2)
     assert_allclose(dist.pmf(2), counts(X).pmf(2))
 
 
+@pytest.mark.study
 def test_folds_whose_searches_choose_differently():
     X, y = table(MDNRegressor)
     choices = iter([0, 1, 0] * 2)

@@ -33,6 +33,7 @@ def code_of(page):
     )
 
 
+@pytest.mark.study
 @short_fits
 @pytest.mark.parametrize(
     "page",
@@ -118,6 +119,7 @@ def test_the_recipe_for_a_new_likelihood_finds_the_truth(seed):
         model.fit(X, -y)
 
 
+@pytest.mark.study
 @short_fits
 def test_the_stock_skorch_net_learns_both_branches(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -90,6 +90,7 @@ def predictor_of(model, X):
     return (dist.weights * centers).sum(axis=1)
 
 
+@pytest.mark.study
 def test_a_linear_path_needs_no_training(kind):
     rng = np.random.default_rng(0)
     X = rng.uniform(-1.5, 1.5, (600, 3))
@@ -97,6 +98,7 @@ def test_a_linear_path_needs_no_training(kind):
     assert np.corrcoef(predictor_of(model, X), X[:, 0] - X[:, 1])[0, 1] > 0.99
 
 
+@pytest.mark.study
 def test_many_levels_have_their_effects(kind):
     rng = np.random.default_rng(0)
     level, effects = np.arange(1650) % 110, rng.normal(0, 0.7, 110)
@@ -105,6 +107,7 @@ def test_many_levels_have_their_effects(kind):
     assert np.corrcoef(predictor_of(model, X[:110]), effects)[0, 1] > 0.85
 
 
+@pytest.mark.study
 def test_a_trend_goes_on_and_no_scale_shrinks(kind):
     rng = np.random.default_rng(0)
     X, points = rng.uniform(-1, 1, (600, 1)), np.array([[-0.9], [0.9], [2.7]])
@@ -117,6 +120,7 @@ def test_a_trend_goes_on_and_no_scale_shrinks(kind):
         assert (far > edge).all()
 
 
+@pytest.mark.study
 def test_related_rows_count_as_fewer(kind, monkeypatch):
     seen = []
 
@@ -134,6 +138,7 @@ def test_related_rows_count_as_fewer(kind, monkeypatch):
     assert seen[1] < 0.8 < seen[-1]
 
 
+@pytest.mark.study
 def test_calibration_mends_what_is_too_sure(kind):
     """A Poisson has no width of its own, so it alone has nothing to calibrate."""
     rng = np.random.default_rng(0)

@@ -6,6 +6,7 @@ import pytest
 import sklearn_mlp_mdn as package
 
 
+@pytest.mark.study
 def test_distributions_and_metrics_need_no_torch():
     script = """
 import pickle, sys

@@ -206,6 +206,7 @@ def test_every_kind_of_array_gives_the_same_model(tmp_path, monkeypatch):
         )
 
 
+@pytest.mark.study
 def test_a_sparse_table_is_never_dense_all_at_once():
     X = sparse.random_array((20_000, 1000), density=0.002, rng=0, format="csr")
     y = np.random.default_rng(0).normal(size=20_000)
@@ -265,6 +266,7 @@ def random_case(rng):
     return cls(max_iter=2, random_state=0, **parameters), X, y, weights
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(10))
 def test_any_input_ends_in_finite_predictions_or_a_clear_error(seed):
     rng, n_fitted = np.random.default_rng(seed), 0

@@ -64,6 +64,7 @@ def training_inputs(X, y, train=None, weights=None):
     return inputs[:, last], encoder.encode(data.matrix, slice(len(y)))[:, last]
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(("seed", "estimator_class"), list(enumerate(REGRESSORS)))
 @pytest.mark.parametrize("trend", [np.positive, np.abs])
 def test_250_shops_are_learnt_about_as_well_as_can_be(seed, estimator_class, trend):
@@ -75,6 +76,7 @@ def test_250_shops_are_learnt_about_as_well_as_can_be(seed, estimator_class, tre
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
 
 
+@pytest.mark.study
 @seeds
 def test_a_new_shop_gets_a_wide_interval(seed):
     shops = Shops(seed)
@@ -95,6 +97,7 @@ def test_effects_are_those_of_a_mixed_model(seed):
     assert_allclose(inputs[:, 1] / 3, (4 / (counts + 4))[shop], atol=0.06)
 
 
+@pytest.mark.study
 @seeds
 @pytest.mark.parametrize("copies", [1, 3])
 @pytest.mark.parametrize("columns", [["shop", "x"], ["shop"], ["shop", "name", "x"]])
@@ -175,6 +178,7 @@ def test_each_target_and_each_label_has_its_own_effects():
     assert np.abs(model.predict_proba(X) - risks).mean() < 0.08
 
 
+@pytest.mark.study
 @seeds
 def test_a_stream_learns_shops_as_they_come(seed):
     shops, model = Shops(seed, 400), small(learning_rate_init=0.01, batch_size=32)
@@ -183,6 +187,7 @@ def test_a_stream_learns_shops_as_they_come(seed):
     assert rmse(model, *shops.draw()) < 0.62
 
 
+@pytest.mark.study
 def test_more_training_on_the_same_rows_stays_honest():
     shops = Shops(0, 600, deviation=0.5)
     X, y = shops.draw(1200)
@@ -196,6 +201,7 @@ def test_more_training_on_the_same_rows_stays_honest():
         assert coverage(model, *new) > 0.85
 
 
+@pytest.mark.study
 @seeds
 @pytest.mark.parametrize("n_members", [1, 3])
 def test_with_shops_as_groups_validation_expects_new_shops(seed, n_members):
@@ -206,6 +212,7 @@ def test_with_shops_as_groups_validation_expects_new_shops(seed, n_members):
         assert coverage(model, *shops.draw(first=250)) > 0.8
 
 
+@pytest.mark.study
 def test_given_validation_rows_teach_the_effects_only_for_a_refit():
     shops = Shops(0)
     (X, y), (X_val, y_val), new = shops.draw(500), shops.draw(2000), shops.draw()
@@ -216,6 +223,7 @@ def test_given_validation_rows_teach_the_effects_only_for_a_refit():
     assert rmse(refitted, *new) < 0.57 < rmse(plain, *new)  # Limits: 0.525 and 0.61.
 
 
+@pytest.mark.study
 def test_thousands_of_levels_take_little_memory():
     X, y = Shops(0, 10_000).draw(30_000)
     tracemalloc.start()

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from tests.helpers import quick, short_fits, table
 
 
+@pytest.mark.study
 @short_fits
 @pytest.mark.parametrize("n_members", [1, 3])
 @pytest.mark.parametrize("shape", [(-1,), (-1, 1), (-1, 2)])

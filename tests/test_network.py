@@ -17,6 +17,7 @@ from tests.helpers import quick, short_fits, table, weights_of
 pytestmark = short_fits
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize(
     ("n_frequencies", "n_curves"), [(None, None), (0, None), (3, None), (0, 0), (6, 2)]
@@ -59,6 +60,7 @@ def test_closed_form_backward_matches_autograd(
         assert_allclose(p.grad, wanted, atol=1e-12)
 
 
+@pytest.mark.study
 def test_the_autograd_path_trains_the_same_model(estimator_class, monkeypatch):
     X, y = table(estimator_class)
     # SOAP would magnify the rounding errors.

@@ -98,6 +98,7 @@ def messy(seed, n=800):
     return X, y.to_numpy()
 
 
+@pytest.mark.study
 def test_an_ensemble_on_a_messy_frame():
     X, y = messy(0)
     model = quick(MDNRegressor, n_members=2, target_transform="log1p")
@@ -109,6 +110,7 @@ def test_an_ensemble_on_a_messy_frame():
     assert_same_mixture(model, exported, later, np.exp(y / 3))
 
 
+@pytest.mark.study
 def test_a_search_over_a_scaled_pipeline_runs_without_torch(tmp_path):
     X, y = table(MLPRegressor)
     X, y = X * [1e-3, 1, 50] + [0, 0, 1.7e9], y + 1e6
@@ -130,6 +132,7 @@ def test_a_search_over_a_scaled_pipeline_runs_without_torch(tmp_path):
     assert_allclose(np.load(tmp_path / "mean.npy"), search.predict(X), 0, 1e-4)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(2))
 def test_the_regression_and_rows_outside_the_training_range(seed):
     rng = np.random.default_rng(seed)
@@ -145,6 +148,7 @@ def test_the_regression_and_rows_outside_the_training_range(seed):
     assert_allclose(run(exported, many)["mean"], model.predict(many), atol=1e-4)
 
 
+@pytest.mark.study
 def test_a_table_with_no_continuous_column():
     X, y = messy(0)
     X = X[["flag", "town"]]
@@ -152,6 +156,7 @@ def test_a_table_with_no_continuous_column():
     assert_same_mixture(model, to_onnx(model, X), X, y)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("name", ["MDNRegressor", "MLPClassifier"])
 def test_a_model_saved_in_format_1(name):
     saved = pickle.loads((FOLDER / "v1" / f"{name}.pkl").read_bytes())
@@ -174,6 +179,7 @@ def untraced(model, X):
     return Predictor(model._model).predict(torch.tensor(X, dtype=torch.float64))
 
 
+@pytest.mark.study
 def test_several_correlated_targets():
     X, Y = several_targets()
     parameters = {"covariance_type": "full", "family": "student_t"}
@@ -189,6 +195,7 @@ def test_several_correlated_targets():
     assert_allclose(outputs["scales"], dist.scales, atol=1e-5)
 
 
+@pytest.mark.study
 def test_zero_inflated_counts_with_an_exposure():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=400), rng.uniform(1, 5, 400)])
@@ -226,6 +233,7 @@ def test_the_heads_agree_with_each_kind_of_distribution(parameters):
         assert_allclose(values, getattr(dist, name), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.study
 def test_a_classifier_behind_transformers_of_named_columns():
     X, y = messy(0)
     X, y = (
@@ -348,6 +356,7 @@ def test_an_imputer_fills_the_gaps_in_text():
         assert_array_equal(through_steps(step, X[:2], later), step.transform(X))
 
 
+@pytest.mark.study
 def test_the_check_sees_every_output_and_tries_gaps(monkeypatch):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"x": rng.normal(size=300), "town": ["Ayr", "Ely", np.nan] * 100})

@@ -71,6 +71,7 @@ def test_every_display_takes_a_search():
     assert_allclose(losses.lines_[1].get_ydata(), np.negative(model.validation_scores_))
 
 
+@pytest.mark.study
 def test_optional_libraries_are_imported_late_and_named_when_absent():
     script = """
 import sys

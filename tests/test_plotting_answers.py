@@ -65,6 +65,7 @@ def test_the_map_shows_probabilities_as_such():
     assert display.points_ is None
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("kind", ["counts", "zeros", "rounded", "censored"])
 def test_an_honest_model_looks_honest(kind, seed):

@@ -18,12 +18,14 @@ pytestmark = [
 ]
 
 
+@pytest.mark.study
 def test_concrete(data_folder):
     model = make_pipeline(StandardScaler(), MDNRegressor(random_state=0))
     first_five = islice(splits(data_folder, "concrete"), 5)
     assert -np.mean([model.fit(X, y).score(*test) for X, y, *test in first_five]) < 3.0
 
 
+@pytest.mark.study
 def test_geyser_needs_a_mixture(data_folder):
     # Night-time durations are whole minutes; the floor rules out spikes on them.
     model = MDNRegressor(hidden_layer_sizes=(32, 32), min_scale=0.1, random_state=0)
@@ -38,6 +40,7 @@ def test_geyser_needs_a_mixture(data_folder):
     }
 
 
+@pytest.mark.study
 def test_speedflow_has_a_free_and_a_congested_branch(data_folder):
     X, X_test, y, y_test = train_test_split(
         *load_table(data_folder, "speedflow"), test_size=0.4, random_state=0
@@ -48,6 +51,7 @@ def test_speedflow_has_a_free_and_a_congested_branch(data_folder):
     assert modes.min() < 40 < 55 < modes.max()
 
 
+@pytest.mark.study
 def test_adult_fits_as_it_is_read(data_folder):
     X, y, X_test, y_test = next(splits(data_folder, "adult"))
     assert (

@@ -22,6 +22,7 @@ def fit(name, seed=0, **options):
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(3))
 def test_medical_spending_is_never_negative_and_has_its_mean(seed):
     model, X, y = fit("MedExp", seed)
@@ -29,6 +30,7 @@ def test_medical_spending_is_never_negative_and_has_its_mean(seed):
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
 
 
+@pytest.mark.study
 def test_house_values_stop_at_their_cap(data_folder):
     X, y = load_table(data_folder, "california_housing")
     is_test = np.arange(len(y)) % 4 == 0
@@ -39,6 +41,7 @@ def test_house_values_stop_at_their_cap(data_folder):
     assert not dist.sf(500001).any()
 
 
+@pytest.mark.study
 def test_visits_are_counts_and_the_pit_allows_for_that():
     model, X, y = fit("DoctorVisits")
     assert model.predict(X).min() > 0
@@ -49,6 +52,7 @@ def test_visits_are_counts_and_the_pit_allows_for_that():
     assert stats.kstest(pit, "uniform").statistic < 0.05
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(("name", "seed"), [("recid", 0), ("recid", 1), ("flchain", 0)])
 def test_the_mean_survival_curve_follows_kaplan_meier_s(name, seed):
     model, X, y = fit(name, seed)

@@ -20,6 +20,7 @@ def run(page, folder):
     return names
 
 
+@pytest.mark.study
 def test_recipes(tmp_path):
     page = run("recipes.md", tmp_path)
     X, y = page["X"], page["y"]
@@ -46,6 +47,7 @@ def test_recipes(tmp_path):
     )
 
 
+@pytest.mark.study
 def test_dependent_rows(tmp_path):
     page = run("dependent-rows.md", tmp_path)
     for y, dist in [("outcome", "unseen"), ("observed", "later")]:

@@ -111,6 +111,7 @@ def test_classes_and_labels(seed):
     )
 
 
+@pytest.mark.study
 def test_many_levels_are_a_mixed_model(seed):
     rng = np.random.default_rng(seed)
     level, x = rng.integers(150, size=900), rng.uniform(-2, 2, 900)

@@ -125,10 +125,8 @@ def test_it_is_saved_whole(trips):
     model = StatisticRegressor(quick(MDNRegressor), statistic=0.9).fit(X, y)
     saved = skops.io.dumps(model)
     types = skops.io.get_untrusted_types(data=saved)
-    assert [name.split(".")[-1] for name in types] == [
-        "MDNRegressor",
-        type(model).__name__,
-    ]
+    names = sorted(name.split(".")[-1] for name in types)
+    assert names == ["MDNRegressor", "StatisticRegressor"]
     assert_array_equal(skops.io.loads(saved, types).predict(X), model.predict(X))
     for original in (model, StatisticRegressor(frozen)):
         loaded = pickle.loads(pickle.dumps(original))

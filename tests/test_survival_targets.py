@@ -13,6 +13,7 @@ from tests.helpers import quick, short_fits
 pytestmark = short_fits
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(3))
 def test_a_count_without_its_event_has_outlasted_its_time(seed):
     rng = np.random.default_rng(seed)

@@ -14,6 +14,7 @@ from tests.helpers import ESTIMATORS, quick, short_fits, table, weights_of
 pytestmark = short_fits
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("source_class", ESTIMATORS)
 def test_frozen_means_frozen(source_class, estimator_class):
     source = quick(source_class, normalization="batch", dropout=0.3).fit(
@@ -89,6 +90,7 @@ def test_other_features_are_refused_and_the_trunk_is_immutable():
     assert copy.deepcopy(trunk) is trunk
 
 
+@pytest.mark.study
 def test_a_probe_beats_a_random_start_on_sixty_rows():
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (5000, 5))

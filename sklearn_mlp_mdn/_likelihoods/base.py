@@ -196,7 +196,9 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return the calibration to search from, given any ``initial_outputs``."""
         return Calibration()
 
-    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+    def calibration_ranges(
+        self, observed: Observation
+    ) -> dict[str, recipe.SearchRange]:
         """Return the factors of a calibration that held-out rows choose."""
         return {}
 
@@ -211,7 +213,8 @@ class Likelihood(ABC, Generic[Prediction]):
 
         The validation rows also chose the epoch, so they understate the loss.
         """
-        weights = np.array([r.prior_weight for r in self.calibration_ranges().values()])
+        ranges = self.calibration_ranges(rows.observed).values()
+        weights = np.array([own.prior_weight for own in ranges])
         return -log_factors @ weights / (rows.n_independent + weights.sum())
 
     def cdf(self, outputs: Tensor, observed: Observation) -> Tensor | None:

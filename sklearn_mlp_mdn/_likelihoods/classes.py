@@ -70,7 +70,9 @@ class LabelLikelihood(Likelihood[Array]):
             return Calibration()
         return Calibration(center=tuple(null_outputs.tolist()))
 
-    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+    def calibration_ranges(
+        self, observed: Observation
+    ) -> dict[str, recipe.SearchRange]:
         return {"temperature": recipe.CLASS_TEMPERATURE}
 
     def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:

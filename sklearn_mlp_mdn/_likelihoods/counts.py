@@ -271,7 +271,9 @@ class CountMixture(ComponentLikelihood):
     def simplest(self) -> Self:
         return replace(self, n_components=1)
 
-    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+    def calibration_ranges(
+        self, observed: Observation
+    ) -> dict[str, recipe.SearchRange]:
         """There is no temperature, which would move the predicted mean."""
         has_scale = self.layout.n_scales
         return {"scale_factor": recipe.COUNT_SCALE_FACTOR} if has_scale else {}

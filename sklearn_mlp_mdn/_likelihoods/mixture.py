@@ -206,17 +206,22 @@ class MixtureDensity(ContinuousLikelihood):
         is_log = self.scaling.transform in ("log", "log1p")
         return Calibration(is_capped=is_log and self.n_components > 1)
 
-    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+    def calibration_ranges(
+        self, observed: Observation
+    ) -> dict[str, recipe.SearchRange]:
         """An overfitted network is too sure of its scales and of its weights.
 
         One component has no wider neighbour to catch the rows that it is wrongly sure
-        of, so its floor rises.
+        of, so its floor rises. Under censoring a component holds the rows that outlast
+        their follow-up, and a temperature would move the predicted number of events.
         """
         if self.n_components == 1:
             return {
                 "scale_factor": recipe.SINGLE_SCALE_FACTOR,
                 "floor_factor": recipe.SINGLE_FLOOR_FACTOR,
             }
+        if observed.lower is not None and self.scaling.resolution is None:
+            return {"scale_factor": recipe.MIXTURE_SCALE_FACTOR}
         return {
             "scale_factor": recipe.MIXTURE_SCALE_FACTOR,
             "temperature": recipe.MIXTURE_TEMPERATURE,

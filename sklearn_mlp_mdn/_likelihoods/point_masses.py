@@ -199,7 +199,9 @@ class PointMasses(Likelihood[Distribution]):
     def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
         return self.base.initial_calibration()
 
-    def calibration_ranges(self) -> dict[str, recipe.SearchRange]:
+    def calibration_ranges(
+        self, observed: Observation
+    ) -> dict[str, recipe.SearchRange]:
         """There is no temperature, which would move the predicted mean."""
         has_scale = self.layout.n_scales
         return {"scale_factor": recipe.BASE_SCALE_FACTOR} if has_scale else {}

@@ -152,5 +152,5 @@ class Baseline:
             (choice for choice in found if choice.loss <= own.loss),
             key=lambda c: c.loss + recipe.departure_cost(*c.departure) / n_rows,
         )
-        is_earned = (alone.loss - best.loss) * n_rows > recipe.EVIDENCE
+        is_earned = (alone.loss - best.loss) * n_rows > recipe.DEPARTURE_EVIDENCE
         return best if is_earned else alone

@@ -75,7 +75,8 @@ def fit_calibration(
     likelihood: Likelihood, start: Calibration, rows: Evaluated
 ) -> tuple[Calibration, float]:
     """Return the best calibration near ``start``, and the rows' mean loss under it."""
-    start, ranges = likelihood.estimated(start, rows), likelihood.calibration_ranges()
+    start = likelihood.estimated(start, rows)
+    ranges = likelihood.calibration_ranges(rows.observed)
     if not ranges:
         return start, calibrated_loss(likelihood, start, rows)
 

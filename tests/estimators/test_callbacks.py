@@ -24,6 +24,7 @@ def with_validation(cls):
     return *table(cls), {"X_val": X_val, "y_val": y_val}
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", ["Checkpoint", "EarlyStopping"])
 def test_weights_that_a_callback_loads_get_their_own_calibration(
     estimator_class, kind, tmp_path
@@ -88,6 +89,7 @@ def rates_of(model, every):
     return [batch["event_lr"] for batch in batches if "event_lr" in batch]
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("method", ["partial_fit", "fit"])
 @pytest.mark.parametrize(
     ("policy", "every", "options"),

@@ -20,6 +20,7 @@ def logistic_problem(n, offset=0.0):
     return X, rng.random(n) < p, p
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("labels", [["no", "yes"], [False, True], [-5, 7], [1.0, 2.0]])
 @pytest.mark.parametrize(
     "container", [np.array, list, pd.Series, pd.Categorical, pd.array]
@@ -34,6 +35,7 @@ def test_labels_come_back_as_given(labels, container):
     assert set(model.sample(X, 3, random_state=0).ravel().tolist()) == set(labels)
 
 
+@pytest.mark.study
 def test_probabilities_are_calibrated_and_draws_follow_them():
     X, y, p = logistic_problem(2000)
     model = MLPClassifier(random_state=0).fit(X, y)
@@ -46,6 +48,7 @@ def test_probabilities_are_calibrated_and_draws_follow_them():
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("class_weight", ["balanced", {True: 6}])
 def test_calibration_does_not_undo_class_weight(class_weight):
     X, y, p = logistic_problem(4000, offset=-3)

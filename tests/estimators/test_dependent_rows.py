@@ -30,6 +30,7 @@ COPIES = {
 }
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", COPIES)
 @pytest.mark.parametrize("cls", [MDNRegressor, MLPRegressor])
 def test_copies_do_not_narrow_the_intervals(cls, kind):
@@ -42,6 +43,7 @@ def test_copies_do_not_narrow_the_intervals(cls, kind):
     assert 0.86 < np.mean(covered) < 0.94
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(4))
 def test_warm_fits_on_a_growing_table_stay_honest(seed):
     rng = np.random.default_rng(seed)
@@ -51,6 +53,7 @@ def test_warm_fits_on_a_growing_table_stay_honest(seed):
     assert min(covered) > 0.83
 
 
+@pytest.mark.study
 def test_a_panel_s_new_people_are_covered():
     X = data("AER", "PSID7682").drop(columns="rownames")
     y, person = np.log(X.pop("wage").to_numpy()), X.pop("id").to_numpy()
@@ -70,6 +73,7 @@ def test_a_panel_s_new_people_are_covered():
     assert 0.84 < min(covered) <= max(covered) < 0.96
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("cls", [MDNRegressor, MLPRegressor])
 def test_later_rows_of_slow_series_are_covered(cls):
     covered = []
@@ -85,6 +89,7 @@ def test_later_rows_of_slow_series_are_covered(cls):
     assert 0.8 < np.mean(covered) < 0.97
 
 
+@pytest.mark.study
 def test_a_refit_forecasts_from_the_newest_rows(data_folder):
     X, y = load_table(data_folder, "bike_hourly")
     levels, results = np.linspace(0.05, 0.95, 19), []

@@ -51,6 +51,7 @@ def test_continued_training_keeps_the_scaling(estimator_class):
     assert_array_equal(model.hidden_features(X), inputs)
 
 
+@pytest.mark.study
 def test_a_stream_is_learnt_about_as_well_as_a_table(estimator_class):
     X, y = table(estimator_class, 20_000)
     streamed = quick(estimator_class)
@@ -63,6 +64,7 @@ def test_a_stream_is_learnt_about_as_well_as_a_table(estimator_class):
     )
 
 
+@pytest.mark.study
 def test_partial_fit_after_an_early_stopped_fit(estimator_class):
     X, y = table(estimator_class, 600)
     model = quick(estimator_class, max_iter=200, n_iter_no_change=2, tol=0.5).fit(X, y)
@@ -151,6 +153,7 @@ def test_callbacks_reach_workers_and_copies_but_not_a_fitted_model_s_file():
     assert len(model.callbacks) == 1
 
 
+@pytest.mark.study
 def test_a_fresh_process_predicts_bit_for_bit_and_trains_on(tmp_path):
     cases = []
     for cls in ESTIMATORS:
@@ -204,6 +207,7 @@ def test_wrappers_carry_the_format_version_too():
         model.__setstate__(state)
 
 
+@pytest.mark.study
 def test_a_search_on_a_dask_cluster_equals_the_serial_one():
     from distributed import Client, LocalCluster
 

@@ -24,6 +24,7 @@ def uses_regression(model):
     return bool(model.net_.module_.regression.share.any())
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(3))
 def test_a_wide_regression_does_not_take_its_own_rows_for_a_perfect_fit(seed):
     rng = np.random.default_rng(seed)
@@ -32,6 +33,7 @@ def test_a_wide_regression_does_not_take_its_own_rows_for_a_perfect_fit(seed):
     assert model.noise_scale_ > 0.7 * y.std()
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(("seed", "cls"), list(enumerate(REGRESSORS)))
 def test_a_trend_goes_on_and_the_deviation_does_not_shrink(cls, seed):
     rng = np.random.default_rng(seed)
@@ -46,6 +48,7 @@ def test_a_trend_goes_on_and_the_deviation_does_not_shrink(cls, seed):
     assert np.isfinite(model.predict([[1e300], [-1e300]], return_std=True)).all()
 
 
+@pytest.mark.study
 def test_each_end_follows_its_own_trend_and_a_bend_widens_it():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (600, 2))
@@ -69,6 +72,7 @@ def test_a_stream_s_range_grows_with_its_chunks():
     assert_allclose(model.predict([[0.5], [1.8], [2.5]]), [0.5, 0.2, -0.5], atol=0.1)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("cls", [MLPRegressor, MDNRegressor])
 def test_many_targets_that_each_follow_one_input(cls):
     rng = np.random.default_rng(0)
@@ -78,6 +82,7 @@ def test_many_targets_that_each_follow_one_input(cls):
     assert root_mean_squared_error(y[700:], model.predict(X[700:])) < 0.18
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("standardize", [True, False])
 def test_sparse_text_is_classified_as_well_as_by_logistic_regression(standardize):
     rng = np.random.default_rng(0)
@@ -104,6 +109,7 @@ def cubic():
     return X[:400], y[:400], X[400:], y[400:]
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     "options", [{}, {"n_members": 2}, {"refit": True}, {"n_components": 1}]
 )
@@ -122,6 +128,7 @@ def test_a_polynomial_is_fitted_as_well_as_by_the_polynomial(cubic, options):
     assert 0.85 < np.mean(covered) < 0.95
 
 
+@pytest.mark.study
 def test_correlated_bands_are_fitted_as_well_as_by_bayesian_ridge(data_folder):
     for seed, split in enumerate(splits(data_folder, "meats")):
         ours, theirs = (
@@ -130,6 +137,7 @@ def test_correlated_bands_are_fitted_as_well_as_by_bayesian_ridge(data_folder):
         assert ours["CRPS"] < theirs["CRPS"]
 
 
+@pytest.mark.study
 def test_a_model_built_on_the_polynomial_saves_trains_on_and_transfers(cubic):
     X, y, X_test, y_test = cubic
     given = {"X_val": X_test[:100], "y_val": y_test[:100]}
@@ -149,6 +157,7 @@ def test_a_model_built_on_the_polynomial_saves_trains_on_and_transfers(cubic):
     assert root_mean_squared_error(y_test + X_test[:, 0], model.predict(X_test)) < 0.1
 
 
+@pytest.mark.study
 def test_a_network_that_does_better_is_left_alone():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (600, 2))

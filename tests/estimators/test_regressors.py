@@ -22,6 +22,7 @@ def test_a_one_component_mixture_is_the_heteroscedastic_model():
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("d", [None, 1, 2])
 def test_shapes_follow_y(regressor_class, d):
     X, y = table(regressor_class)
@@ -89,6 +90,7 @@ def test_members_disagree_away_from_the_data():
     assert between[1] > 10 * between[0]
 
 
+@pytest.mark.study
 def test_both_elbow_positions_are_modes():
     model = MDNRegressor(covariance_type="full", random_state=0).fit(
         *make_robot_arm(2000, random_state=0)
@@ -103,6 +105,7 @@ def test_both_elbow_positions_are_modes():
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("covariance_type", ["full", "lowrank"])
 def test_correlated_targets(covariance_type):
     rng = np.random.default_rng(0)
@@ -128,6 +131,7 @@ def test_correlated_targets(covariance_type):
     assert np.corrcoef(dist.sample(2000, 0)[0].T)[0, 1] > 0.98
 
 
+@pytest.mark.study
 def test_a_log_normal_target_keeps_its_jacobian_and_its_mean(regressor_class):
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (2000, 1))
@@ -153,6 +157,7 @@ def test_a_search_picks_the_transform_that_made_the_data():
     assert ((draws > 0) & (draws < 1)).all()
 
 
+@pytest.mark.study
 def test_student_t_shrugs_off_gross_outliers():
     rng = np.random.default_rng(0)
     X = rng.uniform(-3, 3, (4000, 1))
@@ -173,6 +178,7 @@ def test_student_t_shrugs_off_gross_outliers():
     assert errors[1] < errors[0] / 3
 
 
+@pytest.mark.study
 def test_spikes_on_repeated_values_warn_and_target_resolution_stops_them():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(1000, 2)), rng.integers(3, size=1000)
@@ -238,6 +244,7 @@ def test_rounding_intervals_may_reach_past_either_end_of_the_domain():
     )
 
 
+@pytest.mark.study
 def test_spikes_are_noticed_in_a_table_of_few_distinct_rows():
     y = np.random.default_rng(0).integers(3, size=2000)
     with pytest.warns(UserWarning, match="target_resolution"):

@@ -20,6 +20,7 @@ from tests.helpers import quick, short_fits, table
 pytestmark = short_fits
 
 
+@pytest.mark.study
 def test_the_default_device_has_no_effect(estimator_class):
     X, y = table(estimator_class)
 
@@ -63,6 +64,7 @@ if "fork" in multiprocessing.get_all_start_methods():
 """
 
 
+@pytest.mark.study
 def test_workers_with_two_threads_get_the_same_model_and_a_fork_predicts():
     environment = {k: v for k, v in os.environ.items() if k != "MKL_NUM_THREADS"}
     subprocess.run(

@@ -41,6 +41,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.study
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("estimator", QUICK, ids=lambda e: type(e).__name__)
 def test_checks_that_are_run_separately(estimator):
@@ -69,6 +70,7 @@ def test_signature_constraints_and_docstring_agree(estimator_class):
         assert eval(documented[name]) == parameter.default
 
 
+@pytest.mark.study
 def test_r2_is_good_although_the_poor_score_tag_skips_that_check(regressor_class):
     X, y = make_regression(400, 10, n_informative=1, noise=20, random_state=42)
     model = regressor_class(random_state=0).fit(X[:200], y[:200])
@@ -91,6 +93,7 @@ def test_score_is_the_weighted_mean_log_likelihood(estimator_class):
     )
 
 
+@pytest.mark.study
 def test_a_parallel_search_finds_both_branches_of_the_parabola():
     X, y = make_two_branches(1000, random_state=0)
     model = Pipeline(
@@ -107,6 +110,7 @@ def test_a_parallel_search_finds_both_branches_of_the_parabola():
     )
 
 
+@pytest.mark.study
 def test_a_search_ranks_the_three_regressors():
     candidates = [quick(cls, max_iter=30) for cls in ESTIMATORS[:3]]
     search = GridSearchCV(
@@ -115,6 +119,7 @@ def test_a_search_ranks_the_three_regressors():
     assert isinstance(search.fit(*bimodal()).best_estimator_[-1], MDNRegressor)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("backend", ["threading", "loky"])
 def test_parallel_fits_equal_serial_ones(backend):
     X, y = table(MDNRegressor, 600)

@@ -48,6 +48,7 @@ def test_scikit_learn_s_mlp_predicts_the_same_with_our_weights(kind):
     assert ours.loss_ == ours.loss_curve_[-1]
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(("batch_size", "n_batches"), [(200, 1), (50, 4), ("auto", 1)])
 def test_alpha_is_in_scikit_learn_s_units(batch_size, n_batches):
     """Its MLP divides the penalty by the batch's rows, so each batch pays it whole."""
@@ -63,6 +64,7 @@ def test_alpha_is_in_scikit_learn_s_units(batch_size, n_batches):
         assert_allclose(model.coefs_[0].T, exact.coef_, atol=0.01)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("options", [{}, {"normalization": "layer", "n_members": 2}])
 def test_a_large_alpha_flattens_any_network(options):
     X, y = table(MDNRegressor)
@@ -115,6 +117,7 @@ def test_every_parameter_of_scikit_learn_s_is_taken_or_answered():
                 cls().set_params(**{name: theirs[name]})
 
 
+@pytest.mark.study
 @pytest.mark.filterwarnings("ignore:There are too few rows")
 def test_the_calls_of_scikit_learn_s_documentation():
     X, y = make_classification(n_samples=100, random_state=1)

@@ -83,6 +83,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.study
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:Training reached max_iter")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
@@ -113,6 +114,7 @@ def test_the_score_is_the_distribution_s_and_probabilities_sum_to_1(
     assert total == pytest.approx(1, abs=5e-3)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", KINDS)
 def test_streams_trunks_searches_validation_rows_and_files(kind):
     X, y, options = problem(kind)
@@ -152,6 +154,7 @@ def test_scoring_callbacks_work(kind):
     assert np.isfinite(model.net_.history[:, "r2"]).all()
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("size", [0.2, 30, 3e6])
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
@@ -291,6 +294,7 @@ def test_nothing_lies_beyond_a_bound():
         quick(MDNRegressor, point_masses=[-1, 0.999, 1]).fit(X, y)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(3))
 def test_mostly_zeros_and_else_log_normal(seed):
     rng = np.random.default_rng(seed)
@@ -335,6 +339,7 @@ def test_ordinary_targets_get_no_advice(seed):
         quick(MDNRegressor, max_iter=3).fit(X, y)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(4))
 def test_no_light_wide_component_sets_the_mean_silently(seed):
     rng = np.random.default_rng(seed)

@@ -54,6 +54,7 @@ def test_members_hold_out_different_rows_and_train_on_the_rest(splits):
         assert sorted([*train, *valid]) == list(range(100))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("how", [None, "last", KFold(4, shuffle=True, random_state=0)])
 def test_copies_stay_on_one_side(estimator_class, how, seed, splits):
@@ -70,6 +71,7 @@ def test_copies_stay_on_one_side(estimator_class, how, seed, splits):
         assert len(valid) > 15
 
 
+@pytest.mark.study
 def test_a_table_that_is_repeated_gives_the_same_model(estimator_class):
     X, y = table(estimator_class)
     once = quick(estimator_class).fit(X, y).log_likelihood(X, y)
@@ -78,6 +80,7 @@ def test_a_table_that_is_repeated_gives_the_same_model(estimator_class):
         assert_allclose(repeated.log_likelihood(X, y), once, atol=1e-4)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(3))
 def test_few_inputs_with_differing_targets_train_on_every_pattern(seed, splits):
     rng = np.random.default_rng(seed)
@@ -106,6 +109,7 @@ def test_a_repeated_truth_table_trains_on_every_line(splits):
     assert set(splits[0].train[0] % 64) == set(range(64))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("how", [None, "last", GroupKFold(3)])
 @pytest.mark.parametrize(
     "labels", [np.array, lambda g: [f"p{i}" for i in g], pd.Series]
@@ -182,6 +186,7 @@ def test_a_split_that_cannot_be_made_is_refused(parameters, groups, message):
         tiny(MDNRegressor, **parameters).fit(*table(MDNRegressor), groups=groups)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("change", ["shuffled", "rescaled", "grouped", "saved"])
 def test_a_warm_fit_leaves_each_row_on_its_side(estimator_class, change, splits):
     X, y = table(estimator_class, 700)
@@ -225,6 +230,7 @@ class CountEpochs(Callback):
         self.heard.append(net.history[-1, "valid_loss"])
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("given", [False, True])
 def test_refit_learns_the_validation_rows_and_keeps_their_calibration(given):
     rng = np.random.default_rng(0)

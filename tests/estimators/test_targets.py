@@ -15,6 +15,7 @@ from tests.helpers import quick, short_fits, table
 pytestmark = short_fits
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(("seed", "size", "share"), [(0, 1e5, 0.03), (1, -1e3, 0.01)])
 def test_a_rare_large_group_is_predicted(regressor_class, seed, size, share):
     rng = np.random.default_rng(seed)
@@ -26,6 +27,7 @@ def test_a_rare_large_group_is_predicted(regressor_class, seed, size, share):
     assert errors[~is_flagged].mean() < 0.5
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(2))
 def test_outliers_that_nothing_explains_leave_the_scale_alone(seed):
     X, y = table(MDNRegressor, 1000, seed)
@@ -36,6 +38,7 @@ def test_outliers_that_nothing_explains_leave_the_scale_alone(seed):
     assert np.abs(model.predict_quantiles(X, 0.5) - y).mean() < 0.35
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("value", [2e-9, -3e-30, 7e12])
 def test_a_constant_is_predicted_to_its_own_precision(regressor_class, value):
     X, _ = table(regressor_class)
@@ -105,6 +108,7 @@ def test_the_decision_function_is_the_log_odds(n_members):
     assert get_scorer("roc_auc")(model, X, labels) == roc_auc_score(labels, odds)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(2))
 def test_small_risks_survive_scikit_learn_s_calibration(seed):
     rng = np.random.default_rng(seed)
@@ -114,6 +118,7 @@ def test_small_risks_survive_scikit_learn_s_calibration(seed):
     assert model.predict_proba([[special.logit(0.004) / 3, 0]])[0, 1] < 0.02
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(6))
 def test_ten_positives_never_do_clearly_worse_than_the_base_rate(seed):
     rng = np.random.default_rng(seed)
@@ -126,6 +131,7 @@ def test_ten_positives_never_do_clearly_worse_than_the_base_rate(seed):
     assert -model.score(X[2000:], y[2000:]) < 1.05 * constant
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(("seed", "size"), [(0, 1), (1, 3)])
 @pytest.mark.parametrize("cls", [MLPRegressor, MDNRegressor])
 def test_a_stream_of_tiny_chunks_finds_its_scale(cls, seed, size):

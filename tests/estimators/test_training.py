@@ -28,6 +28,7 @@ from tests.helpers import bimodal, hetero, quick, short_fits, table, weights_of
 pytestmark = short_fits
 
 
+@pytest.mark.study
 def test_one_absurd_target_spoils_nothing():
     X, y = bimodal()
     y[7] = 1e6
@@ -39,6 +40,7 @@ def test_one_absurd_target_spoils_nothing():
     assert np.isfinite(dist.logpdf(dist.means.max() + 1000 * dist.scales.max()))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("slope", [0, 2])
 def test_without_noise_the_scale_rests_on_its_floor(regressor_class, slope):
     x = np.random.default_rng(0).uniform(-1, 1, 500)
@@ -62,6 +64,7 @@ def test_divergence_is_reported(estimator_class):
         quick(estimator_class, learning_rate_init=100, **options).fit(X, y)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     ("a", "b", "shift"), [(1e-6, 0, 0), (1e6, 0, 0), (1, 1e9, 0), (1, 0, 1e9)]
 )
@@ -76,6 +79,7 @@ def test_units_do_not_matter(a, b, shift):
     )
 
 
+@pytest.mark.study
 def test_a_few_absurd_inputs_do_not_hurt_the_other_rows(regressor_class):
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 10, (3000, 1))
@@ -93,6 +97,7 @@ def test_a_few_absurd_inputs_do_not_hurt_the_other_rows(regressor_class):
     assert mean_score(dirty) > mean_score(X[:1000]) - 0.05
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(20))
 def test_both_branches_are_found_from_every_seed(seed):
     model = MDNRegressor(n_components=2, random_state=seed).fit(*bimodal())
@@ -102,6 +107,7 @@ def test_both_branches_are_found_from_every_seed(seed):
     assert_allclose(dist.weights, 0.5, atol=0.1)
 
 
+@pytest.mark.study
 def test_the_inverse_sine_has_three_modes():
     model = MDNRegressor(random_state=0).fit(*make_inverse_sine(1000, random_state=0))
     assert_allclose(
@@ -109,6 +115,7 @@ def test_the_inverse_sine_has_three_modes():
     )
 
 
+@pytest.mark.study
 def test_intervals_cover_on_a_small_table_of_mostly_noise():
     covered = []
     for seed in range(6):
@@ -121,6 +128,7 @@ def test_intervals_cover_on_a_small_table_of_mostly_noise():
     assert 0.85 <= np.mean(covered) <= 0.95
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("cls", [HeteroscedasticRegressor, MDNRegressor])
 def test_a_handful_of_validation_rows_does_not_blow_up_the_scales(cls):
     X, y = table(cls, 24)
@@ -128,6 +136,7 @@ def test_a_handful_of_validation_rows_does_not_blow_up_the_scales(cls):
     assert np.median(std) < 3 * y.std()
 
 
+@pytest.mark.study
 def test_learning_the_variance_does_not_spoil_the_mean_of_a_fast_wave():
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 12, (2000, 1))
@@ -137,6 +146,7 @@ def test_learning_the_variance_does_not_spoil_the_mean_of_a_fast_wave():
     assert np.sqrt(np.mean((model.predict(X[1000:]) - wave[1000:]) ** 2)) < 0.01
 
 
+@pytest.mark.study
 def test_repeated_xor_rows_are_learnt_exactly(estimator_class):
     X, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0, 1, 1, 0])
     with warnings.catch_warnings():
@@ -155,6 +165,7 @@ def test_negative_losses_that_barely_move_are_no_gain():
         assert best.out_of_patience
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("patience", [5, 1000])
 def test_the_best_epoch_is_kept(estimator_class, patience):
     (X, y), (X_val, y_val) = (
@@ -219,6 +230,7 @@ def upper_branch_weighted_nine_to_one():
     return model.fit(X, y, np.where(y > 0, 9, 1)).predict_dist(X).sf(0)
 
 
+@pytest.mark.study
 def test_weights_set_the_mixture_weights(upper_branch_weighted_nine_to_one):
     upper = upper_branch_weighted_nine_to_one
     assert upper.mean() == pytest.approx(0.9, abs=0.015)
@@ -279,6 +291,7 @@ def test_global_state_is_untouched(estimator_class):
     assert snapshot() == before
 
 
+@pytest.mark.study
 def test_the_number_of_threads_does_not_change_the_model():
     script = """
 from sklearn_mlp_mdn import MDNRegressor, datasets
@@ -297,6 +310,7 @@ print(model.loss_curve_)
     assert one == two
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_fit_works_where_the_caller_has_disabled_gradients(mode):
     X, y = table(MDNRegressor)
@@ -363,6 +377,7 @@ def test_skorch_callbacks_work(tmp_path):
         ) == name.startswith("layers.0")
 
 
+@pytest.mark.study
 def test_standardize_can_be_turned_off():
     X, y = hetero(1000)
     scores = [
