@@ -26,7 +26,7 @@ def _regression_alone(monkeypatch):
     """One step of training, after which the network has earned nothing."""
     monkeypatch.setattr(recipe, "LEAST_STEPS", 0)
     monkeypatch.setattr(recipe, "DEPARTURES", ())
-    monkeypatch.setattr(recipe, "departure_cost", lambda share: 0.0)
+    monkeypatch.setattr(recipe, "departure_cost", lambda *shares: 0.0)
 
 
 def fitted(estimator, X, y, **options):

@@ -106,6 +106,9 @@ class _Groups:
         freedom, is_plain = self.freedom * self.free_share, self.kinds == Kind.PLAIN
         usual = squares[is_plain].sum() + weight * self.expected
         usual /= freedom[is_plain].sum() + weight
+        # The less the rows determine, the more of what they say of one input is chance.
+        n_plain = is_plain[self.of_column].sum() * self.size
+        weight /= (self.freedom[is_plain].sum().item() + 1) / (n_plain.item() + 1)
         pooled = (squares + weight * usual) / (freedom + weight)
         variances = torch.where(is_plain, pooled, squares / (freedom + 1e-9))
         self.variances[1:] = variances[1:].clamp(1e-14, 1e8)

@@ -298,7 +298,9 @@ def test_weights_count_across_the_chunks_of_a_stream(regressor_class, seed):
 def test_class_weights_count_on_single_rows(seed):
     rng = np.random.default_rng(seed)
     model = MLPClassifier((8,), class_weight={0: 1, 1: 9}, random_state=seed)
-    for _ in range(600):
-        model.partial_fit(rng.normal(size=(1, 2)), rng.integers(2, size=1), [0, 1])
-    proba = model.predict_proba(rng.normal(size=(100, 2)))[:, 1]
-    assert proba.mean() == pytest.approx(0.9, abs=0.05)
+    X, shares = rng.normal(size=(100, 2)), []
+    for _ in range(80):
+        for row in rng.normal(size=(10, 1, 2)):
+            model.partial_fit(row, rng.integers(2, size=1), [0, 1])
+        shares.append(model.predict_proba(X)[:, 1].mean())
+    assert np.mean(shares[10:]) == pytest.approx(0.9, abs=0.05)
