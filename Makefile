@@ -15,7 +15,7 @@ test: .venv/has-test
 	$(BIN)/mypy
 	$(PYTEST) -m "not study"
 
-# The tests that fit many models, or check many distributions against an oracle.
+# The tests that take seconds: most fit many models, or check many distributions.
 studies: .venv/has-test
 	$(PYTEST) -m study
 

@@ -30,6 +30,7 @@ def case(request):
     return build(*request.param)
 
 
+@pytest.mark.study
 def test_moments_and_expectations(case):
     dist, tables = case
     cut = float(dist.ppf(0.6)[0]) + 0.01
@@ -55,6 +56,7 @@ def test_moments_and_expectations(case):
         assert_allclose(variance, shares @ scatter, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.study
 def test_each_row_s_arguments_reach_the_function(case):
     dist, tables = case
     cuts, units = dist.ppf([0.3, 0.8]).diagonal(), np.array([2.0, -1.0])
@@ -65,6 +67,7 @@ def test_each_row_s_arguments_reach_the_function(case):
         assert_allclose(value, table.mass @ np.maximum(table.y - cut, 0), 1e-4, 1e-4)
 
 
+@pytest.mark.study
 def test_probabilities_and_quantiles(case):
     dist, tables = case
     q = np.random.default_rng(0).random((2, 9))
@@ -89,6 +92,7 @@ def test_probabilities_and_quantiles(case):
     assert_allclose(dist.cdf(dist.ppf(0) - 1e-2), 0)
 
 
+@pytest.mark.study
 def test_expected_shortfall_and_crps(case):
     dist, tables = case
     levels, points = [0, 0.1, 0.6, 0.975], np.array([-3.3, 0, 0.37, 4, 250.5])
@@ -102,6 +106,7 @@ def test_expected_shortfall_and_crps(case):
         assert_allclose(dist.crps(points[None])[i], crps, rtol=5e-4, atol=1e-4)
 
 
+@pytest.mark.study
 def test_draws_have_a_flat_pit(case):
     dist, _ = case
     y = dist.sample(3000, random_state=0).ravel()
@@ -126,6 +131,7 @@ def test_censored_rows_have_their_intervals_probability(case):
     assert_allclose(dist.logpdf(censored(high, high)), dist.logpdf(high), atol=1e-14)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("coverage", [0.2, 0.9])
 def test_regions_are_the_smallest_sets(case, coverage):
     dist, tables = case
@@ -154,6 +160,7 @@ def test_regions_are_the_smallest_sets(case, coverage):
         assert_array_equal(outside > 1 - coverage, inside[some])
 
 
+@pytest.mark.study
 def test_the_whole_support_is_a_region(case):
     dist, _ = case
     region = dist.hdr(outside=0)
@@ -190,6 +197,7 @@ def test_modes_and_their_basins(case):
             assert (masses[i] >= dist[i].pmf(peaks[i][None])[0] - 1e-12).all()
 
 
+@pytest.mark.study
 def test_decisions_have_no_regret(case):
     dist, tables = case
     actions = np.linspace(dist.ppf(0.02).min(), dist.ppf(0.98).max(), 41)
@@ -202,6 +210,7 @@ def test_decisions_have_no_regret(case):
             assert table.expect(partial(cost, chosen)) <= min(costs) + 3e-3
 
 
+@pytest.mark.study
 def test_rows_summaries_and_saving(case):
     dist, _ = case
     frame = pd.DataFrame(dist.summary(), index=["a", "b"])

@@ -38,6 +38,7 @@ def fine_grid(dist, kind):
     return TRANSFORMS.get(kind, np.asarray)(np.sort(t))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", ["gaussian", "student_t", *TRANSFORMS])
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 7, 9])
 def test_properties_of_random_mixtures(seed, kind):

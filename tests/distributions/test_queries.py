@@ -150,6 +150,7 @@ def test_mixtures_with_different_numbers_of_components_join_as_one():
         assert_allclose(query(joined), np.append(query(small), query(large)))
 
 
+@pytest.mark.study
 def test_unlike_distributions_join_and_answer_every_query():
     kinds = ["gaussian", "log", "student_t", "poisson", "hurdle", "gamma"]
     parts = [build(kind, 0)[0] for kind in kinds]

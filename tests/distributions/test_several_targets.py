@@ -50,6 +50,7 @@ def test_joint_density_matches_scipy():
         assert_allclose(build(0, kind).pdf(y), expected)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", [None, "student_t", "log", "logit"])
 def test_draws_agree_with_moments_marginals_and_regions(kind):
     dist = build(1, kind)
@@ -67,6 +68,7 @@ def test_draws_agree_with_moments_marginals_and_regions(kind):
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", [None, "student_t", "log", "logit"])
 @pytest.mark.parametrize("seed", range(6))
 def test_modes_against_a_grid(seed, kind):

@@ -23,6 +23,7 @@ NORMAL = GaussianMixture([[1]], [[0]], [[1]])
 LEVELS = np.array([1e-3, 0.3, 0.5, 0.99])
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     ("lower", "upper"),
     [(-1, 2), (0, np.inf), (9, np.inf), (25, 26), (60, np.inf), (-np.inf, -300)],
@@ -61,6 +62,7 @@ def test_tiny_levels_and_narrow_ranges_are_exact():
     )
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     ("dist", "oracle", "lower"),
     [
