@@ -81,6 +81,7 @@ REGRESSORS = {
         _on_encoded, GAUSSIAN_PEERS["HistGradientBoosting"]
     ),
     "CatBoost": _catboost_regressor,
+    "NGBoost": partial(_on_encoded, GAUSSIAN_PEERS["NGBoost"]),
 }
 CLASSIFIERS = {
     "logistic regression": lambda X, seed: make_pipeline(
