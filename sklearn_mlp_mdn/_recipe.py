@@ -33,6 +33,9 @@ def n_curves(n_continuous: int) -> int:
     return min(3, 160 // max(1, n_continuous))
 
 
+# The ramps of each input with a monotone effect, and the units that combine them.
+MONOTONE_PATH = 12, 32
+
 # The scale of y
 
 # A network can output about this many standard deviations. Where X explains a group of
@@ -40,6 +43,23 @@ def n_curves(n_continuous: int) -> int:
 REACH, MIN_OUTLIER_GROUP = 20.0, 6
 # A stream's scaling follows its chunks until it rests on this many rows.
 SETTLED_ROWS = 100
+
+# What y can be
+
+# A y that is never negative is bounded by 0 if it comes within this many deviations.
+NEAR_ZERO = 2.0
+# Values on a grid are few if two rows share one as often as among this many.
+MAX_GRID_VALUES = 50
+# This many rows are no accident. A heap has them beyond this multiple of its
+# neighbours' rows, and within a grid it has this share of all the rows.
+TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.02
+# Of so few values on no grid, each has a probability of its own.
+MAX_OWN_VALUES = 20
+OWN_ON_GRID = 0
+# Up to this many targets get correlations within a component.
+MAX_CORRELATED_TARGETS = 10
+# The probability at which a value outside an inferred support is scored.
+OUTSIDE_PROBABILITY = 1e-8
 
 # Validation rows
 
@@ -57,6 +77,16 @@ RECURRING_SHARE = 0.25
 COMMON_TARGET_SHARE = 0.02
 # A row that recurs this often is a pattern, which new rows will repeat.
 PATTERN_REPEATS = 10
+# Resampling leaves the median row with fewer copies than this.
+RESAMPLED_REPEATS = 5
+# Rows are related if their residuals correlate by this much beyond chance. They are
+# then held out in runs of this many times the distance at which that has faded.
+RELATED, RUN_REACHES = 0.15, 8
+# A column is continuous, not rounded, if its median gap is this many times its least.
+CONTINUOUS_GAPS = 10
+# Under this many rows, folds choose for a network that then trains on all of them,
+# unless a member has more parameters than these and the folds would be slow.
+N_FOLDS, MAX_FOLDED_ROWS, MAX_FOLDED_PARAMETERS = 4, 5000, 200_000
 # A frequency table is spelt out in at most this many rows. Scaled counts are known for
 # what they are if the least of them was at most this.
 MAX_REPEATED_ROWS, MAX_LEAST_COUNT = 20_000, 1000
@@ -189,6 +219,9 @@ def regression_rows(n_terms: int, n_predictors: int, n_visits: int) -> int:
     affordable = max(2**18 // n_predictors, n_visits // 40)
     return max(100, min(affordable, 2**22 // (n_terms + 8 * n_predictors)))
 
+
+# The most that an exposure's law may narrow amounts, and the powers that it may have.
+MAX_NARROWING, AMOUNT_POWERS, COUNT_POWERS = 4.0, (0.0, 1.0), (-1.0, 3.0)
 
 # The network beside the regression
 

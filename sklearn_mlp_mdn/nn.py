@@ -1,6 +1,7 @@
 """The mixture's likelihood as a torch loss, for a network of your own."""
 
 from numbers import Integral
+from typing import cast
 
 import numpy as np
 import torch
@@ -124,7 +125,9 @@ class MixtureDensityLoss(torch.nn.Module):
         """
         with plain_torch():
             values = torch.as_tensor(outputs).detach().to("cpu", torch.float64)
-            return self._likelihood.distribution(self._as_one_member(values))
+            return cast(
+                Mixture, self._likelihood.distribution(self._as_one_member(values))
+            )
 
     def extra_repr(self) -> str:
         return (

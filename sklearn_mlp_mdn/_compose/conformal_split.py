@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator
 from hashlib import blake2b
 from itertools import pairwise, starmap
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from sklearn.utils import _safe_indexing
 
 from sklearn_mlp_mdn._data.groups import read_groups
 from sklearn_mlp_mdn._data.hashing import hash_labels
-from sklearn_mlp_mdn._recipe import MIN_DISTINCT_ROWS, PATTERN_REPEATS
-from sklearn_mlp_mdn._utils.arrays import Array, Table, chunks
+from sklearn_mlp_mdn._data.repeats import Design, count_draws
+from sklearn_mlp_mdn._recipe import MIN_DISTINCT_ROWS
+from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array, Table, chunks
 
 
 def _number(keys: Iterable[Hashable]) -> Array:
@@ -50,22 +52,40 @@ def _rank(table: Table, rows: Array) -> Array:
     return np.unique(np.fromiter(hashes, "S8"), return_inverse=True)[1]
 
 
+def _design(X: Table, patterns: Array) -> Design:
+    """Read the columns of anything that has some, with labels as numbers."""
+    shape = np.shape(_safe_indexing(X, patterns[:1]))
+    if len(shape) != 2 or len(patterns) * math.prod(shape) > 8 * CHUNK_VALUES:
+        return Design()
+    block = _safe_indexing(X, patterns)
+    cells = block.toarray() if sparse.issparse(block) else np.asarray(block, object)
+    is_label = np.array([not all(isinstance(c, Real) for c in col) for col in cells.T])
+    columns = [
+        _number(map(repr, column)) if labelled else column
+        for column, labelled in zip(cells.T, is_label, strict=True)
+    ]
+    return Design.of(np.array(columns, float).T, is_label)
+
+
 def find_copies(X: Table, y: Table, rows: Array) -> Array | None:
     """Return a number for each of `rows` that its copies share, or None for no copies.
 
-    Equal rows are a coincidence if their inputs also occur with another target and
-    their target with other inputs, as in a table of counts. A tiny table is always
-    numbered, so that its split is the same whether rows are repeated or weighted.
+    A tiny table is always numbered, so that its split is the same whether rows are
+    repeated or weighted.
     """
     targets, is_tiny = _rank(y, rows), len(rows) < MIN_DISTINCT_ROWS
     if targets.max() == len(rows) - 1 and not is_tiny:
         return None
     inputs = _rank(X, rows)
     _, first, pairs, counts = np.unique_all(inputs * len(rows) + targets)
-    if len(first) < MIN_DISTINCT_ROWS and np.median(counts) >= PATTERN_REPEATS:
-        return None
-    varies = [np.bincount(side[first])[side] > 1 for side in (inputs, targets)]
-    units = np.where(varies[0] & varies[1], len(first) + np.arange(len(rows)), pairs)
+    if len(first) == len(rows):
+        return pairs if is_tiny else None
+    design = _design(X, rows[np.unique(inputs, return_index=True)[1]])
+    draws, _ = count_draws(inputs[first], targets[first], counts, design)
+    # Of a row's repeats, each in turn is one of its draws.
+    order, rank = np.argsort(pairs, kind="stable"), np.empty(len(rows), np.intp)
+    rank[order] = np.arange(len(rows))
+    units = pairs * len(rows) + rank % np.maximum(draws, 1)[pairs]
     return units if is_tiny or len(np.unique(units)) < len(rows) else None
 
 

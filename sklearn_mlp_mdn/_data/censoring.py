@@ -9,7 +9,9 @@ from sklearn_mlp_mdn._data.columns import as_array
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
-def censored(lower: ArrayLike, upper: ArrayLike) -> Array:
+def censored(
+    lower: ArrayLike, upper: ArrayLike, *, entry: ArrayLike | None = None
+) -> Array:
     """Make a y whose rows are known only to lie in an interval.
 
     An interval includes both its ends, so ``censored(3, np.inf)`` of a count is "3 or
@@ -21,12 +23,15 @@ def censored(lower: ArrayLike, upper: ArrayLike) -> Array:
         The least that each row's value can be; ``-np.inf`` if it is left-censored.
     upper : float or array-like of shape (n,)
         The most that it can be; ``np.inf`` if it is right-censored.
+    entry : float or array-like of shape (n,), default=None
+        The time from which each row was watched. One that had ended sooner would not
+        be in the table, so its likelihood is conditional on lasting that long.
 
     Returns
     -------
     ndarray of shape (n,)
-        A structured array with the fields ``lower`` and ``upper``, which scikit-learn's
-        splitters slice like any y.
+        A structured array with the fields ``lower``, ``upper`` and any ``entry``, which
+        scikit-learn's splitters slice like any y.
 
     Examples
     --------
@@ -36,26 +41,36 @@ def censored(lower: ArrayLike, upper: ArrayLike) -> Array:
     >>> censored(time, np.where(died, time, np.inf)).tolist()
     [(2.0, 2.0), (7.5, inf)]
     """
-    low, high = _read_end(lower, "lower"), _read_end(upper, "upper")
-    shapes = {low.shape, high.shape} - {()}
-    if len(shapes) != 1 or max(low.ndim, high.ndim) != 1:
+    given = {"lower": lower, "upper": upper} | (
+        {} if entry is None else {"entry": entry}
+    )
+    parts = {name: _read_end(values, name) for name, values in given.items()}
+    shapes = [part.shape for part in parts.values()]
+    if len(set(shapes) - {()}) != 1 or len(max(shapes, key=len)) != 1:
         raise ValueError(
-            "lower and upper must be flat and equally long, or one of them a number; "
-            f"got shapes {low.shape} and {high.shape}."
+            f"{' and '.join(parts)} must be flat and equally long, or one of them a "
+            f"number; got shapes {' and '.join(map(str, shapes))}."
         )
-    y = np.empty(shapes.pop(), [("lower", np.float64), ("upper", np.float64)])
-    y["lower"], y["upper"] = low, high
-    low, high = y["lower"], y["upper"]
+    y = np.empty(max(shapes), [(name, np.float64) for name in parts])
+    for name, part in parts.items():
+        y[name] = part
+    low, high, start = y["lower"], y["upper"], parts.get("entry", -np.inf)
     for wrong, problem in [
         (low > high, "lower is above upper"),
         ((low == high) & np.isinf(low), "lower and upper are the same infinity"),
+        (
+            (start > np.where(np.isinf(low), high, low)) | (start == np.inf),
+            "entry is after the row's own time",
+        ),
     ]:
         if wrong.any():
             row = wrong.argmax()
+            found = " and ".join(f"{value:g}" for value in y[row].tolist())
             raise ValueError(
-                f"{problem} in {wrong.sum()} row(s); row {row} has {low[row]:g} and "
-                f"{high[row]:g}. Correct or drop those rows."
+                f"{problem} in {wrong.sum()} row(s); row {row} has {found}. Correct or "
+                "drop those rows."
             )
+    np.maximum(low, start, out=low)
     return y
 
 
@@ -69,6 +84,8 @@ def _read_end(values: ArrayLike, name: str) -> Array:
             "write censored(time, np.where(event, time, np.inf))."
         )
     advice = "An end that is unknown is -np.inf in lower, and np.inf in upper."
+    if name == "entry":
+        advice = "A row that was watched from the start has an entry of 0."
     try:
         ends = np.ma.filled(array.astype(np.float64), np.nan)
     except (TypeError, ValueError) as error:
@@ -83,10 +100,18 @@ def is_censored(y: Any) -> bool:
     return isinstance(y, np.ndarray) and y.dtype.names is not None
 
 
-def read_censored(
-    y: Any, name: str, n_rows: int, step: float | None = None
-) -> tuple[Array, Array]:
-    """Return the ends of a ``censored`` y, or of scikit-survival's (event, time).
+def entry_of(y: Array) -> Array | None:
+    """Return the times from which the rows were watched, if y has any."""
+    return y["entry"].copy() if "entry" in (y.dtype.names or ()) else None
+
+
+def ends_of(y: Array) -> tuple[Array, Array]:
+    """Return the least and the most that each value can be."""
+    return (y["lower"], y["upper"]) if is_censored(y) else (y.ravel(), y.ravel())
+
+
+def read_censored(y: Any, name: str, n_rows: int, step: float | None = None) -> Array:
+    """Return a checked ``censored`` y, given one or scikit-survival's (event, time).
 
     There a row without its event has outlasted its time. So if y takes only multiples
     of ``step``, it is at least the next of those.
@@ -97,8 +122,8 @@ def read_censored(
             f"A censored {name} needs one interval for each of the {n_rows} rows, but "
             f"has shape {y.shape}: found inconsistent numbers of samples."
         )
-    if set(fields) == {"lower", "upper"}:
-        checked = censored(y["lower"], y["upper"])
+    if set(fields) - {"entry"} == {"lower", "upper"}:
+        checked = censored(y["lower"], y["upper"], entry=entry_of(y))
     elif len(fields) == 2 and y.dtype[0].kind == "b":
         time = _read_end(y[fields[1]], f"The field {fields[1]!r} of {name}")
         event, later = y[fields[0]], (time // step + 1) * step if step else time
@@ -109,4 +134,4 @@ def read_censored(
             "censored(lower, upper), or as scikit-survival does: a boolean event, then "
             "a time."
         )
-    return checked["lower"].copy(), checked["upper"].copy()
+    return checked

@@ -1,6 +1,6 @@
 """Scale numbers, fill their gaps, and turn categories into inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from sklearn_mlp_mdn._data import drift
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.schema import MAX_ONE_HOT, Schema
-from sklearn_mlp_mdn._data.sentinels import find_sentinels, is_sentinel
+from sklearn_mlp_mdn._data.sentinels import find_onsets, find_sentinels, is_sentinel
 from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
@@ -95,6 +95,8 @@ class Encoder:
     coded: Array  # One (column number, code) pair for each one-hot input.
     with_sentinel: Array = field(default_factory=lambda: np.zeros(0, np.intp))
     sentinels: Array = field(default_factory=lambda: np.zeros(0))  # One for each.
+    # Where each begins to count. None: only its own value does.
+    onsets: Array | None = None
     # How many values each centre and scale rest on. None: they never change.
     n_values: Array | None = None
     profile: Profile | None = None
@@ -117,8 +119,12 @@ class Encoder:
         compress: bool,
         stream: bool = False,
         ignored: int | None = None,
+        ordered: Collection[int] = (),
     ) -> Self:
-        """Learn from ``rows``. ``weights`` has one entry for each row of the matrix."""
+        """Learn from ``rows``. ``weights`` has one entry for each row of the matrix.
+
+        The ``ordered`` columns keep their order, and so have no sentinels.
+        """
         profile = Profile.survey(schema, _parts(matrix, rows))
         numeric = schema.numeric[schema.numeric != ignored]
         sample = _sample(rows, matrix.shape[1])
@@ -128,16 +134,20 @@ class Encoder:
         n_values = profile.n_rows - profile.n_missing[numeric]
         varies = profile.half_range[numeric] > 0
         is_open = stream & (~varies | (n_values < SETTLED))
-        is_flag, sentinels = ~is_open, []
+        is_flag = ~is_open
+        sentinels: list[tuple[int, float, float]] = []
         columns = _dense_columns(matrix[sample], numeric[varies])
         for i, values in zip(np.flatnonzero(varies), columns, strict=True):
             j, usual = numeric[i], ~np.isnan(values)
             ends = profile.least[j], profile.greatest[j]
             is_flag[i] &= np.isin(values[usual], ends).all()
-            if standardize and not is_flag[i]:
-                for sentinel in find_sentinels(values[usual]):
-                    sentinels.append((j, sentinel))
-                    usual &= ~is_sentinel(values, sentinel)
+            if standardize and not is_flag[i] and j not in ordered:
+                found = find_sentinels(values[usual])
+                if len(found):
+                    usual &= ~is_sentinel(values[:, None], found).any(axis=1)
+                    onsets = find_onsets(found, values[usual])
+                    inside_out = np.argsort(np.abs(found - values[usual][0]))
+                    sentinels += [(j, found[k], onsets[k]) for k in inside_out[::-1]]
             spread = 0.0
             if usual.any():
                 own_weights = weights[sample][usual]
@@ -160,8 +170,9 @@ class Encoder:
             standardize and compress,
             numeric[has_gaps],
             _one_hot_codes(schema, profile, matrix, rows, stream),
-            np.array([j for j, _ in sentinels], np.intp),
-            np.array([sentinel for _, sentinel in sentinels]),
+            np.array([j for j, _, _ in sentinels], np.intp),
+            np.array([sentinel for _, sentinel, _ in sentinels]),
+            np.array([onset for _, _, onset in sentinels]),
             np.where(is_open | ~varies, n_values, SETTLED)[order],
         )
         if sentinels:
@@ -175,12 +186,27 @@ class Encoder:
     def _survey(self, schema: Schema, matrix: Matrix, rows: Array) -> Profile:
         return Profile.survey(schema, map(self._usual, _parts(matrix, rows)))
 
+    def sentinel_onsets(self) -> Iterator[tuple[int, float]]:
+        """Yield each sentinel's column and onset, from the outside in."""
+        onsets = self.sentinels if self.onsets is None else self.onsets
+        return zip(self.with_sentinel.tolist(), onsets.tolist(), strict=True)
+
+    def _sentinel_shares(self, values: Array) -> Array:
+        """Return how far each row has come from each onset to its sentinel."""
+        own = values[:, self.with_sentinel]
+        if self.onsets is None:
+            return is_sentinel(own, self.sentinels)
+        shares = (own - self.onsets) / (self.sentinels - self.onsets)
+        return np.where(
+            is_sentinel(own, self.sentinels), 1, np.nan_to_num(shares).clip(0, 1)
+        )
+
     def _usual(self, values: Array) -> Array:
-        """Replace sentinels by what fills a gap, in place."""
-        for j, sentinel in zip(self.with_sentinel, self.sentinels, strict=True):
-            values[is_sentinel(values[:, j], sentinel), j] = self.fill[
-                self.numeric == j
-            ]
+        """Move values towards what fills a gap as they near a sentinel, in place."""
+        shares = self._sentinel_shares(values).T
+        for (j, onset), share in zip(self.sentinel_onsets(), shares, strict=True):
+            blend = (1 - share) * onset + share * self.fill[self.numeric == j]
+            values[:, j] = np.where(share > 0, blend, values[:, j])
         return values
 
     def extended(
@@ -272,7 +298,7 @@ class Encoder:
         if len(self.with_gaps):
             parts.append(np.isnan(values[:, self.with_gaps]))
         if len(self.sentinels):
-            parts.append(is_sentinel(values[:, self.with_sentinel], self.sentinels))
+            parts.append(self._sentinel_shares(values))
         if len(self.coded):
             parts.append(values[:, self.coded[:, 0]] == self.coded[:, 1])
         if self.effects:

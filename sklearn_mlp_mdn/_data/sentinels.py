@@ -42,3 +42,16 @@ def find_sentinels(values: Array) -> Array:
 
 def is_sentinel(values: Array, sentinels: Array) -> Array:
     return abs(values - sentinels) <= TOLERANCE * abs(sentinels)
+
+
+def find_onsets(sentinels: Array, ordinary: Array) -> Array:
+    """Return where a value begins to count as each sentinel.
+
+    An extreme that recurs may be a code, or a true amount such as a high dose. So the
+    values between it and the others are a blend of the two. The others' trend has half
+    their range to itself, and sentinels on one side follow one another.
+    """
+    reach = np.ptp(ordinary) / 2
+    low, high = ordinary.min() - reach, ordinary.max() + reach
+    knots = np.sort([*sentinels, low, high])
+    return knots[np.searchsorted(knots, sentinels) + np.where(sentinels < low, 1, -1)]

@@ -1,74 +1,25 @@
-"""Notice a y that a continuous density misdescribes, and name the option for it."""
+"""Notice a fit whose score or whose means are not to be trusted."""
 
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 
 from sklearn_mlp_mdn._likelihoods import MixtureDensity
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn.distributions import Distribution, concatenate
 from sklearn_mlp_mdn.exceptions import DataWarning
 
 # The warning of spikes needs this share of rows to sit under one.
 SPIKED_SHARE = 0.05
-# A heap has this share of the rows and this many of them, and this many times as many
-# as any of the few values on either side of it.
-HEAP_SHARE, HEAP_ROWS, HEAP_HEIGHT, HEAP_NEIGHBORS = 0.03, 20, 5, 3
-# Between other values, where answers in round numbers pile up too, it has this share.
-INNER_HEAP_SHARE = 0.1
-# Small counts are whole numbers, of which half are at most this, in this many rows.
-SMALL_COUNT, COUNT_ROWS = 5, 50
+# Among this many rows, a point mass that none has is suspect.
+TELLING_ROWS = 50
 # Means are suspect past these multiples of the largest y, and of the mean of y.
 MEAN_OVER_LARGEST, TOTAL_OVER_OBSERVED = 2.0, 1.5
 
 
-def _spelt(values: Array) -> str:
-    return ", ".join(np.format_float_positional(value, trim="-") for value in values)
-
-
-def _find_heaps(values: Array) -> Array:
-    distinct, counts = np.unique(values, return_counts=True)
-    windows = np.lib.stride_tricks.sliding_window_view(
-        np.pad(counts, HEAP_NEIGHBORS), 2 * HEAP_NEIGHBORS + 1
-    )
-    neighbors = np.delete(windows, HEAP_NEIGHBORS, axis=1).max(axis=1)
-    shares = np.full(len(distinct), INNER_HEAP_SHARE)
-    shares[[0, -1]] = HEAP_SHARE
-    least = np.maximum(HEAP_HEIGHT * neighbors, (shares * len(values)).clip(HEAP_ROWS))
-    return distinct[(counts >= least) & (len(distinct) > 2 * HEAP_NEIGHBORS)]
-
-
-def name_option(values: Array, point_masses: Array) -> str | None:
-    """Return what one target's exact values call for, if not a plain density."""
-    others = values[~np.isin(values, point_masses)]
-    if (
-        not len(point_masses)
-        and len(values) >= COUNT_ROWS
-        and not (values % 1).any()
-        and values.min() >= 0
-        and np.median(values) <= SMALL_COUNT
-        and np.quantile(values, 0.9) <= 10 * SMALL_COUNT
-        and np.ptp(values) > 1
-    ):
-        return (
-            "y looks like small counts, and a continuous density would give "
-            "probability to fractions and to negative values. Set "
-            'family="negative_binomial" or '
-            '"poisson"; for ratings or rounded values, set target_resolution=1.'
-        )
-    heaps = _find_heaps(others) if len(others) else others
-    if not len(heaps):
-        return None
-    return (
-        f"{np.isin(values, heaps).mean():.0%} of y is exactly {_spelt(heaps)}, which a "
-        "continuous density cannot describe. Set point_masses="
-        f"[{_spelt(np.union1d(heaps, point_masses))}] to give each such value a "
-        "probability of its own."
-    )
-
-
 def _find_spikes(
-    dist: Mixture, values: Array, all_values: Array, repeats: Array, floor: float
+    dist: Distribution, values: Array, all_values: Array, repeats: Array, floor: float
 ) -> Array:
     """Mark the rows whose value recurs and is explained by a spike.
 
@@ -79,28 +30,48 @@ def _find_spikes(
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
     position = np.searchsorted(distinct, values)
     gap = np.minimum(gaps[position], gaps[position + 1])
-    z = (values[:, None] - dist.means) / dist.scales
-    heights = dist.weights / dist.scales * np.exp(-z * z / 2)
-    scale = np.take_along_axis(dist.scales, heights.argmax(axis=1)[:, None], 1)[:, 0]
+    weights, means, scales = (
+        getattr(dist, name) for name in ("weights", "means", "scales")
+    )
+    heights = (
+        weights / scales * np.exp(-(((values[:, None] - means) / scales) ** 2) / 2)
+    )
+    scale = np.take_along_axis(scales, heights.argmax(axis=1)[:, None], 1)[:, 0]
     spiked = (scale < np.maximum(gap / 5, 5 * floor)) & (counts[position] >= 5)
     return spiked & (len(distinct) > 1)
 
 
-def describe_spikes(
-    likelihood: MixtureDensity, dist: Mixture, y: Array, repeats: Array, sample: slice
-) -> str | None:
-    """Describe any spikes of ``dist``, which is the prediction for ``y[sample]``."""
+def warn_of_spikes(
+    likelihood: MixtureDensity,
+    dists: Iterable[Distribution],
+    y: Array,
+    repeats: Array,
+    sample: slice,
+) -> None:
+    """Warn of spikes in ``dists``, which together predict ``y[sample]``."""
     scaling = likelihood.scaling
-    for j, values in enumerate(scaling.latent(y).T):
-        floor = scaling.scale[j] * likelihood.floor[j]
-        spiked = _find_spikes(dist.marginal(j), values[sample], values, repeats, floor)
-        share = np.average(spiked, weights=repeats[sample])
-        if share > SPIKED_SHARE:
-            return (
+    columns = scaling.latent(y).T
+    recurring = [
+        j for j, values in enumerate(columns) if len(np.unique(values)) < repeats.sum()
+    ]
+    if not recurring:
+        return
+    marginals = [[dist.marginal(j) for j in recurring] for dist in dists]
+    for j, parts in zip(recurring, zip(*marginals, strict=True), strict=True):
+        floor, values = scaling.scale[j] * likelihood.floor[j], columns[j]
+        spiked = _find_spikes(
+            concatenate(parts), values[sample], values, repeats, floor
+        )
+        if (share := np.average(spiked, weights=repeats[sample])) > SPIKED_SHARE:
+            warnings.warn(
                 "Components have collapsed into spikes on repeated values of y, for "
-                f"{share:.0%} of the rows, which inflates the score."
+                f"{share:.0%} of the rows, which inflates the score. If y is rounded, "
+                "set target_resolution to its step (1 for integers); if a few values "
+                "recur, list them in point_masses.",
+                DataWarning,
+                stacklevel=2,
             )
-    return None
+            return
 
 
 def warn_of_unseen_tail(

@@ -40,6 +40,7 @@ from sklearn_mlp_mdn._fit.rescale import (
     including_explained_outliers,
 )
 from sklearn_mlp_mdn._fit.steps import Reading, fit_chunk, fit_table
+from sklearn_mlp_mdn._fit.support import admitting, brought_within
 from sklearn_mlp_mdn._fit.train import make_net
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model import saving
@@ -102,6 +103,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
     @abstractmethod
     def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
         """Return the likelihood for these targets."""
+
+    def _with_support(self, model: Model, y: Array) -> Model:
+        """Return the new model, with what its likelihood took for y's support."""
+        return model
 
     def _exposure_column(self) -> int | str | None:
         """Return the column of X that goes to the likelihood and not to the network."""
@@ -225,8 +230,9 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         else:
             schema = schema.extended(table, np.flatnonzero(weights))
         data = Data.weighted(schema.to_matrix(table), y, weights)
-        data, copies = merge_copies(replace(data, is_chunk=is_chunk))
+        data, copies = merge_copies(replace(data, is_chunk=is_chunk), schema.levels)
         if model is not None:
+            model = admitting(model, data)
             likelihood = following_a_stream(model.likelihood, data, is_first=False)
             model = replace(model, schema=schema, likelihood=likelihood)
             model = extend_encoder(self, model, data)
@@ -245,6 +251,7 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         exposure = find_exposure(self._exposure_column(), feature_names, schema)
         columns = Columns(*names, exposure)
         model = build_model(self, schema, data, likelihood, weighted, columns)
+        model = self._with_support(model, data.y[data.rows])
         if self.pretrained is not None:
             model = extend_encoder(self, model, data)
         return Reading(model, weighted, data, copies)
@@ -254,8 +261,13 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
     ) -> Reading:
         draft = copy(self)._store(reading.model, None)
         _, valid = draft._read(X, y, weights, suffix="_val")
-        valid = self._weigh(reading.model.likelihood, valid, reading.unweighted)
-        return reading._replace(given_valid=valid)
+        model = (
+            admitting(reading.model, valid) if self.refit in (True,) else reading.model
+        )
+        valid = self._weigh(
+            model.likelihood, brought_within(model, valid), reading.unweighted
+        )
+        return reading._replace(model=model, given_valid=valid)
 
     def _store(self, model: Model, net: Net | None) -> Self:
         """Become the new model in one step, so that no thread sees half of each."""

@@ -1,13 +1,18 @@
 """The regressors whose noise depends on x."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 
-from sklearn_mlp_mdn._data.censoring import censored, is_censored, read_censored
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.censoring import (
+    ends_of,
+    is_censored,
+    read_censored,
+)
 from sklearn_mlp_mdn._data.targets import check_for_events
 from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
@@ -21,21 +26,27 @@ from sklearn_mlp_mdn._likelihoods import (
     FAMILIES,
     ComponentLikelihood,
     CountMixture,
+    ExposureLaw,
     Likelihood,
     MixtureDensity,
     PointMasses,
+    Support,
 )
-from sklearn_mlp_mdn._likelihoods.point_masses import ends_of
+from sklearn_mlp_mdn._likelihoods.point_masses import one_target
+from sklearn_mlp_mdn._likelihoods.support import find_period
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.sklearn import Interval, StrOptions
 from sklearn_mlp_mdn.distributions._arguments import as_floats
 from sklearn_mlp_mdn.exceptions import DataWarning
 
+# A full covariance takes d² / 2 outputs for each component.
+MAX_FULL_TARGETS = 256
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class BaseDensityRegressor(ContinuousRegressor):
-    covariance_type: str = "diag"
+    covariance_type: str = "auto"
     covariance_rank: int = 1
     family: str = "gaussian"
     min_scale: float = 1e-4
@@ -45,7 +56,7 @@ class BaseDensityRegressor(ContinuousRegressor):
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **ContinuousRegressor._parameter_constraints,
-        "covariance_type": [StrOptions(set(COVARIANCES))],
+        "covariance_type": [StrOptions({"auto", *COVARIANCES})],
         "covariance_rank": [COUNT],
         "family": [StrOptions({*FAMILIES, *COUNT_FAMILIES})],
         "min_scale": [Interval(Real, 1e-6, None, closed="left")],
@@ -70,38 +81,76 @@ class BaseDensityRegressor(ContinuousRegressor):
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         if is_censored(y):
             step = 1 if self.family in COUNT_FAMILIES else None
-            return censored(*read_censored(y, name, n_rows, step))
+            return read_censored(y, name, n_rows, step)
         numbers = super()._read_y(y, name, n_rows)
         check_for_events(y, numbers, name, takes_zero=self.target_transform != "log")
         return numbers
 
     def _exposure_column(self) -> int | str | None:
-        if self.exposure_column is not None and self.family not in COUNT_FAMILIES:
+        is_amount = (
+            self.target_transform == "log" and not self._read_point_masses().any()
+        )
+        if not (
+            self.exposure_column is None or self.family in COUNT_FAMILIES or is_amount
+        ):
             raise ValueError(
-                f"exposure_column multiplies the mean of a count, but family is "
-                f'{self.family!r}. Set family="poisson" or "negative_binomial".'
+                "exposure_column multiplies the mean of a count or of an amount. Set "
+                'family="poisson" or "negative_binomial"; or target_transform="log", '
+                "with no point mass but 0."
             )
         return self.exposure_column
 
+    def _own_domain(self) -> str | None:
+        is_count = self.family in COUNT_FAMILIES
+        return f"family={self.family!r}" if is_count else super()._own_domain()
+
+    def _infers_support(self) -> bool:
+        is_described = self.target_resolution or len(self._read_point_masses())
+        return super()._infers_support() and not is_described
+
     def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
-        if is_censored(y) and not np.isfinite(y["upper"] - y["lower"]).any():
+        if is_censored(y) and any(np.isinf(end).all() for end in ends_of(y)):
             raise ValueError(
-                "y has no uncensored row, nor one with two finite ends, so nothing "
-                "says where its values lie. Check which rows are marked as events."
+                "Every row of y is censored on the same side, so nothing says where "
+                "its values lie. Check which rows are marked as events."
             )
-        values = self._read_point_masses()
+        given, support = self._read_point_masses(), self._find_support(y)
+        values = np.union1d(given, support.point_masses)
+        # Only a Gaussian density can be truncated so that its mean stays. Any other
+        # piles what lies beyond a bound on it.
+        is_plain = self.family == "gaussian" and not is_censored(y)
+        if is_plain and not (len(values) or support.step or self.target_resolution):
+            return self._make_density(y, weights, support)
+        values, grid = np.union1d(values, support.bounds), Support(step=support.step)
         if not len(values):
-            return self._make_base(y, weights)
-        lower, upper = ends_of(y)
+            return self._make_base(y, weights, grid)
+        lower, upper = one_target(y)
         is_value = (lower == upper) & np.isin(lower, values)
-        if is_value.all():
+        self._check_point_masses(given, lower[lower == upper], len(y))
+        # Counts and rounded values give rise to the point masses' values too.
+        is_discrete = (
+            self.family in COUNT_FAMILIES or support.step or self.target_resolution
+        )
+        own = ~is_value | bool(is_discrete or is_value.all())
+        likelihood = PointMasses.on(
+            self._make_base(y[own], weights[own], grid), values, y
+        )
+        return replace(
+            likelihood,
+            lower=max(likelihood.lower, support.lower),
+            upper=min(likelihood.upper, support.upper),
+            exposure=ExposureLaw(power=float(self.target_transform == "log")),
+        )
+
+    def _check_point_masses(self, given: Array, exact: Array, n_rows: int) -> None:
+        if np.isin(exact, given).sum() == n_rows:
             raise ValueError(
-                f"Every y is one of point_masses={values.tolist()}, which leaves "
+                f"Every y is one of point_masses={given.tolist()}, which leaves "
                 "nothing for the family to describe. Use MLPClassifier."
             )
-        absent = np.setdiff1d(values, lower[is_value])
-        if len(absent) and len(y) >= advice.COUNT_ROWS:
-            nearest = lower[np.abs(lower - absent[0]).argmin()]
+        absent = np.setdiff1d(given, exact)
+        if len(absent) and len(exact) >= advice.TELLING_ROWS:
+            nearest = exact[np.abs(exact - absent[0]).argmin()]
             warnings.warn(
                 f"No y equals {absent[0].item()!r}, which point_masses lists; the "
                 f"nearest is {nearest.item()!r}. Give the exact value, or leave it "
@@ -109,17 +158,6 @@ class BaseDensityRegressor(ContinuousRegressor):
                 DataWarning,
                 stacklevel=2,
             )
-        if self.family in COUNT_FAMILIES:  # Counts give rise to those values too.
-            base = self._make_base(y, weights)
-        else:
-            base = self._make_base(y[~is_value], weights[~is_value])
-        least, greatest = float(lower.min()), float(upper.max())
-        return PointMasses(
-            base,
-            values,
-            least if least in values else -np.inf,
-            greatest if greatest in values else np.inf,
-        )
 
     def _read_point_masses(self) -> Array:
         given = () if self.point_masses is None else self.point_masses
@@ -136,16 +174,13 @@ class BaseDensityRegressor(ContinuousRegressor):
                 f"With family={self.family!r}, point_masses must be counts; got "
                 f"{given!r}."
             )
-        if len(values) and self.target_resolution is not None:
-            raise ValueError(
-                "Under target_resolution every value has a probability of its own, so "
-                "point_masses has no meaning. Leave one out, or use a count family."
-            )
         return np.sort(values)
 
-    def _make_base(self, y: Array, weights: Array) -> ComponentLikelihood:
+    def _make_base(
+        self, y: Array, weights: Array, grid: Support
+    ) -> ComponentLikelihood:
         if self.family not in COUNT_FAMILIES:
-            return self._make_density(y, weights)
+            return self._make_density(y, weights, grid)
         for name in ("target_transform", "target_resolution"):
             if getattr(self, name) is not None:
                 raise ValueError(
@@ -156,11 +191,33 @@ class BaseDensityRegressor(ContinuousRegressor):
             self._count_components(), str(self.family), y, weights
         )
 
-    def _make_density(self, y: Array, weights: Array) -> MixtureDensity:
-        resolution = self.target_resolution and float(self.target_resolution)
+    def _covariance_type(self, n_targets: int) -> str:
+        if n_targets > MAX_FULL_TARGETS and self.covariance_type == "full":
+            raise ValueError(
+                f'covariance_type="full" takes up to {MAX_FULL_TARGETS} targets, and y '
+                f'has {n_targets}. Use "lowrank" or "diag".'
+            )
+        if n_targets > 1 and self.covariance_type != "auto":
+            return str(self.covariance_type)
+        are_few = 1 < n_targets <= recipe.MAX_CORRELATED_TARGETS
+        return "full" if are_few and self.target_resolution is None else "diag"
+
+    def _make_density(
+        self, y: Array, weights: Array, support: Support
+    ) -> MixtureDensity:
+        covariance_type = self._covariance_type(y.size // len(y))
+        resolution = support.step or (
+            self.target_resolution and float(self.target_resolution)
+        )
         scaling = self._learn_scaling(y, weights, resolution)
+        if (
+            is_censored(y)
+            and not resolution
+            and not np.array_equal(self.target_support, "real")
+        ):
+            period = find_period(y)
+            scaling = replace(scaling, resolution=period, rounds_up=period is not None)
         n_targets, rounded = len(scaling.center), resolution is not None
-        covariance_type = self.covariance_type if n_targets > 1 else "diag"
         if self.family != "gaussian" and self.target_transform:
             raise ValueError(
                 f"family={self.family!r} does not support "
@@ -188,35 +245,21 @@ class BaseDensityRegressor(ContinuousRegressor):
             str(self.family),
             str(covariance_type),
             int(self.covariance_rank),
+            support=support,
         )
 
     def _check_result(self, model: Model, reading: Reading) -> None:
         super()._check_result(model, reading)
-        data = reading.data
-        if (
-            self.target_resolution is not None
-            or self.family in COUNT_FAMILIES
-            or is_censored(data.y)
-        ):
+        data, likelihood = reading.data, model.likelihood
+        if not isinstance(likelihood, MixtureDensity) or likelihood.is_discrete:
             return
-        y, likelihood = data.y[data.rows], model.likelihood
-        # Copies of a row are one value, unless there is little else.
-        repeats = np.ones(len(y))
-        if reading.copies.is_tiny:
-            repeats = reading.copies.counts[data.rows]
-        spikes = option = None
-        if isinstance(likelihood, MixtureDensity):
-            dist = model.distribution(data.matrix[data.rows[data.sample]])
-            spikes = advice.describe_spikes(likelihood, dist, y, repeats, data.sample)
-        if y.size == len(y):
-            option = advice.name_option(y.ravel(), self._read_point_masses())
-        if spikes and not option:
-            option = (
-                "If y is rounded, set target_resolution to its step (1 for integers); "
-                "if a few values recur, list them in point_masses."
+        if not is_censored(data.y):
+            # Copies of a row are one value, unless there is little else.
+            repeats = reading.copies.counts[data.rows] ** reading.copies.is_tiny
+            dists = model.distributions(data.matrix[data.rows[data.sample]])
+            advice.warn_of_spikes(
+                likelihood, dists, data.y[data.rows], repeats, data.sample
             )
-        if option:
-            warnings.warn(f"{spikes or ''} {option}".strip(), DataWarning, stacklevel=2)
 
 
 @fill_docstring
@@ -236,6 +279,7 @@ class HeteroscedasticRegressor(BaseDensityRegressor):
 
     Attributes
     ----------
+    {regressor_attributes}
     {shared_attributes}
 
     See Also
@@ -274,6 +318,7 @@ class MDNRegressor(BaseDensityRegressor):
 
     Attributes
     ----------
+    {regressor_attributes}
     {shared_attributes}
 
     See Also

@@ -26,6 +26,10 @@ feature_embedding : {"auto", "periodic"} or None, default="auto"
     CRPS term in the loss, an additive regression from which the network departs as far
     as validation rows support, and trends that go on beyond the training inputs. None
     gives the textbook network.
+monotonic_cst : array-like of shape (n_features,) or dict, default=None
+    1 or -1 for a numeric column with which y may only rise or only fall, else 0; or a
+    dict of those by name. It holds for every quantile of y, or for the second class's
+    probability, at any values of all the columns.
 n_members : int, default=1
     How many networks train together, each with its own start, order of rows and
     validation rows. Their predictions are pooled as densities.
@@ -55,13 +59,16 @@ validation_fraction : float or "auto", default="auto"
     The share of rows to hold out, unless `fit` is given ``X_val``. "auto" chooses by
     the number of rows or groups, and holds out more of rows in time order.
 validation_split : "last", splitter or None, default=None
-    Which rows validate. None takes a random share, and keeps copies of a row and the
-    rows of a group on one side. "last" takes the final `validation_fraction` of the
+    Which rows validate. None takes a random share, and keeps on one side copies of a
+    row, the rows of a group, and runs of related neighbours. "last" takes
+    the final `validation_fraction` of the
     rows, for time order. A scikit-learn splitter gives its last `n_members` splits,
     reused in turn if it has fewer.
-refit : bool, default=False
+refit : bool or "auto", default="auto"
     Whether to train again on all the rows, ``X_val`` included, once the validation
-    rows have chosen the length of training and the calibration.
+    rows have chosen the length of training and the calibration. "auto" does so under
+    5,000 rows, where four folds choose, unless you say which rows validate, shorten
+    `max_iter`, give `callbacks` or ask for the textbook network.
 n_iter_no_change : int or "auto", default="auto"
     Stop after this many epochs without a gain of `tol`. "auto" is up to a
     third of `max_iter`.
@@ -94,10 +101,22 @@ random_state : int, RandomState instance or None, default=None
     "regressor_parameters": """
 target_transform : {"log", "log1p", "logit"} or None, default=None
     Model this function of y. Scores and predictions stay in y's own units.
+target_support : "auto", "real" or (lower, upper), default="auto"
+    The values that y can take. "auto" reads one target's training values: a heap at
+    either end gets a probability and is a bound, a few recurring values on a grid give
+    a discrete prediction, and a y that is never negative stays so. `MLPRegressor` takes
+    only the bounds. A count family, `target_transform`, `point_masses` or
+    `target_resolution` switches it off. "real" is any number. A bound may be infinite.
+""",
+    "regressor_attributes": """
+target_support_ : object
+    What was found or given: ``lower``, ``upper``, ``step`` and ``point_masses``.
 """,
     "density_parameters": """
-covariance_type : {"diag", "lowrank", "full"}, default="diag"
-    How several targets vary together within a component.
+covariance_type : {"auto", "diag", "lowrank", "full"}, default="auto"
+    How several targets vary together within a component. "auto" gives 2 to 10 unrounded
+    targets correlations, as far as the rows support them, and is else "diag". "full"
+    takes up to 256 targets.
 covariance_rank : int, default=1
     The number of shared factors of "lowrank", at most the number of targets.
 family : {"gaussian", "student_t", "poisson", "negative_binomial"}, default="gaussian"
@@ -116,8 +135,9 @@ point_masses : array-like of float, default=None
     They may lie outside the domain of `target_transform`. One that is the least or
     the greatest training target is also a bound: no probability lies beyond it.
 exposure_column : str or int, default=None
-    For counts, the name or position of a positive column of X that multiplies the
-    mean, such as the time at risk. It is no input of the network.
+    The name or position of a positive column of X that multiplies the mean, such as
+    the time at risk: for counts, or for amounts under ``target_transform="log"``. It is
+    no input of the network. A point mass at 0 follows it as far as the rows show.
 """,
     "shared_attributes": """
 net_ : skorch.NeuralNet

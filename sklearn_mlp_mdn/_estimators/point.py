@@ -9,7 +9,7 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._likelihoods import SquaredError
+from sklearn_mlp_mdn._likelihoods import SquaredError, Support
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -31,6 +31,7 @@ class MLPRegressor(ContinuousRegressor):
     ----------
     noise_scale_ : float or ndarray of shape (d,)
         The noise's standard deviation, from held-out residuals where there are any.
+    {regressor_attributes}
     {shared_attributes}
 
     See Also
@@ -58,4 +59,10 @@ class MLPRegressor(ContinuousRegressor):
 
     def _make_likelihood(self, y: Array, weights: Array) -> SquaredError:
         scaling = self._learn_scaling(y, weights)
-        return SquaredError(scaling, scaling.floor(recipe.MIN_NOISE, y, weights))
+        floor = scaling.floor(recipe.MIN_NOISE, y, weights)
+        return SquaredError(scaling, floor, support=self._find_support(y))
+
+    def _find_support(self, y: Array) -> Support:
+        """Least squares takes only the bounds."""
+        support = super()._find_support(y)
+        return Support(support.lower, support.upper)

@@ -1,7 +1,7 @@
 """What the three regressors share: a predictive distribution and its summaries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,17 +9,21 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._data.targets import read_numbers
 from sklearn_mlp_mdn._estimators.advice import warn_of_unseen_tail
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._fit.steps import Reading
-from sklearn_mlp_mdn._likelihoods import TargetScaling
+from sklearn_mlp_mdn._fit.support import check_within
+from sklearn_mlp_mdn._likelihoods import Support, TargetScaling
+from sklearn_mlp_mdn._likelihoods.observation import typical_values
+from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, Seed, Table
 from sklearn_mlp_mdn._utils.sklearn import StrOptions
 from sklearn_mlp_mdn.distributions import Distribution
-from sklearn_mlp_mdn.distributions._arguments import check_levels
+from sklearn_mlp_mdn.distributions._arguments import as_floats, check_levels
 
 
 class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
@@ -159,18 +163,66 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class ContinuousRegressor(BaseRegressor):
-    """A regressor that can standardise and transform y."""
+    """A regressor that can standardise, transform and bound y."""
 
     target_transform: str | None = None
+    target_support: Any = "auto"
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseNetwork._parameter_constraints,
         "target_transform": [StrOptions({"log", "log1p", "logit"}), None],
+        "target_support": [StrOptions({"auto", "real"}), "array-like"],
     }
     _structural: ClassVar[tuple[str, ...]] = (
         *BaseNetwork._structural,
         "target_transform",
+        "target_support",
     )
+
+    @property
+    def target_support_(self) -> Support:
+        """What was found of y: ``lower``, ``upper``, ``step``, ``point_masses``."""
+        return self._fitted().support
+
+    def _own_domain(self) -> str | None:
+        """Name any option that sets y's domain by itself."""
+        return self.target_transform and f"target_transform={self.target_transform!r}"
+
+    def _infers_support(self) -> bool:
+        is_auto = isinstance(self.target_support, str) and self.target_support == "auto"
+        return is_auto and not self._own_domain()
+
+    def _find_support(self, y: Array) -> Support:
+        """Return the support that the rows show, or the one that was given."""
+        given, is_single = self.target_support, y.size == len(y)
+        if isinstance(given, str):
+            return (
+                find_support(y) if self._infers_support() and is_single else Support()
+            )
+        bounds = as_floats(given, "target_support")
+        if bounds.shape != (2,) or not bounds[0] < bounds[1]:
+            raise ValueError(
+                'target_support must be "auto", "real" or (lower, upper) with lower < '
+                f"upper, such as (0, np.inf); got {given!r}."
+            )
+        if reason := self._own_domain() or (not is_single and "several targets"):
+            raise ValueError(
+                f"target_support={given!r} cannot be combined with {reason}. Leave it "
+                'at "auto"; for a cap, use point_masses.'
+            )
+        support = Support(*bounds.tolist())
+        check_within(support, y)
+        heaps = set(find_support(y).point_masses) & set(support.bounds)
+        return replace(support, point_masses=tuple(sorted(heaps)))
+
+    def _with_support(self, model: Model, y: Array) -> Model:
+        support = self._find_support(y)
+        model = replace(model, support=support)
+        if support == Support() or not self._infers_support():
+            return model
+        unit = 1.0 if support.step else np.ptp(typical_values(*ends_of(y)))
+        outside = np.log(recipe.OUTSIDE_PROBABILITY) - np.log(unit)
+        return replace(model, log_outside=float(outside))
 
     def _learn_scaling(
         self, y: Array, weights: Array, resolution: float | None = None
@@ -186,7 +238,7 @@ class ContinuousRegressor(BaseRegressor):
         data = reading.data
         rows = data.rows[data.sample]
         with np.errstate(all="ignore"):
-            means = model.distribution(data.matrix[rows]).mean()
+            means = model.mean(data.matrix[rows])
         if not np.isfinite(means).all():
             raise ValueError(
                 f"Training diverged: under target_transform={self.target_transform!r} "

@@ -63,6 +63,7 @@ class MLPAttributes:
         network, shape = model.network, model.network.architecture
         for is_other, reason in [
             (network.n_members > 1, "it is an ensemble; set n_members=1"),
+            (network.monotone, "some inputs bypass its layers; set monotonic_cst=None"),
             (network.embedding, "it embeds its inputs; set feature_embedding=None"),
             (
                 shape.normalization or shape.residual,

@@ -3,11 +3,14 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.encoder import Encoder
+from sklearn_mlp_mdn._data.exposure import log_exposure
+from sklearn_mlp_mdn._data.monotone import read_signs
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._fit.data import Data, training_targets
 from sklearn_mlp_mdn._fit.encode import learn_encoder
@@ -33,7 +36,7 @@ class Columns(NamedTuple):
 
 
 def _architecture(
-    settings: SharedParameters, encoder: Encoder, n_rows: int
+    settings: SharedParameters, encoder: Encoder, n_rows: int, signs: tuple[int, ...]
 ) -> Architecture:
     n_frequencies = n_curves = None
     is_embedded = settings.feature_embedding == "auto" and not is_affine(settings)
@@ -55,16 +58,18 @@ def _architecture(
         if n_curves is None or is_affine(settings)
         else len(encoder.numeric),
         compressed=bool(encoder.compress),
+        signs=signs,
     )
 
 
-def _continuous_sample(encoder: Encoder, data: Data, shape: Architecture) -> Tensor:
-    """Return some rows of the inputs that get curves."""
-    if not shape.n_curves or not shape.n_continuous:
+def _numeric_sample(encoder: Encoder, data: Data, shape: Architecture) -> Tensor:
+    """Return some rows of the first inputs, as far as any gets curves or ramps."""
+    width = max(shape.n_continuous * bool(shape.n_curves), len(shape.signs))
+    if not width:
         return torch.empty(0, 0)
     rows = data.rows[data.sample]
     parts = (
-        encoder.encode(data.matrix, rows[part])[:, : shape.n_continuous].copy()
+        encoder.encode(data.matrix, rows[part])[:, :width].copy()
         for part in chunks(len(rows), shape.n_inputs)
     )
     return torch.cat([*map(torch.from_numpy, parts)])
@@ -79,14 +84,31 @@ def build_model(
     columns: Columns,
 ) -> Model:
     """``weighted`` is the data as the loss weighs it."""
-    trunk = settings.pretrained
-    if trunk is None:
-        encoder = learn_encoder(
-            settings, schema, data, likelihood, columns.exposure_column
+    trunk, exposure = settings.pretrained, columns.exposure_column
+    by_column = read_signs(
+        settings.monotonic_cst, columns.feature_names, schema, exposure
+    )
+    if by_column and not any(likelihood.rising):
+        raise ValueError(
+            "monotonic_cst has no meaning for several classes or labels, which have no "
+            "order. Leave it out, or fit one classifier for each two-class question."
         )
-        architecture = _architecture(settings, encoder, len(data.rows))
+    if trunk is None:
+        encoder = learn_encoder(settings, schema, data, likelihood, exposure, by_column)
     else:
-        encoder, architecture = parts_of(trunk).encoder, parts_of(trunk).architecture
+        encoder = parts_of(trunk).encoder
+    signs = tuple(by_column.get(j, 0) for j in encoder.numeric.tolist() if by_column)
+    if trunk is None:
+        architecture = _architecture(settings, encoder, len(data.rows), signs)
+    else:
+        architecture = parts_of(trunk).architecture
+        if [*map(bool, signs)] != [*map(bool, architecture.signs)]:
+            raise ValueError(
+                "monotonic_cst contradicts the pretrained trunk, whose layers must be "
+                "blind to just the constrained columns. Export the trunk from a model "
+                "that constrains the same columns."
+            )
+        architecture = replace(architecture, signs=signs)
         if encoder.effects:
             encoder = replace(encoder, effects=replace(encoder.effects, is_fixed=True))
         if columns.exposure_column in encoder.numeric.tolist():
@@ -96,18 +118,27 @@ def build_model(
                 "exposure_column."
             )
     basis = (
-        choose_basis(encoder, len(data.rows))
+        choose_basis(encoder, len(data.rows), signs)
         if architecture.n_bounded is not None
         else None
     )
+    if exposure is not None:
+        logs = log_exposure(data.matrix, exposure, data.rows)[:, 0]
+        unit = np.average(logs, weights=data.weights[data.rows])
+        likelihood = likelihood.exposed_as(log_unit=float(unit))
     beyond = Continuation(recipe.SCALE_GROWTH, likelihood.widening_limit)
     network = Network(
-        architecture, int(settings.n_members), likelihood.layout, basis, beyond
+        architecture,
+        int(settings.n_members),
+        likelihood.layout,
+        basis,
+        beyond,
+        likelihood.rising * bool(signs),
     )
     seed, rows = draw_seed(settings.random_state), weighted.rows
     targets = training_targets(likelihood, weighted, columns.exposure_column)
     outputs = likelihood.initial_outputs(targets, weighted.weights[rows])
-    network.reset(outputs, seed, _continuous_sample(encoder, data, architecture))
+    network.reset(outputs, seed, _numeric_sample(encoder, data, architecture))
     if trunk is not None:
         copy_into(trunk, network)
     return Model(

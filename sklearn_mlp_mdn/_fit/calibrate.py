@@ -15,8 +15,11 @@ from sklearn_mlp_mdn._training.evaluation import evaluate
 NOISE_ROWS = 20_000
 
 
-def calibrate(run: Run, rows: Rows, valid: Rows | None) -> Model:
-    """Without validation rows a model keeps the calibration that it had."""
+def calibrate(run: Run, rows: Rows, valid: Rows | None, n_members: int = 1) -> Model:
+    """Return the model with a calibration for a pool of so many members.
+
+    Without validation rows it keeps the one that it had.
+    """
     model, (departure, calibration, loss) = run.model, run.outcome.choice
     likelihood = model.likelihood
     if valid is None:
@@ -33,7 +36,7 @@ def calibrate(run: Run, rows: Rows, valid: Rows | None) -> Model:
         calibration, loss = fit_calibration(likelihood, calibration, evaluated)
         loss -= valid.log_jacobian
     if any(departure) or run.outcome.was_reloaded:
-        calibration = calibration.pooled(model.network.n_members)
+        calibration = calibration.pooled(n_members)
     return replace(
         model,
         calibration=calibration,

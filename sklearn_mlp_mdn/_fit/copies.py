@@ -1,17 +1,13 @@
-"""Tell copies of a row from rows that are equal by chance, and merge the copies.
+"""Merge the copies of a row, and spell out the draws that a frequency table counts."""
 
-A copy in the validation rows is not new to the model, which is then calibrated for
-recall. But where a few inputs recur and y is a class or a count, equal rows are
-independent draws, and holding all of them out would hide an outcome from training.
-There a row's weight counts draws too, as in a frequency table, and the row is repeated.
-"""
-
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.hashing import hash_labels, hash_rows, mix
+from sklearn_mlp_mdn._data.repeats import Design, count_draws
 from sklearn_mlp_mdn._data.tables import take_rows
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array
@@ -23,6 +19,8 @@ class Copies:
 
     # Equal for copies, which must stay on one side of a split.
     keys: Array
+    # Whether a row that is equal to it, here or in a later chunk, is another draw.
+    is_draw: Array
     # Whether the row stands for inputs that recur, and so has to train.
     must_train: Array
     # How many of the table's rows it stands for.
@@ -38,47 +36,13 @@ class Copies:
         return int(self.origin.max()) + 1
 
 
-def _fills_its_grid(data: Data, patterns: Array) -> bool:
-    """Tell whether distinct inputs are much of all combinations of their values."""
-    if len(patterns) * data.matrix.shape[1] > 8 * CHUNK_VALUES:
-        return False
-    sizes = [len(np.unique(column)) for column in take_rows(data.matrix, patterns).T]
-    most = np.log(len(patterns) / recipe.RECURRING_SHARE)
-    return max(sizes) <= len(patterns) / 2 and np.log(sizes).sum() <= most
-
-
-def _independent_draws(
-    data: Data, rows: Array, inputs: Array, targets: Array, counts: Array
-) -> tuple[Array, Array]:
-    """Judge the distinct rows, which occur ``counts`` times.
-
-    Return how many independent draws each is, or 0 if its repeats are copies; and
-    whether it is the first of a recurring pattern of inputs.
-    """
-    _, first, pattern, n_targets = np.unique_all(inputs)
-    is_varied = n_targets[pattern] > 1
-    is_lookup = (
-        len(rows) < recipe.MIN_DISTINCT_ROWS
-        and np.median(counts) >= recipe.PATTERN_REPEATS
+def _design(data: Data, patterns: Array, labelled: Collection[int]) -> Design:
+    width = data.matrix.shape[1]
+    if len(patterns) * width > 8 * CHUNK_VALUES:
+        return Design()
+    return Design.of(
+        take_rows(data.matrix, patterns), np.isin(range(width), [*labelled])
     )
-    if is_lookup or _fills_its_grid(data, rows[first]):
-        recurs, draws = np.ones(len(rows), bool), counts
-    else:
-        often = counts[is_varied].sum() >= recipe.RECURRING_SHARE * counts.sum()
-        # A table that was repeated whole has no count that is not a multiple.
-        unit = (
-            1
-            if is_varied.all() and len(rows) < recipe.MIN_DISTINCT_ROWS
-            else np.gcd.reduce(counts)
-        )
-        recurs, draws = is_varied | often, counts // unit
-    _, _, target, n_inputs = np.unique_all(targets)
-    is_common = n_inputs[target] >= max(2, recipe.COMMON_TARGET_SHARE * len(first))
-    draws = np.where(recurs & (is_common | (draws >= recipe.PATTERN_REPEATS)), draws, 0)
-    leads = np.zeros(len(rows), bool)
-    if recurs.all():
-        leads[first] = (is_varied | (draws > 1))[first]
-    return draws, leads
 
 
 def _frequencies(weights: Array, has_repeats: bool) -> Array:
@@ -107,20 +71,22 @@ def _repeated(data: Data, n_pieces: Array) -> tuple[Data, Array]:
     return Data(*parts, data.is_chunk), origin
 
 
-def merge_copies(data: Data) -> tuple[Data, Copies]:
+def merge_copies(data: Data, labelled: Collection[int]) -> tuple[Data, Copies]:
     """Give the first of a row's copies the weight of all, and drop the others.
 
     A row with very many copies keeps a few, so that no batch is ruled by one row. A
     tiny table comes out in a fixed order, so that its model depends neither on the
-    rows' order nor on whether a row was repeated or weighted.
+    rows' order nor on whether a row was repeated or weighted. The ``labelled`` columns
+    hold categories.
     """
     rows, origin = data.rows, np.arange(len(data.y))
     inputs, targets = hash_rows(data.matrix, rows), hash_labels(data.y[rows])
     keys = np.zeros(len(origin), np.uint64)
     keys[rows] = mix(inputs) + targets
-    if len(rows) >= recipe.MIN_DISTINCT_ROWS and np.diff(np.sort(inputs)).all():
-        ones = np.broadcast_to(1.0, len(origin))
-        return data, Copies(keys, np.zeros(len(origin), bool), ones, False, origin)
+    may_recur = len(rows) < recipe.MIN_DISTINCT_ROWS or (data.is_chunk and labelled)
+    if not may_recur and np.diff(np.sort(inputs)).all():
+        ones, none = np.broadcast_to(1.0, len(origin)), np.zeros(len(origin), bool)
+        return data, Copies(keys, none, none, ones, False, origin)
 
     _, first, distinct, counts = np.unique_all(keys[rows])
     frequencies = np.ones(len(rows), np.int64)
@@ -130,9 +96,8 @@ def merge_copies(data: Data) -> tuple[Data, Copies]:
     if is_tally and not data.is_chunk:  # A chunk is one pass, with nothing held out.
         frequencies = _frequencies(data.weights[rows], len(first) < len(rows))
     totals = np.bincount(distinct, frequencies).astype(np.int64)
-    draws, leads = _independent_draws(
-        data, rows[first], inputs[first], targets[first], totals
-    )
+    design = _design(data, rows[np.unique(inputs, return_index=True)[1]], labelled)
+    draws, leads = count_draws(inputs[first], targets[first], totals, design)
     first_rows = rows[first]
     if (draws > counts).any():
         share = min(1.0, max(len(rows), recipe.MAX_REPEATED_ROWS) / draws.sum())
@@ -152,8 +117,8 @@ def merge_copies(data: Data) -> tuple[Data, Copies]:
     else:
         kept = np.flatnonzero(rank < n_kept[distinct])
     keys[rows] += mix(rank * (draws > 0)[distinct])
-    must_train = np.zeros(len(origin), bool)
-    must_train[first_rows[leads]] = True
+    must_train, is_draw = np.zeros((2, len(origin)), bool)
+    must_train[first_rows[leads]], is_draw[rows] = True, (draws > 0)[distinct]
 
     def gathered(values: Array) -> Array:
         """Scale the kept rows' values up to the total of all that are equal."""
@@ -165,4 +130,4 @@ def merge_copies(data: Data) -> tuple[Data, Copies]:
 
     merged = replace(data, weights=gathered(data.weights[rows]), rows=rows[kept])
     stands_for = gathered(np.ones(len(rows)))
-    return merged, Copies(keys, must_train, stands_for, bool(is_tiny), origin)
+    return merged, Copies(keys, is_draw, must_train, stands_for, bool(is_tiny), origin)

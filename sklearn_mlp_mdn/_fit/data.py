@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.tables import Matrix, is_out_of_core
 from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
+from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training.batches import Source
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
@@ -80,6 +82,11 @@ def to_source(model: Model, data: Data, device: torch.device) -> Source:
 
     y = data.y[data.rows]
     targets = training_targets(model.likelihood, data, model.exposure_column)
+    if model.likelihood.layout.is_labels:
+        targets = targets._replace(shown=targets.value)
+    else:
+        values = typical_values(*ends_of(y)) if is_censored(y) else y
+        targets = targets._replace(shown=values.reshape(len(y), -1))
     return Source(
         encode if inputs is None else inputs,
         targets.map(lambda part: torch.from_numpy(for_all_rows(part)).to(device)),

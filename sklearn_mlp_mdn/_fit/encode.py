@@ -1,5 +1,6 @@
 """Learn a model's encoder, or let it take in more rows."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -18,6 +19,7 @@ def learn_encoder(
     data: Data,
     likelihood: Likelihood,
     exposure_column: int | None,
+    ordered: Collection[int],
 ) -> Encoder:
     encoder = Encoder.learn(
         schema,
@@ -28,6 +30,7 @@ def learn_encoder(
         compress=not is_affine(settings),
         stream=data.is_chunk,
         ignored=exposure_column,
+        ordered=ordered,
     )
     if not schema.many:
         return encoder

@@ -71,6 +71,7 @@ class SharedParameters(BaseEstimator):
     normalization: str | None = None
     residual: bool = False
     feature_embedding: str | None = "auto"
+    monotonic_cst: Any = None
     n_members: int = 1
     solver: str = "auto"
     max_iter: int | str = "auto"
@@ -81,7 +82,7 @@ class SharedParameters(BaseEstimator):
     early_stopping: bool = True
     validation_fraction: float | str = "auto"
     validation_split: Any = None
-    refit: bool = False
+    refit: bool | str = "auto"
     n_iter_no_change: int | str = "auto"
     tol: float = 1e-4
     warm_start: bool = False
@@ -101,6 +102,7 @@ class SharedParameters(BaseEstimator):
         "normalization": [StrOptions({"layer", "batch"}), None],
         "residual": ["boolean"],
         "feature_embedding": [StrOptions({"auto", "periodic"}), None],
+        "monotonic_cst": ["array-like", dict, None],
         "n_members": [COUNT],
         "solver": [StrOptions({"auto", "adam", "soap"})],
         "max_iter": [COUNT, AUTO],
@@ -115,7 +117,7 @@ class SharedParameters(BaseEstimator):
             HasMethods(["split", "get_n_splits"]),
             None,
         ],
-        "refit": ["boolean"],
+        "refit": ["boolean", AUTO],
         "n_iter_no_change": [COUNT, AUTO],
         "tol": [NON_NEGATIVE],
         "warm_start": ["boolean"],
@@ -137,6 +139,7 @@ class SharedParameters(BaseEstimator):
         "normalization",
         "residual",
         "feature_embedding",
+        "monotonic_cst",
         "n_members",
         "standardize",
     )

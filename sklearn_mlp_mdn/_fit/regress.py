@@ -20,7 +20,9 @@ from sklearn_mlp_mdn._likelihoods import Widening
 from sklearn_mlp_mdn._model.model import Model, Trend
 from sklearn_mlp_mdn._model.network.regression import Basis, Terms
 from sklearn_mlp_mdn._regression.design import Design
+from sklearn_mlp_mdn._regression.exposure import fit_exposure
 from sklearn_mlp_mdn._regression.levels import cross_fit, known_levels, settle_effects
+from sklearn_mlp_mdn._regression.monotone import held_in_order
 from sklearn_mlp_mdn._regression.objective import Parameters, Problem
 from sklearn_mlp_mdn._regression.solver import Solution, solve, solve_again
 from sklearn_mlp_mdn._training.baseline import Fits
@@ -36,9 +38,11 @@ class Regressed(NamedTuple):
     fits: tuple[Fits, Fits] | None
     # The effects from each member's training rows.
     effects: list[Effects]
+    # Of the whole, as (rows, predictors). They are 0 in a row that it has not seen.
+    residuals: Array | None = None
 
 
-def choose_basis(encoder: Encoder, n_rows: int) -> Basis:
+def choose_basis(encoder: Encoder, n_rows: int, signs: tuple[int, ...]) -> Basis:
     n_continuous = encoder.n_continuous
     return Basis(
         encoder.n_inputs,
@@ -47,6 +51,7 @@ def choose_basis(encoder: Encoder, n_rows: int) -> Basis:
         recipe.n_shapes(n_continuous),
         bool(encoder.compress),
         encoder.effects.n_inputs if encoder.effects else 0,
+        signs,
     )
 
 
@@ -147,9 +152,19 @@ def _fit_all_terms(
     table: RegressionRows, sums: list[LevelSums], masks: list[Tensor], n_visits: int
 ) -> Regressed:
     model = table.model
-    basis = model.network.basis or choose_basis(model.encoder, 0)
+    basis = model.network.basis or choose_basis(
+        model.encoder, 0, model.network.architecture.signs
+    )
     design, problem, positions = sample_problem(table, basis, n_visits)
-    whole = solve(problem, design, null_outputs_of(problem), known_levels(sums))
+    free = solve(problem, design, null_outputs_of(problem), known_levels(sums))
+    if model.exposure_column is not None and not model.progress.n_steps:
+        law = fit_exposure(problem, free)
+        table.likelihood = table.likelihood.exposed_as(**law)
+        model = replace(model, likelihood=model.likelihood.exposed_as(**law))
+        problem = replace(problem, likelihood=table.likelihood)
+        if law:
+            free = solve(problem, design, null_outputs_of(problem), known_levels(sums))
+    whole = held_in_order(problem, design, free)
     parameters, penalties = whole.parameters, whole.penalties
     weight, effects = design.of_terms(parameters.coefficients), None
     if sums:
@@ -162,7 +177,8 @@ def _fit_all_terms(
     def of_member(mask: Tensor) -> tuple[Fits, Effects | None]:
         if mask.all():
             return fits, effects
-        solution, own = solve_again(problem.among(mask[positions]), whole), None
+        part, own = problem.among(mask[positions]), None
+        solution = held_in_order(part, design, solve_again(part, free))
         if sums:
             weight = design.of_terms(solution.parameters.coefficients)
             levels = table.levels_problem(design.terms, weight).among(mask)
@@ -175,7 +191,11 @@ def _fit_all_terms(
     arrays = design.terms.warp.numpy(), weight.numpy(), parameters.constants.numpy()
     trend = Trend(basis, *arrays, len(table.rows), table.row_weight)
     model = replace(_with_effects(model, effects), trend=trend)
-    return Regressed(model, (members, fits), [own for own in each_effects if own])
+    residuals = np.zeros((len(table.rows), len(weight)), np.float32)
+    errors = table.likelihood.residuals(problem.outputs(parameters), problem.observed)
+    residuals[positions] = (errors[0] * (problem.weights > 0)).T.numpy()
+    of_members = [own for own in each_effects if own]
+    return Regressed(model, (members, fits), of_members, residuals)
 
 
 def _fit_levels_alone(

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.hashing import hash_rows
+from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data, to_source
-from sklearn_mlp_mdn._fit.levels import level_inputs, make_folds
+from sklearn_mlp_mdn._fit.levels import fold_keys, level_inputs, make_folds
 from sklearn_mlp_mdn._fit.regress import Regressed, regress
+from sklearn_mlp_mdn._fit.relatives import may_be_serial
 from sklearn_mlp_mdn._fit.split import Split
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
@@ -49,16 +51,16 @@ def _joined(data: Data, other: Data) -> Data:
 class TrainingRows:
     """The rows that train and validate, and the ``model`` that has regressed on them.
 
-    ``keys`` are equal for copies. ``more`` are given validation rows that the final
-    model will learn from. ``fits`` are there if they were ``wanted``, unless an earlier
-    call's regression stays.
+    ``more`` are given validation rows that the final model will learn from. ``fits``
+    are there if they were ``wanted``, unless an earlier call's regression stays, and
+    ``residuals`` if any regression was fitted.
     """
 
     def __init__(
         self,
         model: Model,
         data: Data,
-        keys: Array,
+        copies: Copies,
         more: Data | None,
         split: Split,
         device: torch.device,
@@ -79,16 +81,17 @@ class TrainingRows:
             self._rows = np.concatenate([data.rows, len(data.y) + more.rows])
         effects, self._folds = model.encoder.effects, None
         if effects:
-            taught = data
+            taught, keys = data, fold_keys(copies, model.progress.n_steps)
             if more:
                 taught = _joined(data, more)
                 keys = np.append(keys, hash_rows(more.matrix, np.arange(len(more.y))))
-            self._folds = make_folds(taught, keys, effects, model.progress.n_steps)
+            self._folds = make_folds(taught, keys, effects)
         is_shared = all(np.array_equal(rows, split.train[0]) for rows in split.train)
         self._subsets = split.train[:1] if is_shared else split.train
         learnt = self._folds if effects and not effects.is_fixed else None
         result = Regressed(model, None, [])
-        if wanted or learnt:
+        is_exposed = model.exposure_column is not None and model.trend is None
+        if wanted or learnt or is_exposed or (split.valid and may_be_serial(model)):
             result = regress(
                 model,
                 self._source,
@@ -100,6 +103,7 @@ class TrainingRows:
                 data.is_chunk,
             )
         self.model, self._effects = result.model, result.effects
+        self.residuals = result.residuals
         self.fits: tuple[Fits, Fits] | None = result.fits if wanted else None
 
     def _with_levels(self, members: list[Effects], subsets: list[Array]) -> Source:
@@ -142,7 +146,7 @@ class TrainingRows:
         other = to_source(model, given, source.weights.device)
         return Rows(source, train), Rows(other, [given.rows] * len(train))
 
-    def everything(self) -> Rows:
+    def everything(self, n_members: int) -> Rows:
         """Return all the rows, for every member to train on."""
         source = self._with_levels([], [self._rows])
-        return Rows(source, [self._rows] * len(self._split.train))
+        return Rows(source, [self._rows] * n_members)

@@ -89,7 +89,7 @@ def _fraction(settings: SharedParameters, n_rows: int, n_units: int) -> float:
 
 
 def _at_random(
-    settings: SharedParameters,
+    fraction: float,
     model: Model,
     data: Data,
     copies: Copies,
@@ -103,8 +103,7 @@ def _at_random(
     outlying = model.encoder.find_wild(data.matrix, rows)
     must_train |= outlying & (outlying.mean() < recipe.MAX_OUTLIER_SHARE)
     # So would one group that is larger than the whole validation share.
-    fraction = _fraction(settings, len(rows), n_units)
-    is_free = units.sizes <= fraction * len(rows)
+    is_free = units.sizes <= np.ceil(fraction * len(rows))
     if units.sizes[is_free].sum() < fraction * len(rows):
         is_free = units.sizes <= np.median(units.sizes)
     pinned = units.any(must_train | copies.must_train[rows])
@@ -224,8 +223,14 @@ def split_rows(
     copies: Copies,
     groups: Array | None,
     holds_out: bool,
+    is_folded: bool = False,
+    runs: Array | None = None,
 ) -> Split:
-    """Hold out rows that are as new to each member as the user's later rows will be."""
+    """Hold out rows that are as new to each member as the user's later rows will be.
+
+    If it ``is_folded``, the members share all the rows out among them. ``runs`` number
+    stretches of ``data.rows`` that stand in for groups.
+    """
     rows, n_members, how = data.rows, model.network.n_members, settings.validation_split
     group_keys = None if groups is None else hash_labels(groups)[copies.origin]
     names = identify(data, copies, group_keys)
@@ -234,6 +239,10 @@ def split_rows(
         return whole
 
     past = [recall(model.progress.sides, names[:, rows], m) for m in range(n_members)]
+    if runs is not None:  # Rows that an earlier fit has met stay where they were.
+        group_keys = copies.keys.copy()
+        is_new = ~np.logical_or(*past[0])
+        group_keys[rows[is_new]] = runs[is_new]
     if how is None or isinstance(how, str):
         units = _Units.find(
             copies.keys[rows], None if group_keys is None else group_keys[rows]
@@ -244,7 +253,9 @@ def split_rows(
                 "Leave groups out, or pass X_val."
             )
     if how is None:
-        held = _at_random(settings, model, data, copies, units, past)
+        fraction = _fraction(settings, len(rows), len(units.sizes))
+        fraction = 1 / n_members if is_folded else fraction
+        held = _at_random(fraction, model, data, copies, units, past)
         marks = [(~valid, valid) for valid in held]
     else:
         if isinstance(how, str):
@@ -259,9 +270,11 @@ def split_rows(
     if not marks or not all(train.any() for train, _ in marks):
         return whole
     held_rows = [rows[valid] for _, valid in marks]
-    if group_keys is not None:  # Side by side, a group's rows show how alike they are.
+    if (
+        groups is not None and group_keys is not None
+    ):  # Side by side, a group's rows show how alike they are.
         held_rows = [i[group_keys[i].argsort(kind="stable")] for i in held_rows]
-    are_related = groups is not None or how is not None
+    are_related = group_keys is not None or how is not None
     return Split([rows[train] for train, _ in marks], held_rows, names, are_related)
 
 

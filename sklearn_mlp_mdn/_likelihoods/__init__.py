@@ -4,7 +4,12 @@ from sklearn_mlp_mdn._likelihoods.base import Likelihood
 from sklearn_mlp_mdn._likelihoods.classes import Bernoulli, Categorical, LabelLikelihood
 from sklearn_mlp_mdn._likelihoods.components import ComponentLikelihood
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
-from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Evaluated, Widening
+from sklearn_mlp_mdn._likelihoods.corrections import (
+    Calibration,
+    Evaluated,
+    ExposureLaw,
+    Widening,
+)
 from sklearn_mlp_mdn._likelihoods.counts import COUNT_FAMILIES, CountMixture
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
@@ -14,6 +19,7 @@ from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.point_masses import PointMasses
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
+from sklearn_mlp_mdn._likelihoods.support import Support
 
 __all__ = [
     "COUNT_FAMILIES",
@@ -26,6 +32,7 @@ __all__ = [
     "ContinuousLikelihood",
     "CountMixture",
     "Evaluated",
+    "ExposureLaw",
     "LabelLikelihood",
     "Layout",
     "Likelihood",
@@ -33,6 +40,7 @@ __all__ = [
     "Observation",
     "PointMasses",
     "SquaredError",
+    "Support",
     "TargetScaling",
     "Widening",
 ]

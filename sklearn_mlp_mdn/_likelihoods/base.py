@@ -14,6 +14,7 @@ from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Evaluated, Wid
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
+from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
 
@@ -72,6 +73,15 @@ class Likelihood(ABC, Generic[Prediction]):
     def rescaled(self, change: Rescale, y: Array, rows: Array) -> Self:
         """Return the likelihood with this change to how it standardises y, if so."""
         return self
+
+    def within(self, support: Support) -> Self:
+        """Return the likelihood on a support that further rows have widened."""
+        return self
+
+    @property
+    def is_truncated(self) -> bool:
+        """Whether the prediction has bounds that ``log_prob`` knows nothing of."""
+        return False
 
     def prepare(self, observed: Observation) -> Observation:
         """Return encoded arrays of the type and the range that training works in."""
@@ -231,6 +241,20 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return the outputs under which y's mean is the exposure times as great."""
         raise NotImplementedError
 
+    def exposed_as(self, **law: float) -> Self:
+        """Return the likelihood with these fields of its ``ExposureLaw``."""
+        return self
+
+    @property
+    def exposure_ranges(self) -> dict[str, tuple[float, float]]:
+        """The bounds of the fields of that law which the rows choose."""
+        return {}
+
+    @property
+    def rising(self) -> tuple[float, ...]:
+        """The sign in which each predictor raises all of y's quantiles, or else 0."""
+        return (0.0,) * self.layout.n_logits + (1.0,) * self.layout.n_locations
+
     @property
     def widening_limit(self) -> float:
         """The most variance that going beyond the inputs adds to a location."""
@@ -255,13 +279,8 @@ class Likelihood(ABC, Generic[Prediction]):
         prediction = self.distribution(self.finished(outputs, widening, calibration))
         return np.asarray(prediction.mean())
 
-    def encoded_mean(self, outputs: Tensor, calibration: Calibration) -> Tensor:
-        """Return the mean of the encoded y, as ``(members or 1, columns, rows)``."""
-        mean = self.mean(outputs.double(), None, calibration)
-        return torch.from_numpy(mean.reshape(len(mean), -1).T)[None]
-
     def encoded_prediction(self, mean: Array) -> Array:
-        """Return the point prediction for rows with this ``encoded_mean``."""
+        """Return what is predicted at this ``mean``; a class comes as its position."""
         return mean
 
     def exported(self, outputs: Tensor) -> Named:

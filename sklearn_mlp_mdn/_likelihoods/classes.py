@@ -102,9 +102,6 @@ class LabelLikelihood(Likelihood[Array]):
         sharpening = super().caution(calibration, rows, np.minimum(log_factors, 0))
         return (costs.mean(2) @ added / n_rows).cpu().numpy() + sharpening
 
-    def encoded_mean(self, outputs: Tensor, calibration: Calibration) -> Tensor:
-        return self.log_proba(self.calibrated(outputs, calibration)).exp()
-
     def mean(
         self, outputs: Tensor, widening: Widening | None, calibration: Calibration
     ) -> Array:
@@ -164,6 +161,10 @@ class Categorical(LabelLikelihood):
     def free_share(self) -> float:
         """Only the logits' differences count."""
         return 1 - 1 / self.n_outputs
+
+    @property
+    def rising(self) -> tuple[float, ...]:
+        return (-1.0, 1.0) if self.n_outputs == 2 else super().rising
 
     @property
     def l2_factors(self) -> tuple[float, float]:

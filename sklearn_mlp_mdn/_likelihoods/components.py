@@ -1,16 +1,15 @@
 """Likelihoods that are sums of components, and so can stand behind point masses."""
 
 from abc import abstractmethod
-from typing import ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named
+from sklearn_mlp_mdn._likelihoods.base import Named
+from sklearn_mlp_mdn._likelihoods.conditional import ConditionalLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import Calibration
-from sklearn_mlp_mdn.distributions import Distribution
 
 
 def constant(values: ArrayLike, dtype: torch.dtype = torch.float64) -> Tensor:
@@ -25,14 +24,16 @@ def component_weights(log_weights: Tensor, like: Tensor) -> Tensor:
     return log_weights.double().softmax(1)
 
 
-class ComponentLikelihood(Likelihood[Distribution]):
+class ComponentLikelihood(ConditionalLikelihood):
     """Distributions are in NumPy and cannot be traced, so export restates their means.
 
     Its ``parts`` are in y's units, each of shape ``(members, components, size, rows)``.
     """
 
-    # Whether single values of y have a probability.
-    is_discrete: ClassVar[bool] = False
+    @property
+    def is_discrete(self) -> bool:
+        """Whether single values of y have a probability."""
+        return False
 
     @property
     @abstractmethod

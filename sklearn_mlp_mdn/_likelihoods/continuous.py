@@ -1,8 +1,8 @@
 """What the densities of a transformed and standardised y have in common."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -17,21 +17,49 @@ from sklearn_mlp_mdn._likelihoods.components import (
 from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
+from sklearn_mlp_mdn._likelihoods.support import Support
+from sklearn_mlp_mdn._likelihoods.traced import rounded_excess, tail
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import find_wild
+from sklearn_mlp_mdn.distributions import Distribution
+from sklearn_mlp_mdn.distributions._bounded import MARGIN, Bounded
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
-
-
-def _normal_cdf(z: Tensor) -> Tensor:
-    return (1 + (z / math.sqrt(2)).float().erf().double()) / 2  # Erf needs float32.
 
 
 @dataclass(frozen=True)
 class ContinuousLikelihood(ComponentLikelihood):
-    """A density of the scaled y. No target's scale falls below its ``floor``."""
+    """A density of the scaled y. No target's scale falls below its ``floor``.
+
+    The ``support``'s bounds and grid shape the prediction. Training knows of the grid
+    through the scaling, and nothing of the bounds.
+    """
 
     scaling: TargetScaling
     floor: tuple[float, ...]
+    support: Support = field(default=Support(), kw_only=True)
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.scaling.resolution is not None
+
+    @property
+    def is_truncated(self) -> bool:
+        return bool(self.support.bounds)
+
+    def within(self, support: Support) -> Self:
+        scaling = self.scaling
+        if self.support.step:
+            scaling = replace(scaling, resolution=support.step)
+        if not self.is_truncated:
+            support = Support(step=support.step)
+        return replace(self, scaling=scaling, support=support)
+
+    def _supported(self, mixture: Any) -> Distribution:
+        if self.support.step:
+            return mixture.rounded(self.support.step)
+        if self.is_truncated:
+            return Bounded(mixture, self.support.lower, self.support.upper)
+        return mixture
 
     @property
     def domain(self) -> tuple[float, float]:
@@ -41,7 +69,7 @@ class ContinuousLikelihood(ComponentLikelihood):
     def has_target_axis(self) -> bool:
         return self.scaling.is_vector
 
-    def encode(self, y: Array) -> Observation:
+    def encode_plain(self, y: Array) -> Observation:
         return self.scaling.encode(y)
 
     def log_jacobian(self, y: Array) -> Array:
@@ -81,15 +109,12 @@ class ContinuousLikelihood(ComponentLikelihood):
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
         return observed.value - self.layout.predictors(outputs)
 
-    def encoded_mean(self, outputs: Tensor, calibration: Calibration) -> Tensor:
-        return self.layout.predictors(outputs)
-
     def mean(
         self, outputs: Tensor, widening: Widening | None, calibration: Calibration
     ) -> Array:
         """Skip the scales if they play no part: they take a third of a row's time."""
         scaling, n_components = self.scaling, self.layout.n_components
-        if scaling.transform is not None:
+        if scaling.transform or self.support.step or self.is_truncated:
             return super().mean(outputs, widening, calibration)
         values = outputs.numpy()
         if n_components > 1:
@@ -113,35 +138,50 @@ class ContinuousLikelihood(ComponentLikelihood):
         }
 
     def exported_means(self, parts: Named) -> Tensor:
-        means, scales, transform = (
-            parts["means"],
-            parts["scales"],
-            self.scaling.transform,
-        )
-        if transform is None:
+        means, scales, support = parts["means"], parts["scales"], self.support
+        if support.step:
+            return self._excess(parts, 0.0, 1) - self._excess(parts, 0.0, -1)
+        if self.is_truncated:  # As ``means_within`` has them.
+            width = constant(support.upper - support.lower)
+            margin = MARGIN * scales.minimum(width)
+            least, most = constant(support.lower), constant(support.upper)
+            return means.maximum(least + margin).minimum(most - margin)
+        if (transform := self.scaling.transform) is None:
             return means
         if transform == "logit":
             points = means[..., None] + scales[..., None] * constant(Logit._NODES)
             return (points.sigmoid() * constant(Logit._WEIGHTS)).sum(-1)
         return (means + scales.square() / 2).exp() - float(transform == "log1p")
 
+    def _excess(self, parts: Named, bound: float, side: int) -> Tensor:
+        """Return the mean of how far the untransformed y lies past a bound."""
+        room, scales = side * (parts["means"] - constant(bound)), parts["scales"]
+        if (step := self.support.step) is None:
+            return scales * tail(room / scales, parts.get("df")).excess
+        unit = constant(step)
+        return unit * rounded_excess(room / unit, scales / unit, parts.get("df"))
+
+    def _mass_past(self, parts: Named, value: float, side: int) -> Tensor:
+        edge = TRANSFORMS[self.scaling.transform].forward(np.array(value))
+        z = side * (parts["means"] - constant(edge)) / parts["scales"]
+        return tail(z, parts.get("df")).cdf
+
+    def exported_pmf(self, parts: Named, value: float) -> Tensor:
+        if (step := self.support.step) is None:
+            return super().exported_pmf(parts, value)
+        near, far = (self._mass_past(parts, value + h * step, 1) for h in (-0.5, 0.5))
+        return near - far
+
     def exported_beyond(
         self, parts: Named, bound: float, side: int
     ) -> tuple[Tensor, Tensor]:
-        means, scales, transform = (
-            parts["means"],
-            parts["scales"],
-            self.scaling.transform,
-        )
+        transform, step = self.scaling.transform, self.support.step or 0.0
         if transform == "logit":
             raise refuse_bound(bound, "a logit transform")
-        if "df" in parts:
-            raise refuse_bound(bound, "family='student_t'")
-        edge = float(TRANSFORMS[transform].forward(np.array(bound)))
-        z = side * (means - edge) / scales
-        mass = _normal_cdf(z)
+        mass = self._mass_past(parts, bound + side * step / 2, side)
         if transform is None:
-            density = (-z.square() / 2).exp() / math.sqrt(2 * math.pi)
-            return mass, -side * scales * (z * mass + density)
-        partial = (means + scales.square() / 2).exp() * _normal_cdf(z + side * scales)
+            return mass, -side * self._excess(parts, bound, side)
+        means, variances = parts["means"], parts["scales"].square()
+        tilted = self._mass_past(parts | {"means": means + variances}, bound, side)
+        partial = (means + variances / 2).exp() * tilted
         return mass, (bound + (transform == "log1p")) * mass - partial

@@ -1,4 +1,4 @@
-"""Two ways in which a prediction departs from what the head says."""
+"""The ways in which a prediction departs from what the head says."""
 
 import math
 from dataclasses import dataclass, replace
@@ -42,6 +42,19 @@ class Calibration:
             floor_factor=max(1.0, float(self.floor_factor) * power),
             temperature=min(temperature, temperature**power),
         )
+
+
+@dataclass(frozen=True)
+class ExposureLaw:
+    """What an exposure e does beside multiplying a mean, with e in its usual unit.
+
+    The odds, or the rate, of a y that is not zero grow as ``e ** power``. The variance
+    of an amount's logarithm falls as ``1 / (1 + narrowing * e)``, as a sum's does.
+    """
+
+    log_unit: float = 0.0
+    power: float = 0.0
+    narrowing: float = 0.0
 
 
 class Evaluated(NamedTuple):

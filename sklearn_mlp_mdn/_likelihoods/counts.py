@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -103,8 +103,6 @@ class CountMixture(ComponentLikelihood):
     center: float = 0.0
     scale: float = 1.0
 
-    is_discrete: ClassVar[bool] = True
-
     @classmethod
     def learn(cls, n_components: int, family: str, y: Array, weights: Array) -> Self:
         """Center on the mean count, and step finely where the counts hardly differ."""
@@ -122,6 +120,14 @@ class CountMixture(ComponentLikelihood):
         """A negative binomial's scale is the logarithm of its dispersion."""
         n_scales = int(self.family != "poisson")
         return Layout(n_components=self.n_components, n_locations=1, n_scales=n_scales)
+
+    @property
+    def is_discrete(self) -> bool:
+        return True
+
+    @property
+    def is_shifted_by_exposure(self) -> bool:
+        return True
 
     @property
     def has_target_axis(self) -> bool:
@@ -146,7 +152,7 @@ class CountMixture(ComponentLikelihood):
                 )
         return values
 
-    def encode(self, y: Array) -> Observation:
+    def encode_plain(self, y: Array) -> Observation:
         if not is_censored(y):
             if y.size != len(y):
                 raise ValueError(
@@ -170,14 +176,10 @@ class CountMixture(ComponentLikelihood):
     def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
         return self.layout.moved(outputs, log_exposure / self.scale)
 
-    def components(
-        self, outputs: Tensor, log_exposure: Tensor | None = None
-    ) -> CountComponents:
+    def components(self, outputs: Tensor) -> CountComponents:
         # The terms of a large count's log-probability cancel, and need float64.
         _, logits, raw, dispersion, _ = self.layout.split(outputs.double())
         log_mean = self.center + self.scale * raw
-        if log_exposure is not None:
-            log_mean = log_mean + log_exposure.unsqueeze(1)
         return CountComponents(
             logits.log_softmax(1) if logits.shape[2] else logits.sum(2, True),
             log_mean.clamp(*LOG_MEAN_RANGE),
@@ -202,8 +204,8 @@ class CountMixture(ComponentLikelihood):
         rest = [np.log(dispersion)] * n_dispersions
         return np.concatenate([[*[0.0] * n_logits, raw, *rest] for raw in raw_means])
 
-    def log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
-        components = self.components(outputs, observed.log_exposure)
+    def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
+        components = self.components(outputs)
         log_weights, logs = components[0], components[1:]
         log_components = _log_pmf(observed.value.unsqueeze(1), *logs)
         if observed.lower is not None:
@@ -227,15 +229,13 @@ class CountMixture(ComponentLikelihood):
         shaped = logs if self.is_vector else [part[..., 0] for part in logs]
         return _mixture(weights, shaped, len(outputs))
 
-    def loss_and_gradient(
+    def plain_loss_and_gradient(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
         if observed.lower is not None:
-            return super().loss_and_gradient(outputs, observed)
+            return super().plain_loss_and_gradient(outputs, observed)
         k = observed.value.unsqueeze(1)
-        log_weights, log_mean, log_dispersion = self.components(
-            outputs, observed.log_exposure
-        )
+        log_weights, log_mean, log_dispersion = self.components(outputs)
         excess = k - log_mean.exp()
         if log_dispersion is None:
             log_pmf, slopes = (k * log_mean).add_(excess).sub_(k), [excess]
@@ -260,9 +260,9 @@ class CountMixture(ComponentLikelihood):
     def totals(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor] | None:
-        if observed.lower is not None:
+        if observed.lower is not None or observed.entry is not None:
             return None
-        log_weights, log_means, _ = self.components(outputs, observed.log_exposure)
+        log_weights, log_means, _ = self.components(self.exposed(outputs, observed))
         return observed.value, (log_weights + log_means).exp().sum(1)
 
     def shift_for(self, ratios: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """A mixture whose weights, means and scales all depend on x."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -19,6 +19,7 @@ from sklearn_mlp_mdn._likelihoods.components import (
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import (
     Calibration,
+    ExposureLaw,
     Widening,
 )
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES, Diagonal, to_components
@@ -27,7 +28,7 @@ from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread, weighted_quantile
-from sklearn_mlp_mdn.distributions import Mixture
+from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
@@ -40,6 +41,10 @@ class Components(NamedTuple):
     scale: Tensor
     covariance: Tensor
     extra: Tensor
+
+
+def _inverse_softplus(x: Tensor) -> Tensor:
+    return x + (-(-x).expm1()).log()
 
 
 def _standard_score(end: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
@@ -60,6 +65,7 @@ class MixtureDensity(ContinuousLikelihood):
     family: str = "gaussian"
     covariance_type: str = "diag"
     covariance_rank: int = 1
+    exposure: ExposureLaw = field(default_factory=ExposureLaw)
 
     @cached_property
     def is_plain(self) -> bool:
@@ -128,7 +134,7 @@ class MixtureDensity(ContinuousLikelihood):
         ]
         return np.concatenate([[*[0.0] * n_logits, *mean, *rest] for mean in means])
 
-    def log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
+    def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
         log_weights, mean, scale, covariance, extra = self.components(
             outputs.to(observed.value.dtype)
         )
@@ -156,7 +162,7 @@ class MixtureDensity(ContinuousLikelihood):
             )
         return (log_weights.squeeze(2) + log_components).logsumexp(1)
 
-    def distribution(self, outputs: Tensor) -> Mixture:
+    def distribution(self, outputs: Tensor) -> Distribution:
         log_weights, mean, scale, covariance, extra = self.components(outputs)
         family, scaling = FAMILIES[self.family], self.scaling
         joint = Joint(
@@ -166,9 +172,11 @@ class MixtureDensity(ContinuousLikelihood):
             family.predict(extra),
             TRANSFORMS[scaling.transform],
         )
-        return family.mixture._wrap(joint, len(outputs), scaling.is_vector)
+        return self._supported(
+            family.mixture._wrap(joint, len(outputs), scaling.is_vector)
+        )
 
-    def loss_and_gradient(
+    def plain_loss_and_gradient(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
         if observed.lower is None and self.is_plain:
@@ -177,7 +185,7 @@ class MixtureDensity(ContinuousLikelihood):
                 logits, mean, raw, self.floor_like(raw), observed.value
             )
         if observed.lower is None or self.family != "gaussian" or len(self.floor) > 1:
-            return super().loss_and_gradient(outputs, observed)
+            return super().plain_loss_and_gradient(outputs, observed)
         logits, mean, raw, _, _ = self.split(outputs.double())
         loss, gradient = gaussian_gradients.interval_loss_and_gradient(
             logits, mean, raw, self.floor[0], observed
@@ -189,7 +197,8 @@ class MixtureDensity(ContinuousLikelihood):
 
     def has_crps(self, observed: Observation) -> bool:
         is_quick = self.n_components**2 * len(self.floor) <= recipe.MAX_CRPS_PAIRS
-        return self.is_plain and observed.lower is None and is_quick
+        is_exact = observed.lower is None and observed.log_exposure is None
+        return self.is_plain and is_exact and is_quick
 
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
@@ -213,14 +222,17 @@ class MixtureDensity(ContinuousLikelihood):
 
         One component has no wider neighbour to catch the rows that it is wrongly sure
         of, so its floor rises. Under censoring a component holds the rows that outlast
-        their follow-up, and a temperature would move the predicted number of events.
+        their follow-up, and a temperature would move the predicted number of events,
+        as under an exposure it would move the total.
         """
         if self.n_components == 1:
             return {
                 "scale_factor": recipe.SINGLE_SCALE_FACTOR,
                 "floor_factor": recipe.SINGLE_FLOOR_FACTOR,
             }
-        if observed.lower is not None and self.scaling.resolution is None:
+        is_rounded = self.is_discrete and not self.scaling.rounds_up
+        is_censored = observed.lower is not None and not is_rounded
+        if is_censored or observed.log_exposure is not None:
             return {"scale_factor": recipe.MIXTURE_SCALE_FACTOR}
         return {
             "scale_factor": recipe.MIXTURE_SCALE_FACTOR,
@@ -245,7 +257,7 @@ class MixtureDensity(ContinuousLikelihood):
         parts = (
             logits / calibration.temperature,
             mean,
-            excess + (-(-excess).expm1()).log(),  # The inverse of softplus.
+            _inverse_softplus(excess),
             self.covariance.widen(covariance, calibration.scale_factor),
             extra,
         )
@@ -263,6 +275,39 @@ class MixtureDensity(ContinuousLikelihood):
         added = softplus(after.scales).square() - softplus(before.scales).square()
         excess = added.clamp(min=0) * float(self.scaling.scale[0]) / 2
         return after._replace(locations=after.locations - excess).joined()
+
+    def exposed_as(self, **law: float) -> Self:
+        return replace(self, exposure=replace(self.exposure, **law))
+
+    @property
+    def exposure_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"narrowing": (0.0, recipe.MAX_NARROWING)}
+
+    def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
+        """Each log-normal's mean, exp(m + s² / 2), is multiplied."""
+        law, unit = self.exposure, float(self.scaling.scale[0])
+        parts, logs = self.layout.split(outputs), log_exposure[:, None] - law.log_unit
+        locations, raw = parts.locations + logs / unit, parts.scales
+        if law.narrowing:
+            share = (1 + law.narrowing) / (1 + law.narrowing * logs.exp())
+            scale = (raw.clamp(min=0) + (1 + (-raw.abs()).exp()).log()).clamp(min=1e-8)
+            locations = locations + scale.square() * (1 - share) * unit / 2
+            raw = _inverse_softplus(scale * share.sqrt())
+        return parts._replace(locations=locations, scales=raw).joined()
+
+    def totals(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor] | None:
+        """An exposure says that the amounts add up, and then their total matters."""
+        if observed.log_exposure is None or observed.lower is not None:
+            return None
+        log_weights, mean, scale, *_ = self.components(self.exposed(outputs, observed))
+        unit = float(self.scaling.scale[0])
+        logs = log_weights + unit * mean + (unit * scale).square() / 2
+        return (unit * observed.value.double()).exp(), logs.exp().sum(1)
+
+    def shift_for(self, ratios: Tensor) -> Tensor:
+        return ratios.log() / float(self.scaling.scale[0])
 
     def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
         parts = self.layout.split(outputs)

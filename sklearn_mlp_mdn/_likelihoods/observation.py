@@ -18,20 +18,38 @@ class Observation(NamedTuple):
     value: Any
     lower: Any = None
     upper: Any = None
-    # For counts: the logarithm of what multiplies the mean. It comes from X.
+    # The logarithm of what multiplies the mean. It comes from X.
     log_exposure: Any = None
     # With point masses: which of them, and last the base, can give rise to the row.
     explains: Any = None
+    # The value that the row had to reach to be seen, and which of those parts can.
+    entry: Any = None
+    lasts: Any = None
+    # What callbacks are shown: a regressor's y in its own units, or the encoded label.
+    shown: Any = None
 
     def map(self, function: Callable[[Any], Any]) -> "Observation":
         """Apply a function to each part that is there."""
         return Observation(*[None if part is None else function(part) for part in self])
 
-    def with_ends(self) -> "Observation":
-        """Give exact tensors the intervals that say so."""
-        if self.lower is not None:
-            return self
-        return self._replace(lower=self.value, upper=self.value)
+    def like(self, other: "Observation") -> "Observation":
+        """Give these tensors the parts that the other's have, to the same effect."""
+        own = self
+        if own.lower is None and other.lower is not None:
+            own = own._replace(lower=own.value, upper=own.value)
+        if own.entry is None and other.entry is not None:
+            lasts = None if own.explains is None else own.explains | True
+            own = own._replace(entry=own.value.double() * 0 - np.inf, lasts=lasts)
+        return own
+
+    def plain(self) -> "Observation":
+        """Return the rows without their exposure and their entry."""
+        return Observation(*self[:3], explains=self.explains)
+
+    def lasting(self) -> "Observation":
+        """Return tensors that say no more than that the rows reached their entry."""
+        zeros = self.entry.new_zeros(self.entry.shape)
+        return Observation(zeros, self.entry, zeros + np.inf, explains=self.lasts)
 
     def cut(self, rows: slice) -> "Observation":
         """Return some rows of the tensors."""

@@ -1,6 +1,6 @@
 """Values of y with a probability of their own, beside any other likelihood."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self, cast
 
@@ -9,38 +9,41 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.censoring import censored, is_censored
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named, Rescale
+from sklearn_mlp_mdn._data.censoring import censored, ends_of
+from sklearn_mlp_mdn._likelihoods.base import Named, Rescale
 from sklearn_mlp_mdn._likelihoods.classes import shrunken
 from sklearn_mlp_mdn._likelihoods.components import (
     ComponentLikelihood,
     constant,
 )
+from sklearn_mlp_mdn._likelihoods.conditional import ConditionalLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import (
     Calibration,
+    ExposureLaw,
     Widening,
 )
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
+from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
 
+LOG_RATE_RANGE = -16.0, 8.0
 
-def ends_of(y: Array) -> tuple[Array, Array]:
-    """Return the least and the most that each row of one target can be."""
-    if is_censored(y):
-        return y["lower"], y["upper"]
+
+def one_target(y: Array) -> tuple[Array, Array]:
+    """Return the least and the most that each row can be, if y is one target."""
     if y.size != len(y):
         raise ValueError(
             f"point_masses takes one target, but y has {y.shape[1]}. Fit one model for "
             "each."
         )
-    return y.ravel(), y.ravel()
+    return ends_of(y)
 
 
 @dataclass(frozen=True)
-class PointMasses(Likelihood[Distribution]):
+class PointMasses(ConditionalLikelihood):
     """Y is ``values[j]`` with probability ``softmax([*logits, 0])_j``.
 
     Otherwise it is ``clip(Z, lower, upper)``, with Z from ``base``. The bounds are
@@ -53,6 +56,23 @@ class PointMasses(Likelihood[Distribution]):
     values: Array
     lower: float
     upper: float
+    exposure: ExposureLaw = field(default_factory=ExposureLaw)
+
+    @classmethod
+    def on(cls, base: ComponentLikelihood, values: Array, y: Array) -> Self:
+        """Take for bounds those of the values that no y lies beyond."""
+        lower, upper = one_target(y)
+        least, greatest = float(values.min()), float(values.max())
+        return cls(
+            base,
+            values,
+            least if least == lower.min() else -np.inf,
+            greatest if greatest == upper.max() else np.inf,
+        )
+
+    def within(self, support: Support) -> Self:
+        base = self.base.within(support)
+        return replace(self, base=base, lower=support.lower, upper=support.upper)
 
     @cached_property
     def layout(self) -> Layout:
@@ -60,7 +80,7 @@ class PointMasses(Likelihood[Distribution]):
 
     def _for_base(self, y: Array) -> tuple[Array, Array]:
         """Return what y says of Z, and the rows that Z can account for at all."""
-        lower, upper = ends_of(y)
+        lower, upper = one_target(y)
         is_possible = (upper >= self.lower) & (lower <= self.upper)
         least, most = self.base.domain
         is_value = (lower == upper) & np.isin(lower, self.values)
@@ -74,19 +94,23 @@ class PointMasses(Likelihood[Distribution]):
         lower, upper = (np.where(is_possible, end, harmless) for end in (lower, upper))
         return lower if (lower == upper).all() else censored(lower, upper), is_possible
 
-    def encode(self, y: Array) -> Observation:
-        (lower, upper), (z, is_possible) = ends_of(y), self._for_base(y)
+    def encode_plain(self, y: Array) -> Observation:
+        (lower, upper), (z, is_possible) = one_target(y), self._for_base(y)
         holds = (lower[:, None] <= self.values) & (self.values <= upper[:, None])
         explains = np.column_stack([holds, is_possible])
         return self.base.encode(z)._replace(explains=explains)
 
     def log_jacobian(self, y: Array) -> Array:
         z, is_possible = self._for_base(y)
+        if self.base.is_discrete:  # A bound's probability is over the step as well.
+            lower, upper = one_target(y)
+            return self.base.log_jacobian(censored(lower, upper))
         return np.where(is_possible, self.base.log_jacobian(z), 0.0)
 
     def rescaled(self, change: Rescale, y: Array, rows: Array) -> Self:
-        lower, upper = ends_of(y[rows])
-        own = rows[(lower < upper) | ~np.isin(lower, self.values)]
+        lower, upper = one_target(y[rows])
+        is_own = (lower < upper) | ~np.isin(lower, self.values)
+        own = rows[is_own | (self.base.is_discrete and self.base.domain[0] == -np.inf)]
         return replace(self, base=self.base.rescaled(change, y, own))
 
     def prepare(self, observed: Observation) -> Observation:
@@ -115,9 +139,49 @@ class PointMasses(Likelihood[Distribution]):
         """Return the values' logits, and the base's outputs."""
         return outputs[:, : len(self.values)], outputs[:, len(self.values) :]
 
+    @property
+    def is_shifted_by_exposure(self) -> bool:
+        return self.base.is_shifted_by_exposure
+
+    def exposed_as(self, **law: float) -> Self:
+        base, exposure = self.base.exposed_as(**law), replace(self.exposure, **law)
+        return replace(self, base=base, exposure=exposure)
+
+    @property
+    def exposure_ranges(self) -> dict[str, tuple[float, float]]:
+        are_counts = self.is_shifted_by_exposure
+        powers = recipe.COUNT_POWERS if are_counts else recipe.AMOUNT_POWERS
+        return (
+            {"power": powers} if 0 in self.values else {}
+        ) | self.base.exposure_ranges
+
+    def _at_exposure_of(
+        self, outputs: Tensor, log_exposure: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the logits at an exposure, and the base's outputs before it.
+
+        An amount is the sum of a Poisson number of parts, whose mean is
+        ``exp(-logit) * e ** power``. Its own mean then goes as e, whatever the power.
+        """
+        (logits, rest), law = self.split(outputs), self.exposure
+        growth = law.power * (log_exposure - law.log_unit)
+        if self.is_shifted_by_exposure:
+            is_zero = constant(self.values[:, None] == 0).to(logits)
+            return logits - growth * is_zero, rest
+        log_rate = (growth - logits).clamp(*LOG_RATE_RANGE)
+        log_any = (1 - (-log_rate.exp()).exp()).log()
+        shift = self.base.shift_for((log_rate - log_any - growth).exp())
+        return -log_rate.exp() - log_any, self.base.layout.moved(rest, shift)
+
     def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
-        logits, rest = self.split(outputs)
+        logits, rest = self._at_exposure_of(outputs, log_exposure)
         return torch.cat([logits, self.base.with_exposure(rest, log_exposure)], 1)
+
+    @property
+    def rising(self) -> tuple[float, ...]:
+        """Only at a bound does a value's probability move every quantile one way."""
+        signs = (self.values == self.upper) - 1.0 * (self.values == self.lower)
+        return (*signs.tolist(), *self.base.rising)
 
     def log_shares(self, logits: Tensor) -> Tensor:
         """Return the log-probability of each value, and last that of the base."""
@@ -132,7 +196,7 @@ class PointMasses(Likelihood[Distribution]):
         )
         return torch.where(explains, log_shares + terms, -torch.inf)
 
-    def log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
+    def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
         logits, rest = self.split(outputs)
         of_base = self.base.log_prob(rest, observed)
         joint = self.log_joint(self.log_shares(logits), of_base, observed.explains)
@@ -149,7 +213,7 @@ class PointMasses(Likelihood[Distribution]):
             self.upper,
         )
 
-    def loss_and_gradient(
+    def plain_loss_and_gradient(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
         """The base learns from each row as far as it is the part that explains it."""
@@ -166,9 +230,15 @@ class PointMasses(Likelihood[Distribution]):
         )
         return -joint.logsumexp(1), torch.cat(parts, 1)
 
-    def totals(self, outputs: Tensor, observed: Observation) -> tuple[Tensor, Tensor]:
+    def totals(
+        self, outputs: Tensor, observed: Observation
+    ) -> tuple[Tensor, Tensor] | None:
         """The base's amounts count as far as it is the part that gives rise to them."""
+        if observed.entry is not None:
+            return None
         logits, rest = self.split(outputs)
+        if observed.log_exposure is not None:
+            logits, rest = self._at_exposure_of(outputs.double(), observed.log_exposure)
         log_shares, of_base = (
             self.log_shares(logits),
             self.base.log_prob(rest, observed),

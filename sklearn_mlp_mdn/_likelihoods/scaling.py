@@ -54,6 +54,8 @@ class TargetScaling:
     resolution: float | None = None
     # In a stream, the rows so far, while they are too few to fix the centre and scale.
     n_rows: int | None = None
+    # Whether a time stands for the step that ends at it, as an event's in a month does.
+    rounds_up: bool = False
 
     @classmethod
     def learn(
@@ -126,8 +128,11 @@ class TargetScaling:
         if self.resolution is None and not is_censored(y):
             return Observation(value)
         lower, upper = (y["lower"], y["upper"]) if is_censored(y) else (y, y)
-        margin = (self.resolution or 0.0) / 2
-        ends = self._latent_ends(lower - margin, upper + margin)
+        step = self.resolution or 0.0
+        if self.rounds_up:
+            ends = self._latent_ends(lower - step * (lower == upper), upper)
+        else:
+            ends = self._latent_ends(lower - step / 2, upper + step / 2)
         lower, upper = ((end - self.center) / self.scale for end in ends)
         if self.resolution is not None and (lower >= upper).any():
             raise ValueError(

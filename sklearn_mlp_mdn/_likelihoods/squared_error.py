@@ -22,7 +22,7 @@ from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread
-from sklearn_mlp_mdn.distributions import GaussianMixture
+from sklearn_mlp_mdn.distributions import Distribution, GaussianMixture
 from sklearn_mlp_mdn.distributions._covariance import Diagonal
 from sklearn_mlp_mdn.distributions._gaussian import Gaussian
 from sklearn_mlp_mdn.distributions._joint import Joint
@@ -45,12 +45,12 @@ class SquaredError(ContinuousLikelihood):
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         return np.array([center_and_spread(v, weights)[0] for v in observed.value.T])
 
-    def log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
+    def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
         mean, scale = self.means_and_scales(outputs)
         z = (observed.value - mean) / scale
         return -(0.5 * (z.square() + LOG_2PI) + scale.log()).sum(1)
 
-    def distribution(self, outputs: Tensor) -> GaussianMixture:
+    def distribution(self, outputs: Tensor) -> Distribution:
         scaling = self.scaling
         means, scales = (part.mT.numpy() for part in self.means_and_scales(outputs))
         joint = Joint(
@@ -60,7 +60,9 @@ class SquaredError(ContinuousLikelihood):
             Gaussian(),
             TRANSFORMS[scaling.transform],
         )
-        return GaussianMixture._wrap(joint, len(means), scaling.is_vector)
+        return self._supported(
+            GaussianMixture._wrap(joint, len(means), scaling.is_vector)
+        )
 
     def loss(self, outputs: Tensor, observed: Observation) -> Tensor:
         return (outputs - observed.value).square().sum(1)

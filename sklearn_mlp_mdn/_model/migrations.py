@@ -111,6 +111,26 @@ def _estimator_from_1(old: State) -> State:
 # Format 2 to 3
 
 
+_ANY_Y = {
+    "part": "support",
+    "lower": -np.inf,
+    "upper": np.inf,
+    "step": None,
+    "point_masses": (),
+}
+
+
+def _likelihood_from_2(old: State) -> State:
+    """No support was inferred, and an exposure did nothing but multiply a count."""
+    exposure = {"part": "exposure", "log_unit": 0.0, "power": 0.0, "narrowing": 0.0}
+    new = old | {"support": _ANY_Y, "exposure": exposure}
+    if "scaling" in old:
+        new["scaling"] = old["scaling"] | {"rounds_up": False}
+    if "base" in old:
+        new["base"] = _likelihood_from_2(old["base"])
+    return new
+
+
 def _calibration_from_2(old: State) -> State:
     """Each likelihood had a class of its own, with some of these fields."""
     fields = {
@@ -157,6 +177,7 @@ def _sums_from_2(old: State) -> State:
 
 def _encoder_from_2(old: State) -> State:
     """The effects were on a stand-in for y, so the regression cannot add to them."""
+    old = old | {"onsets": None}
     if not (effects := old["effects"]):
         return old
     sums = list(map(_sums_from_2, effects["sums"]))
@@ -173,7 +194,10 @@ def _body_from_2(old: State) -> State:
         ): array
         for name, array in old["weights"].items()
     }
-    return {"architecture": shape | {"n_bounded": n_bounded}, "weights": weights}
+    return {
+        "architecture": shape | {"n_bounded": n_bounded, "signs": ()},
+        "weights": weights,
+    }
 
 
 def _network_from_2(old: State, likelihood: State) -> State:
@@ -199,6 +223,7 @@ def _network_from_2(old: State, likelihood: State) -> State:
         "layout": _layout_from_2(likelihood, old["n_outputs"]),
         "basis": basis,
         "beyond": beyond,
+        "rising": (),
     }
 
 
@@ -213,7 +238,11 @@ def _estimator_from_2(old: State) -> State:
             "encoder": _encoder_from_2(fitted["encoder"]),
             "network": _network_from_2(fitted["network"], fitted["likelihood"]),
             "calibration": _calibration_from_2(fitted["calibration"]),
+            "likelihood": _likelihood_from_2(fitted["likelihood"]),
             "trend": None,
+            "support": _ANY_Y,
+            "log_outside": -np.inf,
+            "judges": None,
             "progress": fitted["progress"] | {"stream_weight": (0.0, 0)},
         }
     return old | {

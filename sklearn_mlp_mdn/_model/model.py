@@ -13,11 +13,12 @@ from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import Matrix
-from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Widening
+from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Support, Widening
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn._utils.runtime import plain_torch
+from sklearn_mlp_mdn.distributions import Distribution
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,11 @@ class Model:
     structure: dict[str, Any]
     trend: Trend | None = None
     progress: Progress = field(default_factory=Progress)
+    support: Support = field(default_factory=Support)
+    # The log density of a y outside it, which is finite if it was only inferred.
+    log_outside: float = -np.inf
+    # The folds' networks, which chose for a ``network`` that has trained on all rows.
+    judges: Network | None = None
 
     @property
     def n_features(self) -> int:
@@ -102,7 +108,8 @@ class Model:
 
     @property
     def n_hidden_features(self) -> int:
-        return self.network.n_members * self.network.architecture.widths[-1]
+        shape = self.network.architecture
+        return self.network.n_members * (shape.widths[-1] + len(shape.held))
 
     def _forward(
         self, matrix: Matrix, function: Callable[[slice, Tensor], Any]
@@ -115,21 +122,18 @@ class Model:
             yield result
 
     def _unfinished(
-        self, matrix: Matrix, rows: slice, inputs: Tensor
+        self, inputs: Tensor
     ) -> tuple[Tensor, Widening | None, Calibration]:
         """Return the arguments of the likelihood's ``finished``, on the CPU."""
         outputs, widening = self.network.outputs(inputs)
-        outputs, widening = (
-            outputs.cpu(),
-            widening and widening.cpu(),
-        )
-        if self.exposure_column is not None:
-            offset = torch.from_numpy(log_exposure(matrix, self.exposure_column, rows))
-            outputs = self.likelihood.with_exposure(outputs, offset.T[None])
-        return outputs, widening, self.calibration
+        return outputs.cpu(), widening and widening.cpu(), self.calibration
 
     def _outputs(self, matrix: Matrix, rows: slice, inputs: Tensor) -> Tensor:
-        return self.likelihood.finished(*self._unfinished(matrix, rows, inputs))
+        outputs = self.likelihood.finished(*self._unfinished(inputs))
+        if self.exposure_column is None:
+            return outputs
+        offset = torch.from_numpy(log_exposure(matrix, self.exposure_column, rows))
+        return self.likelihood.with_exposure(outputs, offset.T[None])
 
     def distributions(self, matrix: Matrix) -> Iterator[Any]:
         """Yield the prediction for a few rows at a time, in bounded memory."""
@@ -141,32 +145,49 @@ class Model:
     def mean(self, matrix: Matrix) -> Array:
         """Return the mean of y."""
         parts = self._forward(
-            matrix, lambda *part: self.likelihood.mean(*self._unfinished(matrix, *part))
+            matrix, lambda rows, x: self.likelihood.mean(*self._unfinished(x))
         )
+        if self.exposure_column is not None:
+            parts = (dist.mean() for dist in self.distributions(matrix))
         return np.concatenate(list(parts))
 
-    def distribution(self, matrix: Matrix) -> Any:
-        """Return the prediction for all the rows."""
+    def distribution(self, matrix: Matrix) -> Distribution:
+        """Return a regressor's prediction for all the rows."""
         parts = list(self._forward(matrix, partial(self._outputs, matrix)))
         with plain_torch():
-            return self.likelihood.distribution(torch.cat(parts, 2))
+            dist = self.likelihood.distribution(torch.cat(parts, 2))
+        dist.target_names, dist._log_outside = self.target_names, self.log_outside
+        return dist
 
     def log_likelihood(self, matrix: Matrix, y: Array) -> Array:
-        encoded = self.likelihood.encode(y)
+        likelihood, encoded = self.likelihood, self.likelihood.encode(y)
 
         def pooled(rows: slice, inputs: Tensor) -> Array:
+            outputs = self._outputs(matrix, rows, inputs)
+            if likelihood.is_truncated:
+                dist = likelihood.distribution(outputs)
+                return dist.logpdf(
+                    y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
+                )
             observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
-            members = self.likelihood.log_prob(
-                self._outputs(matrix, rows, inputs), observed
-            )
-            return members.logsumexp(0).numpy() - np.log(len(members))
+            members = likelihood.log_prob(outputs, observed)
+            logs = members.logsumexp(0).numpy() - np.log(len(members))
+            if observed.entry is not None and len(members) > 1:
+                # A member counts by its own chance that the row lasts.
+                plain = observed._replace(entry=None), observed.lasting()
+                both = (likelihood.log_prob(outputs, own).logsumexp(0) for own in plain)
+                logs = torch.sub(*both).numpy()
+            return logs + likelihood.log_jacobian(y[rows])
 
         values = np.concatenate(list(self._forward(matrix, pooled)))
-        return values + self.likelihood.log_jacobian(y)
+        if self.support == Support():
+            return values
+        outside = self.log_outside - np.log(self.support.step or 1.0)
+        return np.where(self.support.holds(y), values, outside)
 
     def hidden_features(self, matrix: Matrix) -> Array:
         features = np.empty((matrix.shape[0], self.n_hidden_features))
-        parts = self._forward(matrix, lambda rows, x: (rows, self.network.hidden(x)))
+        parts = self._forward(matrix, lambda rows, x: (rows, self.network.features(x)))
         for rows, hidden in parts:
             features[rows] = hidden.flatten(0, 1).T.cpu().numpy()
         return features
@@ -176,7 +197,7 @@ class Model:
         weights = {
             name: array
             for name, array in network.to_arrays().items()
-            if not name.startswith(("head", "regression"))
+            if not name.startswith(("head", "regression", "monotone"))
         }
         return TrunkParts(
             self.feature_names,

@@ -39,7 +39,8 @@ PARTS = {
     "model": Part(
         Model,
         "feature_names target_names exposure_column schema encoder network "
-        "calibration likelihood seed structure trend progress",
+        "calibration likelihood seed structure trend progress support log_outside "
+        "judges",
     ),
     "trunk": Part(
         TrunkParts, "feature_names schema encoder architecture n_members weights"
@@ -54,16 +55,16 @@ PARTS = {
     "encoder": Part(
         Encoder,
         "numeric n_continuous center scale fill compress with_gaps coded "
-        "with_sentinel sentinels n_values profile effects",
+        "with_sentinel sentinels onsets n_values profile effects",
     ),
     "profile": Part(Profile, "n_rows least greatest n_missing n_unseen"),
     "effects": Part(Effects, "columns sums is_fixed"),
     "level_sums": Part(LevelSums, "counts precisions totals penalty prior_rows"),
     "trend": Part(Trend, "basis warp weight constants n_rows row_weight"),
     "basis": Part(
-        Basis, "n_inputs n_continuous degree n_shapes compressed n_level_inputs"
+        Basis, "n_inputs n_continuous degree n_shapes compressed n_level_inputs signs"
     ),
-    "network": Part(Network, "architecture n_members layout basis beyond"),
+    "network": Part(Network, "architecture n_members layout basis beyond rising"),
     "continuation": Part(Continuation, "growth limit follows_trend"),
     "layout": Part(
         _likelihoods.Layout, "n_logits n_components n_locations n_scales n_others"
@@ -71,21 +72,24 @@ PARTS = {
     "architecture": Part(
         Architecture,
         "n_inputs n_continuous n_frequencies hidden_layer_sizes activation "
-        "normalization residual n_curves n_bounded compressed",
+        "normalization residual n_curves n_bounded compressed signs",
     ),
     "scaling": Part(
         _likelihoods.TargetScaling,
-        "center scale is_vector standardized transform resolution n_rows",
+        "center scale is_vector standardized transform resolution n_rows rounds_up",
     ),
-    "squared_error": Part(_likelihoods.SquaredError, "scaling floor"),
+    "squared_error": Part(_likelihoods.SquaredError, "scaling floor support"),
     "mixture": Part(
         _likelihoods.MixtureDensity,
-        "scaling floor n_components family covariance_type covariance_rank",
+        "scaling floor n_components family covariance_type covariance_rank exposure "
+        "support",
     ),
     "counts": Part(
         _likelihoods.CountMixture, "n_components family is_vector center scale"
     ),
-    "point_masses": Part(_likelihoods.PointMasses, "base values lower upper"),
+    "point_masses": Part(_likelihoods.PointMasses, "base values lower upper exposure"),
+    "support": Part(_likelihoods.Support, "lower upper step point_masses"),
+    "exposure": Part(_likelihoods.ExposureLaw, "log_unit power narrowing"),
     "categorical": Part(_likelihoods.Categorical, "classes"),
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
     "calibration": Part(

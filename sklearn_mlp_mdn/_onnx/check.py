@@ -72,7 +72,7 @@ def _expected(estimator: Any, X: Table, names: list[str]) -> dict[str, Array]:
     expected = {"mean": dist.mean(), "deviation": dist.std()}
     if "point_probabilities" in names:
         expected["point_probabilities"] = dist.pmf(dist.point_masses[None])
-        dist = dist._base
+    dist = getattr(dist, "_mixture", dist)
     return expected | {name: getattr(dist, name) for name in set(names) - set(expected)}
 
 

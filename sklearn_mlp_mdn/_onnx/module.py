@@ -22,15 +22,23 @@ def encode(encoder: Encoder, matrix: Tensor) -> Tensor:
     parts = []
     sentinels = constant(encoder.sentinels)
     if len(sentinels):
-        offsets = (_columns(matrix, encoder.with_sentinel) - sentinels).abs()
-        is_sentinel = (offsets <= TOLERANCE * sentinels.abs()).double()
+        coded = _columns(matrix, encoder.with_sentinel)
+        if encoder.onsets is None:
+            shares = ((coded - sentinels).abs() <= TOLERANCE * sentinels.abs()).double()
+        else:
+            onsets = constant(encoder.onsets)
+            shares = (torch.where(coded.isnan(), onsets, coded) - onsets) / (
+                sentinels - onsets
+            )
+            shares = shares.clamp(0, 1)
     if len(encoder.numeric):
-        values = _columns(matrix, encoder.numeric)
-        is_unknown = values.isnan()
-        if len(sentinels):
-            owners = encoder.with_sentinel[:, None] == encoder.numeric
-            is_unknown = is_unknown | (is_sentinel @ constant(owners) > 0)
-        values = torch.where(is_unknown, constant(encoder.fill), values)
+        values, fill = _columns(matrix, encoder.numeric), constant(encoder.fill)
+        values = torch.where(values.isnan(), fill, values)
+        for i, (j, onset) in enumerate(encoder.sentinel_onsets()):
+            share = shares[:, i, None] * constant(encoder.numeric == j)
+            values = torch.where(
+                share > 0, (1 - share) * constant(onset) + share * fill, values
+            )
         values = (values - constant(encoder.center)) / constant(encoder.scale)
         if encoder.compress:
             inside = values.clamp(-LINEAR_RANGE, LINEAR_RANGE)
@@ -40,7 +48,7 @@ def encode(encoder: Encoder, matrix: Tensor) -> Tensor:
     if len(encoder.with_gaps):
         parts.append(_columns(matrix, encoder.with_gaps).isnan())
     if len(sentinels):
-        parts.append(is_sentinel)
+        parts.append(shares)
     if len(encoder.coded):
         columns, codes = encoder.coded.T
         parts.append(_columns(matrix, columns) == constant(codes))

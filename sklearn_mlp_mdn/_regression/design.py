@@ -78,10 +78,13 @@ class Design:
         scale, n_curved = torch.ones_like(spread), terms.warp.shape[1]
         scale[1 : 1 + basis.n_continuous] = spread[1 : 1 + basis.n_continuous]
         plain: dict[int, list[int]] = {}
+        signs, held = terms.signs(), []
         for j, source in enumerate(sources[n_curved:], n_curved):
-            if source is not None:
+            if signs[1 + j]:  # It is never mixed with others.
+                held.append([1 + j])
+            elif source is not None:
                 plain.setdefault(source, []).append(1 + j)
-        groups = [(Kind.PLAIN, members) for members in plain.values()]
+        groups = [(Kind.PLAIN, members) for members in (*plain.values(), *held)]
         n_plain = sum(map(len, plain.values()))
         straight = []  # A skewed input is expected to act through its logarithm.
         for j, c in enumerate(terms.warp[2].flatten().tolist()):
@@ -93,6 +96,8 @@ class Design:
         groups.append((Kind.CURVE, straight))
         for degree in range(2, basis.degree + 1):
             products = [*range(basis.n_terms_to(degree - 1), basis.n_terms_to(degree))]
+            is_free = ~signs[terms.factors].any(0)  # Else it could move either way.
+            products = [i for i in products if is_free[i - basis.n_terms_to(1)]]
             scale[products] = spread[products].square().sum().sqrt()
             groups.append((Kind.PRODUCT, products))
 
@@ -110,6 +115,13 @@ class Design:
         return cls(
             terms, used, center, scale, axes, torch.repeat_interleave(counts), kinds
         )
+
+    @property
+    def signs(self) -> Tensor:
+        """The way in which y must move with each column, or 0."""
+        n_mixed = 0 if self.axes is None else len(self.axes)
+        own = self.terms.signs()[self.used[n_mixed:]]
+        return torch.cat([own.new_zeros(len(self.groups) - len(own)), own])
 
     def columns(self, x: Tensor) -> Tensor:
         """Map ``(inputs, rows)`` to ``(rows, columns)``."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -91,6 +92,8 @@ class Baseline:
         self.regression.doubt.zero_()
         self.regression.refresh()
         head.weight.zero_()
+        if self.network.monotone:
+            self.network.monotone.outer.zero_()
         # Components start apart, as they do around y's own centre.
         null = head.bias.new_tensor(null_outputs(self.likelihood, self.train))
         apart = layout.split(null.view(1, -1, 1)).locations
@@ -133,11 +136,12 @@ class Baseline:
         ``own`` is the network's choice of itself. Two models that err differently are
         better together, so a prior leans to a blend.
         """
-        # The members' validation rows differ, but their errors on them are related.
-        found, n_rows = [own], valid.effective_size * len(valid.members) ** 0.5
+        n_distinct = len(np.unique(np.concatenate(valid.members)))
+        found, n_rows = [own], valid.effective_size * n_distinct / len(valid.members[0])
         layout = self.network.layout
         paths = [[Departure(share, share) for share in recipe.DEPARTURES]]
-        if layout.n_outputs > layout.n_predictors:
+        # Moving all the components by their mean could turn one of them backwards.
+        if layout.n_outputs > layout.n_predictors and not self.network.monotone:
             paths.append([Departure(share, 1.0) for share in recipe.DEPARTURES])
         for path in paths:
             last = own

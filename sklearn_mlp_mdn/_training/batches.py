@@ -54,10 +54,8 @@ class Source(NamedTuple):
             order = np.argsort(np.argsort(~is_own, kind="stable"))
             return torch.cat(parts)[order]
 
-        observed = self.observed, other.observed
-        if any(part.lower is not None for part in observed):
-            observed = self.observed.with_ends(), other.observed.with_ends()
-        pairs = zip(*observed, strict=True)
+        both = self.observed.like(other.observed), other.observed.like(self.observed)
+        pairs = zip(*both, strict=True)
         return Source(
             take_inputs,
             Observation(*[a if a is None else torch.cat([a, b]) for a, b in pairs]),
@@ -104,17 +102,23 @@ class Rows(Dataset):
     def __getitem__(self, position: int) -> tuple[Tensor, Tensor]:
         """Return one of the first member's rows, for skorch's callbacks."""
         rows = self.members[0].take([position], mode="wrap")
-        value = self.source.observed.value[rows[0]]
-        return self.source.take_inputs(rows)[0], value.squeeze()
+        return self._shown_inputs(rows)[0], self.source.observed.shown[
+            rows[0]
+        ].squeeze()
+
+    def _shown_inputs(self, rows: Array) -> Tensor:
+        """Any logarithm of the exposure follows the network's inputs."""
+        inputs, logs = self.source.take_inputs(rows), self.source.observed.log_exposure
+        return inputs if logs is None else torch.cat([inputs, logs[rows].to(inputs)], 1)
 
     @property
     def X(self) -> Tensor:
         """The first member's inputs, for scoring callbacks that keep no cache."""
-        return self.source.take_inputs(self.members[0])
+        return self._shown_inputs(self.members[0])
 
     @property
     def y(self) -> Tensor:
-        return self.source.observed.value[self.members[0]].squeeze(1)
+        return self.source.observed.shown[self.members[0]].squeeze(1)
 
     @property
     def effective_size(self) -> float:

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from skorch.callbacks import (
     Callback,
+    Checkpoint,
     GradientNormClipping,
     Initializer,
     InputShapeSetter,
     LoadInitState,
     LRScheduler,
     ParamMapper,
+    TrainEndCheckpoint,
 )
 from skorch.callbacks.scoring import ScoringBase
 from torch import Tensor
@@ -207,3 +209,12 @@ def load_schedules(callbacks: Named, optimizer: Any, saved: Mapping[str, Any]) -
         for name, callback in schedulers.items():
             scheduler = callback.lr_scheduler_
             scheduler.load_state_dict(scheduler.state_dict() | saved["states"][name])
+
+
+def save_again(callbacks: Named, net: Any, is_last: bool = False) -> None:
+    """Let the checkpoints that stand for the fitted model hold this net."""
+    for _, callback in callbacks:
+        if isinstance(callback, Checkpoint) and callback.monitor == "valid_loss_best":
+            callback.save_model(net)
+        elif is_last and isinstance(callback, TrainEndCheckpoint):
+            callback.on_train_end(net)

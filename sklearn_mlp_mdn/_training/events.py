@@ -9,7 +9,7 @@ from sklearn_mlp_mdn._training.batches import Batch
 
 
 class BatchEvents:
-    """A batch is shown as inputs and encoded targets, one member after another."""
+    """A batch is shown as encoded inputs and targets, one member after another."""
 
     def __init__(self, net: NeuralNet) -> None:
         self.net = net
@@ -20,9 +20,10 @@ class BatchEvents:
 
     def begin(self, batch: Batch, training: bool) -> None:
         self._is_real = batch.weights[:, 0] > 0
+        self._log_exposure = batch.observed.log_exposure
         shown = (
             self._by_row(batch.inputs),
-            self._by_row(batch.observed.value).squeeze(1),
+            self._by_row(batch.observed.shown).squeeze(1),
         )
         self._arguments = {"batch": shown, "training": training}
         self.net.notify("on_batch_begin", **self._arguments)
@@ -36,6 +37,10 @@ class BatchEvents:
     def end(self, summed_loss: Tensor, outputs: Tensor) -> None:
         prefix = "train" if self._arguments["training"] else "valid"
         loss = summed_loss.item() / len(outputs)
+        if self._log_exposure is not None:
+            outputs = self.net.likelihood.with_exposure(
+                outputs.double(), self._log_exposure
+            )
         self.net.history.record_batch(f"{prefix}_loss", loss)
         self.net.history.record_batch(f"{prefix}_batch_size", outputs.shape[2])
         self.net.notify(

@@ -15,7 +15,7 @@ from sklearn_mlp_mdn._training.balance import balance
 from sklearn_mlp_mdn._training.baseline import Baseline, Fits
 from sklearn_mlp_mdn._training.batches import Rows
 from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
-from sklearn_mlp_mdn._training.callbacks import load_schedules
+from sklearn_mlp_mdn._training.callbacks import load_schedules, save_again
 from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.plan import Choice, Departure, Plan
@@ -99,6 +99,7 @@ class Net(ScorableNet):
         if valid:
             epoch = self.history[outcome.kept_epoch - outcome.n_epochs - 1]
             epoch["valid_loss"] = choice.loss
+            save_again(self.callbacks_, self)
         outcome = replace(outcome, choice=choice)
         state = [self.optimizer_.weights, *self.module_.buffers()]
         kept = [tensor.clone() for tensor in state]
@@ -139,7 +140,7 @@ class Net(ScorableNet):
             best = BestEpoch(plan.patience, plan.tol, plan.least_patience)
         state = [self.optimizer_.weights, *network.buffers()]
         datasets = {"dataset_train": train, "dataset_valid": valid}
-        calibration = first_calibration(likelihood, train)
+        self.calibration_ = calibration = first_calibration(likelihood, train)
         self._lowest: dict[str, float] = {}
         self.stop_training = False
         strengths: list[float] = []

@@ -21,13 +21,18 @@ class Criterion(nn.Module):
 
     def forward(self, y_pred: Tensor, y_true: Tensor) -> Tensor:
         """Return the mean loss of ``(rows, members, outputs)``."""
-        value = y_true.reshape(1, len(y_pred), -1).mT
-        outputs = y_pred.permute(1, 2, 0).contiguous()
-        return self.likelihood.loss(outputs, Observation(value)).mean()
+        likelihood, y = self.likelihood, y_true.reshape(len(y_pred), -1).cpu().numpy()
+        observed = (
+            Observation(y) if likelihood.layout.is_labels else likelihood.encode(y)
+        )
+        observed = observed.map(
+            lambda part: torch.tensor(part, device=y_pred.device).T[None]
+        )
+        return likelihood.loss(y_pred.permute(1, 2, 0).contiguous(), observed).mean()
 
 
 class ScorableNet(NeuralNet):
-    """Predicts encoded targets from encoded inputs, as a regressor or a classifier."""
+    """Predicts y, or a class's position, from encoded inputs."""
 
     calibration_ = Calibration()
 
@@ -47,11 +52,23 @@ class ScorableNet(NeuralNet):
             raise AttributeError("A regressor has no classes_.")
         return np.arange(self.likelihood.n_outputs)
 
+    def infer(self, x: Tensor, **_: Any) -> Tensor:
+        """A column beyond the network's inputs is the logarithm of the exposure."""
+        x = torch.as_tensor(x, device=self.device)
+        width = self.module_.architecture.n_inputs
+        outputs = self.module_(x[:, :width])
+        if x.shape[1] == width:
+            return outputs
+        parts = outputs.permute(1, 2, 0).double(), x[None, :, width:].mT.double()
+        return self.likelihood.with_exposure(*parts).permute(2, 0, 1)
+
     def predict_proba(self, X: Any) -> Array:
-        """Return class probabilities or standardised means, for scoring callbacks."""
+        """Return class probabilities or means, for scoring callbacks."""
         outputs = torch.cat(list(self.forward_iter(X))).cpu().permute(1, 2, 0)
-        mean = self.likelihood.encoded_mean(outputs.contiguous(), self.calibration_)
-        return mean.mean(0).T.squeeze(1).numpy()
+        mean = self.likelihood.mean(
+            outputs.double().contiguous(), None, self.calibration_
+        )
+        return mean[:, 0] if mean.shape[1:] == (1,) else mean
 
     def predict(self, X: Any) -> Array:
         return self.likelihood.encoded_prediction(self.predict_proba(X))

@@ -5,6 +5,7 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
+from narwhals.dependencies import is_polars_series
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 
@@ -55,6 +56,8 @@ def draw_categories(
 
 def check_weights(weights: ArrayLike | None, n_rows: int, name: str) -> Array:
     """Return one finite, non-negative weight per row."""
+    if is_polars_series(weights):  # NumPy cannot take its integers of 128 bits.
+        weights = weights.to_list()
     try:
         checked = check_sample_weight(weights, np.empty((n_rows, 0)), dtype=np.float64)
     except ValueError as error:

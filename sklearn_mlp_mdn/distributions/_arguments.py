@@ -68,11 +68,14 @@ def check_rows(rows: Any, n_rows: int) -> slice | Array:
     return np.arange(n_rows)[index] if index.dtype == bool else index
 
 
-def check_target(j: Any, n_targets: int) -> int:
-    """Return a target's number, counted from the first."""
+def check_target(j: Any, n_targets: int, names: tuple[str, ...] | None) -> int:
+    """Return a target's number, counted from the first, given that or its name."""
+    if isinstance(j, str) and j in (names or ()):
+        return (names or ()).index(j)
     if not isinstance(j, Integral) or not -n_targets <= int(j) < n_targets:
+        named = f", or one of {list(names)}" if names else " (y had no column names)"
         raise ValueError(
-            f"j must be a target's number, 0 to {n_targets - 1}; got {j!r}."
+            f"j must be a target's number, 0 to {n_targets - 1}{named}; got {j!r}."
         )
     return int(j) % n_targets
 
@@ -126,7 +129,10 @@ def check_bounds(
 
 
 def check_given(
-    given: Mapping[int, ArrayLike], n_rows: int, n_targets: int
+    given: Mapping[Any, ArrayLike],
+    n_rows: int,
+    n_targets: int,
+    names: tuple[str, ...] | None,
 ) -> tuple[Array, Array]:
     """Return the numbers of the known targets, and their values ``(rows, known)``."""
     if not isinstance(given, Mapping):
@@ -134,7 +140,7 @@ def check_given(
             "conditional takes a dict from a target's number to its values, such as "
             f"{{0: 1.5}}; got {type(given).__name__}."
         )
-    known = [check_target(j, n_targets) for j in given]
+    known = [check_target(j, n_targets, names) for j in given]
     if not 0 < len(set(known)) == len(known) < n_targets:
         raise ValueError(
             f"conditional needs some of the {n_targets} target(s), each once, and must "

@@ -54,6 +54,8 @@ class Distribution(Derived):
     ----------
     step : float or None
         The spacing of a discrete distribution's values, such as 1 for counts.
+    target_names : tuple of str or None
+        The columns of y, if the model was fitted on a frame.
 
     Examples
     --------
@@ -72,19 +74,20 @@ class Distribution(Derived):
     """
 
     def __getitem__(self, rows: Any) -> Self:
-        return self._take(check_rows(rows, len(self)))
+        return self._labelled(self._take(check_rows(rows, len(self))))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(n_rows={len(self)})"
 
-    def marginal(self, j: int) -> Self:
-        """Return the distribution of target `j` alone, as for a one-dimensional y."""
-        return self._target(check_target(j, self.n_targets))
+    def marginal(self, j: int | str) -> Self:
+        """Return one target, by number or name, as for a one-dimensional y."""
+        j = check_target(j, self.n_targets, self.target_names)
+        return self._labelled(self._target(j), [j])
 
     def rounded(self, step: float = 1.0) -> "Distribution":
         """Return the distribution of y rounded to multiples of `step`; halves go up."""
         check_one_target(self.n_targets, "rounded")
-        return Rounded(self, step)
+        return self._labelled(Rounded(self, step))
 
     def truncated(
         self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf
@@ -101,7 +104,9 @@ class Distribution(Derived):
         -------
         Distribution
         """
-        return Truncated(self, *check_bounds(lower, upper, self.y_shape))
+        part = Truncated(self, *check_bounds(lower, upper, self.y_shape))
+        part.target_names = self.target_names
+        return part
 
     def mean(self) -> Array:
         """Return the mean, of shape (n,). It can lie where no y ever occurs."""
@@ -149,17 +154,18 @@ class Distribution(Derived):
         """Return the log density at `y`, (n,) or (n, m); joint over the targets.
 
         At a count or a point mass it is the log of a probability, and for a
-        :func:`~sklearn_mlp_mdn.censored` y that of the interval, ends included.
+        :func:`~sklearn_mlp_mdn.censored` y that of the interval, ends included, given
+        any entry. Outside a support that was inferred it is low but finite.
         """
         if not is_censored(y):
-            return self._jointly("_joint_logpdf", y)
-        if self.n_targets > 1:
+            logs = self._jointly("_joint_logpdf", y)
+        elif self.n_targets > 1:
             raise ValueError("A censored y has one target. Use marginal(j).logpdf(y).")
-        lower, upper = read_censored(y, "y", len(self), self.step)
-        result = np.empty(len(self))
-        for rows, part in self._chunks(4):
-            result[rows] = part._log_censored(lower[rows], upper[rows])
-        return result
+        else:
+            y, logs = read_censored(y, "y", len(self), self.step), np.empty(len(self))
+            for rows, part in self._chunks(4):
+                logs[rows] = part._log_censored(y[rows])
+        return np.where(logs == -np.inf, self._log_outside, logs)
 
     def pdf(self, y: ArrayLike) -> Array:
         """Return the exponential of `logpdf`, (n,) or (n, m)."""

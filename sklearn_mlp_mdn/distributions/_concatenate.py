@@ -53,12 +53,20 @@ def concatenate(dists: Iterable[Distribution]) -> Distribution:
     first, *others = given
     if not others:
         return first
+    joined = None
     if all(type(other) is type(first) for other in others):
         joined = first._joined(others)
-        if joined is not None:
-            return joined
-    owner = np.repeat(np.arange(len(given)), [len(dist) for dist in given])
-    return Concatenated(given, owner)
+    if joined is None:
+        owner = np.repeat(np.arange(len(given)), [len(dist) for dist in given])
+        joined = Concatenated(given, owner)
+    names = {dist.target_names for dist in given} - {None}
+    if len(names) > 1:
+        raise ValueError(
+            f"The distributions must have the same targets, but describe {names}."
+        )
+    joined.target_names = names.pop() if names else None
+    joined._log_outside = max(dist._log_outside for dist in given)
+    return joined
 
 
 class Concatenated(Distribution):
@@ -145,17 +153,20 @@ class Concatenated(Distribution):
         return both[:, 0], both[:, 1]
 
     def rounded(self, step: float = 1.0) -> Self:
-        return self._map(lambda rows, part: part.rounded(step))
+        return self._labelled(self._map(lambda rows, part: part.rounded(step)))
 
     def truncated(self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf) -> Self:
         low, high = check_bounds(lower, upper, self.y_shape)
-        return self._map(lambda rows, part: part.truncated(low[rows], high[rows]))
+        whole = self._map(lambda rows, part: part.truncated(low[rows], high[rows]))
+        whole.target_names = self.target_names
+        return whole
 
-    def conditional(self, given: Mapping[int, ArrayLike]) -> Self:
+    def conditional(self, given: Mapping[Any, ArrayLike]) -> Self:
         """Return the other targets given some, as :meth:`Mixture.conditional` does."""
-        known, values = check_given(given, len(self), self.n_targets)
-        return self._map(
+        known, values = check_given(given, len(self), self.n_targets, self.target_names)
+        rest = self._map(
             lambda rows, part: part.conditional(
                 dict(zip(known, values[rows].T, strict=True))
             )
         )
+        return self._labelled(rest, np.setdiff1d(range(self.n_targets), known))

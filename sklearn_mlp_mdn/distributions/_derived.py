@@ -1,7 +1,10 @@
 """What follows from the primitives by integration or search."""
 
+from typing import Any
+
 import numpy as np
 
+from sklearn_mlp_mdn._data.censoring import entry_of
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import _integrals
 from sklearn_mlp_mdn.distributions._basins import (
@@ -26,12 +29,16 @@ class Derived(Primitives):
         """Return log P(lower < Y <= upper), finite far into the tails."""
         return _integrals.log_between(self, lower, upper)
 
-    def _log_censored(self, lower: Array, upper: Array) -> Array:
-        """Return log P(lower <= Y <= upper), or ``_logpdf`` where they are equal."""
+    def _log_censored(self, y: Array) -> Array:
+        """Return log P(lower <= Y <= upper | Y >= entry), or a density if exact."""
+        lower, upper = y["lower"].copy(), y["upper"]
         result, wide = self._logpdf(lower), np.flatnonzero(lower < upper)
         if len(wide):
             start = before(lower[wide], self.step)
             result[wide] = self._take(wide)._log_between(start, upper[wide])
+        if (entry := entry_of(y)) is not None:
+            lasts = self._log_between(before(entry, self.step), self._unbounded()[1])
+            result -= np.where(lasts > -np.inf, lasts, 0)
         return result
 
     def _expect(
@@ -109,21 +116,22 @@ class Wrapper(Derived):
     @property
     def weights(self) -> Array:
         """The weights of the mixture that this is made from, of shape (n, K)."""
-        return self._of_components("weights")
+        return self._mixture.weights
 
     @property
     def means(self) -> Array:
         """The centres of that mixture's components, of shape (n, K)."""
-        return self._shaped(np.atleast_3d(self._of_components("means")))
+        return self._shaped(np.atleast_3d(self._mixture.means))
 
     @property
     def scales(self) -> Array:
         """The scales of that mixture's components, of shape (n, K)."""
-        return self._shaped(np.atleast_3d(self._of_components("scales")))
+        return self._shaped(np.atleast_3d(self._mixture.scales))
 
     @property
     def _values_per_row(self) -> int:
         return self._base._values_per_row
 
-    def _of_components(self, name: str) -> Array:
-        return getattr(self._base, name)
+    @property
+    def _mixture(self) -> Any:
+        return getattr(self._base, "_mixture", self._base)

@@ -5,7 +5,7 @@ An ensemble's members own equal runs of the components.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -143,13 +143,14 @@ class Mixture(Distribution):
             result[rows] = part._average(part._parts.component_covariances() + scatter)
         return result
 
-    def conditional(self, given: Mapping[int, ArrayLike]) -> Self:
+    def conditional(self, given: Mapping[Any, ArrayLike]) -> Self:
         """Return the distribution of the other targets, given the values of some.
 
         Parameters
         ----------
         given : dict
-            From a target's number to its value in y's units: one for all rows, or (n,).
+            From a target's number or name to its value in y's units: one for all rows,
+            or (n,).
 
         Returns
         -------
@@ -166,9 +167,10 @@ class Mixture(Distribution):
         >>> other.mean().round(2), other.std().round(2)
         (array([1.6]), array([0.6]))
         """
-        known, values = check_given(given, len(self), self.n_targets)
+        known, values = check_given(given, len(self), self.n_targets, self.target_names)
         rest = self._wrap(self._parts.conditional(known, values), self._n_members, True)
-        return rest._target(0) if rest.n_targets == 1 else rest
+        others = np.setdiff1d(range(self.n_targets), known)
+        return self._labelled(rest._target(0) if len(others) == 1 else rest, others)
 
     @property
     def _values_per_row(self) -> int:

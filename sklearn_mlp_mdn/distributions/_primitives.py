@@ -5,8 +5,9 @@ that it can do faster or more exactly.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,7 @@ from sklearn_mlp_mdn.distributions._arguments import check_points, check_row_lev
 from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS
 
+Other = TypeVar("Other", bound="Primitives")
 # Points per row, for the size of chunks, of the queries that search or integrate.
 SEARCH_COST, INTEGRAL_COST = 4, 128
 # The tail at which a fixed rule ends, just resolved by a level near 1.
@@ -37,6 +39,9 @@ class Primitives(ABC):
     """
 
     step: float | None = None
+    target_names: tuple[str, ...] | None = None
+    # What ``logpdf`` gives where y cannot be. It is finite if that was only inferred.
+    _log_outside = -np.inf
     # Whether y has an axis of targets, as a column has.
     _is_vector = False
     _n_members = 1
@@ -85,6 +90,14 @@ class Primitives(ABC):
         for rows in chunks(len(self), cost * self._values_per_row):
             if rows.stop:
                 yield rows, self._take(rows)
+
+    def _labelled(self, other: Other, targets: Iterable[int] | None = None) -> Other:
+        """Return a copy of a distribution of these targets, with their names."""
+        other, names = copy(other), self.target_names
+        if names and targets is not None:
+            names = tuple(names[j] for j in targets)
+        other.target_names, other._log_outside = names, self._log_outside
+        return other
 
     def _target(self, j: int) -> Self:
         """Return one target's distribution."""

@@ -1,5 +1,6 @@
 """The arithmetic of y rounded to the multiples of a step."""
 
+from collections.abc import Sequence
 from numbers import Real
 from typing import Self
 
@@ -104,3 +105,12 @@ class Rounding(Wrapper):
         counts = in_steps(self._round(self._base._knots()), self.step)
         counts = np.sort(np.concatenate([counts - 1, counts]), axis=0)
         return multiples(counts, self.step)
+
+    def _joined(self, others: Sequence[Self]) -> Self | None:
+        bases = [other._base for other in others]
+        if any(
+            o.step != self.step or type(o._base) is not type(self._base) for o in others
+        ):
+            return None
+        joined = self._base._joined(bases)
+        return None if joined is None else type(self)(joined, self.step)

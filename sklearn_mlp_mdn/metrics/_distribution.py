@@ -9,7 +9,11 @@ from sklearn.utils import (
     check_scalar,
 )
 
-from sklearn_mlp_mdn._data.censoring import censored, is_censored, read_censored
+from sklearn_mlp_mdn._data.censoring import (
+    entry_of,
+    is_censored,
+    read_censored,
+)
 from sklearn_mlp_mdn._data.targets import read_numbers
 from sklearn_mlp_mdn._utils.arrays import (
     Array,
@@ -32,7 +36,7 @@ def _observed(y_true: Any, dist: Distribution, takes_censored: bool = False) -> 
     if not is_censored(y_true):
         y = read_numbers(y_true, "y_true", len(dist))
     elif takes_censored:
-        y = censored(*read_censored(y_true, "y_true", len(dist), dist.step))
+        y = read_censored(y_true, "y_true", len(dist), dist.step)
     else:
         raise ValueError(
             "y_true is censored, and this needs each row's exact value; the uncensored "
@@ -320,6 +324,11 @@ def pit_values(
         lower, upper = (y[end].reshape(dist.y_shape) for end in ("lower", "upper"))
     top = dist.cdf(upper)
     bottom = np.maximum(dist.cdf(lower) - dist.pmf(lower), 0)
+    if (entry := entry_of(y)) is not None:
+        start = entry.reshape(dist.y_shape)
+        lasts = np.maximum(dist.sf(start) + dist.pmf(start), 1e-300)
+        tails = dist.sf(upper), dist.sf(lower) + dist.pmf(lower)
+        top, bottom = (np.maximum(1 - tail / lasts, 0) for tail in tails)
     # A stream of its own: data simulated from the same seed must not line up with it.
     rng = np.random.default_rng([draw_seed(random_state), len(dist)])
     return top - rng.random(top.shape) * (top - bottom)

@@ -8,19 +8,22 @@ import narwhals as nw
 import numpy as np
 from sklearn.utils import check_scalar
 
-from sklearn_mlp_mdn._data.censoring import is_censored, read_censored
+from sklearn_mlp_mdn._data.censoring import ends_of, is_censored, read_censored
 from sklearn_mlp_mdn._data.tables import is_frame
 from sklearn_mlp_mdn._utils.arrays import Array, Table
-from sklearn_mlp_mdn.distributions import Distribution
+from sklearn_mlp_mdn.distributions import Distribution, _arguments
 from sklearn_mlp_mdn.metrics._distribution import _observed
 
 
-def check_target(target: int, dist: Distribution) -> int:
+def check_target(target: int | str, dist: Distribution) -> int:
+    """Return the number of a target that is given by number or by name."""
     if not isinstance(dist, Distribution):
         raise TypeError(
             "dist must be a distribution, as from predict_dist; got "
             f"{type(dist).__name__}."
         )
+    if isinstance(target, str):
+        return _arguments.check_target(target, dist.n_targets, dist.target_names)
     last = dist.n_targets - 1
     return check_scalar(target, "target", Integral, min_val=0, max_val=last)
 
@@ -28,15 +31,19 @@ def check_target(target: int, dist: Distribution) -> int:
 def observed_range(y: Table, dist: Distribution, target: int) -> tuple[Array, Array]:
     """Return the least and the greatest value that one target may have had."""
     if is_censored(y):
-        return read_censored(y, "y", len(dist), dist.step)
+        return ends_of(read_censored(y, "y", len(dist), dist.step))
     values = np.reshape(_observed(y, dist), (len(dist), -1))[:, target]
     return values, values
 
 
-def target_name(y: Table, target: int, n_targets: int) -> str:
+def target_name(y: Table, target: int, dist: Distribution) -> str:
+    if dist.target_names:
+        return dist.target_names[target]
     if is_frame(y):
         return str(nw.from_native(y, eager_only=True).columns[target])
-    return str(getattr(y, "name", None) or ("y" if n_targets == 1 else f"y{target}"))
+    return str(
+        getattr(y, "name", None) or ("y" if dist.n_targets == 1 else f"y{target}")
+    )
 
 
 class Display(ABC):

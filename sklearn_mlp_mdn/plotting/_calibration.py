@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import binom
 
 from sklearn_mlp_mdn._compose.pipeline import predict_dist, unwrap
-from sklearn_mlp_mdn._data.censoring import censored
+from sklearn_mlp_mdn._data.censoring import censored, entry_of, is_censored
 from sklearn_mlp_mdn._utils.arrays import Array, Seed, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import pit_values
@@ -17,16 +17,21 @@ _BAND = {"color": "gray", "alpha": 0.25, "linewidth": 0, "label": "95% range if 
 
 
 def _pit(
-    y: Table, dist: Distribution, target: int, resolution: Any, random_state: Seed
+    y: Table, dist: Distribution, target: int | str, resolution: Any, random_state: Seed
 ) -> Array:
     """Return one target's PIT, taking a rounded y for the cell that rounds to it."""
-    lower, upper = observed_range(y, dist, check_target(target, dist))
+    target, entry = check_target(target, dist), entry_of(y) if is_censored(y) else None
+    lower, upper = observed_range(y, dist, target)
     if resolution is not None:
         half = np.broadcast_to(resolution, dist.n_targets)[target] / 2
         margin = np.where(lower == upper, half, 0)
         lower, upper = lower - margin, upper + margin
     return pit_values(
-        censored(lower, upper), dist.marginal(target), random_state=random_state
+        censored(
+            lower, upper, entry=entry if entry is None else np.minimum(entry, lower)
+        ),
+        dist.marginal(target),
+        random_state=random_state,
     )
 
 
@@ -47,7 +52,7 @@ class CalibrationDisplay(Display):
         X: Table,
         y: ArrayLike,
         *,
-        target: int = 0,
+        target: int | str = 0,
         random_state: Seed = 0,
         ax: Any = None,
         **options: Any,
@@ -63,8 +68,8 @@ class CalibrationDisplay(Display):
         y : array-like of shape (n,) or (n, d)
             Their targets, which may be censored. The estimator's `target_resolution`
             is allowed for.
-        target : int, default=0
-            Which target to show.
+        target : int or str, default=0
+            Which target to show, by number or name.
         random_state : int, RandomState or Generator, default=0
             Seeds the draws for counts, point masses, and rounded or censored rows.
         ax : matplotlib Axes, default=None
@@ -86,7 +91,7 @@ class CalibrationDisplay(Display):
         y_true: ArrayLike,
         dist: Distribution,
         *,
-        target: int = 0,
+        target: int | str = 0,
         random_state: Seed = 0,
         ax: Any = None,
         **options: Any,

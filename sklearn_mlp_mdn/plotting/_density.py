@@ -17,7 +17,12 @@ from sklearn_mlp_mdn._data.tables import read_table
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import pit_values
-from sklearn_mlp_mdn.plotting._base import Display, observed_range, target_name
+from sklearn_mlp_mdn.plotting._base import (
+    Display,
+    check_target,
+    observed_range,
+    target_name,
+)
 
 # A mode is drawn if it is at least this high beside the highest one.
 VISIBLE_MODE = 0.02
@@ -171,7 +176,7 @@ class ConditionalDensityDisplay(Display):
         y: Table = None,
         *,
         feature: int | str = 0,
-        target: int = 0,
+        target: int | str = 0,
         quantiles: ArrayLike | None = None,
         modes: bool = False,
         grid_resolution: int = 200,
@@ -190,8 +195,8 @@ class ConditionalDensityDisplay(Display):
             The targets, to draw as points. A censored y is not drawn.
         feature : int or str, default=0
             The position or name of the feature on the horizontal axis.
-        target : int, default=0
-            Which target to show.
+        target : int or str, default=0
+            Which target to show, by number or name.
         quantiles : array-like, default=None
             Quantiles to draw, such as ``[0.05, 0.95]``.
         modes : bool, default=False
@@ -210,6 +215,7 @@ class ConditionalDensityDisplay(Display):
         x = sliced.observed
         x_grid = np.linspace(np.nanmin(x), np.nanmax(x), grid_resolution)
         joint = predict_dist(estimator, sliced.at(x_grid))
+        target = check_target(target, joint)
         dist, data, data_label = joint.marginal(target), None, None
         if y is None or is_censored(y):
             extent = dist.interval(0.99)
@@ -230,7 +236,7 @@ class ConditionalDensityDisplay(Display):
             data=data,
             quantiles=quantiles,
             modes=modes,
-            labels=(str(sliced.name), target_name(y, target, joint.n_targets)),
+            labels=(str(sliced.name), target_name(y, target, joint)),
             data_label=data_label,
         ).plot(ax)
 

@@ -103,7 +103,7 @@ class DistributionDisplay(Display):
         X: Table,
         y: Table = None,
         *,
-        target: int | None = None,
+        target: int | str | None = None,
         names: Sequence[str] | None = None,
         max_rows: int = 6,
         ax: Any = None,
@@ -118,7 +118,7 @@ class DistributionDisplay(Display):
             The rows.
         y : array-like of shape (n,) or (n, d), default=None
             Their targets, to mark. A censored row is not marked.
-        target : int, default=None
+        target : int or str, default=None
             One target to show alone.
         names : sequence of n str, default=None
             The rows' entries in the legend.
@@ -142,17 +142,17 @@ class DistributionDisplay(Display):
         y_true: Table,
         dist: Distribution,
         *,
-        target: int | None = None,
+        target: int | str | None = None,
         names: Sequence[str] | None = None,
         max_rows: int = 6,
         ax: Any = None,
     ) -> Self:
         """Like `from_estimator`, for any distributions. `y_true` may be None."""
-        check_target(target or 0, dist)
+        chosen = check_target(target or 0, dist)
         check_scalar(max_rows, "max_rows", Integral, min_val=1)
         if names is not None and len(names) != len(dist):
             raise ValueError(f"names has {len(names)} entries for {len(dist)} rows.")
-        shown = range(dist.n_targets) if target is None else [target]
+        shown = range(dist.n_targets) if target is None else [chosen]
         observed = None
         if y_true is not None:
             lower, upper = np.transpose(
@@ -164,7 +164,7 @@ class DistributionDisplay(Display):
             first if len(shown) > 1 else first.marginal(shown[0]),
             observed=observed,
             names=None if names is None else [*map(str, names)][:max_rows],
-            labels=[target_name(y_true, j, dist.n_targets) for j in shown],
+            labels=[target_name(y_true, j, dist) for j in shown],
             title=f"first {max_rows} of {len(dist)}" if len(dist) > max_rows else None,
         ).plot(ax)
 

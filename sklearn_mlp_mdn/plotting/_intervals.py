@@ -6,7 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_mlp_mdn._compose.pipeline import predict_dist, transform, unwrap
-from sklearn_mlp_mdn._data.censoring import censored, is_censored, read_censored
+from sklearn_mlp_mdn._data.censoring import (
+    censored,
+    ends_of,
+    is_censored,
+    read_censored,
+)
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.plotting._base import (
@@ -81,7 +86,9 @@ class PredictionIntervalDisplay(Display):
             )
         if y_true is not None:
             known = y_true if is_censored(y_true) else censored(y_true, y_true)
-            self._known = least, most = read_censored(known, "y_true", len(self.median))
+            self._known = least, most = ends_of(
+                read_censored(known, "y_true", len(self.median))
+            )
             self.missed = (most < self.intervals[:, 0]) | (self.intervals[:, 1] < least)
 
     @classmethod
@@ -92,7 +99,7 @@ class PredictionIntervalDisplay(Display):
         y: Table = None,
         *,
         coverage: float = 0.9,
-        target: int = 0,
+        target: int | str = 0,
         x: ArrayLike | None = None,
         sort: bool = False,
         ax: Any = None,
@@ -110,8 +117,8 @@ class PredictionIntervalDisplay(Display):
             Their targets, which may be censored.
         coverage : float, default=0.9
             The intervals' probability.
-        target : int, default=0
-            Which target to show.
+        target : int or str, default=0
+            Which target to show, by number or name.
         x : array-like of shape (n,), default=None
             Where each row goes on the horizontal axis; by default, in the rows' order.
         sort : bool, default=False
@@ -139,7 +146,7 @@ class PredictionIntervalDisplay(Display):
         dist: Distribution,
         *,
         coverage: float = 0.9,
-        target: int = 0,
+        target: int | str = 0,
         x: ArrayLike | None = None,
         sort: bool = False,
         ax: Any = None,
@@ -154,17 +161,19 @@ class PredictionIntervalDisplay(Display):
         dist: Distribution,
         intervals: Array | None,
         coverage: float,
-        target: int,
+        target: int | str,
         **options: Any,
     ) -> Self:
-        check_target(target, dist)
+        target = check_target(target, dist)
+        if is_censored(y):
+            y = read_censored(y, "y_true", len(dist), dist.step)
         intervals = dist.interval(coverage) if intervals is None else intervals
         return cls(
             intervals.reshape(len(dist), 2, -1)[..., target],
             dist.marginal(target).median(),
             y if y is None or is_censored(y) else observed_range(y, dist, target)[0],
             name=f"{100 * coverage:g}% interval",
-            label=target_name(y, target, dist.n_targets),
+            label=target_name(y, target, dist),
             **options,
         )
 

@@ -125,6 +125,53 @@ class InputRange(nn.Module):
         widening = Widening(bend, growth, torch.zeros_like(bend), how.limit)
         return layout.moved(outputs, shift), widening if how.limit else None
 
+    def _clamped(self, x: Tensor) -> Tensor:
+        count = self.low.shape[1]
+        return torch.cat([x[:, :count].clamp(self.low, self.high), x[:, count:]], 1)
+
+    def continued_in_order(
+        self,
+        function: Callable[[Tensor], Tensor],
+        x: Tensor,
+        layout: Layout,
+        how: Continuation,
+        is_free: Tensor,
+    ) -> tuple[Tensor, Widening | None]:
+        """Like ``continued``, for a function that is monotone in the inputs not free.
+
+        The free inputs' trend and widening are taken with the others at their centres.
+        Each other input goes on by a slope that is the same for all rows, and cannot
+        widen: some quantile would then move the wrong way.
+        """
+        edge = self._clamped(x)
+        outputs = function(edge)
+        if not torch.compiler.is_compiling() and edge.equal(x):
+            return outputs, None
+        center = self._clamped(x.new_zeros(len(x), x.shape[1], 1))
+        moved, widening = self.continued(
+            function, torch.where(is_free, x, center), layout, how
+        )
+        inside = function(torch.where(is_free, edge, center))
+        shift = layout.predictors(moved) - layout.predictors(inside)
+
+        count = self.low.shape[1]
+        low, high = self._plain(self.low), self._plain(self.high)
+        stride = self.strides * (high - low)
+        excess = self._plain(x[:, :count]) - self._plain(edge[:, :count])
+        is_held = ~is_free[:count] & (stride > 8 * ROUNDING * high.abs())
+        strides = torch.where(is_held, excess / stride, 0.0).clamp(-1e12, 1e12)
+        strides = _soften(strides, recipe.STRAIGHT_STRIDES)
+        alone = torch.eye(x.shape[1], count, device=x.device) > 0
+
+        def at(values: Tensor) -> Tensor:
+            """Return the predictors with each input in turn at its value."""
+            values = _soften(values, LINEAR_RANGE) if self.compressed else values
+            return layout.predictors(function(torch.where(alone, values.mT, center)))
+
+        shift = shift + (at(high) - at(high - stride)) @ strides.clamp(min=0)
+        shift = shift + (at(low + stride) - at(low)) @ strides.clamp(max=0)
+        return layout.moved(outputs, shift), widening
+
     def _beyond(
         self,
         function: Callable[[Tensor], Tensor],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +14,7 @@ from sklearn_mlp_mdn._likelihoods import Layout, Widening
 from sklearn_mlp_mdn._model.network.continuation import Continuation, InputRange
 from sklearn_mlp_mdn._model.network.embedding import PeriodicEmbedding
 from sklearn_mlp_mdn._model.network.layers import HiddenLayer, Linear, Stage, Tape
+from sklearn_mlp_mdn._model.network.monotone import MonotonePath
 from sklearn_mlp_mdn._model.network.regression import Basis, Regression
 from sklearn_mlp_mdn._model.network.unmixed import UnmixedEmbedding
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -37,6 +39,13 @@ class Architecture:
     # range, and whether the encoder compresses large ones.
     n_bounded: int | None = None
     compressed: bool = False
+    # The way in which y must move with each numeric input, if with any.
+    signs: tuple[int, ...] = ()
+
+    @property
+    def held(self) -> list[int]:
+        """The inputs that have a sign, to which the trunk is blind."""
+        return [j for j, sign in enumerate(self.signs) if sign]
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -68,7 +77,10 @@ class Network(Stage):
 
     With a ``basis``, a regression on its terms has a part in the outputs. ``beyond``
     says how they go on outside the range of the inputs, if the architecture has one.
+    ``rising`` is the likelihood's, for inputs that have a sign.
     """
+
+    is_free: Tensor
 
     def __init__(
         self,
@@ -77,6 +89,7 @@ class Network(Stage):
         layout: Layout,
         basis: Basis | None = None,
         beyond: Continuation | None = None,
+        rising: tuple[float, ...] = (),
     ) -> None:
         super().__init__()
         n_outputs = layout.n_outputs
@@ -114,6 +127,21 @@ class Network(Stage):
         ]
         self.layers = nn.ModuleList(layers)
         self.head = Linear(n_members, architecture.widths[-1], n_outputs)
+        self.rising, self.monotone = rising, None
+        if architecture.held:
+            is_affine = not layers or architecture.activation == "identity"
+            self.monotone = MonotonePath(
+                n_members,
+                architecture.signs,
+                architecture.widths[-1],
+                layout,
+                rising,
+                is_affine,
+            )
+            self.n_parameters += sum(p.numel() for p in self.monotone.parameters())
+            is_free = torch.ones(architecture.n_inputs, 1, dtype=torch.bool)
+            is_free[architecture.held] = False
+            self.register_buffer("is_free", is_free, persistent=False)
         # Plain lists, because a module's lookups would show in a step's time.
         self._layers = layers
         self._trunk: list[PeriodicEmbedding | UnmixedEmbedding | HiddenLayer] = (
@@ -141,6 +169,8 @@ class Network(Stage):
             layer.linear.reset(generator)
         self.head.reset(generator, recipe.HEAD_GAIN)
         self.head.bias.copy_(torch.tensor(head_bias)[:, None])
+        if self.monotone:
+            self.monotone.reset(generator, sample)
 
     def freeze(self, n_layers: int | str) -> None:
         """Hold the first hidden layers, or "all", still, and the embedding too."""
@@ -167,7 +197,8 @@ class Network(Stage):
         for module in self.modules():
             matrix = module.weight if isinstance(module, Linear) else None
             for p in module.parameters(recurse=False):
-                yield p, Role(module is not self.head, p is matrix, factors.get(p, 1.0))
+                in_trunk = module not in (self.head, self.monotone)
+                yield p, Role(in_trunk, p is matrix, factors.get(p, 1.0))
 
     def input_weights(self) -> tuple[Tensor, Tensor]:
         """Return the embedding's gates and the first hidden layer's weights."""
@@ -197,14 +228,22 @@ class Network(Stage):
 
     def hidden(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         """Map ``(members, inputs, rows)`` to the last hidden layer."""
+        if self.monotone:
+            x = torch.where(self.is_free, x, 0.0)
         for stage in self._trunk:
             x = stage(x) if tape is None else stage.forward(x, tape)
         return x
+
+    def features(self, x: Tensor) -> Tensor:
+        """Return the last hidden layer, and then the inputs that it is blind to."""
+        return torch.cat([self.hidden(x), x[:, self.architecture.held]], 1)
 
     def inner_outputs(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         """Return the outputs for inputs within the range, as all training rows are."""
         hidden = self.hidden(x, tape)
         outputs = self.head(hidden) if tape is None else self.head.forward(hidden, tape)
+        if self.monotone:
+            outputs = outputs + self.monotone.forward(x, hidden, tape)
         if self.regression and self.regression.in_use:
             return self.regression(x, outputs)
         return outputs
@@ -216,9 +255,13 @@ class Network(Stage):
         """
         if self.input_range is None:
             return self.inner_outputs(x), None
-        outputs, widening = self.input_range.continued(
-            self.inner_outputs, x, self.layout, self.beyond
-        )
+        arguments = self.inner_outputs, x, self.layout, self.beyond
+        if self.monotone:
+            outputs, widening = self.input_range.continued_in_order(
+                *arguments, self.is_free
+            )
+        else:
+            outputs, widening = self.input_range.continued(*arguments)
         if self.regression and (doubt := self.regression.variance(x)) is not None:
             widening = (
                 widening._replace(doubt=doubt) if widening else Widening.of_doubt(doubt)
@@ -244,7 +287,10 @@ class Network(Stage):
         stages = self._trunk[self._n_frozen_stages :]
         if self.regression and self.regression.in_use:
             grad = self.regression.rescale(grad.clone())
+        lateral = self.monotone.backward(grad, tape) if self.monotone else None
         grad = self.head.backward(grad, tape, bool(stages))
+        if stages and lateral is not None:
+            grad += lateral
         while stages:
             stage = stages.pop()
             grad = stage.backward(grad, tape, bool(stages))
@@ -256,12 +302,23 @@ class Network(Stage):
             for name, tensor in self.state_dict().items()
         }
 
+    def with_members(self, count: int) -> Self:
+        """Return a copy in float32 on the CPU, of as many members, taken in turn."""
+        shape = self.architecture, count, self.layout, self.basis, self.beyond
+        members = np.arange(count) % self.n_members
+        arrays = {
+            name: array if name == "regression.terms.warp" else array[members]
+            for name, array in self.to_arrays().items()
+        }
+        return type(self)(*shape, self.rising).load_arrays(arrays)
+
     @torch.no_grad()
     def trainable_copy(self) -> Self:
         """Return an unfrozen copy in float32, on the CPU."""
-        shape = self.architecture, self.n_members, self.layout
-        twin = type(self)(*shape, self.basis, self.beyond).load_arrays(self.to_arrays())
+        twin = self.with_members(self.n_members)
         if regression := twin.regression:
+            if twin.monotone:
+                regression.rescale(twin.monotone.outer)
             # New rows may lie far from the regression, so the head gets its full steps.
             for values in twin.head.weight, twin.head.bias:
                 locations = twin.layout.split(values).locations

@@ -26,6 +26,8 @@ class Basis:
     compressed: bool = False
     # How many of the last inputs describe levels' effects.
     n_level_inputs: int = 0
+    # The way in which y must move with each of the first inputs, or 0.
+    signs: tuple[int, ...] = ()
 
     def n_terms_to(self, degree: int) -> int:
         """Count the constant, the inputs and their products up to this degree."""
@@ -44,9 +46,11 @@ class Terms(nn.Module):
     ``u = log(1 + c t) / log(1 + c)``, and ``sin(k pi u) / k²`` for k = 1, 2, ... Equal
     penalties on the sines are a penalty on the curve's squared second derivative, as a
     smoothing spline has. ``warp`` holds each input's least value, 1 over its range,
-    and c, which is 0 unless the input is skewed.
+    and c, which is 0 unless the input is skewed. An input that has a sign gets
+    ramps over equal parts of u in place of the sines, so that all its terms rise.
     """
 
+    is_held: Tensor
     factors: Tensor
     orders: Tensor
     warp: Tensor
@@ -67,7 +71,18 @@ class Terms(nn.Module):
         n_curved = basis.n_continuous if basis.n_shapes else 0
         self.register_buffer("factors", factors.contiguous(), persistent=False)
         self.register_buffer("orders", orders[:, None], persistent=False)
+        is_held = torch.tensor([*basis.signs, *[0] * n_curved])[:n_curved] != 0
+        self.register_buffer("is_held", is_held.view(-1, 1, 1), persistent=False)
         self.register_buffer("warp", torch.zeros(3, n_curved, 1, dtype=torch.float32))
+
+    def signs(self) -> Tensor:
+        """Return the sign of each term's input; 0 for the constant and the products."""
+        basis = self.basis
+        signs = torch.zeros(basis.n_terms, dtype=torch.float64)
+        signs[1 : 1 + len(basis.signs)] = torch.tensor(basis.signs)
+        curved = signs[1 : 1 + len(self.is_held)].repeat_interleave(basis.n_shapes)
+        signs[basis.n_terms_to(basis.degree) :] = curved
+        return signs
 
     def products(self, x: Tensor) -> Tensor:
         x = torch.cat([torch.ones_like(x[:, :1]), x], 1)
@@ -85,6 +100,9 @@ class Terms(nn.Module):
         u, c = t.clamp(0, 1), c.unsqueeze(1)
         u = torch.where(c == 0, u, (1 + c * u).log() / (1 + c + (c == 0)).log())
         sines = (math.pi * self.orders * u).sin() / self.orders.square()
+        if self.basis.signs and (count := len(self.orders)):
+            ramps = (count * u - (self.orders - 1)).clamp(0, 1) / math.sqrt(count)
+            sines = torch.where(self.is_held, ramps, sines)
         return torch.cat([t, u, sines], 2).flatten(1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
