@@ -55,7 +55,7 @@ MAX_GRID_VALUES = 50
 TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.02
 # Of so few values on no grid, each has a probability of its own.
 MAX_OWN_VALUES = 20
-OWN_ON_GRID = 0
+OWN_ON_GRID = 12
 # Up to this many targets get correlations within a component.
 MAX_CORRELATED_TARGETS = 10
 # The probability at which a value outside an inferred support is scored.
@@ -103,6 +103,9 @@ def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
 
 # The length of training
 
+# For each solver, the usual epochs, and the least and the most steps.
+LENGTHS = {"adam": (150, 2000, 12_000), "soap": (80, 900, 7200)}
+
 
 def batch_size(n_rows: int, solver: str) -> int:
     if n_rows < 5000:
@@ -110,14 +113,10 @@ def batch_size(n_rows: int, solver: str) -> int:
     return 256 if n_rows < 200_000 else 1024
 
 
-# SOAP takes this share of Adam's steps.
-SOAP_STEP_SHARE = 0.6
-
-
 def epochs(steps_per_epoch: int, solver: str) -> int:
-    """150 epochs, held between 2,000 and 12,000 steps and then 10 and 1,000 epochs."""
-    steps: float = min(max(150 * steps_per_epoch, 2000), 12_000)
-    steps *= SOAP_STEP_SHARE if solver == "soap" else 1
+    """A number of epochs, held between two of steps and then 10 and 1,000 epochs."""
+    usual, least, most = LENGTHS[solver]
+    steps = min(max(usual * steps_per_epoch, least), most)
     return min(max(10, math.ceil(steps / steps_per_epoch)), 1000)
 
 
@@ -128,7 +127,7 @@ def patience(n_epochs: int) -> int:
 
 def least_patience(n_epochs: int) -> int:
     """SOAP overfits a noisy table early, and then there is less to wait for."""
-    return max(10, round(0.2 * n_epochs))
+    return max(10, round(0.1 * n_epochs))
 
 
 # A loss that ends this many nats above its start has diverged.
@@ -336,11 +335,6 @@ MAX_SEARCH_STEPS = 50
 # so that one gross outlier decides neither the calibration nor the best epoch. Among
 # many rows one weighs less, and the range grows to let rare large errors be heard.
 LOSS_RANGE, LOSS_RANGE_PER_ROW = 50.0, 0.1
-# A mixture also aims at this coverage. Missing it by 3 points costs 0.07 nats, and
-# the aim is raised as if COVERAGE_PRIOR_WEIGHT more rows had all been inside.
-COVERAGE, COVERAGE_PENALTY, COVERAGE_PRIOR_WEIGHT = 0.9, 80.0, 10
-# The width, in standard scores, of the soft edge at which a row counts as outside.
-COVERAGE_SOFTNESS = 0.15
 # No row is held out from all members, so this is a rule: their disagreement supplies
 # part of the widening, and a factor c > 1 becomes c ** (n_members ** -POOLING_POWER).
 POOLING_POWER = 0.25

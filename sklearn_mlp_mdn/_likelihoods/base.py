@@ -227,10 +227,6 @@ class Likelihood(ABC, Generic[Prediction]):
         weights = np.array([own.prior_weight for own in ranges])
         return -log_factors @ weights / (rows.n_independent + weights.sum())
 
-    def cdf(self, outputs: Tensor, observed: Observation) -> Tensor | None:
-        """Return each target's cdf, if the search should also aim at coverage."""
-        return None
-
     def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
         """Return the outputs under a calibration."""
         return outputs

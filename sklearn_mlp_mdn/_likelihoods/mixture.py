@@ -239,14 +239,6 @@ class MixtureDensity(ContinuousLikelihood):
             "temperature": recipe.MIXTURE_TEMPERATURE,
         }
 
-    def cdf(self, outputs: Tensor, observed: Observation) -> Tensor | None:
-        """One component could buy coverage only at the likelihood's expense."""
-        if self.n_components == 1 or not self.is_plain or observed.lower is not None:
-            return None
-        log_weights, mean, scale, *_ = self.components(outputs)
-        z = (observed.value.unsqueeze(1) - mean) / scale
-        return (log_weights.exp() * torch.special.ndtr(z)).sum(1)
-
     def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
         logits, mean, raw, covariance, extra = self.split(outputs)
         excess = softplus(raw) * calibration.scale_factor

@@ -1,13 +1,11 @@
 """Find the calibration that suits held-out rows, by a walk on a grid of its factors."""
 
 from dataclasses import replace
-from functools import cache
 from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit, ndtri
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -26,49 +24,26 @@ def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:
     return tempered @ (weights.double() / weights.sum())
 
 
-@cache
-def _honest_share_outside(edge: float, softness: float) -> float:
-    """Return the mean of ``sigmoid((|z| - edge) / softness)`` for a standard normal."""
-    z = ndtri((np.arange(10_000) + 0.5) / 10_000)
-    return float(expit((np.abs(z) - edge) / softness).mean())
-
-
-def _coverage_penalty(cdf: Tensor, rows: Evaluated) -> Array:
-    """Return the cost of each candidate's miss of the coverage that is aimed at."""
-    edge, softness = float(ndtri((1 + recipe.COVERAGE) / 2)), recipe.COVERAGE_SOFTNESS
-    z = torch.special.ndtri(cdf.clamp(1e-6, 1 - 1e-6)).abs()
-    shares, n_rows = (rows.weights / rows.weights.sum()).to(z), rows.n_independent
-    outside = ((z - edge) / softness).sigmoid().mean(1) @ shares
-    shrinkage = n_rows / (n_rows + recipe.COVERAGE_PRIOR_WEIGHT)
-    wanted = _honest_share_outside(edge, softness) * shrinkage
-    # Uneven weights make the share noisier, and a miss of it weaker evidence.
-    evenness = round(1 / (len(shares) * shares.double().square().sum().item()), 2)
-    return evenness * recipe.COVERAGE_PENALTY * (outside.cpu().numpy() - wanted) ** 2
-
-
 def _judge(
     likelihood: Likelihood, trial: Calibration, rows: Evaluated, n_candidates: int
-) -> tuple[Array, Array | float]:
-    """Return each candidate's mean loss, and its penalty for wrong coverage."""
+) -> Array:
+    """Return each candidate's mean loss."""
     _, n_outputs, n_rows = rows.outputs.shape
-    log_probs, cdfs = [], []
-    for part in chunks(n_rows, n_candidates * n_outputs, min_rows=64):
-        outputs = likelihood.calibrated(rows.outputs[..., part], trial)
-        observed = rows.observed.cut(part)
-        log_probs.append(likelihood.log_prob(outputs, observed))
-        if (cdf := likelihood.cdf(outputs, observed)) is not None:
-            cdfs.append(cdf)
-    losses = tempered_mean(-torch.cat(log_probs, 1), rows.weights).numpy()
-    if not cdfs:
-        return losses, 0.0
-    return losses, _coverage_penalty(torch.cat(cdfs, 2), rows)
+    log_probs = [
+        likelihood.log_prob(
+            likelihood.calibrated(rows.outputs[..., part], trial),
+            rows.observed.cut(part),
+        )
+        for part in chunks(n_rows, n_candidates * n_outputs, min_rows=64)
+    ]
+    return tempered_mean(-torch.cat(log_probs, 1), rows.weights).numpy()
 
 
 def calibrated_loss(
     likelihood: Likelihood, calibration: Calibration, rows: Evaluated
 ) -> float:
     """Return the rows' mean negative log-likelihood under this very calibration."""
-    return float(_judge(likelihood, calibration, rows, 1)[0][0])
+    return float(_judge(likelihood, calibration, rows, 1)[0])
 
 
 def fit_calibration(
@@ -91,9 +66,9 @@ def fit_calibration(
     for _ in range(recipe.MAX_SEARCH_STEPS):
         candidates = np.clip(position + moves, *bounds)
         factors = rows.outputs.new_tensor(np.exp(candidates.T))[..., None, None, None]
-        losses, penalties = _judge(likelihood, with_factors(factors), rows, len(moves))
+        losses = _judge(likelihood, with_factors(factors), rows, len(moves))
         caution = likelihood.caution(start, rows, candidates)
-        best = int(np.argmin(losses + penalties + caution))
+        best = int(np.argmin(losses + caution))
         position = candidates[best]
         if best == 0:
             break
