@@ -46,16 +46,15 @@ SETTLED_ROWS = 100
 
 # What y can be
 
-# A y that is never negative is bounded by 0 if it comes within this many deviations.
-NEAR_ZERO = 2.0
+# A y that is never negative is bounded by 0 if it comes within this share of its range.
+NEAR_ZERO = 0.5
 # Values on a grid are few if two rows share one as often as among this many.
 MAX_GRID_VALUES = 50
 # This many rows are no accident. A heap has them beyond this multiple of its
 # neighbours' rows, and within a grid it has this share of all the rows.
 TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.02
-# Of so few values on no grid, each has a probability of its own.
-MAX_OWN_VALUES = 20
-OWN_ON_GRID = 12
+# Of so few values that all recur, each has a probability of its own.
+MAX_OWN_VALUES = 12
 # Up to this many targets get correlations within a component.
 MAX_CORRELATED_TARGETS = 10
 # The probability at which a value outside an inferred support is scored.
@@ -66,6 +65,8 @@ OUTSIDE_PROBABILITY = 1e-8
 MAX_VALIDATION_ROWS = 10_000
 # With fewer distinct rows than this, holding one out would remove a whole pattern.
 MIN_DISTINCT_ROWS = 20
+# Fewer groups than this say little of a new one.
+MIN_GROUPS = 8
 # Rows with an outlying input all train, unless they are more than this share.
 MAX_OUTLIER_SHARE = 0.1
 # A merged row stands for at most this many times the median number of copies.

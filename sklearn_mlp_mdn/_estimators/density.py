@@ -132,14 +132,14 @@ class BaseDensityRegressor(ContinuousRegressor):
             self.family in COUNT_FAMILIES or support.step or self.target_resolution
         )
         own = ~is_value | bool(is_discrete or is_value.all())
-        likelihood = PointMasses.on(
-            self._make_base(y[own], weights[own], grid), values, y
-        )
-        return replace(
-            likelihood,
-            lower=max(likelihood.lower, support.lower),
-            upper=min(likelihood.upper, support.upper),
-            exposure=ExposureLaw(power=float(self.target_transform == "log")),
+        # A given value that no y lies beyond is a bound too.
+        least, greatest = float(lower.min()), float(upper.max())
+        return PointMasses(
+            self._make_base(y[own], weights[own], grid),
+            values,
+            least if least in given else support.lower,
+            greatest if greatest in given else support.upper,
+            ExposureLaw(power=float(self.target_transform == "log")),
         )
 
     def _check_point_masses(self, given: Array, exact: Array, n_rows: int) -> None:

@@ -252,6 +252,14 @@ def split_rows(
                 "groups has only 1 group with any weight, so none can be held out. "
                 "Leave groups out, or pass X_val."
             )
+        if groups is not None and len(units.sizes) < recipe.MIN_GROUPS:
+            warnings.warn(
+                f"There are only {len(units.sizes)} groups, too few to tell how much a "
+                "new one may differ, so its intervals may be far off. Add groups; or, "
+                "to predict for these same ones, make them a categorical column.",
+                DataWarning,
+                stacklevel=2,
+            )
     if how is None:
         fraction = _fraction(settings, len(rows), len(units.sizes))
         fraction = 1 / n_members if is_folded else fraction

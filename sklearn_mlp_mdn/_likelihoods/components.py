@@ -10,6 +10,7 @@ from torch import Tensor
 from sklearn_mlp_mdn._likelihoods.base import Named
 from sklearn_mlp_mdn._likelihoods.conditional import ConditionalLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import Calibration
+from sklearn_mlp_mdn._likelihoods.support import Support
 
 
 def constant(values: ArrayLike, dtype: torch.dtype = torch.float64) -> Tensor:
@@ -29,6 +30,9 @@ class ComponentLikelihood(ConditionalLikelihood):
 
     Its ``parts`` are in y's units, each of shape ``(members, components, size, rows)``.
     """
+
+    # What the prediction is held to, beyond what the family itself says.
+    support: Support = Support()
 
     @property
     def is_discrete(self) -> bool:

@@ -27,6 +27,7 @@ from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
+from sklearn_mlp_mdn.distributions._grid import snap
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
 
 LOG_RATE_RANGE = -16.0, 8.0
@@ -58,18 +59,6 @@ class PointMasses(ConditionalLikelihood):
     upper: float
     exposure: ExposureLaw = field(default_factory=ExposureLaw)
 
-    @classmethod
-    def on(cls, base: ComponentLikelihood, values: Array, y: Array) -> Self:
-        """Take for bounds those of the values that no y lies beyond."""
-        lower, upper = one_target(y)
-        least, greatest = float(values.min()), float(values.max())
-        return cls(
-            base,
-            values,
-            least if least == lower.min() else -np.inf,
-            greatest if greatest == upper.max() else np.inf,
-        )
-
     def within(self, support: Support) -> Self:
         base = self.base.within(support)
         return replace(self, base=base, lower=support.lower, upper=support.upper)
@@ -78,9 +67,13 @@ class PointMasses(ConditionalLikelihood):
     def layout(self) -> Layout:
         return replace(self.base.layout, n_logits=len(self.values))
 
+    def _ends(self, y: Array) -> tuple[Array, Array]:
+        lower, upper = (snap(end, self.base.support.step) for end in one_target(y))
+        return lower, upper
+
     def _for_base(self, y: Array) -> tuple[Array, Array]:
         """Return what y says of Z, and the rows that Z can account for at all."""
-        lower, upper = one_target(y)
+        lower, upper = self._ends(y)
         is_possible = (upper >= self.lower) & (lower <= self.upper)
         least, most = self.base.domain
         is_value = (lower == upper) & np.isin(lower, self.values)
@@ -95,7 +88,7 @@ class PointMasses(ConditionalLikelihood):
         return lower if (lower == upper).all() else censored(lower, upper), is_possible
 
     def encode_plain(self, y: Array) -> Observation:
-        (lower, upper), (z, is_possible) = one_target(y), self._for_base(y)
+        (lower, upper), (z, is_possible) = self._ends(y), self._for_base(y)
         holds = (lower[:, None] <= self.values) & (self.values <= upper[:, None])
         explains = np.column_stack([holds, is_possible])
         return self.base.encode(z)._replace(explains=explains)

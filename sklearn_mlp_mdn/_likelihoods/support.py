@@ -100,18 +100,17 @@ def find_support(y: Array) -> Support:
     lower, upper = ends_of(y)
     known = np.where(np.isinf(lower), np.minimum(upper, 0) - 1, lower)
     values, counts = np.unique(known, return_counts=True)
-    is_near_zero = (
-        0
-        <= values[0]
-        < recipe.NEAR_ZERO * np.std(known / (values[-1] or 1)) * values[-1]
-    )
+    is_near_zero = 0 <= values[0] < recipe.NEAR_ZERO * (values[-1] - values[0])
     support = Support(0.0 if is_near_zero else -np.inf)
     if is_censored(y) or len(y) < recipe.MIN_DISTINCT_ROWS or len(values) < 2:
         return support
 
-    step, is_heap = common_step(values) if _are_few(counts) else None, _heaps(counts)
-    if step:
-        values = snap(values, step)
+    if step := common_step(values) if _are_few(counts) else None:
+        values, counts = np.unique(snap(known, step), return_counts=True)
+    is_heap = _heaps(counts)
+    if len(values) <= recipe.MAX_OWN_VALUES and counts.min() >= recipe.TELLING_ROWS:
+        is_heap[:] = True
+    elif step:
         is_heap &= counts >= recipe.HEAP_SHARE * len(y)
         # An end is a bound if, at the rate at which the counts fall, the next value
         # would have been seen.
@@ -119,16 +118,11 @@ def find_support(y: Array) -> Support:
         is_heap[[0, -1]] |= (
             np.minimum(ends, ends * (ends / inner)) >= recipe.TELLING_ROWS
         )
-        is_heap |= (
-            len(values) <= recipe.OWN_ON_GRID and counts.min() >= recipe.TELLING_ROWS
-        )
-    elif len(values) <= recipe.MAX_OWN_VALUES and counts.min() >= recipe.TELLING_ROWS:
-        is_heap[:] = True
     else:
         is_heap[1:-1] = False
     return Support(
         float(values[0]) if is_heap[0] else support.lower,
         float(values[-1]) if is_heap[-1] else np.inf,
         step,
-        tuple(np.unique(values[is_heap]).tolist()),
+        tuple(values[is_heap].tolist()),
     )

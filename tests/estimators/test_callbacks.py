@@ -224,3 +224,36 @@ def test_the_net_s_own_fit_points_to_the_estimator_s(method):
     with pytest.raises(TypeError, match="the estimator's fit"):
         getattr(model.net_, method)(X, y)
     assert_array_equal(model.predict(X), before)
+
+
+@pytest.mark.parametrize("use_caching", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"point_masses": [0], "target_transform": "log"},
+        {"family": "poisson", "exposure_column": 2},
+        {"point_masses": [0], "target_transform": "log", "exposure_column": 2},
+        {},
+    ],
+)
+def test_a_scoring_callback_gives_the_estimator_s_own_value(options, use_caching):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0.2, 3, (400, 3))
+    y = rng.poisson(X[:, 0] ** 2 * X[:, 2])
+    scoring = callbacks.EpochScoring("neg_mean_absolute_error", use_caching=use_caching)
+    model = quick(MDNRegressor, early_stopping=False, callbacks=[scoring], **options)
+    errors = model.fit(X, y, X_val=X[:99], y_val=y[:99]).predict(X[:99]) - y[:99]
+    recorded = model.net_.history[-1, "neg_mean_absolute_error"]
+    assert recorded == pytest.approx(-np.abs(errors).mean(), rel=1e-3)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("refit", [False, True])
+@pytest.mark.parametrize("kind", [callbacks.Checkpoint, callbacks.TrainEndCheckpoint])
+def test_the_last_checkpoint_is_the_fitted_model(kind, refit, tmp_path):
+    checkpoint = kind(dirname=tmp_path)
+    model = quick(MDNRegressor, max_iter=40, refit=refit, callbacks=[checkpoint])
+    fitted = model.fit(*table(MDNRegressor)).net_.module_.state_dict()
+    (file,) = tmp_path.glob("*params.pt")
+    for name, saved in torch.load(file).items():
+        assert_array_equal(saved, fitted[name], name)
