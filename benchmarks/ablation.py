@@ -28,7 +28,8 @@ RULES = {
     "defaults": ({}, {}),
     "other seeds": ({}, {"random_state": 100}),
     "the textbook network": ({}, {"feature_embedding": None}),
-    "a quarter of the steps": ({"SOAP_STEP_SHARE": recipe.SOAP_STEP_SHARE / 4}, {}),
+    "one split, no folds": ({}, {"refit": False}),
+    "any real y": ({}, {"target_support": "real"}),
     "Adam, for its own number of steps": ({}, {"solver": "adam"}),
     "no curves": ({"n_curves": lambda n_continuous: 0}, {}),
     "no fast waves": ({"n_frequencies": lambda *_: recipe.N_SLOW_FREQUENCIES}, {}),
@@ -47,7 +48,6 @@ RULES = {
     "no balance of totals": ({"BALANCE_STEPS": 0}, {}),
     "no average of weights": ({"AVERAGED_SHARE": 0.0}, {}),
     "no clipping": ({"CLIP_FACTOR": 1e6, "CLIP_RATE": 0.0}, {}),
-    "no aim at coverage": ({"COVERAGE_PENALTY": 0.0}, {}),
     "no calibration": (dict.fromkeys(FACTORS, recipe.SearchRange(1.0, 1.0, 0.05)), {}),
     "full patience": ({"least_patience": recipe.patience}, {}),
 }
@@ -60,7 +60,7 @@ GROUPS = {
     "classification": choosing_half("classification"),
 }
 # These change nothing in the classifier.
-FOR_MIXTURES = "no CRPS term", "no penalty on shares", "no aim at coverage"
+FOR_MIXTURES = "no CRPS term", "no penalty on shares", "any real y"
 
 
 def evaluate(task: str, rule: str, seed: int, split: Split) -> dict:

@@ -225,7 +225,6 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    warnings.filterwarnings("ignore", "Components have collapsed")
     warnings.filterwarnings("ignore", "Training reached max_iter")
     for task, evaluate in EVALUATE.items():
         datasets = [name for name in options.datasets if SUITE.task[name] == task]

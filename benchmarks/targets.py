@@ -1,6 +1,7 @@
 """Zeros, counts, caps and censored times, beside the statistician's regression.
 
-"MDN" has the options that match the target. "Gaussian" has none, and is only timed.
+"MDN" has the options that match the target. "default" has none, and neither has
+"default, 8", which has eight components. Those two skip the censored tables.
 """
 
 import time
@@ -28,7 +29,7 @@ from benchmarks.harness import (
 )
 
 N_FOLDS, N_REPEATS = 5, 2
-OURS, PEERS = ["MDN", "Gaussian"], ["regression"]
+OURS, PEERS = ["MDN", "default", "default, 8"], ["regression"]
 # A peer takes a design matrix, y, and the same of the held-out rows, and returns each
 # held-out row's log-likelihood. A column named "exposure" is an offset.
 Peer = Callable[[pd.DataFrame, np.ndarray, pd.DataFrame, np.ndarray], np.ndarray]
@@ -179,16 +180,11 @@ def evaluate(
         peer = task.peer(design.iloc[train], y[train], design.iloc[test], y[test])
         return {"log-likelihood": float(np.mean(peer))}
 
-    def timed_fit(model: MDNRegressor, target: np.ndarray) -> dict:
-        start = time.process_time()
-        model.fit(X.iloc[train], target[train])
-        return {"seconds": time.process_time() - start, "epochs": model.n_iter_}
-
-    if model_name.endswith("Gaussian"):
-        plain = y if y.dtype.names is None else y["lower"]
-        return timed_fit(MDNRegressor(random_state=seed), plain)
-    model = MDNRegressor(random_state=seed, **task.options)
-    record = timed_fit(model, y)
+    given = {"default": {}, "default, 8": {"n_components": 8}}
+    options = given.get(model_name.removeprefix(RELEASED), task.options)
+    model, start = MDNRegressor(random_state=seed, **options), time.process_time()
+    model.fit(X.iloc[train], y[train])
+    record = {"seconds": time.process_time() - start}
     dist = model.predict_dist(X.iloc[test])
     record |= {
         "log-likelihood": model.score(X.iloc[test], y[test]),
@@ -196,6 +192,7 @@ def evaluate(
     }
     if y.dtype.names is None:
         record |= {"predicted": dist.mean().sum(), "observed": y[test].sum()}
+        record["CRPS"] = metrics.crps(y[test], dist)
     return record
 
 
@@ -218,10 +215,14 @@ def summarize(records: pd.DataFrame, model: str) -> dict:
         total = ours["predicted"].sum() / ours["observed"].sum()
         row["predicted / observed total"] = f"{total:.2f}"
     row["seconds"] = f"{ours['seconds'].mean():.1f}"
-    if (gaussian := folds.get(model.replace("MDN", "Gaussian"))) is not None:
-        fit = ours["seconds"] / gaussian["seconds"]
-        row["time / Gaussian's"] = f"{fit.mean():.2f}"
-        row["per epoch"] = f"{(fit * gaussian['epochs'] / ours['epochs']).mean():.2f}"
+    if "default" in folds and model == "MDN":
+        default = folds["default"]
+        row["default's CRPS / ours"] = (
+            f"{default.CRPS.sum() / ours.CRPS[default.index].sum():.3f}"
+        )
+        if "default, 8" in folds:
+            gain = folds["default, 8"]["log-likelihood"] - default["log-likelihood"]
+            row["gain of 8 components"] = f"{gain.mean():.3f}"
     return row
 
 
@@ -243,13 +244,14 @@ def report(records: pd.DataFrame) -> None:
 
 def main() -> None:
     options = parse_with_release(make_parser(__doc__, list(TASKS), OURS + PEERS))
-    warnings.simplefilter("ignore")  # The Gaussian fits are told that they are wrong.
+    warnings.simplefilter("ignore")
     store, models = Store(options, "targets"), chosen_models(options, OURS, PEERS)
     splitter = RepeatedKFold(n_splits=N_FOLDS, n_repeats=N_REPEATS, random_state=0)
     for name in options.datasets:
         folds = list(splitter.split(load(name)[0]))[: 2 if options.quick else None]
+        is_censored = TASKS[name].peer is accelerated_failure_time
         for (i, fold), model in product(enumerate(folds), models):
-            if i < N_FOLDS or not model.endswith("Gaussian"):
+            if "default" not in model or (i < N_FOLDS and not is_censored):
                 key = {"dataset": name, "model": model, "split": i}
                 with threads(1):
                     store.measure(key, evaluate, name, model, i, *fold)

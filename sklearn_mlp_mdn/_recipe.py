@@ -53,7 +53,7 @@ MAX_GRID_VALUES = 50
 # This many rows are no accident. A heap has them beyond this multiple of its
 # neighbours' rows, and within a grid it has this share of all the rows.
 TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.02
-# Of so few values that all recur, each has a probability of its own.
+# Of so few values between two bounds, each has a probability of its own.
 MAX_OWN_VALUES = 12
 # Up to this many targets get correlations within a component.
 MAX_CORRELATED_TARGETS = 10
@@ -83,6 +83,8 @@ RESAMPLED_REPEATS = 5
 # Rows are related if their residuals correlate by this much beyond chance. They are
 # then held out in runs of this many times the distance at which that has faded.
 RELATED, RUN_REACHES = 0.15, 8
+# A y that never turns over this share of the rows was sorted, at least in part.
+SORTED_SHARE = 0.125
 # A column is continuous, not rounded, if its median gap is this many times its least.
 CONTINUOUS_GAPS = 10
 # Under this many rows, folds choose for a network that then trains on all of them,

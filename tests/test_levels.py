@@ -54,9 +54,9 @@ def training_inputs(X, y, train=None, weights=None):
     reading = MLPRegressor()._read_for_training(X, 1.0 * y, weights, is_chunk=False)
     data = reading.data
     train = data.rows if train is None else train
-    split, keys = Split([train], None, None), reading.copies.keys
+    split, copies = Split([train], None, None), reading.copies
     table = TrainingRows(
-        reading.model, data, keys, None, split, torch.device("cpu"), 10**6, False
+        reading.model, data, copies, None, split, torch.device("cpu"), 10**6, False
     )
     encoder, source = table.model.encoder, table.sides(None)[0].source
     last = slice(-encoder.effects.n_inputs, None)

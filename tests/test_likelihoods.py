@@ -144,8 +144,8 @@ def test_mixtures_match_scipy(likelihood):
     pooled = likelihood.log_prob(outputs, observed).logsumexp(0) - np.log(2)
     assert_allclose(pooled, expected)
     assert_allclose(dist.logpdf(y), expected)
-    expectation = likelihood.encoded_mean(outputs, Calibration())
-    assert_allclose(expectation.mean(0).T, dist.mean())
+    unfinished = outputs, None, Calibration()
+    assert_allclose(likelihood.mean(*unfinished), dist.mean())
 
 
 @pytest.mark.parametrize("likelihood", ROUNDED, ids=describe)

@@ -44,6 +44,7 @@ from sklearn_mlp_mdn._onnx import check, front
 from sklearn_mlp_mdn._onnx.check import run as run_graph
 from sklearn_mlp_mdn._onnx.module import Predictor
 from sklearn_mlp_mdn._onnx.steps import steps_graph
+from tests.estimators.test_support import draw
 from tests.fixtures import FOLDER
 from tests.helpers import quick, short_fits, table
 
@@ -279,9 +280,9 @@ def test_what_cannot_be_exported_is_refused_by_name():
         to_onnx(model.fit(X, y), X[:, :2])
     with pytest.raises(TypeError, match=r"steps \(FunctionTransformer\).*outside"):
         to_onnx(make_pipeline(FunctionTransformer(np.cbrt), model).fit(X, y), X)
-    capped = quick(MDNRegressor, family="student_t", point_masses=[0], max_iter=1)
-    with pytest.raises(TypeError, match="point mass at 0 with family='student_t'"):
-        to_onnx(capped.fit(X, np.maximum(y, 0)), X)
+    capped = quick(MDNRegressor, family="poisson", point_masses=[2], max_iter=1)
+    with pytest.raises(TypeError, match="point mass at 2 with family='poisson'"):
+        to_onnx(capped.fit(X, y.round().clip(0, 2)), X)
 
 
 def through_steps(step, X, later):
@@ -440,3 +441,28 @@ def test_the_rows_with_gaps_are_the_same_for_the_graph_and_the_model(convert):
         assert_array_equal(run_graph(graph, fed)[front.MATRIX], expected)
         rows.add(expected.tobytes())
     assert len(rows) == 4
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("positive", {"n_members": 2}),
+        ("positive", {"family": "student_t"}),
+        ("shares", {"monotonic_cst": [1, -1, 0]}),
+        ("counts", {}),
+        ("half stars", {"family": "student_t", "n_members": 2}),
+        (
+            "zeros",
+            {"target_transform": "log", "point_masses": [0], "exposure_column": 2},
+        ),
+    ],
+)
+def test_supports_constraints_and_exposed_amounts(kind, options):
+    X, y = draw(kind, 400, np.random.default_rng(0))
+    X[:, 2] = np.exp(X[:, 2])
+    model = quick(MDNRegressor, **options).fit(X, y)
+    later = X[:50] * np.linspace(1, 5, 50)[:, None]
+    outputs, dist = run(to_onnx(model, X[:9]), later), model.predict_dist(later)
+    assert_allclose((outputs["mean"] - dist.mean()) / dist.std(), 0, atol=5e-4)
+    assert_allclose(outputs["weights"], dist.weights, atol=1e-4)

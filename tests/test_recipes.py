@@ -25,6 +25,15 @@ def test_recipes(tmp_path):
     page = run("recipes.md", tmp_path)
     X, y = page["X"], page["y"]
 
+    assert (np.diff(page["centiles"]) > 0).all()
+    assert (page["z"].mean(), page["z"].std()) == pytest.approx((0, 1), abs=0.15)
+    variance = page["model"].predict_dist(page["X_test"]).var().sum()
+    assert page["totals"].std() == pytest.approx(variance**0.5, rel=0.05)
+    assert abs(page["totals"].mean() - page["y_test"].sum()) < 3 * variance**0.5
+    assert page["concordance"] > 0.85
+    uncensored = np.mean((page["dist"].sf(45) - (y[900:] > 45)) ** 2)
+    assert page["brier"] == pytest.approx(uncensored, abs=0.015)
+
     states = {trial.state.name for trial in page["study"].trials}
     assert states == {"COMPLETE", "PRUNED"}
 

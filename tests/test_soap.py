@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import MixtureDensity, TargetScaling
+from sklearn_mlp_mdn._likelihoods import MixtureDensity, Observation, TargetScaling
 from sklearn_mlp_mdn._training.crps import CrpsTerm
 from sklearn_mlp_mdn._training.soap import FlatSoap
 from tests.helpers import quick, short_fits, table
@@ -130,6 +130,8 @@ def test_the_crps_term_matches_scoringrules_and_its_slope(n_components, n_target
 
     assert_allclose(mixture.crps_and_gradient(outputs, y)[0][:, 0], crps(outputs))
     grad = torch.zeros_like(outputs)
-    CrpsTerm(mixture, 3).add_gradient(grad, outputs, y, torch.tensor(weights))
+    CrpsTerm(mixture, 3).add_gradient(
+        grad, outputs, Observation(y), torch.tensor(weights)
+    )
     slope = (term(outputs + 1e-6 * direction) - term(outputs - 1e-6 * direction)) / 2e-6
     assert ((grad * direction).numpy() * weights).sum() == pytest.approx(slope, 1e-6)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.hashing import mix
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -24,6 +25,8 @@ class Design(NamedTuple):
     @classmethod
     def of(cls, patterns: Array, is_label: Array) -> "Design":
         """Judge a matrix of the distinct inputs, in which labels are numbered."""
+        if not patterns.size:
+            return cls()
         columns = [np.unique(column) for column in patterns.T]
         sizes, most = (
             np.array([*map(len, columns)]),
@@ -41,7 +44,7 @@ def count_draws(
     """Judge the distinct rows, given their hashes and how often each occurs.
 
     Return how many independent draws each is, or 0 if its repeats are copies; and
-    whether it is the first of a recurring pattern of inputs, which has to train.
+    whether it leads a recurring pattern of inputs, and so has to train.
     """
     _, first, pattern, n_targets = np.unique_all(inputs)
     is_varied, is_tiny = n_targets[pattern] > 1, len(counts) < recipe.MIN_DISTINCT_ROWS
@@ -65,5 +68,9 @@ def count_draws(
     is_common |= is_lookup | (draws >= recipe.PATTERN_REPEATS)
     draws, leads = np.where(recurs & is_common, draws, 0), np.zeros(len(counts), bool)
     if recurs.all():
+        # Each draw is as likely to lead, or the others would lack the rare targets.
+        luck = -np.log1p((mix(mix(inputs) + mix(targets)) >> 11) / -(2.0**53)) / counts
+        order = np.lexsort((luck, pattern))
+        first = order[np.unique(pattern[order], return_index=True)[1]]
         leads[first] = (is_varied | (draws > 1))[first]
     return draws, leads

@@ -31,8 +31,8 @@ monotonic_cst : array-like of shape (n_features,) or dict, default=None
     dict of those by name. It holds for every quantile of y, or for the second class's
     probability, at any values of all the columns.
 n_members : int, default=1
-    How many networks train together, each with its own start, order of rows and
-    validation rows. Their predictions are pooled as densities.
+    How many networks train together, each with its own start and order of rows.
+    Their predictions are pooled as densities.
 solver : {"auto", "adam", "soap"}, default="auto"
     "adam" is AdamW. "soap" is AdamW in the eigenbasis of each layer's gradients, and
     needs fewer steps. "auto" is "soap", but "adam" for the textbook network, a tiny

@@ -110,7 +110,9 @@ def plan_fit(
         plan = replace(plan, least_patience=recipe.least_patience(epochs))
     if _is_textbook(model) or is_tiny:
         return plan
-    if model.likelihood.has_crps(rows.source.observed):
+    if model.likelihood.has_crps(
+        rows.source.observed.map(lambda part: part[rows.members[0]])
+    ):
         plan = replace(plan, crps_weight=recipe.CRPS_WEIGHT)
     if model.likelihood.layout.n_components > 1:
         penalty = recipe.SHARE_PENALTY / math.sqrt(rows.effective_size)
@@ -160,10 +162,10 @@ def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
     lasso = recipe.lasso(n_rows, shape.n_inputs)
     if lasso:
         sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // shape.n_inputs)))
-        n_inputs = recipe.CORRELATION_ALLOWANCE * n_independent(sample.X.cpu())
+        n_inputs = recipe.CORRELATION_ALLOWANCE * n_independent(sample.inputs.cpu())
         lasso = recipe.lasso(n_rows, min(shape.n_inputs, n_inputs))
         sizes = [1.0] * shape.widths[0]
-        spreads = sample.X.std(0)[shape.n_continuous :].tolist()
+        spreads = sample.inputs.std(0)[shape.n_continuous :].tolist()
         sizes[shape.n_continuous : shape.n_inputs] = map(recipe.lasso_size, spreads)
         plan = replace(plan, lasso_sizes=tuple(sizes))
     is_label = model.likelihood.layout.is_labels

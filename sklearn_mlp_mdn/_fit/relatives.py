@@ -23,13 +23,13 @@ def _likeness(first: Array, second: Array) -> float:
 
 
 def _is_sorted(values: Array) -> bool:
-    """Tell whether values rise, or fall, in a few long runs, or each has one run."""
-    moves = np.sign(np.diff(values))
-    n_up, n_down = (moves > 0).sum(), (moves < 0).sum()
-    is_blocked = 2 * (n_up + n_down) < len(values) and n_up + n_down < 2 * len(
-        np.unique(values)
-    )
-    return bool(is_blocked or 20 * min(n_up, n_down) <= n_up + n_down)
+    """Tell whether values never turn over a long stretch, or each has a run to itself."""
+    moves = np.diff(values)
+    turns = (np.flatnonzero(np.r_[True, side * moves < 0, True]) for side in (1, -1))
+    longest = max(np.diff(places).max() for places in turns)
+    n_runs = np.count_nonzero(moves) + 1
+    is_blocked = 2 * n_runs < len(values) and n_runs <= 2 * len(np.unique(values))
+    return bool(is_blocked or longest >= recipe.SORTED_SHARE * len(values))
 
 
 def may_be_serial(model: Model) -> bool:

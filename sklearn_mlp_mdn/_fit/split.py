@@ -95,8 +95,12 @@ def _at_random(
     copies: Copies,
     units: _Units,
     past: list[tuple[Array, Array]],
+    are_runs: bool,
 ) -> Iterator[Array]:
-    """Mark each member's validation rows: its earlier ones, topped up with new ones."""
+    """Mark each member's validation rows: its earlier ones, topped up with new ones.
+
+    A row that has to train keeps its whole unit in training, unless that is a run.
+    """
     rows, n_units = data.rows, len(units.sizes)
     strata, must_train = _strata(model, data.y[rows])
     # A few outlying rows would set the calibration for all the others.
@@ -106,7 +110,8 @@ def _at_random(
     is_free = units.sizes <= np.ceil(fraction * len(rows))
     if units.sizes[is_free].sum() < fraction * len(rows):
         is_free = units.sizes <= np.median(units.sizes)
-    pinned = units.any(must_train | copies.must_train[rows])
+    must_train |= copies.must_train[rows]
+    pinned = units.any(must_train & (not are_runs))
     if (is_free & ~pinned).any():
         is_free &= ~pinned
     elif n_units == len(rows):
@@ -133,7 +138,7 @@ def _at_random(
         if trained.any() and 4 * held.sum() < n_valid:
             _warn_of_trained_rows()
             held[draw(is_free & ~held, n_valid - held.sum(), member)] = True
-        yield held[units.of_row]
+        yield held[units.of_row] & ~(must_train & are_runs)
 
 
 def _first_of_late_levels(model: Model, data: Data, held: Array) -> Array:
@@ -263,7 +268,7 @@ def split_rows(
     if how is None:
         fraction = _fraction(settings, len(rows), len(units.sizes))
         fraction = 1 / n_members if is_folded else fraction
-        held = _at_random(fraction, model, data, copies, units, past)
+        held = _at_random(fraction, model, data, copies, units, past, runs is not None)
         marks = [(~valid, valid) for valid in held]
     else:
         if isinstance(how, str):

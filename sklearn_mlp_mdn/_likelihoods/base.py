@@ -133,8 +133,11 @@ class Likelihood(ABC, Generic[Prediction]):
 
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Return each target's CRPS, and its slopes by weight, location and scale."""
+    ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+        """Return each target's CRPS, and what gives the slopes of a weighted sum of it.
+
+        Those are by the components' weights, locations, scales and any others.
+        """
         raise NotImplementedError
 
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:

@@ -81,17 +81,15 @@ def interval_loss_and_gradient(
 
 
 def crps_and_gradient(
-    logits: Tensor, mean: Tensor, raw: Tensor, floor: Tensor | float, y: Tensor
+    logits: Tensor, mean: Tensor, scale: Tensor, y: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
-    """Return each target's CRPS, and its gradients by logit, mean and raw scale.
+    """Return each target's CRPS, and its gradients by logit, mean and scale.
 
     With y as one more component, of weight -1 and no width, the CRPS is
     ``-sum_jk w_j w_k E|X_j - X_k| / 2``, and ``E|N(d, s)| = d erf(d / s / sqrt(2)) +
     2 s phi(d / s)``. All have shape ``(members, components or 1, targets, rows)``.
     """
-    raw = raw.contiguous()
-    scale = softplus(raw).add_(floor)
-    weights = logits.softmax(1) if logits.shape[2] else torch.ones_like(raw[:, :, :1])
+    weights = logits.softmax(1) if logits.shape[2] else torch.ones_like(scale[:, :, :1])
     one_more = (0, 0, 0, 0, 0, 1)
     variance = scale * scale
     # Pairs have shape (members, j, k, targets, rows).
@@ -109,5 +107,5 @@ def crps_and_gradient(
     return crps, [
         by_weight.addcmul_(weights, total),
         by_d.sum(2).mul_(weights),
-        by_s.div_(s).sum(2).mul_(weights).mul_(scale).mul_(raw.sigmoid()),
+        by_s.div_(s).sum(2).mul_(weights).mul_(scale),
     ]

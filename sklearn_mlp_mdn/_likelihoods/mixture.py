@@ -1,5 +1,6 @@
 """A mixture whose weights, means and scales all depend on x."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -197,16 +198,43 @@ class MixtureDensity(ContinuousLikelihood):
 
     def has_crps(self, observed: Observation) -> bool:
         is_quick = self.n_components**2 * len(self.floor) <= recipe.MAX_CRPS_PAIRS
-        is_exact = observed.lower is None and observed.log_exposure is None
-        return self.is_plain and is_exact and is_quick
+        are_few = len(self.floor) <= recipe.MAX_CORRELATED_TARGETS
+        is_simple = self.family == "gaussian" and (
+            are_few or not self.covariance.n_extra
+        )
+        if observed.log_exposure is not None or observed.entry is not None:
+            return False
+        # A rounded value counts as exact.
+        step = (self.scaling.resolution or 0.0) / self.scaling.scale.min()
+        is_exact = observed.lower is None or bool(
+            (observed.upper - observed.lower <= 1.01 * step).all()
+        )
+        return is_simple and is_exact and is_quick
 
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
-    ) -> tuple[Tensor, list[Tensor]]:
-        logits, mean, raw, _, _ = self.split(outputs)
-        return gaussian_gradients.crps_and_gradient(
-            logits, mean, raw, self.floor_like(raw), y
+    ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+        """Correlated targets are judged by their marginal scales, through autograd."""
+        logits, mean, raw, extra, _ = self.split(outputs)
+        raw, leaves = raw.contiguous(), []
+        scale = marginal = softplus(raw).add_(self.floor_like(raw))
+        if extra.shape[2]:
+            with torch.inference_mode(False), torch.enable_grad():
+                leaves = [
+                    part.detach().clone().requires_grad_() for part in (scale, extra)
+                ]
+                marginal = self.covariance.marginal_scales(*leaves)
+        crps, parts = gaussian_gradients.crps_and_gradient(
+            logits, mean, marginal.detach(), y
         )
+
+        def slopes(factor: Tensor) -> list[Tensor]:
+            by_logit, by_mean, *rest = (part.mul_(factor) for part in parts)
+            if leaves:
+                rest = list(torch.autograd.grad(marginal, leaves, rest))
+            return [by_logit.sum(2, True), by_mean, rest[0] * raw.sigmoid(), *rest[1:]]
+
+        return crps, slopes
 
     def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
         """Nothing holds the scale of a component where it is light. Under a logarithm

@@ -1,5 +1,6 @@
 """Values of y with a probability of their own, beside any other likelihood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self, cast
@@ -222,6 +223,18 @@ class PointMasses(ConditionalLikelihood):
             base_gradient * posterior[:, -1:],
         )
         return -joint.logsumexp(1), torch.cat(parts, 1)
+
+    def has_crps(self, observed: Observation) -> bool:
+        """The base has one, on the rows that are no point mass's value."""
+        is_own = ~observed.explains[:, :-1].any(1)
+        return bool(is_own.any()) and self.base.has_crps(
+            observed.map(lambda part: part[is_own])
+        )
+
+    def crps_and_gradient(
+        self, outputs: Tensor, y: Tensor
+    ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+        return self.base.crps_and_gradient(self.split(outputs)[1], y)
 
     def totals(
         self, outputs: Tensor, observed: Observation

@@ -108,18 +108,16 @@ def find_support(y: Array) -> Support:
     if step := common_step(values) if _are_few(counts) else None:
         values, counts = np.unique(snap(known, step), return_counts=True)
     is_heap = _heaps(counts)
-    if len(values) <= recipe.MAX_OWN_VALUES and counts.min() >= recipe.TELLING_ROWS:
-        is_heap[:] = True
-    elif step:
+    if step:
         is_heap &= counts >= recipe.HEAP_SHARE * len(y)
         # An end is a bound if, at the rate at which the counts fall, the next value
         # would have been seen.
         ends, inner = counts[[0, -1]], counts[[1, -2]]
-        is_heap[[0, -1]] |= (
-            np.minimum(ends, ends * (ends / inner)) >= recipe.TELLING_ROWS
-        )
+        is_heap[[0, -1]] |= ends * np.minimum(1, ends / inner) >= recipe.TELLING_ROWS
+        is_closed = is_heap[[0, -1]].all()
     else:
-        is_heap[1:-1] = False
+        is_heap[1:-1], is_closed = False, counts.min() >= recipe.TELLING_ROWS
+    is_heap |= is_closed and len(values) <= recipe.MAX_OWN_VALUES
     return Support(
         float(values[0]) if is_heap[0] else support.lower,
         float(values[-1]) if is_heap[-1] else np.inf,

@@ -136,8 +136,10 @@ class Baseline:
         ``own`` is the network's choice of itself. Two models that err differently are
         better together, so a prior leans to a blend.
         """
-        n_distinct = len(np.unique(np.concatenate(valid.members)))
-        found, n_rows = [own], valid.effective_size * n_distinct / len(valid.members[0])
+        # The members' validation rows may differ, but their errors on them are related:
+        # each member has trained on the others'.
+        n_sets = len(np.unique(np.concatenate(valid.members))) / len(valid.members[0])
+        found, n_rows = [own], valid.effective_size * n_sets**0.5
         layout = self.network.layout
         paths = [[Departure(share, share) for share in recipe.DEPARTURES]]
         # Moving all the components by their mean could turn one of them backwards.

@@ -112,6 +112,11 @@ class Rows(Dataset):
         return inputs if logs is None else torch.cat([inputs, logs[rows].to(inputs)], 1)
 
     @property
+    def inputs(self) -> Tensor:
+        """The first member's, as ``(rows, inputs)``."""
+        return self.source.take_inputs(self.members[0])
+
+    @property
     def X(self) -> Tensor:
         """The first member's inputs, for scoring callbacks that keep no cache."""
         return self._shown_inputs(self.members[0])

@@ -7,7 +7,7 @@ Both are proper scores, so their sum still has the true distribution as its mini
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Likelihood
+from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 
 
 class CrpsTerm:
@@ -18,16 +18,21 @@ class CrpsTerm:
         self._mean: Tensor | None = None
 
     def add_gradient(
-        self, grad: Tensor, outputs: Tensor, y: Tensor, weights: Tensor
+        self, grad: Tensor, outputs: Tensor, observed: Observation, weights: Tensor
     ) -> None:
         """Add each row's gradient to ``grad``, which the weights have yet to scale."""
-        crps, parts = self.likelihood.crps_and_gradient(outputs, y)
+        crps, slopes = self.likelihood.crps_and_gradient(
+            outputs, observed.value.to(outputs)
+        )
+        weight: Tensor | float = self.weight
+        if observed.explains is not None:  # A point mass's rows have no part in it.
+            is_own = ~observed.explains[:, :-1].any(1, keepdim=True)
+            weights, weight = weights * is_own, weight * is_own.unsqueeze(1)
+            weights /= weights.sum(2, keepdim=True).clamp_(min=1e-12)
         mean = crps.mul_(weights.unsqueeze(1)).sum(3, keepdim=True).clamp_(min=1e-12)
         if self._mean is not None:
             mean = self._mean.lerp(mean, recipe.CRPS_MEAN_RATE)
-        self._mean, factor = mean, self.weight / mean
-        logits, means, raw, _ = self.likelihood.layout.components(grad)
-        if logits.shape[2]:
-            logits.add_(parts[0].mul_(factor).sum(2, keepdim=True))
-        means.addcmul_(parts[1], factor)
-        raw.addcmul_(parts[2], factor)
+        self._mean, own = mean, self.likelihood.layout.components(grad)
+        for part, slope in zip(own, slopes(weight / mean), strict=False):
+            if part.shape[2]:
+                part.add_(slope)

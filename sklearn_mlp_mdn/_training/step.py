@@ -147,7 +147,7 @@ class Stepper:
                 outputs = network.inner_outputs(inputs)
         losses, grad = self.likelihood.loss_and_gradient(outputs, observed)
         if self._crps:
-            self._crps.add_gradient(grad, outputs, observed.value, weights)
+            self._crps.add_gradient(grad, outputs, observed, weights)
         if plan.share_penalty:
             add_share_gradient(
                 grad, outputs, weights, network.layout, plan.share_penalty

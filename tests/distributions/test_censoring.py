@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import special, stats
 from sklearn.model_selection import train_test_split
 
@@ -29,7 +29,7 @@ def test_every_way_to_write_it_reads_alike():
         pd.DataFrame({"upper": upper, "lower": time}).to_records(index=False),
         survival,
     ]:
-        assert_array_equal(read_censored(y, "y", 3), [time, upper])
+        assert read_censored(y, "y", 3).tolist() == list(zip(time, upper, strict=True))
     first, _ = train_test_split(censored(time, np.inf), train_size=2, shuffle=False)
     assert first.tolist() == [(2, np.inf), (7, np.inf)]
 

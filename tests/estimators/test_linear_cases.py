@@ -65,7 +65,7 @@ def test_each_end_follows_its_own_trend_and_a_bend_widens_it():
 
 def test_a_stream_s_range_grows_with_its_chunks():
     rng = np.random.default_rng(0)
-    model, X = quick(MLPRegressor), rng.uniform(0, 1, (3000, 1))
+    model, X = quick(MLPRegressor, target_support="real"), rng.uniform(0, 1, (3000, 1))
     model.partial_fit(X, X[:, 0])
     for _ in range(20):
         model.partial_fit(2 * X, 1 - abs(2 * X[:, 0] - 1))

@@ -151,7 +151,7 @@ def test_a_true_trend_goes_on_and_a_false_one_is_noise(seed):
     )
     far = pd.DataFrame({"risk": [5, 20, 5], "age": [1, 1, 9]})
     mean, std = model.predict(far, return_std=True)
-    assert_allclose(mean, [0, 45, 0], atol=3)
+    assert_allclose(mean, [0, 45, 0], rtol=0.2, atol=0.5)
     assert_allclose(std[[0, 2]], 10 / 12**0.5, rtol=0.2)
 
 

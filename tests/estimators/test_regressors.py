@@ -183,7 +183,10 @@ def test_spikes_on_repeated_values_warn_and_target_resolution_stops_them():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(1000, 2)), rng.integers(3, size=1000)
     with pytest.warns(UserWarning, match="spikes.*target_resolution"):
-        assert MDNRegressor(random_state=0).fit(X, y).score(X, y) > 0
+        assert (
+            MDNRegressor(target_support="real", random_state=0).fit(X, y).score(X, y)
+            > 0
+        )
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         model = MDNRegressor(target_resolution=1, random_state=0).fit(X, y)
@@ -248,4 +251,4 @@ def test_rounding_intervals_may_reach_past_either_end_of_the_domain():
 def test_spikes_are_noticed_in_a_table_of_few_distinct_rows():
     y = np.random.default_rng(0).integers(3, size=2000)
     with pytest.warns(UserWarning, match="target_resolution"):
-        MDNRegressor(random_state=0).fit(y[:, None], y)
+        MDNRegressor(target_support="real", random_state=0).fit(y[:, None], y)

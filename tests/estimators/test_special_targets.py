@@ -253,16 +253,15 @@ COUNTS = {"family": "poisson"}
         (COUNTS | {"exposure_column": 0}, None, "must be positive"),
         (COUNTS | {"exposure_column": 3}, None, "beyond X's 3 columns"),
         (COUNTS | {"exposure_column": "years"}, None, "no column names"),
-        ({"exposure_column": 2}, None, "family is 'gaussian'"),
+        ({"exposure_column": 2}, None, "of a count or of an amount"),
         ({"point_masses": [0, 0]}, None, "distinct"),
-        ({"point_masses": [0], "target_resolution": 1}, None, "no meaning"),
         (
             {"point_masses": [0]},
             lambda X, y: (X, np.column_stack([y, y])),
             "one target",
         ),
         ({"point_masses": [0, 1]}, lambda X, y: (X, y > 0), "MLPClassifier"),
-        ({}, lambda X, y: (X, censored(y, np.inf)), "no uncensored row"),
+        ({}, lambda X, y: (X, censored(y, np.inf)), "censored on the same side"),
         ({"target_transform": "log"}, None, r"point_masses=\[0\]"),
     ],
 )
@@ -308,19 +307,19 @@ def test_mostly_zeros_and_else_log_normal(seed):
         # The sample's own mean is off by 7% from one draw to the next.
         total = model.fit(X, y).predict(X).mean()
         assert min(abs(total / truth.mean() - 1), abs(total / y.mean() - 1)) < 0.1
-    with pytest.warns(UserWarning, match=r"point_masses=\[0\]"):
+    with pytest.warns(UserWarning, match="spikes.*point_masses"):
         quick(MDNRegressor, target_transform="log1p").fit(X, y)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_clipped_share_is_told_of_both_bounds(seed):
+def test_a_clipped_share_has_both_bounds(seed):
     X, y, _ = problem("clipped", seed=seed)
-    with pytest.warns(UserWarning, match=r"point_masses=\[0, 1\]"):
-        quick(MDNRegressor).fit(X, (y + 1) / 2)
+    assert quick(MDNRegressor).fit(X, (y + 1) / 2).target_support_.point_masses == (
+        0,
+        1,
+    )
     with pytest.raises(ValueError, match=r"point_masses=\[0, 1\]"):
         quick(MDNRegressor, target_transform="logit").fit(X, (y + 1) / 2)
-    with pytest.warns(UserWarning, match=r"small counts.*negative_binomial"):
-        quick(HeteroscedasticRegressor).fit(*problem("poisson", seed=seed)[:2])
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:Training reached max_iter")

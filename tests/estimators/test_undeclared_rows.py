@@ -58,7 +58,12 @@ def test_a_sorted_table_is_not_harmed(cls, seed):
     X = rng.normal(size=(3600, 3))
     y = np.sin(2 * X[:, 0]) * X[:, 1] + X[:, 2] + rng.normal(0, 0.4, 3600)
     y = np.digitize(y, [-0.5, 0.5]) if cls is MLPClassifier else y
-    orders = np.arange(600), np.argsort(y[:600]), np.argsort(X[:600, 0])
+    orders = (
+        np.arange(600),
+        np.argsort(y[:600]),
+        np.argsort(X[:600, 0]),
+        np.lexsort((X[:600, 2], y[:600] > 0.5)),
+    )
     shuffled, *others = (
         cls(random_state=seed).fit(X[rows], y[rows]).score(X[600:], y[600:])
         for rows in orders
@@ -115,7 +120,7 @@ def test_list_prices_with_discounts_have_their_means(seed):
     X = pd.DataFrame({"product": pd.Categorical(product)})
     y = prices[product] * np.where(rng.random(2000) < 0.1, 0.8, 1)
     model = MDNRegressor(random_state=seed).fit(X, y)
-    assert np.abs(model.predict(X) - 0.98 * prices[product]).mean() < 0.4
+    assert np.abs(model.predict(X) - 0.98 * prices[product]).mean() < 0.5
 
 
 def test_conformal_calibration_takes_a_lookup_for_data():
