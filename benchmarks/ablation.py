@@ -3,15 +3,25 @@
 A ± is the standard error over seeds, which change the fits and not the split.
 """
 
+import argparse
 import warnings
 from functools import partial
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.data import Split, choosing_half
-from benchmarks.harness import parse_options, run_on_splits
+from benchmarks.harness import (
+    Store,
+    chosen_seeds,
+    parse_options,
+    run_on_splits,
+    with_error,
+)
+from benchmarks.known_truth import run_scenario
+from benchmarks.known_truth_tables import KINDS, Binary, Scenario
 from benchmarks.suite import (
     SEEDS,
     YARDSTICK,
@@ -59,6 +69,7 @@ GROUPS = {
     "wide": ["wide"],
     "classification": choosing_half("classification"),
 }
+KNOWN_KINDS = "gaussian", "counts", "censored", "binary"
 # These change nothing in the classifier.
 FOR_MIXTURES = "no CRPS term", "no penalty on shares", "any real y"
 
@@ -70,6 +81,27 @@ def evaluate(task: str, rule: str, seed: int, split: Split) -> dict:
         if task == "classification":
             return evaluate_classifier(MLPClassifier(**parameters), split)
         return evaluate_regressor(MDNRegressor(**parameters), split)
+
+
+def judge_scenario(rule: str, scenario: Scenario) -> dict:
+    constants, parameters = RULES[rule]
+    state = scenario.seed + parameters.get("random_state", 0)
+    if isinstance(KINDS[scenario.kind], Binary) and rule in FOR_MIXTURES:
+        parameters = {}
+    with patch.dict(vars(recipe), constants):
+        result = run_scenario(scenario, **parameters | {"random_state": state})
+    return {"shortfall": result["shortfall"] if result else np.nan}
+
+
+def known_truth_shortfalls(options: argparse.Namespace) -> pd.Series:
+    """Return each rule's mean shortfall in skill, on small tables of numbers."""
+    store, rules = Store(options, "ablation-known-truth"), ["defaults", *options.models]
+    for rule, kind, seed in product(rules, KNOWN_KINDS, chosen_seeds(options)):
+        key = {"model": rule, "kind": kind, "seed": seed}
+        store.measure(key, judge_scenario, rule, Scenario(kind, "numbers", 400, seed))
+    by_seed = store.select(model=rules).groupby(["model", "seed"]).shortfall.mean()
+    by_rule = by_seed.groupby("model")
+    return by_rule.mean().combine(by_rule.sem(), with_error)
 
 
 def main() -> None:
@@ -94,6 +126,7 @@ def main() -> None:
         means = records.groupby("model")[["NLL", "coverage"]].mean()
         columns["added NLL"] = (means.NLL - means.NLL["defaults"]).map("{:.3f}".format)
         columns["coverage"] = means.coverage.round(1)
+    columns["known-truth shortfall"] = known_truth_shortfalls(options)
     table = pd.DataFrame(columns).reindex(RULES).dropna(how="all")
     print("CRPS, or log loss, over that of the defaults.\n")
     print(table.fillna("").to_markdown(disable_numparse=True))

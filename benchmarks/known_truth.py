@@ -107,7 +107,7 @@ def build(scenario: Scenario, **parameters: object) -> BaseEstimator:
     kind = KINDS[scenario.kind]
     regressor = HeteroscedasticRegressor if scenario.seed % 2 else MDNRegressor
     estimator = MLPClassifier if isinstance(kind, Binary) else regressor
-    return estimator(random_state=scenario.seed, **kind.options | parameters)
+    return estimator(**{"random_state": scenario.seed} | kind.options | parameters)
 
 
 def measure_ours(scenario: Scenario, **parameters: object) -> dict:

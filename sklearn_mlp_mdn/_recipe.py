@@ -108,6 +108,8 @@ def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
 
 # For each solver, the usual epochs, and the least and the most steps.
 LENGTHS = {"adam": (150, 2000, 12_000), "soap": (80, 900, 7200)}
+# Small batches are cheap, and it takes more of them to fit a table with little noise.
+SMALL_BATCH_STEPS = 1400
 
 
 def batch_size(n_rows: int, solver: str) -> int:
@@ -116,9 +118,10 @@ def batch_size(n_rows: int, solver: str) -> int:
     return 256 if n_rows < 200_000 else 1024
 
 
-def epochs(steps_per_epoch: int, solver: str) -> int:
+def epochs(steps_per_epoch: int, batch_size: int, solver: str) -> int:
     """A number of epochs, held between two of steps and then 10 and 1,000 epochs."""
     usual, least, most = LENGTHS[solver]
+    least = max(least, SMALL_BATCH_STEPS * (batch_size <= 64))
     steps = min(max(usual * steps_per_epoch, least), most)
     return min(max(10, math.ceil(steps / steps_per_epoch)), 1000)
 

@@ -80,7 +80,8 @@ def plan_length(
     solver = "adam" if _is_textbook(model) or is_tiny else "soap"
     plan = _plan_pass(settings, model, n_rows, solver)
     epochs = _resolve(
-        settings.max_iter, recipe.epochs(plan.steps_per_epoch, plan.solver)
+        settings.max_iter,
+        recipe.epochs(plan.steps_per_epoch, plan.batch_size, plan.solver),
     )
     return replace(
         plan, epochs=epochs, schedule=CosineSchedule(epochs * plan.steps_per_epoch)

@@ -23,7 +23,7 @@ def _likeness(first: Array, second: Array) -> float:
 
 
 def _is_sorted(values: Array) -> bool:
-    """Tell whether values never turn over a long stretch, or each has a run to itself."""
+    """Tell whether values never turn over a long stretch, or each has its own run."""
     moves = np.diff(values)
     turns = (np.flatnonzero(np.r_[True, side * moves < 0, True]) for side in (1, -1))
     longest = max(np.diff(places).max() for places in turns)

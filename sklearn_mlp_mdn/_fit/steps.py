@@ -53,7 +53,8 @@ def _judged_by_folds(settings: SharedParameters, reading: Reading) -> Model | No
     if (
         network.regression is None
         or settings.callbacks  # They watch, steer and save the network that is kept.
-        or plan.epochs < recipe.epochs(plan.steps_per_epoch, plan.solver)
+        or plan.epochs
+        < recipe.epochs(plan.steps_per_epoch, plan.batch_size, plan.solver)
         or n_rows >= recipe.MAX_FOLDED_ROWS
         or network.n_parameters > network.n_members * recipe.MAX_FOLDED_PARAMETERS
     ):

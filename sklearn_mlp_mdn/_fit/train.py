@@ -123,7 +123,7 @@ def _check_divergence(net: Net, first: float, last: float) -> None:
 
 
 def warn_if_cut_short(run: Run, plan: Plan) -> None:
-    advised = recipe.epochs(plan.steps_per_epoch, plan.solver)
+    advised = recipe.epochs(plan.steps_per_epoch, plan.batch_size, plan.solver)
     if run.net.stop_training or plan.epochs >= advised:
         return
     epochs = run.model.progress.history[-plan.epochs :]

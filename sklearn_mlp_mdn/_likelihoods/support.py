@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
@@ -74,10 +75,15 @@ def common_step(values: Array) -> float | None:
     return step if divides(step) else None
 
 
-def _heaps(counts: Array) -> Array:
-    """Mark the values that have far more rows than any of their nearest neighbours."""
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(counts, 3), 7)
-    neighbors = np.delete(windows, 3, axis=1).max(axis=1)
+def _heaps(values: Array, counts: Array, step: float | None) -> Array:
+    """Mark the values that have far more rows than any of the three on either side.
+
+    Where a grid has rows so near, only those within three steps count.
+    """
+    rows, places = (sliding_window_view(np.pad(a, 3), 7) for a in (counts, values))
+    is_near = np.abs(places - values[:, None]) < 3.5 * (step or np.inf)
+    is_near |= (rows * is_near).sum(axis=1, keepdims=True) == counts[:, None]
+    neighbors = np.delete(rows * is_near, 3, axis=1).max(axis=1)
     return counts >= recipe.TELLING_ROWS + recipe.HEAP_HEIGHT * neighbors
 
 
@@ -107,7 +113,7 @@ def find_support(y: Array) -> Support:
 
     if step := common_step(values) if _are_few(counts) else None:
         values, counts = np.unique(snap(known, step), return_counts=True)
-    is_heap = _heaps(counts)
+    is_heap = _heaps(values, counts, step)
     if step:
         is_heap &= counts >= recipe.HEAP_SHARE * len(y)
         # An end is a bound if, at the rate at which the counts fall, the next value

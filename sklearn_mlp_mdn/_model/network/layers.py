@@ -127,6 +127,16 @@ class BatchNorm(LayerNorm):
 NORMALIZATIONS = {"layer": LayerNorm, "batch": BatchNorm}
 
 
+def _dropout_mask(
+    like: Tensor, rate: float, generator: torch.Generator | None
+) -> Tensor:
+    """torch's own draws from the global generator, and one number for every unit."""
+    bits = like.new_empty(-(-like.numel() // 4), dtype=torch.int64)
+    draws = bits.random_(-(2**63), None, generator=generator).view(torch.int16)
+    mask = draws[: like.numel()].view(like.shape).to(like.dtype)
+    return mask.ge_(2**16 * (rate - 0.5)).div_(1 - rate)
+
+
 class HiddenLayer(Stage):
     """Affine map, normalisation, activation, dropout and skip connection, in order."""
 
@@ -151,9 +161,8 @@ class HiddenLayer(Stage):
         out = after = ACTIVATIONS[self.activation].forward(before)
         mask = None
         if self.dropout and self.training:
-            # torch's own dropout draws from the global generator.
-            mask = torch.empty_like(after).uniform_(generator=self.generator)
-            out = after * mask.ge_(self.dropout).div_(1 - self.dropout)
+            mask = _dropout_mask(after, self.dropout, self.generator)
+            out = after * mask
         if tape is not None:
             tape.append((before, after, mask))
         return out + x if self.residual else out
