@@ -19,6 +19,8 @@ class Copies:
 
     # Equal for copies, which must stay on one side of a split.
     keys: Array
+    # The same, but of the inputs alone wherever they tell the rows apart.
+    blind_keys: Array
     # Whether a row that is equal to it, here or in a later chunk, is another draw.
     is_draw: Array
     # Whether the row stands for inputs that recur, and so has to train.
@@ -81,12 +83,12 @@ def merge_copies(data: Data, labelled: Collection[int]) -> tuple[Data, Copies]:
     """
     rows, origin = data.rows, np.arange(len(data.y))
     inputs, targets = hash_rows(data.matrix, rows), hash_labels(data.y[rows])
-    keys = np.zeros(len(origin), np.uint64)
-    keys[rows] = mix(inputs) + targets
+    keys, blind_keys = np.zeros((2, len(origin)), np.uint64)
+    keys[rows], blind_keys[rows] = mix(inputs) + targets, inputs
     may_recur = len(rows) < recipe.MIN_DISTINCT_ROWS or (data.is_chunk and labelled)
     if not may_recur and np.diff(np.sort(inputs)).all():
         ones, none = np.broadcast_to(1.0, len(origin)), np.zeros(len(origin), bool)
-        return data, Copies(keys, none, none, ones, False, origin)
+        return data, Copies(keys, blind_keys, none, none, ones, False, origin)
 
     _, first, distinct, counts = np.unique_all(keys[rows])
     frequencies = np.ones(len(rows), np.int64)
@@ -99,6 +101,9 @@ def merge_copies(data: Data, labelled: Collection[int]) -> tuple[Data, Copies]:
     design = _design(data, rows[np.unique(inputs, return_index=True)[1]], labelled)
     draws, leads = count_draws(inputs[first], targets[first], totals, design)
     first_rows = rows[first]
+    are_told_apart = not (
+        design.is_discrete or draws.any() or len(np.unique(inputs)) < len(first)
+    )
     if (draws > counts).any():
         share = min(1.0, max(len(rows), recipe.MAX_REPEATED_ROWS) / draws.sum())
         n_pieces = np.ceil(frequencies * (share * draws / totals)[distinct]).clip(1)
@@ -130,4 +135,7 @@ def merge_copies(data: Data, labelled: Collection[int]) -> tuple[Data, Copies]:
 
     merged = replace(data, weights=gathered(data.weights[rows]), rows=rows[kept])
     stands_for = gathered(np.ones(len(rows)))
-    return merged, Copies(keys, is_draw, must_train, stands_for, bool(is_tiny), origin)
+    blind_keys = blind_keys[origin] if are_told_apart else keys
+    return merged, Copies(
+        keys, blind_keys, is_draw, must_train, stands_for, bool(is_tiny), origin
+    )

@@ -36,7 +36,7 @@ def fold_keys(copies: Copies, n_steps: int) -> Array:
     together would sort a level's rows into folds by their targets.
     """
     is_new = copies.is_draw | (len(copies.keys) < MIN_ROWS_FOR_COPIES)
-    return mix(copies.keys + mix(np.array([n_steps])) * is_new)
+    return mix(copies.blind_keys + mix(np.array([n_steps])) * is_new)
 
 
 def make_folds(data: Data, keys: Array, effects: Effects) -> Folds:

@@ -268,7 +268,9 @@ class Likelihood(ABC, Generic[Prediction]):
     ) -> Tensor:
         """Return the outputs to predict from."""
         if widening is not None:
-            outputs = self.widened(outputs, widening)
+            # What held-out rows find too wide is the noise, never a new level's doubt.
+            doubt = widening.doubt / min(1.0, float(calibration.scale_factor)) ** 2
+            outputs = self.widened(outputs, widening._replace(doubt=doubt))
         return self.calibrated(outputs, calibration)
 
     def mean(

@@ -342,7 +342,8 @@ class MixtureDensity(ContinuousLikelihood):
         return parts._replace(scales=raw).joined()
 
     def exported_parts(self, outputs: Tensor) -> Named:
-        log_weights, means, scales, covariance, extra = self.components(outputs)
+        # A runtime's softplus needs float32.
+        log_weights, means, scales, covariance, extra = self.components(outputs.float())
         parts = self._in_units(
             means, self.covariance.marginal_scales(scales, covariance)
         )

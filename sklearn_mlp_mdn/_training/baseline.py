@@ -74,7 +74,8 @@ class Baseline:
         regression.share.lerp_(torch.ones_like(regression.share), 1 - linear)
         regression.unit.mul_(linear)
         regression.pull.fill_(1 - departure.predictors / linear if linear else 0.0)
-        regression.doubt.copy_((1 - departure.shape) * fits.doubt)
+        # A network learns little of how unsure a new level is, from few hidden rows.
+        regression.doubt.copy_((1 - departure.shape / 2) * fits.doubt)
         self._set_weight(fits)
         weights, biases, constants = map(
             layout.split, (head.weight, head.bias, fits.constants.to(head.bias))
