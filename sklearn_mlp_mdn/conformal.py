@@ -16,6 +16,8 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._compose.conformal_split import (
+    has_found_runs,
+    is_in_time_order,
     number_groups,
     split_for_calibration,
 )
@@ -232,20 +234,24 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         X, y = indexable(X, y)
         weights = check_weights(weights, num_samples(X), "sample_weight")
         groups = number_groups(groups, len(weights))
-        train, held = split_for_calibration(
-            self.estimator,
-            X,
-            y,
-            np.flatnonzero(weights),
-            groups,
-            self.calibration_fraction,
-            self.random_state,
-        )
-        model = clone(self.estimator).fit(
-            _safe_indexing(X, train),
-            _safe_indexing(y, train),
-            **take_params(params, X, train),
-        )
+        for in_order in is_in_time_order(self.estimator), True:
+            train, held = split_for_calibration(
+                in_order,
+                X,
+                y,
+                np.flatnonzero(weights),
+                groups,
+                self.calibration_fraction,
+                self.random_state,
+            )
+            model = clone(self.estimator).fit(
+                _safe_indexing(X, train),
+                _safe_indexing(y, train),
+                **take_params(params, X, train),
+            )
+            # Rows from among their own neighbours would not be new to the model.
+            if in_order or groups is not None or not has_found_runs(model):
+                break
         return self._calibrate(
             model,
             _safe_indexing(X, held),

@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, TimeSeriesSplit
 from sklearn.utils import _safe_indexing
 
+from sklearn_mlp_mdn._compose.pipeline import unwrap
 from sklearn_mlp_mdn._data.groups import read_groups
 from sklearn_mlp_mdn._data.hashing import hash_labels
 from sklearn_mlp_mdn._data.repeats import Design, count_draws
@@ -98,8 +99,14 @@ def is_in_time_order(estimator: Any) -> bool:
     )
 
 
+def has_found_runs(fitted: Any) -> bool:
+    """Tell whether a fitted network's rows proved to resemble their neighbours."""
+    model = getattr(unwrap(fitted)[1], "_model", None)
+    return model is not None and model.progress.has_runs
+
+
 def split_for_calibration(
-    estimator: Any,
+    in_order: bool,
     X: Table,
     y: Table,
     rows: Array,
@@ -107,8 +114,7 @@ def split_for_calibration(
     fraction: float,
     random_state: Any,
 ) -> tuple[Array, Array]:
-    """Divide `rows` into those that train `estimator` and those that calibrate it."""
-    in_order = is_in_time_order(estimator)
+    """Return the `rows` that train and those that calibrate, if `in_order` the last."""
     units = None if groups is None else groups[rows]
     if groups is None and not in_order:
         units = find_copies(X, y, rows)
@@ -126,4 +132,4 @@ def split_for_calibration(
     kind = ShuffleSplit if units is None else GroupShuffleSplit
     splitter = kind(1, test_size=n_held, random_state=random_state)
     train, held = next(splitter.split(rows, groups=units))
-    return rows[train], rows[held]
+    return np.sort(rows[train]), rows[held]

@@ -27,6 +27,7 @@ class Split(NamedTuple):
     valid: list[Array] | None
     names: Array
     are_related: bool = False
+    has_runs: bool = False
 
 
 def hold_out(
@@ -288,7 +289,13 @@ def split_rows(
     ):  # Side by side, a group's rows show how alike they are.
         held_rows = [i[group_keys[i].argsort(kind="stable")] for i in held_rows]
     are_related = group_keys is not None or how is not None
-    return Split([rows[train] for train, _ in marks], held_rows, names, are_related)
+    return Split(
+        [rows[train] for train, _ in marks],
+        held_rows,
+        names,
+        are_related,
+        runs is not None,
+    )
 
 
 def warn_of_few_rows() -> None:

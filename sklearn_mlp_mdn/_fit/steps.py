@@ -146,7 +146,9 @@ def fit_table(
             net, callbacks = make_net(model), net.callbacks_
             net.callbacks_ = callbacks
             if not folded:
-                split = Split([reading.data.rows] * own.n_members, None, split.names)
+                split = split._replace(
+                    train=[reading.data.rows] * own.n_members, valid=None
+                )
     return _remembering(model, split), net
 
 
@@ -171,4 +173,6 @@ def fit_chunk(
 
 def _remembering(model: Model, split: Split) -> Model:
     sides = remember(model.progress.sides, split.names, split.train, split.valid)
-    return replace(model, progress=replace(model.progress, sides=sides))
+    return replace(
+        model, progress=replace(model.progress, sides=sides, has_runs=split.has_runs)
+    )

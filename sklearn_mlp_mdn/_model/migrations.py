@@ -243,7 +243,8 @@ def _estimator_from_2(old: State) -> State:
             "support": _ANY_Y,
             "log_outside": -np.inf,
             "judges": None,
-            "progress": fitted["progress"] | {"stream_weight": (0.0, 0)},
+            "progress": fitted["progress"]
+            | {"stream_weight": (0.0, 0), "has_runs": False},
         }
     return old | {
         "trunk": old["trunk"] and _trunk_from_2(old["trunk"]),

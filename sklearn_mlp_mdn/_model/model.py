@@ -47,6 +47,8 @@ class Progress:
     sides: Sides = field(default_factory=Sides)
     # The recent mean weight of a stream's step, and over how many chunks.
     stream_weight: tuple[float, int] = (0.0, 0)
+    # Whether a fit found that its rows resemble their neighbours.
+    has_runs: bool = False
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ PARTS = {
     "progress": Part(
         Progress,
         "history n_steps n_iter validation_score optimizer schedules sides "
-        "stream_weight",
+        "stream_weight has_runs",
     ),
     "sides": Part(Sides, "seen held"),
     "schema": Part(Schema, "categories many constant pooled"),

@@ -51,6 +51,16 @@ def test_related_neighbours_do_not_narrow_the_intervals(cls, make, least):
     assert least < np.mean(covered) < 0.96
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_conformal_sets_cover_new_groups(seed):
+    X, y = panel(3200, np.random.default_rng(seed))
+    model = ConformalRegressor(
+        MLPRegressor(max_iter=40, random_state=0), random_state=0
+    )
+    lower, upper = model.fit(X[:1200], y[:1200]).predict_interval(X[1200:]).T
+    assert np.mean((lower < y[1200:]) & (y[1200:] < upper)) > 0.78
+
+
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("cls", [MDNRegressor, MLPClassifier])
 def test_a_sorted_table_is_not_harmed(cls, seed):
