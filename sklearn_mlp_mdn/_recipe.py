@@ -238,7 +238,11 @@ DEPARTURES = (0.85, 0.7, 0.5, 0.25, 0.0)
 # What a departure has to gain in nats, over all the validation rows. It is more than a
 # curve's, because those rows have also chosen the epoch and the calibration.
 DEPARTURE_EVIDENCE = 3.5
-BALANCE_STEPS = 3
+# The steps towards the observed totals. On a grid, y's own total is among them once
+# this share of the probability is piled on bounds.
+BALANCE_STEPS, PILED_SHARE = 3, 0.02
+# Amounts beside zeros are stretched to their total by at most this many scales.
+MAX_STRETCH = 0.25
 
 
 def departure_cost(*shares: float) -> float:

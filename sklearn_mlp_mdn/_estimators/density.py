@@ -115,27 +115,29 @@ class BaseDensityRegressor(ContinuousRegressor):
                 "its values lie. Check which rows are marked as events."
             )
         given, support = self._read_point_masses(), self._find_support(y)
-        values = np.union1d(given, support.point_masses)
-        # Only a Gaussian density can be truncated so that its mean stays. Any other
-        # piles what lies beyond a bound on it.
-        is_plain = self.family == "gaussian" and not is_censored(y)
-        if is_plain and not (len(values) or support.step or self.target_resolution):
-            return self._make_density(y, weights, support)
-        values, grid = np.union1d(values, support.bounds), Support(step=support.step)
-        if not len(values):
-            return self._make_base(y, weights, grid)
-        lower, upper = one_target(y)
+        values, lower, upper = np.union1d(given, support.point_masses), *ends_of(y)
         is_value = (lower == upper) & np.isin(lower, values)
-        self._check_point_masses(given, lower[lower == upper], len(y))
-        # Counts and rounded values give rise to the point masses' values too.
-        is_discrete = (
+        is_discrete = bool(
             self.family in COUNT_FAMILIES or support.step or self.target_resolution
         )
+        # Only a Gaussian density can be truncated so that its mean stays. Any other
+        # piles what lies beyond a bound on it, as it does on one that was listed.
+        is_plain = self.family == "gaussian" and not (is_censored(y) or is_discrete)
+        if is_plain and not (len(given) or is_value.all()):
+            held, support = Support(support.lower, support.upper), Support()
+        else:
+            held, values = (
+                Support(step=support.step),
+                np.union1d(values, support.bounds),
+            )
+        if not len(values):
+            return self._make_base(y, weights, held)
+        least, greatest = (float(end) for end in (one_target(y)[0].min(), upper.max()))
+        self._check_point_masses(given, lower[lower == upper], len(y))
+        # Counts and rounded values give rise to the point masses' values too.
         own = ~is_value | bool(is_discrete or is_value.all())
-        # A given value that no y lies beyond is a bound too.
-        least, greatest = float(lower.min()), float(upper.max())
         return PointMasses(
-            self._make_base(y[own], weights[own], grid),
+            self._make_base(y[own], weights[own], held),
             values,
             least if least in given else support.lower,
             greatest if greatest in given else support.upper,
@@ -177,10 +179,10 @@ class BaseDensityRegressor(ContinuousRegressor):
         return np.sort(values)
 
     def _make_base(
-        self, y: Array, weights: Array, grid: Support
+        self, y: Array, weights: Array, support: Support
     ) -> ComponentLikelihood:
         if self.family not in COUNT_FAMILIES:
-            return self._make_density(y, weights, grid)
+            return self._make_density(y, weights, support)
         for name in ("target_transform", "target_resolution"):
             if getattr(self, name) is not None:
                 raise ValueError(

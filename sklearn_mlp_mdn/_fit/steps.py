@@ -12,6 +12,7 @@ from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length, plan_refit
 from sklearn_mlp_mdn._fit.relatives import find_runs, warn_of_groups
+from sklearn_mlp_mdn._fit.rescale import keeping_the_total
 from sklearn_mlp_mdn._fit.rows import TrainingRows
 from sklearn_mlp_mdn._fit.sides import remember
 from sklearn_mlp_mdn._fit.split import Split, split_rows, warn_of_few_rows
@@ -149,6 +150,8 @@ def fit_table(
                 split = split._replace(
                     train=[reading.data.rows] * own.n_members, valid=None
                 )
+        if departs and table.fits:
+            model = keeping_the_total(model, reading.data)
     return _remembering(model, split), net
 
 

@@ -18,6 +18,7 @@ from sklearn_mlp_mdn._likelihoods.components import (
     constant,
 )
 from sklearn_mlp_mdn._likelihoods.conditional import ConditionalLikelihood
+from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import (
     Calibration,
     ExposureLaw,
@@ -60,8 +61,14 @@ class PointMasses(ConditionalLikelihood):
     upper: float
     exposure: ExposureLaw = field(default_factory=ExposureLaw)
 
+    @property
+    def is_truncated(self) -> bool:
+        return self.base.is_truncated
+
     def within(self, support: Support) -> Self:
         base = self.base.within(support)
+        if self.is_truncated:
+            return replace(self, base=base)
         return replace(self, base=base, lower=support.lower, upper=support.upper)
 
     @cached_property
@@ -199,12 +206,13 @@ class PointMasses(ConditionalLikelihood):
     def distribution(self, outputs: Tensor) -> Distribution:
         logits, rest = self.split(outputs)
         log_shares = self.log_shares(logits).permute(2, 0, 1).numpy()
+        held = self.base.support
         return WithPointMasses(
             self.base.distribution(rest),
             self.values,
             log_shares,
-            self.lower,
-            self.upper,
+            held.lower if held.lower in self.values else self.lower,
+            held.upper if held.upper in self.values else self.upper,
         )
 
     def plain_loss_and_gradient(
@@ -256,11 +264,42 @@ class PointMasses(ConditionalLikelihood):
             torch.cat([shares[:, :-1], shares[:, -1:] * amounts], 1)
             for shares, amounts in zip((posterior, log_shares.exp()), own, strict=True)
         )
+        if self.base.support.step:
+            seen[:, -1], expected[:, -1] = self._piled_totals(
+                outputs, observed, log_shares[:, -1].exp()
+            )
         return seen, expected
+
+    def _piled_totals(
+        self, outputs: Tensor, observed: Observation, shares: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return amounts whose ratio, less 1, is the shift that makes y's total right.
+
+        A Gaussian on a grid fits its mean unless a bound stops part of it. The amounts
+        are the mean's slope by the location, with and without the row's error.
+        """
+        base, step = cast(ContinuousLikelihood, self.base), 1e-2
+        own, n_logits = outputs.cpu(), len(self.values)
+        shift = own.new_tensor([0.0] * n_logits + [step]).view(1, -1, 1)
+        means, moved = (
+            torch.stack(
+                [self.exported(one[None])["mean"].flatten() for one in part]
+            ).to(outputs.device)
+            for part in (own, self.layout.moved(own, shift))
+        )
+        unit = float(base.scaling.scale[0])
+        slopes = (moved - means) / (step * unit)
+        errors = ((observed.shown[:, 0] - means) / unit).clamp(
+            -recipe.REACH, recipe.REACH
+        )
+        is_piled = (shares - slopes).mean(1, keepdim=True) > recipe.PILED_SHARE
+        return (slopes + errors) * is_piled, slopes * is_piled
 
     def shift_for(self, ratios: Tensor) -> Tensor:
         of_values, of_base = self.split(ratios)
-        return torch.cat([of_values.log(), self.base.shift_for(of_base)], 1)
+        is_grid = self.base.support.step is not None
+        shift = (of_base - 1).clamp(-1, 1) if is_grid else self.base.shift_for(of_base)
+        return torch.cat([of_values.log(), shift], 1)
 
     def simplest(self) -> Self:
         return replace(self, base=cast(ComponentLikelihood, self.base.simplest()))

@@ -148,6 +148,18 @@ def test_a_positive_y_keeps_its_total_and_its_coverage(regressor_class, seed):
 
 @pytest.mark.study
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", ["zeros", "counts", "capped"])
+def test_heaps_and_grids_keep_the_total(kind, seed):
+    rng = np.random.default_rng(seed)
+    X, y = draw(kind, 600, rng)
+    y = y if kind == "capped" else y * rng.geometric(0.5, 600)
+    cls = MDNRegressor if seed % 2 else HeteroscedasticRegressor
+    error = cls(random_state=seed).fit(X, y).predict(X).mean() - y.mean()
+    assert abs(error) < 0.1 * np.abs(y).mean()
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", SEEDS)
 def test_the_lightest_babies_have_a_weight(seed):
     births = data("openintro", "births14")
     model = MDNRegressor(random_state=seed).fit(
