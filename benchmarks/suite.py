@@ -48,8 +48,8 @@ OURS = {
 PEERS = {"regression": [*REGRESSORS, "RealMLP-TD"], "classification": [*CLASSIFIERS]}
 # The metric, and the model that it is divided by.
 YARDSTICK = {
-    "regression": ("CRPS", "released MDN"),
-    "classification": ("log loss", "released MLPClassifier"),
+    "regression": ("CRPS", "polynomial"),
+    "classification": ("log loss", "logistic regression"),
 }
 
 
@@ -183,13 +183,13 @@ def plot(summary: pd.DataFrame, yardstick: str, path: Path) -> None:
         ax.annotate(name, point, offset, textcoords="offset points", ha="center")
     ax.set_xscale("log")
     ax.margins(0.15, 0.1)
-    ax.set_xlabel(f"Fit time over that of {yardstick}")
-    ax.set_ylabel(f"CRPS over that of {yardstick}")
+    ax.set_xlabel(f"Fit time over that of the {yardstick}")
+    ax.set_ylabel(f"CRPS over that of the {yardstick}")
     figure.savefig(path, dpi=110)
 
 
-def report(task: str, records: pd.DataFrame, folder: Path) -> None:
-    metric, yardstick = YARDSTICK[task]
+def report(task: str, records: pd.DataFrame, folder: Path, yardstick: str) -> None:
+    metric, _ = YARDSTICK[task]
     if yardstick not in set(records.model):
         yardstick = records.model.iloc[0]
     table = ratios(records, metric, yardstick)
@@ -202,6 +202,9 @@ def report(task: str, records: pd.DataFrame, folder: Path) -> None:
         "median": table.median().map("{:.3f}".format),
         "worst": table.max().map("{:.3f}".format),
         "fit time": mean_ratio_with_error(records, "seconds", yardstick),
+        "seconds": geometric_mean(
+            records.pivot_table("seconds", "dataset", "model")
+        ).round(2),
         "fits": records.model.value_counts(),
     }
     if "coverage" in records:
@@ -233,7 +236,9 @@ def main() -> None:
             run_on_splits(options, f"suite-{task}", evaluate, datasets, models)
             store = Store(options, f"suite-{task}")
             records = store.select(dataset=datasets, seed=chosen_seeds(options))
-            report(task, records, options.results)
+            releases = sorted({m for m in records.model if m.startswith(RELEASED)})
+            for yardstick in *releases[:1], YARDSTICK[task][1]:
+                report(task, records, options.results, yardstick)
 
 
 if __name__ == "__main__":
