@@ -305,8 +305,8 @@ def lasso_size(spread: float) -> float:
 
 
 def wave_lasso(n_rows: float, n_frequencies: int) -> float:
-    """The penalty per row on waves, where there are fast ones: the size of noise."""
-    return 0.6 / math.sqrt(n_rows) if n_frequencies > N_SLOW_FREQUENCIES else 0.0
+    """The penalty per row on waves, where there are fast ones: a fixed prior."""
+    return 16 / n_rows if n_frequencies > N_SLOW_FREQUENCIES else 0.0
 
 
 # Calibration

@@ -31,7 +31,7 @@ def half_width(y, **params):
 def test_independent_rows_are_split_at_random():
     y = np.arange(101)
     expected, _ = train_test_split(y, test_size=0.2, random_state=0)
-    assert_array_equal(trained_on(y[:, None], y).y_, expected)
+    assert_array_equal(trained_on(y[:, None], y).y_, np.sort(expected))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
