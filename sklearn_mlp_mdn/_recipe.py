@@ -107,7 +107,7 @@ def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
 # The length of training
 
 # For each solver, the usual epochs, and the least and the most steps.
-LENGTHS = {"adam": (150, 2000, 12_000), "soap": (80, 900, 7200)}
+LENGTHS = {"adam": (150, 2000, 12_000), "soap": (80, 900, 6400)}
 # Small batches are cheap, and it takes more of them to fit a table with little noise.
 SMALL_BATCH_STEPS = 1400
 
