@@ -23,7 +23,17 @@ def _likeness(first: Array, second: Array) -> float:
 
 
 def _is_sorted(values: Array) -> bool:
-    """Tell whether values never turn over a long stretch, or each has its own run."""
+    """Tell whether values never turn over a long stretch, have such a stretch on
+    either side of a threshold, or each have a run of their own.
+    """
+    margin = int(recipe.SORTED_SHARE * len(values))
+    for own in values, -values:
+        before, after = (
+            np.maximum.accumulate(own),
+            np.minimum.accumulate(own[::-1])[::-1],
+        )
+        if (before[:-1] <= after[1:])[margin : len(values) - margin].any():
+            return True
     moves = np.diff(values)
     turns = (np.flatnonzero(np.r_[True, side * moves < 0, True]) for side in (1, -1))
     longest = max(np.diff(places).max() for places in turns)

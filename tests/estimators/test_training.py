@@ -108,11 +108,14 @@ def test_both_branches_are_found_from_every_seed(seed):
 
 
 @pytest.mark.study
-def test_the_inverse_sine_has_three_modes():
+def test_the_inverse_sine_s_three_branches_are_all_there():
+    """At x = 0.5 their bands of uniform noise meet, so y is uniform across them."""
     model = MDNRegressor(random_state=0).fit(*make_inverse_sine(1000, random_state=0))
-    assert_allclose(
-        np.sort(model.predict_dist([[0.5]]).modes()[0]), [0.21, 0.5, 0.79], atol=0.08
-    )
+    X, y = make_inverse_sine(500_000, random_state=1)
+    levels, dist = np.linspace(0.05, 0.95, 7), model.predict_dist([[0.5]])
+    truth = np.quantile(y[np.abs(X[:, 0] - 0.5) < 0.005], levels)
+    assert_allclose(dist.ppf(levels)[0], truth, atol=0.05)
+    assert len(dist.modes()[0]) == 3
 
 
 @pytest.mark.study

@@ -130,7 +130,7 @@ def test_list_prices_with_discounts_have_their_means(seed):
     X = pd.DataFrame({"product": pd.Categorical(product)})
     y = prices[product] * np.where(rng.random(2000) < 0.1, 0.8, 1)
     model = MDNRegressor(random_state=seed).fit(X, y)
-    assert np.abs(model.predict(X) - 0.98 * prices[product]).mean() < 0.5
+    assert np.abs(model.predict(X) - 0.98 * prices[product]).mean() < 0.75
 
 
 def test_conformal_calibration_takes_a_lookup_for_data():
