@@ -241,7 +241,7 @@ DEPARTURE_EVIDENCE = 3.5
 # The steps towards the observed totals. On a grid, y's own total is among them once
 # this share of the probability is piled on bounds.
 BALANCE_STEPS, PILED_SHARE = 3, 0.02
-# Amounts beside zeros are stretched to their total by at most this many scales.
+# Amounts, which start at 0, are stretched to their total by at most this many scales.
 MAX_STRETCH = 0.25
 
 

@@ -1,4 +1,4 @@
-"""Three cases in which y's scale cannot be learnt from the first y alone."""
+"""Two cases in which y's scale cannot be learnt from the first y alone."""
 
 from dataclasses import replace
 from typing import TypeAlias
@@ -10,22 +10,13 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._fit.data import Data
-from sklearn_mlp_mdn._likelihoods import (
-    Likelihood,
-    MixtureDensity,
-    PointMasses,
-    TargetScaling,
-)
-from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._likelihoods import Likelihood, TargetScaling
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread, pooled_moments
 
 # The tree that looks for what explains outliers sees at most this many other rows.
 MAX_TREE_ROWS = 5000
-# A total is taken over at most this many rows.
-MAX_TOTAL_ROWS = 50_000
 
 Floor: TypeAlias = tuple[float, ...]
 
@@ -103,41 +94,3 @@ def following_a_stream(
         return replace(scaling, n_rows=None if is_settled else n_rows), floor
 
     return likelihood.rescaled(change, data.y, data.rows)
-
-
-def keeping_the_total(model: Model, data: Data) -> Model:
-    """Stretch the amounts beside a heap of zeros until their total is the observed one.
-
-    A network learns a long tail last, so one that is stopped early predicts too little.
-    """
-    likelihood = model.likelihood
-    if (
-        not isinstance(likelihood, PointMasses)
-        or not isinstance(base := likelihood.base, MixtureDensity)
-        or is_censored(data.y)
-        or base.is_discrete
-        or 0 not in likelihood.values
-        or not (base.support.lower == 0 or base.scaling.transform == "log")
-    ):
-        return model
-    rows, scaling = data.rows[:: -(-len(data.rows) // MAX_TOTAL_ROWS)], base.scaling
-    dist, weights = model.distribution(data.matrix[rows]), data.weights[rows]
-    shares, means, scales = (
-        getattr(dist, name).reshape(len(rows), -1)
-        for name in ("weights", "means", "scales")
-    )
-    # How many scales a component moves as the logarithm of the stretch does by 1.
-    moves = (1 if scaling.transform else means) / scales
-    typical = np.median(np.sqrt((shares * moves**2).sum(axis=1)))
-    most = recipe.MAX_STRETCH / max(1.0, typical)
-    ratio = weights @ data.y[rows].ravel() / (weights @ dist.mean().ravel())
-    factor = np.clip(ratio, np.exp(-most), np.exp(most))
-    if scaling.transform:
-        scaling = replace(scaling, center=scaling.center + np.log(factor))
-    else:
-        scaling = replace(
-            scaling, center=scaling.center * factor, scale=scaling.scale * factor
-        )
-    return replace(
-        model, likelihood=replace(likelihood, base=replace(base, scaling=scaling))
-    )

@@ -12,10 +12,10 @@ from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length, plan_refit
 from sklearn_mlp_mdn._fit.relatives import find_runs, warn_of_groups
-from sklearn_mlp_mdn._fit.rescale import keeping_the_total
 from sklearn_mlp_mdn._fit.rows import TrainingRows
 from sklearn_mlp_mdn._fit.sides import remember
 from sklearn_mlp_mdn._fit.split import Split, split_rows, warn_of_few_rows
+from sklearn_mlp_mdn._fit.total import keeping_the_total
 from sklearn_mlp_mdn._fit.train import Run, make_net, train, warn_if_cut_short
 from sklearn_mlp_mdn._model.model import Model, Sides
 from sklearn_mlp_mdn._training import Net, Plan

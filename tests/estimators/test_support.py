@@ -142,7 +142,7 @@ def test_a_positive_y_keeps_its_total_and_its_coverage(regressor_class, seed):
     (X, y), (X_new, y_new) = draw("positive", 800, rng), draw("positive", 2000, rng)
     model = regressor_class(random_state=seed).fit(X, y)
     assert model.predict_interval(X_new, 0.98).min() > 0
-    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.15)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.05)
     assert 0.85 < metrics.interval_coverage(y_new, model.predict_dist(X_new)) < 0.97
 
 
