@@ -23,7 +23,7 @@ MAX_PANELS = 1024
 
 # The Gauss-Lobatto rule on (0, 1). It includes the ends, so no jump hides beside one.
 _LAST = legendre.Legendre.basis(ORDER - 1)
-_ROOTS = np.concatenate([[-1], _LAST.deriv().roots(), [1]])[:, None]
+_ROOTS = np.concatenate([[-1], _LAST.deriv().roots().real, [1]])[:, None]
 _NODES, _WEIGHTS = (_ROOTS + 1) / 2, 1 / (ORDER * (ORDER - 1) * _LAST(_ROOTS) ** 2)
 
 
