@@ -283,3 +283,15 @@ def test_censored_times_are_never_negative():
     X, time = draw("positive", 300, np.random.default_rng(0))
     y = censored(np.minimum(time, 2), np.where(time < 2, time, INF))
     assert quick(MDNRegressor).fit(X, y).predict_quantiles(X, 0.01).min() >= 0
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_gross_error_in_a_positive_y_does_not_move_the_medians(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(0, 3, (800, 1))
+    truth = 2 + np.sin(6 * X[:, 0])
+    y = rng.normal(truth, 0.2)
+    y[0] = 1e6
+    model = MDNRegressor(random_state=seed).fit(X, y)
+    assert abs(np.mean(model.predict_dist(X).median() - truth)) < 0.025
