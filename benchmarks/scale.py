@@ -62,7 +62,7 @@ def measure_copies(n_rows: int) -> dict:
         X, y = make_rows(n_rows)
         X[::5], y[::5] = X[1::5], y[1::5]
         start = time.process_time()
-        merge_copies(Data.weighted(X, y, np.ones(n_rows)))
+        merge_copies(Data.weighted(X, y, np.ones(n_rows)), ())
     return {"finding copies, s": time.process_time() - start}
 
 

@@ -192,7 +192,8 @@ def _fit_all_terms(
     trend = Trend(basis, *arrays, len(table.rows), table.row_weight)
     model = replace(_with_effects(model, effects), trend=trend)
     residuals = np.zeros((len(table.rows), len(weight)), np.float32)
-    errors = table.likelihood.residuals(problem.outputs(parameters), problem.observed)
+    outputs = problem.outputs(whole.parameters)
+    errors = table.likelihood.residuals(outputs, problem.observed)
     residuals[positions] = (errors[0] * (problem.weights > 0)).T.numpy()
     of_members = [own for own in each_effects if own]
     return Regressed(model, (members, fits), of_members, residuals)
