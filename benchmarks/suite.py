@@ -178,8 +178,7 @@ def plot(summary: pd.DataFrame, yardstick: str, path: Path) -> None:
     for name, row in summary.loc[list(dict.fromkeys([*shown, yardstick]))].iterrows():
         point = row["fit time"], row["all"]
         ax.scatter(*point, color="tab:blue" if name in OURS["regression"] else "gray")
-        below = name in ("MDN x5", "MLP")  # Their neighbours are close.
-        offset = 0, -14 if below else 6
+        offset = {"MDN": (-20, -4), "MDN x5": (0, -14)}.get(name, (0, 6))  # Crowded.
         ax.annotate(name, point, offset, textcoords="offset points", ha="center")
     ax.set_xscale("log")
     ax.margins(0.15, 0.1)
