@@ -74,7 +74,8 @@ def score_distribution(y: np.ndarray, dist: object) -> dict:
 def score_quantiles(y: np.ndarray, quantiles: np.ndarray) -> dict:
     import scoringrules
 
-    quantiles = np.sort(quantiles, axis=1)
+    # Where numba is installed, scoringrules truncates the scores of an integer y.
+    y, quantiles = np.asarray(y, float), np.sort(quantiles, axis=1)
     lower, upper = (quantiles[:, np.abs(LEVELS - q).argmin()] for q in (0.05, 0.95))
     return {
         "CRPS": float(scoringrules.crps_quantile(y, quantiles, LEVELS).mean()),
