@@ -55,6 +55,8 @@ MAX_GRID_VALUES = 50
 TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.02
 # Of so few values between two bounds, each has a probability of its own.
 MAX_OWN_VALUES = 12
+# Truncation at a bound gives way to clipping if 90% intervals cover less than this.
+LEAST_COVERAGE = 0.83
 # Up to this many targets get correlations within a component.
 MAX_CORRELATED_TARGETS = 10
 # The probability at which a value outside an inferred support is scored.
@@ -242,7 +244,9 @@ DEPARTURE_EVIDENCE = 3.5
 # this share of the probability is piled on bounds.
 BALANCE_STEPS, PILED_SHARE = 3, 0.02
 # Amounts, which start at 0, are stretched to their total by at most this many scales.
-MAX_STRETCH = 0.25
+# The total leaves out outliers that are this many times the next value. It moves a
+# regression in logarithms only if that is off by this many standard errors.
+MAX_STRETCH, TAIL_GAP, TOTAL_EVIDENCE = 0.25, 4.0, 2.0
 
 
 def departure_cost(*shares: float) -> float:

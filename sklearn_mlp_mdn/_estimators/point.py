@@ -60,7 +60,10 @@ class MLPRegressor(ContinuousRegressor):
     def _make_likelihood(self, y: Array, weights: Array) -> SquaredError:
         scaling = self._learn_scaling(y, weights)
         floor = scaling.floor(recipe.MIN_NOISE, y, weights)
-        return SquaredError(scaling, floor, support=self._find_support(y))
+        found = super()._find_support(y)
+        likelihood = SquaredError(scaling, floor, support=self._find_support(y))
+        is_heaped = set(found.bounds) & set(found.point_masses)
+        return likelihood.clipped() if is_heaped else likelihood
 
     def _find_support(self, y: Array) -> Support:
         """Least squares takes only the bounds."""

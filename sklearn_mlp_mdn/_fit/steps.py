@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._fit.amounts import covering_the_bounds, keeping_the_total
 from sklearn_mlp_mdn._fit.calibrate import calibrate, calibrate_chunk
 from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data
@@ -15,7 +16,6 @@ from sklearn_mlp_mdn._fit.relatives import find_runs, warn_of_groups
 from sklearn_mlp_mdn._fit.rows import TrainingRows
 from sklearn_mlp_mdn._fit.sides import remember
 from sklearn_mlp_mdn._fit.split import Split, split_rows, warn_of_few_rows
-from sklearn_mlp_mdn._fit.total import keeping_the_total
 from sklearn_mlp_mdn._fit.train import Run, make_net, train, warn_if_cut_short
 from sklearn_mlp_mdn._model.model import Model, Sides
 from sklearn_mlp_mdn._training import Net, Plan
@@ -150,8 +150,9 @@ def fit_table(
                 split = split._replace(
                     train=[reading.data.rows] * own.n_members, valid=None
                 )
-        if departs and table.fits:
-            model = keeping_the_total(model, reading.data)
+        model = covering_the_bounds(model, reading.data)
+        if table.fits:
+            model = keeping_the_total(model, reading.data, departs)
     return _remembering(model, split), net
 
 

@@ -83,6 +83,19 @@ class Likelihood(ABC, Generic[Prediction]):
         """Whether the prediction has bounds that ``log_prob`` knows nothing of."""
         return False
 
+    def clipped(self) -> Self:
+        """Return the likelihood that piles on those bounds what lies beyond them."""
+        return self
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether y is one continuous target that starts at 0."""
+        return False
+
+    def stretched(self, factor: float, dist: Distribution) -> Self:
+        """Multiply amounts by a factor, or as nearly as ``dist``'s scales allow."""
+        raise NotImplementedError
+
     def prepare(self, observed: Observation) -> Observation:
         """Return encoded arrays of the type and the range that training works in."""
         # The ends of a narrow interval would coincide in float32.

@@ -22,7 +22,7 @@ from sklearn_mlp_mdn._likelihoods.traced import rounded_excess, tail
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import find_wild
 from sklearn_mlp_mdn.distributions import Distribution
-from sklearn_mlp_mdn.distributions._bounded import MARGIN, Bounded
+from sklearn_mlp_mdn.distributions._bounded import MARGIN, Bounded, piled
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
 
 
@@ -31,7 +31,8 @@ class ContinuousLikelihood(ComponentLikelihood):
     """A density of the scaled y. No target's scale falls below its ``floor``.
 
     The ``support``'s bounds and grid shape the prediction. Training knows of the grid
-    through the scaling, and nothing of the bounds.
+    through the scaling, and nothing of the bounds. Where the support has its bounds
+    for point masses, the prediction is clipped to them and not truncated.
     """
 
     scaling: TargetScaling
@@ -52,13 +53,45 @@ class ContinuousLikelihood(ComponentLikelihood):
             scaling = replace(scaling, resolution=support.step)
         if not self.is_truncated:
             support = Support(step=support.step)
-        return replace(self, scaling=scaling, support=support)
+        widened = replace(
+            self, scaling=scaling, support=replace(support, point_masses=())
+        )
+        return widened.clipped() if self.support.point_masses else widened
+
+    def clipped(self) -> Self:
+        support = replace(self.support, point_masses=self.support.bounds)
+        return self if support == self.support else replace(self, support=support)
+
+    @property
+    def is_amount(self) -> bool:
+        starts_at_zero = self.support.lower == 0 or self.scaling.transform == "log"
+        return starts_at_zero and len(self.floor) == 1 and not self.is_discrete
+
+    def stretched(self, factor: float, dist: Any) -> Self:
+        scaling = self.scaling
+        weights, means, scales = (
+            part.reshape(len(dist), -1)
+            for part in (dist.weights, dist.means, dist.scales)
+        )
+        # How many scales a component moves as the logarithm of the factor does by 1.
+        moves = (1 if scaling.transform else means) / scales
+        typical = np.median(np.sqrt((weights * moves**2).sum(axis=1)))
+        most = recipe.MAX_STRETCH / max(1.0, typical)
+        factor = np.clip(factor, np.exp(-most), np.exp(most))
+        if scaling.transform:
+            scaling = replace(scaling, center=scaling.center + np.log(factor))
+        else:
+            scaling = replace(
+                scaling, center=scaling.center * factor, scale=scaling.scale * factor
+            )
+        return replace(self, scaling=scaling)
 
     def _supported(self, mixture: Any) -> Distribution:
         if self.support.step:
             return mixture.rounded(self.support.step)
         if self.is_truncated:
-            return Bounded(mixture, self.support.lower, self.support.upper)
+            hold = piled if self.support.point_masses else Bounded
+            return hold(mixture, self.support.lower, self.support.upper)
         return mixture
 
     @property

@@ -71,6 +71,13 @@ class PointMasses(ConditionalLikelihood):
             return replace(self, base=base)
         return replace(self, base=base, lower=support.lower, upper=support.upper)
 
+    @property
+    def is_amount(self) -> bool:
+        return self.base.is_amount and 0 in self.values
+
+    def stretched(self, factor: float, dist: Distribution) -> Self:
+        return replace(self, base=self.base.stretched(factor, dist))
+
     @cached_property
     def layout(self) -> Layout:
         return replace(self.base.layout, n_logits=len(self.values))

@@ -12,6 +12,7 @@ from sklearn_mlp_mdn.distributions._base import Truncated
 from sklearn_mlp_mdn.distributions._covariance import Diagonal
 from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._gaussian import GaussianMixture
+from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
 
 # A component's mean stays this many scales inside a bound. It is then all but an
 # exponential, cut from ten scales into the Gaussian's tail.
@@ -45,6 +46,38 @@ def _center_for(mean: Array, width: Array) -> tuple[Array, Array]:
 
 def _mass(center: Array, width: Array) -> Array:
     return ndtr(center) - ndtr(center - width)
+
+
+def _center_for_clipping(mean: Array, width: Array) -> Array:
+    """Return the c at which N(c, 1), clipped to (0, width), has this mean.
+
+    The mean is convex in c in the lower half, and its slope is the mass within.
+    """
+    center, width = mean, np.minimum(width, 100)
+    for _ in range(NEWTON_STEPS):
+        ends = np.stack([center, center - width])
+        low, high = ends * ndtr(ends) + np.exp(-(ends**2) / 2) / np.sqrt(2 * np.pi)
+        center = center + (mean - low + high) / _mass(center, width)
+    return center
+
+
+def piled(mixture: GaussianMixture, lower: float, upper: float) -> WithPointMasses:
+    """Clip each component to the bounds, and move it outwards so that its mean stays.
+
+    Unlike ``Bounded``'s, its intervals can hold a y that is on a bound.
+    """
+    parts = mixture._parts
+    means, scales = means_within(
+        parts.means, mixture._one.scales[..., None], lower, upper
+    )
+    below, above = (means - lower) / scales, (upper - means) / scales
+    room = np.minimum(below, above).clip(max=OUT_OF_REACH)
+    moves = _center_for_clipping(room, below + above) - room
+    means += np.where(below < above, scales, -scales) * moves
+    moved = mixture._with(replace(parts, means=means, covariance=Diagonal(scales)))
+    bounds = [bound for bound in (lower, upper) if np.isfinite(bound)]
+    none_of_their_own = np.tile([-np.inf] * len(bounds) + [0.0], (len(mixture), 1))
+    return WithPointMasses(moved, bounds, none_of_their_own, lower, upper)
 
 
 class Bounded(Truncated):

@@ -146,6 +146,70 @@ def test_a_positive_y_keeps_its_total_and_its_coverage(regressor_class, seed):
     assert 0.85 < metrics.interval_coverage(y_new, model.predict_dist(X_new)) < 0.97
 
 
+CROWDED = {
+    "gamma": lambda e, r: r.gamma(0.3, np.exp(e)),
+    "long tail": lambda e, r: r.lognormal(e, 2),
+    "zeros": KINDS["zeros"][0],
+    "shares": KINDS["shares"][0],
+}
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", CROWDED)
+def test_intervals_hold_the_rows_that_crowd_a_bound(regressor_class, kind, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(3600, 3))
+    y = CROWDED[kind](X @ [0.5, -0.3, 0], rng)
+    model = regressor_class(random_state=seed).fit(X[:600], y[:600])
+    lower, upper = model.predict_interval(X[600:]).T
+    assert lower.min() >= 0
+    assert 0.8 < np.mean((lower <= y[600:]) & (y[600:] <= upper)) < 0.98
+
+
+@pytest.mark.parametrize("kind", ["zeros", "capped", "shares"])
+def test_clipped_components_keep_their_means(kind):
+    X, y = draw(kind, 300, np.random.default_rng(0))
+    model = quick(MLPRegressor, n_members=2).fit(X, y)
+    free = quick(MLPRegressor, n_members=2, target_support="real").fit(X, y)
+    support, dist, free = (
+        model.target_support_,
+        *(own.predict_dist(3 * X[:20]) for own in (model, free)),
+    )
+    bounds, margin = (support.lower, support.upper), 0.1 * free.scales
+    inside = np.clip(free.means, bounds[0] + margin, bounds[1] - margin).mean(axis=1)
+    z = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)[:, None, None]
+    by_brute_force = np.clip(dist.means + dist.scales * z, *bounds).mean(axis=(0, 2))
+    assert_allclose(by_brute_force, inside, atol=1e-4)
+    assert_allclose(dist.mean(), inside, rtol=1e-9)
+    assert_allclose(model.predict(3 * X[:20]), inside, rtol=1e-9)
+    assert dist.point_masses.tolist() == list(support.bounds)
+    assert support.point_masses == ()
+    again = pickle.loads(pickle.dumps(model)).partial_fit(X, y)
+    assert again.predict_dist(X).point_masses.tolist() == list(support.bounds)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_long_tail_counts_in_the_total_and_an_error_does_not(regressor_class, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(800, 3))
+    y = rng.lognormal(X @ [0.5, -0.3, 0], 1.5)
+    y[0] = 1e3 * y.max()
+    model = regressor_class(random_state=seed).fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y[1:].mean(), rel=0.05)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_logarithm_that_is_not_gaussian_keeps_the_total(regressor_class, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 3))
+    y = rng.exponential(np.exp(X @ [0.5, -0.3, 0]))
+    model = regressor_class(target_transform="log", random_state=seed).fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
+
+
 @pytest.mark.study
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", ["zeros", "counts", "capped"])
