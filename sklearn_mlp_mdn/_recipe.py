@@ -308,9 +308,9 @@ def lasso_size(spread: float) -> float:
     return min(1.0, max(0.25, 2 * spread))
 
 
-def wave_lasso(n_rows: float, n_frequencies: int) -> float:
-    """The penalty per row on waves, where there are fast ones: a fixed prior."""
-    return 16 / n_rows if n_frequencies > N_SLOW_FREQUENCIES else 0.0
+def wave_lasso(n_rows: float, n_continuous: int, n_frequencies: int) -> float:
+    """The penalty per row on waves, where some are fast. The inputs share one prior."""
+    return 16 / n_rows / n_continuous if n_frequencies > N_SLOW_FREQUENCIES else 0.0
 
 
 # Calibration
