@@ -138,6 +138,8 @@ def least_patience(n_epochs: int) -> int:
     return max(10, round(0.1 * n_epochs))
 
 
+# Between the two, patience is this share of the epochs that the last gain took.
+PATIENCE_SHARE = 0.6
 # A loss that ends this many nats above its start has diverged.
 DIVERGED = 3.0
 # One that fell by this many over the second half of the epochs is still improving.
@@ -164,8 +166,8 @@ SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-3
 SOAP_EPS = 1e-6
 # A matrix with more inputs than this is left to Adam.
 SOAP_MAX_WIDTH = 384
-# Gates learn faster, so that they close before the network has fitted the noise behind
-# them; and frequencies, so that they can climb from their slow start.
+# Gates under a lasso learn faster, so that they close before the network has fitted the
+# noise behind them; and frequencies, so that they can climb from their slow start.
 GATE_RATE_FACTOR, FREQUENCY_RATE_FACTOR = 10.0, 10.0
 WARM_UP_SHARE = 0.05
 # A stream's rate is 1 / sqrt(1 + steps / STREAM_STEPS), after a short warm-up.

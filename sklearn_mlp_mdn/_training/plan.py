@@ -82,6 +82,7 @@ class Plan:
     schedule: CosineSchedule | StreamSchedule = CosineSchedule(1)
     learning_rate: float = 1e-3
     trunk_learning_rate_factor: float = 1.0
+    gate_rate_factor: float = recipe.GATE_RATE_FACTOR
     solver: str = "adam"
     weight_decay: float = 0.0
     # The gradient of the L2 penalty is this times the weights.

@@ -28,7 +28,8 @@ def make_optimizer(
     """Group the parameters by learning rate, weight decay, and what SOAP rotates."""
     groups: dict[tuple[float, float, bool], list[Tensor]] = {}
     # Schedulers report the first group's rate, so the unusual ones come last.
-    for p, role in sorted(network.roles(), key=lambda pair: pair[1].rate_factor != 1):
+    roles = network.roles(plan.gate_rate_factor)
+    for p, role in sorted(roles, key=lambda pair: pair[1].rate_factor != 1):
         if p.requires_grad or include_frozen:
             factor = plan.trunk_learning_rate_factor if role.in_trunk else 1.0
             decay = plan.weight_decay if role.is_matrix else 0.0

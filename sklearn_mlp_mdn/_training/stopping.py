@@ -4,6 +4,8 @@ import math
 
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
+
 
 class BestEpoch:
     """Keeps copies of some tensors as they were at the lowest validation loss."""
@@ -29,9 +31,9 @@ class BestEpoch:
 
     @property
     def out_of_patience(self) -> bool:
-        """Wait as long as the last gain took, from ``least`` to ``patience`` epochs."""
-        took = self._epochs - self._misses
-        return self._misses >= min(self.patience, max(self.least, took))
+        """The later the last gain, the longer the wait: ``least`` to ``patience``."""
+        wait = recipe.PATIENCE_SHARE * (self._epochs - self._misses)
+        return self._misses >= min(self.patience, max(self.least, wait))
 
     def wait_again(self) -> None:
         self._epochs = self._misses = 0

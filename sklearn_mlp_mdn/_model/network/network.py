@@ -188,11 +188,11 @@ class Network(Stage):
                 self._n_frozen_stages = position
                 break
 
-    def roles(self) -> Iterator[tuple[nn.Parameter, Role]]:
+    def roles(self, gate_rate: float = 1.0) -> Iterator[tuple[nn.Parameter, Role]]:
         """Yield every parameter, from the input to the head."""
         factors = {}
         if isinstance(self.embedding, PeriodicEmbedding):
-            factors[self.embedding.gate] = recipe.GATE_RATE_FACTOR
+            factors[self.embedding.gate] = gate_rate
             factors[self.embedding.frequency] = recipe.FREQUENCY_RATE_FACTOR
         for module in self.modules():
             matrix = module.weight if isinstance(module, Linear) else None
