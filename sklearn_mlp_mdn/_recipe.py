@@ -312,7 +312,8 @@ def lasso_size(spread: float) -> float:
 
 def wave_lasso(n_rows: float, n_continuous: int, n_frequencies: int) -> float:
     """The penalty per row on waves, where some are fast. The inputs share one prior."""
-    return 16 / n_rows / n_continuous if n_frequencies > N_SLOW_FREQUENCIES else 0.0
+    has_fast = n_continuous and n_frequencies > N_SLOW_FREQUENCIES
+    return 16 / n_rows / n_continuous if has_fast else 0.0
 
 
 # Calibration

@@ -451,6 +451,7 @@ def test_the_rows_with_gaps_are_the_same_for_the_graph_and_the_model(convert):
         ("positive", {"family": "student_t"}),
         ("shares", {"monotonic_cst": [1, -1, 0]}),
         ("counts", {}),
+        ("shares", {"estimator_class": MLPRegressor, "n_members": 2}),
         ("half stars", {"family": "student_t", "n_members": 2}),
         (
             "zeros",
@@ -461,7 +462,7 @@ def test_the_rows_with_gaps_are_the_same_for_the_graph_and_the_model(convert):
 def test_supports_constraints_and_exposed_amounts(kind, options):
     X, y = draw(kind, 400, np.random.default_rng(0))
     X[:, 2] = np.exp(X[:, 2])
-    model = quick(MDNRegressor, **options).fit(X, y)
+    model = quick(**{"estimator_class": MDNRegressor} | options).fit(X, y)
     later = X[:50] * np.linspace(1, 5, 50)[:, None]
     outputs, dist = run(to_onnx(model, X[:9]), later), model.predict_dist(later)
     assert_allclose((outputs["mean"] - dist.mean()) / dist.std(), 0, atol=5e-4)

@@ -40,7 +40,7 @@ def _without_gross_errors(model: Model, data: Data, rows: Array) -> Array:
     """A long tail has outliers too, but only errors lie beyond a gap."""
     likelihood, y = model.likelihood, data.y[rows].ravel()
     is_far = likelihood.outliers(likelihood.encode(data.y[rows]), data.weights[rows])
-    top = np.sort([y[~is_far].max(), *y[is_far]])
+    top = np.unique(y[y >= y[~is_far].max()])
     before_gaps = top[:-1][top[1:] > recipe.TAIL_GAP * top[:-1]]
     return rows[y <= before_gaps.min(initial=np.inf)]
 
@@ -62,6 +62,7 @@ def keeping_the_total(model: Model, data: Data, departs: bool) -> Model:
     errors = weights * (data.y[rows].ravel() - means)
     excess = errors.sum()
     if excess and not (departs or likelihood.is_truncated):
-        excess *= max(0, 1 - recipe.TOTAL_EVIDENCE**2 * errors @ errors / excess**2)
+        noise = np.linalg.norm(errors / excess)
+        excess *= max(0, 1 - (recipe.TOTAL_EVIDENCE * noise) ** 2)
     stretched = likelihood.stretched(1 + excess / (weights @ means), dist)
     return replace(model, likelihood=stretched)

@@ -22,7 +22,7 @@ from sklearn_mlp_mdn._likelihoods.traced import rounded_excess, tail
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import find_wild
 from sklearn_mlp_mdn.distributions import Distribution
-from sklearn_mlp_mdn.distributions._bounded import MARGIN, Bounded, piled
+from sklearn_mlp_mdn.distributions._bounded import MARGIN, Bounded, Clipped
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
 
 
@@ -90,7 +90,7 @@ class ContinuousLikelihood(ComponentLikelihood):
         if self.support.step:
             return mixture.rounded(self.support.step)
         if self.is_truncated:
-            hold = piled if self.support.point_masses else Bounded
+            hold = Clipped if self.support.point_masses else Bounded
             return hold(mixture, self.support.lower, self.support.upper)
         return mixture
 

@@ -1,4 +1,4 @@
-"""A mixture of Gaussians that are held within bounds, and keep their means."""
+"""Mixtures of Gaussians that are held within bounds, and keep their means."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -61,23 +61,48 @@ def _center_for_clipping(mean: Array, width: Array) -> Array:
     return center
 
 
-def piled(mixture: GaussianMixture, lower: float, upper: float) -> WithPointMasses:
-    """Clip each component to the bounds, and move it outwards so that its mean stays.
+class Clipped(WithPointMasses):
+    """Each component is clipped, and moved outwards so that its mean stays.
 
     Unlike ``Bounded``'s, its intervals can hold a y that is on a bound.
+    ``weights``, ``means`` and ``scales`` are those of the mixture that was given.
     """
-    parts = mixture._parts
-    means, scales = means_within(
-        parts.means, mixture._one.scales[..., None], lower, upper
-    )
-    below, above = (means - lower) / scales, (upper - means) / scales
-    room = np.minimum(below, above).clip(max=OUT_OF_REACH)
-    moves = _center_for_clipping(room, below + above) - room
-    means += np.where(below < above, scales, -scales) * moves
-    moved = mixture._with(replace(parts, means=means, covariance=Diagonal(scales)))
-    bounds = [bound for bound in (lower, upper) if np.isfinite(bound)]
-    none_of_their_own = np.tile([-np.inf] * len(bounds) + [0.0], (len(mixture), 1))
-    return WithPointMasses(moved, bounds, none_of_their_own, lower, upper)
+
+    def __init__(self, mixture: GaussianMixture, lower: float, upper: float) -> None:
+        parts = mixture._parts
+        means, scales = means_within(
+            parts.means, mixture._one.scales[..., None], lower, upper
+        )
+        below, above = (means - lower) / scales, (upper - means) / scales
+        room = np.minimum(below, above).clip(max=OUT_OF_REACH)
+        moves = _center_for_clipping(room, below + above) - room
+        means += np.where(below < above, scales, -scales) * moves
+        moved = mixture._with(replace(parts, means=means, covariance=Diagonal(scales)))
+        bounds = [bound for bound in (lower, upper) if np.isfinite(bound)]
+        # A bound has only what is piled on it.
+        log_shares = np.tile([-np.inf] * len(bounds) + [0.0], (len(mixture), 1))
+        super().__init__(moved, bounds, log_shares, lower, upper)
+        self._given = mixture
+
+    def __repr__(self) -> str:
+        return f"Clipped({self._given!r}, {self._lower:g}, {self._upper:g})"
+
+    @property
+    def _mixture(self) -> GaussianMixture:
+        return self._given
+
+    def _take(self, rows: RowIndex) -> Self:
+        part = super()._take(rows)
+        part._given = self._given._take(rows)
+        return part
+
+    def _target(self, j: int) -> Self:
+        alone = super()._target(j)
+        alone._given = self._given._target(j)
+        return alone
+
+    def _reweighted(self, shares: Array) -> Self:
+        return type(self)(self._given._reweighted(shares), self._lower, self._upper)
 
 
 class Bounded(Truncated):

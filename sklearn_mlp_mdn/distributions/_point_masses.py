@@ -282,7 +282,7 @@ class WithPointMasses(Wrapper, Distribution):
             lambda y, rows: (y - center[rows]) ** 2, within, lower, upper
         )
 
-    def _masses_between(self, lower: Array, upper: Array) -> Self | None:
+    def _masses_between(self, lower: Array, upper: Array) -> Distribution | None:
         if self.step:
             return None
         # Clipping Z and then truncating is truncating Z and then clipping.
@@ -293,7 +293,7 @@ class WithPointMasses(Wrapper, Distribution):
         base = self._base.truncated(
             *np.where(log_base > -np.inf, ends, self._unbounded())
         )
-        return type(self)(base, self._values, logs.T, self._lower, self._upper)
+        return WithPointMasses(base, self._values, logs.T, self._lower, self._upper)
 
     def _rule(self, seed: int) -> Rule:
         rule = self._base._rule(seed)

@@ -178,13 +178,16 @@ def test_clipped_components_keep_their_means(kind):
     )
     bounds, margin = (support.lower, support.upper), 0.1 * free.scales
     inside = np.clip(free.means, bounds[0] + margin, bounds[1] - margin).mean(axis=1)
-    z = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)[:, None, None]
-    by_brute_force = np.clip(dist.means + dist.scales * z, *bounds).mean(axis=(0, 2))
-    assert_allclose(by_brute_force, inside, atol=1e-4)
+    by_brute_force = dist.ppf(((np.arange(4000) + 0.5) / 4000)[None]).mean(axis=1)
+    assert_allclose(by_brute_force, inside, atol=1e-3)
+    assert_allclose(dist[3:].means, free.means[3:])
     assert_allclose(dist.mean(), inside, rtol=1e-9)
     assert_allclose(model.predict(3 * X[:20]), inside, rtol=1e-9)
     assert dist.point_masses.tolist() == list(support.bounds)
     assert support.point_masses == ()
+    assert_allclose(sum(dist.variance_parts()), dist.var(), rtol=1e-5)
+    below = dist.cdf(0.5) - dist.cdf(-9)
+    assert_allclose(dist.truncated(-9, 0.5).cdf(0.3), dist.cdf(0.3) / below, rtol=1e-6)
     again = pickle.loads(pickle.dumps(model)).partial_fit(X, y)
     assert again.predict_dist(X).point_masses.tolist() == list(support.bounds)
 
