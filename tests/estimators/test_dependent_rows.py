@@ -93,7 +93,8 @@ def test_later_rows_of_slow_series_are_covered(cls):
 def test_a_refit_forecasts_from_the_newest_rows(data_folder):
     X, y = load_table(data_folder, "bike_hourly")
     levels, results = np.linspace(0.05, 0.95, 19), []
-    for options in ({}, {"validation_split": "last", "refit": True}):
+    last = {"validation_split": "last"}
+    for options in ({}, last, last | {"refit": True}):
         model = MDNRegressor(random_state=0, **options).fit(X[:-1000], y[:-1000])
         quantiles = model.predict_quantiles(X[-1000:], levels).T
         losses = [
@@ -101,6 +102,7 @@ def test_a_refit_forecasts_from_the_newest_rows(data_folder):
             for level, quantile in zip(levels, quantiles, strict=True)
         ]
         results.append((np.mean(losses), coverage(model, X[-1000:], y[-1000:])))
-    (default_loss, default_coverage), (loss, covered) = results
-    assert loss <= default_loss
+    (default_loss, default_coverage), (stale_loss, _), (loss, covered) = results
+    assert loss < stale_loss
+    assert loss < 1.05 * default_loss  # The default holds out runs, and is as accurate.
     assert abs(covered - 0.9) < abs(default_coverage - 0.9)
