@@ -33,6 +33,7 @@ from sklearn_mlp_mdn import MDNRegressor, MLPClassifier
 from sklearn_mlp_mdn import _recipe as recipe
 
 FACTORS = "MIXTURE_SCALE_FACTOR", "MIXTURE_TEMPERATURE", "CLASS_TEMPERATURE"
+RATES = "GATE_RATE_FACTOR", "FREE_GATE_RATE_FACTOR", "FREQUENCY_RATE_FACTOR"
 # For each row: what it replaces in the recipe, and the estimator's parameters.
 RULES = {
     "defaults": ({}, {}),
@@ -44,7 +45,7 @@ RULES = {
     "no curves": ({"n_curves": lambda n_continuous: 0}, {}),
     "no fast waves": ({"n_frequencies": lambda *_: recipe.N_SLOW_FREQUENCIES}, {}),
     "no warp of long tails": ({"LONG_TAIL": np.inf}, {}),
-    "one rate for all": ({"GATE_RATE_FACTOR": 1, "FREQUENCY_RATE_FACTOR": 1}, {}),
+    "one rate for all": (dict.fromkeys(RATES, 1.0), {}),
     "no CRPS term": ({"CRPS_WEIGHT": 0.0}, {}),
     "no penalty on shares": ({"SHARE_PENALTY": 0.0}, {}),
     "no dropout": ({}, {"dropout": 0.0}),

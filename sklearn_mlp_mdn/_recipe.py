@@ -166,9 +166,9 @@ SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-3
 SOAP_EPS = 1e-6
 # A matrix with more inputs than this is left to Adam.
 SOAP_MAX_WIDTH = 384
-# Gates under a lasso learn faster, so that they close before the network has fitted the
-# noise behind them; and frequencies, so that they can climb from their slow start.
-GATE_RATE_FACTOR, FREQUENCY_RATE_FACTOR = 10.0, 10.0
+# Gates learn faster, most of all under a lasso, so that they close before the network
+# has fitted the noise behind them; and frequencies, to climb from their slow start.
+GATE_RATE_FACTOR, FREE_GATE_RATE_FACTOR, FREQUENCY_RATE_FACTOR = 10.0, 3.0, 10.0
 WARM_UP_SHARE = 0.05
 # A stream's rate is 1 / sqrt(1 + steps / STREAM_STEPS), after a short warm-up.
 STREAM_WARM_UP_STEPS, STREAM_STEPS = 10, 100
