@@ -127,6 +127,8 @@ class Stepper:
                     events.end(loss, outputs)
                 else:
                     optimizer.step_all()
+                if network.monotone:
+                    network.monotone.drop_signs()
                 if self.average:
                     self.average.update()
                 losses.append(loss)

@@ -123,7 +123,7 @@ def shifted(n, rng, branches):
 @pytest.mark.study
 @pytest.mark.parametrize("branches", [False, True])
 @pytest.mark.parametrize(
-    ("n_rows", "n_seeds", "least_gain"), [(200, 4, 0), (3000, 2, -0.02)]
+    ("n_rows", "n_seeds", "least_gain"), [(200, 4, 0), (3000, 3, -0.02)]
 )
 def test_a_true_constraint_costs_nothing(branches, n_rows, n_seeds, least_gain):
     gains = []
@@ -149,10 +149,16 @@ def test_a_true_trend_goes_on_and_a_false_one_is_noise(seed):
     model = MDNRegressor(monotonic_cst={"risk": 1, "age": 1}, random_state=seed).fit(
         X, y
     )
-    far = pd.DataFrame({"risk": [5, 20, 5], "age": [1, 1, 9]})
-    mean, std = model.predict(far, return_std=True)
-    assert_allclose(mean, [0, 45, 0], rtol=0.2, atol=0.5)
-    assert_allclose(std[[0, 2]], 10 / 12**0.5, rtol=0.2)
+    assert_allclose(model.predict(pd.DataFrame({"risk": [20], "age": 1})), 45, rtol=0.2)
+    risk = np.linspace(0.5, 9.5, 19)
+    for age in 1, 9:
+        rows = pd.DataFrame({"risk": risk, "age": age})
+        mean, std = model.predict(rows, return_std=True)
+        errors = mean - (3 * risk - 15)
+        # A curve of 12 pieces on these rows has a standard error of 0.5 at a point.
+        assert abs(errors.mean()) < 0.5
+        assert errors.std() < 0.75
+        assert_allclose(std.mean(), 10 / 12**0.5, rtol=0.1)
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,6 @@ from sklearn_mlp_mdn._likelihoods import Layout
 from sklearn_mlp_mdn._model.network.layers import Stage, Tape, new_parameter
 
 
-def _slope(weight: Tensor) -> Tensor:
-    """Return the derivative of the absolute value, with 1 at 0 so that it can leave."""
-    return torch.ones_like(weight).copysign_(weight)
-
-
 class MonotonePath(Stage):
     """Adds ``rising * |V| @ (r, tanh(|W| @ r + A @ h + b))`` to the outputs.
 
@@ -78,6 +73,15 @@ class MonotonePath(Stage):
             recipe.HEAD_GAIN / self.outer.shape[2]
         )
 
+    def drop_signs(self) -> None:
+        """Replace V and W by their absolute values, which changes no output.
+
+        Small weights cross 0 at every few steps. With their signs they would cancel in
+        the average over steps, which would then be another function than any step's.
+        """
+        self.inner.abs_()
+        self.outer.abs_()
+
     def forward(self, x: Tensor, hidden: Tensor, tape: Tape | None = None) -> Tensor:
         z = (x.index_select(1, self.index) * self.signs).unsqueeze(2)
         left, right = self.knots[:, :, :-1], self.knots[:, :, 1:]
@@ -93,14 +97,12 @@ class MonotonePath(Stage):
         return outer @ features
 
     def backward(self, grad: Tensor, tape: Tape) -> Tensor:
-        """Return the gradient of the trunk's last layer."""
+        """Return the gradient of the trunk's last layer. V and W have no signs."""
         hidden, features, outer = tape.pop()
         ramps, units = features.tensor_split([self.n_ramps], 1)
-        torch.bmm(grad, features.mT, out=self.outer.grad).mul_(
-            _slope(self.outer).mul_(self.rising)
-        )
+        torch.bmm(grad, features.mT, out=self.outer.grad).mul_(self.rising)
         inner = (outer[..., self.n_ramps :].mT @ grad).mul_(1 - units * units)
-        torch.bmm(inner, ramps.mT, out=self.inner.grad).mul_(_slope(self.inner))
+        torch.bmm(inner, ramps.mT, out=self.inner.grad)
         torch.bmm(inner, hidden.mT, out=self.lateral.grad)
         torch.sum(inner, 2, keepdim=True, out=self.bias.grad)
         return self.lateral.mT @ inner
