@@ -88,9 +88,8 @@ def train(
     probe = rows.sample(256)
     first_loss = uncalibrated_loss(network, model.likelihood, probe)
     outcome = net.run(rows, valid, fits, before.schedules)
-    _check_divergence(
-        net, first_loss, uncalibrated_loss(network, model.likelihood, probe)
-    )
+    last_loss = uncalibrated_loss(network, model.likelihood, probe)
+    _check_divergence(net, first_loss, last_loss, plan.weight_factor)
 
     optimizer = None
     if is_stream:
@@ -111,14 +110,15 @@ def train(
     return Run(replace(model, progress=progress), net, outcome)
 
 
-def _check_divergence(net: Net, first: float, last: float) -> None:
+def _check_divergence(net: Net, first: float, last: float, weight: float) -> None:
     message = (
         f"Training diverged: the loss went from {first:.3g} to {last:.3g}. Lower "
         f"learning_rate_init (now {net.lr:g}), and keep standardize=True."
     )
     if not np.isfinite(last) or not torch.isfinite(net.optimizer_.weights).all():
         raise ValueError(message)
-    if last > max(first, 0) + recipe.DIVERGED:
+    # A light chunk's loss may well rise while a stream follows its heavy ones.
+    if min(weight, 1) * (last - max(first, 0)) > recipe.DIVERGED:
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 

@@ -286,6 +286,7 @@ def test_rare_events_keep_their_rate(kind, how, seed):
         assert rate() == pytest.approx(y.mean(), rel=0.1 if how == "textbook" else 0.02)
 
 
+@pytest.mark.filterwarnings("error")
 def test_weights_count_across_the_chunks_of_a_stream(regressor_class, seed):
     rng = np.random.default_rng(seed)
     model = regressor_class(hidden_layer_sizes=(16, 16), random_state=seed)
