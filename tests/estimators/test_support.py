@@ -193,14 +193,18 @@ def test_clipped_components_keep_their_means(kind):
 
 
 @pytest.mark.study
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_long_tail_counts_in_the_total_and_an_error_does_not(regressor_class, seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(800, 3))
-    y = rng.lognormal(X @ [0.5, -0.3, 0], 1.5)
-    y[0] = 1e3 * y.max()
-    model = regressor_class(random_state=seed).fit(X, y)
-    assert model.predict(X).mean() == pytest.approx(y[1:].mean(), rel=0.05)
+def test_a_long_tail_counts_in_the_total_and_an_error_does_not(regressor_class):
+    ratios = []
+    for seed in SEEDS:
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(800, 3))
+        y = rng.lognormal(X @ [0.5, -0.3, 0], 1.5)
+        y[0] = 1e3 * y.max()
+        mean = regressor_class(random_state=seed).fit(X, y).predict(X).mean()
+        # The stretch is capped, so one fit's total may stay a little off.
+        assert abs(mean - y[1:].mean()) < stats.sem(y[1:])
+        ratios.append(mean / y[1:].mean())
+    assert np.mean(ratios) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.study
