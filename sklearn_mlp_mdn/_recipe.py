@@ -166,8 +166,9 @@ SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-3
 SOAP_EPS = 1e-6
 # A matrix with more inputs than this is left to Adam.
 SOAP_MAX_WIDTH = 384
-# Gates learn faster, most of all under a lasso, so that they close before the network
-# has fitted the noise behind them; and frequencies, to climb from their slow start.
+# Gates learn faster, so that they close before the network has fitted the noise behind
+# them, but less so where rows are few and no lasso keeps them from fitting it too.
+# Frequencies learn faster to climb from their slow start.
 GATE_RATE_FACTOR, FREE_GATE_RATE_FACTOR, FREQUENCY_RATE_FACTOR = 10.0, 3.0, 10.0
 WARM_UP_SHARE = 0.05
 # A stream's rate is 1 / sqrt(1 + steps / STREAM_STEPS), after a short warm-up.
