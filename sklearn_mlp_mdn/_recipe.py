@@ -167,7 +167,7 @@ SOAP_EPS = 1e-6
 # A matrix with more inputs than this is left to Adam.
 SOAP_MAX_WIDTH = 384
 # Gates learn faster, so that they close before the network has fitted the noise behind
-# them, but less so where rows are few and no lasso keeps them from fitting it too.
+# them. With no lasso they can fit it too, so they slow down on labels and on few rows.
 # Frequencies learn faster to climb from their slow start.
 GATE_RATE_FACTOR, FREE_GATE_RATE_FACTOR, FREQUENCY_RATE_FACTOR = 10.0, 3.0, 10.0
 WARM_UP_SHARE = 0.05

@@ -169,9 +169,10 @@ def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
         spreads = sample.inputs.std(0)[shape.n_continuous :].tolist()
         sizes[shape.n_continuous : shape.n_inputs] = map(recipe.lasso_size, spreads)
         plan = replace(plan, lasso_sizes=tuple(sizes))
-    if not lasso and n_rows < recipe.MAX_FOLDED_ROWS:
+    is_label = model.likelihood.layout.is_labels
+    if not lasso and (is_label or n_rows < recipe.MAX_FOLDED_ROWS):
         plan = replace(plan, gate_rate_factor=recipe.FREE_GATE_RATE_FACTOR)
-    if model.likelihood.layout.is_labels:  # Their boundaries are often sharp.
+    if is_label:  # Their boundaries are often sharp.
         return replace(plan, lasso=min(lasso, recipe.MAX_LASSO_FOR_LABELS))
     on_waves = recipe.wave_lasso(n_rows, shape.n_continuous, shape.n_frequencies or 0)
     return replace(plan, lasso=min(lasso, recipe.MAX_LASSO), wave_lasso=on_waves)
