@@ -6,7 +6,6 @@ from typing import NamedTuple
 import torch
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._fit.amounts import covering_the_bounds, keeping_the_total
 from sklearn_mlp_mdn._fit.calibrate import calibrate, calibrate_chunk
 from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data
@@ -16,6 +15,7 @@ from sklearn_mlp_mdn._fit.relatives import find_runs, warn_of_groups
 from sklearn_mlp_mdn._fit.rows import TrainingRows
 from sklearn_mlp_mdn._fit.sides import remember
 from sklearn_mlp_mdn._fit.split import Split, split_rows, warn_of_few_rows
+from sklearn_mlp_mdn._fit.totals import match_totals
 from sklearn_mlp_mdn._fit.train import Run, make_net, train, warn_if_cut_short
 from sklearn_mlp_mdn._model.model import Model, Sides
 from sklearn_mlp_mdn._training import Net, Plan
@@ -144,15 +144,15 @@ def fit_table(
                 network = _on_all_rows(settings, start, plan, table, run).model.network
             judges = model.network if folded else None
             model = replace(model, network=network, judges=judges)
-            net, callbacks = make_net(model), net.callbacks_
-            net.callbacks_ = callbacks
             if not folded:
                 split = split._replace(
                     train=[reading.data.rows] * own.n_members, valid=None
                 )
-        model = covering_the_bounds(model, reading.data)
-        if table.fits:
-            model = keeping_the_total(model, reading.data, departs)
+        if table.fits or plan.is_whole:
+            model = match_totals(model, reading.data, departs)
+        net, callbacks = make_net(model), net.callbacks_
+        net.callbacks_ = callbacks
+        save_again(callbacks, net, is_last=True)
     return _remembering(model, split), net
 
 

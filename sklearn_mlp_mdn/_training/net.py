@@ -11,10 +11,9 @@ from skorch.callbacks import EarlyStopping, LRScheduler
 from tqdm.auto import tqdm
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._training.balance import balance
 from sklearn_mlp_mdn._training.baseline import Baseline, Fits
 from sklearn_mlp_mdn._training.batches import Rows
-from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
+from sklearn_mlp_mdn._training.calibration import fit_calibration
 from sklearn_mlp_mdn._training.callbacks import load_schedules, save_again
 from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
 from sklearn_mlp_mdn._training.events import BatchEvents
@@ -109,8 +108,8 @@ class Net(ScorableNet):
     def _conclude(
         self, choice: Choice, train: Rows, valid: Rows | None, baseline: Baseline | None
     ) -> Choice:
-        """Combine the kept epoch with the regression, and balance the totals."""
-        network, plan = self.module_, self.plan
+        """Combine the kept epoch with the regression."""
+        plan = self.plan
         choice = plan.choice or choice
         if baseline:
             if not plan.choice:
@@ -118,14 +117,6 @@ class Net(ScorableNet):
                     baseline.choose(valid, choice) if valid else baseline.unjudged()
                 )
             baseline.depart(choice.departure, baseline.whole)
-        if network.regression and (baseline or plan.is_whole):
-            is_given = valid is None or valid.source is not train.source
-            sides = [train, valid] if valid and not is_given else [train]
-            balance(network, self.likelihood, choice.calibration, sides)
-            if valid and is_given and (not baseline or baseline.is_honest):
-                rows = evaluate(network, self.likelihood, valid)
-                loss = calibrated_loss(self.likelihood, choice.calibration, rows)
-                return choice._replace(loss=loss - valid.log_jacobian)
         return choice
 
     def _run_epochs(
