@@ -36,6 +36,9 @@ def n_curves(n_continuous: int) -> int:
 # The ramps of each input with a monotone effect, and the units that combine them.
 MONOTONE_PATH = 12, 32
 
+# Of many levels, the commonest that have a few rows each get a vector of this length.
+MAX_VECTORS, MIN_VECTOR_ROWS, VECTOR_SIZE = 4096, 3, 8
+
 # The scale of y
 
 # A network can output about this many standard deviations. Where X explains a group of
@@ -73,28 +76,24 @@ MIN_GROUPS = 8
 MAX_OUTLIER_SHARE = 0.1
 # A merged row stands for at most this many times the median number of copies.
 MAX_RELATIVE_COPIES = 4
-# Inputs recur by nature if this share of the rows has a twin with another target, or
-# if the distinct inputs fill this share of the grid of their columns' values.
-RECURRING_SHARE = 0.25
-# Two rows can have a target in common by chance if this share of the rows has it.
-COMMON_TARGET_SHARE = 0.02
-# A row that recurs this often is a pattern, which new rows will repeat.
-PATTERN_REPEATS = 10
-# Resampling leaves the median row with fewer copies than this.
-RESAMPLED_REPEATS = 5
+# Rows with one value of y are copies if, in each column, they differ by no more than
+# this share of its usual range.
+NEAR_COPY = 0.05
+# A numeric column of more values than this is a scale, which new rows need not repeat.
+FEW_VALUES = 12
+# An input wanders if neighbours are nearer in it than rows this far apart.
+DISTANT_LAG = 8
 # Rows are related if their residuals correlate by this much beyond chance. They are
 # then held out in runs of this many times the distance at which that has faded.
-RELATED, RUN_REACHES = 0.15, 8
-# A y that never turns over this share of the rows was sorted, at least in part.
-SORTED_SHARE = 0.125
+RELATED, RUN_REACHES, LEAST_RUNS = 0.15, 8, 4
 # A column is continuous, not rounded, if its median gap is this many times its least.
 CONTINUOUS_GAPS = 10
-# Under this many rows, folds choose for a network that then trains on all of them,
-# unless a member has more parameters than these and the folds would be slow.
-N_FOLDS, MAX_FOLDED_ROWS, MAX_FOLDED_PARAMETERS = 4, 5000, 200_000
+# Under this many rows, so many folds each hold out this share, and choose for a network
+# that trains on all the rows.
+MAX_FOLDED_ROWS, N_FOLDS, FOLD_FRACTION = 5000, 3, 0.25
 # A frequency table is spelt out in at most this many rows. Scaled counts are known for
 # what they are if the least of them was at most this.
-MAX_REPEATED_ROWS, MAX_LEAST_COUNT = 20_000, 1000
+MAX_SPELT_ROWS, MAX_LEAST_COUNT = 20_000, 1000
 
 
 def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
@@ -192,8 +191,6 @@ CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
 
 # The regression
 
-# A run of fewer steps was cut short on purpose, and its network is left alone.
-LEAST_STEPS = 100
 # What a curve or a degree of products has to gain, in nats: odds of 20 to 1.
 EVIDENCE = 3.0
 # An input is skewed if its median is this far from the middle of its range.
@@ -235,9 +232,6 @@ MAX_NARROWING, AMOUNT_POWERS, COUNT_POWERS = 4.0, (0.0, 1.0), (-1.0, 3.0)
 
 # The network beside the regression
 
-# It may start afresh on top of it once this share of the epochs has run, or once
-# patience has; then also if it was up to this many nats better.
-HANDOVER_SHARE, HANDOVER_MARGIN = 1 / 3, 0.05
 # Besides 1, the shares of the way from the regression to the network that are tried.
 DEPARTURES = (0.85, 0.7, 0.5, 0.25, 0.0)
 # What a departure has to gain in nats, over all the validation rows. It is more than a
@@ -276,15 +270,19 @@ def most_outliers(n_rows: int) -> int:
 
 # Weight decay where nothing adapts it; and where something does, the least.
 PLAIN_WEIGHT_DECAY, LEAST_WEIGHT_DECAY = 0.01, 0.1
-# What full restraint adds. Dropout below the least rate is not worth its time.
+# What full regularisation adds. Dropout below the least rate is not worth its time.
 MAX_DROPOUT, MAX_ADDED_WEIGHT_DECAY, LEAST_DROPOUT = 0.35, 0.5, 0.005
-FULL_RESTRAINT_AT, FULL_RESTRAINT_ROWS, FULL_RESTRAINT_ROWS_PER_INPUT = 0.35, 1000, 200
+FULL_REGULARIZATION_AT, FULL_REGULARIZATION_ROWS, FULL_REGULARIZATION_ROWS_PER_INPUT = (
+    0.35,
+    1000,
+    200,
+)
 
 
-def restraint(unexplained: float, n_rows: float, n_inputs: int) -> float:
+def regularization(unexplained: float, n_rows: float, n_inputs: int) -> float:
     """Full where 35% of y is unexplained. More rows, or denser ones, need less."""
-    few = min(FULL_RESTRAINT_ROWS, FULL_RESTRAINT_ROWS_PER_INPUT * n_inputs)
-    return min(1.0, unexplained / FULL_RESTRAINT_AT) * min(1.0, few / n_rows)
+    few = min(FULL_REGULARIZATION_ROWS, FULL_REGULARIZATION_ROWS_PER_INPUT * n_inputs)
+    return min(1.0, unexplained / FULL_REGULARIZATION_AT) * min(1.0, few / n_rows)
 
 
 # The strongest lasso per row that the loss can outweigh. A label holds few nats.
@@ -347,6 +345,8 @@ BASE_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05)
 # Under a logarithm, a scale is at most this many times the root of y's variance plus
 # the row's mean variance. So a component that weighs a quarter is never capped.
 LIGHT_SCALE = 2.0
+# How often the calibration is fitted in the course of a run.
+N_CALIBRATIONS = 30
 # How many steps the search may take after one epoch.
 MAX_SEARCH_STEPS = 50
 # A row's loss counts only logarithmically this far above the median row's, in nats,

@@ -10,10 +10,10 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.metrics import log_loss
+from sklearn_mlp_mdn._fit.rows import TrainingRows
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MLPClassifier, MLPRegressor
 from sklearn_mlp_mdn._data import schema
-from sklearn_mlp_mdn._fit.rows import TrainingRows
 from sklearn_mlp_mdn._fit.split import Split
 from tests.helpers import REGRESSORS, quick, short_fits
 

@@ -1,9 +1,7 @@
 """Which rows calibrate a conformal model. They must be as new to it as future rows."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
-from hashlib import blake2b
-from itertools import pairwise, starmap
+from collections.abc import Hashable, Iterable
 from numbers import Real
 from typing import Any
 
@@ -14,11 +12,13 @@ from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, TimeSeriesS
 from sklearn.utils import _safe_indexing
 
 from sklearn_mlp_mdn._compose.pipeline import unwrap
+from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn._data.copies import find_distinct
 from sklearn_mlp_mdn._data.groups import read_groups
 from sklearn_mlp_mdn._data.hashing import hash_labels
-from sklearn_mlp_mdn._data.repeats import Design, count_draws
+from sklearn_mlp_mdn._data.tables import Matrix
 from sklearn_mlp_mdn._recipe import MIN_DISTINCT_ROWS
-from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array, Table, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 
 def _number(keys: Iterable[Hashable]) -> Array:
@@ -33,39 +33,26 @@ def number_groups(groups: ArrayLike | None, n_rows: int) -> Array | None:
     return None if labels is None else _number(hash_labels(labels).tolist())
 
 
-def _contents(table: Table, rows: Array) -> Iterator[bytes]:
-    """Spell out some rows of anything that a pipeline may take, documents included."""
+def _as_numbers(table: Table, rows: Array) -> tuple[Matrix, list[int]]:
+    """Return some rows as a matrix, and which of its columns number labels."""
     if sparse.issparse(table):
-        matrix = table.tocsr()[rows].sorted_indices()
-        for cells in starmap(slice, pairwise(matrix.indptr)):
-            yield matrix.indices[cells].tobytes() + matrix.data[cells].tobytes()
-        return
-    dtype = None if hasattr(table, "shape") else object
-    for part in chunks(len(rows), math.prod(getattr(table, "shape", ())[1:])):
-        block = np.asarray(_safe_indexing(table, rows[part]), dtype=dtype)
-        for row in block.reshape(len(block), -1):
-            yield repr(row.tolist()).encode() if row.dtype == object else row.tobytes()
-
-
-def _rank(table: Table, rows: Array) -> Array:
-    """Number the distinct rows by their contents alone, whatever their order."""
-    hashes = (blake2b(row, digest_size=8).digest() for row in _contents(table, rows))
-    return np.unique(np.fromiter(hashes, "S8"), return_inverse=True)[1]
-
-
-def _design(X: Table, patterns: Array) -> Design:
-    """Read the columns of anything that has some, with labels as numbers."""
-    shape = np.shape(_safe_indexing(X, patterns[:1]))
-    if len(shape) != 2 or len(patterns) * math.prod(shape) > 8 * CHUNK_VALUES:
-        return Design()
-    block = _safe_indexing(X, patterns)
-    cells = block.toarray() if sparse.issparse(block) else np.asarray(block, object)
-    is_label = np.array([not all(isinstance(c, Real) for c in col) for col in cells.T])
+        return table.tocsr()[rows], []
+    block = _safe_indexing(table, rows)
+    cells = np.asarray(block, None if hasattr(block, "shape") else object)
+    if cells.dtype.kind in "biuf":
+        return cells.reshape(len(rows), -1), []
+    if cells.ndim != 2:  # Documents, which are no labels.
+        return hash_labels(np.array([*map(repr, cells.tolist())]))[:, None] / 2**64, []
+    labelled = [j for j, x in enumerate(cells.T) if not all(map(_is_number, x))]
     columns = [
-        _number(map(repr, column)) if labelled else column
-        for column, labelled in zip(cells.T, is_label, strict=True)
+        _number(map(repr, column)) if j in labelled else column
+        for j, column in enumerate(cells.T)
     ]
-    return Design.of(np.array(columns, float).T, is_label)
+    return np.array(columns, float).T, labelled
+
+
+def _is_number(cell: object) -> bool:
+    return cell is None or isinstance(cell, Real)
 
 
 def find_copies(X: Table, y: Table, rows: Array) -> Array | None:
@@ -74,20 +61,14 @@ def find_copies(X: Table, y: Table, rows: Array) -> Array | None:
     A tiny table is always numbered, so that its split is the same whether rows are
     repeated or weighted.
     """
-    targets, is_tiny = _rank(y, rows), len(rows) < MIN_DISTINCT_ROWS
-    if targets.max() == len(rows) - 1 and not is_tiny:
-        return None
-    inputs = _rank(X, rows)
-    _, first, pairs, counts = np.unique_all(inputs * len(rows) + targets)
-    if len(first) == len(rows):
-        return pairs if is_tiny else None
-    design = _design(X, rows[np.unique(inputs, return_index=True)[1]])
-    draws, _ = count_draws(inputs[first], targets[first], counts, design)
+    (matrix, labelled), positions = _as_numbers(X, rows), np.arange(len(rows))
+    targets = y[rows] if is_censored(y) else _as_numbers(y, rows)[0]
+    found = find_distinct(matrix, positions, targets, np.ones(len(rows)), labelled)
     # Of a row's repeats, each in turn is one of its draws.
-    order, rank = np.argsort(pairs, kind="stable"), np.empty(len(rows), np.intp)
-    rank[order] = np.arange(len(rows))
-    units = pairs * len(rows) + rank % np.maximum(draws, 1)[pairs]
-    return units if is_tiny or len(np.unique(units)) < len(rows) else None
+    rank = np.argsort(np.argsort(found.of_row, kind="stable"))
+    units = found.of_row * len(rows) + rank % found.draws[found.of_row]
+    has_copies = len(np.unique(units)) < len(rows)
+    return units if has_copies or len(rows) < MIN_DISTINCT_ROWS else None
 
 
 def is_in_time_order(estimator: Any) -> bool:

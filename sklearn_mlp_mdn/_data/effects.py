@@ -1,4 +1,4 @@
-"""Columns with many levels, as inputs: each level's effects, and the doubt in them.
+"""Columns with many levels, as inputs: each level's effects, and how well they are known.
 
 The additive regression estimates the effects. In training, a row gets those from the
 rows of the other folds, so that no target reaches its own inputs.
@@ -6,15 +6,26 @@ rows of the other folds, so that no target reaches its own inputs.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
 
-N_FOLDS = 10
+N_LEVEL_FOLDS = 10
 # Few training rows have a new level, so its input is large, to be learnt in time.
-DOUBT_SCALE = 3.0
+PRIOR_SCALE = 3.0
+
+
+class LevelCodes(NamedTuple):
+    """For each row: a random key that its copies share, and its levels."""
+
+    keys: Array
+    codes: Array
+
+    @property
+    def folds(self) -> Array:
+        return (self.keys % N_LEVEL_FOLDS).astype(np.intp)
 
 
 @dataclass(frozen=True)
@@ -32,32 +43,43 @@ class LevelSums:
     # The precision of each effect's prior, and how many rows it is worth.
     penalty: Array
     prior_rows: Array
+    # The number of each level's vector in the network, or 0. None: it has no vectors.
+    vectors: Array | None = None
 
     @classmethod
-    def empty(cls, n_effects: int) -> Self:
-        zeros = np.zeros((N_FOLDS + 1, 1, n_effects), np.float32)
-        return cls(zeros[..., :1], zeros, zeros, np.ones(n_effects), np.ones(n_effects))
+    def empty(cls, n_effects: int, vectors: Array | None) -> Self:
+        size = N_LEVEL_FOLDS + 1, 1 if vectors is None else len(vectors), n_effects
+        zeros, ones = np.zeros(size, np.float32), np.ones(n_effects)
+        return cls(zeros[..., :1], zeros, zeros, ones, ones, vectors)
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.penalty) + 1 + (self.vectors is not None)
 
     def resized(self, n_levels: int, forget: Array) -> Self:
         """Make room for new levels, and empty those to ``forget``."""
         padding = (0, 0), (0, n_levels + 1 - self.counts.shape[1]), (0, 0)
         sums = self.counts, self.precisions, self.totals
-        padded = [np.pad(part, padding) for part in sums]
-        for part in padded:
+        counts, precisions, totals = (np.pad(part, padding) for part in sums)
+        for part in counts, precisions, totals:
             part[:, forget] = 0
-        return replace(self, counts=padded[0], precisions=padded[1], totals=padded[2])
+        vectors = None if self.vectors is None else np.pad(self.vectors, padding[1])
+        return replace(
+            self, counts=counts, precisions=precisions, totals=totals, vectors=vectors
+        )
 
     def inputs(self, folds: Array | int, levels: Array | slice) -> Array:
-        """Return the effects, and then the prior's share in them."""
+        """Return the effects, the prior's share in them, and any vector's number."""
         own = folds, levels
         effects = self.totals[own] / (self.precisions[own] + self.penalty)
-        doubt = self.prior_rows / (self.counts[own] + self.prior_rows)
-        return np.hstack([effects, DOUBT_SCALE * doubt.mean(axis=1, keepdims=True)])
+        share = self.prior_rows / (self.counts[own] + self.prior_rows)
+        numbers = [] if self.vectors is None else [self.vectors[levels]]
+        return np.column_stack([effects, PRIOR_SCALE * share.mean(axis=1), *numbers])
 
     @cached_property
     def table(self) -> Array:
         """Each level's inputs from all the rows."""
-        return self.inputs(N_FOLDS, slice(None))
+        return self.inputs(N_LEVEL_FOLDS, slice(None))
 
 
 @dataclass(frozen=True)
@@ -68,13 +90,21 @@ class Effects:
     sums: list[LevelSums]
     is_fixed: bool = False
 
-    @classmethod
-    def empty(cls, columns: list[int], n_effects: int) -> Self:
-        return cls(np.array(columns), [LevelSums.empty(n_effects) for _ in columns])
-
     @property
     def n_inputs(self) -> int:
-        return sum(len(sums.penalty) + 1 for sums in self.sums)
+        return sum(sums.n_inputs for sums in self.sums)
+
+    @property
+    def n_vectors(self) -> int:
+        """How many vectors the network holds, with one for the levels without any."""
+        numbers = [sums.vectors for sums in self.sums if sums.vectors is not None]
+        return 1 + int(np.concatenate(numbers).max()) if numbers else 0
+
+    @property
+    def vector_inputs(self) -> list[int]:
+        """The positions of the vectors' numbers, counted back from the last input."""
+        ends = np.cumsum([sums.n_inputs for sums in self.sums]) - self.n_inputs - 1
+        return ends.tolist() if self.n_vectors else []
 
     def inputs(self, codes: Array, folds: Array | None = None) -> Array:
         """Return the network's inputs, from all rows or from those of other folds."""

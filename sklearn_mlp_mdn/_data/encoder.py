@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn_mlp_mdn._data import drift
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects
-from sklearn_mlp_mdn._data.schema import MAX_ONE_HOT, Schema
+from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.sentinels import find_onsets, find_sentinels, is_sentinel
 from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
@@ -28,9 +28,6 @@ SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**19, 5000
 LINEAR_RANGE = 4.0
 # In a stream, a column's centre and scale go on moving until it has this many values.
 SETTLED = 100
-# A level with an effect has a one-hot input as well, for its interactions, if it has
-# this many rows. With fewer, the network could tell a row's target from its effect.
-MIN_ROWS_FOR_BOTH = 100
 
 
 def _parts(matrix: Matrix, rows: Array) -> Iterator[Array]:
@@ -57,17 +54,13 @@ def _median(values: Array, weights: Array) -> float:
     return float(lower / 2 + upper / 2)
 
 
-def _one_hot_codes(
-    schema: Schema, profile: Profile, matrix: Matrix, rows: Array, stream: bool
-) -> Array:
+def _one_hot_codes(schema: Schema, profile: Profile, stream: bool) -> Array:
     """Return a (column number, code) pair for each one-hot input."""
     pairs = []
     for j, levels in schema.levels.items():
         if j in schema.many:
-            counts = np.bincount(matrix[rows, j].astype(np.intp))[: levels.unseen]
-            common = np.argsort(-counts, kind="stable")[: MAX_ONE_HOT - 1]
-            codes = sorted(common[counts[common] >= MIN_ROWS_FOR_BOTH])
-        elif stream:
+            continue
+        if stream:
             codes = list(range(levels.unseen))
         elif profile.half_range[j]:
             codes = list(range(int(profile.greatest[j]) + 1))
@@ -169,7 +162,7 @@ class Encoder:
             fill[order],
             standardize and compress,
             numeric[has_gaps],
-            _one_hot_codes(schema, profile, matrix, rows, stream),
+            _one_hot_codes(schema, profile, stream),
             np.array([j for j, _, _ in sentinels], np.intp),
             np.array([sentinel for _, sentinel, _ in sentinels]),
             np.array([onset for _, _, onset in sentinels]),

@@ -13,6 +13,8 @@ from sklearn_mlp_mdn.exceptions import DataWarning
 MIN_ROWS_FOR_IDENTIFIER = 50
 # "36 months" and "60 months" are categories; this many different amounts are not.
 MIN_AMOUNTS, MAX_UNITS = 10, 4
+# Nor are numbers with fewer rows than this for each.
+MIN_REPEATS = 10
 # No date or number is longer, and the patterns are slow on long text.
 MAX_LENGTH = 64
 # Of more rows than this, evenly spaced ones show whether they are in order.
@@ -51,7 +53,9 @@ def check_text(name: str, counts: dict[str, int]) -> None:
     counts = {label: n for label, n in counts.items() if label != MISSING}
     if dates := _mostly(DATE, counts):
         raise refuse_dates(name, min(match.string for match in dates))
-    if numbers := {match.string for match in _mostly(NUMBER, counts)}:
+    numbers = {match.string for match in _mostly(NUMBER, counts)}
+    # As labels, a few values that recur lose little by having no order.
+    if len(numbers) >= MIN_AMOUNTS or MIN_REPEATS * len(numbers) > sum(counts.values()):
         others = counts.keys() - numbers
         beside = f", beside {min(others)!r}" if others else ""
         raise ValueError(

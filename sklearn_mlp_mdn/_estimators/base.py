@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
 from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -35,11 +36,12 @@ from sklearn_mlp_mdn._fit.parameters import (
     check_structure,
     defaults_of,
 )
+from sklearn_mlp_mdn._fit.reading import Reading
 from sklearn_mlp_mdn._fit.rescale import (
     following_a_stream,
     including_explained_outliers,
 )
-from sklearn_mlp_mdn._fit.steps import Reading, fit_chunk, fit_table
+from sklearn_mlp_mdn._fit.steps import fit_chunk, fit_table
 from sklearn_mlp_mdn._fit.support import admitting, brought_within
 from sklearn_mlp_mdn._fit.train import make_net
 from sklearn_mlp_mdn._likelihoods import Likelihood
@@ -49,7 +51,12 @@ from sklearn_mlp_mdn._model.trunk import Trunk, check_features, make_trunk, part
 from sklearn_mlp_mdn._training import Net
 from sklearn_mlp_mdn._training.callbacks import shallow_copy
 from sklearn_mlp_mdn._utils.arrays import Array, Table, check_weights
-from sklearn_mlp_mdn._utils.runtime import plain_torch, resolve_device, trainable_torch
+from sklearn_mlp_mdn._utils.runtime import (
+    limit_threads,
+    plain_torch,
+    resolve_device,
+    trainable_torch,
+)
 
 FITTED = (
     "_model",
@@ -84,6 +91,10 @@ def _fitted_attributes(model: Model, net: Net | None = None) -> dict[str, Any]:
     if model.feature_names is not None:
         attributes["feature_names_in_"] = np.array(model.feature_names, dtype=object)
     return attributes
+
+
+def _on_its_threads(model: Model) -> AbstractContextManager[None]:
+    return limit_threads(model.network.n_parameters // model.network.n_members)
 
 
 class BaseNetwork(MLPAttributes, SharedParameters, ABC):
@@ -180,7 +191,8 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
                 reading = self._with_validation(
                     reading, X_val, y_val, sample_weight_val
                 )
-            model, net = fit_table(self, reading, device)
+            with _on_its_threads(reading.model):
+                model, net = fit_table(self, reading, device)
         self._check_result(model, reading)
         return self._store(model, net)
 
@@ -191,7 +203,8 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         device = resolve_device(self.device)
         with trainable_torch(device):
             reading = self._read_for_training(X, y, sample_weight, True, likelihood)
-            model, net = fit_chunk(self, reading, device)
+            with _on_its_threads(reading.model):
+                model, net = fit_chunk(self, reading, device)
         return self._store(model, net)
 
     def _read_for_training(

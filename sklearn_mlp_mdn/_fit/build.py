@@ -20,12 +20,12 @@ from sklearn_mlp_mdn._fit.parameters import (
     layer_sizes,
     structure_of,
 )
-from sklearn_mlp_mdn._fit.regress import choose_basis
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.network.continuation import Continuation
 from sklearn_mlp_mdn._model.trunk import copy_into, parts_of
+from sklearn_mlp_mdn._regression.fit import choose_basis
 from sklearn_mlp_mdn._utils.arrays import chunks, draw_seed
 
 
@@ -39,6 +39,7 @@ def _architecture(
     settings: SharedParameters, encoder: Encoder, n_rows: int, signs: tuple[int, ...]
 ) -> Architecture:
     n_frequencies = n_curves = None
+    effects = encoder.effects
     is_embedded = settings.feature_embedding == "auto" and not is_affine(settings)
     if is_embedded or settings.feature_embedding == "periodic":
         n_curves = max(int(not is_embedded), recipe.n_curves(encoder.n_continuous))
@@ -59,6 +60,8 @@ def _architecture(
         else len(encoder.numeric),
         compressed=bool(encoder.compress),
         signs=signs,
+        vector_inputs=tuple(effects.vector_inputs) if effects else (),
+        vector_shape=(effects.n_vectors, recipe.VECTOR_SIZE) if effects else (0, 0),
     )
 
 

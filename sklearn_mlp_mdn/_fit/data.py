@@ -13,7 +13,7 @@ from sklearn_mlp_mdn._data.tables import Matrix, is_out_of_core
 from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._training.batches import Source
+from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 # A sparse or memory-mapped table with more inputs than this is read batch by batch.
@@ -60,23 +60,11 @@ def training_targets(
     return targets._replace(log_exposure=offset)
 
 
-def to_source(model: Model, data: Data, device: torch.device) -> Source:
-    """Encode the rows, and move them to the device once."""
-    n_rows, n_inputs = len(data.y), model.encoder.n_inputs
-
-    def encode(rows: slice | Array) -> Tensor:
-        values = model.encoder.encode(data.matrix, rows)
-        return torch.from_numpy(values).to(device, torch.float32)
-
-    inputs, most = None, n_rows * data.matrix.shape[1] + MAX_ADDED_VALUES
-    if n_rows * n_inputs <= (MAX_DENSE_VALUES if is_out_of_core(data.matrix) else most):
-        inputs = torch.empty((n_rows, n_inputs), dtype=torch.float32, device=device)
-        for rows in chunks(n_rows, n_inputs):
-            inputs[rows] = encode(rows)
+def _observed(model: Model, data: Data) -> tuple[Observation, Array]:
+    """Return every row's targets and log-Jacobian. Rows of no weight get zeros."""
 
     def for_all_rows(values: Array) -> Array:
-        """The other rows' y may be anything, so it is not encoded."""
-        padded = np.zeros((n_rows, *values.shape[1:]), values.dtype)
+        padded = np.zeros((len(data.y), *values.shape[1:]), values.dtype)
         padded[data.rows] = values
         return padded
 
@@ -87,9 +75,42 @@ def to_source(model: Model, data: Data, device: torch.device) -> Source:
     else:
         values = typical_values(*ends_of(y)) if is_censored(y) else y
         targets = targets._replace(shown=values.reshape(len(y), -1))
-    return Source(
-        encode if inputs is None else inputs,
-        targets.map(lambda part: torch.from_numpy(for_all_rows(part)).to(device)),
-        torch.from_numpy(data.weights / data.weights.max()).to(device, torch.float32),
+    return (
+        targets.map(lambda part: torch.from_numpy(for_all_rows(part))),
         for_all_rows(model.likelihood.log_jacobian(y)),
+    )
+
+
+def to_rows(model: Model, tables: list[Data], device: torch.device) -> Rows:
+    """Encode the tables, one after another, and move them to the device once."""
+    starts = np.cumsum([0, *(len(data.y) for data in tables)])
+    n_rows, n_inputs, matrix = int(starts[-1]), model.encoder.n_inputs, tables[0].matrix
+
+    def encode(rows: Array) -> Tensor:
+        values = np.empty((len(rows), n_inputs), np.float32)
+        for data, start in zip(tables, starts, strict=False):
+            if (own := (start <= rows) & (rows < start + len(data.y))).any():
+                values[own] = model.encoder.encode(data.matrix, rows[own] - start)
+        return torch.from_numpy(values).to(device)
+
+    inputs, most = None, n_rows * matrix.shape[1] + MAX_ADDED_VALUES
+    if n_rows * n_inputs <= (MAX_DENSE_VALUES if is_out_of_core(matrix) else most):
+        inputs = torch.empty((n_rows, n_inputs), dtype=torch.float32, device=device)
+        for part in chunks(n_rows, n_inputs):
+            inputs[part] = encode(np.arange(part.start, part.stop))
+
+    each, log_jacobians = zip(*(_observed(model, data) for data in tables), strict=True)
+    parts = zip(
+        each[0].like(each[-1]), *(own.like(each[0]) for own in each[1:]), strict=True
+    )
+    weights = np.concatenate([data.weights for data in tables])
+    return Rows(
+        encode if inputs is None else inputs,
+        Observation(
+            *[p[0] if p[0] is None else torch.cat(p).to(device) for p in parts]
+        ),
+        torch.from_numpy(weights / weights.max()).to(device, torch.float32),
+        np.concatenate(log_jacobians),
+        [tables[0].rows],
+        float(weights.max()),
     )

@@ -3,14 +3,27 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
+
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.effects import Effects
+from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import SharedParameters, is_affine
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import Array
+
+
+def _number_vectors(codes: Array, n_levels: int, n_before: int, stream: bool) -> Array:
+    """Number the levels that get a vector: the commonest, if they have some rows."""
+    counts = np.bincount(codes, minlength=n_levels)[:n_levels]
+    common = np.argsort(-counts, kind="stable")[: recipe.MAX_VECTORS]
+    common = common[stream | (counts[common] >= recipe.MIN_VECTOR_ROWS)]
+    numbers = np.zeros(n_levels + 1, np.intp)
+    numbers[common] = n_before + 1 + np.arange(len(common))
+    return numbers
 
 
 def learn_encoder(
@@ -35,7 +48,17 @@ def learn_encoder(
     if not schema.many:
         return encoder
     n_effects = min(likelihood.layout.n_predictors, recipe.MAX_EFFECTS)
-    return replace(encoder, effects=Effects.empty(schema.many, n_effects))
+    sums, n_vectors = [], 0
+    for j in schema.many:
+        codes = data.matrix[data.rows, j].astype(np.intp)
+        vectors = _number_vectors(
+            codes, schema.levels[j].unseen, n_vectors, data.is_chunk
+        )
+        n_vectors = max(n_vectors, vectors.max())
+        sums.append(
+            LevelSums.empty(n_effects, None if is_affine(settings) else vectors)
+        )
+    return replace(encoder, effects=Effects(np.array(schema.many), sums))
 
 
 def extend_encoder(settings: SharedParameters, model: Model, data: Data) -> Model:

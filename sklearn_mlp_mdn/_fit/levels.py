@@ -1,14 +1,17 @@
 """The folds in which levels' effects are cross-fitted, and the inputs that result."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
+import torch
 
-from sklearn_mlp_mdn._data.effects import N_FOLDS, Effects
-from sklearn_mlp_mdn._data.hashing import mix
+from sklearn_mlp_mdn._data.effects import N_LEVEL_FOLDS, Effects, LevelCodes
+from sklearn_mlp_mdn._data.hashing import hash_rows, mix
 from sklearn_mlp_mdn._data.schema import MAX_LEVELS
 from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array
 
 # One row in this many has a column's level hidden, so that the network learns how
@@ -18,42 +21,53 @@ HIDE_ONE_IN = 32
 MIN_ROWS_FOR_COPIES = 10
 
 
-class Folds(NamedTuple):
-    """For each of a table's ``rows``: a key that its copies share, and its levels."""
-
-    keys: Array
-    codes: Array
-
-    @property
-    def folds(self) -> Array:
-        return (self.keys % N_FOLDS).astype(np.intp)
-
-
 def fold_keys(copies: Copies, n_steps: int) -> Array:
     """Return a random key for each row, which it keeps if a later call brings it again.
 
     A draw gets a new one, by how long the model has trained: keeping equal draws
     together would sort a level's rows into folds by their targets.
     """
-    is_new = copies.is_draw | (len(copies.keys) < MIN_ROWS_FOR_COPIES)
-    return mix(copies.blind_keys + mix(np.array([n_steps])) * is_new)
+    is_new = copies.may_recur | (len(copies.keys) < MIN_ROWS_FOR_COPIES)
+    return mix(copies.input_keys + mix(np.array([n_steps])) * is_new)
 
 
-def make_folds(data: Data, keys: Array, effects: Effects) -> Folds:
-    codes = data.matrix[np.ix_(data.rows, effects.columns)].astype(np.intp)
-    return Folds(keys[data.rows], codes)
+def level_codes(model: Model, tables: list[Data], copies: Copies) -> LevelCodes | None:
+    """Return the levels and the keys of all the tables' rows, if any get effects."""
+    if (effects := model.encoder.effects) is None:
+        return None
+    keys = [fold_keys(copies, model.progress.n_steps)]
+    keys += [hash_rows(data.matrix, np.arange(len(data.y))) for data in tables[1:]]
+    codes = [data.matrix[:, effects.columns].astype(np.intp) for data in tables]
+    return LevelCodes(np.concatenate(keys), np.concatenate(codes))
 
 
-def level_inputs(effects: Effects, folds: Folds, trains: Array, hides: bool) -> Array:
+def _inputs(effects: Effects, levels: LevelCodes, train: Array, hides: bool) -> Array:
     """Return each row's inputs for a member, whose effects rest on the rows it trains.
 
     A row that is new to the effects sees all of them, as it would at predict. Any other
     sees those from the other folds, or now and then none if the member ``hides`` some.
     """
-    keys, codes = folds.keys, folds.codes.copy()
+    keys, codes = levels.keys, levels.codes.copy()
     if hides:
-        turn = (keys // N_FOLDS % HIDE_ONE_IN)[:, None]
+        turn = (keys[train] // N_LEVEL_FOLDS % HIDE_ONE_IN)[:, None]
         is_hidden = turn == np.arange(codes.shape[1]) % HIDE_ONE_IN
-        codes[is_hidden & trains[:, None]] = MAX_LEVELS
-    is_known = np.isin(keys, keys[trains]) | effects.is_fixed
-    return effects.inputs(codes, np.where(is_known, folds.folds, N_FOLDS))
+        codes[train] = np.where(is_hidden, MAX_LEVELS, codes[train])
+    is_known = np.isin(keys, keys[train]) | effects.is_fixed
+    inputs = effects.inputs(codes, np.where(is_known, levels.folds, N_LEVEL_FOLDS))
+    return inputs.astype(np.float32)
+
+
+def with_level_inputs(
+    rows: Rows, model: Model, levels: LevelCodes | None, own: list[Effects | None]
+) -> Rows:
+    """Let each member see its ``own`` effects, or else the model's."""
+    if levels is None or model.encoder.effects is None:
+        return rows
+    # Constant noise could not tell a hidden level from a known one.
+    hides = not model.calibration.noise_scale
+    inputs = [
+        _inputs(effects or model.encoder.effects, levels, train, hides)
+        for effects, train in zip(own, rows.members, strict=True)
+    ]
+    stacked = torch.from_numpy(np.stack(inputs)).to(rows.weights.device)
+    return replace(rows, level_inputs=stacked)

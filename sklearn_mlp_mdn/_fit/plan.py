@@ -9,8 +9,11 @@ from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Plan, Rows
 from sklearn_mlp_mdn._training.evaluation import null_loss
-from sklearn_mlp_mdn._training.net import Outcome
-from sklearn_mlp_mdn._training.plan import CosineSchedule, Restraint, StreamSchedule
+from sklearn_mlp_mdn._training.plan import (
+    CosineSchedule,
+    Regularization,
+    StreamSchedule,
+)
 from sklearn_mlp_mdn._training.regularization import n_independent
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
 
@@ -42,6 +45,7 @@ def _plan_pass(
         is_label = model.likelihood.layout.is_labels
         rate = recipe.learning_rate(solver, is_label)
     return Plan(
+        n_kept=model.network.n_members,
         batch_size=batch_size,
         l2=_l2(settings, n_rows),
         steps_per_epoch=-(-n_rows // batch_size),
@@ -104,50 +108,31 @@ def plan_fit(
         averaged_steps=max(1.0, recipe.AVERAGED_SHARE * n_steps) if validated else None,
         patience=patience if settings.early_stopping else None,
         tol=float(settings.tol),
-        is_split_at_random=settings.validation_split is None,
-        handover=math.ceil(recipe.HANDOVER_SHARE * epochs) if validated else None,
     )
     if settings.n_iter_no_change == "auto" and plan.solver == "soap":
         plan = replace(plan, least_patience=recipe.least_patience(epochs))
     if _is_textbook(model) or is_tiny:
         return plan
-    if model.likelihood.has_crps(
-        rows.source.observed.map(lambda part: part[rows.members[0]])
-    ):
+    if model.likelihood.has_crps(rows.observed.map(lambda part: part[rows.first])):
         plan = replace(plan, crps_weight=recipe.CRPS_WEIGHT)
     if model.likelihood.layout.n_components > 1:
         penalty = recipe.SHARE_PENALTY / math.sqrt(rows.effective_size)
         plan = replace(plan, share_penalty=penalty)
     if settings.n_frozen_layers:
         return plan
-    plan = _restrained(plan, settings, model, rows)
+    plan = _regularized(plan, settings, model, rows)
     # A lasso would erase what a trunk knows, and it needs inputs of one size.
     if settings.pretrained is None and model.encoder.compress:
         return _with_lassos(plan, model, rows)
     return plan
 
 
-def plan_refit(plan: Plan, rows: Rows, outcome: Outcome) -> Plan:
-    """Plan the same run on more rows, up to the epoch that validation chose."""
-    steps_per_epoch = -(-len(rows) // plan.batch_size)
-    return replace(
-        plan,
-        epochs=outcome.kept_epoch,
-        steps_per_epoch=steps_per_epoch,
-        schedule=CosineSchedule(plan.epochs * steps_per_epoch),
-        restraint=plan.restraint and replace(plan.restraint, replay=outcome.strengths),
-        handover=outcome.handover,
-        choice=outcome.choice,
-        patience=None,
-    )
-
-
-def _restrained(
+def _regularized(
     plan: Plan, settings: SharedParameters, model: Model, rows: Rows
 ) -> Plan:
     if settings.weight_decay == "auto":
         plan = replace(plan, weight_decay=recipe.LEAST_WEIGHT_DECAY)
-    restraint = Restraint(
+    regularization = Regularization(
         recipe.MAX_DROPOUT * (settings.dropout == "auto"),
         recipe.MAX_ADDED_WEIGHT_DECAY * (settings.weight_decay == "auto"),
         model.likelihood,
@@ -155,7 +140,7 @@ def _restrained(
         rows.effective_size,
         model.network.architecture.n_inputs,
     )
-    return replace(plan, restraint=restraint)
+    return replace(plan, regularization=regularization)
 
 
 def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
@@ -163,10 +148,11 @@ def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
     lasso = recipe.lasso(n_rows, shape.n_inputs)
     if lasso:
         sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // shape.n_inputs)))
-        n_inputs = recipe.CORRELATION_ALLOWANCE * n_independent(sample.inputs.cpu())
+        inputs = sample.take_inputs(sample.first).cpu()
+        n_inputs = recipe.CORRELATION_ALLOWANCE * n_independent(inputs)
         lasso = recipe.lasso(n_rows, min(shape.n_inputs, n_inputs))
         sizes = [1.0] * shape.widths[0]
-        spreads = sample.inputs.std(0)[shape.n_continuous :].tolist()
+        spreads = inputs.std(0)[shape.n_continuous :].tolist()
         sizes[shape.n_continuous : shape.n_inputs] = map(recipe.lasso_size, spreads)
         plan = replace(plan, lasso_sizes=tuple(sizes))
     is_label = model.likelihood.layout.is_labels

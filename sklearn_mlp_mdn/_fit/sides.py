@@ -1,12 +1,11 @@
 """Remember which rows have trained and which have validated, for ``warm_start``."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from sklearn_mlp_mdn._data.hashing import hash_labels, mix
 from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.split import Split
 from sklearn_mlp_mdn._model.model import Sides
 from sklearn_mlp_mdn._utils.arrays import Array
 
@@ -25,7 +24,8 @@ def identify(data: Data, copies: Copies, groups: Array | None) -> Array:
     if np.count_nonzero(np.diff(np.sort(targets))) < 0.99 * (len(targets) - 1):
         targets = mix(targets + data.rows.astype(np.uint64)).cumsum()
     names = np.zeros((2, len(data.y)), np.uint32)
-    names[0] = (copies.keys if groups is None else mix(groups)).astype(np.uint32)
+    own = copies.keys if groups is None else mix(hash_labels(groups))[copies.origin]
+    names[0] = own.astype(np.uint32)
     names[1, data.rows] = targets.astype(np.uint32)
     return names
 
@@ -39,17 +39,16 @@ def recall(sides: Sides, names: Array, member: int) -> tuple[Array, Array]:
     return is_known.any(axis=0) & ~was_held, was_held
 
 
-def remember(
-    sides: Sides, names: Array, train: Sequence[Array], valid: Sequence[Array] | None
-) -> Sides:
-    """Add the rows that each member has now trained and validated on."""
-    held = []
-    for member, rows in enumerate(train):
+def remember(sides: Sides, names: Array, splits: list[Split]) -> Sides:
+    """Add the rows of the table that each member has now trained and validated on."""
+    held, used = [], np.zeros(names.shape[1], bool)
+    for member, split in enumerate(splits):
+        train, valid = (rows[rows < len(used)] for rows in split)
         own = sides.held[member] if sides.held else sides.seen[:0]
         if len(own):
-            own = own[~np.isin(own, names[:, rows])]
-        held.append(own if valid is None else np.union1d(own, names[:, valid[member]]))
+            own = own[~np.isin(own, names[:, train])]
+        held.append(np.union1d(own, names[:, valid]))
+        used[train] = used[valid] = True
     if len(sides.seen) + names.size > MAX_SEEN:
         return Sides(sides.seen, held)
-    used = np.concatenate([*train, *(valid or ())])
     return Sides(np.union1d(sides.seen, names[:, used]), held)

@@ -14,20 +14,16 @@ from sklearn_mlp_mdn._data.tables import is_out_of_core
 from sklearn_mlp_mdn._fit.copies import Copies
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
-from sklearn_mlp_mdn._fit.sides import identify, recall
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.exceptions import DataWarning
 
 
 class Split(NamedTuple):
-    """Each member's rows, and the hashes by which they will be remembered."""
+    """One member's rows. One that has no ``valid`` rows trains on them all."""
 
-    train: list[Array]
-    valid: list[Array] | None
-    names: Array
-    are_related: bool = False
-    has_runs: bool = False
+    train: Array
+    valid: Array
 
 
 def hold_out(
@@ -93,7 +89,6 @@ def _at_random(
     fraction: float,
     model: Model,
     data: Data,
-    copies: Copies,
     units: _Units,
     past: list[tuple[Array, Array]],
     are_runs: bool,
@@ -111,7 +106,6 @@ def _at_random(
     is_free = units.sizes <= np.ceil(fraction * len(rows))
     if units.sizes[is_free].sum() < fraction * len(rows):
         is_free = units.sizes <= np.median(units.sizes)
-    must_train |= copies.must_train[rows]
     pinned = units.any(must_train & (not are_runs))
     if (is_free & ~pinned).any():
         is_free &= ~pinned
@@ -222,80 +216,69 @@ def _respecting_the_past(
     return train | (valid & trained), valid & ~trained
 
 
+def _check_groups(n_groups: int) -> None:
+    if n_groups < 2:
+        raise ValueError(
+            "groups has only 1 group with any weight, so none can be held out. Leave "
+            "groups out, or pass X_val."
+        )
+    if n_groups < recipe.MIN_GROUPS:
+        warnings.warn(
+            f"There are only {n_groups} groups, too few to tell how much a new one may "
+            "differ, so its intervals may be far off. Add groups; or, to predict for "
+            "these same ones, make them a categorical column.",
+            DataWarning,
+            stacklevel=2,
+        )
+
+
 def split_rows(
     settings: SharedParameters,
     model: Model,
     data: Data,
     copies: Copies,
     groups: Array | None,
-    holds_out: bool,
-    is_folded: bool = False,
-    runs: Array | None = None,
-) -> Split:
+    runs: Array | None,
+    past: list[tuple[Array, Array]],
+    fraction: float | None,
+) -> list[Split] | None:
     """Hold out rows that are as new to each member as the user's later rows will be.
 
-    If it ``is_folded``, the members share all the rows out among them. ``runs`` number
-    stretches of ``data.rows`` that stand in for groups.
+    ``runs`` number stretches of ``data.rows`` that stand in for groups. ``past`` marks
+    the rows that each member has trained on before, and those that it has held out.
+    Return None if no row can be held out.
     """
-    rows, n_members, how = data.rows, model.network.n_members, settings.validation_split
-    group_keys = None if groups is None else hash_labels(groups)[copies.origin]
-    names = identify(data, copies, group_keys)
-    whole = Split([rows] * n_members, None, names)
-    if not holds_out or copies.is_tiny:
-        return whole
-
-    past = [recall(model.progress.sides, names[:, rows], m) for m in range(n_members)]
+    rows, how = data.rows, settings.validation_split
+    keys = None if groups is None else hash_labels(groups)[copies.origin[rows]]
     if runs is not None:  # Rows that an earlier fit has met stay where they were.
-        group_keys = copies.keys.copy()
-        is_new = ~np.logical_or(*past[0])
-        group_keys[rows[is_new]] = runs[is_new]
-    if how is None or isinstance(how, str):
-        units = _Units.find(
-            copies.keys[rows], None if group_keys is None else group_keys[rows]
+        keys = np.where(
+            np.logical_or(*past[0]), copies.keys[rows], runs.astype(np.uint64)
         )
-        if len(units.sizes) < 2:
-            raise ValueError(
-                "groups has only 1 group with any weight, so none can be held out. "
-                "Leave groups out, or pass X_val."
-            )
-        if groups is not None and len(units.sizes) < recipe.MIN_GROUPS:
-            warnings.warn(
-                f"There are only {len(units.sizes)} groups, too few to tell how much a "
-                "new one may differ, so its intervals may be far off. Add groups; or, "
-                "to predict for these same ones, make them a categorical column.",
-                DataWarning,
-                stacklevel=2,
-            )
+    if how is None or isinstance(how, str):
+        units = _Units.find(copies.keys[rows], keys)
+        if groups is not None:
+            _check_groups(len(units.sizes))
     if how is None:
-        fraction = _fraction(settings, len(rows), len(units.sizes))
-        fraction = 1 / n_members if is_folded else fraction
-        held = _at_random(fraction, model, data, copies, units, past, runs is not None)
+        fraction = fraction or _fraction(settings, len(rows), len(units.sizes))
+        held = _at_random(fraction, model, data, units, past, runs is not None)
         marks = [(~valid, valid) for valid in held]
     else:
         if isinstance(how, str):
             valid = _last(settings, model, data, units)
-            marks = [(~valid, valid)] * n_members
+            marks = [(~valid, valid)] * len(past)
         else:
-            marks = list(_from_splitter(how, data, copies, groups, n_members))
+            marks = list(_from_splitter(how, data, copies, groups, len(past)))
         marks = [
             _respecting_the_past(*pair, trained)
             for pair, (trained, _) in zip(marks, past, strict=True)
         ]
-    if not marks or not all(train.any() for train, _ in marks):
-        return whole
-    held_rows = [rows[valid] for _, valid in marks]
-    if (
-        groups is not None and group_keys is not None
-    ):  # Side by side, a group's rows show how alike they are.
-        held_rows = [i[group_keys[i].argsort(kind="stable")] for i in held_rows]
-    are_related = group_keys is not None or how is not None
-    return Split(
-        [rows[train] for train, _ in marks],
-        held_rows,
-        names,
-        are_related,
-        runs is not None,
+    if not marks or not all(train.any() and valid.any() for train, valid in marks):
+        return None
+    # Side by side, a group's rows show how alike they are.
+    order = (
+        slice(None) if groups is None or keys is None else keys.argsort(kind="stable")
     )
+    return [Split(rows[train], rows[order][valid[order]]) for train, valid in marks]
 
 
 def warn_of_few_rows() -> None:

@@ -1,182 +1,133 @@
 """The steps of ``fit`` and of ``partial_fit`` in order, once the rows are read."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._fit.calibrate import calibrate, calibrate_chunk
-from sklearn_mlp_mdn._fit.copies import Copies
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.blend import NETWORK, REGRESSION, blended
+from sklearn_mlp_mdn._fit.calibrate import as_chosen, calibrate_chunk, choose
+from sklearn_mlp_mdn._fit.data import to_rows
+from sklearn_mlp_mdn._fit.dependence import (
+    find_runs,
+    has_wandering_input,
+    warn_of_groups,
+)
+from sklearn_mlp_mdn._fit.levels import level_codes, with_level_inputs
+from sklearn_mlp_mdn._fit.members import learnt_rows, split_members, with_members
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
-from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length, plan_refit
-from sklearn_mlp_mdn._fit.relatives import find_runs, warn_of_groups
-from sklearn_mlp_mdn._fit.rows import TrainingRows
-from sklearn_mlp_mdn._fit.sides import remember
-from sklearn_mlp_mdn._fit.split import Split, split_rows, warn_of_few_rows
+from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length
+from sklearn_mlp_mdn._fit.reading import Reading
+from sklearn_mlp_mdn._fit.sides import identify, remember
+from sklearn_mlp_mdn._fit.split import Split, warn_of_few_rows
 from sklearn_mlp_mdn._fit.totals import match_totals
-from sklearn_mlp_mdn._fit.train import Run, make_net, train, warn_if_cut_short
+from sklearn_mlp_mdn._fit.train import Run, fitted_net, train, warn_if_cut_short
 from sklearn_mlp_mdn._model.model import Model, Sides
-from sklearn_mlp_mdn._training import Net, Plan
-from sklearn_mlp_mdn._training.callbacks import save_again, steering
+from sklearn_mlp_mdn._regression.fit import regress
+from sklearn_mlp_mdn._training import Net
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.runtime import limit_threads
-
-
-class Reading(NamedTuple):
-    """The model to train, new or fitted before, and the rows that it has read."""
-
-    model: Model
-    # The rows as the loss weighs them, and with the weights that they came with.
-    data: Data
-    unweighted: Data
-    copies: Copies
-    given_valid: Data | None = None
-    groups: Array | None = None
-
-
-def _judged_by_folds(settings: SharedParameters, reading: Reading) -> Model | None:
-    """Return the model with a member for each fold, where folds should choose."""
-    model, n_rows = reading.model, len(reading.data.rows)
-    network, by_rule = model.network, (settings.refit, settings.validation_fraction)
-    if (
-        by_rule not in (("auto", "auto"), (True, "auto"))
-        or settings.validation_split is not None
-        or not settings.early_stopping
-        or reading.given_valid is not None
-        or reading.copies.is_tiny
-    ):
-        return None
-    if model.progress.n_steps:
-        return replace(model, network=model.judges) if model.judges else None
-    plan = plan_length(settings, model, n_rows, False)
-    if (
-        network.regression is None
-        or settings.callbacks  # They watch, steer and save the network that is kept.
-        or plan.epochs
-        < recipe.epochs(plan.steps_per_epoch, plan.batch_size, plan.solver)
-        or n_rows >= recipe.MAX_FOLDED_ROWS
-        or network.n_parameters > network.n_members * recipe.MAX_FOLDED_PARAMETERS
-    ):
-        return None
-    return replace(model, network=network.with_members(recipe.N_FOLDS))
-
-
-def _without_judges(model: Model) -> Model:
-    """Which rows the folds held out says nothing of the network, which has seen all."""
-    if model.judges is None:
-        return model
-    progress = replace(model.progress, sides=Sides(model.progress.sides.seen))
-    return replace(model, judges=None, progress=progress)
-
-
-def _lay_out(
-    settings: SharedParameters,
-    reading: Reading,
-    device: torch.device,
-    is_folded: bool,
-    runs: Array | None = None,
-) -> tuple[Split, Plan, TrainingRows]:
-    """Split the rows and regress on them, and again if neighbours prove related."""
-    start, data, _, copies, given, groups = reading
-    holds_out = settings.early_stopping and given is None
-    split = split_rows(
-        settings, start, data, copies, groups, holds_out, is_folded, runs
-    )
-    plan = plan_length(settings, start, max(map(len, split.train)), copies.is_tiny)
-    # With no rows to earn a departure on, a new network yields to the regression.
-    is_stranded = holds_out and split.valid is None
-    wanted = start.network.regression is not None and bool(
-        settings.pretrained is None
-        if is_stranded
-        else settings.early_stopping and plan.is_whole
-    )
-    more = given if settings.refit in (True,) else None
-    table = TrainingRows(
-        start, data, copies, more, split, device, plan.n_visits, wanted
-    )
-    if is_stranded and not table.fits:
-        warn_of_few_rows()
-    if split.valid and not split.are_related and table.residuals is not None:
-        if (runs := find_runs(start, data, table.residuals)) is not None:
-            return _lay_out(settings, reading, device, is_folded, runs)
-        warn_of_groups(start, data, table.residuals)
-    return split, plan, table
-
-
-def _on_all_rows(
-    settings: SharedParameters, start: Model, plan: Plan, table: TrainingRows, run: Run
-) -> Run:
-    """Train ``start`` as the validation rows have chosen, on those rows too."""
-    rows = table.everything(start.network.n_members)
-    fits = table.fits and (table.fits[1], table.fits[1])
-    plan = plan_refit(plan, rows, run.outcome)
-    again = train(start, plan, rows, None, fits, steering(settings.callbacks))
-    again.net.history = run.net.history
-    save_again(run.net.callbacks_, again.net, is_last=True)
-    return again
 
 
 def fit_table(
     settings: SharedParameters, reading: Reading, device: torch.device
 ) -> tuple[Model, Net]:
-    own, folded = reading.model.network, _judged_by_folds(settings, reading)
-    reading = reading._replace(model=folded or _without_judges(reading.model))
-    with limit_threads(own.n_parameters // own.n_members):
-        split, plan, table = _lay_out(settings, reading, device, folded is not None)
-        start, (rows, valid) = table.model, table.sides(reading.given_valid)
-        is_tiny = reading.copies.is_tiny
-        plan = plan_fit(settings, start, plan, rows, valid is not None, is_tiny)
-        run = train(
-            start, plan, rows, valid, table.fits, settings.callbacks, settings.verbose
-        )
-        departs = any(run.outcome.choice.departure)  # Else the network has no part.
-        if departs:
-            warn_if_cut_short(run, plan)
-        model, net = calibrate(run, rows, valid, own.n_members), run.net
-        if folded or (valid and settings.refit in (True,)):
-            if folded and not (departs and valid):
-                network = model.network.with_members(own.n_members)
-                network = network.to(device).eval().double()
-            else:
-                start = replace(start, network=own)
-                network = _on_all_rows(settings, start, plan, table, run).model.network
-            judges = model.network if folded else None
-            model = replace(model, network=network, judges=judges)
-            if not folded:
-                split = split._replace(
-                    train=[reading.data.rows] * own.n_members, valid=None
-                )
-        if table.fits or plan.is_whole:
-            model = match_totals(model, reading.data, departs)
-        net, callbacks = make_net(model), net.callbacks_
-        net.callbacks_ = callbacks
-        save_again(callbacks, net, is_last=True)
-    return _remembering(model, split), net
+    """Regress, split, train, blend and calibrate, and match the totals."""
+    start, data, _, copies, given, groups = reading
+    n_kept, tables = start.network.n_members, [data, *([given] if given else [])]
+    rows = to_rows(start, tables, device).of([learnt_rows(settings, reading)])
+    levels = level_codes(start, tables, copies)
+    plan = plan_length(settings, start, len(data.rows), copies.is_tiny)
+
+    is_declared = not (given is groups is settings.validation_split is None)
+    is_random = settings.early_stopping and not (is_declared or copies.is_tiny)
+    may_be_serial = is_random and has_wandering_input(start, data)
+    blends = start.network.regression is not None and settings.early_stopping
+    blends &= not (copies.is_tiny and given is None and settings.pretrained is not None)
+    regression = regress(start, rows, levels, plan.n_visits, blends or may_be_serial)
+    runs = None
+    if is_random and regression.residuals is not None:
+        runs = find_runs(regression.residuals) if may_be_serial else None
+        if runs is None:
+            warn_of_groups(start, data, regression.residuals)
+
+    names = identify(data, copies, groups)
+    members, splits = split_members(settings, reading, names, runs)
+    start = with_members(regression.model, members)
+    own = [regression.on(split.train) for split in splits]
+    fits = [fit for fit, _ in own if fit] if blends else None
+    rows = rows.of([split.train for split in splits])
+    rows = with_level_inputs(rows, start, levels, [effects for _, effects in own])
+    valid = None
+    if len(splits[-1].valid):
+        are_related = given is None and (is_declared or runs is not None)
+        valid = replace(rows.of([s.valid for s in splits]), are_related=are_related)
+    elif settings.early_stopping and not fits:
+        warn_of_few_rows()
+
+    if fits:
+        start = replace(start, network=blended(start.network, fits, NETWORK))
+    plan = plan_fit(settings, start, plan, rows, valid is not None, copies.is_tiny)
+    # Rows that were given or chosen to validate also test the model beyond its range.
+    in_range = (
+        rows
+        if given or settings.validation_split
+        else rows.of([data.rows] * len(splits))
+    )
+    run = train(settings, start, plan, rows, valid, in_range)
+
+    choice = choose(run, rows, valid, fits)
+    if departs := choice.departure != REGRESSION:
+        warn_if_cut_short(run, plan)
+    model = as_chosen(run.model, n_kept, choice, regression.fit if fits else None)
+    if fits:
+        model = match_totals(model, data, departs)
+    if valid:
+        score = -choice.loss
+        if given and len(splits) == n_kept and fits:
+            values = model.log_likelihood(given.matrix[given.rows], given.y[given.rows])
+            score = float(np.average(values, weights=given.weights[given.rows]))
+        model = _with_score(model, run, score)
+    model = _remembering(model, names, splits, runs is not None)
+    return model, fitted_net(model, run.net)
 
 
 def fit_chunk(
     settings: SharedParameters, reading: Reading, device: torch.device
 ) -> tuple[Model, Net]:
+    """Make one pass, with nothing held out."""
     start, data, _, copies, *_ = reading
-    start = _without_judges(start)
-    split = split_rows(settings, start, data, copies, None, holds_out=False)
-    with limit_threads(start.network.n_parameters // start.network.n_members):
-        start, plan = plan_chunk(settings, start, data)
-        table = TrainingRows(
-            start, data, copies, None, split, device, plan.n_visits, False
-        )
-        rows, _ = table.sides(None)
-        run = train(
-            table.model, plan, rows, None, None, settings.callbacks, settings.verbose
-        )
-        model = calibrate_chunk(run, rows, plan.weight_factor)
-    return _remembering(model, split), run.net
+    n_kept, sides = start.network.n_members, start.progress.sides
+    progress = replace(start.progress, sides=Sides(sides.seen, sides.held[:n_kept]))
+    start, plan = plan_chunk(
+        settings, replace(start, judges=None, progress=progress), data
+    )
+    rows, levels = to_rows(start, [data], device), level_codes(start, [data], copies)
+    start = regress(start, rows, levels, plan.n_visits, False, accumulates=True).model
+    rows = rows.of([data.rows] * n_kept)
+    rows = with_level_inputs(rows, start, levels, [None] * n_kept)
+    run = train(settings, start, plan, rows, None, rows)
+    model = calibrate_chunk(run.model, rows, plan.weight_factor)
+    splits = [Split(data.rows, data.rows[:0])] * n_kept
+    return _remembering(model, identify(data, copies, None), splits, False), run.net
 
 
-def _remembering(model: Model, split: Split) -> Model:
-    sides = remember(model.progress.sides, split.names, split.train, split.valid)
+def _with_score(model: Model, run: Run, score: float) -> Model:
+    """Give the kept epoch the finished model's score, and no other epoch a better."""
+    history, n_epochs = (
+        [dict(epoch) for epoch in model.progress.history],
+        run.outcome.n_epochs,
+    )
+    for epoch in history[-n_epochs:]:
+        epoch["valid_loss"] = max(epoch["valid_loss"], -score)
+    history[run.outcome.kept_epoch - n_epochs - 1]["valid_loss"] = -score
+    progress = replace(model.progress, history=history, validation_score=score)
+    return replace(model, progress=progress)
+
+
+def _remembering(
+    model: Model, names: Array, splits: list[Split], has_runs: bool
+) -> Model:
+    sides = remember(model.progress.sides, names, splits)
     return replace(
-        model, progress=replace(model.progress, sides=sides, has_runs=split.has_runs)
+        model, progress=replace(model.progress, sides=sides, has_runs=has_runs)
     )

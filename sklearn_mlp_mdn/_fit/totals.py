@@ -5,9 +5,8 @@ from dataclasses import replace
 import torch
 
 from sklearn_mlp_mdn._fit.amounts import covering_the_bounds, keeping_the_total
-from sklearn_mlp_mdn._fit.data import Data, to_source
+from sklearn_mlp_mdn._fit.data import Data, to_rows
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.balance import balance
 
 
@@ -16,7 +15,7 @@ def match_totals(model: Model, data: Data, departs: bool) -> Model:
     device, count = model.network.head.bias.device, model.network.n_members
     if model.network.regression is not None:
         network = model.network.with_members(count).to(device)
-        rows = Rows(to_source(model, data, torch.device(device)), [data.rows] * count)
+        rows = to_rows(model, [data], torch.device(device)).of([data.rows] * count)
         balance(network, model.likelihood, model.calibration, [rows])
         model = replace(model, network=network.eval().double())
     return keeping_the_total(covering_the_bounds(model, data), data, departs)

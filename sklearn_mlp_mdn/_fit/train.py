@@ -10,11 +10,11 @@ from sklearn.exceptions import ConvergenceWarning
 from skorch.history import History
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training import Net, Plan, Rows
-from sklearn_mlp_mdn._training.baseline import Fits
-from sklearn_mlp_mdn._training.callbacks import prepare, save_schedules
+from sklearn_mlp_mdn._training.callbacks import prepare, save_again, save_schedules
 from sklearn_mlp_mdn._training.evaluation import uncalibrated_loss
 from sklearn_mlp_mdn._training.net import Outcome
 from sklearn_mlp_mdn._training.plan import StreamSchedule
@@ -23,7 +23,7 @@ from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
 
 
 class Run(NamedTuple):
-    """The trained model, still with its earlier calibration, and how it came about."""
+    """All the trained members, still with the earlier calibration, and their net."""
 
     model: Model
     net: Net
@@ -46,31 +46,41 @@ def _extend_range(network: Network, rows: Rows) -> None:
         network.input_range.extend((batch.inputs for batch in batches), len(rows))
 
 
+def fitted_net(model: Model, trained: Net) -> Net:
+    """Return the fitted model's net, and let the checkpoints that stand for it hold it."""
+    net = make_net(model)
+    own, net.optimizer_, net.callbacks_ = (
+        net.optimizer_,
+        trained.optimizer_,
+        trained.callbacks_,
+    )
+    save_again(net.callbacks_, net)
+    net.optimizer_ = own
+    return net
+
+
 def train(
+    settings: SharedParameters,
     model: Model,
     plan: Plan,
     rows: Rows,
     valid: Rows | None,
-    fits: tuple[Fits, Fits] | None,
-    callbacks: Any = None,
-    verbose: int = 0,
+    in_range: Rows,
 ) -> Run:
-    """Return a model that has trained on, and raise or warn if it diverged."""
+    """Return a model that has trained on, and raise or warn if it diverged.
+
+    The range of its inputs grows to hold the rows ``in_range``.
+    """
     before, network = model.progress, model.network.trainable_copy()
     network.freeze(plan.n_frozen_layers)
-    if fits and network.regression and model.trend:
-        network.regression.terms.warp.copy_(torch.tensor(model.trend.warp))
-    _extend_range(network, rows)
-    # Rows that were given or chosen to validate test the continuation too.
-    if valid and plan.is_split_at_random and valid.source is rows.source:
-        _extend_range(network, valid)
+    _extend_range(network, in_range)
     model = replace(model, network=network)
     net = make_net(
         model,
         plan=plan,
-        device=rows.source.weights.device,
-        callbacks=prepare(callbacks, valid is not None, bool(before.history)),
-        verbose=verbose,
+        device=rows.weights.device,
+        callbacks=prepare(settings.callbacks, valid is not None, bool(before.history)),
+        verbose=settings.verbose,
     )
     # A stream keeps the optimiser's moments, unless these settings lay them out anew.
     is_stream = isinstance(plan.schedule, StreamSchedule)
@@ -87,7 +97,7 @@ def train(
 
     probe = rows.sample(256)
     first_loss = uncalibrated_loss(network, model.likelihood, probe)
-    outcome = net.run(rows, valid, fits, before.schedules)
+    outcome = net.run(rows, valid, before.schedules)
     last_loss = uncalibrated_loss(network, model.likelihood, probe)
     _check_divergence(net, first_loss, last_loss, plan.weight_factor)
 

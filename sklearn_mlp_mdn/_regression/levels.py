@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._data.effects import N_FOLDS, LevelSums
+from sklearn_mlp_mdn._data.effects import N_LEVEL_FOLDS, LevelSums
 from sklearn_mlp_mdn._regression.objective import (
     Levels,
     Parameters,
@@ -21,7 +21,7 @@ MAX_ROUNDS, SETTLED = 10, 0.05
 TOLERANCE = 1e-5
 
 
-def known_levels(sums: list[LevelSums], fold: int = N_FOLDS) -> list[Levels]:
+def known_levels(sums: list[LevelSums], fold: int = N_LEVEL_FOLDS) -> list[Levels]:
     """Return what earlier rows outside this fold have said."""
     return [
         Levels(
@@ -82,7 +82,7 @@ def cross_fit(
         )
         for s in sums
     ]
-    for fold in range(N_FOLDS + 1):
+    for fold in range(N_LEVEL_FOLDS + 1):
         others = problem.among(folds != fold)
         fitted, posterior = _fit_effects(
             others, start, known_levels(sums, fold), penalties

@@ -5,8 +5,7 @@ import torch
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood
 from sklearn_mlp_mdn._model.network import Network
-from sklearn_mlp_mdn._training.batches import Rows
-from sklearn_mlp_mdn._training.evaluation import batches_of
+from sklearn_mlp_mdn._training.rows import Rows
 
 
 @torch.no_grad()
@@ -23,17 +22,20 @@ def balance(
     """
     assert network.regression is not None
     network.eval()
-    row = sides[0].total_weights / sides[0].effective_size
+    row = torch.ones(1, 1, 1) / sides[0].effective_size
     for _ in range(recipe.BALANCE_STEPS):
         observed_total = predicted_total = row.clone()
         for rows in sides:
-            for batch, share in batches_of(network, rows):
+            for batch, share in (
+                (b, 1 / -(-len(rows) // 4096))
+                for b in rows.batches(4096, network.architecture.n_inputs)
+            ):
                 outputs = likelihood.finished(
                     *network.outputs(batch.inputs), calibration
                 )
                 if (totals := likelihood.totals(outputs, batch.observed)) is None:
                     return
-                weights = batch.weights * rows.total_weights * share
+                weights = batch.weights * share
                 observed, predicted = ((part * weights).sum(2, True) for part in totals)
                 observed_total, predicted_total = (
                     observed_total + observed,

@@ -10,12 +10,10 @@ import torch
 from skorch.callbacks import (
     Callback,
     Checkpoint,
-    GradientNormClipping,
     Initializer,
     InputShapeSetter,
     LoadInitState,
     LRScheduler,
-    ParamMapper,
     TrainEndCheckpoint,
 )
 from skorch.callbacks.scoring import ScoringBase
@@ -158,16 +156,6 @@ def prepare(
     return prepared
 
 
-def steering(callbacks: Iterable[Any] | None) -> Named:
-    """Return the callbacks that shape the steps and need no validation rows."""
-    return [
-        (name, callback)
-        for name, callback in named(callbacks)
-        if isinstance(callback, GradientNormClipping | LRScheduler | ParamMapper)
-        and not _needs_validation(callback)
-    ]
-
-
 def _schedulers(callbacks: Named) -> dict[str, Any]:
     return {
         f"{name}: {type(callback.lr_scheduler_).__name__}": callback
@@ -211,10 +199,10 @@ def load_schedules(callbacks: Named, optimizer: Any, saved: Mapping[str, Any]) -
             scheduler.load_state_dict(scheduler.state_dict() | saved["states"][name])
 
 
-def save_again(callbacks: Named, net: Any, is_last: bool = False) -> None:
+def save_again(callbacks: Named, net: Any) -> None:
     """Let the checkpoints that stand for the fitted model hold this net."""
     for _, callback in callbacks:
         if isinstance(callback, Checkpoint) and callback.monitor == "valid_loss_best":
             callback.save_model(net)
-        elif is_last and isinstance(callback, TrainEndCheckpoint):
+        elif isinstance(callback, TrainEndCheckpoint):
             callback.on_train_end(net)

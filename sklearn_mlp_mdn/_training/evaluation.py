@@ -1,6 +1,5 @@
 """The network's outputs on some rows, outside of training."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,19 +7,12 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood, Observation
 from sklearn_mlp_mdn._model.network import Network
-from sklearn_mlp_mdn._training.batches import Batch, Rows
 from sklearn_mlp_mdn._training.calibration import tempered_mean
 from sklearn_mlp_mdn._training.events import BatchEvents
+from sklearn_mlp_mdn._training.rows import Rows
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array
 
 MIN_BATCH_SIZE = 256
-
-
-def batches_of(network: Network, rows: Rows) -> Iterator[tuple[Batch, float]]:
-    """Yield batches of bounded size, each with its share of all of them."""
-    size = max(MIN_BATCH_SIZE, CHUNK_VALUES // network.values_per_row)
-    for batch in rows.batches(size, network.architecture.n_inputs):
-        yield batch, 1 / -(-len(rows) // size)
 
 
 @torch.no_grad()
@@ -35,15 +27,15 @@ def evaluate(
     if network.depends_on_mode:
         network.eval()
     results = []
-    for batch, _ in batches_of(network, rows):
+    size = max(MIN_BATCH_SIZE, 4 * CHUNK_VALUES // network.values_per_row)
+    for batch in rows.batches(size, network.architecture.n_inputs):
         if events:
             events.begin(batch, training=False)
         outputs, widening = network.outputs(batch.inputs.to(network.head.bias.dtype))
         if widening is not None:
             outputs = likelihood.widened(outputs, widening)
         if events:
-            losses = likelihood.loss(outputs, batch.observed)
-            events.end((losses.unsqueeze(1) * batch.weights).sum(), outputs)
+            events.end(likelihood.loss(outputs, batch.observed), outputs)
         results.append((outputs, batch.weights, *batch.observed))
 
     def join(parts: tuple[Any, ...]) -> Any:
@@ -77,8 +69,8 @@ def uncalibrated_loss(network: Network, likelihood: Likelihood, rows: Rows) -> f
 
 
 def _first_member(rows: Rows) -> tuple[Observation, Tensor]:
-    own, source = rows.members[0], rows.source
-    return source.observed.map(lambda part: part[own].cpu()), source.weights[own].cpu()
+    own = rows.first
+    return rows.observed.map(lambda part: part[own].cpu()), rows.weights[own].cpu()
 
 
 def null_outputs(likelihood: Likelihood, rows: Rows) -> Array:

@@ -5,21 +5,27 @@ from skorch import NeuralNet
 from skorch.utils import TeeGenerator
 from torch import Tensor
 
-from sklearn_mlp_mdn._training.batches import Batch
+from sklearn_mlp_mdn._training.rows import Batch
 
 
 class BatchEvents:
-    """A batch is shown as encoded inputs and targets, one member after another."""
+    """A batch is shown as encoded inputs and targets, one member after another.
 
-    def __init__(self, net: NeuralNet) -> None:
-        self.net = net
+    Of a training batch, only the rows of the first ``n_kept`` members are shown.
+    """
+
+    def __init__(self, net: NeuralNet, n_kept: int) -> None:
+        self.net, self.n_kept = net, n_kept
 
     def _by_row(self, tensor: Tensor) -> Tensor:
         """Reorder ``(members, columns, rows)`` to ``(rows, columns)``, less padding."""
         return tensor.mT[self._is_real]
 
     def begin(self, batch: Batch, training: bool) -> None:
-        self._is_real = batch.weights[:, 0] > 0
+        self._weights = batch.weights[:, 0].clone()
+        if training:
+            self._weights[self.n_kept :] = 0
+        self._is_real = self._weights > 0
         self._log_exposure = batch.observed.log_exposure
         shown = (
             self._by_row(batch.inputs),
@@ -34,9 +40,10 @@ class BatchEvents:
             "on_grad_computed", named_parameters=parameters, **self._arguments
         )
 
-    def end(self, summed_loss: Tensor, outputs: Tensor) -> None:
+    def end(self, losses: Tensor, outputs: Tensor) -> None:
         prefix = "train" if self._arguments["training"] else "valid"
-        loss = summed_loss.item() / len(outputs)
+        n_members = int(self._is_real.any(1).sum())
+        loss = (losses * self._weights).sum().item() / n_members
         if self._log_exposure is not None:
             outputs = self.net.likelihood.with_exposure(
                 outputs.double(), self._log_exposure

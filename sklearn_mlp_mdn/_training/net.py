@@ -3,41 +3,33 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import torch
 from skorch.callbacks import EarlyStopping, LRScheduler
 from tqdm.auto import tqdm
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._training.baseline import Baseline, Fits
-from sklearn_mlp_mdn._training.batches import Rows
-from sklearn_mlp_mdn._training.calibration import fit_calibration
-from sklearn_mlp_mdn._training.callbacks import load_schedules, save_again
+from sklearn_mlp_mdn._likelihoods import Calibration
+from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
+from sklearn_mlp_mdn._training.callbacks import load_schedules
 from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
 from sklearn_mlp_mdn._training.events import BatchEvents
-from sklearn_mlp_mdn._training.plan import Choice, Departure, Plan
+from sklearn_mlp_mdn._training.plan import Plan
+from sklearn_mlp_mdn._training.rows import Rows
 from sklearn_mlp_mdn._training.scoring import ScorableNet
 from sklearn_mlp_mdn._training.step import Stepper, make_optimizer
 from sklearn_mlp_mdn._training.stopping import BestEpoch
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     """What a run did. Epochs are counted from 1, within the run."""
 
     n_epochs: int
     n_steps: int
     kept_epoch: int
-    # The kept model's departure from the regression, calibration and validation loss.
-    choice: Choice
-    # The regularisation's strength after each epoch.
-    strengths: tuple[float, ...]
-    # When the network started afresh on top of the regression.
-    handover: int | None
-    # Whether a callback then loaded other weights.
-    was_reloaded: bool = False
+    # That epoch's.
+    calibration: Calibration
 
 
 class Net(ScorableNet):
@@ -81,49 +73,41 @@ class Net(ScorableNet):
 
     partial_fit = fit_loop = fit
 
+    def load_params(self, *args: Any, **kwargs: Any) -> None:
+        """A checkpoint holds the fitted model: the kept members, with the regression.
+
+        The other members' weights come with the optimiser's state, and the regression
+        is fitted afresh.
+        """
+
+        def fill(network: Any, state: dict[str, Any], *_: Any) -> None:
+            for name, own in network.state_dict().items():
+                if name.startswith("regression"):
+                    state[name] = own
+                elif name in state:
+                    state[name] = torch.cat(
+                        [state[name].to(own), own[len(state[name]) :]]
+                    )
+
+        with self.module_._register_load_state_dict_pre_hook(fill, with_module=True):
+            super().load_params(*args, **kwargs)
+
     def run(
-        self,
-        train: Rows,
-        valid: Rows | None,
-        fits: tuple[Fits, Fits] | None,
-        schedules: Mapping[str, Any] | None,
+        self, train: Rows, valid: Rows | None, schedules: Mapping[str, Any] | None
     ) -> Outcome:
         """Carry out the plan. Unlike skorch's ``fit``, this lets Ctrl-C through."""
+        if valid and valid.first_member:  # The kept members have trained on its rows.
+            self.shown_ = slice(valid.first_member, valid.first_member + 1)
         self.notify("on_train_begin", X=train, y=None)
         if schedules:
             load_schedules(self.callbacks_, self.optimizer_, schedules)
-        baseline = fits and Baseline(self.module_, self.likelihood, train, *fits)
-        outcome = self._run_epochs(train, valid, baseline)
-        choice = self._conclude(outcome.choice, train, valid, baseline)
-        if valid:
-            epoch = self.history[outcome.kept_epoch - outcome.n_epochs - 1]
-            epoch["valid_loss"] = choice.loss
-            save_again(self.callbacks_, self)
-        outcome = replace(outcome, choice=choice)
-        state = [self.optimizer_.weights, *self.module_.buffers()]
-        kept = [tensor.clone() for tensor in state]
+        outcome = self._run_epochs(train, valid)
         self.notify("on_train_end", X=train, y=None)
-        return replace(outcome, was_reloaded=not all(map(torch.equal, kept, state)))
+        return outcome
 
-    def _conclude(
-        self, choice: Choice, train: Rows, valid: Rows | None, baseline: Baseline | None
-    ) -> Choice:
-        """Combine the kept epoch with the regression."""
-        plan = self.plan
-        choice = plan.choice or choice
-        if baseline:
-            if not plan.choice:
-                choice = (
-                    baseline.choose(valid, choice) if valid else baseline.unjudged()
-                )
-            baseline.depart(choice.departure, baseline.whole)
-        return choice
-
-    def _run_epochs(
-        self, train: Rows, valid: Rows | None, baseline: Baseline | None
-    ) -> Outcome:
+    def _run_epochs(self, train: Rows, valid: Rows | None) -> Outcome:
         network, plan, likelihood = self.module_, self.plan, self.likelihood
-        events = BatchEvents(self) if self.callbacks_ else None
+        events = BatchEvents(self, plan.n_kept) if self.callbacks_ else None
         scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
         stepper = Stepper(network, likelihood, self.optimizer_, plan, events, scheduled)
         best = None
@@ -131,12 +115,10 @@ class Net(ScorableNet):
             best = BestEpoch(plan.patience, plan.tol, plan.least_patience)
         state = [self.optimizer_.weights, *network.buffers()]
         datasets = {"dataset_train": train, "dataset_valid": valid}
-        self.calibration_ = calibration = first_calibration(likelihood, train)
+        self.calibration_ = first_calibration(likelihood, train)
         self._lowest: dict[str, float] = {}
         self.stop_training = False
-        strengths: list[float] = []
-        handover, took_over = plan.handover, None
-        stepper.restrain(0.0)
+        stepper.regularize(0.0)
 
         epochs = range(1, self.max_epochs + 1)
         with tqdm(epochs, unit="epoch", disable=not self.verbose) as bar:
@@ -150,62 +132,35 @@ class Net(ScorableNet):
                 if stepper.average:
                     stepper.average.stand_in()
                 if valid:
-                    evaluated = evaluate(network, likelihood, valid, events)
-                    calibration, loss = fit_calibration(
-                        likelihood, calibration, evaluated
-                    )
-                    losses["valid_loss"] = loss - valid.log_jacobian
-                    self.calibration_ = calibration
+                    losses["valid_loss"] = self._validate(valid, epoch, events)
                 self._record(losses, time.perf_counter() - start)
                 self._end_epoch(datasets)
                 if self.verbose:
                     bar.set_postfix(losses, refresh=False)
-                if not best or best.update(losses["valid_loss"], state):
-                    loss = losses.get("valid_loss", math.nan)
-                    kept = epoch, Choice(Departure(1.0, 1.0), calibration, loss)
-                if plan.restraint:
-                    loss = losses.get("valid_loss", losses["train_loss"])
-                    strengths.append(plan.restraint.strength(epoch, loss))
-                    stepper.restrain(strengths[-1])
-                is_due = epoch == handover or (best and best.out_of_patience)
-                if baseline and handover and is_due and epoch < epochs[-1]:
-                    handover = None
-                    if self._yields_to(baseline, stepper, best, valid):
-                        took_over = epoch
+                loss = losses.get("valid_loss", losses["train_loss"])
+                if not best or best.update(loss, state):
+                    kept = epoch, self.calibration_
+                if plan.regularization:
+                    stepper.regularize(plan.regularization.strength(loss))
                 self.stop_training |= bool(best and best.out_of_patience)
                 if self.stop_training:
                     break
         if best:
             best.restore(state)
-        if network.regression:
-            network.regression.refresh()
         network.set_dropout(0.0, 0.0, None)
-        if took_over and took_over >= kept[0]:
-            took_over = None
-        return Outcome(epoch, stepper.n_steps, *kept, tuple(strengths), took_over)
+        return Outcome(epoch, stepper.n_steps, *kept)
 
-    def _yields_to(
-        self,
-        baseline: Baseline,
-        stepper: Stepper,
-        best: BestEpoch | None,
-        valid: Rows | None,
-    ) -> bool:
-        """Start afresh on the regression, unless the network has done better."""
-        if self.stop_training or not self.module_.head.weight.requires_grad:
-            return False
-        if best and valid:
-            # With nothing more to lose, a near miss is worth building on as well.
-            margin = recipe.HANDOVER_MARGIN * best.out_of_patience
-            if (
-                not baseline.calibrated(Departure(0.0, 0.0), valid).loss
-                < best.loss + margin
-            ):
-                return False
-            best.wait_again()
-        baseline.take_over()
-        stepper.start_over()
-        return True
+    def _validate(self, valid: Rows, epoch: int, events: BatchEvents | None) -> float:
+        """Return the calibrated loss. The calibration moves slowly, and is dear."""
+        likelihood = self.likelihood
+        rows = evaluate(self.module_, likelihood, valid, events)
+        if epoch % math.ceil(self.max_epochs / recipe.N_CALIBRATIONS):
+            calibration = likelihood.estimated(self.calibration_, rows)
+            loss = calibrated_loss(likelihood, calibration, rows)
+        else:
+            calibration, loss = fit_calibration(likelihood, self.calibration_, rows)
+        self.calibration_ = calibration
+        return loss - valid.log_jacobian
 
     def _record(self, losses: dict[str, float], seconds: float) -> None:
         for name, loss in losses.items():

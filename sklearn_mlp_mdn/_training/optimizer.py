@@ -92,12 +92,6 @@ class FlatAdamW(torch.optim.Optimizer):
             maximize=False,
         )
 
-    def forget(self) -> None:
-        """Start the moments afresh, as when the loss has changed its scale."""
-        for moment in self._moments:
-            moment.zero_()
-        self.n_steps, self._norm_limit = 0, None
-
     def step_all(self) -> None:
         """Update every parameter, without the hooks that torch wraps ``step`` in."""
         self._update(self._whole_groups)
@@ -144,9 +138,12 @@ class FlatAdamW(torch.optim.Optimizer):
         self._norm_limit = limit.to(self.weights) if len(limit) else None
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": self.memory(), "param_groups": self.settings()}
+        """The weights are part of it, for the members that only validate."""
+        state = self.memory() | {"weights": self.weights.cpu().clone()}
+        return {"state": state, "param_groups": self.settings()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         # The base method would replace the views of the flat buffers.
+        self.weights.copy_(state_dict["state"]["weights"])
         self.load_memory(state_dict["state"])
         self.load_settings(state_dict["param_groups"])

@@ -2,10 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood
+from sklearn_mlp_mdn._likelihoods import Likelihood
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,10 @@ class StreamSchedule:
 
 
 @dataclass(frozen=True)
-class Restraint:
+class Regularization:
     """Dropout and weight decay, in proportion to the share of y that is unexplained.
 
-    They add noise of their own, which would drown a table that has little. The share
-    is judged after each epoch, or else taken from an earlier run's ``replay``.
+    They add noise of their own, which would drown a table that has little.
     """
 
     dropout: float
@@ -46,36 +44,19 @@ class Restraint:
     null_loss: float
     n_rows: float
     n_inputs: int
-    replay: tuple[float, ...] = ()
 
-    def strength(self, epoch: int, loss: float) -> float:
-        """Return the share of the greatest rates for the epoch after this one."""
-        if self.replay:
-            return self.replay[epoch - 1]
+    def strength(self, loss: float) -> float:
+        """Return the share of the greatest rates, after an epoch with this loss."""
         unexplained = self.likelihood.unexplained(loss, self.null_loss)
-        return recipe.restraint(unexplained, self.n_rows, self.n_inputs)
-
-
-class Departure(NamedTuple):
-    """The shares of the way from the regression's outputs to the network's own."""
-
-    predictors: float
-    # Of the components' weights, scales and any other outputs.
-    shape: float
-
-
-class Choice(NamedTuple):
-    """A departure, the calibration that suits it, and their validation loss."""
-
-    departure: Departure
-    calibration: Calibration
-    loss: float
+        return recipe.regularization(unexplained, self.n_rows, self.n_inputs)
 
 
 @dataclass(frozen=True)
 class Plan:
     """``patience=None`` runs every epoch and keeps the last one's weights."""
 
+    # The first so many members become the model. Any others only validate.
+    n_kept: int = 1
     epochs: int = 1
     batch_size: int = 128
     steps_per_epoch: int = 1
@@ -95,12 +76,7 @@ class Plan:
     # What multiplies it for each embedded input.
     lasso_sizes: tuple[float, ...] = ()
     wave_lasso: float = 0.0
-    restraint: Restraint | None = None
-    # The epoch after which the network starts afresh on top of the regression: if
-    # there are validation rows, only should that do better on them than it has.
-    handover: int | None = None
-    # How far it departs from the regression in the end, if no rows can choose.
-    choice: Choice | None = None
+    regularization: Regularization | None = None
     # What multiplies the rows' weights, which otherwise sum to 1 in every step.
     weight_factor: float = 1.0
     betas: tuple[float, float] = recipe.BETAS
@@ -110,18 +86,9 @@ class Plan:
     # If given, patience starts at this many epochs, and grows with the best epoch.
     least_patience: int | None = None
     tol: float = 0.0
-    is_split_at_random: bool = False
     seed: int = 0
 
     @property
     def n_visits(self) -> int:
         """How many rows the run will have seen."""
         return self.epochs * self.steps_per_epoch * self.batch_size
-
-    @property
-    def is_whole(self) -> bool:
-        """Whether it is more than a few steps, which were cut short on purpose."""
-        is_stream = isinstance(self.schedule, StreamSchedule)
-        return (
-            not is_stream and self.epochs * self.steps_per_epoch >= recipe.LEAST_STEPS
-        )

@@ -35,6 +35,8 @@ class ScorableNet(NeuralNet):
     """Predicts y, or a class's position, from encoded inputs."""
 
     calibration_ = Calibration()
+    # The members whose outputs callbacks are shown.
+    shown_ = slice(None)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -56,7 +58,7 @@ class ScorableNet(NeuralNet):
         """A column beyond the network's inputs is the logarithm of the exposure."""
         x = torch.as_tensor(x, device=self.device)
         width = self.module_.architecture.n_inputs
-        outputs = self.module_(x[:, :width])
+        outputs = self.module_(x[:, :width])[:, self.shown_]
         if x.shape[1] == width:
             return outputs
         parts = outputs.permute(1, 2, 0).double(), x[None, :, width:].mT.double()

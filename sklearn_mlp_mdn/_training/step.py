@@ -9,7 +9,6 @@ from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._model.network.layers import Tape
 from sklearn_mlp_mdn._training.averaging import WeightAverage
-from sklearn_mlp_mdn._training.batches import Batch, Rows
 from sklearn_mlp_mdn._training.crps import CrpsTerm
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
@@ -19,6 +18,7 @@ from sklearn_mlp_mdn._training.regularization import (
     add_lasso_gradient,
     add_share_gradient,
 )
+from sklearn_mlp_mdn._training.rows import Batch, Rows
 from sklearn_mlp_mdn._training.soap import FlatSoap
 
 
@@ -74,23 +74,15 @@ class Stepper:
         )
         self.n_steps, self._loss_per_nat = 0, 1.0
         self._lasso_sizes = optimizer.weights.new_tensor(plan.lasso_sizes)
-        self._start_means()
-
-    def _start_means(self) -> None:
-        plan, self.average, self._crps = self.plan, None, None
+        self.average, self._crps = None, None
         if plan.averaged_steps:
             self.average = WeightAverage(self.optimizer.weights, plan.averaged_steps)
         if plan.crps_weight:
             self._crps = CrpsTerm(self.likelihood, plan.crps_weight)
 
-    def start_over(self) -> None:
-        """Go on from the present weights, with no memory of the steps so far."""
-        self.optimizer.forget()
-        self._start_means()
-
-    def restrain(self, strength: float) -> None:
-        """Set dropout and weight decay: the plan's, plus a share of its restraint's."""
-        plan, most, rate = self.plan, self.plan.restraint, self.plan.dropout
+    def regularize(self, strength: float) -> None:
+        """Set dropout and weight decay: the plan's, and a share of the most."""
+        plan, most, rate = self.plan, self.plan.regularization, self.plan.dropout
         if most and strength * most.dropout > recipe.LEAST_DROPOUT:
             rate = strength * most.dropout
         # The head would pass the last layer's noise straight on to the prediction.
@@ -106,7 +98,7 @@ class Stepper:
             network.follow_unfreezing()
         if events or not network.training:
             network.train()
-        first_step, losses = self.n_steps, []
+        losses = []
         # Training leaves whole the gradient of one row at the edge of y's reach.
         row = rows.heaviest * -(-len(rows) // batch_size) / len(rows)
         self._least_limit = 2 * recipe.REACH * row
@@ -131,15 +123,15 @@ class Stepper:
                     network.monotone.drop_signs()
                 if self.average:
                     self.average.update()
-                losses.append(loss)
+                losses.append(torch.linalg.vecdot(loss, batch.weights[:, 0]))
                 self.n_steps += 1
-            total = torch.stack(losses).sum(dtype=torch.float64).item()
-        mean = total / ((self.n_steps - first_step) * network.n_members)
+            kept = torch.stack(losses)[:, : self.plan.n_kept]
+            mean = kept.mean(dtype=torch.float64).item()
         self._loss_per_nat = self.likelihood.loss_per_nat(mean)
         return self.likelihood.as_nll(mean) - rows.log_jacobian
 
     def _compute_gradients(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Fill the gradients. Return the members' summed loss, and the outputs."""
+        """Fill the gradients. Return each row's loss, and the outputs."""
         network, plan, (inputs, observed, weights) = self.network, self.plan, batch
         tape: Tape = []
         closed_form = network.has_closed_form
@@ -169,4 +161,4 @@ class Stepper:
             add_lasso_gradient(network, *penalties, self._lasso_sizes)
         if plan.l2:
             add_l2_gradient(network, plan.l2, self.likelihood.l2_factors)
-        return torch.dot(losses.flatten(), weights.flatten()), outputs
+        return losses.to(weights.dtype), outputs

@@ -35,9 +35,6 @@ class BestEpoch:
         wait = recipe.PATIENCE_SHARE * (self._epochs - self._misses)
         return self._misses >= min(self.patience, max(self.least, wait))
 
-    def wait_again(self) -> None:
-        self._epochs = self._misses = 0
-
     def restore(self, tensors: list[Tensor]) -> None:
         for tensor, copy in zip(tensors, self._copies, strict=False):
             tensor.copy_(copy)

@@ -17,6 +17,7 @@ from sklearn_mlp_mdn._model.network.layers import HiddenLayer, Linear, Stage, Ta
 from sklearn_mlp_mdn._model.network.monotone import MonotonePath
 from sklearn_mlp_mdn._model.network.regression import Basis, Regression
 from sklearn_mlp_mdn._model.network.unmixed import UnmixedEmbedding
+from sklearn_mlp_mdn._model.network.vectors import LevelVectors
 from sklearn_mlp_mdn._utils.arrays import Array
 
 MAX_PARAMETERS = 10**9
@@ -41,6 +42,9 @@ class Architecture:
     compressed: bool = False
     # The way in which y must move with each numeric input, if with any.
     signs: tuple[int, ...] = ()
+    # The inputs that number a level's learned vector, and (vectors, their length).
+    vector_inputs: tuple[int, ...] = ()
+    vector_shape: tuple[int, int] = (0, 0)
 
     @property
     def held(self) -> list[int]:
@@ -51,11 +55,15 @@ class Architecture:
     def widths(self) -> tuple[int, ...]:
         """The widths of the embedded input and of each hidden layer."""
         each = 2 * (self.n_frequencies or 0) if self.n_curves is None else self.n_curves
-        return (self.n_inputs + each * self.n_continuous, *self.hidden_layer_sizes)
+        added = (
+            each * self.n_continuous + len(self.vector_inputs) * self.vector_shape[1]
+        )
+        return (self.n_inputs + added, *self.hidden_layer_sizes)
 
     def count_parameters(self, n_outputs: int) -> int:
         """Count one member's parameters, with a head of ``n_outputs``."""
         count = sum((a + 1) * b for a, b in pairwise((*self.widths, n_outputs)))
+        count += self.vector_shape[0] * self.vector_shape[1]
         if self.normalization:
             count += 2 * sum(self.hidden_layer_sizes)
         if self.n_frequencies is not None:
@@ -116,6 +124,9 @@ class Network(Stage):
                 if architecture.n_curves is None
                 else PeriodicEmbedding(*sizes, n_frequencies, architecture.n_curves)
             )
+        self.vectors = None
+        if inputs := architecture.vector_inputs:
+            self.vectors = LevelVectors(*sizes[:2], inputs, architecture.vector_shape)
         layers = [
             HiddenLayer(
                 Linear(n_members, n_inputs, width),
@@ -180,6 +191,8 @@ class Network(Stage):
             self._n_frozen_stages = n_layers + bool(n_layers and self.embedding)
         for position, stage in enumerate(self._trunk):
             stage.requires_grad_(position >= self._n_frozen_stages)
+        if self.vectors:
+            self.vectors.requires_grad_(not self._n_frozen_stages)
 
     def follow_unfreezing(self) -> None:
         """Release the frozen stages from the first that a callback has unfrozen."""
@@ -230,7 +243,11 @@ class Network(Stage):
         """Map ``(members, inputs, rows)`` to the last hidden layer."""
         if self.monotone:
             x = torch.where(self.is_free, x, 0.0)
+        if self.vectors:
+            x, vectors = self.vectors.forward(x, tape)
         for stage in self._trunk:
+            if self.vectors and stage is self._layers[0]:
+                x = torch.cat([x, vectors], 1)
             x = stage(x) if tape is None else stage.forward(x, tape)
         return x
 
@@ -293,7 +310,10 @@ class Network(Stage):
             grad += lateral
         while stages:
             stage = stages.pop()
-            grad = stage.backward(grad, tape, bool(stages))
+            if self.vectors and stage is self._layers[0]:
+                grad = self.vectors.backward(stage.backward(grad, tape, True), tape)
+            else:
+                grad = stage.backward(grad, tape, bool(stages))
 
     def to_arrays(self) -> dict[str, Array]:
         """Copy the weights and running moments, in the precision they trained in."""
@@ -304,10 +324,13 @@ class Network(Stage):
 
     def with_members(self, count: int) -> Self:
         """Return a copy in float32 on the CPU, of as many members, taken in turn."""
-        shape = self.architecture, count, self.layout, self.basis, self.beyond
-        members = np.arange(count) % self.n_members
+        return self.select(np.arange(count) % self.n_members)
+
+    def select(self, members: Array) -> Self:
+        """Return a copy of some members, in float32 on the CPU."""
+        shape = self.architecture, len(members), self.layout, self.basis, self.beyond
         arrays = {
-            name: array if name == "regression.terms.warp" else array[members]
+            name: array if name.startswith("regression.terms") else array[members]
             for name, array in self.to_arrays().items()
         }
         return type(self)(*shape, self.rising).load_arrays(arrays)

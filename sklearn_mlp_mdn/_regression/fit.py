@@ -1,22 +1,18 @@
 """Fit the additive regression to a table: on all its rows, and on each member's."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.effects import DOUBT_SCALE, Effects, LevelSums
+from sklearn_mlp_mdn._data.effects import PRIOR_SCALE, Effects, LevelCodes, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
-from sklearn_mlp_mdn._fit.levels import Folds
-from sklearn_mlp_mdn._fit.regression_rows import (
-    RegressionRows,
-    null_outputs_of,
-    sample_problem,
-)
-from sklearn_mlp_mdn._likelihoods import Widening
+from sklearn_mlp_mdn._likelihoods import Calibration, Widening
 from sklearn_mlp_mdn._model.model import Model, Trend
 from sklearn_mlp_mdn._model.network.regression import Basis, Terms
 from sklearn_mlp_mdn._regression.design import Design
@@ -24,21 +20,33 @@ from sklearn_mlp_mdn._regression.exposure import fit_exposure
 from sklearn_mlp_mdn._regression.levels import cross_fit, known_levels, settle_effects
 from sklearn_mlp_mdn._regression.monotone import held_in_order
 from sklearn_mlp_mdn._regression.objective import Parameters, Problem
+from sklearn_mlp_mdn._regression.sample import Problems, null_outputs_of, sample_problem
 from sklearn_mlp_mdn._regression.solver import Solution, solve, solve_again
-from sklearn_mlp_mdn._training.baseline import Fits
-from sklearn_mlp_mdn._training.batches import Source
+from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
+class Fit(NamedTuple):
+    """One regression, in the terms of the network that will hold it."""
+
+    warp: Tensor
+    weight: Tensor  # (predictors, terms)
+    # From the levels' inputs to the variance of their effects: (predictors, inputs).
+    level_variance: Tensor
+    # The outputs that are no predictors, in the head's layout: (1, outputs, 1).
+    constants: Tensor
+    calibration: Calibration
+
+
 class Regressed(NamedTuple):
-    """The model with its new trend and effects, and what training needs of them."""
+    """The model with its new trend and effects, and what the other steps need."""
 
     model: Model
-    # Of the members, and of all the rows. None if the trend is an earlier call's.
-    fits: tuple[Fits, Fits] | None
-    # The effects from each member's training rows.
-    effects: list[Effects]
-    # Of the whole, as (rows, predictors). They are 0 in a row that it has not seen.
+    # None if there is no regression, or an earlier call's stays.
+    fit: Fit | None = None
+    # Fits some of the rows, under the same penalties.
+    on: Callable[[Array], tuple[Fit | None, Effects | None]] = lambda rows: (None, None)
+    # ``(rows, predictors)``. They are 0 in a row that the regression has not seen.
     residuals: Array | None = None
 
 
@@ -55,9 +63,7 @@ def choose_basis(encoder: Encoder, n_rows: int, signs: tuple[int, ...]) -> Basis
     )
 
 
-def _of_levels(
-    table: RegressionRows, effects: Effects
-) -> tuple[Tensor, Tensor, Tensor]:
+def _of_levels(table: Problems, effects: Effects) -> tuple[Tensor, Tensor, Tensor]:
     """Return the weights of the levels' inputs in the predictors and in their variance,
     and the mean of that variance over the rows.
     """
@@ -66,36 +72,33 @@ def _of_levels(
         directions = torch.eye(
             table.likelihood.layout.n_predictors, dtype=torch.float64
         )
-    weights, doubts, usual = [], [], directions.new_zeros(len(directions))
+    weights, variances, usual = [], [], directions.new_zeros(len(directions))
     for sums in effects.sums:
-        doubt = directions.square() @ torch.from_numpy(1 / sums.penalty) / DOUBT_SCALE
-        weights += [directions, torch.zeros_like(doubt[:, None])]
-        doubts += [torch.zeros_like(directions), doubt[:, None]]
-        usual += doubt * np.average(
-            sums.table[:, -1], weights=sums.counts[-1, :, 0] + 1e-12
-        )
-    return torch.cat(weights, 1), torch.cat(doubts, 1), usual
+        prior = directions.square() @ torch.from_numpy(1 / sums.penalty) / PRIOR_SCALE
+        size = directions.shape[1]
+        weights.append(pad(directions, (0, sums.n_inputs - size)))
+        variances.append(pad(prior[:, None], (size, sums.n_inputs - size - 1)))
+        counts = sums.counts[-1, :, 0] + 1e-12
+        usual += prior * np.average(sums.table[:, size], weights=counts)
+    return torch.cat(weights, 1), torch.cat(variances, 1), usual
 
 
-def _to_fits(
-    table: RegressionRows, design: Design, solution: Solution, effects: Effects | None
-) -> Fits:
+def _to_fit(
+    table: Problems, design: Design, solution: Solution, effects: Effects | None
+) -> Fit:
     """Put a solution in the network's terms, and widen it by its own uncertainty."""
     posterior, basis = solution.posterior, design.terms.basis
     weight = design.of_terms(solution.parameters.coefficients)
-    doubt = weight.new_zeros(len(weight), basis.n_level_inputs)
-    usual_doubt = weight.new_zeros(len(weight))
+    of_levels = weight.new_zeros(len(weight), basis.n_level_inputs)
+    usual_of_levels = weight.new_zeros(len(weight))
     if effects:
         last = slice(1 + basis.n_inputs - basis.n_level_inputs, 1 + basis.n_inputs)
-        weight[:, last], doubt, usual_doubt = _of_levels(table, effects)
+        weight[:, last], of_levels, usual_of_levels = _of_levels(table, effects)
 
     # A row's predictors have this variance when it is left out.
     curvature = posterior.curvature.sum(1) / posterior.problem.weights.sum()
-    curvature, leverage = (
-        curvature.clamp(min=1e-12),
-        posterior.leverages().clamp(max=0.9),
-    )
-    variance = leverage / (1 - leverage) / curvature
+    leverage = posterior.leverages().clamp(max=0.9)
+    variance = leverage / (1 - leverage) / curvature.clamp(min=1e-12)
     outputs = torch.cat([torch.zeros_like(variance), solution.parameters.constants])
 
     def widened(variance: Tensor) -> Tensor:
@@ -103,23 +106,23 @@ def _to_fits(
         return table.likelihood.widened(outputs.view(1, -1, 1), widening)
 
     likelihood = table.model.likelihood
-    return Fits(
-        weight[None],
-        doubt[None],
+    return Fit(
+        design.terms.warp,
+        weight,
+        of_levels,
         likelihood.from_simplest(widened(variance)),
-        curvature.rsqrt().clamp(1e-6, 1).view(1, -1, 1),
-        likelihood.calibration_from_simplest(widened(variance + usual_doubt)),
+        likelihood.calibration_from_simplest(widened(variance + usual_of_levels)),
     )
 
 
 def _earlier_sums(
-    model: Model, folds: Folds | None, accumulates: bool
+    model: Model, levels: LevelCodes | None, accumulates: bool
 ) -> list[LevelSums]:
     """Unless the rows add to what was known of their levels, they replace it."""
     effects = model.encoder.effects
-    if effects is None or folds is None:
+    if effects is None or levels is None:
         return []
-    forget = folds.codes[: 0 if accumulates else None].T
+    forget = levels.codes[: 0 if accumulates else None].T
     return [
         sums.resized(model.schema.levels[j].unseen, codes)
         for sums, j, codes in zip(
@@ -129,16 +132,16 @@ def _earlier_sums(
 
 
 def _learn_effects(
-    table: RegressionRows,
+    table: Problems,
     problem: Problem,
     start: Parameters,
     sums: list[LevelSums],
     penalties: list[Tensor],
 ) -> Effects:
-    effects, folds = table.model.encoder.effects, table.folds
+    effects, levels = table.model.encoder.effects, table.levels
     assert effects is not None
-    assert folds is not None
-    sums = cross_fit(problem, start, sums, penalties, torch.from_numpy(folds.folds))
+    assert levels is not None
+    sums = cross_fit(problem, start, sums, penalties, torch.from_numpy(levels.folds))
     return replace(effects, sums=sums)
 
 
@@ -148,9 +151,7 @@ def _with_effects(model: Model, effects: Effects | None) -> Model:
     return replace(model, encoder=replace(model.encoder, effects=effects))
 
 
-def _fit_all_terms(
-    table: RegressionRows, sums: list[LevelSums], masks: list[Tensor], n_visits: int
-) -> Regressed:
+def _fit_all_terms(table: Problems, sums: list[LevelSums], n_visits: int) -> Regressed:
     model = table.model
     basis = model.network.basis or choose_basis(
         model.encoder, 0, model.network.architecture.signs
@@ -172,22 +173,19 @@ def _fit_all_terms(
         if len(positions) < len(table.rows):
             parameters, penalties = settle_effects(levels, parameters, sums, penalties)
         effects = _learn_effects(table, levels, parameters, sums, penalties)
-    fits = _to_fits(table, design, whole, effects)
+    fit = _to_fit(table, design, whole, effects)
 
-    def of_member(mask: Tensor) -> tuple[Fits, Effects | None]:
-        if mask.all():
-            return fits, effects
+    def on(rows: Array) -> tuple[Fit, Effects | None]:
+        if (mask := torch.from_numpy(np.isin(table.rows, rows))).all():
+            return fit, effects
         part, own = problem.among(mask[positions]), None
         solution = held_in_order(part, design, solve_again(part, free))
         if sums:
             weight = design.of_terms(solution.parameters.coefficients)
             levels = table.levels_problem(design.terms, weight).among(mask)
             own = _learn_effects(table, levels, solution.parameters, sums, penalties)
-        return _to_fits(table, design, solution, own), own
+        return _to_fit(table, design, solution, own), own
 
-    each_fits, each_effects = zip(*map(of_member, masks), strict=True)
-    *parts, calibrations = zip(*each_fits, strict=True)
-    members = Fits._make([*map(torch.cat, parts), calibrations[0]])
     arrays = design.terms.warp.numpy(), weight.numpy(), parameters.constants.numpy()
     trend = Trend(basis, *arrays, len(table.rows), table.row_weight)
     model = replace(_with_effects(model, effects), trend=trend)
@@ -195,12 +193,11 @@ def _fit_all_terms(
     outputs = problem.outputs(whole.parameters)
     errors = table.likelihood.residuals(outputs, problem.observed)
     residuals[positions] = (errors[0] * (problem.weights > 0)).T.numpy()
-    of_members = [own for own in each_effects if own]
-    return Regressed(model, (members, fits), of_members, residuals)
+    return Regressed(model, fit, on, residuals)
 
 
 def _fit_levels_alone(
-    table: RegressionRows, trend: Trend, sums: list[LevelSums], masks: list[Tensor]
+    table: Problems, trend: Trend, sums: list[LevelSums]
 ) -> Regressed:
     terms, weight = Terms(trend.basis).double(), torch.tensor(trend.weight)
     terms.warp.copy_(torch.tensor(trend.warp))
@@ -210,44 +207,40 @@ def _fit_levels_alone(
     penalties = [torch.tensor(own.penalty) for own in sums]
     start, penalties = settle_effects(problem, start, sums, penalties)
     whole = _learn_effects(table, problem, start, sums, penalties)
-    members = [
-        whole
-        if mask.all()
-        else _learn_effects(table, problem.among(mask), start, sums, penalties)
-        for mask in masks
-    ]
-    return Regressed(_with_effects(table.model, whole), None, members)
+
+    def on(rows: Array) -> tuple[None, Effects]:
+        if (mask := torch.from_numpy(np.isin(table.rows, rows))).all():
+            return None, whole
+        return None, _learn_effects(table, problem.among(mask), start, sums, penalties)
+
+    return Regressed(_with_effects(table.model, whole), None, on)
 
 
 def regress(
     model: Model,
-    source: Source,
-    rows: Array,
-    unit_weight: float,
-    folds: Folds | None,
-    train: list[Array],
+    rows: Rows,
+    levels: LevelCodes | None,
     n_visits: int,
-    accumulates: bool,
+    is_wanted: bool,
+    accumulates: bool = False,
 ) -> Regressed:
-    """Fit these rows of the source, and then each subset of them in ``train``.
+    """Fit the rows, if that ``is_wanted``, or levels' effects or an exposure need it.
 
-    A weight of 1 in the source is the user's ``unit_weight``. ``folds`` comes with
-    levels whose effects are to be learnt. The network will see ``n_visits`` rows, which
-    bounds the work. A trend that rests on more rows than these stays as it is, and only
-    the effects follow them.
+    The network will see ``n_visits`` rows, which bounds the work. A trend that rests on
+    more rows than these stays as it is, and only the effects follow them.
     """
-    weights, trend = source.weights[rows].cpu().double().numpy(), model.trend
+    effects, trend = model.encoder.effects, model.trend
+    levels = None if effects and effects.is_fixed else levels
+    is_wanted |= model.exposure_column is not None and trend is None
     if trend and trend.n_rows < len(rows) + (not accumulates):
         trend = None
-    if trend and not folds:
-        return Regressed(model, None, [])
+    if not levels and (trend or not is_wanted):
+        return Regressed(model)
     # Rows count by their effective number, and later ones by the trend's measure.
-    effective = unit_weight * float(weights @ weights / weights.sum())
-    row_weight = trend.row_weight if trend else effective
-    weights *= unit_weight / row_weight
-    table = RegressionRows(model, source, rows, folds, weights, row_weight)
-    masks = [torch.from_numpy(np.isin(rows, own)) for own in train]
-    sums = _earlier_sums(model, folds, accumulates)
+    total = rows.unit_weight * rows.weights[rows.first].double().sum().item()
+    row_weight = trend.row_weight if trend else total / rows.effective_size
+    table = Problems(model, rows, levels, row_weight)
+    sums = _earlier_sums(model, table.levels, accumulates)
     if trend:
-        return _fit_levels_alone(table, trend, sums, masks)
-    return _fit_all_terms(table, sums, masks, n_visits)
+        return _fit_levels_alone(table, trend, sums)
+    return _fit_all_terms(table, sums, n_visits)

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.effects import LevelCodes
 from sklearn_mlp_mdn._data.encoder import Encoder
-from sklearn_mlp_mdn._fit.levels import Folds
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network.continuation import InputRange
 from sklearn_mlp_mdn._model.network.regression import Basis, Terms
 from sklearn_mlp_mdn._regression.design import Design, make_terms
 from sklearn_mlp_mdn._regression.objective import Problem
-from sklearn_mlp_mdn._training.batches import Source
+from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 
@@ -39,6 +39,8 @@ def _sources(encoder: Encoder) -> list[int | None]:
     n_first = encoder.n_inputs - len(encoder.coded) - n_last
     coded = [None if j in learnt else -1 - j for j in encoder.coded[:, 0].tolist()]
     last = [None if learnt else n_first + i for i in range(n_last)]
+    for position in effects.vector_inputs if effects else ():
+        last[position] = None
     return [*range(n_first), *coded, *last]
 
 
@@ -49,33 +51,26 @@ def _some_of(count: int, most: int) -> Array:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
-class RegressionRows:
-    """Some rows of a source, among which positions count.
+class Problems:
+    """Poses the regression's problem on some of a fit's rows, chosen by position.
 
     Among the ``weights``, 1 is an independent row, and the user's ``row_weight``.
     """
 
     def __init__(
-        self,
-        model: Model,
-        source: Source,
-        rows: Array,
-        folds: Folds | None,
-        weights: Array,
-        row_weight: float,
+        self, model: Model, rows: Rows, levels: LevelCodes | None, row_weight: float
     ) -> None:
-        self.model, self.source, self.rows, self.folds = model, source, rows, folds
-        self.row_weight = row_weight
-        self.likelihood = model.likelihood.simplest()
+        self.model, self.table, self.rows = model, rows, rows.first
+        self.levels = levels and LevelCodes(*(part[self.rows] for part in levels))
+        self.row_weight, self.likelihood = row_weight, model.likelihood.simplest()
         self.directions = _directions(self.likelihood)
-        self.weights = torch.from_numpy(weights) * ~self._outlying_targets(weights)
-
-    def _outlying_targets(self, weights: Array) -> Tensor:
-        observed = self.source.observed.map(lambda part: part[self.rows].cpu().numpy())
-        return torch.from_numpy(self.likelihood.outliers(observed, weights))
+        weights = rows.weights[self.rows].cpu().double() * rows.unit_weight / row_weight
+        observed = rows.observed.map(lambda part: part[self.rows].cpu().numpy())
+        is_outlier = self.likelihood.outliers(observed, weights.numpy())
+        self.weights = weights * torch.from_numpy(~is_outlier)
 
     def inputs(self, positions: Array) -> Tensor:
-        return self.source.take_inputs(self.rows[positions]).T.cpu()
+        return self.table.take_inputs(self.rows[positions]).T.cpu()
 
     def in_chunks(self, positions: Array, width: int) -> Iterator[Tensor]:
         for part in chunks(len(positions), width, min_rows=64):
@@ -86,10 +81,10 @@ class RegressionRows:
             own = part[self.rows[positions]].T[None].cpu().contiguous()
             return own.double() if own.is_floating_point() else own
 
-        codes = self.folds.codes[positions].T if self.folds else ()
+        codes = self.levels.codes[positions].T if self.levels else ()
         return Problem(
             self.likelihood,
-            self.source.observed.map(take),
+            self.table.observed.map(take),
             self.weights[positions],
             columns,
             [torch.tensor(own) for own in codes],
@@ -107,7 +102,7 @@ class RegressionRows:
 
 
 def sample_problem(
-    table: RegressionRows, basis: Basis, n_visits: int
+    table: Problems, basis: Basis, n_visits: int
 ) -> tuple[Design, Problem, Array]:
     """Return the design, the problem of as many rows as is affordable, and those."""
     n_rows, n_predictors = len(table.rows), table.likelihood.layout.n_predictors

@@ -3,12 +3,13 @@
 import warnings
 
 import numpy as np
+from scipy.stats import rankdata
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.tables import is_out_of_core
+from sklearn_mlp_mdn._data.tables import is_out_of_core, take_rows
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array
 from sklearn_mlp_mdn.exceptions import DataWarning
 
 
@@ -22,50 +23,56 @@ def _likeness(first: Array, second: Array) -> float:
     )
 
 
-def _is_sorted(values: Array) -> bool:
-    """Tell whether values never turn over a long stretch, have such a stretch on
-    either side of a threshold, or each have a run of their own.
+def _without_sort_keys(values: Array, labelled: list[int]) -> Array:
+    """Return the numeric columns of ``(rows, columns)`` that it is not sorted by."""
+    ranks = rankdata(np.nan_to_num(values, nan=np.inf), "dense", axis=0)
+    for j in labelled:  # Their blocks may come in any order.
+        _, first, code, _ = np.unique_all(ranks[:, j])
+        ranks[:, j] = first[code]
+    steps = np.diff(ranks, axis=0)
+    is_free = np.ones(ranks.shape[1], bool)
+    # A later key orders the rows on which the earlier ones tie.
+    while len(steps) >= recipe.MIN_DISTINCT_ROWS:
+        is_key = is_free & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))
+        if not is_key.any():
+            break
+        is_free &= ~is_key
+        has_ties = ~steps.all(axis=0)  # A row's number may stand beside the keys.
+        steps = steps[~steps[:, is_key & has_ties].any(axis=1)]
+    is_free[labelled] = False
+    return ranks[:, is_free]
+
+
+def has_wandering_input(model: Model, data: Data) -> bool:
+    """Tell whether neighbouring rows have like inputs, and not by being sorted.
+
+    Only then can a network recall a row from its neighbours in a way that new rows will
+    not allow. Sorting puts like rows together too, but new rows fall among those.
     """
-    margin = int(recipe.SORTED_SHARE * len(values))
-    for own in values, -values:
-        before, after = (
-            np.maximum.accumulate(own),
-            np.minimum.accumulate(own[::-1])[::-1],
-        )
-        if (before[:-1] <= after[1:])[margin : len(values) - margin].any():
-            return True
-    moves = np.diff(values)
-    turns = (np.flatnonzero(np.r_[True, side * moves < 0, True]) for side in (1, -1))
-    longest = max(np.diff(places).max() for places in turns)
-    n_runs = np.count_nonzero(moves) + 1
-    is_blocked = 2 * n_runs < len(values) and n_runs <= 2 * len(np.unique(values))
-    return bool(is_blocked or longest >= recipe.SORTED_SHARE * len(values))
+    rows = data.rows[: max(256, 8 * CHUNK_VALUES // model.n_features)]
+    if len(rows) <= 2 * recipe.DISTANT_LAG:
+        return False
+    strata, _ = model.likelihood.strata(model.likelihood.encode(data.y[rows]))
+    table = np.column_stack([take_rows(data.matrix, rows), strata])
+    ranks = _without_sort_keys(table, [*model.schema.levels, model.n_features])
+    steps = np.diff(ranks, axis=0)
+    distant = ranks[recipe.DISTANT_LAG :] - ranks[: -recipe.DISTANT_LAG]
+    is_slow = 1.5 * np.abs(steps).mean(axis=0) < np.abs(distant).mean(axis=0)
+    # A function of a sort key moves slowly too, but it seldom turns.
+    moves = (np.sign(own[own != 0]) for own in steps.T[is_slow])
+    return any(4 * np.count_nonzero(np.diff(own)) > len(own) for own in moves)
 
 
-def may_be_serial(model: Model) -> bool:
-    """Only where neighbours have like inputs can a network recall one from another.
-
-    With a single input, rows in order are just sorted by it, and any new row lies
-    between two of them.
-    """
-    return bool(model.schema.serial) and model.n_features > 1
-
-
-def find_runs(model: Model, data: Data, residuals: Array) -> Array | None:
+def find_runs(residuals: Array) -> Array | None:
     """Number stretches of the rows that are long beside the reach of their likeness."""
-    if (
-        not may_be_serial(model)
-        or _likeness(residuals[1:], residuals[:-1]) < recipe.RELATED
-    ):
+    if _likeness(residuals[1:], residuals[:-1]) < recipe.RELATED:
         return None
-    strata, _ = model.likelihood.strata(model.likelihood.encode(data.y[data.rows]))
-    if _is_sorted(strata):
-        return None
-    longest, reach = -(-len(strata) // recipe.N_FOLDS), 2
+    n_rows, least = len(residuals), recipe.LEAST_RUNS
+    longest, reach = -(-n_rows // least), 2
     while reach < longest and _likeness(residuals[reach:], residuals[:-reach]) > 0:
         reach *= 2
-    n_runs = recipe.N_FOLDS * max(1, longest // (recipe.RUN_REACHES * reach))
-    return np.arange(len(strata)) * n_runs // len(strata)
+    n_runs = least * max(1, longest // (recipe.RUN_REACHES * reach))
+    return np.arange(n_rows) * n_runs // n_rows
 
 
 def warn_of_groups(model: Model, data: Data, residuals: Array) -> None:

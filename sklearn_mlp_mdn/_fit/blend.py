@@ -1,0 +1,96 @@
+"""Combine the regression and the network, as far as held-out rows support each."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood
+from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._regression.fit import Fit
+from sklearn_mlp_mdn._training import Rows
+from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
+from sklearn_mlp_mdn._training.evaluation import evaluate
+
+
+class Departure(NamedTuple):
+    """The shares of the way from the regression's outputs to the network's own."""
+
+    predictors: float
+    # Of the components' weights, scales and any other outputs.
+    shape: float
+
+
+NETWORK, REGRESSION = Departure(1.0, 1.0), Departure(0.0, 0.0)
+
+
+class Choice(NamedTuple):
+    """A departure, the calibration that suits it, and their validation loss."""
+
+    departure: Departure
+    calibration: Calibration
+    loss: float
+
+
+@torch.no_grad()
+def blended(network: Network, fits: list[Fit], departure: Departure) -> Network:
+    """Return a copy in which each member departs this far from its regression."""
+    twin = network.with_members(len(fits))
+    regression, head, layout = twin.regression, twin.head, twin.layout
+    assert regression is not None
+    # Components' distances from their mean are part of the shape.
+    linear = departure.shape if layout.n_components > 1 else departure.predictors
+    regression.share.lerp_(torch.ones_like(regression.share), 1 - linear)
+    regression.unit.mul_(linear)
+    regression.pull.fill_(1 - departure.predictors / linear if linear else 0.0)
+    regression.shift.zero_()
+    regression.terms.warp.copy_(fits[0].warp)
+    regression.weight.copy_(torch.stack([fit.weight for fit in fits]))
+    if departure != NETWORK:
+        # A network learns little of how unsure a new level is, from few hidden rows.
+        variance = torch.stack([fit.level_variance for fit in fits])
+        regression.doubt.copy_((1 - departure.shape / 2) * variance)
+    regression.refresh()
+    constants = torch.cat([fit.constants for fit in fits]).to(head.bias)
+    weights, biases, targets = map(layout.split, (head.weight, head.bias, constants))
+    for name in "weights", "scales", "others":
+        getattr(weights, name).mul_(departure.shape)
+        getattr(biases, name).lerp_(getattr(targets, name), 1 - departure.shape)
+    return twin.to(network.head.bias.device).eval()
+
+
+def choose_departure(
+    network: Network, likelihood: Likelihood, fits: list[Fit], valid: Rows, own: Choice
+) -> Choice:
+    """Return the best departure, if it has earned its place, and else none.
+
+    ``own`` is the network's choice of itself. Two models that err differently are
+    better together, so a prior leans to a blend.
+    """
+    # The members' validation rows may differ, but their errors on them are related:
+    # each member has trained on the others'.
+    n_sets = len(np.unique(np.concatenate(valid.members))) / len(valid.first)
+    found, n_rows, layout = [own], valid.effective_size / n_sets**0.5, network.layout
+    paths = [[Departure(share, share) for share in recipe.DEPARTURES]]
+    # Moving all the components by their mean could turn one of them backwards.
+    if layout.n_outputs > layout.n_predictors and not network.monotone:
+        paths.append([Departure(share, 1.0) for share in recipe.DEPARTURES])
+    for path in paths:
+        last = own
+        for departure in path:
+            rows = evaluate(blended(network, fits, departure), likelihood, valid)
+            calibration, loss = fit_calibration(likelihood, last.calibration, rows)
+            found.append(last := Choice(departure, calibration, loss))
+            if loss > own.loss + 1:  # Nothing further on will be better.
+                break
+    best = min(
+        (choice for choice in found if choice.loss <= own.loss),
+        key=lambda c: c.loss + recipe.departure_cost(*c.departure) / n_rows,
+    )
+    # The regression is judged as it is, with no help from the validation rows.
+    rows = evaluate(blended(network, fits, REGRESSION), likelihood, valid)
+    loss = calibrated_loss(likelihood, fits[valid.first_member].calibration, rows)
+    if (loss - best.loss) * n_rows > recipe.DEPARTURE_EVIDENCE:
+        return best
+    return Choice(REGRESSION, fits[0].calibration, loss)
