@@ -191,7 +191,7 @@ CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
 
 # The regression
 
-# What a curve or a degree of products has to gain, in nats: odds of 20 to 1.
+# What a curve or the kernel has to gain, in nats: odds of 20 to 1.
 EVIDENCE = 3.0
 # An input is skewed if its median is this far from the middle of its range.
 SKEW = 0.2
@@ -199,6 +199,30 @@ SKEW = 0.2
 MAX_PLAIN_TERMS = 500
 # The most effects that a level has.
 MAX_EFFECTS = 32
+# The kernel's lengths are learnt on so many rows and leading outputs, among so many
+# inputs at most, in so many steps for each start and then for the best.
+KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_INPUTS, KERNEL_STEPS = 300, 4, 100, (6, 25)
+# An inverse length a costs price * log(1 + (a / idle) ** 2) nats.
+SHARPNESS_PRICE, IDLE_SHARPNESS = 0.3, 0.05
+N_WAVES = 192
+# This share of new rows is no less sure than the calibrated noise allows for.
+USUAL_SHARE = 0.9
+# The most that a row is taken to weigh in its own fit.
+MAX_LEVERAGE = 0.9
+# Each nat by which the model beats the regression, per row, cuts that variance by this
+# power of e.
+POSTERIOR_FADING = 1.0
+# A column is as likely to matter as not if it gains so many nats on so many rows.
+RELEVANT_GAIN, IMPORTANCE_ROWS = 6.0, 1000
+
+
+def n_columns_tried(n_inputs: int) -> int:
+    """Each trial of a column is a pass over all the inputs."""
+    return max(8, min(100, 20_000 // n_inputs))
+
+
+# A posterior of more numbers than this is not kept.
+MAX_POSTERIOR_SIZE = 2**20
 # How many determined coefficients a guess at a variance is worth: the expected one to
 # all the plain effects, and theirs to each input's own.
 PLAIN_PRIOR_WEIGHT = 2.0
@@ -207,12 +231,6 @@ PLAIN_PRIOR_WEIGHT = 2.0
 def plain_variance(n_terms: int) -> float:
     """What is expected of each plain effect: a variance of about 1 among them all."""
     return 1 / max(4, n_terms)
-
-
-def degree(n_rows: int, n_continuous: int) -> int:
-    """The highest up to 3 that has no more terms than rows, and at most 700."""
-    fits = [d for d in (2, 3) if math.comb(n_continuous + d, d) <= min(n_rows, 700)]
-    return max(fits, default=1) if n_continuous else 1
 
 
 def n_shapes(n_continuous: int) -> int:

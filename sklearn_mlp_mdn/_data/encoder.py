@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -99,6 +100,14 @@ class Encoder:
     def n_inputs(self) -> int:
         parts = self.numeric, self.with_gaps, self.sentinels, self.coded
         return sum(map(len, parts)) + (self.effects.n_inputs if self.effects else 0)
+
+    @cached_property
+    def sources(self) -> Array:
+        """The number of the column that each input is made from."""
+        parts = [self.numeric, self.with_gaps, self.with_sentinel, self.coded[:, 0]]
+        if effects := self.effects:
+            parts.append(np.repeat(effects.columns, [s.n_inputs for s in effects.sums]))
+        return np.concatenate(parts)
 
     @classmethod
     def learn(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood
@@ -31,12 +32,22 @@ class Choice(NamedTuple):
     departure: Departure
     calibration: Calibration
     loss: float
+    # That of the regression alone.
+    regression_loss: float = np.nan
 
 
 @torch.no_grad()
-def blended(network: Network, fits: list[Fit], departure: Departure) -> Network:
+def blended(
+    network: Network,
+    fits: list[Fit],
+    departure: Departure,
+    posterior: dict[str, Tensor] | None = None,
+) -> Network:
     """Return a copy in which each member departs this far from its regression."""
-    twin = network.with_members(len(fits))
+    terms, rank = fits[0].terms, len(posterior["root"]) if posterior else None
+    twin = network.select(np.arange(len(fits)), basis=terms.basis, posterior_rank=rank)
+    if twin.uncertainty and posterior:
+        twin.uncertainty.load_state_dict(posterior, strict=False)
     regression, head, layout = twin.regression, twin.head, twin.layout
     assert regression is not None
     # Components' distances from their mean are part of the shape.
@@ -45,7 +56,7 @@ def blended(network: Network, fits: list[Fit], departure: Departure) -> Network:
     regression.unit.mul_(linear)
     regression.pull.fill_(1 - departure.predictors / linear if linear else 0.0)
     regression.shift.zero_()
-    regression.terms.warp.copy_(fits[0].warp)
+    regression.terms.load_state_dict(terms.state_dict())
     regression.weight.copy_(torch.stack([fit.weight for fit in fits]))
     if departure != NETWORK:
         # A network learns little of how unsure a new level is, from few hidden rows.
@@ -92,5 +103,5 @@ def choose_departure(
     rows = evaluate(blended(network, fits, REGRESSION), likelihood, valid)
     loss = calibrated_loss(likelihood, fits[valid.first_member].calibration, rows)
     if (loss - best.loss) * n_rows > recipe.DEPARTURE_EVIDENCE:
-        return best
-    return Choice(REGRESSION, fits[0].calibration, loss)
+        return best._replace(regression_loss=loss)
+    return Choice(REGRESSION, fits[0].calibration, loss, loss)

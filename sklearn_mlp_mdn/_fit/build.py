@@ -25,7 +25,7 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.network.continuation import Continuation
 from sklearn_mlp_mdn._model.trunk import copy_into, parts_of
-from sklearn_mlp_mdn._regression.fit import choose_basis
+from sklearn_mlp_mdn._regression.additive import choose_basis
 from sklearn_mlp_mdn._utils.arrays import chunks, draw_seed
 
 
@@ -120,11 +120,7 @@ def build_model(
                 "count it twice. Export the trunk from a model with the same "
                 "exposure_column."
             )
-    basis = (
-        choose_basis(encoder, len(data.rows), signs)
-        if architecture.n_bounded is not None
-        else None
-    )
+    basis = choose_basis(encoder, signs) if architecture.n_bounded is not None else None
     if exposure is not None:
         logs = log_exposure(data.matrix, exposure, data.rows)[:, 0]
         unit = np.average(logs, weights=data.weights[data.rows])

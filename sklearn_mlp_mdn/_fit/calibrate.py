@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.blend import (
@@ -14,7 +16,7 @@ from sklearn_mlp_mdn._fit.blend import (
 )
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._likelihoods import Calibration
-from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.model import Importance, Model
 from sklearn_mlp_mdn._regression.fit import Fit
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.calibration import fit_calibration
@@ -48,26 +50,54 @@ def choose(run: Run, train: Rows, valid: Rows | None, fits: list[Fit] | None) ->
     )
     if fits:
         choice = choose_departure(network, likelihood, fits, valid, choice)
-    return choice._replace(loss=choice.loss - valid.log_jacobian)
+    losses = np.subtract(choice[2:], valid.log_jacobian).tolist()
+    return Choice(*choice[:2], *losses)
 
 
-def as_chosen(model: Model, n_kept: int, choice: Choice, whole: Fit | None) -> Model:
-    """Return the model of the kept members, with the regression on all the rows."""
+def kept_network(model: Model, n_kept: int, choice: Choice) -> Model:
+    """Return the model of the kept members, where there is no regression to blend."""
     trained, calibration = model.network, choice.calibration
-    if whole is None:
-        network = trained.with_members(n_kept).to(trained.head.bias.device)
-    else:
-        network = blended(trained, [whole] * n_kept, choice.departure)
-    if whole and choice.departure == REGRESSION:
-        calibration = whole.calibration
-    elif not np.isnan(choice.loss):
-        calibration = calibration.pooled(n_kept)
-    is_all = whole is None and trained.n_members == n_kept
+    network = trained.with_members(n_kept).to(trained.head.bias.device)
     return replace(
         model,
         network=network.eval().double(),
-        calibration=calibration,
-        judges=None if is_all else trained,
+        calibration=calibration
+        if np.isnan(choice.loss)
+        else calibration.pooled(n_kept),
+        judges=trained if trained.n_members > n_kept else None,
+    )
+
+
+def kept_blend(
+    model: Model,
+    n_kept: int,
+    choice: Choice,
+    whole: Fit,
+    posterior: dict[str, Tensor],
+    importance: Importance,
+) -> Model:
+    """Return the model of the kept members and of the regression on all the rows.
+
+    A model that beats the regression is surer than that regression's posterior says.
+    """
+    is_alone = choice.departure == REGRESSION
+    lead = 0 if is_alone else choice.regression_loss - choice.loss
+    lead /= max(1, model.likelihood.layout.n_locations)
+    posterior = posterior | {
+        "factor": torch.tensor(np.exp(-recipe.POSTERIOR_FADING * lead)),
+        "relevance": torch.from_numpy(
+            importance.relevance[model.encoder.numeric, None]
+        ),
+    }
+    network = blended(model.network, [whole] * n_kept, choice.departure, posterior)
+    return replace(
+        model,
+        network=network.double(),
+        calibration=whole.calibration
+        if is_alone
+        else choice.calibration.pooled(n_kept),
+        importance=importance,
+        judges=model.network,
     )
 
 

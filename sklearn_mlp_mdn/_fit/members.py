@@ -55,6 +55,13 @@ def with_members(model: Model, members: Array) -> Model:
     )
 
 
+def without_folds(model: Model) -> Model:
+    """Return the model that trains on from its fitted network, regression and all."""
+    sides = model.progress.sides
+    sides = Sides(sides.seen, sides.held[: model.network.n_members])
+    return replace(model, judges=None, progress=replace(model.progress, sides=sides))
+
+
 def split_members(
     settings: SharedParameters, reading: Reading, names: Array, runs: Array | None
 ) -> tuple[Array, list[Split]]:

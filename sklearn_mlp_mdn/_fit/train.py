@@ -74,7 +74,7 @@ def train(
     before, network = model.progress, model.network.trainable_copy()
     network.freeze(plan.n_frozen_layers)
     _extend_range(network, in_range)
-    model = replace(model, network=network)
+    model = replace(model, network=network, importance=None)
     net = make_net(
         model,
         plan=plan,

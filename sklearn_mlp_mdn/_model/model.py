@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.schema import Schema
@@ -57,11 +59,28 @@ class Trend:
 
     basis: Basis
     warp: Array
+    frequencies: Array
     weight: Array  # (predictors, terms)
     constants: Array
     # How many rows it rests on, and the weight that counts as one of them.
     n_rows: int
     row_weight: float
+
+
+@dataclass(frozen=True)
+class Importance:
+    """What each column of X is worth: how much worse held-out rows fare without it."""
+
+    # In nats over those rows. NaN for a column that was not tried.
+    gains: Array
+    # How much of each predictor's variance it accounts for: (predictors, columns).
+    variances: Array
+
+    @property
+    def relevance(self) -> Array:
+        """The probability that each column matters."""
+        log_odds = (self.gains - recipe.RELEVANT_GAIN) / 2
+        return expit(np.nan_to_num(log_odds, nan=np.inf))
 
 
 @dataclass(frozen=True)
@@ -103,6 +122,7 @@ class Model:
     log_outside: float = -np.inf
     # The folds' networks, which chose for a ``network`` that has trained on all rows.
     judges: Network | None = None
+    importance: Importance | None = None
 
     @property
     def n_features(self) -> int:
@@ -199,7 +219,7 @@ class Model:
         weights = {
             name: array
             for name, array in network.to_arrays().items()
-            if not name.startswith(("head", "regression", "monotone"))
+            if not name.startswith(("head", "regression", "monotone", "uncertainty"))
         }
         return TrunkParts(
             self.feature_names,

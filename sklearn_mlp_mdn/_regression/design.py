@@ -1,24 +1,26 @@
 """Which terms a table's regression uses, on what scale, and which share a penalty."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._model.network.continuation import uncompressed
 from sklearn_mlp_mdn._model.network.regression import Basis, Terms
+from sklearn_mlp_mdn._regression.kernel import Kernel
 
 
 class Kind(IntEnum):
-    """Plain effects are expected. Curves and products have to prove themselves."""
+    """Plain effects are expected. Curves and the kernel have to prove themselves."""
 
     INTERCEPT = 0
     PLAIN = 1
     CURVE = 2
-    PRODUCT = 3
+    KERNEL = 3
 
 
 def make_terms(basis: Basis, x: Tensor, low: Tensor, high: Tensor) -> Terms:
@@ -66,6 +68,8 @@ class Design:
     # Each column's group, and each group's kind.
     groups: Tensor
     kinds: Tensor
+    # What the kernel's variance is expected to be.
+    kernel_variance: float = 0.0
 
     @classmethod
     def learn(cls, terms: Terms, x: Tensor, sources: list[int | None]) -> Self:
@@ -74,7 +78,7 @@ class Design:
         Inputs with the same source share a penalty, and one with None is left out.
         """
         basis, values = terms.basis, terms(x[None].double())[0]
-        spread, start = values.std(1, correction=0), basis.n_terms_to(basis.degree)
+        spread, start = values.std(1, correction=0), 1 + basis.n_inputs
         scale, n_curved = torch.ones_like(spread), terms.warp.shape[1]
         scale[1 : 1 + basis.n_continuous] = spread[1 : 1 + basis.n_continuous]
         plain: dict[int, list[int]] = {}
@@ -94,12 +98,6 @@ class Design:
             groups += [(Kind.PLAIN, [u if c else t]), (Kind.CURVE, sines)]
             straight += [t] if c else []
         groups.append((Kind.CURVE, straight))
-        for degree in range(2, basis.degree + 1):
-            products = [*range(basis.n_terms_to(degree - 1), basis.n_terms_to(degree))]
-            is_free = ~signs[terms.factors].any(0)  # Else it could move either way.
-            products = [i for i in products if is_free[i - basis.n_terms_to(1)]]
-            scale[products] = spread[products].square().sum().sqrt()
-            groups.append((Kind.PRODUCT, products))
 
         varies = (spread > 1e-9 * values.abs().amax(1)).tolist()
         groups = [(kind, [i for i in own if varies[i]]) for kind, own in groups]
@@ -114,6 +112,24 @@ class Design:
         kinds, counts = torch.tensor([(0, 1), *(s for s in sizes if s[1])]).T
         return cls(
             terms, used, center, scale, axes, torch.repeat_interleave(counts), kinds
+        )
+
+    def with_kernel(self, kernel: Kernel) -> Self:
+        """Return the design with one more group: the kernel's waves."""
+        before, n_waves = self.terms.basis, len(kernel.frequencies)
+        terms = Terms(replace(before, kernel_inputs=kernel.inputs, n_waves=n_waves))
+        terms.warp.copy_(self.terms.warp)
+        terms.frequencies.copy_(kernel.frequencies)
+        waves = torch.arange(before.n_terms, terms.basis.n_terms)
+        return type(self)(
+            terms.double(),
+            torch.cat([self.used, waves]),
+            pad(self.center, (0, len(waves))),
+            pad(self.scale, (0, len(waves)), value=1.0),
+            self.axes,
+            pad(self.groups, (0, len(waves)), value=len(self.kinds)),
+            pad(self.kinds, (0, 1), value=Kind.KERNEL),
+            kernel.variance,
         )
 
     @property

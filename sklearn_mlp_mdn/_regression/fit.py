@@ -1,6 +1,5 @@
-"""Fit the additive regression to a table: on all its rows, and on each member's."""
+"""Put the regression in the network's terms: on all the rows, and on each member's."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,26 +9,23 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.effects import PRIOR_SCALE, Effects, LevelCodes, LevelSums
-from sklearn_mlp_mdn._data.encoder import Encoder
+from sklearn_mlp_mdn._data.effects import PRIOR_SCALE, Effects
 from sklearn_mlp_mdn._likelihoods import Calibration, Widening
 from sklearn_mlp_mdn._model.model import Model, Trend
-from sklearn_mlp_mdn._model.network.regression import Basis, Terms
-from sklearn_mlp_mdn._regression.design import Design
-from sklearn_mlp_mdn._regression.exposure import fit_exposure
-from sklearn_mlp_mdn._regression.levels import cross_fit, known_levels, settle_effects
+from sklearn_mlp_mdn._model.network.regression import Terms
+from sklearn_mlp_mdn._regression.additive import Solved
+from sklearn_mlp_mdn._regression.levels import cross_fit, settle_effects
 from sklearn_mlp_mdn._regression.monotone import held_in_order
 from sklearn_mlp_mdn._regression.objective import Parameters, Problem
-from sklearn_mlp_mdn._regression.sample import Problems, null_outputs_of, sample_problem
-from sklearn_mlp_mdn._regression.solver import Solution, solve, solve_again
-from sklearn_mlp_mdn._training import Rows
+from sklearn_mlp_mdn._regression.sample import Problems, some_of
+from sklearn_mlp_mdn._regression.solver import Solution, solve_again
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
 class Fit(NamedTuple):
     """One regression, in the terms of the network that will hold it."""
 
-    warp: Tensor
+    terms: Terms
     weight: Tensor  # (predictors, terms)
     # From the levels' inputs to the variance of their effects: (predictors, inputs).
     level_variance: Tensor
@@ -39,28 +35,13 @@ class Fit(NamedTuple):
 
 
 class Regressed(NamedTuple):
-    """The model with its new trend and effects, and what the other steps need."""
+    """The model with its new trend and effects, and each member's own."""
 
     model: Model
+    effects: list[Effects | None]
     # None if there is no regression, or an earlier call's stays.
-    fit: Fit | None = None
-    # Fits some of the rows, under the same penalties.
-    on: Callable[[Array], tuple[Fit | None, Effects | None]] = lambda rows: (None, None)
-    # ``(rows, predictors)``. They are 0 in a row that the regression has not seen.
-    residuals: Array | None = None
-
-
-def choose_basis(encoder: Encoder, n_rows: int, signs: tuple[int, ...]) -> Basis:
-    n_continuous = encoder.n_continuous
-    return Basis(
-        encoder.n_inputs,
-        n_continuous,
-        recipe.degree(n_rows, n_continuous),
-        recipe.n_shapes(n_continuous),
-        bool(encoder.compress),
-        encoder.effects.n_inputs if encoder.effects else 0,
-        signs,
-    )
+    whole: Fit | None = None
+    fits: list[Fit] | None = None
 
 
 def _of_levels(table: Problems, effects: Effects) -> tuple[Tensor, Tensor, Tensor]:
@@ -69,9 +50,8 @@ def _of_levels(table: Problems, effects: Effects) -> tuple[Tensor, Tensor, Tenso
     """
     directions = table.directions
     if directions is None:
-        directions = torch.eye(
-            table.likelihood.layout.n_predictors, dtype=torch.float64
-        )
+        count = table.likelihood.layout.n_predictors
+        directions = torch.eye(count, dtype=torch.float64)
     weights, variances, usual = [], [], directions.new_zeros(len(directions))
     for sums in effects.sums:
         prior = directions.square() @ torch.from_numpy(1 / sums.penalty) / PRIOR_SCALE
@@ -83,21 +63,20 @@ def _of_levels(table: Problems, effects: Effects) -> tuple[Tensor, Tensor, Tenso
     return torch.cat(weights, 1), torch.cat(variances, 1), usual
 
 
-def _to_fit(
-    table: Problems, design: Design, solution: Solution, effects: Effects | None
-) -> Fit:
-    """Put a solution in the network's terms, and widen it by its own uncertainty."""
-    posterior, basis = solution.posterior, design.terms.basis
-    weight = design.of_terms(solution.parameters.coefficients)
+def _to_fit(solved: Solved, solution: Solution, effects: Effects | None) -> Fit:
+    """Widen its scales by the variance that its predictors have in a new row."""
+    table, design, posterior = solved.table, solved.design, solution.posterior
+    basis, weight = (
+        design.terms.basis,
+        design.of_terms(solution.parameters.coefficients),
+    )
     of_levels = weight.new_zeros(len(weight), basis.n_level_inputs)
     usual_of_levels = weight.new_zeros(len(weight))
     if effects:
         last = slice(1 + basis.n_inputs - basis.n_level_inputs, 1 + basis.n_inputs)
         weight[:, last], of_levels, usual_of_levels = _of_levels(table, effects)
-
-    # A row's predictors have this variance when it is left out.
     curvature = posterior.curvature.sum(1) / posterior.problem.weights.sum()
-    leverage = posterior.leverages().clamp(max=0.9)
+    leverage = posterior.leverages().clamp(max=recipe.MAX_LEVERAGE)
     variance = leverage / (1 - leverage) / curvature.clamp(min=1e-12)
     outputs = torch.cat([torch.zeros_like(variance), solution.parameters.constants])
 
@@ -107,7 +86,7 @@ def _to_fit(
 
     likelihood = table.model.likelihood
     return Fit(
-        design.terms.warp,
+        design.terms,
         weight,
         of_levels,
         likelihood.from_simplest(widened(variance)),
@@ -115,34 +94,42 @@ def _to_fit(
     )
 
 
-def _earlier_sums(
-    model: Model, levels: LevelCodes | None, accumulates: bool
-) -> list[LevelSums]:
-    """Unless the rows add to what was known of their levels, they replace it."""
-    effects = model.encoder.effects
-    if effects is None or levels is None:
-        return []
-    forget = levels.codes[: 0 if accumulates else None].T
-    return [
-        sums.resized(model.schema.levels[j].unseen, codes)
-        for sums, j, codes in zip(
-            effects.sums, effects.columns.tolist(), forget, strict=True
-        )
-    ]
+def posterior_of(solved: Solved) -> dict[str, Tensor]:
+    """Return the buffers of an ``Uncertainty`` that describe the regression."""
+    design, problem, posterior = (
+        solved.design,
+        solved.problem,
+        solved.solution.posterior,
+    )
+    sizes = [len(factor.active) for factor in posterior.factors]
+    n_terms, count = design.terms.basis.n_terms, len(posterior.curvature)
+    if sum(sizes) * n_terms > recipe.MAX_POSTERIOR_SIZE:
+        return {"root": torch.zeros(0, n_terms), "shares": torch.zeros(count, 0)}
+    root = problem.columns.new_zeros(sum(sizes), len(design.groups))
+    for part, factor in zip(root.split(sizes), posterior.factors, strict=True):
+        part[:, factor.active] = factor.axes.T
+    # A new row's variance is like that of a training row which is left out.
+    (rows,) = problem.weights.nonzero(as_tuple=True)
+    rows = rows[some_of(len(rows), 1000)]
+    variance = posterior.variances(problem.columns[rows])
+    leverage = (variance * posterior.curvature[:, rows]).clamp(max=recipe.MAX_LEVERAGE)
+    return {
+        "root": design.of_terms(root),
+        "shares": torch.block_diag(*(factor.shares for factor in posterior.factors)),
+        "usual": (variance / (1 - leverage)).quantile(recipe.USUAL_SHARE, 1, True),
+    }
 
 
 def _learn_effects(
-    table: Problems,
-    problem: Problem,
-    start: Parameters,
-    sums: list[LevelSums],
-    penalties: list[Tensor],
+    table: Problems, problem: Problem, start: Parameters, penalties: list[Tensor]
 ) -> Effects:
     effects, levels = table.model.encoder.effects, table.levels
     assert effects is not None
     assert levels is not None
-    sums = cross_fit(problem, start, sums, penalties, torch.from_numpy(levels.folds))
-    return replace(effects, sums=sums)
+    folds = torch.from_numpy(levels.folds)
+    return replace(
+        effects, sums=cross_fit(problem, start, table.sums, penalties, folds)
+    )
 
 
 def _with_effects(model: Model, effects: Effects | None) -> Model:
@@ -151,96 +138,64 @@ def _with_effects(model: Model, effects: Effects | None) -> Model:
     return replace(model, encoder=replace(model.encoder, effects=effects))
 
 
-def _fit_all_terms(table: Problems, sums: list[LevelSums], n_visits: int) -> Regressed:
-    model = table.model
-    basis = model.network.basis or choose_basis(
-        model.encoder, 0, model.network.architecture.signs
-    )
-    design, problem, positions = sample_problem(table, basis, n_visits)
-    free = solve(problem, design, null_outputs_of(problem), known_levels(sums))
-    if model.exposure_column is not None and not model.progress.n_steps:
-        law = fit_exposure(problem, free)
-        table.likelihood = table.likelihood.exposed_as(**law)
-        model = replace(model, likelihood=model.likelihood.exposed_as(**law))
-        problem = replace(problem, likelihood=table.likelihood)
-        if law:
-            free = solve(problem, design, null_outputs_of(problem), known_levels(sums))
-    whole = held_in_order(problem, design, free)
-    parameters, penalties = whole.parameters, whole.penalties
+def fit_members(solved: Solved, members: list[Array]) -> Regressed:
+    """Finish the regression, and fit each member's rows under the same penalties."""
+    table, positions, design, problem, free = solved
+    solution = held_in_order(problem, design, free)
+    parameters, penalties = solution.parameters, solution.penalties
     weight, effects = design.of_terms(parameters.coefficients), None
-    if sums:
+    if table.sums:
         levels = table.levels_problem(design.terms, weight)
         if len(positions) < len(table.rows):
-            parameters, penalties = settle_effects(levels, parameters, sums, penalties)
-        effects = _learn_effects(table, levels, parameters, sums, penalties)
-    fit = _to_fit(table, design, whole, effects)
+            parameters, penalties = settle_effects(
+                levels, parameters, table.sums, penalties
+            )
+        effects = _learn_effects(table, levels, parameters, penalties)
+    whole = _to_fit(solved, solution, effects)
 
-    def on(rows: Array) -> tuple[Fit, Effects | None]:
-        if (mask := torch.from_numpy(np.isin(table.rows, rows))).all():
-            return fit, effects
+    def of_member(rows: Array) -> tuple[Fit, Effects | None]:
+        if (mask := table.marks(rows)).all():
+            return whole, effects
         part, own = problem.among(mask[positions]), None
         solution = held_in_order(part, design, solve_again(part, free))
-        if sums:
+        if table.sums:
             weight = design.of_terms(solution.parameters.coefficients)
             levels = table.levels_problem(design.terms, weight).among(mask)
-            own = _learn_effects(table, levels, solution.parameters, sums, penalties)
-        return _to_fit(table, design, solution, own), own
+            own = _learn_effects(table, levels, solution.parameters, penalties)
+        return _to_fit(solved, solution, own), own
 
-    arrays = design.terms.warp.numpy(), weight.numpy(), parameters.constants.numpy()
-    trend = Trend(basis, *arrays, len(table.rows), table.row_weight)
-    model = replace(_with_effects(model, effects), trend=trend)
-    residuals = np.zeros((len(table.rows), len(weight)), np.float32)
-    outputs = problem.outputs(whole.parameters)
-    errors = table.likelihood.residuals(outputs, problem.observed)
-    residuals[positions] = (errors[0] * (problem.weights > 0)).T.numpy()
-    return Regressed(model, fit, on, residuals)
+    fits, own_effects = zip(*map(of_member, members), strict=True)
+    terms = design.terms
+    trend = Trend(
+        terms.basis,
+        terms.warp.numpy(),
+        terms.frequencies.numpy(),
+        weight.numpy(),
+        parameters.constants.numpy(),
+        len(table.rows),
+        table.row_weight,
+    )
+    model = replace(_with_effects(table.model, effects), trend=trend)
+    return Regressed(model, list(own_effects), whole, list(fits))
 
 
-def _fit_levels_alone(
-    table: Problems, trend: Trend, sums: list[LevelSums]
-) -> Regressed:
+def follow_levels(table: Problems, members: list[Array]) -> Regressed:
+    """Fit any levels' effects alone, from the trend that the model has."""
+    if not (table.sums and (trend := table.model.trend)):
+        return Regressed(table.model, [None] * len(members))
     terms, weight = Terms(trend.basis).double(), torch.tensor(trend.weight)
     terms.warp.copy_(torch.tensor(trend.warp))
+    terms.frequencies.copy_(torch.tensor(trend.frequencies))
     problem = table.levels_problem(terms, weight)
-    means = [torch.tensor(own.table[:, :-1].T) for own in sums]
+    means = [torch.tensor(own.table[:, : len(own.penalty)].T) for own in table.sums]
     start = Parameters(weight, torch.tensor(trend.constants), means)
-    penalties = [torch.tensor(own.penalty) for own in sums]
-    start, penalties = settle_effects(problem, start, sums, penalties)
-    whole = _learn_effects(table, problem, start, sums, penalties)
-
-    def on(rows: Array) -> tuple[None, Effects]:
-        if (mask := torch.from_numpy(np.isin(table.rows, rows))).all():
-            return None, whole
-        return None, _learn_effects(table, problem.among(mask), start, sums, penalties)
-
-    return Regressed(_with_effects(table.model, whole), None, on)
-
-
-def regress(
-    model: Model,
-    rows: Rows,
-    levels: LevelCodes | None,
-    n_visits: int,
-    is_wanted: bool,
-    accumulates: bool = False,
-) -> Regressed:
-    """Fit the rows, if that ``is_wanted``, or levels' effects or an exposure need it.
-
-    The network will see ``n_visits`` rows, which bounds the work. A trend that rests on
-    more rows than these stays as it is, and only the effects follow them.
-    """
-    effects, trend = model.encoder.effects, model.trend
-    levels = None if effects and effects.is_fixed else levels
-    is_wanted |= model.exposure_column is not None and trend is None
-    if trend and trend.n_rows < len(rows) + (not accumulates):
-        trend = None
-    if not levels and (trend or not is_wanted):
-        return Regressed(model)
-    # Rows count by their effective number, and later ones by the trend's measure.
-    total = rows.unit_weight * rows.weights[rows.first].double().sum().item()
-    row_weight = trend.row_weight if trend else total / rows.effective_size
-    table = Problems(model, rows, levels, row_weight)
-    sums = _earlier_sums(model, table.levels, accumulates)
-    if trend:
-        return _fit_levels_alone(table, trend, sums)
-    return _fit_all_terms(table, sums, n_visits)
+    penalties = [torch.tensor(own.penalty) for own in table.sums]
+    start, penalties = settle_effects(problem, start, table.sums, penalties)
+    whole = _learn_effects(table, problem, start, penalties)
+    effects: list[Effects | None] = [
+        whole
+        if mask.all()
+        else _learn_effects(table, problem.among(mask), start, penalties)
+        for mask in map(table.marks, members)
+    ]
+    return Regressed(_with_effects(table.model, whole), effects)

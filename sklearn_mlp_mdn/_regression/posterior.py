@@ -146,6 +146,15 @@ class Posterior:
                 penalty[block] = (freedom[block].sum() + weight) / squares
         return after
 
+    def variances(self, columns: Tensor) -> Tensor:
+        """Map ``(rows, columns)`` to the variance of ``(predictors, rows)``."""
+        return torch.cat(
+            [
+                f.shares @ (columns[:, f.active] @ f.axes).square().T
+                for f in self.factors
+            ]
+        )
+
     def leverages(self) -> Tensor:
         """Return the mean share of a row in its own fit through the coefficients."""
         parts = [

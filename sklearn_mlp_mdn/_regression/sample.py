@@ -3,14 +3,16 @@ by its levels alone.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.effects import LevelCodes
+from sklearn_mlp_mdn._data.effects import LevelCodes, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
@@ -20,15 +22,6 @@ from sklearn_mlp_mdn._regression.design import Design, make_terms
 from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-
-
-def _directions(likelihood: Likelihood) -> Tensor | None:
-    """Of very many predictors, a level has its effects in a few random directions."""
-    count = likelihood.layout.n_predictors
-    if count <= recipe.MAX_EFFECTS:
-        return None
-    draws = np.random.default_rng(0).normal(size=(count, recipe.MAX_EFFECTS))
-    return torch.linalg.qr(torch.from_numpy(draws)).Q
 
 
 def _sources(encoder: Encoder) -> list[int | None]:
@@ -44,30 +37,80 @@ def _sources(encoder: Encoder) -> list[int | None]:
     return [*range(n_first), *coded, *last]
 
 
-def _some_of(count: int, most: int) -> Array:
+def some_of(count: int, most: int) -> Array:
     """Choose positions at random, since a table's order may have a period."""
     if count <= most:
         return np.arange(count)
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
+@dataclass(frozen=True)
 class Problems:
-    """Poses the regression's problem on some of a fit's rows, chosen by position.
+    """Poses the regression's problem on some of a fit's rows, chosen by position."""
 
-    Among the ``weights``, 1 is an independent row, and the user's ``row_weight``.
-    """
+    model: Model
+    table: Rows
+    # Of those rows, if their levels' effects are to be learnt.
+    levels: LevelCodes | None
+    # What earlier rows have said of those levels.
+    sums: list[LevelSums]
+    # The user's weight of one independent row.
+    row_weight: float
 
-    def __init__(
-        self, model: Model, rows: Rows, levels: LevelCodes | None, row_weight: float
-    ) -> None:
-        self.model, self.table, self.rows = model, rows, rows.first
-        self.levels = levels and LevelCodes(*(part[self.rows] for part in levels))
-        self.row_weight, self.likelihood = row_weight, model.likelihood.simplest()
-        self.directions = _directions(self.likelihood)
-        weights = rows.weights[self.rows].cpu().double() * rows.unit_weight / row_weight
-        observed = rows.observed.map(lambda part: part[self.rows].cpu().numpy())
-        is_outlier = self.likelihood.outliers(observed, weights.numpy())
-        self.weights = weights * torch.from_numpy(~is_outlier)
+    @classmethod
+    def of(
+        cls, model: Model, rows: Rows, levels: LevelCodes | None, accumulates: bool
+    ) -> Self:
+        """Unless the rows add to what was known of their levels, they replace it.
+
+        A trend that rests on more rows stays, and these are measured by its weights.
+        """
+        effects, trend, sums = model.encoder.effects, model.trend, []
+        if trend is None or trend.n_rows < len(rows) + (not accumulates):
+            model = replace(model, trend=None)
+            total = rows.unit_weight * rows.weights[rows.first].double().sum().item()
+        row_weight = (
+            model.trend.row_weight if model.trend else total / rows.effective_size
+        )
+        if not (effects and levels) or effects.is_fixed:
+            return cls(model, rows, None, sums, row_weight)
+        levels = LevelCodes(*(part[rows.first] for part in levels))
+        forget = levels.codes[: 0 if accumulates else None].T
+        for own, j, codes in zip(effects.sums, effects.columns, forget, strict=True):
+            sums.append(own.resized(model.schema.levels[j].unseen, codes))
+        return cls(model, rows, levels, sums, row_weight)
+
+    @property
+    def rows(self) -> Array:
+        return self.table.first
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return self.model.likelihood.simplest()
+
+    @cached_property
+    def directions(self) -> Tensor | None:
+        """Of very many predictors, a level has its effects in a few directions."""
+        if (count := self.likelihood.layout.n_predictors) <= recipe.MAX_EFFECTS:
+            return None
+        draws = np.random.default_rng(0).normal(size=(count, recipe.MAX_EFFECTS))
+        return torch.linalg.qr(torch.from_numpy(draws)).Q
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """1 is an independent row. Gross outliers have none."""
+        table = self.table
+        weights = table.weights[self.rows].cpu().double() * (
+            table.unit_weight / self.row_weight
+        )
+        observed = table.observed.map(lambda part: part[self.rows].cpu().numpy())
+        return weights * torch.from_numpy(
+            ~self.likelihood.outliers(observed, weights.numpy())
+        )
+
+    def marks(self, rows: Array) -> Tensor:
+        """Mark those that are among these rows of the fit."""
+        return torch.from_numpy(np.isin(self.rows, rows))
 
     def inputs(self, positions: Array) -> Tensor:
         return self.table.take_inputs(self.rows[positions]).T.cpu()
@@ -107,7 +150,7 @@ def sample_problem(
     """Return the design, the problem of as many rows as is affordable, and those."""
     n_rows, n_predictors = len(table.rows), table.likelihood.layout.n_predictors
     x = table.inputs(
-        _some_of(n_rows, recipe.regression_rows(basis.n_terms, 1, n_visits))
+        some_of(n_rows, recipe.regression_rows(basis.n_terms, 1, n_visits))
     )
     usual = InputRange(1, basis.n_continuous, basis.n_continuous, basis.compressed)
     usual.extend([x[None]], x.shape[1])
@@ -122,7 +165,7 @@ def sample_problem(
     design = Design.learn(
         terms, x[:, is_inside(x)] if has_outliers else x, _sources(table.model.encoder)
     )
-    positions = _some_of(
+    positions = some_of(
         n_rows, recipe.regression_rows(len(design.groups), n_predictors, n_visits)
     )
     parts = [

@@ -22,7 +22,7 @@ from sklearn_mlp_mdn._regression.objective import (
 )
 from sklearn_mlp_mdn._regression.posterior import Factor, Posterior, blocks_of
 
-# Curves and products are judged in this round, when the first have found their sizes.
+# Curves and the kernel are judged in this round, when the first have found their sizes.
 # Rounds end when the degrees of freedom have moved by less than this share.
 JUDGED_ROUND, MAX_ROUNDS, SETTLED = 3, 20, 0.03
 # The gain in nats at which the last search stops, and the gain and steps of the others.
@@ -81,8 +81,8 @@ class _Groups:
         self.size = block.stop - block.start
         n_plain = int((self.kinds[self.of_column] == Kind.PLAIN).sum())
         self.expected = recipe.plain_variance(n_plain) * free_share
-        bent = recipe.plain_variance(1)
-        first = [1 / INTERCEPT_PRECISION, self.expected, bent, bent]
+        of_curve, of_kernel = recipe.plain_variance(1), design.kernel_variance
+        first = [1 / INTERCEPT_PRECISION, self.expected, of_curve, of_kernel]
         self.variances = torch.tensor(first, dtype=torch.float64)[self.kinds]
         self.freedom = torch.zeros_like(self.variances)
         self.active = torch.arange(len(self.of_column))

@@ -32,12 +32,35 @@ class Continuation:
 
     Each stride adds ``growth`` of a scale to it, in quadrature, and all that is added
     to a variance is at most ``limit``. Some models of earlier formats do not widen,
-    which a limit of 0 says, or stay level.
+    which a limit of 0 says, or stay level, or go on straight where the trend slows.
     """
 
     growth: float = recipe.SCALE_GROWTH
     limit: float = math.inf
     follows_trend: bool = True
+    slows: bool = True
+
+
+def with_variance(
+    widening: Widening | None, variance: Tensor, limit: float
+) -> Widening:
+    """Add to the predictors' variance, of which a location takes at most ``limit``."""
+    if widening is None:
+        zeros = torch.zeros_like(variance)
+        return Widening(variance, zeros[:, :1], zeros, limit)
+    return widening._replace(bend=widening.bend + variance, limit=limit)
+
+
+def _slowed(last: Tensor, before: Tensor, strides: Tensor) -> Tensor:
+    """Return how far a predictor moves, whose last two strides moved it by so much.
+
+    A trend that has been slowing goes on as the logarithm through those three points.
+    So a straight line stays straight under a log link, and exponential growth goes on.
+    """
+    is_slowing = (last * before > 0) & (before.abs() > 1.001 * last.abs())
+    decay = torch.where(is_slowing, 1 - last / before, 1.0)
+    slowed = (1 + decay * strides / (1 + decay / 2)).log() / decay
+    return last * torch.where(is_slowing, slowed, strides)
 
 
 class InputRange(nn.Module):
@@ -111,13 +134,13 @@ class InputRange(nn.Module):
             return outputs, None
         parts = numbers, edge, rest, outputs
         if is_traced:  # A graph cannot choose rows.
-            beyond = self._beyond(function, layout, *parts)
+            beyond = self._beyond(function, layout, how, *parts)
         else:
             (rows,) = (numbers != edge).flatten(0, 1).any(0).nonzero(as_tuple=True)
             beyond = [
                 part.new_zeros(*part.shape[:2], x.shape[2]).index_copy_(2, rows, part)
                 for part in self._beyond(
-                    function, layout, *(p[..., rows] for p in parts)
+                    function, layout, how, *(p[..., rows] for p in parts)
                 )
             ]
         shift, bend, strides = beyond
@@ -125,9 +148,19 @@ class InputRange(nn.Module):
         widening = Widening(bend, growth, torch.zeros_like(bend), how.limit)
         return layout.moved(outputs, shift), widening if how.limit else None
 
-    def _clamped(self, x: Tensor) -> Tensor:
+    def clamped(self, x: Tensor) -> Tensor:
         count = self.low.shape[1]
         return torch.cat([x[:, :count].clamp(self.low, self.high), x[:, count:]], 1)
+
+    def drawn_in(self, x: Tensor, shares: Tensor) -> Tensor:
+        """Keep only these shares of each input's distance beyond its range."""
+        numbers, rest = x[:, : len(shares)], x[:, len(shares) :]
+        edge = numbers.clamp(self.low, self.high)
+        if not torch.compiler.is_compiling() and edge.equal(numbers):
+            return x
+        drawn = self._plain(edge).lerp(self._plain(numbers), shares)
+        drawn = _soften(drawn, LINEAR_RANGE) if self.compressed else drawn
+        return torch.cat([torch.where(edge == numbers, numbers, drawn), rest], 1)
 
     def continued_in_order(
         self,
@@ -143,11 +176,11 @@ class InputRange(nn.Module):
         Each other input goes on by a slope that is the same for all rows, and cannot
         widen: some quantile would then move the wrong way.
         """
-        edge = self._clamped(x)
+        edge = self.clamped(x)
         outputs = function(edge)
         if not torch.compiler.is_compiling() and edge.equal(x):
             return outputs, None
-        center = self._clamped(x.new_zeros(len(x), x.shape[1], 1))
+        center = self.clamped(x.new_zeros(len(x), x.shape[1], 1))
         moved, widening = self.continued(
             function, torch.where(is_free, x, center), layout, how
         )
@@ -176,6 +209,7 @@ class InputRange(nn.Module):
         self,
         function: Callable[[Tensor], Tensor],
         layout: Layout,
+        how: Continuation,
         x: Tensor,
         edge: Tensor,
         rest: Tensor,
@@ -194,8 +228,9 @@ class InputRange(nn.Module):
         probed = function(torch.cat([probes, torch.cat([rest, rest], 2)], 1))
         near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
         slope = layout.predictors(outputs) - near
+        ahead = _soften(strides, recipe.STRAIGHT_STRIDES)
         return [
-            slope * _soften(strides, recipe.STRAIGHT_STRIDES),
+            _slowed(slope, near - far, ahead) if how.slows else slope * ahead,
             (strides * (slope - (near - far))).square(),
             strides,
         ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,11 +11,16 @@ from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Layout, Widening
-from sklearn_mlp_mdn._model.network.continuation import Continuation, InputRange
+from sklearn_mlp_mdn._model.network.continuation import (
+    Continuation,
+    InputRange,
+    with_variance,
+)
 from sklearn_mlp_mdn._model.network.embedding import PeriodicEmbedding
 from sklearn_mlp_mdn._model.network.layers import HiddenLayer, Linear, Stage, Tape
 from sklearn_mlp_mdn._model.network.monotone import MonotonePath
 from sklearn_mlp_mdn._model.network.regression import Basis, Regression
+from sklearn_mlp_mdn._model.network.uncertainty import Uncertainty
 from sklearn_mlp_mdn._model.network.unmixed import UnmixedEmbedding
 from sklearn_mlp_mdn._model.network.vectors import LevelVectors
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -85,7 +90,8 @@ class Network(Stage):
 
     With a ``basis``, a regression on its terms has a part in the outputs. ``beyond``
     says how they go on outside the range of the inputs, if the architecture has one.
-    ``rising`` is the likelihood's, for inputs that have a sign.
+    ``rising`` is the likelihood's, for inputs that have a sign. With a
+    ``posterior_rank``, the outputs are less sure where the regression is.
     """
 
     is_free: Tensor
@@ -98,6 +104,7 @@ class Network(Stage):
         basis: Basis | None = None,
         beyond: Continuation | None = None,
         rising: tuple[float, ...] = (),
+        posterior_rank: int | None = None,
     ) -> None:
         super().__init__()
         n_outputs = layout.n_outputs
@@ -117,6 +124,11 @@ class Network(Stage):
                 n_members, n_bounded, architecture.n_continuous, architecture.compressed
             )
         self.regression = Regression(basis, n_members, layout) if basis else None
+        self.posterior_rank, self.uncertainty = posterior_rank, None
+        if basis and posterior_rank is not None:
+            self.uncertainty = Uncertainty(
+                posterior_rank, basis.n_terms, layout.n_predictors, n_bounded or 0
+            )
         self.embedding: PeriodicEmbedding | UnmixedEmbedding | None = None
         if (n_frequencies := architecture.n_frequencies) is not None:
             self.embedding = (
@@ -166,6 +178,7 @@ class Network(Stage):
         shape, regression = self.architecture, self.regression
         n_waves = 2 * (shape.n_frequencies or 0) * shape.n_continuous
         n_terms = regression.basis.n_terms if regression and regression.in_use else 0
+        n_terms = self.uncertainty.root.shape[1] if self.uncertainty else n_terms
         return self.n_members * max(
             *shape.widths, self.layout.n_outputs, n_waves, n_terms
         )
@@ -272,6 +285,8 @@ class Network(Stage):
         """
         if self.input_range is None:
             return self.inner_outputs(x), None
+        if self.uncertainty:
+            x = self.input_range.drawn_in(x, self.uncertainty.relevance)
         arguments = self.inner_outputs, x, self.layout, self.beyond
         if self.monotone:
             outputs, widening = self.input_range.continued_in_order(
@@ -282,6 +297,13 @@ class Network(Stage):
         if self.regression and (doubt := self.regression.variance(x)) is not None:
             widening = (
                 widening._replace(doubt=doubt) if widening else Widening.of_doubt(doubt)
+            )
+        if self.uncertainty and self.regression:
+            # A width that followed a monotone input would turn some quantile back.
+            free = torch.where(self.is_free, x[:1], 0.0) if self.monotone else x[:1]
+            excess = self.uncertainty.excess(self.regression.terms(free))
+            widening = with_variance(
+                widening, excess.expand(len(x), -1, -1), self.beyond.limit
             )
         return outputs, widening
 
@@ -326,19 +348,30 @@ class Network(Stage):
         """Return a copy in float32 on the CPU, of as many members, taken in turn."""
         return self.select(np.arange(count) % self.n_members)
 
-    def select(self, members: Array) -> Self:
-        """Return a copy of some members, in float32 on the CPU."""
-        shape = self.architecture, len(members), self.layout, self.basis, self.beyond
-        arrays = {
-            name: array if name.startswith("regression.terms") else array[members]
-            for name, array in self.to_arrays().items()
-        }
-        return type(self)(*shape, self.rising).load_arrays(arrays)
+    def select(self, members: Array, **changes: Any) -> Self:
+        """Return a copy of some members, in float32 on the CPU.
+
+        Weights whose shape is altered by ``changes`` of its arguments start afresh.
+        """
+        kept = "architecture", "layout", "basis", "beyond", "rising", "posterior_rank"
+        arguments = {name: getattr(self, name) for name in kept} | changes
+        twin = type(self)(n_members=len(members), **arguments)
+        own = self.state_dict()
+        for name, tensor in twin.state_dict().items():
+            is_shared = name.startswith(("regression.terms", "uncertainty"))
+            if (
+                name in own
+                and own[name].shape[not is_shared :] == tensor.shape[not is_shared :]
+            ):
+                tensor.copy_(own[name] if is_shared else own[name][members])
+        if twin.regression:
+            twin.regression.refresh()
+        return twin
 
     @torch.no_grad()
     def trainable_copy(self) -> Self:
-        """Return an unfrozen copy in float32, on the CPU."""
-        twin = self.with_members(self.n_members)
+        """Return an unfrozen copy in float32, on the CPU, with no posterior."""
+        twin = self.select(np.arange(self.n_members), posterior_rank=None)
         if regression := twin.regression:
             if twin.monotone:
                 regression.rescale(twin.monotone.outer)

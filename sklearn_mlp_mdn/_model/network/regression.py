@@ -18,7 +18,7 @@ class Basis:
 
     n_inputs: int
     n_continuous: int
-    # The highest degree of the continuous inputs' products.
+    # The highest degree of the continuous inputs' products. Formats 2 and 3 have some.
     degree: int = 1
     # How many terms make up each continuous input's curve: 0, or at least 2.
     n_shapes: int = 0
@@ -28,6 +28,9 @@ class Basis:
     n_level_inputs: int = 0
     # The way in which y must move with each of the first inputs, or 0.
     signs: tuple[int, ...] = ()
+    # The inputs that the kernel varies with, and how many frequencies stand for it.
+    kernel_inputs: tuple[int, ...] = ()
+    n_waves: int = 0
 
     def n_terms_to(self, degree: int) -> int:
         """Count the constant, the inputs and their products up to this degree."""
@@ -36,11 +39,12 @@ class Basis:
 
     @property
     def n_terms(self) -> int:
-        return self.n_terms_to(self.degree) + self.n_continuous * self.n_shapes
+        n_curves = self.n_continuous * self.n_shapes
+        return self.n_terms_to(self.degree) + n_curves + 2 * self.n_waves
 
 
 class Terms(nn.Module):
-    """Maps inputs to 1, the inputs, their products by degree, and their curves.
+    """Maps inputs to 1, the inputs, any products, their curves, and a kernel's waves.
 
     With t an input's position in its range, from 0 to 1, its curve's terms are t,
     ``u = log(1 + c t) / log(1 + c)``, and ``sin(k pi u) / k²`` for k = 1, 2, ... Equal
@@ -52,6 +56,8 @@ class Terms(nn.Module):
 
     is_held: Tensor
     factors: Tensor
+    frequencies: Tensor
+    kernel_inputs: Tensor
     orders: Tensor
     warp: Tensor
 
@@ -74,14 +80,18 @@ class Terms(nn.Module):
         is_held = torch.tensor([*basis.signs, *[0] * n_curved])[:n_curved] != 0
         self.register_buffer("is_held", is_held.view(-1, 1, 1), persistent=False)
         self.register_buffer("warp", torch.zeros(3, n_curved, 1, dtype=torch.float32))
+        inputs = torch.tensor(basis.kernel_inputs, dtype=torch.int64)
+        self.register_buffer("kernel_inputs", inputs, persistent=False)
+        frequencies = self.warp.new_zeros(basis.n_waves, len(inputs))
+        self.register_buffer("frequencies", frequencies, persistent=bool(basis.n_waves))
 
     def signs(self) -> Tensor:
-        """Return the sign of each term's input; 0 for the constant and the products."""
+        """Return the sign of each term's input; 0 if it has none, or several."""
         basis = self.basis
         signs = torch.zeros(basis.n_terms, dtype=torch.float64)
         signs[1 : 1 + len(basis.signs)] = torch.tensor(basis.signs)
         curved = signs[1 : 1 + len(self.is_held)].repeat_interleave(basis.n_shapes)
-        signs[basis.n_terms_to(basis.degree) :] = curved
+        signs[basis.n_terms_to(basis.degree) :][: len(curved)] = curved
         return signs
 
     def products(self, x: Tensor) -> Tensor:
@@ -105,6 +115,12 @@ class Terms(nn.Module):
             sines = torch.where(self.is_held, ramps, sines)
         return torch.cat([t, u, sines], 2).flatten(1, 2)
 
+    def waves(self, x: Tensor) -> Tensor:
+        angles = self.frequencies @ x.index_select(1, self.kernel_inputs)
+        return torch.cat([angles.sin(), angles.cos()], 1) / math.sqrt(
+            self.basis.n_waves
+        )
+
     def forward(self, x: Tensor) -> Tensor:
         """Map ``(members, inputs, rows)`` to ``(members, terms, rows)``."""
         parts = [torch.ones_like(x[:, :1]), x]
@@ -112,6 +128,8 @@ class Terms(nn.Module):
             parts.append(self.products(x))
         if self.warp.shape[1]:
             parts.append(self.curves(x))
+        if self.basis.n_waves:
+            parts.append(self.waves(x))
         return torch.cat(parts, 1)
 
 
@@ -145,7 +163,7 @@ class Regression(nn.Module):
             buffer = torch.full((n_members, *size), value, dtype=torch.float32)
             self.register_buffer(name, buffer)
         self._sizes = [1, basis.n_inputs, self.terms.factors.shape[1]]
-        self._sizes.append(basis.n_terms - sum(self._sizes))
+        self._sizes += [basis.n_continuous * basis.n_shapes, 2 * basis.n_waves]
         self.refresh()
 
     def refresh(self) -> None:
@@ -153,7 +171,7 @@ class Regression(nn.Module):
         self._is_pulled = bool(self.pull.any())
         self._has_terms = self._is_pulled or bool(self.share.any())
         self.in_use = self._has_terms or bool(self.shift.any())
-        _, _, self._has_products, self._has_curves = (
+        _, _, self._has_products, self._has_curves, _ = (
             bool(part.any()) for part in self.weight.split(self._sizes, 2)
         )
         self._has_doubt = bool(self.doubt.any())
@@ -163,12 +181,15 @@ class Regression(nn.Module):
         self.refresh()
 
     def _predictors(self, x: Tensor) -> Tensor:
-        constant, plain, products, curves = self.weight.split_with_sizes(self._sizes, 2)
+        parts = self.weight.split_with_sizes(self._sizes, 2)
+        constant, plain, products, curves, waves = parts
         total = torch.baddbmm(constant, plain, x)
         if self._has_products:
             total = torch.baddbmm(total, products, self.terms.products(x))
         if self._has_curves:
             total = torch.baddbmm(total, curves, self.terms.curves(x))
+        if self.basis.n_waves:
+            total = torch.baddbmm(total, waves, self.terms.waves(x))
         return total
 
     def forward(self, x: Tensor, outputs: Tensor) -> Tensor:

@@ -1,0 +1,53 @@
+"""How much each column matters, by giving held-out rows other rows' values of it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods import Calibration
+from sklearn_mlp_mdn._model.model import Importance, Model
+from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._training import Rows
+
+
+def _columns_to_try(model: Model, network: Network) -> list[int]:
+    """Of a wide table, take the columns with the greatest linear effects."""
+    assert network.regression is not None
+    sources = model.encoder.sources
+    slopes = network.regression.weight[0, :, 1 : 1 + len(sources)].square().sum(0)
+    sizes = np.bincount(sources, slopes.cpu().numpy())
+    order = sorted(set(sources.tolist()), key=lambda j: -sizes[j])
+    return order[: recipe.n_columns_tried(len(sources))]
+
+
+@torch.no_grad()
+def measure_importance(
+    model: Model, network: Network, calibration: Calibration, train: Rows, held: Rows
+) -> Importance:
+    """Judge the members of ``network`` on their ``held`` rows."""
+    assert network.input_range is not None
+    likelihood, layout, rng = model.likelihood, network.layout, np.random.default_rng(0)
+    held = held.sample(recipe.IMPORTANCE_ROWS // sum(len(i) > 0 for i in held.members))
+    inputs, observed, weights = held.gather(held.index)
+    inputs = network.input_range.clamped(inputs)
+    # The other values are training rows', since later rows may all have the same.
+    others = train.gather(np.stack([rng.choice(i, len(held)) for i in train.members]))
+    shares = weights[:, 0] / weights.sum()
+
+    def judge(x: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = network.inner_outputs(x)
+        calibrated = likelihood.calibrated(outputs, calibration)
+        return likelihood.log_prob(calibrated, observed), layout.predictors(outputs)
+
+    log_probs, predictors = judge(inputs)
+    gains = np.full(model.n_features, np.nan)
+    variances = np.zeros((layout.n_predictors, model.n_features))
+    for j in _columns_to_try(model, network):
+        is_own = torch.from_numpy(model.encoder.sources == j).to(inputs.device)[:, None]
+        other_log_probs, moved = judge(torch.where(is_own, others.inputs, inputs))
+        losses = (log_probs - other_log_probs).nan_to_num().clamp(-10, 10)
+        gains[j] = (losses * shares).sum().item() * held.effective_size
+        squares = (moved - predictors).square() * shares[:, None]
+        variances[:, j] = squares.sum((0, 2)).cpu().numpy() / 2
+    return Importance(gains, variances)

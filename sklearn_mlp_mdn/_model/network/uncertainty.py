@@ -1,0 +1,37 @@
+"""What the training rows leave unknown of a model's predictors."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Uncertainty(nn.Module):
+    """The regression's posterior, and how surely each numeric input matters at all.
+
+    Predictor i's coefficients have the covariance ``root.T * shares[i] @ root``. The
+    calibrated noise already holds the variance that is ``usual`` in a new row, so only
+    the excess widens a prediction, times ``factor``. All members share these.
+    """
+
+    root: Tensor
+    shares: Tensor
+    usual: Tensor
+    factor: Tensor
+    relevance: Tensor
+
+    def __init__(
+        self, rank: int, n_terms: int, n_predictors: int, n_numeric: int
+    ) -> None:
+        super().__init__()
+        for name, shape in {
+            "root": (rank, n_terms),
+            "shares": (n_predictors, rank),
+            "usual": (n_predictors, 1),
+            "factor": (),
+            "relevance": (n_numeric, 1),
+        }.items():
+            self.register_buffer(name, torch.ones(shape, dtype=torch.float32))
+
+    def excess(self, terms: Tensor) -> Tensor:
+        """Map ``(1, terms, rows)`` to the predictors' variance beyond the usual."""
+        variance = self.shares @ (self.root @ terms).square()
+        return self.factor * (variance - self.usual).clamp(min=0)
