@@ -109,8 +109,7 @@ def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
 
 # For each solver, the usual epochs, and the least and the most steps.
 LENGTHS = {"adam": (150, 2000, 12_000), "soap": (80, 900, 6400)}
-# Small batches are cheap, and it takes more of them to fit a table with little noise.
-SMALL_BATCH_STEPS = 1400
+MAX_EPOCHS = 300
 
 
 def batch_size(n_rows: int, solver: str) -> int:
@@ -120,11 +119,10 @@ def batch_size(n_rows: int, solver: str) -> int:
 
 
 def epochs(steps_per_epoch: int, batch_size: int, solver: str) -> int:
-    """A number of epochs, held between two of steps and then 10 and 1,000 epochs."""
+    """A number of epochs, held between two of steps and then two of epochs."""
     usual, least, most = LENGTHS[solver]
-    least = max(least, SMALL_BATCH_STEPS * (batch_size <= 64))
     steps = min(max(usual * steps_per_epoch, least), most)
-    return min(max(10, math.ceil(steps / steps_per_epoch)), 1000)
+    return min(max(10, math.ceil(steps / steps_per_epoch)), MAX_EPOCHS)
 
 
 def patience(n_epochs: int) -> int:
@@ -201,10 +199,10 @@ MAX_PLAIN_TERMS = 500
 MAX_EFFECTS = 32
 # The kernel's lengths are learnt on so many rows and leading outputs, among so many
 # inputs at most, in so many steps for each start and then for the best.
-KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_INPUTS, KERNEL_STEPS = 300, 4, 100, (6, 25)
+KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_INPUTS, KERNEL_STEPS = 250, 4, 100, (3, 15)
 # An inverse length a costs price * log(1 + (a / idle) ** 2) nats.
 SHARPNESS_PRICE, IDLE_SHARPNESS = 0.3, 0.05
-N_WAVES = 192
+N_WAVES = 128
 # This share of new rows is no less sure than the calibrated noise allows for.
 USUAL_SHARE = 0.9
 # The most that a row is taken to weigh in its own fit.

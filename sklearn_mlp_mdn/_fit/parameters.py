@@ -65,7 +65,7 @@ class SharedParameters(BaseEstimator):
     in its body, where they would become parameters.
     """
 
-    hidden_layer_sizes: Any = field(default=(128, 128), kw_only=False)
+    hidden_layer_sizes: Any = field(default=(64, 128), kw_only=False)
     activation: str = "silu"
     dropout: float | str = "auto"
     normalization: str | None = None

@@ -60,8 +60,8 @@ def choose_basis(encoder: Encoder, signs: tuple[int, ...]) -> Basis:
     )
 
 
-def _solve(table: Problems, design: Design, problem: Problem) -> Solution:
-    return solve(problem, design, null_outputs_of(problem), known_levels(table.sums))
+def _solve(table: Problems, design: Design, problem: Problem, active: list[Tensor] | None = None) -> Solution:
+    return solve(problem, design, null_outputs_of(problem), known_levels(table.sums), active)
 
 
 def solve_additive(table: Problems, n_visits: int) -> Solved:
@@ -146,7 +146,9 @@ def with_kernel(solved: Solved, splits: list[tuple[Array, Array]]) -> Solved:
     problem = replace(
         solved.problem, columns=torch.cat([solved.problem.columns, waves], 1)
     )
-    solution = _solve(table, design, problem)
+    added = torch.arange(len(solved.design.groups), len(design.groups))
+    active = [torch.cat([own, added]) for own in solved.solution.active]
+    solution = _solve(table, design, problem, active)
     trial = Solved(table, solved.positions, design, problem, solution)
     if not solution.parameters.coefficients[:, -1].any() or (
         _held_out_loss(trial, splits) > _held_out_loss(solved, splits)

@@ -16,8 +16,8 @@ from torch import Tensor
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._utils.arrays import Array
 
-# The bounds of the logarithms of an inverse length, and of signal over noise.
-LOG_SHARPNESS, LOG_SIGNAL = (-7.0, 6.0), (-7.0, 16.0)
+# The parameters are logarithms, and beyond these nothing can be told apart.
+LOG_RANGE = -9.0, 16.0
 
 
 class Kernel(NamedTuple):
@@ -53,11 +53,18 @@ class _Evidence:
         noise = (self._solved(parameters)[3] * self.y).mean().item()
         return noise * math.exp(parameters[-1])
 
-    def __call__(self, parameters: Array) -> tuple[float, Array]:
-        z, signal, root, solved = self._solved(parameters)
+    def loss(self, parameters: Array) -> float:
+        return self._loss(*self._solved(parameters)[2:])
+
+    def _loss(self, root: Tensor, solved: Tensor) -> float:
         noise, (n_rows, n_outputs) = (solved * self.y).mean(), self.y.shape
-        loss = n_outputs * (root.diagonal().log().sum() + n_rows / 2 * noise.log())
-        by_entry = torch.cholesky_inverse(root).mul_(n_outputs)
+        return n_outputs * (root.diagonal().log().sum() + n_rows / 2 * noise.log()).item()
+
+    def __call__(self, parameters: Array) -> tuple[float, Array]:
+        parameters = parameters.clip(*LOG_RANGE)
+        z, signal, root, solved = self._solved(parameters)
+        noise = (solved * self.y).mean()
+        by_entry = torch.cholesky_inverse(root).mul_(self.y.shape[1])
         by_entry.addmm_(solved, solved.T, alpha=-1 / noise.item()).mul_(signal)
         totals = by_entry.sum(1)
         by_input = ((by_entry @ z) * z).sum(0) - totals @ z.square()
@@ -67,15 +74,15 @@ class _Evidence:
         use = np.exp(2 * parameters[:-1]) / recipe.IDLE_SHARPNESS**2
         price, slopes = np.log1p(use).sum(), np.append(2 * use / (1 + use), 0)
         return (
-            loss.item() + recipe.SHARPNESS_PRICE * price,
+            self._loss(root, solved) + recipe.SHARPNESS_PRICE * price,
             gradient.numpy() + recipe.SHARPNESS_PRICE * slopes,
         )
 
     def descend(self, start: Array, n_steps: int) -> tuple[float, Array]:
-        bounds = [LOG_SHARPNESS] * (len(start) - 1) + [LOG_SIGNAL]
-        options = {"maxfun": n_steps, "ftol": 1e-3}
-        found = minimize(self, start, jac=True, bounds=bounds, options=options)
-        return float(np.nan_to_num(found.fun, nan=np.inf)), found.x
+        # L-BFGS-B would wake the threads of SciPy's BLAS, which then spin.
+        options = {"maxiter": n_steps, "gtol": 0.3}
+        found = minimize(self, start, jac=True, method="BFGS", options=options)
+        return float(np.nan_to_num(found.fun, nan=np.inf)), found.x.clip(*LOG_RANGE)
 
 
 def _sharp_start(evidence: _Evidence, smooth: Array) -> Array:
@@ -88,7 +95,7 @@ def _sharp_start(evidence: _Evidence, smooth: Array) -> Array:
     starts = np.tile(smooth, (3, 1))
     starts[:, :-1] -= 1
     starts[:, source] = np.log([3, 10, 30])
-    return min(starts, key=lambda start: evidence(start)[0])
+    return min(starts, key=evidence.loss)
 
 
 def learn_kernel(x: Tensor, sources: Array, residuals: Tensor) -> Kernel | None:

@@ -75,7 +75,7 @@ def _restricted(
 class _Groups:
     """The prior variances of one block's groups of columns, and the columns in use."""
 
-    def __init__(self, design: Design, block: slice, free_share: float) -> None:
+    def __init__(self, design: Design, block: slice, free_share: float, active: Tensor) -> None:
         self.of_column, self.kinds = design.groups, design.kinds
         self.block, self.free_share = block, free_share
         self.size = block.stop - block.start
@@ -85,7 +85,7 @@ class _Groups:
         first = [1 / INTERCEPT_PRECISION, self.expected, of_curve, of_kernel]
         self.variances = torch.tensor(first, dtype=torch.float64)[self.kinds]
         self.freedom = torch.zeros_like(self.variances)
-        self.active = torch.arange(len(self.of_column))
+        self.active = active
 
     @property
     def precisions(self) -> Tensor:
@@ -135,10 +135,11 @@ class _Groups:
             return gain.item() / 2, own, root
 
         stays = torch.ones_like(groups, dtype=torch.bool)
-        doubtful = (self.kinds > Kind.PLAIN).nonzero().flatten().tolist()
+        n_tried = int((self.kinds > Kind.PLAIN).sum())
+        doubtful = groups[self.kinds[groups] > Kind.PLAIN].unique().tolist()
         for group in sorted(doubtful, key=lambda group: evidence(group)[0]):
             gain, own, root = evidence(group)
-            if gain < recipe.EVIDENCE + math.log(len(doubtful)):
+            if gain < recipe.EVIDENCE + math.log(n_tried):
                 slopes = torch.cholesky_solve(covariance[own], root)
                 means -= means[:, own] @ slopes
                 covariance -= covariance[:, own] @ slopes
@@ -148,11 +149,16 @@ class _Groups:
 
 
 def solve(
-    problem: Problem, design: Design, null_outputs: Tensor, earlier: list[Levels]
+    problem: Problem, design: Design, null_outputs: Tensor, earlier: list[Levels], active: list[Tensor] | None = None
 ) -> Solution:
-    """Start from a model that ignores X, whose one row of outputs is given."""
+    """Start from a model that ignores X, whose one row of outputs is given.
+
+    ``active`` lists the columns that each block may use, if not all.
+    """
     likelihood, count = problem.likelihood, problem.likelihood.layout.n_predictors
-    blocks = [_Groups(design, own, likelihood.free_share) for own in blocks_of(problem)]
+    slices = blocks_of(problem)
+    active = active or [torch.arange(len(design.groups))] * len(slices)
+    blocks = [_Groups(design, block, likelihood.free_share, own) for block, own in zip(slices, active, strict=True)]
     coefficients = null_outputs.new_zeros(count, len(design.groups))
     coefficients[:, 0] = null_outputs[:count]
     effects = [torch.zeros_like(levels.totals) for levels in earlier]
