@@ -2,6 +2,7 @@ from . import conformal as conformal
 from . import datasets as datasets
 from . import distributions as distributions
 from . import exceptions as exceptions
+from . import inspection as inspection
 from . import metrics as metrics
 from . import nn as nn
 from . import plotting as plotting

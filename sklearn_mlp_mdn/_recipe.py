@@ -379,3 +379,18 @@ NOISE_CAUTION = 6.0
 MIN_NOISE = 1e-3
 # In a stream, the noise estimate so far counts as this many rows.
 NOISE_PRIOR_WEIGHT = 100
+
+# Unfamiliar rows
+
+# A row's novelty is judged by a kernel of this length, in units of the rows' spread, as
+# so many waves, with this much noise; and by its Mahalanobis distance over this one.
+NOVELTY_LENGTH, NOVELTY_WAVES, NOVELTY_NOISE, NOVELTY_DISTANCE = 0.7, 96, 1.0, 10.0
+# It rests on at most so many rows and inputs.
+NOVELTY_ROWS, NOVELTY_INPUTS = 2000, 256
+# Of a batch so many rows are checked, and this share of foreign ones is drift.
+NOVELTY_CHECKED, FOREIGN_SHARE = 200, 0.25
+# After so many gaps or new labels in a column, training has half learnt what they mean.
+UNKNOWN_ROWS = 10
+# In draws of the mean: the error of the network as a share of its distance from the
+# regression, and as a multiple of the spread among the folds.
+NETWORK_BIAS, NETWORK_SPREAD = 0.5, 1.0

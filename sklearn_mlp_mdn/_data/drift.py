@@ -1,7 +1,7 @@
 """What the training columns were like, and whether later rows are far from that."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -104,8 +104,13 @@ class Profile:
         chance = special.bdtrc(count - 1, n_rows, np.clip(ceiling, LEAST_SHARE, 1))
         return (count / n_rows > share + EXCESS) & (chance < SIGNIFICANCE)
 
-    def find_drift(self, schema: Schema, values: Array) -> dict[int, str]:
-        """Describe, by column number, what is far from training in these rows."""
+    def find_drift(
+        self, schema: Schema, values: Array, idle: Collection[int]
+    ) -> dict[int, str]:
+        """Describe, by column number, what is far from training in these rows.
+
+        The ``idle`` columns may hold any numbers.
+        """
         n_rows, found = len(values), {}
         has_gaps = (self.n_missing > 0) & (self.n_missing < self.n_rows)
         matters = (self.half_range > 0) | has_gaps
@@ -134,6 +139,7 @@ class Profile:
         far |= is_positive & (values >= 0) & (values < self.least / 5)
         absurd = self.is_absurd(values)
         drifted = self._is_excess(far.sum(axis=0), n_rows, 0) | absurd.any(axis=0)
+        drifted[list(idle)] = False
         for j in schema.numeric[drifted[schema.numeric]]:
             example = values[(absurd if absurd[:, j].any() else far)[:, j], j][0]
             found[int(j)] = (

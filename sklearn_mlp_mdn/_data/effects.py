@@ -1,4 +1,4 @@
-"""Columns with many levels, as inputs: each level's effects, and how well they are known.
+"""Columns with many levels, as inputs: each level's effects, and their uncertainty.
 
 The additive regression estimates the effects. In training, a row gets those from the
 rows of the other folds, so that no target reaches its own inputs.

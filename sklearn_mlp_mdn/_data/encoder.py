@@ -15,7 +15,7 @@ from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.sentinels import find_onsets, find_sentinels, is_sentinel
 from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
-from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.moments import (
     WILD,
     center_and_spread,
@@ -38,9 +38,7 @@ def _parts(matrix: Matrix, rows: Array) -> Iterator[Array]:
 
 def _sample(rows: Array, n_columns: int) -> Array:
     size = max(MIN_SAMPLE_ROWS, SAMPLE_VALUES // n_columns)
-    if len(rows) <= size:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+    return rows[some_of(len(rows), size)]
 
 
 def _dense_columns(sample: Matrix, columns: Array) -> Iterator[Array]:
@@ -314,8 +312,9 @@ class Encoder:
         names: Any,
         validation: bool = False,
         is_own: bool = True,
-    ) -> None:
-        """Warn, once, of the columns that are too unlike training's to predict from.
+        idle: Collection[int] = (),
+    ) -> bool:
+        """Warn, once, of the columns that are too unlike training's, and tell if any is.
 
         Validation rows are also compared with the centres and scales, if ``is_own``
         says that those come from the rows that are being fitted.
@@ -326,13 +325,11 @@ class Encoder:
             and not validation
             and not profile.is_absurd(take_rows(matrix, slice(None))).any()
         ):
-            return
+            return False
         size = min(drift.MAX_ROWS, max(32, SAMPLE_VALUES // matrix.shape[1]))
-        rows = np.arange(n_rows)
-        if n_rows > size:
-            rows = np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+        rows = some_of(n_rows, size)
         values = self._usual(take_rows(matrix, rows))
-        found = profile.find_drift(schema, values)
+        found = profile.find_drift(schema, values, idle)
         for ignored in np.setdiff1d(schema.numeric, self.numeric):
             found.pop(ignored, None)
         if validation and is_own:
@@ -353,3 +350,4 @@ class Encoder:
             found |= drift.find_rescaled(values, columns, profile.n_rows, n_rows, names)
         if found:
             drift.warn_of_drift(found, names, validation)
+        return bool(found)

@@ -310,9 +310,12 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         model = fitted._model
         matrix = model.schema.to_matrix(fitted._read_table(X))
         is_own = fitted.pretrained is None and not model.progress.n_steps
-        model.encoder.check_drift(
-            model.schema, matrix, model.feature_names, validation, is_own
+        idle = model.importance.idle if model.importance and not validation else ()
+        has_warned = model.encoder.check_drift(
+            model.schema, matrix, model.feature_names, validation, is_own, idle
         )
+        if not (has_warned or validation):
+            model.check_familiarity(matrix)
         return model, matrix
 
     def _read(

@@ -31,7 +31,7 @@ class Choice(NamedTuple):
 
     departure: Departure
     calibration: Calibration
-    loss: float
+    loss: float = np.nan
     # That of the regression alone.
     regression_loss: float = np.nan
 

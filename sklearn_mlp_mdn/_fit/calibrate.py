@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.blend import (
@@ -14,10 +13,12 @@ from sklearn_mlp_mdn._fit.blend import (
     blended,
     choose_departure,
 )
+from sklearn_mlp_mdn._fit.importance import measure_importance
+from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._likelihoods import Calibration
-from sklearn_mlp_mdn._model.model import Importance, Model
-from sklearn_mlp_mdn._regression.fit import Fit
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.calibration import fit_calibration
 from sklearn_mlp_mdn._training.evaluation import evaluate
@@ -34,70 +35,75 @@ def _unvalidated(model: Model, train: Rows) -> Calibration:
     return model.likelihood.estimated(model.calibration, rows)
 
 
-def choose(run: Run, train: Rows, valid: Rows | None, fits: list[Fit] | None) -> Choice:
-    """Choose the departure and the calibration. ``fits`` are the members' regressions.
+def choose(run: Run, prepared: Prepared) -> tuple[Choice, Network]:
+    """Choose the departure and the calibration, and return the members under those.
 
     With no rows to earn a departure on, the network yields to the regression.
     """
     network, likelihood = run.model.network, run.model.likelihood
-    if valid is None:
-        if fits:
-            return Choice(REGRESSION, fits[0].calibration, np.nan)
-        return Choice(NETWORK, _unvalidated(run.model, train), np.nan)
-    rows = evaluate(network, likelihood, valid)
-    choice = Choice(
-        NETWORK, *fit_calibration(likelihood, run.outcome.calibration, rows)
-    )
-    if fits:
-        choice = choose_departure(network, likelihood, fits, valid, choice)
-    losses = np.subtract(choice[2:], valid.log_jacobian).tolist()
-    return Choice(*choice[:2], *losses)
+    _, train, valid, regression = prepared
+    if valid:
+        rows = evaluate(network, likelihood, valid)
+        choice = Choice(
+            NETWORK, *fit_calibration(likelihood, run.outcome.calibration, rows)
+        )
+        if regression:
+            choice = choose_departure(
+                network, likelihood, regression.fits, valid, choice
+            )
+        losses = np.subtract(choice[2:], valid.log_jacobian).tolist()
+        choice = Choice(choice.departure, choice.calibration, *losses)
+    elif regression:
+        choice = Choice(REGRESSION, regression.whole.calibration)
+    else:
+        choice = Choice(NETWORK, _unvalidated(run.model, train))
+    return choice, blended(
+        network, regression.fits, choice.departure
+    ) if regression else network
 
 
-def kept_network(model: Model, n_kept: int, choice: Choice) -> Model:
-    """Return the model of the kept members, where there is no regression to blend."""
-    trained, calibration = model.network, choice.calibration
-    network = trained.with_members(n_kept).to(trained.head.bias.device)
-    return replace(
-        model,
-        network=network.eval().double(),
-        calibration=calibration
-        if np.isnan(choice.loss)
-        else calibration.pooled(n_kept),
-        judges=trained if trained.n_members > n_kept else None,
-    )
-
-
-def kept_blend(
-    model: Model,
-    n_kept: int,
-    choice: Choice,
-    whole: Fit,
-    posterior: dict[str, Tensor],
-    importance: Importance,
+def keep(
+    model: Model, n_kept: int, prepared: Prepared, choice: Choice, judged: Network
 ) -> Model:
-    """Return the model of the kept members and of the regression on all the rows.
+    """Return the model of the kept members, and of any regression on all the rows."""
+    trained, calibration, (_, train, valid, regression) = (
+        model.network,
+        choice.calibration,
+        prepared,
+    )
+    calibration = calibration.pooled(n_kept) if valid else calibration
+    if regression is None:
+        network = trained.with_members(n_kept).to(trained.head.bias.device)
+        others = trained if trained.n_members > n_kept else None
+        return replace(
+            model,
+            network=network.eval().double(),
+            calibration=calibration,
+            trained=others,
+        )
 
-    A model that beats the regression is surer than that regression's posterior says.
-    """
-    is_alone = choice.departure == REGRESSION
-    lead = 0 if is_alone else choice.regression_loss - choice.loss
-    lead /= max(1, model.likelihood.layout.n_locations)
-    posterior = posterior | {
+    importance = measure_importance(
+        model, judged, choice.calibration, train, valid or train
+    )
+    if choice.departure == REGRESSION:
+        calibration, lead = regression.whole.calibration, 0.0
+    else:  # A model that beats the regression is surer than that one's posterior says.
+        lead = (choice.regression_loss - choice.loss) / max(
+            1, trained.layout.n_locations
+        )
+    posterior = regression.posterior | {
         "factor": torch.tensor(np.exp(-recipe.POSTERIOR_FADING * lead)),
         "relevance": torch.from_numpy(
             importance.relevance[model.encoder.numeric, None]
         ),
     }
-    network = blended(model.network, [whole] * n_kept, choice.departure, posterior)
+    network = blended(trained, [regression.whole] * n_kept, choice.departure, posterior)
     return replace(
         model,
         network=network.double(),
-        calibration=whole.calibration
-        if is_alone
-        else choice.calibration.pooled(n_kept),
+        calibration=calibration,
         importance=importance,
-        judges=model.network,
+        trained=trained,
     )
 
 

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Calibration
-from sklearn_mlp_mdn._model.model import Importance, Model
+from sklearn_mlp_mdn._model.findings import Importance
+from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training import Rows
 

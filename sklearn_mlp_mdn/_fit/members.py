@@ -36,8 +36,8 @@ def _validating_members(settings: SharedParameters, reading: Reading) -> Array:
     kept, is_asked = np.arange(model.network.n_members), settings.refit in (True,)
     if not (is_asked or (settings.refit == "auto" and has_folds)):
         return kept[:0]
-    if model.judges and model.judges.n_members > len(kept):
-        return np.arange(len(kept), model.judges.n_members)
+    if model.trained and model.trained.n_members > len(kept):
+        return np.arange(len(kept), model.trained.n_members)
     if has_folds and not model.progress.n_steps:
         return np.arange(recipe.N_FOLDS) % len(kept)
     return kept if is_asked else kept[:0]
@@ -49,8 +49,8 @@ def with_members(model: Model, members: Array) -> Model:
     sides = Sides(sides.seen, [sides.held[m] for m in members if sides.held])
     return replace(
         model,
-        network=(model.judges or model.network).select(members),
-        judges=None,
+        network=(model.trained or model.network).select(members),
+        trained=None,
         progress=replace(model.progress, sides=sides),
     )
 
@@ -59,7 +59,7 @@ def without_folds(model: Model) -> Model:
     """Return the model that trains on from its fitted network, regression and all."""
     sides = model.progress.sides
     sides = Sides(sides.seen, sides.held[: model.network.n_members])
-    return replace(model, judges=None, progress=replace(model.progress, sides=sides))
+    return replace(model, trained=None, progress=replace(model.progress, sides=sides))
 
 
 def split_members(

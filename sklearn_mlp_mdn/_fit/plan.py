@@ -6,6 +6,7 @@ from dataclasses import replace
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
+from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Plan, Rows
 from sklearn_mlp_mdn._training.evaluation import null_loss
@@ -93,19 +94,15 @@ def plan_length(
 
 
 def plan_fit(
-    settings: SharedParameters,
-    model: Model,
-    plan: Plan,
-    rows: Rows,
-    validated: bool,
-    is_tiny: bool,
+    settings: SharedParameters, prepared: Prepared, plan: Plan, is_tiny: bool
 ) -> Plan:
     """Plan the rest. The textbook network and a tiny table get no regulariser."""
+    model, rows, valid, _ = prepared
     epochs, n_steps = plan.epochs, plan.epochs * plan.steps_per_epoch
     patience = _resolve(settings.n_iter_no_change, recipe.patience(epochs))
     plan = replace(
         plan,
-        averaged_steps=max(1.0, recipe.AVERAGED_SHARE * n_steps) if validated else None,
+        averaged_steps=max(1.0, recipe.AVERAGED_SHARE * n_steps) if valid else None,
         patience=patience if settings.early_stopping else None,
         tol=float(settings.tol),
     )

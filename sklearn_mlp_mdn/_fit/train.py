@@ -11,6 +11,7 @@ from skorch.history import History
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
+from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training import Net, Plan, Rows
@@ -47,7 +48,7 @@ def _extend_range(network: Network, rows: Rows) -> None:
 
 
 def fitted_net(model: Model, trained: Net) -> Net:
-    """Return the fitted model's net, and let the checkpoints that stand for it hold it."""
+    """Return the fitted model's net, and write it to the checkpoints of the best."""
     net = make_net(model)
     own, net.optimizer_, net.callbacks_ = (
         net.optimizer_,
@@ -61,20 +62,22 @@ def fitted_net(model: Model, trained: Net) -> Net:
 
 def train(
     settings: SharedParameters,
-    model: Model,
+    prepared: Prepared,
     plan: Plan,
-    rows: Rows,
-    valid: Rows | None,
-    in_range: Rows,
+    is_split_at_random: bool = False,
 ) -> Run:
     """Return a model that has trained on, and raise or warn if it diverged.
 
-    The range of its inputs grows to hold the rows ``in_range``.
+    Rows that were given or chosen to validate also test it beyond its inputs' range.
     """
+    model, rows, valid, _ = prepared
     before, network = model.progress, model.network.trainable_copy()
     network.freeze(plan.n_frozen_layers)
-    _extend_range(network, in_range)
-    model = replace(model, network=network, importance=None)
+    seen = rows.members
+    if valid and is_split_at_random:
+        seen = [*map(np.append, rows.members, valid.members)]
+    _extend_range(network, rows.of(seen))
+    model = replace(model, network=network, importance=None, familiarity=None)
     net = make_net(
         model,
         plan=plan,

@@ -1,26 +1,30 @@
 """Everything that a fit produces."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
+from sklearn_mlp_mdn._data.familiarity import Familiarity
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._data.tables import Matrix
+from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Support, Widening
+from sklearn_mlp_mdn._model.findings import Importance, Report
 from sklearn_mlp_mdn._model.network import Architecture, Network
+from sklearn_mlp_mdn._model.network.continuation import with_variance
 from sklearn_mlp_mdn._model.network.regression import Basis
-from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 from sklearn_mlp_mdn.distributions import Distribution
+from sklearn_mlp_mdn.exceptions import DriftWarning
 
 
 @dataclass(frozen=True)
@@ -68,22 +72,6 @@ class Trend:
 
 
 @dataclass(frozen=True)
-class Importance:
-    """What each column of X is worth: how much worse held-out rows fare without it."""
-
-    # In nats over those rows. NaN for a column that was not tried.
-    gains: Array
-    # How much of each predictor's variance it accounts for: (predictors, columns).
-    variances: Array
-
-    @property
-    def relevance(self) -> Array:
-        """The probability that each column matters."""
-        log_odds = (self.gains - recipe.RELEVANT_GAIN) / 2
-        return expit(np.nan_to_num(log_odds, nan=np.inf))
-
-
-@dataclass(frozen=True)
 class TrunkParts:
     """A model's input handling and hidden layers."""
 
@@ -120,9 +108,12 @@ class Model:
     support: Support = field(default_factory=Support)
     # The log density of a y outside it, which is finite if it was only inferred.
     log_outside: float = -np.inf
-    # The folds' networks, which chose for a ``network`` that has trained on all rows.
-    judges: Network | None = None
+    # The members as training left them, for a warm fit to go on from: the kept ones
+    # before they met the regression, and then those that only validated.
+    trained: Network | None = None
     importance: Importance | None = None
+    familiarity: Familiarity | None = None
+    report: Report | None = None
 
     @property
     def n_features(self) -> int:
@@ -143,15 +134,44 @@ class Model:
                 result = function(rows, self.network.share(inputs))
             yield result
 
+    @cached_property
+    def surprise(self) -> tuple[Array, Array]:
+        """Each column's code for an unseen label, or NaN; and how far such a cell, or a
+        missing number, is still unknown after those in training.
+        """
+        profile, unseen = self.encoder.profile, np.full(self.n_features, np.nan)
+        assert profile is not None
+        for j, levels in self.schema.levels.items():
+            unseen[j] = levels.unseen
+        n_seen = np.where(np.isnan(unseen), profile.n_missing, profile.n_unseen)
+        shares = recipe.UNKNOWN_ROWS / (recipe.UNKNOWN_ROWS + n_seen)
+        # A head that has scales learns of new levels from those that are hidden from it.
+        shares[self.schema.many] = bool(self.calibration.noise_scale)
+        return unseen, shares
+
+    def unknown(self, values: Array) -> Array | None:
+        """Return how far each cell is unknown, if any is."""
+        unseen, shares = self.surprise
+        is_unknown = np.isnan(values) | (values == unseen)
+        return is_unknown * shares if is_unknown.any() else None
+
     def _unfinished(
-        self, inputs: Tensor
+        self, matrix: Matrix, rows: slice, inputs: Tensor
     ) -> tuple[Tensor, Widening | None, Calibration]:
         """Return the arguments of the likelihood's ``finished``, on the CPU."""
         outputs, widening = self.network.outputs(inputs)
-        return outputs.cpu(), widening and widening.cpu(), self.calibration
+        widening = widening and widening.cpu()
+        if (
+            self.importance
+            and (unknown := self.unknown(take_rows(matrix, rows))) is not None
+        ):
+            variance = torch.from_numpy(self.importance.variances @ unknown.T)
+            variance = variance.expand(len(outputs), -1, -1)
+            widening = with_variance(widening, variance, self.network.beyond.limit)
+        return outputs.cpu(), widening, self.calibration
 
     def _outputs(self, matrix: Matrix, rows: slice, inputs: Tensor) -> Tensor:
-        outputs = self.likelihood.finished(*self._unfinished(inputs))
+        outputs = self.likelihood.finished(*self._unfinished(matrix, rows, inputs))
         if self.exposure_column is None:
             return outputs
         offset = torch.from_numpy(log_exposure(matrix, self.exposure_column, rows))
@@ -167,7 +187,7 @@ class Model:
     def mean(self, matrix: Matrix) -> Array:
         """Return the mean of y."""
         parts = self._forward(
-            matrix, lambda rows, x: self.likelihood.mean(*self._unfinished(x))
+            matrix, lambda *part: self.likelihood.mean(*self._unfinished(matrix, *part))
         )
         if self.exposure_column is not None:
             parts = (dist.mean() for dist in self.distributions(matrix))
@@ -206,6 +226,34 @@ class Model:
             return values
         outside = self.log_outside - np.log(self.support.step or 1.0)
         return np.where(self.support.holds(y), values, outside)
+
+    def novelty(self, matrix: Matrix) -> Array:
+        assert self.familiarity is not None
+        parts = chunks(matrix.shape[0], self.network.values_per_row, min_rows=32)
+        inputs = (self.encoder.encode(matrix, rows) for rows in parts)
+        return np.concatenate([*map(self.familiarity.novelty, inputs)])
+
+    def check_familiarity(self, matrix: Matrix) -> None:
+        """Warn if a good part of the rows is clearly unlike the training rows."""
+        if self.familiarity is None:
+            return
+        if matrix.shape[0] > recipe.NOVELTY_CHECKED:
+            matrix = matrix[some_of(matrix.shape[0], recipe.NOVELTY_CHECKED)]
+        is_foreign = self.familiarity.is_foreign(self.novelty(matrix))
+        if (
+            is_foreign.any()
+            and (unknown := self.unknown(take_rows(matrix, slice(None)))) is not None
+        ):
+            is_foreign &= ~unknown.any(axis=1)  # A gap or a new label is ordinary.
+        if (share := is_foreign.mean()) >= recipe.FOREIGN_SHARE:
+            warnings.warn(
+                f"{share:.0%} of the rows of X are unlike any training row, in the "
+                "columns that the model uses or in their combination. Their "
+                "predictions are extrapolations, and may be off by more than their "
+                "intervals say. inspection.unfamiliarity tells which rows they are.",
+                DriftWarning,
+                stacklevel=2,
+            )
 
     def hidden_features(self, matrix: Matrix) -> Array:
         features = np.empty((matrix.shape[0], self.n_hidden_features))

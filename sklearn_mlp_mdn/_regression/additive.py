@@ -20,10 +20,9 @@ from sklearn_mlp_mdn._regression.sample import (
     Problems,
     null_outputs_of,
     sample_problem,
-    some_of,
 )
 from sklearn_mlp_mdn._regression.solver import Solution, solve, solve_again
-from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
 
 class Solved(NamedTuple):
@@ -60,8 +59,15 @@ def choose_basis(encoder: Encoder, signs: tuple[int, ...]) -> Basis:
     )
 
 
-def _solve(table: Problems, design: Design, problem: Problem, active: list[Tensor] | None = None) -> Solution:
-    return solve(problem, design, null_outputs_of(problem), known_levels(table.sums), active)
+def _solve(
+    table: Problems,
+    design: Design,
+    problem: Problem,
+    active: list[Tensor] | None = None,
+) -> Solution:
+    return solve(
+        problem, design, null_outputs_of(problem), known_levels(table.sums), active
+    )
 
 
 def solve_additive(table: Problems, n_visits: int) -> Solved:
@@ -83,7 +89,7 @@ def solve_additive(table: Problems, n_visits: int) -> Solved:
 
 
 def _linear_gradients(solved: Solved) -> tuple[Tensor, Tensor]:
-    """Return each row's gradient of the predictors without curves, and the curvature."""
+    """Return each row's gradient without the curves, and the mean curvature."""
     design, problem, solution = solved[2:]
     is_plain = design.kinds[design.groups] <= Kind.PLAIN
     parameters = solution.parameters
@@ -121,7 +127,7 @@ def _find_kernel(solved: Solved) -> Kernel | None:
 
 
 def _held_out_loss(solved: Solved, splits: list[tuple[Array, Array]]) -> float:
-    """Return the summed loss of the validation rows, each fitted without its split's."""
+    """Return the summed loss of the validation rows, under their training rows."""
     problem, total = solved.problem, 0.0
     for train, valid in splits:
         own = solve_again(problem.among(solved.marks(train)), solved.solution)

@@ -17,7 +17,7 @@ from sklearn_mlp_mdn._regression.additive import Solved
 from sklearn_mlp_mdn._regression.levels import cross_fit, settle_effects
 from sklearn_mlp_mdn._regression.monotone import held_in_order
 from sklearn_mlp_mdn._regression.objective import Parameters, Problem
-from sklearn_mlp_mdn._regression.sample import Problems, some_of
+from sklearn_mlp_mdn._regression.sample import Problems
 from sklearn_mlp_mdn._regression.solver import Solution, solve_again
 from sklearn_mlp_mdn._utils.arrays import Array
 
@@ -92,32 +92,6 @@ def _to_fit(solved: Solved, solution: Solution, effects: Effects | None) -> Fit:
         likelihood.from_simplest(widened(variance)),
         likelihood.calibration_from_simplest(widened(variance + usual_of_levels)),
     )
-
-
-def posterior_of(solved: Solved) -> dict[str, Tensor]:
-    """Return the buffers of an ``Uncertainty`` that describe the regression."""
-    design, problem, posterior = (
-        solved.design,
-        solved.problem,
-        solved.solution.posterior,
-    )
-    sizes = [len(factor.active) for factor in posterior.factors]
-    n_terms, count = design.terms.basis.n_terms, len(posterior.curvature)
-    if sum(sizes) * n_terms > recipe.MAX_POSTERIOR_SIZE:
-        return {"root": torch.zeros(0, n_terms), "shares": torch.zeros(count, 0)}
-    root = problem.columns.new_zeros(sum(sizes), len(design.groups))
-    for part, factor in zip(root.split(sizes), posterior.factors, strict=True):
-        part[:, factor.active] = factor.axes.T
-    # A new row's variance is like that of a training row which is left out.
-    (rows,) = problem.weights.nonzero(as_tuple=True)
-    rows = rows[some_of(len(rows), 1000)]
-    variance = posterior.variances(problem.columns[rows])
-    leverage = (variance * posterior.curvature[:, rows]).clamp(max=recipe.MAX_LEVERAGE)
-    return {
-        "root": design.of_terms(root),
-        "shares": torch.block_diag(*(factor.shares for factor in posterior.factors)),
-        "usual": (variance / (1 - leverage)).quantile(recipe.USUAL_SHARE, 1, True),
-    }
 
 
 def _learn_effects(

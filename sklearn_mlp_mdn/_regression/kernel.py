@@ -58,7 +58,9 @@ class _Evidence:
 
     def _loss(self, root: Tensor, solved: Tensor) -> float:
         noise, (n_rows, n_outputs) = (solved * self.y).mean(), self.y.shape
-        return n_outputs * (root.diagonal().log().sum() + n_rows / 2 * noise.log()).item()
+        return (
+            n_outputs * (root.diagonal().log().sum() + n_rows / 2 * noise.log()).item()
+        )
 
     def __call__(self, parameters: Array) -> tuple[float, Array]:
         parameters = parameters.clip(*LOG_RANGE)

@@ -21,7 +21,7 @@ from sklearn_mlp_mdn._model.network.regression import Basis, Terms
 from sklearn_mlp_mdn._regression.design import Design, make_terms
 from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 
 
 def _sources(encoder: Encoder) -> list[int | None]:
@@ -35,13 +35,6 @@ def _sources(encoder: Encoder) -> list[int | None]:
     for position in effects.vector_inputs if effects else ():
         last[position] = None
     return [*range(n_first), *coded, *last]
-
-
-def some_of(count: int, most: int) -> Array:
-    """Choose positions at random, since a table's order may have a period."""
-    if count <= most:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
 @dataclass(frozen=True)

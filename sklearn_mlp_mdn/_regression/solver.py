@@ -75,7 +75,9 @@ def _restricted(
 class _Groups:
     """The prior variances of one block's groups of columns, and the columns in use."""
 
-    def __init__(self, design: Design, block: slice, free_share: float, active: Tensor) -> None:
+    def __init__(
+        self, design: Design, block: slice, free_share: float, active: Tensor
+    ) -> None:
         self.of_column, self.kinds = design.groups, design.kinds
         self.block, self.free_share = block, free_share
         self.size = block.stop - block.start
@@ -149,7 +151,11 @@ class _Groups:
 
 
 def solve(
-    problem: Problem, design: Design, null_outputs: Tensor, earlier: list[Levels], active: list[Tensor] | None = None
+    problem: Problem,
+    design: Design,
+    null_outputs: Tensor,
+    earlier: list[Levels],
+    active: list[Tensor] | None = None,
 ) -> Solution:
     """Start from a model that ignores X, whose one row of outputs is given.
 
@@ -158,7 +164,10 @@ def solve(
     likelihood, count = problem.likelihood, problem.likelihood.layout.n_predictors
     slices = blocks_of(problem)
     active = active or [torch.arange(len(design.groups))] * len(slices)
-    blocks = [_Groups(design, block, likelihood.free_share, own) for block, own in zip(slices, active, strict=True)]
+    blocks = [
+        _Groups(design, block, likelihood.free_share, own)
+        for block, own in zip(slices, active, strict=True)
+    ]
     coefficients = null_outputs.new_zeros(count, len(design.groups))
     coefficients[:, 0] = null_outputs[:count]
     effects = [torch.zeros_like(levels.totals) for levels in earlier]

@@ -28,6 +28,13 @@ def chunks(n_rows: int, values_per_row: int, min_rows: int = 1) -> Iterator[slic
         yield slice(start, min(start + size, n_rows))
 
 
+def some_of(count: int, most: int) -> Array:
+    """Choose positions at random, since a table's order may have a period."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
 def make_generator(random_state: Seed) -> np.random.Generator:
     """Return a generator, with scikit-learn's meaning of ``random_state``."""
     if isinstance(random_state, np.random.Generator):

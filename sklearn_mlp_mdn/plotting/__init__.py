@@ -3,6 +3,7 @@
 from sklearn_mlp_mdn.plotting._calibration import CoverageDisplay, PITDisplay
 from sklearn_mlp_mdn.plotting._density import ConditionalDensityDisplay
 from sklearn_mlp_mdn.plotting._distribution import DistributionDisplay
+from sklearn_mlp_mdn.plotting._effect import EffectDisplay
 from sklearn_mlp_mdn.plotting._intervals import PredictionIntervalDisplay
 from sklearn_mlp_mdn.plotting._loss import LossCurveDisplay
 
@@ -10,6 +11,7 @@ __all__ = [
     "ConditionalDensityDisplay",
     "CoverageDisplay",
     "DistributionDisplay",
+    "EffectDisplay",
     "LossCurveDisplay",
     "PITDisplay",
     "PredictionIntervalDisplay",

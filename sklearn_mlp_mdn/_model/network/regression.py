@@ -180,7 +180,7 @@ class Regression(nn.Module):
         super()._load_from_state_dict(*args, **kwargs)
         self.refresh()
 
-    def _predictors(self, x: Tensor) -> Tensor:
+    def predictors(self, x: Tensor) -> Tensor:
         parts = self.weight.split_with_sizes(self._sizes, 2)
         constant, plain, products, curves, waves = parts
         total = torch.baddbmm(constant, plain, x)
@@ -195,7 +195,7 @@ class Regression(nn.Module):
     def forward(self, x: Tensor, outputs: Tensor) -> Tensor:
         if not self._has_terms:
             return self.layout.moved(outputs, self.shift)
-        own = self._predictors(x)
+        own = self.predictors(x)
         offset = self.share * own
         if self._is_pulled:
             mean = offset + self.unit * self.layout.predictors(outputs)

@@ -1,0 +1,43 @@
+"""What a fit found out about its table, beside the model itself."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._utils.arrays import Array
+
+
+@dataclass(frozen=True)
+class Importance:
+    """What each column of X is worth: how much worse held-out rows fare without it."""
+
+    # In nats over those rows. NaN for a column that was not tried.
+    gains: Array
+    # How much of each predictor's variance it accounts for: (predictors, columns).
+    variances: Array
+
+    @cached_property
+    def idle(self) -> list[int]:
+        """The columns that probably do not matter."""
+        return np.flatnonzero(self.relevance < 0.5).tolist()
+
+    @property
+    def relevance(self) -> Array:
+        """The probability that each column matters."""
+        log_odds = (self.gains - recipe.RELEVANT_GAIN) / 2
+        return expit(np.nan_to_num(log_odds, nan=np.inf))
+
+
+@dataclass(frozen=True)
+class Report:
+    """The figures of the last call to ``fit``, or the rows of a stream."""
+
+    n_given: int
+    n_distinct: int
+    network_share: float = 1.0
+    # On held-out rows: of a constant, of the regression alone, and of the model.
+    scores: tuple[float, ...] = ()
+    coverage: float | None = None

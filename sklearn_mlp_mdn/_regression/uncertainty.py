@@ -1,0 +1,79 @@
+"""The regression's posterior, as a model keeps it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._regression.additive import Solved
+from sklearn_mlp_mdn._regression.posterior import Factor
+from sklearn_mlp_mdn._utils.arrays import Array, some_of
+
+
+def _clustered(
+    factor: Factor, columns: Tensor, scores: Tensor, clusters: Tensor
+) -> Tensor:
+    """Return axes that allow for errors which the rows of a cluster share.
+
+    This is the sandwich estimator, in the directions in which it widens. ``scores`` are
+    the weighted gradients of ``(predictors, rows)``.
+    """
+    turned = columns[:, factor.active] @ factor.axes
+    shared = turned.new_zeros(turned.shape[1], turned.shape[1])
+    n_clusters, some = (
+        int(clusters.max()) + 1,
+        some_of(len(scores), recipe.KERNEL_OUTPUTS),
+    )
+    for own, shares in zip(scores[some], factor.shares[some], strict=True):
+        by_row = turned * own[:, None] * shares.sqrt()
+        by_cluster = turned.new_zeros(n_clusters, len(shared)).index_add_(
+            0, clusters, by_row
+        )
+        shared += by_cluster.T @ by_cluster - by_row.T @ by_row
+    values, vectors = torch.linalg.eigh(shared / len(some))
+    return factor.axes @ (vectors * (1 + values.clamp(min=0)).sqrt()) @ vectors.T
+
+
+def posterior_of(solved: Solved, clusters: Array | None) -> dict[str, Tensor]:
+    """Return the buffers of an ``Uncertainty`` that describe the regression.
+
+    ``clusters`` label the first of the table's rows, if some belong together.
+    """
+    design, problem, posterior = (
+        solved.design,
+        solved.problem,
+        solved.solution.posterior,
+    )
+    sizes = [len(factor.active) for factor in posterior.factors]
+    n_terms, count = design.terms.basis.n_terms, len(posterior.curvature)
+    if sum(sizes) * n_terms > recipe.MAX_POSTERIOR_SIZE:
+        return {"root": torch.zeros(0, n_terms), "shares": torch.zeros(count, 0)}
+    axes = [factor.axes for factor in posterior.factors]
+    if clusters is not None:
+        numbers = len(clusters) + np.arange(len(solved.table.rows))
+        numbers[: len(clusters)] = np.unique(clusters, return_inverse=True)[1]
+        numbers = np.unique(numbers[solved.positions], return_inverse=True)[1]
+        outputs = problem.outputs(solved.solution.parameters)
+        scores = problem.likelihood.loss_and_gradient(outputs, problem.observed)[1][0]
+        axes = [
+            _clustered(
+                factor,
+                problem.columns,
+                scores[block] * problem.weights,
+                torch.from_numpy(numbers),
+            )
+            for factor, block in zip(posterior.factors, posterior.blocks, strict=True)
+        ]
+    root = problem.columns.new_zeros(sum(sizes), len(design.groups))
+    for part, factor, own in zip(
+        root.split(sizes), posterior.factors, axes, strict=True
+    ):
+        part[:, factor.active] = own.T
+    shares = torch.block_diag(*(factor.shares for factor in posterior.factors))
+    # A new row's variance is like that of a training row which is left out.
+    (rows,) = problem.weights.nonzero(as_tuple=True)
+    rows = rows[some_of(len(rows), 1000)]
+    variance = shares @ (root @ problem.columns[rows].T).square()
+    leverage = (variance * posterior.curvature[:, rows]).clamp(max=recipe.MAX_LEVERAGE)
+    usual = (variance / (1 - leverage)).quantile(recipe.USUAL_SHARE, 1, keepdim=True)
+    return {"root": design.of_terms(root), "shares": shares, "usual": usual}

@@ -1,0 +1,254 @@
+"""How the mean prediction moves with one column."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.columns import as_array, find_missing
+from sklearn_mlp_mdn._data.tables import frame_columns, is_frame, read_table
+from sklearn_mlp_mdn._likelihoods import Categorical
+from sklearn_mlp_mdn._utils.arrays import (
+    Array,
+    Seed,
+    Table,
+    check_coverage,
+    check_weights,
+)
+from sklearn_mlp_mdn.inspection._draws import Draws
+from sklearn_mlp_mdn.inspection._reach import reach
+from sklearn_mlp_mdn.inspection._tables import Cells, as_html, as_text
+
+N_DRAWS = 400
+# A numeric column is set to these quantiles, and a column of labels to its commonest.
+LEVELS, MAX_LABELS = np.linspace(0.02, 0.98, 13), 50
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Effect:
+    """The mean prediction at each of v values of one column, as `effect` returns it.
+
+    For two classes the figures are of the second. More classes, labels or targets add a
+    last axis to every array but `values`.
+
+    Attributes
+    ----------
+    column : str or int
+    values : ndarray of shape (v,)
+    mean : ndarray of shape (v,)
+    difference : ndarray of shape (v,)
+        The mean, less that at the first value.
+    interval, difference_interval : ndarray of shape (v, 2)
+        Where each lies with the probability `coverage`.
+    draws : ndarray of shape (v, n_draws)
+        Plausible values of `mean`, for any other contrast.
+    coverage : float
+    outputs : tuple of str
+        The names along the last axis, or the one name of what is predicted.
+    is_numeric : bool
+        Whether the values are amounts and not labels.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import MLPRegressor, datasets, inspection
+    >>> X, y = datasets.make_heteroscedastic(300, random_state=0)
+    >>> model = MLPRegressor(random_state=0).fit(X, y)
+    >>> inspection.effect(model, X, 0, [-1, 0, 1]).difference_interval.shape
+    (3, 2)
+    """
+
+    column: str | int
+    values: Array
+    mean: Array
+    draws: Array
+    coverage: float
+    outputs: tuple[str, ...]
+    is_numeric: bool
+
+    def _interval(self, draws: Array) -> Array:
+        levels = [(1 - self.coverage) / 2, (1 + self.coverage) / 2]
+        return np.quantile(draws, levels, axis=1).swapaxes(0, 1)
+
+    @property
+    def interval(self) -> Array:
+        return self._interval(self.draws)
+
+    @property
+    def difference(self) -> Array:
+        return self.mean - self.mean[0]
+
+    @property
+    def difference_interval(self) -> Array:
+        return self._interval(self.draws - self.draws[0])
+
+    def _cells(self) -> Cells:
+        size, ends = (
+            (len(self.values), -1, len(self.outputs)),
+            f"{self.coverage:.0%} interval",
+        )
+        parts = self.mean, self.interval, self.difference, self.difference_interval
+        figures = np.concatenate([part.reshape(size) for part in parts], axis=1)
+        # Two digits of the narrowest interval are worth showing.
+        widths = np.maximum((figures[:, 2] - figures[:, 1]).min(axis=0), 1e-12)
+        cells = [["of", str(self.column), "mean", ends, "difference", ends]]
+        for k, (output, width) in enumerate(zip(self.outputs, widths, strict=True)):
+            digits = max(0, 1 - int(np.floor(np.log10(width))))
+            for i, value in enumerate(self.values.tolist()):
+                a, b, c, d, e, f = (f"{x:.{digits}f}" for x in figures[i, :, k])
+                name = f"{value:.6g}" if isinstance(value, float) else str(value)
+                change = [d, f"{e} to {f}"] if i else ["", ""]
+                cells.append([output, name, a, f"{b} to {c}", *change])
+        return [row[len(self.outputs) == 1 :] for row in cells]
+
+    def __repr__(self) -> str:
+        return as_text(self._cells())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._cells())
+
+
+def _position(X: Table, column: str | int) -> int:
+    names, width = frame_columns(X), X.shape[1]
+    if (
+        names
+        and column in names
+        and not (isinstance(column, Integral) and isinstance(names[0], str))
+    ):
+        return names.index(column)
+    if isinstance(column, Integral) and -width <= int(column) < width:
+        return int(column) % width
+    known = f"one of {list(names)}, or " if names else ""
+    raise ValueError(f"column must be {known}a position under {width}; got {column!r}.")
+
+
+def _values_of(X: Table, j: int) -> tuple[Array, bool]:
+    """Return a column's cells that are not missing, and whether they are amounts."""
+    if is_frame(X):
+        series = nw.from_native(X, eager_only=True)[:, j]
+        cells, may_be = np.array(series.to_list(), object), series.dtype.is_numeric()
+        may_be |= series.dtype == nw.Object
+    else:
+        cells, may_be = (
+            (X[:, [j]].toarray() if sparse.issparse(X) else X[:, j]).ravel(),
+            True,
+        )
+    cells = cells[~find_missing(cells)]
+    if cells.dtype == object and len({isinstance(cell, Real) for cell in cells}) == 1:
+        cells = np.array(cells.tolist())
+    return cells, may_be and cells.dtype.kind in "iuf"
+
+
+def _default_values(cells: Array, is_numeric: bool) -> Array:
+    distinct, counts = np.unique(
+        cells.astype(str) if cells.dtype == object else cells, return_counts=True
+    )
+    if is_numeric and len(distinct) > recipe.FEW_VALUES:
+        return np.unique(np.quantile(cells, LEVELS, method="nearest"))
+    return distinct[np.sort(np.argsort(-counts, kind="stable")[:MAX_LABELS])]
+
+
+def _with_value(X: Table, j: int, value: Any) -> Table:
+    """Return a copy of X in which one column holds one value."""
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        X = X.copy()
+        X.isetitem(j, value)
+        return X
+    if is_frame(X):
+        frame = nw.from_native(X, eager_only=True)
+        return frame.with_columns(nw.lit(value).alias(frame.columns[j])).to_native()
+    if sparse.issparse(X):
+        own = sparse.csr_array(np.full((X.shape[0], 1), value))
+        return sparse.hstack([X[:, :j], own, X[:, j + 1 :]], format="csr")
+    X = X.astype(object if X.dtype.kind in "OUS" else np.float64)
+    X[:, j] = value
+    return X
+
+
+def effect(
+    model: Any,
+    X: Table,
+    column: str | int,
+    values: ArrayLike | None = None,
+    *,
+    coverage: float = 0.9,
+    sample_weight: ArrayLike | None = None,
+    random_state: Seed = 0,
+) -> Effect:
+    """Return the mean prediction over X's rows, with one column set to each value.
+
+    This is an association in the model. It is a cause only if the other columns hold
+    everything that affects both this column and y.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator of this package, alone or inside a pipeline, a search or a
+        wrapper.
+    X : {array-like, sparse matrix, data frame} of shape (n, n_features)
+        The rows to average over, as `model` takes them.
+    column : str or int
+        The column's name or position in X.
+    values : array-like of shape (v,), default=None
+        By default the column's levels, or a grid of its quantiles.
+    coverage : float, default=0.9
+        The probability inside each interval.
+    sample_weight : array-like of shape (n,), default=None
+        The rows' weights in the mean.
+    random_state : int, RandomState or Generator, default=0
+        Seeds the draws that the intervals are from.
+
+    Returns
+    -------
+    Effect
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn_mlp_mdn import MLPRegressor, inspection
+    >>> rng = np.random.default_rng(0)
+    >>> X = np.column_stack([rng.integers(2, size=400), rng.normal(size=400)])
+    >>> model = MLPRegressor(random_state=0).fit(X, rng.normal(X @ [4, 1]))
+    >>> inspection.effect(model, X, 0).difference.round()
+    array([0., 4.])
+    """
+    reached, coverage, X = reach(model), check_coverage(coverage), read_table(X).data
+    j, weights = (
+        _position(X, column),
+        check_weights(sample_weight, X.shape[0], "sample_weight"),
+    )
+    cells, is_numeric = _values_of(X, j)
+    grid = _default_values(cells, is_numeric) if values is None else as_array(values)
+    if grid.ndim != 1 or not len(grid):
+        raise ValueError(
+            f"values must be a flat list of what to set column {column!r} to; got {grid!r}."
+        )
+    fitted, shares = reached.model, weights / weights.sum()
+    sampler, means, draws = Draws(reached, "effect", N_DRAWS, random_state), [], []
+    for value in grid.tolist():
+        matrix = reached.read(_with_value(X, j, value))
+        means.append(np.tensordot(shares, fitted.mean(matrix), 1))
+        draws.append(
+            sum(np.tensordot(shares[i], own, 1) for i, own in sampler.of(matrix))
+        )
+    mean, each = np.array(means), np.array(draws)
+    if classes := getattr(reached.estimator, "classes_", np.empty(0)).tolist():
+        outputs = tuple(f"P({label})" for label in classes)
+    else:
+        outputs = fitted.target_names or tuple(f"y{k}" for k in range(mean[0].size))
+    if isinstance(fitted.likelihood, Categorical) and len(classes) == 2:
+        mean, each, outputs = mean[:, 1], each[..., 1], outputs[1:]
+    name = (frame_columns(X) or range(X.shape[1]))[j]
+    return Effect(
+        name,
+        grid,
+        mean,
+        each,
+        coverage,
+        ("y",) if outputs == ("y0",) else outputs,
+        is_numeric,
+    )

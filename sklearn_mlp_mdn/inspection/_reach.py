@@ -1,0 +1,52 @@
+"""Reach the fitted model inside any wrappers, and read X as it does."""
+
+from typing import Any, NamedTuple
+
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_mlp_mdn._compose.pipeline import transform, unwrap
+from sklearn_mlp_mdn._compose.wrapper import Wrapper
+from sklearn_mlp_mdn._data.tables import Matrix
+from sklearn_mlp_mdn._estimators.base import BaseNetwork
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import Table
+
+
+class Reached(NamedTuple):
+    """The transformers that X passes through, and the estimator at the end."""
+
+    transformers: list[Any]
+    estimator: BaseNetwork
+
+    @property
+    def model(self) -> Model:
+        return self.estimator._model
+
+    def read(self, X: Table) -> Matrix:
+        """There is no warning of drift: the results say how unsure such rows are."""
+        table = self.estimator._read_table(transform(self.transformers, X))
+        return self.model.schema.to_matrix(table)
+
+    def lacks(self, function: str, what: str, remedy: str) -> ValueError:
+        """Return the error for a model without what a function needs."""
+        if self.model.report is None:
+            return ValueError(
+                f"{function} needs {what}, which models from before version 0.4 do not "
+                "hold. Fit the model again."
+            )
+        return ValueError(f"{function} needs {what}, which this model lacks. {remedy}")
+
+
+def reach(model: Any) -> Reached:
+    transformers, estimator = unwrap(model)
+    while isinstance(estimator, Wrapper):
+        check_is_fitted(estimator)
+        inner, estimator = unwrap(estimator.estimator_)
+        transformers += inner
+    if not isinstance(estimator, BaseNetwork):
+        raise TypeError(
+            f"{type(estimator).__name__} is not one of this package's four estimators. "
+            "Pass one of those, or a pipeline, a search or a wrapper that ends in one."
+        )
+    check_is_fitted(estimator)
+    return Reached(transformers, estimator)

@@ -1,0 +1,194 @@
+"""One screen on what a fit found."""
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn.inspection._notes import notes_on, notes_on_search
+from sklearn_mlp_mdn.inspection._reach import Reached, reach
+from sklearn_mlp_mdn.inspection._tables import Cells, as_html, as_text
+
+MAX_SHOWN_COLUMNS = 15
+
+
+class Column(NamedTuple):
+    """How a column was read, and whether held-out rows show that it matters."""
+
+    read_as: str
+    # None if that was not measured.
+    used: bool | None
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """What a fit found, as `summary` returns it. It prints as a short report.
+
+    Attributes
+    ----------
+    estimator : str
+        The name of its class.
+    n_rows : int
+        The rows that the fit counted as distinct.
+    held_out : dict
+        The mean log-likelihood on held-out rows, in the units of ``score``, of a
+        ``"constant"`` that ignores X, of the ``"regression"`` alone and of the
+        ``"model"``. One that was not measured is NaN.
+    coverage : float or None
+        That of the 90% intervals on held-out rows. None for classes, for a censored y,
+        and where no row was held out.
+    network_share : float
+        From 0, the regression alone, to 1, the network alone.
+    columns : dict
+        By name, the most useful first: a pair of ``read_as``, and whether it is ``used``.
+    notes : list of str
+        What the fit inferred or set aside, and the option that overrides each.
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import MDNRegressor, datasets, inspection
+    >>> X, y = datasets.make_two_branches(300, random_state=0)
+    >>> found = inspection.summary(MDNRegressor(random_state=0).fit(X, y))
+    >>> found.columns
+    {'x0': Column(read_as='number', used=True)}
+    """
+
+    estimator: str
+    n_rows: int
+    held_out: dict[str, float]
+    coverage: float | None
+    network_share: float
+    columns: dict[str, Column]
+    notes: list[str]
+
+    def _lead(self) -> str:
+        share = self.network_share
+        who = {0: "the regression alone", 1: "the network alone"}.get(
+            share, f"a blend of {share:.0%} network and {1 - share:.0%} regression"
+        )
+        lead = f"{self.estimator}, fitted on {self.n_rows:,} distinct rows, is {who}."
+        if self.coverage is not None:
+            lead += (
+                f" Its 90% intervals cover {self.coverage:.0%} of the held-out rows."
+            )
+        return lead
+
+    def _tables(self) -> list[Cells]:
+        names = "a constant, which ignores X", "the regression alone", "this model"
+        scores = [
+            [name, f"{score: .3f}"]
+            for name, score in zip(names, self.held_out.values(), strict=True)
+            if not np.isnan(score)
+        ]
+        words = {True: "yes", False: "not clearly", None: "not measured"}
+        columns = [
+            [name, how, words[used]] for name, (how, used) in self.columns.items()
+        ]
+        if n_more := len(columns[MAX_SHOWN_COLUMNS:]):
+            columns[MAX_SHOWN_COLUMNS:] = [[f"and {n_more} more", "", ""]]
+        tables = (
+            [["On held-out rows", "Log-likelihood (higher is better)"], *scores],
+            [
+                ["Column", "Read as", "Matters"],
+                *columns,
+            ],
+        )
+        return [table for table in tables if len(table) > 1]
+
+    def __repr__(self) -> str:
+        notes = [
+            textwrap.fill(f"- {note}", 80, subsequent_indent="  ")
+            for note in self.notes
+        ]
+        parts = (
+            textwrap.fill(self._lead(), 80),
+            *map(as_text, self._tables()),
+            "\n".join(notes),
+        )
+        return "\n\n".join(filter(None, parts))
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
+        tables = "".join(map(as_html, self._tables()))
+        return f"<div><p>{escape(self._lead())}</p>{tables}<ul>{notes}</ul></div>"
+
+
+def _names(reached: Reached) -> list[str]:
+    """A transformer that passes on an array may still know its columns' names."""
+    model, names = reached.model, None
+    for step in reached.transformers if model.feature_names is None else ():
+        try:
+            names = step.get_feature_names_out(names)
+        except (AttributeError, ValueError):
+            names = None
+    if names is not None and len(names) == model.n_features:
+        return list(map(str, names))
+    return list(model.feature_names or (f"x{j}" for j in range(model.n_features)))
+
+
+def _read_as(model: Model, j: int) -> str:
+    schema, encoder = model.schema, model.encoder
+    if j == model.exposure_column:
+        return "the exposure"
+    if j in schema.constant:
+        return "constant"
+    if (levels := schema.categories[j]) is not None:
+        return f"{len(levels):,} labels" + ", with shrunken effects" * (
+            j in schema.many
+        )
+    kind = "number" if j in encoder.numeric[: encoder.n_continuous] else "two values"
+    return kind + ", with gaps" * bool(j in encoder.with_gaps)
+
+
+def _columns(model: Model, names: list[str]) -> dict[str, Column]:
+    gains, used = np.full(len(names), np.nan), [None] * len(names)
+    if importance := model.importance:
+        gains = importance.gains
+        used = np.where(np.isnan(gains), None, importance.relevance > 0.5).tolist()
+    known = dict.fromkeys(model.schema.constant, False) | {model.exposure_column: True}
+    return {
+        names[j]: Column(_read_as(model, j), known.get(j, used[j]))
+        for j in np.argsort(-gains, kind="stable").tolist()
+    }
+
+
+def summary(model: Any) -> Summary:
+    """Return a short report on what a fit found.
+
+    Its figures come from the rows that the fit itself held out, so it needs no data.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted estimator of this package, alone or inside a pipeline, a search or a
+        wrapper. Given a search, the notes also name the candidates that cannot be told
+        from the best.
+
+    Returns
+    -------
+    Summary
+
+    Examples
+    --------
+    >>> from sklearn_mlp_mdn import MDNRegressor, datasets, inspection
+    >>> X, y = datasets.make_two_branches(300, random_state=0)
+    >>> found = inspection.summary(MDNRegressor(random_state=0).fit(X, y))
+    >>> found.held_out["model"] > found.held_out["regression"] + 1
+    True
+    """
+    reached = reach(model)
+    if (report := reached.model.report) is None:
+        raise reached.lacks("summary", "the figures of the fit", "")
+    names, scores = _names(reached), report.scores or (np.nan,) * 3
+    return Summary(
+        type(reached.estimator).__name__,
+        report.n_distinct,
+        dict(zip(("constant", "regression", "model"), scores, strict=True)),
+        report.coverage,
+        report.network_share,
+        _columns(reached.model, names),
+        [*notes_on(reached.model, names), *notes_on_search(model, reached.estimator)],
+    )
