@@ -11,21 +11,15 @@ from typing import Any, NamedTuple
 
 # A head that starts small predicts y's overall distribution for every row.
 HEAD_GAIN = 0.1
-# Frequencies are in radians per standard deviation of the input. The first few are
-# drawn around zero; any others climb geometrically to the highest.
-N_SLOW_FREQUENCIES, SLOW_FREQUENCY, FAST_FREQUENCIES = 4, 0.6, (3.8, 32.0)
+# Each input has so many frequencies, drawn with this deviation, in radians for each
+# standard deviation of the input.
+N_FREQUENCIES, FREQUENCY = 4, 0.6
 # A column has a long tail if a tenth of its values lie this many times further from
 # the median than half of them do. For a Gaussian it is 2.4.
 LONG_TAIL = 3.0
 # Any other column's warp is nearly linear over this many median deviations; so is
 # that of a column with too few values to tell.
 LINEAR_WARP, MIN_WARP_ROWS = 10.0, 10
-
-
-def n_frequencies(n_rows: int, n_continuous: int) -> int:
-    """The slow ones, and up to 12 fast ones where rows are dense."""
-    width = max(1, n_continuous)
-    return N_SLOW_FREQUENCIES + max(0, min(16, 48 // width, n_rows // (50 * width)) - 4)
 
 
 def n_curves(n_continuous: int) -> int:
@@ -130,11 +124,12 @@ def patience(n_epochs: int) -> int:
     return max(10, round(0.35 * n_epochs))
 
 
-def least_patience(n_epochs: int) -> int:
+def least_patience(steps_per_epoch: int) -> int:
     """SOAP overfits a noisy table early, and then there is less to wait for."""
-    return max(10, round(0.1 * n_epochs))
+    return max(5, math.ceil(LEAST_PATIENCE_STEPS / steps_per_epoch))
 
 
+LEAST_PATIENCE_STEPS = 50
 # Between the two, patience is this share of the epochs that the last gain took.
 PATIENCE_SHARE = 0.6
 # A loss that ends this many nats above its start has diverged.
@@ -163,10 +158,8 @@ SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-3
 SOAP_EPS = 1e-6
 # A matrix with more inputs than this is left to Adam.
 SOAP_MAX_WIDTH = 384
-# Gates learn faster, so that they close before the network has fitted the noise behind
-# them. With no lasso they can fit it too, so they slow down on labels and on few rows.
 # Frequencies learn faster to climb from their slow start.
-GATE_RATE_FACTOR, FREE_GATE_RATE_FACTOR, FREQUENCY_RATE_FACTOR = 10.0, 3.0, 10.0
+FREQUENCY_RATE_FACTOR = 10.0
 WARM_UP_SHARE = 0.05
 # A stream's rate is 1 / sqrt(1 + steps / STREAM_STEPS), after a short warm-up.
 STREAM_WARM_UP_STEPS, STREAM_STEPS = 10, 100
@@ -249,7 +242,7 @@ MAX_NARROWING, AMOUNT_POWERS, COUNT_POWERS = 4.0, (0.0, 1.0), (-1.0, 3.0)
 # The network beside the regression
 
 # Besides 1, the shares of the way from the regression to the network that are tried.
-DEPARTURES = (0.85, 0.7, 0.5, 0.25, 0.0)
+DEPARTURES = (0.75, 0.5, 0.25, 0.0)
 # What a departure has to gain in nats, over all the validation rows. It is more than a
 # curve's, because those rows have also chosen the epoch and the calibration.
 DEPARTURE_EVIDENCE = 3.5
@@ -301,8 +294,6 @@ def regularization(unexplained: float, n_rows: float, n_inputs: int) -> float:
     return min(1.0, unexplained / FULL_REGULARIZATION_AT) * min(1.0, few / n_rows)
 
 
-# The strongest lasso per row that the loss can outweigh. A label holds few nats.
-MAX_LASSO, MAX_LASSO_FOR_LABELS = 0.15, 0.02
 # Gates bear a greater penalty than weights.
 GATE_PENALTY = 1.5
 # Correlated inputs count as this many times the independent ones that they are worth.
@@ -313,22 +304,10 @@ SHARE_PENALTY, SHARE_DEVIATION = 1.0, 0.5
 
 
 def lasso(n_rows: float, n_inputs: float) -> float:
-    """The penalty per row. Among many inputs more are idle, so it sets in sooner."""
-    rows_per_input = n_rows / max(1, n_inputs)
-    if rows_per_input > (200 if n_inputs > 16 else 32):
+    """The penalty per row on the inputs of a wide table, of which most will be idle."""
+    if n_rows > 20 * n_inputs:
         return 0.0
-    return min(20.0, max(800 / rows_per_input**2, 25 / rows_per_input)) / n_rows
-
-
-def lasso_size(spread: float) -> float:
-    """A rare flag needs a large weight for a small effect, so it pays less for it."""
-    return min(1.0, max(0.25, 2 * spread))
-
-
-def wave_lasso(n_rows: float, n_continuous: int, n_frequencies: int) -> float:
-    """The penalty per row on waves, where some are fast. The inputs share one prior."""
-    has_fast = n_continuous and n_frequencies > N_SLOW_FREQUENCIES
-    return 16 / n_rows / n_continuous if has_fast else 0.0
+    return min(0.02, min(20.0, 200 * (n_inputs / n_rows) ** 2) / n_rows)
 
 
 # Calibration

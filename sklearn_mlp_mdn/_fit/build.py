@@ -36,16 +36,14 @@ class Columns(NamedTuple):
 
 
 def _architecture(
-    settings: SharedParameters, encoder: Encoder, n_rows: int, signs: tuple[int, ...]
+    settings: SharedParameters, encoder: Encoder, signs: tuple[int, ...]
 ) -> Architecture:
     n_frequencies = n_curves = None
     effects = encoder.effects
     is_embedded = settings.feature_embedding == "auto" and not is_affine(settings)
     if is_embedded or settings.feature_embedding == "periodic":
         n_curves = max(int(not is_embedded), recipe.n_curves(encoder.n_continuous))
-        n_frequencies = recipe.n_frequencies(n_rows, encoder.n_continuous) * bool(
-            n_curves
-        )
+        n_frequencies = recipe.N_FREQUENCIES * bool(n_curves)
     return Architecture(
         encoder.n_inputs,
         encoder.n_continuous,
@@ -102,7 +100,7 @@ def build_model(
         encoder = parts_of(trunk).encoder
     signs = tuple(by_column.get(j, 0) for j in encoder.numeric.tolist() if by_column)
     if trunk is None:
-        architecture = _architecture(settings, encoder, len(data.rows), signs)
+        architecture = _architecture(settings, encoder, signs)
     else:
         architecture = parts_of(trunk).architecture
         if [*map(bool, signs)] != [*map(bool, architecture.signs)]:

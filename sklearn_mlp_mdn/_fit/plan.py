@@ -107,7 +107,7 @@ def plan_fit(
         tol=float(settings.tol),
     )
     if settings.n_iter_no_change == "auto" and plan.solver == "soap":
-        plan = replace(plan, least_patience=recipe.least_patience(epochs))
+        plan = replace(plan, least_patience=recipe.least_patience(plan.steps_per_epoch))
     if _is_textbook(model) or is_tiny:
         return plan
     if model.likelihood.has_crps(rows.observed.map(lambda part: part[rows.first])):
@@ -120,7 +120,7 @@ def plan_fit(
     plan = _regularized(plan, settings, model, rows)
     # A lasso would erase what a trunk knows, and it needs inputs of one size.
     if settings.pretrained is None and model.encoder.compress:
-        return _with_lassos(plan, model, rows)
+        return replace(plan, lasso=_lasso(rows, model.network.architecture.n_inputs))
     return plan
 
 
@@ -140,22 +140,12 @@ def _regularized(
     return replace(plan, regularization=regularization)
 
 
-def _with_lassos(plan: Plan, model: Model, rows: Rows) -> Plan:
-    shape, n_rows = model.network.architecture, rows.effective_size
-    lasso = recipe.lasso(n_rows, shape.n_inputs)
-    if lasso:
-        sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // shape.n_inputs)))
-        inputs = sample.take_inputs(sample.first).cpu()
-        n_inputs = recipe.CORRELATION_ALLOWANCE * n_independent(inputs)
-        lasso = recipe.lasso(n_rows, min(shape.n_inputs, n_inputs))
-        sizes = [1.0] * shape.widths[0]
-        spreads = inputs.std(0)[shape.n_continuous :].tolist()
-        sizes[shape.n_continuous : shape.n_inputs] = map(recipe.lasso_size, spreads)
-        plan = replace(plan, lasso_sizes=tuple(sizes))
-    is_label = model.likelihood.layout.is_labels
-    if not lasso and (is_label or n_rows < recipe.MAX_FOLDED_ROWS):
-        plan = replace(plan, gate_rate_factor=recipe.FREE_GATE_RATE_FACTOR)
-    if is_label:  # Their boundaries are often sharp.
-        return replace(plan, lasso=min(lasso, recipe.MAX_LASSO_FOR_LABELS))
-    on_waves = recipe.wave_lasso(n_rows, shape.n_continuous, shape.n_frequencies or 0)
-    return replace(plan, lasso=min(lasso, recipe.MAX_LASSO), wave_lasso=on_waves)
+def _lasso(rows: Rows, n_inputs: int) -> float:
+    """Correlated inputs are seldom idle, so they count for less."""
+    if not recipe.lasso(rows.effective_size, n_inputs):
+        return 0.0
+    sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // n_inputs)))
+    n_apart = n_independent(sample.take_inputs(sample.first).cpu())
+    return recipe.lasso(
+        rows.effective_size, min(n_inputs, recipe.CORRELATION_ALLOWANCE * n_apart)
+    )

@@ -63,7 +63,6 @@ class Plan:
     schedule: CosineSchedule | StreamSchedule = CosineSchedule(1)
     learning_rate: float = 1e-3
     trunk_learning_rate_factor: float = 1.0
-    gate_rate_factor: float = recipe.GATE_RATE_FACTOR
     solver: str = "adam"
     weight_decay: float = 0.0
     # The gradient of the L2 penalty is this times the weights.
@@ -73,9 +72,6 @@ class Plan:
     crps_weight: float = 0.0
     share_penalty: float = 0.0
     lasso: float = 0.0
-    # What multiplies it for each embedded input.
-    lasso_sizes: tuple[float, ...] = ()
-    wave_lasso: float = 0.0
     regularization: Regularization | None = None
     # What multiplies the rows' weights, which otherwise sum to 1 in every step.
     weight_factor: float = 1.0

@@ -20,34 +20,14 @@ def n_independent(inputs: Tensor) -> float:
     return d * d / max(1, d, gram.square().sum().item() - d * (d - 1) / n)
 
 
-def _direction(weight: Tensor, axis: int) -> Tensor:
-    """Return the gradient of the sum of the norms along an axis."""
-    return weight / (weight * weight).sum(axis, keepdim=True).add_(1e-8).sqrt_()
-
-
-def add_lasso_gradient(
-    network: Network, on_all: float, on_waves: float, sizes: Tensor
-) -> None:
-    """Add the gradient of a lasso on each embedded input's weights, and on the gates.
-
-    ``on_all`` drops inputs that do not matter. ``on_waves`` drops waves that would
-    only make the fit wiggle. ``sizes`` multiplies the first for each embedded input.
-    """
+def add_lasso_gradient(network: Network, penalty: float) -> None:
+    """Add the gradient of a lasso on the gates, and on each embedded input's weights."""
     gate, weight = network.input_weights()
     assert gate.grad is not None
     assert weight.grad is not None
-    if on_all:
-        own = sizes[: gate.shape[1], None]
-        gate.grad.addcmul_(gate.sign(), own, value=recipe.GATE_PENALTY * on_all)
-        weight.grad.addcmul_(_direction(weight, 1), sizes, value=on_all)
-    if on_waves:
-        curves = slice(gate.shape[1], None)
-        weight.grad[..., curves].add_(
-            _direction(weight[..., curves], 1), alpha=on_waves
-        )
-        mix = getattr(network.embedding, "mix", None)
-        if mix is not None:
-            mix.grad.add_(_direction(mix, 2), alpha=on_waves)
+    gate.grad.add_(gate.sign(), alpha=recipe.GATE_PENALTY * penalty)
+    norms = (weight * weight).sum(1, keepdim=True).add_(1e-8).sqrt_()
+    weight.grad.addcdiv_(weight, norms, value=penalty)
 
 
 def add_l2_gradient(network: Network, l2: float, factors: tuple[float, float]) -> None:

@@ -28,8 +28,7 @@ def make_optimizer(
     """Group the parameters by learning rate, weight decay, and what SOAP rotates."""
     groups: dict[tuple[float, float, bool], list[Tensor]] = {}
     # Schedulers report the first group's rate, so the unusual ones come last.
-    roles = network.roles(plan.gate_rate_factor)
-    for p, role in sorted(roles, key=lambda pair: pair[1].rate_factor != 1):
+    for p, role in sorted(network.roles(), key=lambda pair: pair[1].rate_factor != 1):
         if p.requires_grad or include_frozen:
             factor = plan.trunk_learning_rate_factor if role.in_trunk else 1.0
             decay = plan.weight_decay if role.is_matrix else 0.0
@@ -73,7 +72,6 @@ class Stepper:
             plan.seed
         )
         self.n_steps, self._loss_per_nat = 0, 1.0
-        self._lasso_sizes = optimizer.weights.new_tensor(plan.lasso_sizes)
         self.average, self._crps = None, None
         if plan.averaged_steps:
             self.average = WeightAverage(self.optimizer.weights, plan.averaged_steps)
@@ -155,10 +153,8 @@ class Stepper:
         else:
             self.optimizer.zero_grad()
             outputs.backward(grad)
-        if plan.lasso or plan.wave_lasso:
-            unit = self._loss_per_nat  # The lassos are set in nats.
-            penalties = unit * plan.lasso, unit * plan.wave_lasso
-            add_lasso_gradient(network, *penalties, self._lasso_sizes)
+        if plan.lasso:  # It is set in nats.
+            add_lasso_gradient(network, self._loss_per_nat * plan.lasso)
         if plan.l2:
             add_l2_gradient(network, plan.l2, self.likelihood.l2_factors)
         return losses.to(weights.dtype), outputs

@@ -28,8 +28,8 @@ class PeriodicEmbedding(Stage):
     """Map each input x to ``gate * (x, mix @ (a sin(f u), a cos(f u)))``.
 
     u is x after a fixed warp. The frequencies f, the mix and the gate are learnt, so
-    each input gets a few curves of its own. Fast waves have a small fixed amplitude a,
-    so that smooth explanations are found first. The gate lets the network turn off an
+    each input gets a few curves of its own. The amplitudes a are 1, but for some waves
+    of formats 2 and 3. The gate lets the network turn off an
     input that does not matter. Only the first ``n_continuous`` inputs get curves: they
     add nothing to a flag.
     """
@@ -59,16 +59,8 @@ class PeriodicEmbedding(Stage):
         """Draw the weights, and fit the warps to ``(rows, inputs)``."""
         for j in range(self.warp.shape[1]):
             self.warp[:, j, :, 0] = torch.tensor(_warp(sample[:, j].double()))
-        n_slow, n_all = recipe.N_SLOW_FREQUENCIES, self.frequency.shape[2]
-        slow = self.frequency[:, :, :n_slow]
-        slow.normal_(0, recipe.SLOW_FREQUENCY, generator=generator)
-        fast = self.frequency[:, :, n_slow:].uniform_(generator=generator)
-        least, most = recipe.FAST_FREQUENCIES
-        for i, frequency in enumerate(fast.unbind(2)):
-            ratio = (most / least) ** (1 / fast.shape[2])
-            frequency.copy_(least * ratio ** (i + frequency))
-            self.amplitude[..., n_slow + i :: n_all] = 0.5 / ratio ** (i + 0.5)
-        bound = (2 * n_slow) ** -0.5
+        self.frequency.normal_(0, recipe.FREQUENCY, generator=generator)
+        bound = (2 * recipe.N_FREQUENCIES) ** -0.5
         self.mix.uniform_(-bound, bound, generator=generator)
 
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:

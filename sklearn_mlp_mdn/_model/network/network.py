@@ -214,11 +214,10 @@ class Network(Stage):
                 self._n_frozen_stages = position
                 break
 
-    def roles(self, gate_rate: float = 1.0) -> Iterator[tuple[nn.Parameter, Role]]:
+    def roles(self) -> Iterator[tuple[nn.Parameter, Role]]:
         """Yield every parameter, from the input to the head."""
         factors = {}
         if isinstance(self.embedding, PeriodicEmbedding):
-            factors[self.embedding.gate] = gate_rate
             factors[self.embedding.frequency] = recipe.FREQUENCY_RATE_FACTOR
         for module in self.modules():
             matrix = module.weight if isinstance(module, Linear) else None
