@@ -51,14 +51,14 @@ def with_variance(
     return widening._replace(bend=widening.bend + variance, limit=limit)
 
 
-def _slowed(last: Tensor, before: Tensor, strides: Tensor) -> Tensor:
-    """Return how far a predictor moves, whose last two strides moved it by so much.
+def _slowed(last: Tensor, earlier: Tensor, strides: Tensor) -> Tensor:
+    """Return how far a predictor moves, given its last slope and that of the two before.
 
-    A trend that has been slowing goes on as the logarithm through those three points.
-    So a straight line stays straight under a log link, and exponential growth goes on.
+    A trend that has been slowing goes on as a logarithm that slows alike. So a straight
+    line stays straight under a log link, and exponential growth goes on.
     """
-    is_slowing = (last * before > 0) & (before.abs() > 1.001 * last.abs())
-    decay = torch.where(is_slowing, 1 - last / before, 1.0)
+    is_slowing = (last * earlier > 0) & (earlier.abs() > 1.001 * last.abs())
+    decay = torch.where(is_slowing, 1 - last / earlier, 1.0) / 1.5
     slowed = (1 + decay * strides / (1 + decay / 2)).log() / decay
     return last * torch.where(is_slowing, slowed, strides)
 
@@ -67,9 +67,9 @@ class InputRange(nn.Module):
     """The least and the greatest value that each member has seen of each number.
 
     A network is arbitrary outside its data, so it is evaluated at the nearest point of
-    the range, and one and two strides further in. With predictors p0, p1, p2 there, a
-    row s strides outside has its predictors moved by ``s * (p0 - p1)``: the trend goes
-    on. It widens with s, and the faster the more the trend bends, ``p0 - 2 p1 + p2``.
+    the range, and at two points further in. A row outside has its predictors moved
+    by the trend over the last stride, which slows on if it has been slowing. The more
+    the trend bends, the less sure that is.
 
     Inputs after the first ``n_continuous`` have had two values, a stride apart. If
     ``compressed``, distances are measured before the encoder's compression, so that a
@@ -201,8 +201,11 @@ class InputRange(nn.Module):
             values = _soften(values, LINEAR_RANGE) if self.compressed else values
             return layout.predictors(function(torch.where(alone, values.mT, center)))
 
-        shift = shift + (at(high) - at(high - stride)) @ strides.clamp(min=0)
-        shift = shift + (at(low + stride) - at(low)) @ strides.clamp(max=0)
+        for side, end in (1, high), (-1, low):
+            near, far = at(end - side * stride), at((end - 3 * side * stride).clamp(low, high))
+            slope, ahead = (at(end) - near)[..., None], (side * strides).clamp(min=0)[:, None]
+            earlier = (near - far)[..., None] / 2
+            shift = shift + (_slowed(slope, earlier, ahead) if how.slows else slope * ahead).sum(2)
         return layout.moved(outputs, shift), widening
 
     def _beyond(
@@ -223,14 +226,16 @@ class InputRange(nn.Module):
         strides = excess.square().sum(1, keepdim=True).sqrt()
         inwards = stride * excess / strides.clamp(min=1e-12)
 
-        probes = torch.cat([edge - inwards, edge - 2 * inwards], 2).clamp(low, high)
+        span = 2 if how.slows else 1
+        probes = torch.cat([edge - inwards, edge - (1 + span) * inwards], 2).clamp(low, high)
         probes = _soften(probes, LINEAR_RANGE) if self.compressed else probes
         probed = function(torch.cat([probes, torch.cat([rest, rest], 2)], 1))
         near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
         slope = layout.predictors(outputs) - near
+        earlier = (near - far) / span
         ahead = _soften(strides, recipe.STRAIGHT_STRIDES)
         return [
-            _slowed(slope, near - far, ahead) if how.slows else slope * ahead,
-            (strides * (slope - (near - far))).square(),
+            _slowed(slope, earlier, ahead) if how.slows else slope * ahead,
+            (strides * (slope - earlier) / (1 + span) * 2).square(),
             strides,
         ]
