@@ -212,6 +212,9 @@ def n_columns_tried(n_inputs: int) -> int:
     return max(8, min(100, 20_000 // n_inputs))
 
 
+# The posterior that a model keeps has so many terms of each curve that was dropped,
+# and penalties on the linear terms that are so many times as weak.
+UNSURE_SHAPES, WEAKER_PENALTY = 3, 4.0
 # A posterior of more numbers than this is not kept.
 MAX_POSTERIOR_SIZE = 2**20
 # How many determined coefficients a guess at a variance is worth: the expected one to

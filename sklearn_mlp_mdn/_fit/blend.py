@@ -1,5 +1,6 @@
 """Combine the regression and the network, as far as held-out rows support each."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +46,14 @@ def blended(
 ) -> Network:
     """Return a copy in which each member departs this far from its regression."""
     terms, rank = fits[0].terms, len(posterior["root"]) if posterior else None
-    twin = network.select(np.arange(len(fits)), basis=terms.basis, posterior_rank=rank)
+    # The posterior speaks for the regression's share, and only the rest widens by rule.
+    growth = network.beyond.growth * (departure.shape if posterior else 1)
+    twin = network.select(
+        np.arange(len(fits)),
+        basis=terms.basis,
+        posterior_rank=rank,
+        beyond=replace(network.beyond, growth=growth),
+    )
     if twin.uncertainty and posterior:
         twin.uncertainty.load_state_dict(posterior, strict=False)
     regression, head, layout = twin.regression, twin.head, twin.layout

@@ -193,6 +193,10 @@ class Model:
             parts = (dist.mean() for dist in self.distributions(matrix))
         return np.concatenate(list(parts))
 
+    def outputs(self, matrix: Matrix) -> Tensor:
+        """Return the outputs that the likelihood predicts from, on the CPU."""
+        return torch.cat([*self._forward(matrix, partial(self._outputs, matrix))], 2)
+
     def distribution(self, matrix: Matrix) -> Distribution:
         """Return a regressor's prediction for all the rows."""
         parts = list(self._forward(matrix, partial(self._outputs, matrix)))

@@ -63,10 +63,10 @@ def _solve(
     table: Problems,
     design: Design,
     problem: Problem,
-    active: list[Tensor] | None = None,
+    first: Solution | None = None,
 ) -> Solution:
     return solve(
-        problem, design, null_outputs_of(problem), known_levels(table.sums), active
+        problem, design, null_outputs_of(problem), known_levels(table.sums), first
     )
 
 
@@ -152,9 +152,7 @@ def with_kernel(solved: Solved, splits: list[tuple[Array, Array]]) -> Solved:
     problem = replace(
         solved.problem, columns=torch.cat([solved.problem.columns, waves], 1)
     )
-    added = torch.arange(len(solved.design.groups), len(design.groups))
-    active = [torch.cat([own, added]) for own in solved.solution.active]
-    solution = _solve(table, design, problem, active)
+    solution = _solve(table, design, problem, solved.solution)
     trial = Solved(table, solved.positions, design, problem, solution)
     if not solution.parameters.coefficients[:, -1].any() or (
         _held_out_loss(trial, splits) > _held_out_loss(solved, splits)

@@ -75,9 +75,7 @@ def _restricted(
 class _Groups:
     """The prior variances of one block's groups of columns, and the columns in use."""
 
-    def __init__(
-        self, design: Design, block: slice, free_share: float, active: Tensor
-    ) -> None:
+    def __init__(self, design: Design, block: slice, free_share: float) -> None:
         self.of_column, self.kinds = design.groups, design.kinds
         self.block, self.free_share = block, free_share
         self.size = block.stop - block.start
@@ -87,7 +85,12 @@ class _Groups:
         first = [1 / INTERCEPT_PRECISION, self.expected, of_curve, of_kernel]
         self.variances = torch.tensor(first, dtype=torch.float64)[self.kinds]
         self.freedom = torch.zeros_like(self.variances)
-        self.active = active
+        self.active = torch.arange(len(self.of_column))
+
+    def resume(self, active: Tensor, precisions: Tensor) -> None:
+        """Take over what an earlier search found of the first columns."""
+        self.variances[self.of_column[: len(precisions)]] = 1 / precisions
+        self.active = torch.cat([active, self.active[len(precisions) :]])
 
     @property
     def precisions(self) -> Tensor:
@@ -113,7 +116,11 @@ class _Groups:
         weight /= (self.freedom[is_plain].sum().item() + 1) / (n_plain.item() + 1)
         pooled = (squares + weight * usual) / (freedom + weight)
         variances = torch.where(is_plain, pooled, squares / (freedom + 1e-9))
-        self.variances[1:] = variances[1:].clamp(1e-14, 1e8)
+        # A dropped group keeps its last variance, which the rows cannot rule out.
+        in_use = self._by_group(torch.ones_like(self.active, dtype=torch.float64)) > 0
+        self.variances[1:] = variances.clamp(1e-14, 1e8).where(in_use, self.variances)[
+            1:
+        ]
 
     def select(self, coefficients: Tensor, factor: Factor) -> None:
         """Drop from ``coefficients`` the groups without evidence, the weakest first.
@@ -155,19 +162,17 @@ def solve(
     design: Design,
     null_outputs: Tensor,
     earlier: list[Levels],
-    active: list[Tensor] | None = None,
+    first: Solution | None = None,
 ) -> Solution:
     """Start from a model that ignores X, whose one row of outputs is given.
 
-    ``active`` lists the columns that each block may use, if not all.
+    Any solution of the ``first`` columns lends its variances, and what it has dropped.
     """
     likelihood, count = problem.likelihood, problem.likelihood.layout.n_predictors
-    slices = blocks_of(problem)
-    active = active or [torch.arange(len(design.groups))] * len(slices)
-    blocks = [
-        _Groups(design, block, likelihood.free_share, own)
-        for block, own in zip(slices, active, strict=True)
-    ]
+    blocks = [_Groups(design, own, likelihood.free_share) for own in blocks_of(problem)]
+    if first:
+        for block, own in zip(blocks, first.active, strict=True):
+            block.resume(own, first.prior.precision.coefficients[block.block.start])
     coefficients = null_outputs.new_zeros(count, len(design.groups))
     coefficients[:, 0] = null_outputs[:count]
     effects = [torch.zeros_like(levels.totals) for levels in earlier]

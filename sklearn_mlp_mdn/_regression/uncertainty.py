@@ -6,7 +6,8 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._regression.additive import Solved
-from sklearn_mlp_mdn._regression.posterior import Factor
+from sklearn_mlp_mdn._regression.design import Kind
+from sklearn_mlp_mdn._regression.posterior import Factor, Posterior
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
 
@@ -34,15 +35,39 @@ def _clustered(
     return factor.axes @ (vectors * (1 + values.clamp(min=0)).sqrt()) @ vectors.T
 
 
+def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
+    """Return the posterior under weaker penalties, and how far the coefficients move.
+
+    The penalties are only estimates. A curve that lacked evidence may still be there,
+    as large as the rows could overlook, so its first terms come back.
+    """
+    _, _, design, problem, (parameters, prior, active, posterior, _) = solved
+    kinds = design.kinds[design.groups]
+    order = torch.arange(len(kinds)) - torch.searchsorted(design.groups, design.groups)
+    is_broad = (kinds == Kind.CURVE) & (order < recipe.UNSURE_SHAPES)
+    precisions = prior.precision.coefficients.clone()
+    precisions[:, kinds == Kind.PLAIN] /= recipe.WEAKER_PENALTY
+    of_rows = posterior.curvature @ problem.columns[:, is_broad].square()
+    precisions[:, is_broad] = precisions[:, is_broad].minimum(of_rows.clamp(min=1e-8))
+    prior = prior._replace(precision=prior.precision._replace(coefficients=precisions))
+    active = [torch.cat([own, is_broad.nonzero()[:, 0]]).unique() for own in active]
+    posterior = Posterior(problem, prior, parameters, active)
+    gradient = problem.loss_and_gradient(parameters)[1]
+    gradient.coefficients.add_(
+        precisions * (parameters.coefficients - prior.mean.coefficients)
+    )
+    return posterior, posterior.times_covariance(gradient).coefficients
+
+
 def posterior_of(solved: Solved, clusters: Array | None) -> dict[str, Tensor]:
     """Return the buffers of an ``Uncertainty`` that describe the regression.
 
     ``clusters`` label the first of the table's rows, if some belong together.
     """
-    design, problem, posterior = (
+    design, problem, (posterior, bias) = (
         solved.design,
         solved.problem,
-        solved.solution.posterior,
+        _less_shrunken(solved),
     )
     sizes = [len(factor.active) for factor in posterior.factors]
     n_terms, count = design.terms.basis.n_terms, len(posterior.curvature)
@@ -70,6 +95,8 @@ def posterior_of(solved: Solved, clusters: Array | None) -> dict[str, Tensor]:
     ):
         part[:, factor.active] = own.T
     shares = torch.block_diag(*(factor.shares for factor in posterior.factors))
+    if count <= recipe.MAX_EFFECTS:  # The bias that shrinkage brings is one more error.
+        root, shares = torch.cat([root, bias]), torch.cat([shares, torch.eye(count)], 1)
     # A new row's variance is like that of a training row which is left out.
     (rows,) = problem.weights.nonzero(as_tuple=True)
     rows = rows[some_of(len(rows), 1000)]

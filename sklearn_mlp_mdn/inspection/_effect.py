@@ -24,7 +24,7 @@ from sklearn_mlp_mdn.inspection._draws import Draws
 from sklearn_mlp_mdn.inspection._reach import reach
 from sklearn_mlp_mdn.inspection._tables import Cells, as_html, as_text
 
-N_DRAWS = 400
+N_DRAWS = 300
 # A numeric column is set to these quantiles, and a column of labels to its commonest.
 LEVELS, MAX_LABELS = np.linspace(0.02, 0.98, 13), 50
 

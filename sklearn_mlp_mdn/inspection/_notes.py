@@ -24,14 +24,14 @@ def _listed(items: list[Any]) -> str:
 
 def _on_support(name: str, support: Support) -> Iterator[str]:
     found = []
-    if support.levels:
+    if getattr(support, "levels", 0):
         found.append(f"takes only {len(support.levels)} values")
     if support.step:
         found.append(f"moves in steps of {support.step:g}")
     if support.point_masses:
         found.append(f"heaps on {_listed(list(support.point_masses))}")
     for side, bound in ("below", support.lower), ("above", support.upper):
-        if np.isfinite(bound) and not support.levels:
+        if np.isfinite(bound) and not getattr(support, "levels", 0):
             found.append(f"is not seen {side} {bound:g}")
     if found:
         yield f'{name} {_listed(found)}; target_support="real" allows any number.'

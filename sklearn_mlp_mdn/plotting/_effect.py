@@ -111,9 +111,12 @@ class EffectDisplay(Display):
                 ax.vlines(x, lower, upper, color=color)
         if not is_curve:
             labels = [str(value) for value in values.tolist()]
-            ax.set_xticks(
-                order, labels, rotation=90 * (len(values) > 8), parse_math=False
+            tilt = (
+                {"rotation": 30, "ha": "right"}
+                if len(labels) * max(map(len, labels)) > 40
+                else {}
             )
+            ax.set_xticks(order, labels, parse_math=False, **tilt)
             ax.set_xlim(-0.5, len(values) - 0.5)
         if self.difference:
             ax.axhline(0, color="gray", linestyle=":")

@@ -202,10 +202,18 @@ class InputRange(nn.Module):
             return layout.predictors(function(torch.where(alone, values.mT, center)))
 
         for side, end in (1, high), (-1, low):
-            near, far = at(end - side * stride), at((end - 3 * side * stride).clamp(low, high))
-            slope, ahead = (at(end) - near)[..., None], (side * strides).clamp(min=0)[:, None]
+            near, far = (
+                at(end - side * stride),
+                at((end - 3 * side * stride).clamp(low, high)),
+            )
+            slope, ahead = (
+                (at(end) - near)[..., None],
+                (side * strides).clamp(min=0)[:, None],
+            )
             earlier = (near - far)[..., None] / 2
-            shift = shift + (_slowed(slope, earlier, ahead) if how.slows else slope * ahead).sum(2)
+            shift = shift + (
+                _slowed(slope, earlier, ahead) if how.slows else slope * ahead
+            ).sum(2)
         return layout.moved(outputs, shift), widening
 
     def _beyond(
@@ -227,7 +235,9 @@ class InputRange(nn.Module):
         inwards = stride * excess / strides.clamp(min=1e-12)
 
         span = 2 if how.slows else 1
-        probes = torch.cat([edge - inwards, edge - (1 + span) * inwards], 2).clamp(low, high)
+        probes = torch.cat([edge - inwards, edge - (1 + span) * inwards], 2).clamp(
+            low, high
+        )
         probes = _soften(probes, LINEAR_RANGE) if self.compressed else probes
         probed = function(torch.cat([probes, torch.cat([rest, rest], 2)], 1))
         near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
