@@ -40,6 +40,9 @@ def test_each_release_has_its_files():
         "v2 distributions",
         "v2 regions",
         "v2 search",
+        "v3 distributions",
+        "v3 regions",
+        "v3 search",
     ]
 
 
