@@ -9,10 +9,15 @@ from functools import partial
 from importlib import import_module
 from types import ModuleType
 
-# For each earlier module, the present module of each class that has left it.
+# For each earlier module, the present module of each class that has left it, and
+# after a colon any other name that it now has.
 MOVED = {
     "_statistic": {"StatisticRegressor": "_compose.statistic"},
     "_transfer": {"Trunk": "_model.trunk"},
+    "distributions._bounded": {
+        "Bounded": "distributions._base:Truncated",
+        "Clipped": "distributions._point_masses:WithPointMasses",
+    },
     "distributions._rounded": {"Rounded": "distributions._base"},
     "metrics": {"_DistScorer": "metrics._scorer"},
 }
@@ -26,7 +31,8 @@ def find(module: str, name: str) -> type:
         raise AttributeError(
             f"module '{__package__}.{module}' has no attribute {name!r}"
         )
-    return getattr(import_module(f"{__package__}.{MOVED[module][name]}"), name)
+    present, _, other_name = MOVED[module][name].partition(":")
+    return getattr(import_module(f"{__package__}.{present}"), other_name or name)
 
 
 def register() -> None:

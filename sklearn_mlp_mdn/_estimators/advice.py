@@ -14,8 +14,8 @@ from sklearn_mlp_mdn.exceptions import DataWarning
 SPIKED_SHARE = 0.05
 # Among this many rows, a point mass that none has is suspect.
 TELLING_ROWS = 50
-# Means are suspect past these multiples of the largest y, and of the mean of y.
-MEAN_OVER_LARGEST, TOTAL_OVER_OBSERVED = 2.0, 1.5
+# A mean is suspect past this multiple of the largest y.
+MEAN_OVER_LARGEST = 2.0
 
 
 def _find_spikes(
@@ -74,21 +74,14 @@ def warn_of_spikes(
             return
 
 
-def warn_of_unseen_tail(
-    means: Array, y: Array, weights: Array, sample: slice, transform: str
-) -> None:
-    """Warn if the means of the rows ``y[sample]`` rest on values that never occur."""
-    predicted = np.average(means, axis=0, weights=weights[sample])
-    observed = np.average(np.abs(y), axis=0, weights=weights)
-    if (means.max(axis=0) > MEAN_OVER_LARGEST * np.abs(y).max(axis=0)).any() or (
-        predicted > TOTAL_OVER_OBSERVED * observed
-    ).any():
+def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:
+    """Warn if the means of some training rows rest on values that never occur."""
+    if (means.max(axis=0) > MEAN_OVER_LARGEST * np.abs(y).max(axis=0)).any():
         warnings.warn(
             f"Under target_transform={transform!r} a wide component sets the mean: "
-            f"predictions for the training rows reach {means.max():.3g} and average "
-            f"{predicted.max():.3g}, where y reaches {y.max():.3g} and averages "
-            f"{observed.max():.3g}. The quantiles are not affected. Predict the median "
-            "with predict_quantiles, or lower n_components.",
+            f"predictions for the training rows reach {means.max():.3g}, where y "
+            f"reaches {y.max():.3g}. Their upper quantiles may be too high as well. "
+            "Compare the CRPS with that under target_transform=None.",
             DataWarning,
             stacklevel=2,
         )

@@ -105,8 +105,20 @@ class BaseDensityRegressor(ContinuousRegressor):
         return f"family={self.family!r}" if is_count else super()._own_domain()
 
     def _infers_support(self) -> bool:
-        is_described = self.target_resolution or len(self._read_point_masses())
+        is_described = (
+            self.family in COUNT_FAMILIES
+            or self.target_resolution
+            or self.exposure_column is not None
+            or len(self._read_point_masses())
+        )
         return super()._infers_support() and not is_described
+
+    def _period(self, y: Array) -> float | None:
+        """Return the step of the clock that recorded a censored y, if it is sought."""
+        is_sought = not (
+            self.target_resolution or np.array_equal(self.target_support, "real")
+        )
+        return find_period(y) if is_censored(y) and is_sought else None
 
     def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
         if is_censored(y) and any(np.isinf(end).all() for end in ends_of(y)):
@@ -116,31 +128,42 @@ class BaseDensityRegressor(ContinuousRegressor):
             )
         given, support = self._read_point_masses(), self._find_support(y)
         values, lower, upper = np.union1d(given, support.point_masses), *ends_of(y)
-        is_value = (lower == upper) & np.isin(lower, values)
-        is_discrete = bool(
-            self.family in COUNT_FAMILIES or support.step or self.target_resolution
+        is_rounded = bool(self.target_resolution or self._period(y))
+        # What lies beyond a bound is piled on it, as in a Tobit model, if y does occur
+        # there. Otherwise the density is truncated, and a Gaussian one always is: it
+        # can keep its mean.
+        is_plain = self.family == "gaussian" and not (
+            self.target_transform or len(given)
         )
-        # Only a Gaussian density can be truncated so that its mean stays. Any other
-        # piles what lies beyond a bound on it, as it does on one that was listed.
-        is_plain = self.family == "gaussian" and not (is_censored(y) or is_discrete)
-        if is_plain and not (len(given) or is_value.all()):
-            held, support = Support(support.lower, support.upper), Support()
-        else:
-            held, values = (
-                Support(step=support.step),
-                np.union1d(values, support.bounds),
-            )
-        if not len(values):
-            return self._make_base(y, weights, held)
-        least, greatest = (float(end) for end in (one_target(y)[0].min(), upper.max()))
+        piles = support.piles(y) if support.step or not is_plain else ()
+        piles = support.bounds if is_rounded else piles
+        least, greatest = float(lower.min()), float(upper.max())
+        ends, held = [], []
+        for none, bound, extreme in [
+            (-np.inf, support.lower, least),
+            (np.inf, support.upper, greatest),
+        ]:
+            is_piled = extreme in given or bound in piles
+            ends.append(extreme if extreme in given else bound if is_piled else none)
+            held.append(none if is_piled else bound)
+        if support.levels:  # The outermost cells are open already.
+            return self._make_base(y, weights, Support(levels=support.levels))
+        own_support = Support(held[0], held[1], support.step)
+        if not len(values) and np.isinf(ends).all():
+            return self._make_base(y, weights, own_support)
+        one_target(y)
         self._check_point_masses(given, lower[lower == upper], len(y))
         # Counts and rounded values give rise to the point masses' values too.
+        is_value = (lower == upper) & np.isin(lower, values)
+        is_discrete = (
+            self.family in COUNT_FAMILIES or support.step or self.target_resolution
+        )
         own = ~is_value | bool(is_discrete or is_value.all())
         return PointMasses(
-            self._make_base(y[own], weights[own], held),
+            self._make_base(y[own], weights[own], own_support),
             values,
-            least if least in given else support.lower,
-            greatest if greatest in given else support.upper,
+            ends[0],
+            ends[1],
             ExposureLaw(power=float(self.target_transform == "log")),
         )
 
@@ -211,14 +234,9 @@ class BaseDensityRegressor(ContinuousRegressor):
         resolution = support.step or (
             self.target_resolution and float(self.target_resolution)
         )
-        scaling = self._learn_scaling(y, weights, resolution)
-        if (
-            is_censored(y)
-            and not resolution
-            and not np.array_equal(self.target_support, "real")
-        ):
-            period = find_period(y)
-            scaling = replace(scaling, resolution=period, rounds_up=period is not None)
+        scaling = self._learn_scaling(y, weights, resolution, support.levels)
+        if period := self._period(y):
+            scaling = replace(scaling, resolution=period, rounds_up=True)
         n_targets, rounded = len(scaling.center), resolution is not None
         if self.family != "gaussian" and self.target_transform:
             raise ValueError(
@@ -257,7 +275,9 @@ class BaseDensityRegressor(ContinuousRegressor):
             return
         if not is_censored(data.y):
             # Copies of a row are one value, unless there is little else.
-            repeats = reading.copies.counts[data.rows] ** reading.copies.is_tiny
+            repeats = np.ones(len(data.rows))
+            if reading.copies.is_tiny:
+                repeats = reading.copies.counts[data.rows]
             dists = model.distributions(data.matrix[data.rows[data.sample]])
             advice.warn_of_spikes(
                 likelihood, dists, data.y[data.rows], repeats, data.sample

@@ -102,15 +102,17 @@ random_state : int, RandomState instance or None, default=None
 target_transform : {"log", "log1p", "logit"} or None, default=None
     Model this function of y. Scores and predictions stay in y's own units.
 target_support : "auto", "real" or (lower, upper), default="auto"
-    The values that y can take. "auto" reads one target's training values: a heap at
-    either end gets a probability and is a bound, a few recurring values on a grid give
-    a discrete prediction, and a y that is never negative stays so. `MLPRegressor` takes
-    only the bounds. A count family, `target_transform`, `point_masses` or
-    `target_resolution` switches it off. "real" is any number. A bound may be infinite.
+    The values that y can take. "auto" reads one target's training values: a heap gets
+    a probability, and a few recurring values give a discrete prediction. A bound that
+    the rows show is firm, and one that they only permit gives way where the fit
+    crosses it. `MLPRegressor` takes only the bounds. A count family, `point_masses`,
+    `target_resolution` or `exposure_column` switches it off. "real" is any number.
+    Bounds that are given are firm, and one may be infinite.
 """,
     "regressor_attributes": """
 target_support_ : object
-    What was found or given: ``lower``, ``upper``, ``step`` and ``point_masses``.
+    What was found or given: ``lower``, ``upper``, ``step``, ``point_masses`` and
+    ``levels``.
 """,
     "density_parameters": """
 covariance_type : {"auto", "diag", "lowrank", "full"}, default="auto"

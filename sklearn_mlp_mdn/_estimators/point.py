@@ -61,9 +61,8 @@ class MLPRegressor(ContinuousRegressor):
         scaling = self._learn_scaling(y, weights)
         floor = scaling.floor(recipe.MIN_NOISE, y, weights)
         found = super()._find_support(y)
-        likelihood = SquaredError(scaling, floor, support=self._find_support(y))
-        is_heaped = set(found.bounds) & set(found.point_masses)
-        return likelihood.clipped() if is_heaped else likelihood
+        support = Support(found.lower, found.upper, point_masses=found.piles(y))
+        return SquaredError(scaling, floor, support=support)
 
     def _find_support(self, y: Array) -> Support:
         """Least squares takes only the bounds."""

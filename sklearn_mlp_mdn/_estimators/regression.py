@@ -14,9 +14,11 @@ from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._data.targets import read_numbers
 from sklearn_mlp_mdn._estimators.advice import warn_of_unseen_tail
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
+from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.steps import Reading
 from sklearn_mlp_mdn._fit.support import check_within
-from sklearn_mlp_mdn._likelihoods import Support, TargetScaling
+from sklearn_mlp_mdn._fit.tails import without_far_rows
+from sklearn_mlp_mdn._likelihoods import Likelihood, Support, TargetScaling
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._model.model import Model
@@ -181,7 +183,7 @@ class ContinuousRegressor(BaseRegressor):
 
     @property
     def target_support_(self) -> Support:
-        """What was found of y: ``lower``, ``upper``, ``step``, ``point_masses``."""
+        """What was found of y: its bounds, grid, point masses and levels."""
         return self._fitted().support
 
     def _own_domain(self) -> str | None:
@@ -189,16 +191,19 @@ class ContinuousRegressor(BaseRegressor):
         return self.target_transform and f"target_transform={self.target_transform!r}"
 
     def _infers_support(self) -> bool:
-        is_auto = isinstance(self.target_support, str) and self.target_support == "auto"
-        return is_auto and not self._own_domain()
+        return isinstance(self.target_support, str) and self.target_support == "auto"
 
     def _find_support(self, y: Array) -> Support:
         """Return the support that the rows show, or the one that was given."""
         given, is_single = self.target_support, y.size == len(y)
         if isinstance(given, str):
-            return (
-                find_support(y) if self._infers_support() and is_single else Support()
-            )
+            if not (self._infers_support() and is_single):
+                return Support()
+            found = find_support(y)
+            # A transform has a domain of its own, so only a heap or a grid bounds y.
+            if self.target_transform and found.lower not in found.piles(y):
+                return replace(found, lower=-np.inf)
+            return found
         bounds = as_floats(given, "target_support")
         if bounds.shape != (2,) or not bounds[0] < bounds[1]:
             raise ValueError(
@@ -212,24 +217,32 @@ class ContinuousRegressor(BaseRegressor):
             )
         support = Support(*bounds.tolist())
         check_within(support, y)
-        heaps = set(find_support(y).point_masses) & set(support.bounds)
+        heaps = set(find_support(y).piles(y)) & set(support.bounds)
         return replace(support, point_masses=tuple(sorted(heaps)))
 
     def _with_support(self, model: Model, y: Array) -> Model:
         support = self._find_support(y)
         model = replace(model, support=support)
-        if support == Support() or not self._infers_support():
+        if not self._infers_support() or y.size != len(y):
             return model
-        unit = 1.0 if support.step else np.ptp(typical_values(*ends_of(y)))
+        is_discrete = support.step or support.levels
+        unit = 1.0 if is_discrete else np.ptp(typical_values(*ends_of(y))) or 1.0
         outside = np.log(recipe.OUTSIDE_PROBABILITY) - np.log(unit)
         return replace(model, log_outside=float(outside))
 
+    def _weigh(self, likelihood: Likelihood, data: Data, training: Data) -> Data:
+        return without_far_rows(likelihood, data, "y" if data is training else "y_val")
+
     def _learn_scaling(
-        self, y: Array, weights: Array, resolution: float | None = None
+        self,
+        y: Array,
+        weights: Array,
+        resolution: float | None = None,
+        levels: tuple[float, ...] = (),
     ) -> TargetScaling:
         transform = self.target_transform and str(self.target_transform)
         return TargetScaling.learn(
-            y, weights, bool(self.standardize), transform, resolution
+            y, weights, bool(self.standardize), transform, resolution, levels
         )
 
     def _check_result(self, model: Model, reading: Reading) -> None:
@@ -246,5 +259,5 @@ class ContinuousRegressor(BaseRegressor):
                 "standardize=True, or add rows."
             )
         if self.target_transform != "logit" and not is_censored(data.y):
-            y, weights = data.y[data.rows], data.weights[data.rows]
-            warn_of_unseen_tail(means, y, weights, data.sample, self.target_transform)
+            y = reading.unweighted.y[reading.unweighted.rows]
+            warn_of_unseen_tail(means, y, self.target_transform)

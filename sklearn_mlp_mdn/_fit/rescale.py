@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.tails import with_rare_tails
 from sklearn_mlp_mdn._likelihoods import Likelihood, TargetScaling
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread, pooled_moments
@@ -42,7 +43,8 @@ def including_explained_outliers(likelihood: Likelihood, data: Data) -> Likeliho
     """Widen the scale to a rare group of huge targets, if X says which rows they are.
 
     The scale ignores outliers, so that errors in y do not squeeze the other rows. But
-    then a group that is truly that large would lie out of the network's reach.
+    then a group that is truly that large would lie out of the network's reach. A
+    group that X does not explain becomes a tail of the prediction.
     """
 
     def change(
@@ -59,7 +61,7 @@ def including_explained_outliers(likelihood: Likelihood, data: Data) -> Likeliho
         scaling = replace(scaling, scale=scaling.scale * factors)
         return scaling, tuple((floor / factors).tolist())
 
-    return likelihood.rescaled(change, data.y, data.rows)
+    return with_rare_tails(likelihood.rescaled(change, data.y, data.rows), data)
 
 
 def _pooled(

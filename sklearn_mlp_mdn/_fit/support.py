@@ -1,13 +1,18 @@
-"""Hold further rows to a model's support, or let them widen one that was inferred."""
+"""Hold further rows to a model's support, or let them change one that was inferred."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
+from scipy.special import logit
 
-from sklearn_mlp_mdn._data.censoring import ends_of
+from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._fit.data import Data
-from sklearn_mlp_mdn._likelihoods import Support
+from sklearn_mlp_mdn._likelihoods import MixtureDensity, PointMasses, Support
+from sklearn_mlp_mdn._likelihoods.point_masses import base_of
+from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -20,16 +25,70 @@ def check_within(support: Support, y: Array) -> None:
         )
 
 
+def _new_heaps(model: Model, y: Array) -> Array:
+    """Return the values that a chunk shows to have a probability, and that lack one.
+
+    A chunk may be too small to show a heap. But a density gives no tie, and no exact
+    bound, so either is enough for 0: its probability is then learnt like any other.
+    """
+    base, support = base_of(model.likelihood), model.support
+    if not isinstance(base, MixtureDensity) or base.is_discrete or is_censored(y):
+        return np.empty(0)
+    values, counts = np.unique(y, return_counts=True)
+    has_zero = values[counts > 1].tolist() == [0] or support.lower == values[0] == 0
+    heaps = [*find_support(y).point_masses, *[0.0] * bool(has_zero)]
+    return np.setdiff1d(heaps, support.point_masses)
+
+
+def _with_point_mass(model: Model, value: float, share: float) -> Model:
+    """Return the model with one more logit, which starts from this share of rows."""
+    old, network = model.likelihood, model.network
+    if not isinstance(old, PointMasses):
+        old = PointMasses(cast(MixtureDensity, old), np.empty(0), -np.inf, np.inf)
+    position = int(np.searchsorted(old.values, value))
+    likelihood = replace(old, values=np.insert(old.values, position, value))
+    grown = Network(
+        network.architecture,
+        network.n_members,
+        likelihood.layout,
+        network.basis,
+        network.beyond,
+        likelihood.rising * bool(network.rising),
+    )
+    starts = {"head.bias": logit(share), "regression.unit": 1.0}
+    arrays = network.to_arrays()
+    for name, blank in grown.to_arrays().items():
+        if blank.shape != arrays[name].shape:
+            arrays[name] = np.insert(
+                arrays[name], position, starts.get(name, 0), axis=1
+            )
+    trend = model.trend and replace(
+        model.trend, weight=np.insert(model.trend.weight, position, 0, axis=0)
+    )
+    return replace(
+        model,
+        likelihood=likelihood,
+        network=grown.load_arrays(arrays).eval().double(),
+        trend=trend,
+        progress=replace(model.progress, optimizer=None),
+        support=replace(model.support, point_masses=tuple(likelihood.values.tolist())),
+    )
+
+
 def admitting(model: Model, data: Data) -> Model:
     """Return the model that can train on these rows."""
-    if model.support == Support():
-        return model
     y = data.y[data.rows]
     if model.log_outside == -np.inf:
-        check_within(model.support, y)
+        if model.support != Support():
+            check_within(model.support, y)
         return model
     support = model.support.widened(y)
-    return replace(model, support=support, likelihood=model.likelihood.within(support))
+    model = replace(model, support=support, likelihood=model.likelihood.within(support))
+    # The levels' effects are inputs, one for each predictor, so those cannot grow.
+    if data.is_chunk and not model.encoder.effects:
+        for value in _new_heaps(model, y).tolist():
+            model = _with_point_mass(model, value, (y == value).sum() / (len(y) + 1))
+    return model
 
 
 def brought_within(model: Model, data: Data) -> Data:

@@ -18,6 +18,7 @@ from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.point_masses import PointMasses
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
+from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
 from sklearn_mlp_mdn._likelihoods.support import Support
 
@@ -39,6 +40,7 @@ __all__ = [
     "MixtureDensity",
     "Observation",
     "PointMasses",
+    "Shape",
     "SquaredError",
     "Support",
     "TargetScaling",

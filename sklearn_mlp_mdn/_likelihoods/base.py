@@ -79,22 +79,9 @@ class Likelihood(ABC, Generic[Prediction]):
         return self
 
     @property
-    def is_truncated(self) -> bool:
-        """Whether the prediction has bounds that ``log_prob`` knows nothing of."""
+    def is_reshaped(self) -> bool:
+        """Whether the prediction has bounds or tails that ``log_prob`` knows not of."""
         return False
-
-    def clipped(self) -> Self:
-        """Return the likelihood that piles on those bounds what lies beyond them."""
-        return self
-
-    @property
-    def is_amount(self) -> bool:
-        """Whether y is one continuous target that starts at 0."""
-        return False
-
-    def stretched(self, factor: float, dist: Distribution) -> Self:
-        """Multiply amounts by a factor, or as nearly as ``dist``'s scales allow."""
-        raise NotImplementedError
 
     def prepare(self, observed: Observation) -> Observation:
         """Return encoded arrays of the type and the range that training works in."""
@@ -160,18 +147,9 @@ class Likelihood(ABC, Generic[Prediction]):
         )
         return -torch.cat([logits, locations.sum(1)], 1)
 
-    def totals(
-        self, outputs: Tensor, observed: Observation
-    ) -> tuple[Tensor, Tensor] | None:
-        """Return each row's observed and predicted amount of what predictors govern.
-
-        Those are events or counts, as ``(members, predictors, rows)``.
-        """
-        return None
-
-    def shift_for(self, ratios: Tensor) -> Tensor:
-        """Return the shift of the predictors that multiplies such amounts by these."""
-        return ratios.log()
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        """Return the probability that each logit stands for."""
+        return outputs[:, :0]
 
     # The regression
 

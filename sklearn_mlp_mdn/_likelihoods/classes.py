@@ -56,9 +56,8 @@ class LabelLikelihood(Likelihood[Array]):
         """A label's loss has a natural zero."""
         return math.sqrt(max(0, nll) / max(null_nll, 1e-12))
 
-    def totals(self, outputs: Tensor, observed: Observation) -> tuple[Tensor, Tensor]:
-        proba = self.log_proba(outputs).exp()
-        return proba - self.loss_and_gradient(outputs, observed)[1], proba
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return self.log_proba(outputs).exp()
 
     def curvature(self, outputs: Tensor, observed: Observation) -> Tensor:
         proba = self.log_proba(outputs).exp_()

@@ -13,9 +13,16 @@ from sklearn_mlp_mdn._likelihoods.corrections import Calibration
 from sklearn_mlp_mdn._likelihoods.support import Support
 
 
-def constant(values: ArrayLike, dtype: torch.dtype = torch.float64) -> Tensor:
-    """Return a tensor that a traced graph holds as it is."""
-    return torch.tensor(np.array(values), dtype=dtype, device="cpu")
+def constant(values: ArrayLike, like: Tensor | torch.dtype = torch.float64) -> Tensor:
+    """Return a tensor that a traced graph holds as it is.
+
+    Whatever training calls passes the tensor whose type and device it should have.
+    Prediction and export work on the CPU.
+    """
+    dtype, device = (
+        (like.dtype, like.device) if isinstance(like, Tensor) else (like, "cpu")
+    )
+    return torch.tensor(np.array(values), dtype=dtype, device=device)
 
 
 def component_weights(log_weights: Tensor, like: Tensor) -> Tensor:
@@ -53,6 +60,10 @@ class ComponentLikelihood(ConditionalLikelihood):
     def exported_parts(self, outputs: Tensor) -> Named:
         """Return ``weights``, ``means`` and the family's other parameters."""
 
+    def exported_components(self, parts: Named) -> Named:
+        """Return the components of the prediction, which the next three take."""
+        return parts
+
     @abstractmethod
     def exported_beyond(
         self, parts: Named, bound: float, side: int
@@ -79,7 +90,8 @@ class ComponentLikelihood(ConditionalLikelihood):
     def exported(self, outputs: Tensor) -> Named:
         parts = self.exported_parts(outputs)
         parts["weights"] = parts["weights"] / outputs.shape[0]
-        mean = (parts["weights"] * self.exported_means(parts)).sum((0, 1))
+        components = self.exported_components(parts)
+        mean = (components["weights"] * self.exported_means(components)).sum((0, 1))
         return self.shaped(mean, parts)
 
     def calibrated_with_same_mean(

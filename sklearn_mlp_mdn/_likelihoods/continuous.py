@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -17,82 +18,67 @@ from sklearn_mlp_mdn._likelihoods.components import (
 from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
-from sklearn_mlp_mdn._likelihoods.support import Support
+from sklearn_mlp_mdn._likelihoods.shape import Shape
+from sklearn_mlp_mdn._likelihoods.support import Support, rank_cuts
+from sklearn_mlp_mdn._likelihoods.supported import supported
 from sklearn_mlp_mdn._likelihoods.traced import rounded_excess, tail
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import find_wild
 from sklearn_mlp_mdn.distributions import Distribution
-from sklearn_mlp_mdn.distributions._bounded import MARGIN, Bounded, Clipped
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
+
+# Under a transform, an exported mean sums this many cells of a grid on each side.
+SUMMED_CELLS = 512
 
 
 @dataclass(frozen=True)
 class ContinuousLikelihood(ComponentLikelihood):
     """A density of the scaled y. No target's scale falls below its ``floor``.
 
-    The ``support``'s bounds and grid shape the prediction. Training knows of the grid
-    through the scaling, and nothing of the bounds. Where the support has its bounds
-    for point masses, the prediction is clipped to them and not truncated.
+    The ``support`` and the ``shape`` make the prediction. Training knows of a grid or
+    of levels through the scaling, and nothing of the rest. A bound that the support
+    also has for a point mass clips the prediction, and any other truncates it.
     """
 
     scaling: TargetScaling
     floor: tuple[float, ...]
     support: Support = field(default=Support(), kw_only=True)
+    shape: Shape = field(default=Shape(), kw_only=True)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return True
 
     @property
     def is_discrete(self) -> bool:
-        return self.scaling.resolution is not None
+        return self.scaling.resolution is not None or bool(self.scaling.levels)
 
     @property
-    def is_truncated(self) -> bool:
-        return bool(self.support.bounds)
+    def has_own_density(self) -> bool:
+        """Whether ``score`` takes the prediction's own density, or its grid's cells."""
+        return bool(self.support.step) or not self.is_discrete
+
+    @property
+    def is_reshaped(self) -> bool:
+        return bool(self.support.bounds) or self.shape.adds_components
 
     def within(self, support: Support) -> Self:
-        scaling = self.scaling
-        if self.support.step:
+        own, scaling = self.support, self.scaling
+        if own.step:
             scaling = replace(scaling, resolution=support.step)
-        if not self.is_truncated:
-            support = Support(step=support.step)
-        widened = replace(
-            self, scaling=scaling, support=replace(support, point_masses=())
+        if scaling.levels and not support.levels:
+            scaling = scaling.without_levels()
+        own = Support(
+            min(own.lower, support.lower),
+            max(own.upper, support.upper),
+            own.step and support.step,
+            tuple(value for value in own.point_masses if value in support.bounds),
+            scaling.levels,
         )
-        return widened.clipped() if self.support.point_masses else widened
-
-    def clipped(self) -> Self:
-        support = replace(self.support, point_masses=self.support.bounds)
-        return self if support == self.support else replace(self, support=support)
-
-    @property
-    def is_amount(self) -> bool:
-        starts_at_zero = self.support.lower == 0 or self.scaling.transform == "log"
-        return starts_at_zero and len(self.floor) == 1 and not self.is_discrete
-
-    def stretched(self, factor: float, dist: Any) -> Self:
-        scaling = self.scaling
-        weights, means, scales = (
-            part.reshape(len(dist), -1)
-            for part in (dist.weights, dist.means, dist.scales)
-        )
-        # How many scales a component moves as the logarithm of the factor does by 1.
-        moves = (1 if scaling.transform else means) / scales
-        typical = np.median(np.sqrt((weights * moves**2).sum(axis=1)))
-        most = recipe.MAX_STRETCH / max(1.0, typical)
-        factor = np.clip(factor, np.exp(-most), np.exp(most))
-        if scaling.transform:
-            scaling = replace(scaling, center=scaling.center + np.log(factor))
-        else:
-            scaling = replace(
-                scaling, center=scaling.center * factor, scale=scaling.scale * factor
-            )
-        return replace(self, scaling=scaling)
+        return replace(self, scaling=scaling, support=own)
 
     def _supported(self, mixture: Any) -> Distribution:
-        if self.support.step:
-            return mixture.rounded(self.support.step)
-        if self.is_truncated:
-            hold = Clipped if self.support.point_masses else Bounded
-            return hold(mixture, self.support.lower, self.support.upper)
-        return mixture
+        return supported(mixture, self.support, self.shape)
 
     @property
     def domain(self) -> tuple[float, float]:
@@ -147,7 +133,7 @@ class ContinuousLikelihood(ComponentLikelihood):
     ) -> Array:
         """Skip the scales if they play no part: they take a third of a row's time."""
         scaling, n_components = self.scaling, self.layout.n_components
-        if scaling.transform or self.support.step or self.is_truncated:
+        if scaling.transform or self.support != Support() or self.is_reshaped:
             return super().mean(outputs, widening, calibration)
         values = outputs.numpy()
         if n_components > 1:
@@ -170,51 +156,100 @@ class ContinuousLikelihood(ComponentLikelihood):
             "scales": scales.double() * unit,
         }
 
+    def exported(self, outputs: Tensor) -> Named:
+        results = super().exported(outputs)
+        if not (levels := self.support.levels):
+            return results
+        parts = self.exported_components(self.exported_parts(outputs))
+        above = self._masses_past(parts, rank_cuts(levels), 1)
+        above = (parts["weights"][..., None] * above).sum((0, 1, 2)) / len(outputs)
+        return results | {"point_probabilities": above[:, :-1] - above[:, 1:]}
+
+    def exported_components(self, parts: Named) -> Named:
+        """Unless truncation leaves the means, note what it keeps, and what it moves."""
+        if not self.is_reshaped:
+            return parts
+        support = Support() if self.scaling.transform else self.support
+        parts = self.shape.applied(parts, support)
+        if not support.bounds or (self.is_gaussian and not support.step):
+            return parts
+        kept, cut = constant(1.0), constant(0.0)
+        for name, side in ("lower", -1), ("upper", 1):
+            if math.isfinite(getattr(support, name)):
+                edge = parts[name] + constant(side * (support.step or 0.0) / 2)
+                z = side * (parts["means"] - edge) / parts["scales"]
+                mass = tail(z, parts.get("df")).cdf
+                excess = self._plain_excess(parts, parts[name], side)
+                kept, cut = kept - mass, cut + parts[name] * mass + side * excess
+        return parts | {"kept": kept, "cut": cut}
+
     def exported_means(self, parts: Named) -> Tensor:
         means, scales, support = parts["means"], parts["scales"], self.support
-        if support.step:
-            return self._excess(parts, 0.0, 1) - self._excess(parts, 0.0, -1)
-        if self.is_truncated:  # As ``means_within`` has them.
-            width = constant(support.upper - support.lower)
-            margin = MARGIN * scales.minimum(width)
-            least, most = constant(support.lower), constant(support.upper)
-            return means.maximum(least + margin).minimum(most - margin)
-        if (transform := self.scaling.transform) is None:
-            return means
-        if transform == "logit":
+        transform = self.scaling.transform
+        if levels := support.levels:
+            above = self._masses_past(parts, rank_cuts(levels)[1:-1], 1)
+            return constant(levels[0]) + (above * constant(np.diff(levels))).sum(-1)
+        if step := support.step:
+            middle = TRANSFORMS[transform].inverse(self.scaling.center[0])
+            start = step * round(float(middle) / step) if transform else 0.0
+            excess = self._excess(parts, start, 1) - self._excess(parts, start, -1)
+            means = constant(start) + excess
+        elif transform == "logit":
             points = means[..., None] + scales[..., None] * constant(Logit._NODES)
-            return (points.sigmoid() * constant(Logit._WEIGHTS)).sum(-1)
-        return (means + scales.square() / 2).exp() - float(transform == "log1p")
+            means = (points.sigmoid() * constant(Logit._WEIGHTS)).sum(-1)
+        elif transform:
+            means = (means + scales.square() / 2).exp() - float(transform == "log1p")
+        for side, bound in (-1, support.lower), (1, support.upper):
+            if transform and self.domain[0] < bound < self.domain[1]:
+                means = means - side * self._excess(parts, bound, side)
+        return (means - parts["cut"]) / parts["kept"] if "kept" in parts else means
 
-    def _excess(self, parts: Named, bound: float, side: int) -> Tensor:
-        """Return the mean of how far the untransformed y lies past a bound."""
-        room, scales = side * (parts["means"] - constant(bound)), parts["scales"]
+    def _plain_excess(self, parts: Named, bound: Tensor, side: int) -> Tensor:
+        room, scales = side * (parts["means"] - bound), parts["scales"]
         if (step := self.support.step) is None:
             return scales * tail(room / scales, parts.get("df")).excess
         unit = constant(step)
         return unit * rounded_excess(room / unit, scales / unit, parts.get("df"))
 
+    def _excess(self, parts: Named, bound: float, side: int) -> Tensor:
+        """Return the mean of how far y lies past a bound."""
+        transform, step = self.scaling.transform, self.support.step
+        if transform is None:
+            return self._plain_excess(parts, constant(bound), side)
+        near = torch.zeros_like(parts["means"])
+        if step:
+            edges = bound + side * step * (np.arange(SUMMED_CELLS) + 0.5)
+            near = constant(step) * self._masses_past(parts, edges, side).sum(-1)
+            bound += side * step * SUMMED_CELLS
+        if not self.domain[0] < bound < self.domain[1]:
+            return near
+        if transform == "logit":
+            raise refuse_bound(bound, "a logit transform")
+        means, variances = parts["means"], parts["scales"].square()
+        tilted = self._mass_past(parts | {"means": means + variances}, bound, side)
+        partial = (means + variances / 2).exp() * tilted
+        mass = self._mass_past(parts, bound, side)
+        return near + side * (partial - constant(bound + (transform == "log1p")) * mass)
+
+    def _masses_past(self, parts: Named, values: Array, side: int) -> Tensor:
+        """Return each component's probability past each value, on a last axis."""
+        edges = constant(TRANSFORMS[self.scaling.transform].forward(values))
+        z = side * (parts["means"][..., None] - edges) / parts["scales"][..., None]
+        df = parts["df"][..., None] if "df" in parts else None
+        return tail(z.clamp(-1e30, 1e30), df).cdf
+
     def _mass_past(self, parts: Named, value: float, side: int) -> Tensor:
-        edge = TRANSFORMS[self.scaling.transform].forward(np.array(value))
-        z = side * (parts["means"] - constant(edge)) / parts["scales"]
-        return tail(z, parts.get("df")).cdf
+        return self._masses_past(parts, np.array([value]), side)[..., 0]
 
     def exported_pmf(self, parts: Named, value: float) -> Tensor:
         if (step := self.support.step) is None:
             return super().exported_pmf(parts, value)
         near, far = (self._mass_past(parts, value + h * step, 1) for h in (-0.5, 0.5))
-        return near - far
+        return (near - far) / parts.get("kept", 1.0)
 
     def exported_beyond(
         self, parts: Named, bound: float, side: int
     ) -> tuple[Tensor, Tensor]:
-        transform, step = self.scaling.transform, self.support.step or 0.0
-        if transform == "logit":
-            raise refuse_bound(bound, "a logit transform")
-        mass = self._mass_past(parts, bound + side * step / 2, side)
-        if transform is None:
-            return mass, -side * self._excess(parts, bound, side)
-        means, variances = parts["means"], parts["scales"].square()
-        tilted = self._mass_past(parts | {"means": means + variances}, bound, side)
-        partial = (means + variances / 2).exp() * tilted
-        return mass, (bound + (transform == "log1p")) * mass - partial
+        edge, kept = bound + side * (self.support.step or 0) / 2, parts.get("kept", 1.0)
+        mass = self._mass_past(parts, edge, side)
+        return mass / kept, -side * self._excess(parts, bound, side) / kept

@@ -257,17 +257,6 @@ class CountMixture(ComponentLikelihood):
         gradient = torch.cat(parts, 2).view(outputs.shape).neg_()
         return loss.to(outputs.dtype), gradient.to(outputs.dtype)
 
-    def totals(
-        self, outputs: Tensor, observed: Observation
-    ) -> tuple[Tensor, Tensor] | None:
-        if observed.lower is not None or observed.entry is not None:
-            return None
-        log_weights, log_means, _ = self.components(self.exposed(outputs, observed))
-        return observed.value, (log_weights + log_means).exp().sum(1)
-
-    def shift_for(self, ratios: Tensor) -> Tensor:
-        return ratios.log() / self.scale
-
     def simplest(self) -> Self:
         return replace(self, n_components=1)
 
@@ -281,7 +270,7 @@ class CountMixture(ComponentLikelihood):
     def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
         """Multiply the root of the dispersion, which is the rate's deviation."""
         parts = self.layout.split(outputs)
-        factor = torch.as_tensor(calibration.scale_factor, dtype=outputs.dtype)
+        factor = outputs.new_ones(()) * calibration.scale_factor
         return parts._replace(scales=parts.scales + 2 * factor.log()).joined()
 
     def widened(self, outputs: Tensor, widening: Widening) -> Tensor:

@@ -66,9 +66,7 @@ class Full(Diagonal):
     def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
         # Forward substitution, for the Cholesky factor inv(U) @ diag(scale).
         rows: list[Tensor] = []
-        for i, unit in enumerate(
-            constant(np.eye(self.n_targets), scale.dtype).unbind()
-        ):
+        for i, unit in enumerate(constant(np.eye(self.n_targets), scale).unbind()):
             row, start = scale * unit[:, None], i * (i - 1) // 2
             if rows:
                 slopes = extra[:, :, start : start + i, None]
@@ -125,7 +123,7 @@ class LowRank(Diagonal):
         loadings = (self._factors(extra) / scale.unsqueeze(3)).double()
         loadings = loadings.movedim(-1, 2)  # (members, components, rows, targets, rank)
         z = (offset / scale).double().mT.unsqueeze(-1)
-        system = loadings.mT @ loadings + torch.eye(self.rank).to(loadings)
+        system = loadings.mT @ loadings + constant(np.eye(self.rank), loadings)
         root = torch.linalg.cholesky_ex(system).L
         latent = torch.cholesky_solve(loadings.mT @ z, root)
         distance = (z - loadings @ latent).square().sum((3, 4))

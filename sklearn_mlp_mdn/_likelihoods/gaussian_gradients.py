@@ -45,6 +45,37 @@ def exact_loss_and_gradient(
     return loss, torch.cat(parts, 2).view(n_members, -1, n_rows)
 
 
+def cell_loss_and_gradient(
+    logits: Tensor, mean: Tensor, raw: Tensor, floor: float, observed: Observation
+) -> tuple[Tensor, Tensor] | None:
+    """Like ``interval_loss_and_gradient`` where no row is exact, in half the time.
+
+    It takes no logarithm of a component's probability, so it returns None if a row lies
+    so far out that all of them vanish.
+    """
+    scale = softplus(raw).add_(floor)
+    ends = torch.stack([observed.lower, observed.upper]).unsqueeze(2)
+    # The scores over the root of 2. Smaller densities would be subnormal.
+    z = (ends - mean).div_(scale).mul_(0.5**0.5).clamp_(-22, 22)
+    # Each interval is taken in its own tail.
+    near, far = z.copysign(z * (z[0] + z[1])).erfc_()
+    masses, heights = near.sub_(far).abs_(), (z * z).neg_().exp_()
+    weights = logits.softmax(1) if mean.shape[1] > 1 else mean.new_ones(())
+    total = masses.mul_(weights).sum(1, keepdim=True)
+    if not total.min() > 1e-150:
+        return None
+    factor = (weights * (2 / math.sqrt(math.pi))).div(scale.mul_(total))
+    z.mul_(heights)
+    parts = [
+        (heights[1] - heights[0]).mul_(factor).mul_(0.5**0.5),
+        (z[1] - z[0]).mul_(factor).mul_(raw.sigmoid()),
+    ]
+    if mean.shape[1] > 1:
+        parts.insert(0, weights.addcdiv_(masses, total, value=-1))
+    loss = total.mul_(0.5).log_().neg_().view(len(total), -1)
+    return loss, torch.cat(parts, 2).flatten(1, 2)
+
+
 def interval_loss_and_gradient(
     logits: Tensor, mean: Tensor, raw: Tensor, floor: float, observed: Observation
 ) -> tuple[Tensor, Tensor]:

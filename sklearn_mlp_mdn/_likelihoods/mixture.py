@@ -71,11 +71,11 @@ class MixtureDensity(ContinuousLikelihood):
     @cached_property
     def is_plain(self) -> bool:
         """Whether it is of uncorrelated Gaussians, and y is not rounded."""
-        return (
-            self.scaling.resolution is None
-            and self.family == "gaussian"
-            and not self.covariance.n_extra
-        )
+        return self.is_gaussian and not (self.is_discrete or self.covariance.n_extra)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.family == "gaussian"
 
     @cached_property
     def covariance(self) -> Diagonal:
@@ -140,7 +140,7 @@ class MixtureDensity(ContinuousLikelihood):
             outputs.to(observed.value.dtype)
         )
         family = FAMILIES[self.family]
-        is_rounded = self.scaling.resolution is not None
+        is_rounded = self.is_discrete
         if not is_rounded:
             distance, log_volume = self.covariance.measure(
                 observed.value.unsqueeze(1) - mean, scale, covariance
@@ -188,9 +188,10 @@ class MixtureDensity(ContinuousLikelihood):
         if observed.lower is None or self.family != "gaussian" or len(self.floor) > 1:
             return super().plain_loss_and_gradient(outputs, observed)
         logits, mean, raw, _, _ = self.split(outputs.double())
-        loss, gradient = gaussian_gradients.interval_loss_and_gradient(
-            logits, mean, raw, self.floor[0], observed
-        )
+        given, result = (logits, mean, raw, self.floor[0], observed), None
+        if self.is_discrete:
+            result = gaussian_gradients.cell_loss_and_gradient(*given)
+        loss, gradient = result or gaussian_gradients.interval_loss_and_gradient(*given)
         return loss.to(outputs.dtype), gradient.to(outputs.dtype)
 
     def simplest(self) -> Self:
@@ -207,14 +208,24 @@ class MixtureDensity(ContinuousLikelihood):
         # A rounded value counts as exact.
         step = (self.scaling.resolution or 0.0) / self.scaling.scale.min()
         is_exact = observed.lower is None or bool(
-            (observed.upper - observed.lower <= 1.01 * step).all()
+            self.scaling.levels
+            or (observed.upper - observed.lower <= 1.01 * step).all()
         )
         return is_simple and is_exact and is_quick
 
+    @cached_property
+    def _outer_cuts(self) -> tuple[float, float] | None:
+        levels = self.scaling.levels
+        return self.scaling.cell_edges(levels[0], levels[-1]) if levels else None
+
     def crps_and_gradient(
-        self, outputs: Tensor, y: Tensor
+        self, outputs: Tensor, y: Tensor, piles: tuple[float, float] | None = None
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        """Correlated targets are judged by their marginal scales, through autograd."""
+        """Correlated targets are judged by their marginal scales, through autograd.
+
+        ``piles`` are the encoded edges beyond which all values are recorded as one.
+        There y is not exact, so a row that is likely to pass them has no slopes.
+        """
         logits, mean, raw, extra, _ = self.split(outputs)
         raw, leaves = raw.contiguous(), []
         scale = marginal = softplus(raw).add_(self.floor_like(raw))
@@ -227,8 +238,19 @@ class MixtureDensity(ContinuousLikelihood):
         crps, parts = gaussian_gradients.crps_and_gradient(
             logits, mean, marginal.detach(), y
         )
+        is_clear = None
+        if piles := piles or self._outer_cuts:
+            room = (mean - piles[0]).minimum(piles[1] - mean)
+            is_near = room < recipe.CRPS_CLEARANCE * scale
+            share = (
+                (logits.softmax(1) * is_near).sum(1, True)
+                if logits.shape[2]
+                else is_near
+            )
+            is_clear = share < 0.5
 
         def slopes(factor: Tensor) -> list[Tensor]:
+            factor = factor if is_clear is None else factor * is_clear
             by_logit, by_mean, *rest = (part.mul_(factor) for part in parts)
             if leaves:
                 rest = list(torch.autograd.grad(marginal, leaves, rest))
@@ -314,20 +336,6 @@ class MixtureDensity(ContinuousLikelihood):
             locations = locations + scale.square() * (1 - share) * unit / 2
             raw = _inverse_softplus(scale * share.sqrt())
         return parts._replace(locations=locations, scales=raw).joined()
-
-    def totals(
-        self, outputs: Tensor, observed: Observation
-    ) -> tuple[Tensor, Tensor] | None:
-        """An exposure says that the amounts add up, and then their total matters."""
-        if observed.log_exposure is None or observed.lower is not None:
-            return None
-        log_weights, mean, scale, *_ = self.components(self.exposed(outputs, observed))
-        unit = float(self.scaling.scale[0])
-        logs = log_weights + unit * mean + (unit * scale).square() / 2
-        return (unit * observed.value.double()).exp(), logs.exp().sum(1)
-
-    def shift_for(self, ratios: Tensor) -> Tensor:
-        return ratios.log() / float(self.scaling.scale[0])
 
     def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
         parts = self.layout.split(outputs)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import censored, ends_of
-from sklearn_mlp_mdn._likelihoods.base import Named, Rescale
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named, Rescale
 from sklearn_mlp_mdn._likelihoods.classes import shrunken
 from sklearn_mlp_mdn._likelihoods.components import (
     ComponentLikelihood,
@@ -25,6 +25,7 @@ from sklearn_mlp_mdn._likelihoods.corrections import (
     Widening,
 )
 from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -49,8 +50,8 @@ def one_target(y: Array) -> tuple[Array, Array]:
 class PointMasses(ConditionalLikelihood):
     """Y is ``values[j]`` with probability ``softmax([*logits, 0])_j``.
 
-    Otherwise it is ``clip(Z, lower, upper)``, with Z from ``base``. The bounds are
-    values, or infinite. So counts are zero-inflated, a log-normal becomes a hurdle
+    Otherwise it is ``clip(Z, lower, upper)``, with Z from ``base``. A bound need
+    not be a value. So counts are zero-inflated, a log-normal becomes a hurdle
     model, and a Gaussian piles what lies beyond a bound on it, as in a Tobit model.
     The outputs are the logits, and then the base's.
     """
@@ -62,21 +63,16 @@ class PointMasses(ConditionalLikelihood):
     exposure: ExposureLaw = field(default_factory=ExposureLaw)
 
     @property
-    def is_truncated(self) -> bool:
-        return self.base.is_truncated
+    def is_reshaped(self) -> bool:
+        return self.base.is_reshaped
 
     def within(self, support: Support) -> Self:
-        base = self.base.within(support)
-        if self.is_truncated:
-            return replace(self, base=base)
-        return replace(self, base=base, lower=support.lower, upper=support.upper)
-
-    @property
-    def is_amount(self) -> bool:
-        return self.base.is_amount and 0 in self.values
-
-    def stretched(self, factor: float, dist: Distribution) -> Self:
-        return replace(self, base=self.base.stretched(factor, dist))
+        return replace(
+            self,
+            base=self.base.within(support),
+            lower=min(self.lower, support.lower),
+            upper=max(self.upper, support.upper),
+        )
 
     @cached_property
     def layout(self) -> Layout:
@@ -90,11 +86,11 @@ class PointMasses(ConditionalLikelihood):
         """Return what y says of Z, and the rows that Z can account for at all."""
         lower, upper = self._ends(y)
         is_possible = (upper >= self.lower) & (lower <= self.upper)
-        least, most = self.base.domain
+        (least, most), half = self.base.domain, (self.base.support.step or 0.0) / 2
         is_value = (lower == upper) & np.isin(lower, self.values)
         lower = np.where(lower <= self.lower, -np.inf, lower)
         upper = np.where(upper >= self.upper, np.inf, upper)
-        is_possible &= ~is_value | ((upper > least) & (lower < most))
+        is_possible &= ~is_value | ((upper + half > least) & (lower - half < most))
         if not self.base.is_discrete:
             is_possible &= ~is_value | (lower < upper)
         # The other rows get a value that is harmless, and is then masked out.
@@ -174,11 +170,12 @@ class PointMasses(ConditionalLikelihood):
         (logits, rest), law = self.split(outputs), self.exposure
         growth = law.power * (log_exposure - law.log_unit)
         if self.is_shifted_by_exposure:
-            is_zero = constant(self.values[:, None] == 0).to(logits)
+            is_zero = constant(self.values[:, None] == 0, logits)
             return logits - growth * is_zero, rest
         log_rate = (growth - logits).clamp(*LOG_RATE_RANGE)
         log_any = (1 - (-log_rate.exp()).exp()).log()
-        shift = self.base.shift_for((log_rate - log_any - growth).exp())
+        unit = float(cast(ContinuousLikelihood, self.base).scaling.scale[0])
+        shift = (log_rate - log_any - growth) / unit
         return -log_rate.exp() - log_any, self.base.layout.moved(rest, shift)
 
     def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
@@ -205,6 +202,9 @@ class PointMasses(ConditionalLikelihood):
         return torch.where(explains, log_shares + terms, -torch.inf)
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
+        if not len(self.values):
+            of_base = self.base.log_prob(outputs, observed)
+            return of_base.masked_fill(~observed.explains[:, 0], -torch.inf)
         logits, rest = self.split(outputs)
         of_base = self.base.log_prob(rest, observed)
         joint = self.log_joint(self.log_shares(logits), of_base, observed.explains)
@@ -213,11 +213,16 @@ class PointMasses(ConditionalLikelihood):
     def distribution(self, outputs: Tensor) -> Distribution:
         logits, rest = self.split(outputs)
         log_shares = self.log_shares(logits).permute(2, 0, 1).numpy()
-        held = self.base.support
+        held, values = self.base.support, self.values
+        # A bound that is no value has only what is piled on it.
+        piles = np.setdiff1d([self.lower, self.upper], [-np.inf, *values, np.inf])
+        if not len(piles) + len(values):
+            return self.base.distribution(rest)
+        added = [(0, 0), (0, 0), (len(piles), 0)]
         return WithPointMasses(
             self.base.distribution(rest),
-            self.values,
-            log_shares,
+            np.concatenate([piles, values]),
+            np.pad(log_shares, added, constant_values=-np.inf),
             held.lower if held.lower in self.values else self.lower,
             held.upper if held.upper in self.values else self.upper,
         )
@@ -226,6 +231,8 @@ class PointMasses(ConditionalLikelihood):
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
         """The base learns from each row as far as it is the part that explains it."""
+        if not len(self.values):
+            return self.base.loss_and_gradient(outputs, observed)
         logits, rest = self.split(outputs)
         base_loss, base_gradient = self.base.loss_and_gradient(
             rest.contiguous(), observed
@@ -242,6 +249,8 @@ class PointMasses(ConditionalLikelihood):
     def has_crps(self, observed: Observation) -> bool:
         """The base has one, on the rows that are no point mass's value."""
         is_own = ~observed.explains[:, :-1].any(1)
+        if self._piles:
+            is_own &= abs(observed.upper - observed.lower)[:, 0] < np.inf
         return bool(is_own.any()) and self.base.has_crps(
             observed.map(lambda part: part[is_own])
         )
@@ -249,64 +258,24 @@ class PointMasses(ConditionalLikelihood):
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        return self.base.crps_and_gradient(self.split(outputs)[1], y)
-
-    def totals(
-        self, outputs: Tensor, observed: Observation
-    ) -> tuple[Tensor, Tensor] | None:
-        """The base's amounts count as far as it is the part that gives rise to them."""
-        if observed.entry is not None:
-            return None
-        logits, rest = self.split(outputs)
-        if observed.log_exposure is not None:
-            logits, rest = self._at_exposure_of(outputs.double(), observed.log_exposure)
-        log_shares, of_base = (
-            self.log_shares(logits),
-            self.base.log_prob(rest, observed),
-        )
-        posterior = self.log_joint(log_shares, of_base, observed.explains).softmax(1)
-        none = torch.zeros_like(posterior[:, -1:])
-        own = self.base.totals(rest, observed) or (none, none)
-        seen, expected = (
-            torch.cat([shares[:, :-1], shares[:, -1:] * amounts], 1)
-            for shares, amounts in zip((posterior, log_shares.exp()), own, strict=True)
-        )
-        if self.base.support.step:
-            seen[:, -1], expected[:, -1] = self._piled_totals(
-                outputs, observed, log_shares[:, -1].exp()
+        rest = self.split(outputs)[1]
+        if self._piles:
+            return cast(MixtureDensity, self.base).crps_and_gradient(
+                rest, y, self._piles
             )
-        return seen, expected
+        return self.base.crps_and_gradient(rest, y)
 
-    def _piled_totals(
-        self, outputs: Tensor, observed: Observation, shares: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return amounts whose ratio, less 1, is the shift that makes y's total right.
-
-        A Gaussian on a grid fits its mean unless a bound stops part of it. The amounts
-        are the mean's slope by the location, with and without the row's error.
-        """
-        base, step = cast(ContinuousLikelihood, self.base), 1e-2
-        own, n_logits = outputs.cpu(), len(self.values)
-        shift = own.new_tensor([0.0] * n_logits + [step]).view(1, -1, 1)
-        means, moved = (
-            torch.stack(
-                [self.exported(one[None])["mean"].flatten() for one in part]
-            ).to(outputs.device)
-            for part in (own, self.layout.moved(own, shift))
+    @cached_property
+    def _piles(self) -> tuple[float, float] | None:
+        """The encoded edges of a grid's bounds, if it has any."""
+        if not self.base.support.step or np.isinf([self.lower, self.upper]).all():
+            return None
+        return cast(MixtureDensity, self.base).scaling.cell_edges(
+            self.lower, self.upper
         )
-        unit = float(base.scaling.scale[0])
-        slopes = (moved - means) / (step * unit)
-        errors = ((observed.shown[:, 0] - means) / unit).clamp(
-            -recipe.REACH, recipe.REACH
-        )
-        is_piled = (shares - slopes).mean(1, keepdim=True) > recipe.PILED_SHARE
-        return (slopes + errors) * is_piled, slopes * is_piled
 
-    def shift_for(self, ratios: Tensor) -> Tensor:
-        of_values, of_base = self.split(ratios)
-        is_grid = self.base.support.step is not None
-        shift = (of_base - 1).clamp(-1, 1) if is_grid else self.base.shift_for(of_base)
-        return torch.cat([of_values.log(), shift], 1)
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        return self.log_shares(self.split(outputs)[0])[:, :-1].exp()
 
     def simplest(self) -> Self:
         return replace(self, base=cast(ComponentLikelihood, self.base.simplest()))
@@ -341,15 +310,18 @@ class PointMasses(ConditionalLikelihood):
     def exported(self, outputs: Tensor) -> Named:
         base, (logits, rest) = self.base, self.split(outputs)
         shares = self.log_shares(logits).double().softmax(1) / outputs.shape[0]
-        parts = base.exported_parts(rest)
+        trained = base.exported_parts(rest)
+        parts = base.exported_components(trained)
         weights = parts["weights"] * shares[:, -1:, None]
-        means, masses, mean = base.exported_means(parts), {}, constant(0.0)
+        means, mean = base.exported_means(parts), constant(0.0)
+        masses = {
+            value: (weights * base.exported_pmf(parts, value)).sum((0, 1, 2))
+            for value in sorted({*self.values.tolist(), self.lower, self.upper})
+            if np.isfinite(value)
+        }
         for j, value in enumerate(self.values.tolist()):
             own = shares[:, j].sum(0)
-            mean = mean + own * constant([[value]])
-            masses[value] = own + (weights * base.exported_pmf(parts, value)).sum(
-                (0, 1, 2)
-            )
+            mean, masses[value] = mean + own * constant([[value]]), masses[value] + own
         least, most = base.domain
         for side, bound in (-1, self.lower), (1, self.upper):
             if least < bound < most:
@@ -357,6 +329,27 @@ class PointMasses(ConditionalLikelihood):
                 masses[bound] = masses[bound] + (weights * mass).sum((0, 1, 2))
                 means = means + shift
         mean = mean + (weights * means).sum((0, 1))
-        parts["weights"] = weights / weights.sum((0, 1), keepdim=True)
-        in_order = torch.stack([masses[value] for value in sorted(masses)], 1)
-        return base.shaped(mean, parts) | {"point_probabilities": in_order}
+        weights = trained["weights"] * shares[:, -1:, None]
+        trained["weights"] = weights / weights.sum((0, 1), keepdim=True)
+        results = base.shaped(mean, trained)
+        if masses:
+            results["point_probabilities"] = torch.stack([*masses.values()], 1)
+        return results
+
+
+def base_of(likelihood: Likelihood) -> Likelihood:
+    """Return the likelihood behind any point masses."""
+    return likelihood.base if isinstance(likelihood, PointMasses) else likelihood
+
+
+def with_base(likelihood: Likelihood, **changes: Any) -> Likelihood:
+    """Return the likelihood with other fields in the one behind any point masses."""
+    base = replace(cast(Any, base_of(likelihood)), **changes)
+    is_wrapped = isinstance(likelihood, PointMasses)
+    return replace(cast(PointMasses, likelihood), base=base) if is_wrapped else base
+
+
+def with_shape(likelihood: Likelihood, **changes: Any) -> Likelihood:
+    """Return a continuous likelihood with other fields in its ``Shape``."""
+    shape = cast(ContinuousLikelihood, base_of(likelihood)).shape
+    return with_base(likelihood, shape=replace(shape, **changes))

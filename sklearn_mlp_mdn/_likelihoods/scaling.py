@@ -1,6 +1,6 @@
 """How a continuous y is encoded: transformed, standardised, rounded or censored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -8,8 +8,9 @@ from scipy.optimize import minimize
 from scipy.special import log_ndtr
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
+from sklearn_mlp_mdn._likelihoods.support import rank_cuts, rank_of
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
@@ -56,6 +57,8 @@ class TargetScaling:
     n_rows: int | None = None
     # Whether a time stands for the step that ends at it, as an event's in a month does.
     rounds_up: bool = False
+    # The few values that y takes. Their ranks stand for them, as in an ordered probit.
+    levels: tuple[float, ...] = ()
 
     @classmethod
     def learn(
@@ -65,10 +68,14 @@ class TargetScaling:
         standardize: bool,
         transform: str | None,
         resolution: float | None = None,
+        levels: tuple[float, ...] = (),
     ) -> Self:
         n_targets = y.size // len(y)
         center, scale = np.zeros(n_targets), np.ones(n_targets)
-        scaling = cls(center, scale, y.ndim == 2, standardize, transform, resolution)
+        is_vector, transform = y.ndim == 2, None if levels else transform
+        scaling = cls(
+            center, scale, is_vector, standardize, transform, resolution, levels=levels
+        )
         if standardize:
             for j, values in enumerate(scaling.latent(y).T):
                 center[j], spread = center_and_spread(values, weights)
@@ -98,10 +105,22 @@ class TargetScaling:
 
     def latent(self, y: Array) -> Array:
         """Return the transformed y, as ``(rows, targets)``; typical if censored."""
+        if self.levels:
+            values = typical_values(*ends_of(y)) if is_censored(y) else y
+            return rank_of(self.levels, self._columns(values)).astype(float)
         if is_censored(y):
-            return typical_values(*self._latent_ends(y["lower"], y["upper"]))
+            ends = map(self._off_the_edges, ends_of(y))
+            return typical_values(*self._latent_ends(*ends))
+        y = self._off_the_edges(y)
         self._check_domain(y, y)
         return TRANSFORMS[self.transform].forward(self._columns(y))
+
+    def _off_the_edges(self, y: Array) -> Array:
+        """A rounded value on the domain's edge stands for its cell's inner half."""
+        if not (self.resolution and self.transform) or self.rounds_up:
+            return y
+        low, high = TRANSFORMS[self.transform].domain
+        return y + self.resolution / 4 * (1.0 * (y == low) - (y == high))
 
     def _check_domain(self, lower: Array, upper: Array) -> None:
         low, high = TRANSFORMS[self.transform].domain
@@ -125,11 +144,15 @@ class TargetScaling:
 
     def encode(self, y: Array) -> Observation:
         value = (self.latent(y) - self.center) / self.scale
-        if self.resolution is None and not is_censored(y):
+        if self.resolution is None and not (self.levels or is_censored(y)):
             return Observation(value)
         lower, upper = (y["lower"], y["upper"]) if is_censored(y) else (y, y)
         step = self.resolution or 0.0
-        if self.rounds_up:
+        if self.levels:
+            cuts = rank_cuts(self.levels)
+            first, last = (rank_of(self.levels, end) for end in (lower, upper))
+            ends = self._latent_ends(cuts[first], cuts[last + 1])
+        elif self.rounds_up:
             ends = self._latent_ends(lower - step * (lower == upper), upper)
         else:
             ends = self._latent_ends(lower - step / 2, upper + step / 2)
@@ -141,8 +164,24 @@ class TargetScaling:
             )
         return Observation(value, lower, upper)
 
+    def cell_edges(self, least: float, greatest: float) -> tuple[float, float]:
+        """Return the encoded outer edges of two values' cells, were those closed."""
+        edges = np.array([least, greatest])
+        edges = rank_of(self.levels, edges) if self.levels else edges
+        edges = edges + np.array([-0.5, 0.5]) * (self.resolution or 1.0)
+        edges = (TRANSFORMS[self.transform].forward(edges) - self.center) / self.scale
+        return float(edges[0]), float(edges[1])
+
+    def without_levels(self) -> Self:
+        """Return a scaling of y itself, under which the levels keep their range."""
+        gap = (self.levels[-1] - self.levels[0]) / (len(self.levels) - 1)
+        center = self.levels[0] + gap * self.center
+        return replace(self, center=center, scale=gap * self.scale, levels=())
+
     def log_jacobian(self, y: Array) -> Array:
         is_exact = y["lower"] == y["upper"] if is_censored(y) else np.ones(len(y), bool)
+        if self.levels:
+            return np.zeros(len(y))
         if self.resolution is not None:
             return -len(self.center) * np.log(self.resolution) * is_exact
         t = self.latent(y)

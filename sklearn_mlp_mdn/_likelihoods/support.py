@@ -1,4 +1,9 @@
-"""The values that y can take, and how the training y shows them."""
+"""The values that y can take, and how the training y shows them.
+
+The *measure* says which values have a probability and which a density. It is read from
+y alone, so that all the models of one y have scores in the same units. A *bound* found
+here is only a candidate: ``_fit/bounds.py`` weighs it against the fit.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._grid import in_steps, snap
+from sklearn_mlp_mdn.distributions._grid import in_steps, multiples, snap
 
 # No common step is sought below this share of the greatest value.
 FINEST_STEP = 1e-7
@@ -17,40 +22,75 @@ FINEST_STEP = 1e-7
 
 @dataclass(frozen=True)
 class Support:
-    """The bounds of y, the step of its grid, and the values that it heaps on."""
+    """The bounds of y, the step of its grid, and the values that it heaps on.
+
+    A y that takes only a few values, which fill no grid, has those as its ``levels``.
+    """
 
     lower: float = -np.inf
     upper: float = np.inf
     step: float | None = None
     point_masses: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
 
     @property
     def bounds(self) -> tuple[float, ...]:
         """Those that are finite."""
         return tuple(end for end in (self.lower, self.upper) if np.isfinite(end))
 
+    def piles(self, y: Array) -> tuple[float, ...]:
+        """Return the bounds that these rows have a probability of lying on."""
+        is_discrete = bool(self.step or self.levels)
+        seen = snap(ends_of(y)[0], self.step) if is_discrete else self.point_masses
+        return tuple(bound for bound in self.bounds if bound in seen)
+
+    def can_take(self, y: Array) -> Array:
+        """Mark the intervals, and the values that the grid or the levels allow."""
+        lower, upper = ends_of(y)
+        if self.levels:
+            nearest = np.array(self.levels)[rank_of(self.levels, lower)]
+            return (lower < upper) | np.isclose(lower, nearest, 1e-6, 0)
+        if self.step is None:
+            return np.ones(len(lower), bool)
+        count = in_steps(lower, self.step)
+        return (lower < upper) | (count == np.floor(count))
+
     def holds(self, y: Array) -> Array:
         """Mark the values, or the intervals, that are possible."""
         lower, upper = (snap(end, self.step) for end in ends_of(y))
-        is_inside = (upper >= self.lower) & (lower <= self.upper)
-        if self.step is None:
-            return is_inside
-        count = in_steps(lower, self.step)
-        return is_inside & ((lower < upper) | (count == np.floor(count)))
+        return (upper >= self.lower) & (lower <= self.upper) & self.can_take(y)
 
     def widened(self, y: Array) -> Self:
         """Return the support without whatever these further values disprove."""
         lower, upper = (snap(end, self.step) for end in ends_of(y))
-        step = self.step
-        if step and not Support(step=step).holds(y).all():
-            finer = common_step(np.unique([step, *lower[lower == upper]]))
-            step = finer if finer and finer >= step / recipe.MAX_GRID_VALUES else None
+        step, levels = self.step, self.levels
+        if (~self.can_take(y)).sum() > most_strays(len(y)) * (len(y) > 1):
+            finer = step and common_step(np.unique([step, *lower[lower == upper]]))
+            is_coarse = step and finer and finer >= step / recipe.MAX_GRID_VALUES
+            step, levels = finer if is_coarse else None, ()
         return replace(
             self,
             lower=self.lower if upper.min() >= self.lower else -np.inf,
             upper=self.upper if lower.max() <= self.upper else np.inf,
             step=step,
+            levels=levels,
         )
+
+
+def rank_of(levels: tuple[float, ...], y: Array) -> Array:
+    """Return the position of the level that is nearest to each value."""
+    values = np.array(levels)
+    return np.searchsorted(values[:-1] / 2 + values[1:] / 2, y)
+
+
+def rank_cuts(levels: tuple[float, ...]) -> Array:
+    """Return the edges of the ranks' cells. The first and the last are infinite."""
+    return np.concatenate([[-np.inf], np.arange(len(levels) - 1) + 0.5, [np.inf]])
+
+
+def most_strays(n_rows: int) -> float:
+    """Return how many odd cells, such as imputed ones, leave a measure as it is."""
+    return max(1.0, recipe.STRAY_SHARE * n_rows)
 
 
 def common_step(values: Array) -> float | None:
@@ -75,23 +115,48 @@ def common_step(values: Array) -> float | None:
     return step if divides(step) else None
 
 
-def _heaps(values: Array, counts: Array, step: float | None) -> Array:
-    """Mark the values that have far more rows than any of the three on either side.
+def _step_despite_strays(values: Array, counts: Array) -> float | None:
+    """Return the step of the commonest values that leaves only strays off its grid."""
+    order, allowed = np.argsort(-counts), most_strays(counts.sum() - counts.max())
+    for power in range(1, len(values).bit_length() + 1):
+        for size in (2**power, 2**power + 1):
+            step = common_step(np.sort(values[order[:size]]))
+            if step and counts[in_steps(values, step) % 1 != 0].sum() <= allowed:
+                return step
+    return None
 
-    Where a grid has rows so near, only those within three steps count.
+
+def _heaps(counts: Array, is_grid: bool) -> Array:
+    """Mark the values that have far more rows than those around them.
+
+    Off a grid the fullest neighbour may be a heap too. Between the ends, a heap needs
+    a share of all the rows, since its probability is learnt apart from y's order.
     """
-    rows, places = (sliding_window_view(np.pad(a, 3), 7) for a in (counts, values))
-    is_near = np.abs(places - values[:, None]) < 3.5 * (step or np.inf)
-    is_near |= (rows * is_near).sum(axis=1, keepdims=True) == counts[:, None]
-    neighbors = np.delete(rows * is_near, 3, axis=1).max(axis=1)
-    return counts >= recipe.TELLING_ROWS + recipe.HEAP_HEIGHT * neighbors
+    around = np.sort(np.delete(sliding_window_view(np.pad(counts, 3), 7), 3, axis=1))
+    usual = around[:, -1 if is_grid else -2]
+    if not is_grid:
+        usual[1:-1] = np.minimum(usual[1:-1], np.median(counts))
+    is_heap = counts >= recipe.TELLING_ROWS + recipe.HEAP_HEIGHT * usual
+    is_heap[1:-1] &= counts[1:-1] >= recipe.HEAP_SHARE * counts.sum()
+    return is_heap
 
 
 def _are_few(counts: Array) -> bool:
-    """Tell whether the values between the ends recur, as a few would."""
-    inner = counts[1:-1] if len(counts) > 2 else counts
+    """Tell whether values recur as a few would, the ends and any heaps aside."""
+    inner = counts[1:-1][~_heaps(counts, is_grid=True)[1:-1]]
     pairs = (inner * (inner - 1.0)).sum() * recipe.MAX_GRID_VALUES
-    return bool(len(counts) <= 3 or pairs >= inner.sum() * (inner.sum() - 1.0))
+    return bool(pairs >= inner.sum() * (inner.sum() - 1.0))
+
+
+def _levels(values: Array, counts: Array) -> tuple[float, ...]:
+    """Return the values, less strays, if a new row would hardly ever bring another."""
+    recurring = values[counts > 1]
+    if not 1 < len(recurring) <= 2 * recipe.MAX_GRID_VALUES or (
+        counts == 1
+    ).sum() > most_strays(counts.sum() - counts.max()):
+        return ()
+    is_stray = (counts == 1) & (recurring[0] < values) & (values < recurring[-1])
+    return tuple(values[~is_stray].tolist())
 
 
 def find_period(y: Array) -> float | None:
@@ -111,22 +176,29 @@ def find_support(y: Array) -> Support:
     if is_censored(y) or len(y) < recipe.MIN_DISTINCT_ROWS or len(values) < 2:
         return support
 
-    if step := common_step(values) if _are_few(counts) else None:
-        values, counts = np.unique(snap(known, step), return_counts=True)
-    is_heap = _heaps(values, counts, step)
+    step = None
+    if _are_few(counts):
+        step, levels = _step_despite_strays(values, counts), _levels(values, counts)
+        gaps = np.diff(values[counts > 1])
+        if levels and not (step and np.quantile(gaps, 0.25) < 1.5 * step):
+            return Support(levels[0], levels[-1], levels=levels)
     if step:
-        is_heap &= counts >= recipe.HEAP_SHARE * len(y)
-        # An end is a bound if, at the rate at which the counts fall, the next value
+        known = snap(known, step)
+        on_grid = multiples(np.rint(in_steps(known, step)), step)
+        values, counts = np.unique(on_grid, return_counts=True)
+    if len(values) < 2:
+        return support
+    is_heap = _heaps(counts, step is not None)
+    is_bound = is_heap[[0, -1]]
+    if step:
+        # An end may be a bound if, at the rate at which the counts fall, the next value
         # would have been seen.
         ends, inner = counts[[0, -1]], counts[[1, -2]]
-        is_heap[[0, -1]] |= ends * np.minimum(1, ends / inner) >= recipe.TELLING_ROWS
-        is_closed = is_heap[[0, -1]].all()
-    else:
-        is_heap[1:-1], is_closed = False, counts.min() >= recipe.TELLING_ROWS
-    is_heap |= is_closed and len(values) <= recipe.MAX_OWN_VALUES
+        is_bound |= ends * np.minimum(1, ends / inner) >= recipe.TELLING_ROWS
+        is_bound &= values[[0, -1]] == [known.min(), known.max()]
     return Support(
-        float(values[0]) if is_heap[0] else support.lower,
-        float(values[-1]) if is_heap[-1] else np.inf,
+        float(values[0]) if is_bound[0] else support.lower,
+        float(values[-1]) if is_bound[1] else np.inf,
         step,
         tuple(values[is_heap].tolist()),
     )

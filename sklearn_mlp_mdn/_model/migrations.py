@@ -252,8 +252,40 @@ def _estimator_from_2(old: State) -> State:
     }
 
 
+# Format 3 to 4
+
+
+def _likelihood_from_3(old: State) -> State:
+    """Every bound was firm, and the components were used as they were trained."""
+    if "base" in old:
+        return old | {"base": _likelihood_from_3(old["base"])}
+    if "scaling" not in old:
+        return old
+    shape = {
+        "part": "shape",
+        "clearance": (-np.inf, -np.inf),
+        "least_room": np.inf,
+        "crowding": 0.0,
+        "skew": 0.0,
+        "tail": (),
+    }
+    without_levels = {key: old[key] | {"levels": ()} for key in ("scaling", "support")}
+    return old | without_levels | {"shape": shape}
+
+
+def _estimator_from_3(old: State) -> State:
+    if (fitted := old["fitted"]) is None:
+        return old
+    fitted = fitted | {
+        "likelihood": _likelihood_from_3(fitted["likelihood"]),
+        "support": fitted["support"] | {"levels": ()},
+    }
+    return old | {"fitted": fitted}
+
+
 # For each old version, the step to the next for each kind of state that changed.
 MIGRATIONS: dict[int, dict[str, Callable[[State], State]]] = {
     1: {"estimator": _estimator_from_1, "trunk": _trunk_from_1},
     2: {"estimator": _estimator_from_2, "trunk": _trunk_from_2},
+    3: {"estimator": _estimator_from_3},
 }

@@ -99,7 +99,7 @@ class Model:
     trend: Trend | None = None
     progress: Progress = field(default_factory=Progress)
     support: Support = field(default_factory=Support)
-    # The log density of a y outside it, which is finite if it was only inferred.
+    # The log density of a y outside it, which is finite if it is inferred.
     log_outside: float = -np.inf
     # The folds' networks, which chose for a ``network`` that has trained on all rows.
     judges: Network | None = None
@@ -153,12 +153,17 @@ class Model:
             parts = (dist.mean() for dist in self.distributions(matrix))
         return np.concatenate(list(parts))
 
+    def outputs(self, matrix: Matrix) -> Tensor:
+        """Return the outputs that the likelihood predicts from, on the CPU."""
+        return torch.cat([*self._forward(matrix, partial(self._outputs, matrix))], 2)
+
     def distribution(self, matrix: Matrix) -> Distribution:
         """Return a regressor's prediction for all the rows."""
-        parts = list(self._forward(matrix, partial(self._outputs, matrix)))
         with plain_torch():
-            dist = self.likelihood.distribution(torch.cat(parts, 2))
-        dist.target_names, dist._log_outside = self.target_names, self.log_outside
+            dist = self.likelihood.distribution(self.outputs(matrix))
+        dist.target_names = self.target_names
+        if self.support != Support():
+            dist._log_outside = self.log_outside
         return dist
 
     def log_likelihood(self, matrix: Matrix, y: Array) -> Array:
@@ -166,11 +171,10 @@ class Model:
 
         def pooled(rows: slice, inputs: Tensor) -> Array:
             outputs = self._outputs(matrix, rows, inputs)
-            if likelihood.is_truncated:
+            if likelihood.is_reshaped:
                 dist = likelihood.distribution(outputs)
-                return dist.logpdf(
-                    y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
-                )
+                own = y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
+                return dist.logpdf(own) - np.log(dist.step or 1.0)
             observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
             members = likelihood.log_prob(outputs, observed)
             logs = members.logsumexp(0).numpy() - np.log(len(members))
@@ -185,7 +189,7 @@ class Model:
         if self.support == Support():
             return values
         outside = self.log_outside - np.log(self.support.step or 1.0)
-        return np.where(self.support.holds(y), values, outside)
+        return np.where(self.support.can_take(y) & (values != -np.inf), values, outside)
 
     def hidden_features(self, matrix: Matrix) -> Array:
         features = np.empty((matrix.shape[0], self.n_hidden_features))

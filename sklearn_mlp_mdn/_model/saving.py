@@ -25,7 +25,7 @@ from sklearn_mlp_mdn._model.network.continuation import Continuation
 from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Part(NamedTuple):
@@ -76,19 +76,21 @@ PARTS = {
     ),
     "scaling": Part(
         _likelihoods.TargetScaling,
-        "center scale is_vector standardized transform resolution n_rows rounds_up",
+        "center scale is_vector standardized transform resolution n_rows rounds_up "
+        "levels",
     ),
-    "squared_error": Part(_likelihoods.SquaredError, "scaling floor support"),
+    "squared_error": Part(_likelihoods.SquaredError, "scaling floor support shape"),
     "mixture": Part(
         _likelihoods.MixtureDensity,
         "scaling floor n_components family covariance_type covariance_rank exposure "
-        "support",
+        "support shape",
     ),
     "counts": Part(
         _likelihoods.CountMixture, "n_components family is_vector center scale"
     ),
     "point_masses": Part(_likelihoods.PointMasses, "base values lower upper exposure"),
-    "support": Part(_likelihoods.Support, "lower upper step point_masses"),
+    "support": Part(_likelihoods.Support, "lower upper step point_masses levels"),
+    "shape": Part(_likelihoods.Shape, "clearance least_room crowding skew tail"),
     "exposure": Part(_likelihoods.ExposureLaw, "log_unit power narrowing"),
     "categorical": Part(_likelihoods.Categorical, "classes"),
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),

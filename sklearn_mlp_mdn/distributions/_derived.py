@@ -1,6 +1,7 @@
 """What follows from the primitives by integration or search."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
 
@@ -109,6 +110,8 @@ class Wrapper(Derived):
     """A distribution of one target that is made from another, and shows its mixture."""
 
     _base: Derived
+    # The mixture to show, where the base's components were derived from another's.
+    _given: Any = None
 
     def __len__(self) -> int:
         return len(self._base)
@@ -134,4 +137,12 @@ class Wrapper(Derived):
 
     @property
     def _mixture(self) -> Any:
+        if self._given is not None:
+            return self._given
         return getattr(self._base, "_mixture", self._base)
+
+    def _showing(self, other: Self, change: Callable[[Any], Any]) -> Self:
+        """Return ``other``, which shows this one's mixture after the same change."""
+        if self._given is not None:
+            other._given = change(self._given)
+        return other

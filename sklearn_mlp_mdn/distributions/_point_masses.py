@@ -122,17 +122,17 @@ class WithPointMasses(Wrapper, Distribution):
         for name in ("_logs", "_shares", "_log_own", "_log_rest"):
             setattr(part, name, getattr(self, name)[..., rows])
         part._base, part._unpooled = self._base._take(rows), self._unpooled._take(rows)
-        return part
+        return self._showing(part, lambda given: given._take(rows))
 
     def _target(self, j: int) -> Self:
         alone = copy(self)
         alone._is_vector = False
-        return alone
+        return self._showing(alone, lambda given: given._target(j))
 
     def _reweighted(self, shares: Array) -> Self:
         pooled = copy(self)
         pooled._pool(shares)
-        return pooled
+        return self._showing(pooled, lambda given: given._reweighted(shares))
 
     def _member_shares(self) -> Array:
         return self._shares

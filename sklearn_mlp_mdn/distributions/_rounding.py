@@ -12,6 +12,9 @@ from sklearn_mlp_mdn.distributions._family import RowIndex
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples, settle
 from sklearn_mlp_mdn.distributions._integrals import Detail, Function
 
+# A mean is summed value by value if so few lie between the tails of this probability.
+MAX_SUMMED, SUMMED_TAIL = 512, 1e-18
+
 
 class Rounding(Wrapper):
     """A multiple v of ``step`` takes in ``v - step / 2 <= y < v + step / 2``."""
@@ -98,6 +101,31 @@ class Rounding(Wrapper):
                 tail = self._base._expect(rounded, first, np.fmax(first, last), detail)
                 with np.errstate(invalid="ignore"):
                     total += tail
+        return total
+
+    def _partial_mean(self, lower: Array, upper: Array) -> Array:
+        if self._base.step or len(self._base.point_masses):
+            return super()._partial_mean(lower, upper)
+        tails = np.full(len(self), SUMMED_TAIL)
+        ends = self._base._ppf(tails), self._base._isf(tails)
+        first, last = (in_steps(self._round(end), self.step) for end in ends)
+        # A range that lies far in a tail may be all that a truncated y has left.
+        is_summed = self._between(lower, upper)[0] > 1e12 * SUMMED_TAIL
+        first = np.maximum(first, np.floor(in_steps(lower, self.step)) + 1)
+        last = np.minimum(last, np.floor(in_steps(upper, self.step)))
+        with np.errstate(invalid="ignore"):
+            is_summed &= last - first < MAX_SUMMED
+            counts = np.where(is_summed, last - first + 1, 0).clip(min=0).astype(int)
+        rows = np.repeat(np.arange(len(self)), counts)
+        offsets = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts)
+        values = first[rows] + offsets
+        edges = (self.step * (values + half) for half in (-0.5, 0.5))
+        masses, _ = self._base._take(rows)._between(*edges)
+        total = self.step * np.bincount(rows, values * masses, len(self))
+        if len(rest := np.flatnonzero(~is_summed)):
+            total[rest] = Derived._partial_mean(
+                self._take(rest), lower[rest], upper[rest]
+            )
         return total
 
     def _knots(self) -> Array:

@@ -1,6 +1,6 @@
 """The arithmetic of y given that it lies between two bounds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Self, cast
 
@@ -92,12 +92,24 @@ class Truncation(Wrapper):
             if isinstance(value, np.ndarray):
                 setattr(part, name, value[rows])
         part._base = self._base._take(rows)
-        return part
+        return self._showing(part, lambda given: given._take(rows))
 
     def _target(self, j: int) -> Self:
         alone = copy(self)
         alone._base, alone._is_vector = self._base._target(j), False
-        return alone
+        return self._showing(alone, lambda given: given._target(j))
+
+    def _joined(self, others: Sequence[Self]) -> Self | None:
+        def join(name: str) -> Derived | None:
+            first, *rest = (getattr(part, name) for part in (self, *others))
+            are_alike = all(type(other) is type(first) for other in rest)
+            return first._joined(rest) if are_alike and first is not None else None
+
+        base, given = join("_base"), join("_given")
+        if base is None or given is None:
+            return None
+        bounds = np.hstack([(part._lower, part._upper) for part in (self, *others)])
+        return self._showing(type(self)(base, *bounds), lambda _: given)
 
     def _log_member_masses(self) -> Array:
         """Return the log-probability that each member gives to the bounds' range."""
@@ -120,7 +132,8 @@ class Truncation(Wrapper):
             wanted = softmax(logs, axis=0)
         # A member with nothing between the bounds has no distribution to stand for.
         wanted = np.where(np.isnan(wanted), self._base._member_shares(), wanted)
-        return type(self)(self._base._reweighted(wanted), self._lower, self._upper)
+        pooled = type(self)(self._base._reweighted(wanted), self._lower, self._upper)
+        return self._showing(pooled, lambda given: given._reweighted(shares))
 
     def _logpdf(self, y: Array) -> Array:
         y = snap(y, self.step)

@@ -262,7 +262,11 @@ COUNTS = {"family": "poisson"}
         ),
         ({"point_masses": [0, 1]}, lambda X, y: (X, y > 0), "MLPClassifier"),
         ({}, lambda X, y: (X, censored(y, np.inf)), "censored on the same side"),
-        ({"target_transform": "log"}, None, r"point_masses=\[0\]"),
+        (
+            {"target_transform": "log", "target_support": "real"},
+            None,
+            r"point_masses=\[0\]",
+        ),
     ],
 )
 def test_bad_input_is_named_and_the_model_stays_whole(options, change, message):
@@ -308,7 +312,7 @@ def test_mostly_zeros_and_else_log_normal(seed):
         total = model.fit(X, y).predict(X).mean()
         assert min(abs(total / truth.mean() - 1), abs(total / y.mean() - 1)) < 0.1
     with pytest.warns(UserWarning, match="spikes.*point_masses"):
-        quick(MDNRegressor, target_transform="log1p").fit(X, y)
+        quick(MDNRegressor, target_transform="log1p", target_support="real").fit(X, y)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -319,7 +323,9 @@ def test_a_clipped_share_has_both_bounds(seed):
         1,
     )
     with pytest.raises(ValueError, match=r"point_masses=\[0, 1\]"):
-        quick(MDNRegressor, target_transform="logit").fit(X, (y + 1) / 2)
+        quick(MDNRegressor, target_transform="logit", target_support="real").fit(
+            X, (y + 1) / 2
+        )
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:Training reached max_iter")

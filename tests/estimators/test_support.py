@@ -18,6 +18,7 @@ from sklearn_mlp_mdn import (
     metrics,
 )
 from sklearn_mlp_mdn.distributions import GaussianMixture
+from sklearn_mlp_mdn.exceptions import DataWarning
 from sklearn_mlp_mdn.plotting import DistributionDisplay, PITDisplay
 from tests.helpers import quick, short_fits
 
@@ -200,7 +201,8 @@ def test_a_long_tail_counts_in_the_total_and_an_error_does_not(regressor_class):
         X = rng.normal(size=(800, 3))
         y = rng.lognormal(X @ [0.5, -0.3, 0], 1.5)
         y[0] = 1e3 * y.max()
-        mean = regressor_class(random_state=seed).fit(X, y).predict(X).mean()
+        with pytest.warns(DataWarning, match="Row 0 of y"):
+            mean = regressor_class(random_state=seed).fit(X, y).predict(X).mean()
         # The stretch is capped, so one fit's total may stay a little off.
         assert abs(mean - y[1:].mean()) < stats.sem(y[1:])
         ratios.append(mean / y[1:].mean())
@@ -279,7 +281,6 @@ def test_what_was_inferred_may_be_wrong(kind):
     "options",
     [
         {"target_support": "real"},
-        {"target_transform": "log1p"},
         {"target_resolution": 1},
         {"family": "poisson"},
         {"point_masses": [0]},
@@ -364,5 +365,6 @@ def test_a_gross_error_in_a_positive_y_does_not_move_the_medians(seed):
     truth = 2 + np.sin(6 * X[:, 0])
     y = rng.normal(truth, 0.2)
     y[0] = 1e6
-    model = MDNRegressor(random_state=seed).fit(X, y)
+    with pytest.warns(DataWarning, match="Row 0 of y"):
+        model = MDNRegressor(random_state=seed).fit(X, y)
     assert abs(np.mean(model.predict_dist(X).median() - truth)) < 0.025

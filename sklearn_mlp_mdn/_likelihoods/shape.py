@@ -1,0 +1,131 @@
+"""How a prediction departs from the components that were trained.
+
+The distribution and the exported graph share this code. ``parts`` holds ``weights``,
+``means`` and ``scales`` of one target, each ``(members, components, 1, rows)``.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import gammaincinv, ndtr, softmax
+from torch import Tensor
+
+from sklearn_mlp_mdn._likelihoods.base import Named
+from sklearn_mlp_mdn._likelihoods.components import constant
+from sklearn_mlp_mdn._likelihoods.support import Support
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
+
+# A bound that gives way retreats this many times as fast as the mean approaches.
+RETREAT = 3.0
+# A standard Gaussian is nearly a sum of narrower ones, of this scale, at these nodes.
+SLICE_SCALE, SLICE_NODES = 0.35, np.linspace(-3.6, 3.6, 13)
+
+
+def _log_gamma_slices(skew: float) -> tuple[Array, Array, Array]:
+    """Return the weights, means and scales of Gaussians that sum to a log-gamma.
+
+    It is standardised, and ``skew`` is the shape Q of Prentice's (1974) generalised
+    gamma distribution, which is log-normal at 0.
+    """
+    weights = softmax(-(SLICE_NODES**2) / (2 - 2 * SLICE_SCALE**2))
+    scores = SLICE_NODES + SLICE_SCALE * np.array([[-1], [0], [1]])
+    logs = np.log(gammaincinv(skew**-2, ndtr(scores))) / skew
+    means, scales = logs[1] - weights @ logs[1], np.abs(logs[2] - logs[0]) / 2
+    unit = np.sqrt(weights @ (means**2 + scales**2))
+    return weights, means / unit, scales / unit
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the training rows said of one target's bounds and tails, after training.
+
+    Attributes
+    ----------
+    clearance
+        For each bound, how many of its deviations inside it a row's mean has to lie
+        for the bound to hold. It is minus infinity for a firm one.
+    least_room
+        How far inside a bound a mean is put that has crossed it, at the most.
+    crowding
+        From 0 to 1, how much steeper than a truncated Gaussian y is at a bound.
+    skew
+        How much longer each component's lower tail is than its upper.
+    tail
+        The share, the mean and the scale of each group of rare and far values.
+    """
+
+    clearance: tuple[float, float] = (-math.inf, -math.inf)
+    least_room: float = math.inf
+    crowding: float = 0.0
+    skew: float = 0.0
+    tail: tuple[tuple[float, float, float], ...] = ()
+
+    @property
+    def adds_components(self) -> bool:
+        return bool(self.skew or self.tail)
+
+    def applied(self, parts: Named, support: Support) -> Named:
+        """Return the components to predict from, and ``lower`` and ``upper`` by row."""
+        bounds = self._bounds(parts, support)
+        parts = self._with_tail(self._skewed(parts) if self.skew else parts)
+        if not support.bounds:
+            return parts | bounds
+        lower, upper, scales = bounds["lower"], bounds["upper"], parts["scales"]
+        if support.step:
+            margin = constant(-support.step / 2)
+        else:
+            scales = scales.minimum(upper - lower)
+            margin = (LEAST_ROOM * scales).minimum(constant(self.least_room))
+        means = parts["means"].maximum(lower + margin).minimum(upper - margin)
+        return parts | bounds | {"means": means, "scales": scales}
+
+    def _bounds(self, parts: Named, support: Support) -> Named:
+        weights, means = parts["weights"], parts["means"]
+        bounds = {"lower": constant(support.lower), "upper": constant(support.upper)}
+        if max(self.clearance) == -math.inf:
+            return bounds
+
+        def average(values: Tensor) -> Tensor:
+            return (weights * values).sum((0, 1, 2)) / weights.sum((0, 1, 2))
+
+        mean = average(means)
+        deviation = average(parts["scales"].square() + (means - mean).square()).sqrt()
+        step = constant(support.step or 0.0)
+        for name, side, clearance in zip(bounds, (-1, 1), self.clearance, strict=True):
+            if clearance > -math.inf and math.isfinite(getattr(support, name)):
+                room = side * (bounds[name] - mean) + step / 2
+                retreat = RETREAT * (clearance * deviation - room).clamp(min=0)
+                retreat = step * (retreat / step).floor() if support.step else retreat
+                bounds[name] = bounds[name] + side * retreat
+        return bounds
+
+    def _skewed(self, parts: Named) -> Named:
+        """Slice each component into a log-gamma of the same mean and variance."""
+        weights, offsets, scales = (
+            parts[name].unsqueeze(2) * constant(factors[:, None, None])
+            for name, factors in zip(
+                ("weights", "scales", "scales"),
+                _log_gamma_slices(self.skew),
+                strict=True,
+            )
+        )
+        if self.skew > 0:  # A wide slice far below must not reach above the others.
+            middle = scales[:, :, len(SLICE_NODES) // 2, None].square()
+            scales = scales.minimum((middle - 2 * offsets.clamp(max=0)).sqrt())
+        means = parts["means"].unsqueeze(2) + offsets
+        slices = {"weights": weights, "means": means, "scales": scales}
+        return {name: part.flatten(1, 2) for name, part in slices.items()}
+
+    def _with_tail(self, parts: Named) -> Named:
+        for share, mean, scale in self.tail:
+            weights, total = parts["weights"], parts["weights"].sum(1, keepdim=True)
+            zeros = torch.zeros_like(total)
+            parts = {
+                "weights": torch.cat([weights * (1 - share), total * share], 1),
+                "means": torch.cat([parts["means"], zeros + constant(mean)], 1),
+                "scales": torch.cat([parts["scales"], zeros + constant(scale)], 1),
+            }
+        return parts

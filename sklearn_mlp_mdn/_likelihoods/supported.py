@@ -1,0 +1,78 @@
+"""From the mixture that was trained to the distribution of y, on its support."""
+
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from sklearn_mlp_mdn._likelihoods.covariance import to_components
+from sklearn_mlp_mdn._likelihoods.shape import Shape
+from sklearn_mlp_mdn._likelihoods.support import Support, rank_cuts
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions import Distribution, GaussianMixture
+from sklearn_mlp_mdn.distributions._base import Truncated
+from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
+from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
+from sklearn_mlp_mdn.distributions._restriction import (
+    piled,
+    restricted,
+    truncated_components,
+    with_components,
+)
+
+
+def _shaped(
+    mixture: ContinuousMixture, support: Support, shape: Shape
+) -> tuple[ContinuousMixture, Array, Array]:
+    """Return the components to predict from, and each row's bounds."""
+    one, names = mixture._one, ("weights", "means", "scales")
+    size = mixture._n_members, len(one.weights) // mixture._n_members, 1, len(one)
+    parts = {name: torch.tensor(getattr(one, name)).reshape(size) for name in names}
+    parts = shape.applied(parts, support)
+    components = (to_components(parts[name])[..., 0] for name in names)
+    lower, upper = (np.full(len(one), parts[end].numpy()) for end in ("lower", "upper"))
+    return with_components(mixture, *components), lower, upper
+
+
+def _reshaped(mixture: ContinuousMixture, support: Support, shape: Shape) -> Any:
+    piles = cast(
+        tuple[float, float],
+        tuple(
+            bound if bound in support.point_masses else side * np.inf
+            for side, bound in [(-1, support.lower), (1, support.upper)]
+        ),
+    )
+    # The components of a transformed y are not in the bounds' units.
+    is_transformed = mixture._parts.transform.name is not None
+    held = Support() if is_transformed else support
+    shaped, lower, upper = _shaped(mixture, held, shape)
+    if not held.bounds:
+        return piled(Truncated(shaped, lower, upper), piles)
+    if isinstance(mixture, GaussianMixture) and not support.step:
+        return restricted(shaped, lower, upper, piles, shape.crowding)
+    half, parts = (support.step or 0.0) / 2, shaped._parts
+    lower, upper = lower - half, upper + half
+    kept, _ = parts.family.between(parts.standardize(lower), parts.standardize(upper))
+    return truncated_components(shaped, lower, upper, kept)
+
+
+def _on_levels(dist: Distribution, levels: tuple[float, ...]) -> Distribution:
+    """Give each level the probability of its cell, member by member."""
+    cuts = np.repeat(rank_cuts(levels)[:, None], len(dist), axis=1)
+    members = (dist._reweighted(only[:, None]) for only in np.eye(dist._n_members))
+    logs = np.array([member._log_between(cuts[:-1], cuts[1:]) for member in members])
+    logs = np.pad(logs, [(0, 0), (0, 1), (0, 0)], constant_values=-np.inf)
+    return WithPointMasses(dist, levels, logs.transpose(2, 0, 1), levels[0], levels[-1])
+
+
+def supported(
+    mixture: ContinuousMixture, support: Support, shape: Shape
+) -> Distribution:
+    """Return the prediction. It shows the ``weights`` and so on of ``mixture``."""
+    dist: Any = mixture
+    if support.bounds or shape.adds_components:
+        dist = _reshaped(mixture, support, shape)
+        dist._given = mixture
+    if support.levels:
+        return _on_levels(dist, support.levels)
+    return dist.rounded(support.step) if support.step else dist
