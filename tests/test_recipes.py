@@ -30,6 +30,10 @@ def test_recipes(tmp_path):
     variance = page["model"].predict_dist(page["X_test"]).var().sum()
     assert page["totals"].std() == pytest.approx(variance**0.5, rel=0.05)
     assert abs(page["totals"].mean() - page["y_test"].sum()) < 3 * variance**0.5
+    passed, trials = page["passed"], page["trials"][900:]
+    assert (passed.ppf(1.0) <= trials).all()
+    assert metrics.interval_coverage(page["successes"][900:], passed) > 0.87
+    assert passed.mean().sum() == pytest.approx(page["successes"][900:].sum(), rel=0.03)
     assert page["concordance"] > 0.85
     uncensored = np.mean((page["dist"].sf(45) - (y[900:] > 45)) ** 2)
     assert page["brier"] == pytest.approx(uncensored, abs=0.015)
