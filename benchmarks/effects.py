@@ -1,7 +1,7 @@
 """Do the intervals of ``inspection.effect`` cover the true difference?
 
-Each generated table has five correlated inputs, the last of them a flag. Two differences
-are judged in each: the flag's, and that between the quartiles of the first input.
+Each generated table has five correlated inputs, the last of them a flag. In each, two
+differences are judged: the flag's, and that between the first input's quartiles.
 """
 
 import warnings

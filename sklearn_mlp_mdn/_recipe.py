@@ -48,12 +48,10 @@ NEAR_ZERO = 0.5
 # Values on a grid are few if two rows share one as often as among this many.
 MAX_GRID_VALUES = 50
 # This many rows are no accident. A heap has them beyond this multiple of its
-# neighbours' rows, and within a grid it has this share of all the rows.
-TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.02
-# Of so few values between two bounds, each has a probability of its own.
-MAX_OWN_VALUES = 12
-# Truncation at a bound gives way to clipping if 90% intervals cover less than this.
-LEAST_COVERAGE = 0.83
+# neighbours' rows, and between the ends it has this share of all the rows.
+TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.05
+# So many odd cells, such as imputed ones, leave y on its grid or its levels.
+STRAY_SHARE = 0.02
 # Up to this many targets get correlations within a component.
 MAX_CORRELATED_TARGETS = 10
 # The probability at which a value outside an inferred support is scored.
@@ -179,6 +177,8 @@ TRAINING_RANGE = 1e4
 # The CRPS term: its weight, that of the newest batch in its mean, and the most pairs
 # of components, over all targets, that are worth its time.
 CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
+# It leaves out a row whose components lie within this many scales of a grid's bound.
+CRPS_CLEARANCE = 1.5
 
 # The regression
 
@@ -249,13 +249,15 @@ DEPARTURES = (0.75, 0.5, 0.25, 0.0)
 # What a departure has to gain in nats, over all the validation rows. It is more than a
 # curve's, because those rows have also chosen the epoch and the calibration.
 DEPARTURE_EVIDENCE = 3.5
-# The steps towards the observed totals. On a grid, y's own total is among them once
-# this share of the probability is piled on bounds.
-BALANCE_STEPS, PILED_SHARE = 3, 0.02
-# Amounts, which start at 0, are stretched to their total by at most this many scales.
-# The total leaves out outliers that are this many times the next value. It moves a
-# regression in logarithms only if that is off by this many standard errors.
-MAX_STRETCH, TAIL_GAP, TOTAL_EVIDENCE = 0.25, 4.0, 2.0
+# The steps towards the observed totals of events.
+BALANCE_STEPS = 3
+# A continuous y moves towards its total by at most this many scales. The total
+# moves a regression in logarithms only if that is off by this many standard errors.
+MAX_STRETCH, TOTAL_EVIDENCE = 0.25, 2.0
+# Outliers that are this many times as far out as the next value are a tail apart.
+TAIL_GAP = 4.0
+# What is tried after training: the range of a logarithm's skew, and y's crowding.
+SKEWS, CROWDINGS = (-1.5, 4.0), (0.15, 0.3, 0.5, 0.7, 0.9)
 
 
 def departure_cost(*shares: float) -> float:

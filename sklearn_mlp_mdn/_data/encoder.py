@@ -314,7 +314,7 @@ class Encoder:
         is_own: bool = True,
         idle: Collection[int] = (),
     ) -> bool:
-        """Warn, once, of the columns that are too unlike training's, and tell if any is.
+        """Warn, once, of the columns that are unlike training's. Tell if any is.
 
         Validation rows are also compared with the centres and scales, if ``is_own``
         says that those come from the rows that are being fitted.

@@ -76,5 +76,5 @@ class Familiarity:
         )
 
     def is_foreign(self, novelty: Array) -> Array:
-        """Mark the rows that are mostly unknown, and far more so than any in training."""
+        """Mark the rows that are mostly unknown, far more than any in training."""
         return novelty > max(0.5, 2 * self.quantiles[-1])

@@ -92,6 +92,8 @@ class MLPAttributes:
             maps[-1] /= temperature
         if _is_binary(model.likelihood):
             maps[-1] = np.diff(maps[-1])
+        for copy in maps:  # Writing to it would change nothing.
+            copy.flags.writeable = False
         return maps
 
     @property

@@ -252,8 +252,84 @@ def _estimator_from_2(old: State) -> State:
     }
 
 
+# Format 3 to 4
+
+
+def _likelihood_from_3(old: State) -> State:
+    """Every bound was firm, and the components were used as they were trained."""
+    if "base" in old:
+        return old | {"base": _likelihood_from_3(old["base"])}
+    if "scaling" not in old:
+        return old
+    shape = {
+        "part": "shape",
+        "clearance": (-np.inf, -np.inf),
+        "least_room": np.inf,
+        "crowding": 0.0,
+        "skew": 0.0,
+        "tail": (),
+    }
+    without_levels = {key: old[key] | {"levels": ()} for key in ("scaling", "support")}
+    return old | without_levels | {"shape": shape}
+
+
+# The keys that each part has gained, with the values that change nothing.
+_ADDED_IN_4: dict[str, State] = {
+    "architecture": {"vector_inputs": (), "vector_shape": (0, 0)},
+    "basis": {"kernel_inputs": (), "n_waves": 0},
+    "continuation": {"slows": False},
+    "level_sums": {"vectors": None},
+    "model": {"importance": None, "familiarity": None, "report": None},
+    "network": {"posterior_rank": None},
+    "trend": {"frequencies": np.zeros((0, 0))},
+}
+
+
+def _parts_from_3(old: Any) -> Any:
+    if isinstance(old, list):
+        return [_parts_from_3(item) for item in old]
+    if not isinstance(old, dict) or "part" not in old:
+        return old
+    own = {key: _parts_from_3(value) for key, value in old.items()}
+    return own | _ADDED_IN_4.get(old["part"], {})
+
+
+def _trunk_from_3(old: State) -> State:
+    return _parts_from_3(old | {"part": "trunk"})
+
+
+def _trained_from_3(fitted: State) -> State:
+    """The folds' networks now follow the kept ones, which have held nothing out."""
+    kept, folds, progress = fitted["network"], fitted["judges"], fitted["progress"]
+    if folds is None:
+        return {"trained": None}
+    weights = {
+        name: own
+        if name == "regression.terms.warp"
+        else np.concatenate([own, folds["weights"][name]])
+        for name, own in kept["weights"].items()
+    }
+    sides = progress["sides"]
+    held = [sides["seen"][:0]] * kept["n_members"] + sides["held"]
+    return {
+        "trained": kept
+        | {"n_members": kept["n_members"] + folds["n_members"], "weights": weights},
+        "progress": progress | {"sides": sides | {"held": held}},
+    }
+
+
+def _estimator_from_3(old: State) -> State:
+    if (fitted := _parts_from_3(old["fitted"])) is not None:
+        fitted |= _trained_from_3(fitted) | {
+            "likelihood": _likelihood_from_3(fitted["likelihood"]),
+            "support": fitted["support"] | {"levels": ()},
+        }
+    return old | {"fitted": fitted, "trunk": _parts_from_3(old["trunk"])}
+
+
 # For each old version, the step to the next for each kind of state that changed.
 MIGRATIONS: dict[int, dict[str, Callable[[State], State]]] = {
     1: {"estimator": _estimator_from_1, "trunk": _trunk_from_1},
     2: {"estimator": _estimator_from_2, "trunk": _trunk_from_2},
+    3: {"estimator": _estimator_from_3, "trunk": _trunk_from_3},
 }

@@ -106,7 +106,7 @@ class Model:
     trend: Trend | None = None
     progress: Progress = field(default_factory=Progress)
     support: Support = field(default_factory=Support)
-    # The log density of a y outside it, which is finite if it was only inferred.
+    # The log density of a y outside it, which is finite if it is inferred.
     log_outside: float = -np.inf
     # The members as training left them, for a warm fit to go on from: the kept ones
     # before they met the regression, and then those that only validated.
@@ -145,7 +145,7 @@ class Model:
             unseen[j] = levels.unseen
         n_seen = np.where(np.isnan(unseen), profile.n_missing, profile.n_unseen)
         shares = recipe.UNKNOWN_ROWS / (recipe.UNKNOWN_ROWS + n_seen)
-        # A head that has scales learns of new levels from those that are hidden from it.
+        # A head with scales has learnt of new levels from some that were hidden.
         shares[self.schema.many] = bool(self.calibration.noise_scale)
         return unseen, shares
 
@@ -199,10 +199,11 @@ class Model:
 
     def distribution(self, matrix: Matrix) -> Distribution:
         """Return a regressor's prediction for all the rows."""
-        parts = list(self._forward(matrix, partial(self._outputs, matrix)))
         with plain_torch():
-            dist = self.likelihood.distribution(torch.cat(parts, 2))
-        dist.target_names, dist._log_outside = self.target_names, self.log_outside
+            dist = self.likelihood.distribution(self.outputs(matrix))
+        dist.target_names = self.target_names
+        if self.support != Support():
+            dist._log_outside = self.log_outside
         return dist
 
     def log_likelihood(self, matrix: Matrix, y: Array) -> Array:
@@ -210,11 +211,10 @@ class Model:
 
         def pooled(rows: slice, inputs: Tensor) -> Array:
             outputs = self._outputs(matrix, rows, inputs)
-            if likelihood.is_truncated:
+            if likelihood.is_reshaped:
                 dist = likelihood.distribution(outputs)
-                return dist.logpdf(
-                    y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
-                )
+                own = y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
+                return dist.logpdf(own) - np.log(dist.step or 1.0)
             observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
             members = likelihood.log_prob(outputs, observed)
             logs = members.logsumexp(0).numpy() - np.log(len(members))
@@ -229,7 +229,7 @@ class Model:
         if self.support == Support():
             return values
         outside = self.log_outside - np.log(self.support.step or 1.0)
-        return np.where(self.support.holds(y), values, outside)
+        return np.where(self.support.can_take(y) & (values != -np.inf), values, outside)
 
     def novelty(self, matrix: Matrix) -> Array:
         assert self.familiarity is not None

@@ -17,7 +17,9 @@ from sklearn_mlp_mdn import _likelihoods
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
+from sklearn_mlp_mdn._data.familiarity import Familiarity
 from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._model.findings import Importance, Report
 from sklearn_mlp_mdn._model.migrations import MIGRATIONS, State
 from sklearn_mlp_mdn._model.model import Model, Progress, Sides, Trend, TrunkParts
 from sklearn_mlp_mdn._model.network import Architecture, Network
@@ -25,7 +27,7 @@ from sklearn_mlp_mdn._model.network.continuation import Continuation
 from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Part(NamedTuple):
@@ -40,7 +42,7 @@ PARTS = {
         Model,
         "feature_names target_names exposure_column schema encoder network "
         "calibration likelihood seed structure trend progress support log_outside "
-        "judges",
+        "trained importance familiarity report",
     ),
     "trunk": Part(
         TrunkParts, "feature_names schema encoder architecture n_members weights"
@@ -50,6 +52,11 @@ PARTS = {
         "history n_steps n_iter validation_score optimizer schedules sides "
         "stream_weight has_runs",
     ),
+    "importance": Part(Importance, "gains variances"),
+    "familiarity": Part(
+        Familiarity, "inputs center factors frequencies of_waves of_inputs quantiles"
+    ),
+    "report": Part(Report, "n_given n_distinct network_share scores coverage"),
     "sides": Part(Sides, "seen held"),
     "schema": Part(Schema, "categories many constant pooled"),
     "encoder": Part(
@@ -59,36 +66,45 @@ PARTS = {
     ),
     "profile": Part(Profile, "n_rows least greatest n_missing n_unseen"),
     "effects": Part(Effects, "columns sums is_fixed"),
-    "level_sums": Part(LevelSums, "counts precisions totals penalty prior_rows"),
-    "trend": Part(Trend, "basis warp weight constants n_rows row_weight"),
-    "basis": Part(
-        Basis, "n_inputs n_continuous degree n_shapes compressed n_level_inputs signs"
+    "level_sums": Part(
+        LevelSums, "counts precisions totals penalty prior_rows vectors"
     ),
-    "network": Part(Network, "architecture n_members layout basis beyond rising"),
-    "continuation": Part(Continuation, "growth limit follows_trend"),
+    "trend": Part(Trend, "basis warp frequencies weight constants n_rows row_weight"),
+    "basis": Part(
+        Basis,
+        "n_inputs n_continuous degree n_shapes compressed n_level_inputs signs "
+        "kernel_inputs n_waves",
+    ),
+    "network": Part(
+        Network, "architecture n_members layout basis beyond rising posterior_rank"
+    ),
+    "continuation": Part(Continuation, "growth limit follows_trend slows"),
     "layout": Part(
         _likelihoods.Layout, "n_logits n_components n_locations n_scales n_others"
     ),
     "architecture": Part(
         Architecture,
         "n_inputs n_continuous n_frequencies hidden_layer_sizes activation "
-        "normalization residual n_curves n_bounded compressed signs",
+        "normalization residual n_curves n_bounded compressed signs vector_inputs "
+        "vector_shape",
     ),
     "scaling": Part(
         _likelihoods.TargetScaling,
-        "center scale is_vector standardized transform resolution n_rows rounds_up",
+        "center scale is_vector standardized transform resolution n_rows rounds_up "
+        "levels",
     ),
-    "squared_error": Part(_likelihoods.SquaredError, "scaling floor support"),
+    "squared_error": Part(_likelihoods.SquaredError, "scaling floor support shape"),
     "mixture": Part(
         _likelihoods.MixtureDensity,
         "scaling floor n_components family covariance_type covariance_rank exposure "
-        "support",
+        "support shape",
     ),
     "counts": Part(
         _likelihoods.CountMixture, "n_components family is_vector center scale"
     ),
     "point_masses": Part(_likelihoods.PointMasses, "base values lower upper exposure"),
-    "support": Part(_likelihoods.Support, "lower upper step point_masses"),
+    "support": Part(_likelihoods.Support, "lower upper step point_masses levels"),
+    "shape": Part(_likelihoods.Shape, "clearance least_room crowding skew tail"),
     "exposure": Part(_likelihoods.ExposureLaw, "log_unit power narrowing"),
     "categorical": Part(_likelihoods.Categorical, "classes"),
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),

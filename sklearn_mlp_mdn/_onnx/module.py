@@ -11,6 +11,7 @@ from sklearn_mlp_mdn._data.sentinels import TOLERANCE
 from sklearn_mlp_mdn._likelihoods.base import Named
 from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.network.continuation import with_variance
 
 
 def _columns(matrix: Tensor, numbers: Any) -> Tensor:
@@ -71,6 +72,12 @@ class Predictor(nn.Module):
             outputs, widening = network.outputs(
                 network.share(encode(model.encoder, matrix))
             )
+            if model.importance:
+                unseen, shares = map(constant, model.surprise)
+                unknown = (matrix.isnan() | (matrix == unseen)) * shares
+                variance = constant(model.importance.variances) @ unknown.T
+                variance = variance.float().expand(network.n_members, -1, -1)
+                widening = with_variance(widening, variance, network.beyond.limit)
             outputs = model.likelihood.finished(
                 outputs.contiguous(), widening, model.calibration
             )

@@ -36,7 +36,7 @@ def _clustered(
 
 
 def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
-    """Return the posterior under weaker penalties, and how far the coefficients move.
+    """Return the posterior under weaker penalties, and how far its mode lies.
 
     The penalties are only estimates. A curve that lacked evidence may still be there,
     as large as the rows could overlook, so its first terms come back.

@@ -29,7 +29,7 @@ class Draws:
     """Holds the random numbers of some draws, each of which is one function of X.
 
     A draw moves the model's predictors by errors from four independent sources: the
-    regression's posterior, the levels' effects, what is unknown of a row, and the network.
+    regression's posterior, the levels' effects, a row's unknown cells, and the network.
     """
 
     def __init__(self, reached: Reached, function: str, count: int, seed: Seed) -> None:
@@ -76,7 +76,10 @@ class Draws:
             self.model.trained,
             self.model.report,
         )
-        assert network.input_range and network.regression and trained and report
+        assert network.input_range is not None
+        assert network.regression is not None
+        assert trained is not None
+        assert report is not None
         x = network.input_range.clamped(x)[:1]
         each = x.to(trained.head.bias).expand(trained.n_members, -1, -1)
         each = trained.layout.predictors(trained.inner_outputs(each)).to(x)
@@ -92,7 +95,9 @@ class Draws:
     def _errors(self, matrix: Matrix) -> Array:
         """Return the errors of the predictors, as ``(draws, predictors, rows)``."""
         model, network = self.model, self.model.network
-        assert network.uncertainty and network.regression and network.input_range
+        assert network.input_range is not None
+        assert network.regression is not None
+        assert network.uncertainty is not None
         values = take_rows(matrix, slice(None))
         x = network.share(torch.from_numpy(model.encoder.encode(matrix, slice(None))))
         x = network.input_range.drawn_in(x, network.uncertainty.relevance)
@@ -134,7 +139,7 @@ def _probabilities(model: Model, outputs: Tensor, errors: Array) -> Array:
 
 
 def _interpolated_means(model: Model, outputs: Tensor, errors: Array) -> Array:
-    """Add up what each point mass's logit does to the mean, and what the locations do."""
+    """Add up what each point mass's logit, and the locations, do to the mean."""
     likelihood, layout = model.likelihood, model.likelihood.layout
 
     def mean(shift: Array) -> Array:

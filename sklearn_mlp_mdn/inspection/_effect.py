@@ -225,7 +225,7 @@ def effect(
     grid = _default_values(cells, is_numeric) if values is None else as_array(values)
     if grid.ndim != 1 or not len(grid):
         raise ValueError(
-            f"values must be a flat list of what to set column {column!r} to; got {grid!r}."
+            f"values must be a flat list for column {column!r}; got {grid!r}."
         )
     fitted, shares = reached.model, weights / weights.sum()
     sampler, means, draws = Draws(reached, "effect", N_DRAWS, random_state), [], []

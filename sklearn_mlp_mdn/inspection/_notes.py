@@ -24,14 +24,14 @@ def _listed(items: list[Any]) -> str:
 
 def _on_support(name: str, support: Support) -> Iterator[str]:
     found = []
-    if getattr(support, "levels", 0):
+    if support.levels:
         found.append(f"takes only {len(support.levels)} values")
     if support.step:
         found.append(f"moves in steps of {support.step:g}")
     if support.point_masses:
         found.append(f"heaps on {_listed(list(support.point_masses))}")
     for side, bound in ("below", support.lower), ("above", support.upper):
-        if np.isfinite(bound) and not getattr(support, "levels", 0):
+        if np.isfinite(bound) and not support.levels:
             found.append(f"is not seen {side} {bound:g}")
     if found:
         yield f'{name} {_listed(found)}; target_support="real" allows any number.'
@@ -130,4 +130,5 @@ def notes_on_search(model: Any, estimator: Any) -> Iterator[str]:
         if order
         else "find every other one worse"
     )
-    yield f"The search's best candidate is {spelt(model.best_index_)}; its {count} splits {others}."
+    best = spelt(model.best_index_)
+    yield f"The search's best candidate is {best}; its {count} splits {others}."

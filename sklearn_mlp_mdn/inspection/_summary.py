@@ -43,7 +43,7 @@ class Summary:
     network_share : float
         From 0, the regression alone, to 1, the network alone.
     columns : dict
-        By name, the most useful first: a pair of ``read_as``, and whether it is ``used``.
+        By name, the most useful first: how it was ``read_as``, and if it is ``used``.
     notes : list of str
         What the fit inferred or set aside, and the option that overrides each.
 

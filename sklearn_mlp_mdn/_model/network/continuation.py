@@ -52,7 +52,7 @@ def with_variance(
 
 
 def _slowed(last: Tensor, earlier: Tensor, strides: Tensor) -> Tensor:
-    """Return how far a predictor moves, given its last slope and that of the two before.
+    """Return how far a predictor moves, given its last slope and an earlier one.
 
     A trend that has been slowing goes on as a logarithm that slows alike. So a straight
     line stays straight under a log link, and exponential growth goes on.
