@@ -79,7 +79,8 @@ def split_members(
         splits = [Split(data.rows, len(data.y) + given.rows)] * len(validating)
     elif settings.early_stopping and not copies.is_tiny:
         past = [
-            recall(model.progress.sides, names[:, data.rows], m) for m in validating
+            recall(model.progress.sides, names[:, data.rows], m)
+            for m in validating.tolist()
         ]
         is_folded = len(extra) and _has_folds(settings, reading)
         fraction = recipe.FOLD_FRACTION if is_folded else None

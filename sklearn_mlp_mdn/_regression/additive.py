@@ -1,5 +1,6 @@
 """Solve the regression on a fit's rows: first its additive terms, then any kernel."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -126,7 +127,7 @@ def _find_kernel(solved: Solved) -> Kernel | None:
     )
 
 
-def _held_out_loss(solved: Solved, splits: list[tuple[Array, Array]]) -> float:
+def _held_out_loss(solved: Solved, splits: Sequence[tuple[Array, Array]]) -> float:
     """Return the summed loss of the validation rows, under their training rows."""
     problem, total = solved.problem, 0.0
     for train, valid in splits:
@@ -138,7 +139,7 @@ def _held_out_loss(solved: Solved, splits: list[tuple[Array, Array]]) -> float:
     return total
 
 
-def with_kernel(solved: Solved, splits: list[tuple[Array, Array]]) -> Solved:
+def with_kernel(solved: Solved, splits: Sequence[tuple[Array, Array]]) -> Solved:
     """Add the kernel term, if there is evidence for one.
 
     The evidence takes the rows to be independent. Where they are related a kernel can

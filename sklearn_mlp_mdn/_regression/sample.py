@@ -58,7 +58,7 @@ class Problems:
 
         A trend that rests on more rows stays, and these are measured by its weights.
         """
-        effects, trend, sums = model.encoder.effects, model.trend, []
+        effects, trend = model.encoder.effects, model.trend
         if trend is None or trend.n_rows < len(rows) + (not accumulates):
             model = replace(model, trend=None)
             total = rows.unit_weight * rows.weights[rows.first].double().sum().item()
@@ -66,11 +66,13 @@ class Problems:
             model.trend.row_weight if model.trend else total / rows.effective_size
         )
         if not (effects and levels) or effects.is_fixed:
-            return cls(model, rows, None, sums, row_weight)
+            return cls(model, rows, None, [], row_weight)
         levels = LevelCodes(*(part[rows.first] for part in levels))
         forget = levels.codes[: 0 if accumulates else None].T
-        for own, j, codes in zip(effects.sums, effects.columns, forget, strict=True):
-            sums.append(own.resized(model.schema.levels[j].unseen, codes))
+        sums = [
+            own.resized(model.schema.levels[j].unseen, codes)
+            for own, j, codes in zip(effects.sums, effects.columns, forget, strict=True)
+        ]
         return cls(model, rows, levels, sums, row_weight)
 
     @property

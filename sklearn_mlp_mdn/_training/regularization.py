@@ -21,7 +21,7 @@ def n_independent(inputs: Tensor) -> float:
 
 
 def add_lasso_gradient(network: Network, penalty: float) -> None:
-    """Add the gradient of a lasso on the gates, and on each embedded input's weights."""
+    """Add the gradient of a lasso on the gates and on each input's weights."""
     gate, weight = network.input_weights()
     assert gate.grad is not None
     assert weight.grad is not None

@@ -119,7 +119,7 @@ def notes_on_search(model: Any, estimator: Any) -> Iterator[str]:
         return f"({settings}{': the defaults' * _is_default(own, estimator)})"
 
     order = sorted(
-        np.flatnonzero(is_tied),
+        np.flatnonzero(is_tied).tolist(),
         key=lambda i: (
             not _is_default(results["params"][i], estimator),
             gaps[:, i].mean(),

@@ -66,7 +66,7 @@ class Summary:
 
     def _lead(self) -> str:
         share = self.network_share
-        who = {0: "the regression alone", 1: "the network alone"}.get(
+        who = {0.0: "the regression alone", 1.0: "the network alone"}.get(
             share, f"a blend of {share:.0%} network and {1 - share:.0%} regression"
         )
         lead = f"{self.estimator}, fitted on {self.n_rows:,} distinct rows, is {who}."
@@ -144,10 +144,10 @@ def _read_as(model: Model, j: int) -> str:
 
 
 def _columns(model: Model, names: list[str]) -> dict[str, Column]:
-    gains, used = np.full(len(names), np.nan), [None] * len(names)
+    gains, idle = np.full(len(names), np.nan), []
     if importance := model.importance:
-        gains = importance.gains
-        used = np.where(np.isnan(gains), None, importance.relevance > 0.5).tolist()
+        gains, idle = importance.gains, importance.idle
+    used = [None if np.isnan(gain) else j not in idle for j, gain in enumerate(gains)]
     known = dict.fromkeys(model.schema.constant, False) | {model.exposure_column: True}
     return {
         names[j]: Column(_read_as(model, j), known.get(j, used[j]))
