@@ -42,5 +42,11 @@ def quick(estimator_class, **parameters):
 
 def weights_of(model):
     state = model.net_.module_.state_dict()
-    unlearnt = "input_range", "regression", "embedding.amplitude", "embedding.warp"
+    unlearnt = (
+        "input_range",
+        "regression",
+        "uncertainty",
+        "embedding.amplitude",
+        "embedding.warp",
+    )
     return {k: v.numpy().copy() for k, v in state.items() if not k.startswith(unlearnt)}

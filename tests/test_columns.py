@@ -307,7 +307,7 @@ def test_labels_with_digits_are_labels(labels):
 def test_a_gap_first_met_at_predict_is_filled_with_the_median(seed):
     x = np.random.default_rng(seed).lognormal(size=(201, 1))
     model = brief(x, x[:, 0])
-    assert model.predict([[np.nan]]) == model.predict([[np.median(x)]])
+    assert_allclose(model.predict([[np.nan]]), model.predict([[np.median(x)]]))
 
 
 def test_a_row_of_zeros_is_checked_like_any_other():

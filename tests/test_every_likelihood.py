@@ -72,7 +72,6 @@ pytestmark = [short_fits, pytest.mark.parametrize("kind", KINDS)]
 
 @pytest.fixture(autouse=True)
 def _short_runs_are_whole(monkeypatch):
-    monkeypatch.setattr(recipe, "LEAST_STEPS", 0)
 
 
 def fit(kind, X, predictor, rng, **given):

@@ -9,12 +9,12 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
-from sklearn.metrics import log_loss
-from sklearn_mlp_mdn._fit.rows import TrainingRows
+from sklearn.metrics import log_loss, r2_score
+from sklearn.model_selection import PredefinedSplit
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MLPClassifier, MLPRegressor
 from sklearn_mlp_mdn._data import schema
-from sklearn_mlp_mdn._fit.split import Split
+from sklearn_mlp_mdn._fit.prepare import prepare_table
 from tests.helpers import REGRESSORS, quick, short_fits
 
 pytestmark = [short_fits, pytest.mark.filterwarnings("error:Column")]
@@ -49,19 +49,18 @@ def coverage(model, X, y):
     return np.mean((low <= y) & (y <= high))
 
 
-def training_inputs(X, y, train=None, weights=None):
-    """Return a member's effects in training, and those for prediction."""
-    reading = MLPRegressor()._read_for_training(X, 1.0 * y, weights, is_chunk=False)
-    data = reading.data
-    train = data.rows if train is None else train
-    split, copies = Split([train], None, None), reading.copies
-    table = TrainingRows(
-        reading.model, data, copies, None, split, torch.device("cpu"), 10**6, False
+def training_inputs(X, y, held=None, weights=None):
+    """Return a member's effects and their priors' shares: in training, and after."""
+    split = None if held is None else PredefinedSplit(held - 1)
+    settings = MLPRegressor(early_stopping=held is not None, validation_split=split)
+    reading = settings._read_for_training(X, 1.0 * y, weights, is_chunk=False)
+    model, rows, *_ = prepare_table(settings, reading, torch.device("cpu"), 10**6)
+    encoder, own = model.encoder, np.arange(len(y))
+    last = np.setdiff1d(
+        np.arange(-encoder.effects.n_inputs, 0), encoder.effects.vector_inputs
     )
-    encoder, source = table.model.encoder, table.sides(None)[0].source
-    last = slice(-encoder.effects.n_inputs, None)
-    inputs = source.take_inputs(np.arange(len(y))).numpy()
-    return inputs[:, last], encoder.encode(data.matrix, slice(len(y)))[:, last]
+    final = encoder.encode(reading.data.matrix, own)
+    return rows.take_inputs(own).numpy()[:, last], final[:, last]
 
 
 @pytest.mark.study
@@ -137,7 +136,7 @@ def test_a_target_moves_the_inputs_of_its_shop_but_not_its_own():
 def test_validation_rows_teach_the_training_effects_nothing():
     X, y = Shops(0).draw()
     is_held = X["shop"].str.endswith("7").to_numpy()
-    seen, final = training_inputs(X, y, np.flatnonzero(~is_held))
+    seen, final = training_inputs(X, y, 1 * is_held)
     assert_array_equal(seen[is_held], np.tile([0, 3], (is_held.sum(), 1)))
     assert np.corrcoef(final[is_held, 0], y[is_held])[0, 1] > 0.9
 
@@ -237,3 +236,34 @@ def test_levels_past_the_limit_are_pooled_with_a_warning(monkeypatch):
     monkeypatch.setattr(schema, "MAX_LEVELS", 200)
     with pytest.warns(UserWarning, match="'shop'.*limit of 200.* 50 rarest are pooled"):
         small(max_iter=1).fit(*Shops(0).draw())
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(("seed", "n_levels"), enumerate([101, 101, 400]))
+def test_each_of_many_levels_has_its_own_slope(seed, n_levels):
+    rng, n = np.random.default_rng(seed), 2500 if n_levels == 101 else 5000
+    level, x = rng.integers(n_levels, size=2 * n), rng.normal(size=2 * n)
+    y = rng.normal(rng.normal(size=n_levels)[level] * x, 0.2)
+    X = pd.DataFrame({"level": pd.Categorical(level), "x": x})
+    model = HeteroscedasticRegressor(random_state=seed).fit(X[:n], y[:n])
+    assert r2_score(y[n:], model.predict(X[n:])) > (0.94 if n_levels == 101 else 0.9)
+
+
+def test_the_vectors_gradient_agrees_with_autograd():
+    X, y = Shops(0).draw(1000)
+    model = small(n_members=2, max_iter=2, early_stopping=False)
+    model.fit(X.assign(name=X["shop"].sample(frac=1, random_state=0).to_numpy()), y)
+    network = model.net_.module_.trainable_copy().double()
+    x = torch.randn(2, network.architecture.n_inputs, 7, dtype=torch.float64)
+    x[:, network.vectors.index] = torch.randint(4, (2, 2, 7), dtype=torch.float64)
+    outputs, parameters, tape = network.inner_outputs(x), [*network.parameters()], []
+    grad = torch.randn_like(outputs)
+    for p in parameters:
+        p.grad = torch.ones_like(p)
+    with torch.no_grad():
+        network.inner_outputs(x, tape)
+        network.backward(grad, tape)
+    for p, wanted in zip(
+        parameters, torch.autograd.grad(outputs, parameters, grad), strict=True
+    ):
+        assert_allclose(p.grad, wanted, atol=1e-10)

@@ -17,14 +17,14 @@ from sklearn_mlp_mdn import (
     censored,
 )
 from sklearn_mlp_mdn import _recipe as recipe
+from tests.helpers import short_fits
 
-pytestmark = pytest.mark.parametrize("seed", range(2))
+pytestmark = [pytest.mark.parametrize("seed", range(2)), short_fits]
 
 
 @pytest.fixture(autouse=True)
 def _regression_alone(monkeypatch):
     """One step of training, after which the network has earned nothing."""
-    monkeypatch.setattr(recipe, "LEAST_STEPS", 0)
     monkeypatch.setattr(recipe, "DEPARTURES", ())
     monkeypatch.setattr(recipe, "departure_cost", lambda *shares: 0.0)
 
@@ -125,7 +125,7 @@ def test_many_levels_are_a_mixed_model(seed):
     assert std == pytest.approx(np.sqrt(peer.scale + peer.cov_re.item()), rel=0.03)
 
 
-def test_curves_logarithms_and_products_are_found(seed):
+def test_curves_logarithms_and_interactions_are_found(seed):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.uniform(-2, 2, (1500, 3)), rng.lognormal(0, 1.5, 1500)])
     truth = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + np.log(X[:, 3])

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from sklearn_mlp_mdn._data.columns import MISSING, refuse_dates
+from sklearn_mlp_mdn._data.columns import MISSING, meaning, refuse_dates
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.exceptions import DataWarning
 
@@ -13,8 +13,6 @@ from sklearn_mlp_mdn.exceptions import DataWarning
 MIN_ROWS_FOR_IDENTIFIER = 50
 # "36 months" and "60 months" are categories; this many different amounts are not.
 MIN_AMOUNTS, MAX_UNITS = 10, 4
-# Nor are numbers with fewer rows than this for each.
-MIN_REPEATS = 10
 # No date or number is longer, and the patterns are slow on long text.
 MAX_LENGTH = 64
 # Of more rows than this, evenly spaced ones show whether they are in order.
@@ -22,6 +20,7 @@ MAX_ROWS_FOR_ORDER = 2000
 
 _SIGN, _UNIT = r"[-+\u2212(]?", r"\s*(?:[$€£¥%]|[A-Z]{3})?\s*"
 _DIGITS = r"[.,]?\d(?:[\d.,'\u2019_\s]*\d)?[.,]?(?:[eE][-+]?\d+)?"
+WORD = re.compile(r"[^\W_]")
 NUMBER = re.compile(rf"['=\"]*{_SIGN}\s*[$€£¥]?\s*{_SIGN}{_DIGITS}{_UNIT}[-)\"]?")
 AMOUNT = re.compile(
     rf"[<>~]?\s*(?P<before>[A-Z]{{0,2}}[$€£¥₹₩₽]|USD|EUR|GBP|CHF|Rs\.?)?\s*{_SIGN}"
@@ -54,9 +53,11 @@ def check_text(name: str, counts: dict[str, int]) -> None:
     if dates := _mostly(DATE, counts):
         raise refuse_dates(name, min(match.string for match in dates))
     numbers = {match.string for match in _mostly(NUMBER, counts)}
-    # As labels, a few values that recur lose little by having no order.
-    if len(numbers) >= MIN_AMOUNTS or MIN_REPEATS * len(numbers) > sum(counts.values()):
-        others = counts.keys() - numbers
+    others = counts.keys() - numbers
+    # A few numbers beside a word that is no mark for a gap, as in 4, 6 and "rotary".
+    words = (label for label in others if meaning(label) != MISSING)
+    are_labels = len(numbers) < MIN_AMOUNTS and any(map(WORD.search, words))
+    if numbers and not are_labels:
         beside = f", beside {min(others)!r}" if others else ""
         raise ValueError(
             f"{name} holds numbers stored as text, such as {max(numbers)!r}{beside}. "

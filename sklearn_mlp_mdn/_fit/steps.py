@@ -12,7 +12,12 @@ from sklearn_mlp_mdn._fit.prepare import prepare_chunk, prepare_table
 from sklearn_mlp_mdn._fit.reading import Reading
 from sklearn_mlp_mdn._fit.report import count_rows, with_findings, with_score
 from sklearn_mlp_mdn._fit.totals import match_totals
-from sklearn_mlp_mdn._fit.train import fitted_net, train, warn_if_cut_short
+from sklearn_mlp_mdn._fit.train import (
+    fitted_net,
+    train,
+    warn_if_cut_short,
+    warn_if_diverged,
+)
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Net
 
@@ -31,10 +36,11 @@ def fit_table(
         is_split_at_random=reading.given_valid is settings.validation_split is None,
     )
     choice, judged = choose(run, prepared)
-    if departs := choice.departure != REGRESSION:
+    if prepared.valid or not prepared.regression:  # Else the network has no part.
+        warn_if_diverged(run, plan)
         warn_if_cut_short(run, plan)
     model = keep(run.model, plan.n_kept, prepared, choice, judged)
-    model = match_totals(model, data, departs)
+    model = match_totals(model, data, departs=choice.departure != REGRESSION)
     model = with_score(model, reading, prepared, run, choice)
     model = with_findings(model, reading, prepared, choice, judged)
     return model, fitted_net(model, run.net)
@@ -46,5 +52,6 @@ def fit_chunk(
     start, plan = plan_chunk(settings, reading.model, reading.data)
     prepared = prepare_chunk(reading._replace(model=start), device, plan.n_visits)
     run = train(settings, prepared, plan)
+    warn_if_diverged(run, plan)
     model = calibrate_chunk(run.model, prepared.train, plan.weight_factor)
     return replace(model, report=count_rows(reading, start.report)), run.net

@@ -29,6 +29,8 @@ class Run(NamedTuple):
     model: Model
     net: Net
     outcome: Outcome
+    # The loss on some training rows, before and after.
+    losses: tuple[float, float]
 
 
 def make_net(model: Model, **options: Any) -> Net:
@@ -66,7 +68,7 @@ def train(
     plan: Plan,
     is_split_at_random: bool = False,
 ) -> Run:
-    """Return a model that has trained on, and raise or warn if it diverged.
+    """Return a model that has trained on, and raise if it diverged.
 
     Rows that were given or chosen to validate also test it beyond its inputs' range.
     """
@@ -102,7 +104,8 @@ def train(
     first_loss = uncalibrated_loss(network, model.likelihood, probe)
     outcome = net.run(rows, valid, before.schedules)
     last_loss = uncalibrated_loss(network, model.likelihood, probe)
-    _check_divergence(net, first_loss, last_loss, plan.weight_factor)
+    if not (np.isfinite(last_loss) and net.optimizer_.weights.isfinite().all()):
+        raise ValueError(_describe_divergence(net, first_loss, last_loss))
 
     optimizer = None
     if is_stream:
@@ -120,18 +123,21 @@ def train(
     )
     network.zero_grad()
     network.eval().double()
-    return Run(replace(model, progress=progress), net, outcome)
+    return Run(replace(model, progress=progress), net, outcome, (first_loss, last_loss))
 
 
-def _check_divergence(net: Net, first: float, last: float, weight: float) -> None:
-    message = (
+def _describe_divergence(net: Net, first: float, last: float) -> str:
+    return (
         f"Training diverged: the loss went from {first:.3g} to {last:.3g}. Lower "
         f"learning_rate_init (now {net.lr:g}), and keep standardize=True."
     )
-    if not np.isfinite(last) or not torch.isfinite(net.optimizer_.weights).all():
-        raise ValueError(message)
+
+
+def warn_if_diverged(run: Run, plan: Plan) -> None:
     # A light chunk's loss may well rise while a stream follows its heavy ones.
-    if min(weight, 1) * (last - max(first, 0)) > recipe.DIVERGED:
+    first, last = run.losses
+    if min(plan.weight_factor, 1) * (last - max(first, 0)) > recipe.DIVERGED:
+        message = _describe_divergence(run.net, first, last)
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
 

@@ -238,8 +238,11 @@ class Model:
         return np.concatenate([*map(self.familiarity.novelty, inputs)])
 
     def check_familiarity(self, matrix: Matrix) -> None:
-        """Warn if a good part of the rows is clearly unlike the training rows."""
-        if self.familiarity is None:
+        """Warn if a good part of the rows is clearly unlike the training rows.
+
+        One row is no batch, and other libraries probe a model with a row of zeros.
+        """
+        if self.familiarity is None or matrix.shape[0] < 2:
             return
         if matrix.shape[0] > recipe.NOVELTY_CHECKED:
             matrix = matrix[some_of(matrix.shape[0], recipe.NOVELTY_CHECKED)]

@@ -1,6 +1,9 @@
 """Join the graphs, and check the result against the model."""
 
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import onnxruntime
@@ -36,10 +39,27 @@ REFUSALS = (
 )
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """What torch and its optimiser say in an export is about their own code."""
+    loggers = [
+        logging.getLogger(name) for name in ("onnxscript", "onnx_ir", "torch.onnx")
+    ]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
 def _trace(
     predictor: Predictor, example: Tensor, names: list[str], model: Model
 ) -> ModelProto:
-    with warnings.catch_warnings(action="ignore"):  # They are about torch's own code.
+    with _quietly():
         program = torch.onnx.export(
             predictor,
             (example,),

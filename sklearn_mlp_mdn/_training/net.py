@@ -81,6 +81,10 @@ class Net(ScorableNet):
         """
 
         def fill(network: Any, state: dict[str, Any], *_: Any) -> None:
+            for name in [
+                name for name in state if name.startswith(("regression", "uncertainty"))
+            ]:
+                del state[name]
             for name, own in network.state_dict().items():
                 if name.startswith("regression"):
                     state[name] = own

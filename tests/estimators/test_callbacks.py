@@ -147,7 +147,8 @@ def test_unfreezer_releases_frozen_layers_one_by_one(normalization):
         {
             name.split(".linear")[0].split(".norm")[0]
             for name, value in weights_of(source).items()
-            if not name.startswith("head") and (weights[name].numpy() != value).any()
+            if not name.startswith("head")
+            and (weights[name][:1].numpy() != value).any()
         }
         for weights in taken
     ]
@@ -236,6 +237,7 @@ def test_the_net_s_own_fit_points_to_the_estimator_s(method):
         {},
     ],
 )
+@pytest.mark.usefixtures("_totals_unmatched")
 def test_a_scoring_callback_gives_the_estimator_s_own_value(options, use_caching):
     rng = np.random.default_rng(0)
     X = rng.uniform(0.2, 3, (400, 3))

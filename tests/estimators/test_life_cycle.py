@@ -36,7 +36,8 @@ def test_warm_fits_go_on_and_a_plain_fit_starts_again(estimator_class):
     X, y = table(estimator_class, 400)
     model = quick(estimator_class, max_iter=3, warm_start=True)
     first = model.fit(X, y).score(X, y)
-    assert model.fit(X, y).score(X, y) > first
+    assert model.fit(X, y).loss_curve_[-1] < model.loss_curve_[2] - 0.1
+    assert model.score(X, y) >= first - 1e-3  # Until it wins, the regression predicts.
     assert (model.n_iter_, len(model.loss_curve_)) == (3, 6)
     with pytest.raises(ValueError, match=r"hidden_layer_sizes was \(16, 16\)"):
         copy.copy(model).set_params(hidden_layer_sizes=(8,)).fit(X, y)

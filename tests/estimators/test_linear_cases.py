@@ -14,14 +14,14 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from benchmarks.data import splits
 from benchmarks.suite import evaluate_regression
-from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor, inspection
 from tests.helpers import REGRESSORS, quick, short_fits
 
 pytestmark = short_fits
 
 
 def uses_regression(model):
-    return bool(model.net_.module_.regression.share.any())
+    return inspection.summary(model).network_share < 1
 
 
 @pytest.mark.study
@@ -162,4 +162,5 @@ def test_a_network_that_does_better_is_left_alone():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (600, 2))
     y = np.sign(X[:, 0]) + rng.normal(0, 0.05, 600)
-    assert not uses_regression(quick(MDNRegressor, max_iter=100).fit(X, y))
+    model = quick(MDNRegressor, max_iter=100).fit(X, y)
+    assert inspection.summary(model).network_share > 0.85

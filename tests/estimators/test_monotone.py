@@ -9,7 +9,6 @@ import torch
 from numpy.testing import assert_allclose
 
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor, censored
-from sklearn_mlp_mdn import _recipe as recipe
 from tests.helpers import quick, short_fits
 
 pytestmark = short_fits
@@ -84,7 +83,6 @@ def assert_in_order(model, rng):
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_quantile_moves_the_wrong_way(kind, seed, monkeypatch):
-    monkeypatch.setattr(recipe, "LEAST_STEPS", 0)
     rng, (cls, options, link) = np.random.default_rng(seed), KINDS[kind]
     X, e = contrary(500, rng)
     model = quick(cls, monotonic_cst=SIGNS, random_state=seed, max_iter=15, **options)
@@ -95,7 +93,8 @@ def test_no_quantile_moves_the_wrong_way(kind, seed, monkeypatch):
 
 def test_the_gradient_agrees_with_autograd():
     X, y = contrary(60, np.random.default_rng(0))
-    model = quick(MDNRegressor, monotonic_cst=SIGNS, n_members=2, max_iter=2).fit(X, y)
+    model = quick(MDNRegressor, monotonic_cst=SIGNS, n_members=2, max_iter=2)
+    model.set_params(early_stopping=False).fit(X, y)
     network = model.net_.module_.trainable_copy().double()
     x = torch.randn(2, network.architecture.n_inputs, 7, dtype=torch.float64)
     outputs = network.inner_outputs(x)

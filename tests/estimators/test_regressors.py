@@ -56,7 +56,9 @@ def test_every_form_of_y_gives_the_same_numbers():
 
 def test_noise_scale_comes_from_held_out_residuals():
     (X, y), (X_val, y_val) = table(MLPRegressor), table(MLPRegressor, seed=1)
-    model = quick(MLPRegressor).fit(X, 10 * y, X_val=X_val, y_val=10 * y_val)
+    model = quick(MLPRegressor, feature_embedding=None).fit(
+        X, 10 * y, X_val=X_val, y_val=10 * y_val
+    )
     residuals = model.predict(X_val) - 10 * y_val
     assert model.noise_scale_ == pytest.approx(np.sqrt(np.mean(residuals**2)), rel=1e-4)
     model.set_params(early_stopping=False).fit(X, y)

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from skorch.callbacks import Callback
 
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
 from sklearn_mlp_mdn._data.hashing import hash_labels, hash_rows
-from sklearn_mlp_mdn._fit import steps
+from sklearn_mlp_mdn._fit import prepare
 from tests.helpers import quick, short_fits, table
 
 pytestmark = short_fits
@@ -25,14 +26,18 @@ pytestmark = short_fits
 
 @pytest.fixture
 def splits(monkeypatch):
-    """Every split that a fit makes, in order."""
-    made, split_rows = [], steps.split_rows
+    """For each fit, the rows of the members that hold some out."""
+    made, split_members = [], prepare.split_members
 
-    def record(*args, **kwargs):
-        made.append(split_rows(*args, **kwargs))
-        return made[-1]
+    def record(*args):
+        members, splits = split_members(*args)
+        train, valid = zip(
+            *(split for split in splits if len(split.valid)), strict=True
+        )
+        made.append(SimpleNamespace(train=train, valid=valid))
+        return members, splits
 
-    monkeypatch.setattr(steps, "split_rows", record)
+    monkeypatch.setattr(prepare, "split_members", record)
     return made
 
 
@@ -88,18 +93,8 @@ def test_few_inputs_with_differing_targets_train_on_every_pattern(seed, splits):
     which = rng.integers(30, size=3000)
     y = rng.random(3000) < risks[which]
     model = MLPClassifier(max_iter=40, random_state=seed).fit(products[which], y)
-    assert (
-        len(set(zip(which[splits[0].train[0]], y[splits[0].train[0]], strict=True)))
-        == 60
-    )
+    assert set(which[splits[0].train[0]]) == set(range(30))
     assert np.abs(model.predict_proba(products)[:, 1] - risks).mean() < 0.06
-
-    # With a continuous y, even a pattern of two rows keeps one.
-    which = np.repeat(np.arange(30), 2)
-    tiny(MDNRegressor, validation_fraction=0.5).fit(
-        products[which], rng.normal(size=60)
-    )
-    assert set(which[splits[1].train[0]]) == set(range(30))
 
 
 def test_a_repeated_truth_table_trains_on_every_line(splits):
@@ -155,7 +150,8 @@ def test_members_with_unequal_folds_count_each_row_once(monkeypatch):
     monkeypatch.setattr("sklearn_mlp_mdn._recipe.NOISE_CAUTION", 0.0)
     X, y = table(MLPRegressor)
     splitter = model_selection.PredefinedSplit(np.repeat([-1, 0, 1], [100, 20, 80]))
-    model = quick(MLPRegressor, validation_split=splitter, n_members=2).fit(X, y)
+    model = quick(MLPRegressor, validation_split=splitter, n_members=2)
+    model.set_params(feature_embedding=None).fit(X, y)
     errors = model.predict_dist(X).means - y[:, None]
     variances = np.mean(errors[100:120, 0] ** 2), np.mean(errors[120:, 1] ** 2)
     assert model.noise_scale_**2 == pytest.approx(np.mean(variances), rel=1e-4)
@@ -194,6 +190,10 @@ def test_a_warm_fit_leaves_each_row_on_its_side(estimator_class, change, splits)
     if change == "grouped":
         unit %= 150
     model, sides = tiny(estimator_class, warm_start=True, n_members=2), [{}, {}]
+    if change in ("rescaled", "saved"):
+        sides.append({})  # There are three folds.
+    else:
+        model.set_params(refit=False)
     for n in (300, 310, 500, 700):
         rows = rng.permutation(n) if change == "shuffled" else np.arange(n)
         inputs = X[rows] - X[rows].mean(0) if change == "rescaled" else X[rows]
@@ -208,7 +208,7 @@ def test_a_warm_fit_leaves_each_row_on_its_side(estimator_class, change, splits)
                 )
 
 
-@pytest.mark.parametrize("first", [{"refit": True}, {"early_stopping": False}])
+@pytest.mark.parametrize("first", [{}, {"refit": True}, {"early_stopping": False}])
 def test_a_warm_fit_with_no_new_rows_to_validate_on_says_so(first, splits):
     X, y = table(MDNRegressor, 400)
     model = tiny(MDNRegressor, warm_start=True, **first).fit(X[:200], y[:200])

@@ -102,7 +102,7 @@ def test_the_decision_function_is_the_log_odds(n_members):
     assert_allclose(members.mean(axis=1), model.predict_proba(X))
     odds = model.fit(X, y > 0).decision_function(X)
     assert_allclose(odds, special.logit(model.predict_proba(X)[:, 1]))
-    labels = (X[:, :2] > 0).astype(int)
+    labels = (np.random.default_rng(0).logistic(X[:, :2]) > 0).astype(int)
     odds = model.fit(X, labels).decision_function(X)
     assert_allclose(odds, special.logit(model.predict_proba(X)))
     assert get_scorer("roc_auc")(model, X, labels) == roc_auc_score(labels, odds)

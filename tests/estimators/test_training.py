@@ -354,10 +354,11 @@ def test_skorch_callbacks_work(tmp_path):
     ]
     watched = quick(MLPClassifier, callbacks=watching).fit(X, y, **given)
     assert isinstance(watched.net_, NeuralNet)
-    assert_allclose(watched.predict_proba(X), plain.predict_proba(X), atol=1e-5)
-    best = np.argmax(watched.validation_scores_)
-    assert watched.net_.history[:, "accuracy"][best] == np.mean(
-        watched.predict(X[:50]) == y[:50]
+    assert_array_equal(watched.predict_proba(X), plain.predict_proba(X))
+    textbook = quick(MLPClassifier, feature_embedding=None, callbacks=watching[:1])
+    best = np.argmax(textbook.fit(X, y, **given).validation_scores_)
+    assert textbook.net_.history[:, "accuracy"][best] == np.mean(
+        textbook.predict(X[:50]) == y[:50]
     )
     assert (tmp_path / "params.pt").exists()
 

@@ -1,0 +1,172 @@
+"""Smooth detail on small tables, and predictions where the rows show little."""
+
+import warnings
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import r2_score
+from sklearn.metrics import root_mean_squared_error as rmse
+
+from sklearn_mlp_mdn import (
+    HeteroscedasticRegressor,
+    MDNRegressor,
+    MLPClassifier,
+    MLPRegressor,
+    metrics,
+)
+from sklearn_mlp_mdn.exceptions import DriftWarning
+
+pytestmark = [pytest.mark.study, pytest.mark.parametrize("seed", range(3))]
+
+
+def coverage(model, X, y):
+    with warnings.catch_warnings(action="ignore", category=DriftWarning):
+        return metrics.interval_coverage(y, model.predict_dist(X))
+
+
+@pytest.mark.parametrize("cls", [MDNRegressor, MLPRegressor])
+def test_a_gap_is_covered_and_the_rows_beside_it_stay_sharp(cls, seed):
+    rng = np.random.default_rng(seed)
+    x, gap = (
+        rng.random((400, 1)) + rng.choice([0, 3], (400, 1)),
+        rng.uniform(1, 3, (500, 1)),
+    )
+    model = cls(random_state=seed).fit(x, rng.normal(np.sin(3 * x[:, 0]), 0.1))
+    assert coverage(model, gap, rng.normal(np.sin(3 * gap[:, 0]), 0.1)) > 0.75
+    assert model.predict(x, return_std=True)[1].mean() < 0.115
+
+
+def test_a_broken_correlation_is_drift_and_fresh_rows_are_not(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 1)) + rng.normal(0, 0.05, (1500, 2))
+    model = MDNRegressor(random_state=seed).fit(
+        X[:500], rng.normal(X[:500].prod(axis=1), 0.1)
+    )
+    with pytest.warns(DriftWarning, match="unlike any training row"):
+        model.predict(X * [1, -1])
+    with warnings.catch_warnings(action="error"):
+        for batch in X[500:], *np.split(X[500:], 100):
+            model.predict(batch)
+
+
+def test_a_new_label_and_a_first_gap_widen_by_what_their_column_adds(
+    regressor_class, seed
+):
+    rng = np.random.default_rng(seed)
+    effects, level, (x, idle) = (
+        rng.normal(size=930),
+        rng.integers(30, size=900),
+        rng.normal(size=(2, 900)),
+    )
+    effects[:30] /= effects[:30].std()
+    X = pd.DataFrame({"level": [f"a{i}" for i in level], "x": x, "idle": idle})
+    y = rng.normal(effects[level] + x, 0.3)
+    model = regressor_class(random_state=seed).fit(X, y)
+    assert (
+        0.8
+        < coverage(model, X.assign(level="new"), y - effects[level] + effects[30:])
+        < 0.97
+    )
+    assert 0.85 < coverage(model, X.assign(x=np.nan), y) < 0.95
+    assert model.predict(X[:1].assign(idle=np.nan), return_std=True)[1] < 0.36
+
+
+def test_a_first_gap_softens_a_probability(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1000, 2))
+    model = MLPClassifier(random_state=seed).fit(X, rng.logistic(X @ [1, 3]) > 0)
+    known, unknown = model.predict_proba([[2, 0], [2, np.nan]])[:, 1]
+    # The true probabilities are 0.88 and 0.72.
+    assert known > 0.82
+    assert unknown == pytest.approx(0.72, abs=0.06)
+
+
+def test_counts_grow_as_the_rows_show(seed):
+    rng, model = (
+        np.random.default_rng(seed),
+        HeteroscedasticRegressor(family="negative_binomial", random_state=seed),
+    )
+    x = rng.uniform(0, 10, (600, 1))
+    with pytest.warns(DriftWarning):
+        lower, upper = (
+            model.fit(x, rng.poisson(2 + 3 * x[:, 0])).predict_interval([[20], [50]]).T
+        )
+    assert (lower < [62, 152]).all()
+    assert (upper > [62, 152]).all()
+    assert upper[1] < 1000
+    growing = model.fit(x, rng.poisson(np.exp(0.3 * x[:, 0]))).predict([[15]])
+    assert growing == pytest.approx(np.exp(4.5), rel=0.25)
+
+
+def test_a_factorial_keeps_its_interaction(seed):
+    X = np.array([*product([-1, 1], repeat=4)])
+    truth = 5 * X[:, 0] + 4 * X[:, 1] + 6 * X[:, 0] * X[:, 1]
+    y = np.random.default_rng(seed).normal(truth, 0.5)
+    assert (
+        rmse(truth, HeteroscedasticRegressor(random_state=seed).fit(X, y).predict(X))
+        < 1
+    )
+
+
+def test_a_design_is_covered_between_its_levels(seed):
+    rng = np.random.default_rng(seed)
+    X = np.vstack([[*product([-1, 0, 1], repeat=3)], rng.uniform(-1, 1, (500, 3))])
+    y = rng.normal(X[:, 0] * (1 - X[:, 2]) + X[:, 1] ** 2 + X[:, 2] ** 2 / 2, 0.1)
+    model = MDNRegressor(random_state=seed).fit(X[:27], y[:27])
+    assert coverage(model, X[27:], y[27:]) > 0.8
+    assert rmse(y[27:], model.predict(X[27:])) < 0.15
+
+
+def test_a_product_of_four_is_found(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (1300, 4))
+    y = rng.normal(4 * X.prod(axis=1), 0.05)
+    model = HeteroscedasticRegressor(random_state=seed).fit(X[:300], y[:300])
+    assert r2_score(y[300:], model.predict(X[300:])) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("n_cycles", "n_rows", "noise"), [(7, 400, 0.3), (10.3, 400, 0.45), (40, 600, 0.1)]
+)
+def test_many_cycles_are_followed(n_cycles, n_rows, noise, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.random((n_rows + 500, 1))
+    truth = np.sin(2 * np.pi * n_cycles * x[:, 0])
+    model = MDNRegressor(random_state=seed).fit(
+        x[:n_rows], rng.normal(truth[:n_rows], noise)
+    )
+    assert rmse(truth[n_rows:], model.predict(x[n_rows:])) < max(0.1, 0.4 * noise)
+
+
+@pytest.mark.parametrize("kind", ["class", "count"])
+def test_the_kernel_serves_other_likelihoods(kind, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (2300, 3))
+    truth = np.sin(3 * X[:, 0]) * np.cos(3 * X[:, 1])
+    model, y = MLPClassifier(), rng.logistic(5 * truth) > 0
+    if kind == "count":
+        model, y = (
+            HeteroscedasticRegressor(family="poisson"),
+            rng.poisson(np.exp(1 + truth)),
+        )
+    # One short step leaves the regression to itself.
+    model.set_params(max_iter=1, batch_size=300, random_state=seed).fit(
+        X[:300], y[:300]
+    )
+    found = (
+        model.decision_function(X[300:])
+        if kind == "class"
+        else np.log(model.predict(X[300:]))
+    )
+    assert np.corrcoef(found, truth[300:])[0, 1] > 0.85
+
+
+def test_a_kernel_does_not_recall_declared_groups(seed):
+    rng = np.random.default_rng(seed)
+    group = np.arange(3000) // 10
+    X = np.column_stack([rng.normal(size=(300, 2))[group], rng.normal(size=3000)])
+    y = rng.normal(X[:, 2] + rng.normal(size=300)[group], 0.2)
+    model = MLPRegressor(random_state=seed).fit(X[:500], y[:500], groups=group[:500])
+    assert coverage(model, X[500:], y[500:]) > 0.8
