@@ -1,6 +1,7 @@
 """Which values of y have a probability is read from y alone, alike for every model."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -60,9 +61,9 @@ def draw(kind, n, seed):
 
 
 @pytest.mark.study
-@pytest.mark.filterwarnings("ignore:Under target_transform")  # Two epochs fit nothing.
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_candidate_s_score_is_in_the_same_units(kind):
+    warnings.filterwarnings("ignore", "Under target_transform")  # After two epochs.
     X, y = draw(kind, 300, 0)
     masks = []
     for transform in KINDS[kind][1]:
@@ -82,7 +83,6 @@ def test_every_candidate_s_score_is_in_the_same_units(kind):
 
 
 @pytest.mark.study
-@pytest.mark.filterwarnings("ignore:Under target_transform")
 @pytest.mark.parametrize(
     ("cls", "options"),
     [
