@@ -7,7 +7,6 @@ import torch
 from scipy import signal
 
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor, censored
-from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Evaluated
 from sklearn_mlp_mdn._training import net
 from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
@@ -68,10 +67,6 @@ KINDS = {
     ),
 }
 pytestmark = [short_fits, pytest.mark.parametrize("kind", KINDS)]
-
-
-@pytest.fixture(autouse=True)
-def _short_runs_are_whole(monkeypatch):
 
 
 def fit(kind, X, predictor, rng, **given):

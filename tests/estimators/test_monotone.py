@@ -82,7 +82,7 @@ def assert_in_order(model, rng):
 @pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DataWarning")
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_quantile_moves_the_wrong_way(kind, seed, monkeypatch):
+def test_no_quantile_moves_the_wrong_way(kind, seed):
     rng, (cls, options, link) = np.random.default_rng(seed), KINDS[kind]
     X, e = contrary(500, rng)
     model = quick(cls, monotonic_cst=SIGNS, random_state=seed, max_iter=15, **options)
