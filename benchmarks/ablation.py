@@ -33,7 +33,6 @@ from sklearn_mlp_mdn import MDNRegressor, MLPClassifier
 from sklearn_mlp_mdn import _recipe as recipe
 
 FACTORS = "MIXTURE_SCALE_FACTOR", "MIXTURE_TEMPERATURE", "CLASS_TEMPERATURE"
-RATES = "GATE_RATE_FACTOR", "FREE_GATE_RATE_FACTOR", "FREQUENCY_RATE_FACTOR"
 # For each row: what it replaces in the recipe, and the estimator's parameters.
 RULES = {
     "defaults": ({}, {}),
@@ -43,24 +42,21 @@ RULES = {
     "any real y": ({}, {"target_support": "real"}),
     "Adam, for its own number of steps": ({}, {"solver": "adam"}),
     "no curves": ({"n_curves": lambda n_continuous: 0}, {}),
-    "no fast waves": ({"n_frequencies": lambda *_: recipe.N_SLOW_FREQUENCIES}, {}),
     "no warp of long tails": ({"LONG_TAIL": np.inf}, {}),
-    "one rate for all": (dict.fromkeys(RATES, 1.0), {}),
+    "one rate for all": ({"FREQUENCY_RATE_FACTOR": 1.0}, {}),
     "no CRPS term": ({"CRPS_WEIGHT": 0.0}, {}),
     "no penalty on shares": ({"SHARE_PENALTY": 0.0}, {}),
     "no dropout": ({}, {"dropout": 0.0}),
     "weight decay of 0.01": ({}, {"weight_decay": 0.01}),
     "no lasso on inputs": ({"lasso": lambda *_: 0.0}, {}),
     "correlated inputs count in full": ({"CORRELATION_ALLOWANCE": np.inf}, {}),
-    "no lasso on waves": ({"wave_lasso": lambda *_: 0.0}, {}),
-    "no regression": ({"LEAST_STEPS": np.inf}, {}),
-    "no products in it": ({"degree": lambda *_: 1}, {}),
-    "no blend with it": ({"DEPARTURES": ()}, {}),
+    "no kernel": ({"KERNEL_INPUTS": 0}, {}),
+    "no blend with the regression": ({"DEPARTURES": ()}, {}),
     "no balance of totals": ({"BALANCE_STEPS": 0}, {}),
     "no average of weights": ({"AVERAGED_SHARE": 0.0}, {}),
     "no clipping": ({"CLIP_FACTOR": 1e6, "CLIP_RATE": 0.0}, {}),
     "no calibration": (dict.fromkeys(FACTORS, recipe.SearchRange(1.0, 1.0, 0.05)), {}),
-    "full patience": ({"least_patience": recipe.patience}, {}),
+    "full patience": ({"PATIENCE_SHARE": 1e6}, {}),
 }
 # The suite's choosing half, and tables for the rules that it does not call on.
 GROUPS = {

@@ -1,8 +1,9 @@
 """Does a change to a table that carries no information leave the fit as good?
 
 Skill is the share of a constant's loss on fresh rows that a model removes, by the CRPS
-or the log loss. A scenario is a table, a change and a seed. It fails if the change costs
-0.05 of skill, takes the cover of 90% intervals under 80%, or moves a score by 0.25 nats.
+or the log loss. A scenario is a table, a change and a seed. It fails if the change
+costs 0.05 of skill, takes the cover of 90% intervals under 80%, or moves a score by
+0.25 nats.
 """
 
 import warnings

@@ -15,7 +15,7 @@ import pandas as pd
 
 from benchmarks.harness import Store, parse_options, threads
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier
-from sklearn_mlp_mdn._fit import rows as training_rows
+from sklearn_mlp_mdn._fit import steps
 from sklearn_mlp_mdn._fit.copies import merge_copies
 from sklearn_mlp_mdn._fit.data import Data
 
@@ -85,7 +85,7 @@ def many_columns(size: int, rng: np.random.Generator) -> tuple:
     return MDNRegressor, X, X[:, 0] + rng.normal(size=2000)
 
 
-# What grows: its generator, the two sizes, and epochs that make over 100 steps.
+# What grows: its generator, the two sizes, and the epochs.
 GROWTH = {
     "levels": (many_levels, (17_500, 70_000), 2),
     "classes": (many_classes, (500, 2000), 2),
@@ -94,14 +94,14 @@ GROWTH = {
 
 
 def measure_growth(name: str, size: int) -> dict:
-    (make, _, epochs), spent, regress = GROWTH[name], [], training_rows.regress
+    (make, _, epochs), spent, regress = GROWTH[name], [], steps.prepare_table
 
     def timed_regression(*arguments: object) -> object:
         start, result = time.process_time(), regress(*arguments)
         spent.append(time.process_time() - start)
         return result
 
-    with threads(1), patch.object(training_rows, "regress", timed_regression):
+    with threads(1), patch.object(steps, "prepare_table", timed_regression):
         estimator, X, y = make(size, np.random.default_rng(0))
         warm_up()
         Path("/proc/self/clear_refs").write_text("5")

@@ -127,9 +127,8 @@ def main() -> None:
         )
     )
     print(f"\nMedian loss:\n\n{found[losses].median().to_markdown(floatfmt='.3f')}")
-    print(
-        f"\nFailures of {len(found)}, by rows:\n\n{found.groupby('rows').fails.sum().to_markdown()}"
-    )
+    failures = found.groupby("rows").fails.sum()
+    print(f"\nFailures of {len(found)}, by rows:\n\n{failures.to_markdown()}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """The suite's regressions with a region left out: do the predictions allow for it?
 
 A "gap" is the middle third of the most telling number, after Foong et al. (2019,
-arXiv:1906.11537). A "cluster" is the one of five, by k-means, that is nearest to a fifth
-of the rows. A random fifth of the remaining rows is held out too, as "familiar". A split
-fails if 90% intervals cover under 75% of its rows.
+arXiv:1906.11537). A "cluster" is the one of five, by k-means, that is nearest to a
+fifth of the rows. A random fifth of the remaining rows is held out too, as "familiar".
+A split fails if 90% intervals cover under 75% of its rows.
 """
 
 import warnings
@@ -30,7 +30,7 @@ def load(folder: Path, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def regions(X: np.ndarray, y: np.ndarray) -> dict[str, np.ndarray]:
-    """Mark the rows to leave out. A wide table, or one of few values, has no regions."""
+    """Mark the rows to leave out. A wide table, or one of few values, has none."""
     is_number = pd.DataFrame(X).nunique().to_numpy() > 8
     if X.shape[1] > 60 or not is_number.any():
         return {}

@@ -224,11 +224,11 @@ def test_a_model_that_lacks_something_says_so():
     textbook = quick(MLPRegressor, feature_embedding=None).fit(X, y)
     assert "No row was held out" in summary(stream).notes[-1]
     assert np.isnan(summary(textbook).held_out["regression"])
-    with pytest.raises(ValueError, match="partial_fit.*Fit the model afresh"):
+    with pytest.raises(ValueError, match=r"partial_fit.*Fit the model afresh"):
         unfamiliarity(stream, X)
     for model in stream, textbook:
         with pytest.raises(
-            ValueError, match="needs the posterior.*textbook.*partial_fit"
+            ValueError, match=r"needs the posterior.*textbook.*partial_fit"
         ):
             mean_draws(model, X)
     old = pickle.loads((FOLDER / "v3" / "regression.pkl").read_bytes())

@@ -7,7 +7,7 @@ T = TypeVar("T", bound=type)
 
 _SECTIONS = {
     "shared_parameters": """
-hidden_layer_sizes : sequence of int, default=(128, 128)
+hidden_layer_sizes : sequence of int, default=(64, 128)
     The width of each hidden layer. ``()`` gives a linear model. This is the one
     parameter that may be given by position.
 activation : {"relu", "tanh", "logistic", "gelu", "silu", "identity"}, default="silu"
@@ -23,9 +23,8 @@ feature_embedding : {"auto", "periodic"} or None, default="auto"
     "periodic" joins each continuous input by learned curves of sines and cosines, and
     gives every input a learned gate. "auto" does so unless the network is affine, and
     leaves the curves out of a very wide table. Both bring the rest of the recipe: a
-    CRPS term in the loss, an additive regression from which the network departs as far
-    as validation rows support, and trends that go on beyond the training inputs. None
-    gives the textbook network.
+    regression from which the network departs as far as validation rows support, and
+    predictions that widen away from the training rows. None gives the textbook network.
 monotonic_cst : array-like of shape (n_features,) or dict, default=None
     1 or -1 for a numeric column with which y may only rise or only fall, else 0; or a
     dict of those by name. It holds for every quantile of y, or for the second class's
@@ -60,18 +59,17 @@ validation_fraction : float or "auto", default="auto"
     the number of rows or groups, and holds out more of rows in time order.
 validation_split : "last", splitter or None, default=None
     Which rows validate. None takes a random share, and keeps on one side copies of a
-    row, the rows of a group, and runs of related neighbours. "last" takes
-    the final `validation_fraction` of the
-    rows, for time order. A scikit-learn splitter gives its last `n_members` splits,
-    reused in turn if it has fewer.
+    row, the rows of a group, and runs of related neighbours. "last" takes the final
+    `validation_fraction` of the rows, for time order. A scikit-learn splitter gives its
+    last `n_members` splits, reused in turn if it has fewer.
 refit : bool or "auto", default="auto"
-    Whether to train again on all the rows, ``X_val`` included, once the validation
-    rows have chosen the length of training and the calibration. "auto" does so under
-    5,000 rows, where four folds choose, unless you say which rows validate, shorten
-    `max_iter`, give `callbacks` or ask for the textbook network.
+    Whether the model that is kept trains on all the rows, ``X_val`` included, beside
+    others that hold rows out and choose its length of training and its calibration.
+    "auto" does so under 5,000 rows, unless you say which rows validate, or the network
+    is the textbook one or very large.
 n_iter_no_change : int or "auto", default="auto"
-    Stop after this many epochs without a gain of `tol`. "auto" is up to a
-    third of `max_iter`.
+    Stop after this many epochs without a gain of `tol`. "auto" is up to about a third
+    of `max_iter`.
 tol : float, default=1e-4
     The least gain in validation log-likelihood that counts. It is absolute.
 warm_start : bool, default=False
@@ -154,7 +152,8 @@ validation_scores_ : list of float or None
     Each epoch's validation score, in the units of `score`. For an ensemble it is
     the mean of the members' own scores.
 best_validation_score_ : float or None
-    That of the model that the last fit kept, once combined with the regression.
+    The greatest of them in the last fit: that of the model that was kept, once it was
+    combined with the regression.
 n_parameters_ : int
     The number of learned parameters, over all members.
 n_layers_ : int
@@ -162,7 +161,7 @@ n_layers_ : int
 n_outputs_ : int
     The number of targets, labels or classes; 1 for two classes.
 coefs_ : list of ndarray of shape (inputs, units)
-    A copy of each layer's weights, on the inputs and targets that the network sees.
+    Each layer's weights, read-only, on the inputs and targets that the network sees.
     Only one plain network with ``feature_embedding=None`` has them.
 intercepts_ : list of ndarray of shape (units,)
     Each layer's intercepts, likewise.
