@@ -1,10 +1,10 @@
-# `make demo` and `make test` set up .venv with the versions in constraints.txt.
+# Each target sets up .venv with the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --dist worksteal -q
 
-.PHONY: demo test studies examples
+.PHONY: demo test studies docs
 
 demo: .venv/has-plot
 	$(BIN)/python examples/demo.py
@@ -19,13 +19,14 @@ test: .venv/has-test
 studies: .venv/has-test
 	$(PYTEST) -m study
 
-examples: .venv/has-test
-	set -e; for script in examples/*.py; do echo "== $$script"; $(BIN)/python $$script; done
+# The site, in docs/_build. Its gallery runs every script in examples/.
+docs: .venv/has-docs
+	OMP_NUM_THREADS=1 $(BIN)/python -m sphinx --fail-on-warning --quiet docs docs/_build
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# One marker file for each extra: has-plot, has-test, has-bench.
+# One marker file for each extra: has-plot, has-test, has-docs, has-bench.
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
 	touch $@

@@ -1,6 +1,9 @@
-"""The two branches of x = y², as each of the three regressors sees them."""
+"""
+Three regressors on two branches
+================================
 
-from pathlib import Path
+The two branches of x = y², as each of the three regressors sees them.
+"""
 
 import matplotlib.pyplot as plt
 
@@ -19,6 +22,4 @@ for ax, regressor in zip(
     ConditionalDensityDisplay.from_estimator(model, X, y, modes=True, ax=ax)
     ax.set_title(f"{regressor.__name__}: NLL {-model.score(X_test, y_test):.2f}")
 
-Path("output").mkdir(exist_ok=True)
-figure.savefig("output/three_regressors.png")
-print("Saved output/three_regressors.png")
+plt.show()

@@ -1,6 +1,9 @@
-"""A search over the number of components and the depth, on Bishop's inverse sine."""
+"""
+Searching over components and depth
+===================================
 
-from pathlib import Path
+A search over the number of components and the depth, on Bishop's inverse sine.
+"""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -32,6 +35,4 @@ ax.set_xticks(range(len(components)), components)
 ax.set_yticks(range(len(depths)), depths)
 ax.set(xlabel="Components", ylabel="Hidden layers")
 
-Path("output").mkdir(exist_ok=True)
-figure.savefig("output/search.png")
-print("Saved output/search.png")
+plt.show()

@@ -1,9 +1,11 @@
-"""Width, depth and activation on one function, in the textbook network.
+"""
+Width, depth and activation
+===========================
+
+Width, depth and activation on one function, in the textbook network.
 
 With the identity activation, any number of layers is one affine map: a line.
 """
-
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -37,6 +39,4 @@ for ax, (title, settings) in zip(axes, panels.items(), strict=True):
     ax.set(title=title, xlabel="x")
     ax.legend(loc="upper left")
 
-Path("output").mkdir(exist_ok=True)
-figure.savefig("output/architecture.png")
-print("Saved output/architecture.png")
+plt.show()

@@ -1,6 +1,9 @@
-"""Inverse kinematics: two joint angles, modes as candidates, and a decision by cost."""
+"""
+Inverse kinematics
+==================
 
-from pathlib import Path
+Inverse kinematics: two joint angles, modes as candidates, and a decision by cost.
+"""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -47,6 +50,4 @@ ax.scatter(
 ax.set_aspect("equal")
 ax.legend()
 
-Path("output").mkdir(exist_ok=True)
-figure.savefig("output/robot_arm.png")
-print("Saved output/robot_arm.png")
+plt.show()

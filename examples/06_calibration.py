@@ -1,6 +1,9 @@
-"""Calibration, an ensemble and conformal regions on the diabetes table."""
+"""
+Calibration and conformal regions
+=================================
 
-from pathlib import Path
+Calibration, an ensemble and conformal regions on the diabetes table.
+"""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -44,6 +47,4 @@ LossCurveDisplay.from_estimator(models["defaults"], ax=axes[2])
 axes[1].set_title("five members")
 axes[2].set_title("defaults")
 
-Path("output").mkdir(exist_ok=True)
-figure.savefig("output/calibration.png")
-print("Saved output/calibration.png")
+plt.show()

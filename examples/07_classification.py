@@ -1,4 +1,9 @@
-"""Multiclass and multilabel probabilities for the bundled digits."""
+"""
+Classes and labels
+==================
+
+Multiclass and multilabel probabilities for the bundled digits.
+"""
 
 import numpy as np
 from sklearn.datasets import load_digits

@@ -1,4 +1,8 @@
-"""From a linear probe to full fine-tuning, with 40 labelled digits.
+"""
+Transfer learning
+=================
+
+From a linear probe to full fine-tuning, with 40 labelled digits.
 
 The source model knows only whether a digit is even, over 4, prime, or has a loop. The
 target task is to name the digit. Source, target and test rows do not overlap.

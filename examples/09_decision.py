@@ -1,6 +1,9 @@
-"""From a raw frame to a decision: what delivery time should a courier promise?"""
+"""
+From a table to a decision
+==========================
 
-from pathlib import Path
+From a raw frame to a decision: what delivery time should a courier promise?
+"""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -98,6 +101,4 @@ axes[0, 0].set(title="Calibration, out of fold")
 axes[0, 1].set(title="Today's orders", xlabel="minutes")
 axes[1, 0].set(title="Drivers of the 95th percentile", xlabel="Rise in pinball loss")
 axes[1, 1].set(title="By ferry, in dry weather")
-Path("output").mkdir(exist_ok=True)
-figure.savefig("output/decision.png")
-print("Saved output/decision.png")
+plt.show()

@@ -1,4 +1,9 @@
-"""Search over components and depth, beside polynomial features, on two problems."""
+"""
+Beside polynomial features
+==========================
+
+Search over components and depth, beside polynomial features, on two problems.
+"""
 
 from pathlib import Path
 

@@ -21,6 +21,7 @@ MODULES = [
     package.datasets,
     package.distributions,
     package.exceptions,
+    package.inspection,
     package.metrics,
     package.nn,
     package.plotting,
@@ -60,16 +61,22 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_public_object_has_an_example_and_is_in_the_reference():
-    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    listed = (ROOT / "docs" / "api.rst").read_text("utf-8").split()
     for module in MODULES:
+        assert module.__name__ in listed
         for name in module.__all__:
-            assert f"`{name}" in reference
             public = getattr(module, name)
-            assert inspect.ismodule(public) or ">>>" in public.__doc__, name
-    defaults = dict(re.findall(r"`(\w+)=([^`]+)`", reference.split("| Method")[0]))
-    for estimator in ESTIMATORS:
-        for name, value in estimator().get_params().items():
-            assert ast.literal_eval(defaults[name]) == value
+            if inspect.ismodule(public):
+                assert public in MODULES or name == "conformal"
+            else:
+                assert ">>>" in public.__doc__, name
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_a_docstring_has_every_parameter_s_default(estimator):
+    stated = dict(re.findall(r"(\w+) : .*default=(.*)", estimator.__doc__))
+    for name, value in estimator().get_params().items():
+        assert ast.literal_eval(stated[name]) == value, name
 
 
 def test_imports_run_one_way():

@@ -29,7 +29,6 @@ def assert_predicts_as_before(model, saved):
         assert_allclose(results[method], expected, rtol=1e-8, err_msg=method)
 
 
-@pytest.mark.study
 @pytest.mark.filterwarnings("ignore:Under warm_start")
 @pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
 def test_a_fixture_opens_by_pickle_and_skops_and_trains_on(path):
