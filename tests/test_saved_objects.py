@@ -18,7 +18,6 @@ def from_skops(data):
     return skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
 
 
-@pytest.mark.study
 @pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.name}")
 def test_a_saved_object_answers_as_it_did(path):
     saved = pickle.loads(path.with_suffix(".pkl").read_bytes())
@@ -46,7 +45,6 @@ def test_each_release_has_its_files():
     ]
 
 
-@pytest.mark.study
 def test_distributions_open_in_a_program_that_has_imported_nothing():
     script = """
 import pickle, sys
