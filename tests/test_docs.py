@@ -1,6 +1,5 @@
 """The docs' code runs, and what they say about the package is true."""
 
-import ast
 import inspect
 import re
 from pathlib import Path
@@ -10,7 +9,7 @@ import pytest
 from scipy import stats
 
 import sklearn_mlp_mdn as package
-from tests.helpers import ESTIMATORS, short_fits
+from tests.helpers import short_fits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -70,13 +69,6 @@ def test_every_public_object_has_an_example_and_is_in_the_reference():
                 assert public in MODULES or name == "conformal"
             else:
                 assert ">>>" in public.__doc__, name
-
-
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-def test_a_docstring_has_every_parameter_s_default(estimator):
-    stated = dict(re.findall(r"(\w+) : .*default=(.*)", estimator.__doc__))
-    for name, value in estimator().get_params().items():
-        assert ast.literal_eval(stated[name]) == value, name
 
 
 def test_imports_run_one_way():

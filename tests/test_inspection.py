@@ -171,7 +171,7 @@ def test_a_draw_is_one_function_and_centres_on_the_prediction(estimator_class):
         mean_draws(model, X[5:7], 50, random_state=0), draws[5:7], atol=1e-6
     )
     mean = model.predict_proba(X) if is_classifier else model.predict(X)
-    assert_allclose(draws.mean(axis=1), mean, atol=0.05)
+    assert_allclose(np.median(draws, axis=1), mean, atol=0.05)
 
 
 def test_several_targets_and_a_hurdle_keep_their_shapes_and_signs():

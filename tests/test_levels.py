@@ -239,7 +239,7 @@ def test_levels_past_the_limit_are_pooled_with_a_warning(monkeypatch):
 
 
 @pytest.mark.study
-@pytest.mark.parametrize(("seed", "n_levels"), enumerate([101, 101, 400]))
+@pytest.mark.parametrize(("seed", "n_levels"), [(0, 101), (1, 101), (2, 400)])
 def test_each_of_many_levels_has_its_own_slope(seed, n_levels):
     rng, n = np.random.default_rng(seed), 2500 if n_levels == 101 else 5000
     level, x = rng.integers(n_levels, size=2 * n), rng.normal(size=2 * n)

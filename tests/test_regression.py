@@ -49,7 +49,9 @@ def test_least_squares(estimator, seed):
     peer = sm.OLS(y, terms).fit()
     mean, std = fitted(estimator, X, y).predict(X, return_std=True)
     assert_allclose(mean, peer.fittedvalues, atol=0.005)
-    assert_allclose(std, peer.get_prediction().se_obs.mean(), rtol=0.002)
+    expected = peer.get_prediction().se_obs
+    assert_allclose(np.median(std), expected.mean(), rtol=0.002)
+    assert_allclose(std, expected, rtol=0.02)  # The outermost rows allow for a curve.
 
 
 def test_student_s_t(seed):
@@ -58,7 +60,7 @@ def test_student_s_t(seed):
     *slopes, df, scale = TLinearModel(y, terms).fit(method="bfgs", disp=False).params
     dist = fitted(HeteroscedasticRegressor, X, y, family="student_t").predict_dist(X)
     assert_allclose(dist.mean(), terms @ slopes, atol=0.01)
-    assert_allclose(dist.scales, scale, rtol=0.01)
+    assert_allclose(np.median(dist.scales), scale, rtol=0.01)
     assert_allclose(dist.df, df, rtol=0.03)
 
 

@@ -13,7 +13,7 @@ from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._regression.fit import Fit
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
-from sklearn_mlp_mdn._training.evaluation import evaluate
+from sklearn_mlp_mdn._training.evaluation import evaluate, redundancy
 
 
 class Departure(NamedTuple):
@@ -110,6 +110,12 @@ def choose_departure(
     # The regression is judged as it is, with no help from the validation rows.
     rows = evaluate(blended(network, fits, REGRESSION), likelihood, valid)
     loss = calibrated_loss(likelihood, fits[valid.first_member].calibration, rows)
+    if valid.are_related:  # Neighbours that favour the network alike are one witness.
+        ours, theirs = (
+            likelihood.residuals(own.outputs, own.observed)
+            for own in (evaluate(network, likelihood, valid), rows)
+        )
+        n_rows /= redundancy(ours * (theirs - ours))
     if (loss - best.loss) * n_rows > recipe.DEPARTURE_EVIDENCE:
         return best._replace(regression_loss=loss)
     return Choice(REGRESSION, fits[0].calibration, loss, loss)

@@ -51,7 +51,7 @@ def _extend_range(network: Network, rows: Rows) -> None:
 
 def fitted_net(model: Model, trained: Net) -> Net:
     """Return the fitted model's net, and write it to the checkpoints of the best."""
-    net = make_net(model)
+    net = make_net(model, lr=trained.lr)
     own, net.optimizer_, net.callbacks_ = (
         net.optimizer_,
         trained.optimizer_,

@@ -50,11 +50,11 @@ def evaluate(
     evaluated = Evaluated(outputs, Observation(*observed), weights.flatten())
     if rows.are_related:
         residuals = likelihood.residuals(outputs, evaluated.observed)
-        return evaluated._replace(redundancy=_redundancy(residuals))
+        return evaluated._replace(redundancy=redundancy(residuals))
     return evaluated
 
 
-def _redundancy(residuals: Tensor) -> float:
+def redundancy(residuals: Tensor) -> float:
     """Return (1 + r) / (1 - r), where neighbours' residuals have the correlation r."""
     products = (residuals[..., 1:] * residuals[..., :-1]).sum()
     r = max(0.0, (products / residuals.square().sum().clamp(min=1e-30)).item())

@@ -139,7 +139,10 @@ def _probabilities(model: Model, outputs: Tensor, errors: Array) -> Array:
 
 
 def _interpolated_means(model: Model, outputs: Tensor, errors: Array) -> Array:
-    """Add up what each point mass's logit, and the locations, do to the mean."""
+    """Combine what each point mass's logit, and the locations, do to the mean.
+
+    They multiply a positive mean, as the parts of a hurdle do, and add to any other.
+    """
     likelihood, layout = model.likelihood, model.likelihood.layout
 
     def mean(shift: Array) -> Array:
@@ -148,7 +151,8 @@ def _interpolated_means(model: Model, outputs: Tensor, errors: Array) -> Array:
 
     sizes = np.sqrt(np.square(errors).mean(axis=0)) + 1e-300
     center = mean(0 * sizes)
-    draws = np.repeat(center.reshape(len(center), -1).T[None], len(errors), axis=0)
+    start = center.reshape(len(center), -1).T
+    draws = np.repeat(start[None], len(errors), axis=0)
     parts = [slice(i, i + 1) for i in range(layout.n_logits)] + [
         slice(layout.n_logits, None)
     ]
@@ -162,7 +166,9 @@ def _interpolated_means(model: Model, outputs: Tensor, errors: Array) -> Array:
         place = np.interp(errors[:, part] / sizes[part], NODES, np.arange(len(NODES)))
         left = np.minimum(place.astype(np.intp), len(NODES) - 2)
         below, above = (np.take_along_axis(changes, i, 0) for i in (left, left + 1))
-        draws += below + (place - left) * (above - below)
+        is_positive = (start > 0) & (start + changes > 0).all(axis=0)
+        factor = np.divide(draws, start, np.ones_like(draws), where=is_positive)
+        draws += factor * (below + (place - left) * (above - below))
     return draws.transpose(2, 0, 1).reshape(len(center), len(errors), *center.shape[1:])
 
 

@@ -31,9 +31,8 @@ def splits(monkeypatch):
 
     def record(*args):
         members, splits = split_members(*args)
-        train, valid = zip(
-            *(split for split in splits if len(split.valid)), strict=True
-        )
+        held = [split for split in splits if len(split.valid)]
+        train, valid = zip(*held or splits, strict=True)
         made.append(SimpleNamespace(train=train, valid=valid))
         return members, splits
 
