@@ -141,8 +141,9 @@ def find_distinct(
     of_common = max(1 / max(agreement, 1e-12), _depth(occupancy))
     # A target that no other cell has recurs only if X fixes it. Its weight is then its
     # precision, and only repeated rows count.
-    of_own = np.minimum(counts, _depth(occupancy * np.mean(n_targets == 1)))
     of_mixed = np.where(is_common | _have_neighbors(y[first], cell), np.inf, 1.0)
+    n_unfixed = len(np.unique(cell[is_mixed & (of_mixed == 1)]))
+    of_own = np.minimum(counts, _depth(occupancy * (1 - n_unfixed / len(n_targets))))
     most = np.where(is_mixed, of_mixed, np.where(is_common, of_common, of_own))
 
     # The rows that are single observations tell what one weighs. They are the lightest.

@@ -85,7 +85,7 @@ def choose_departure(
     """Return the best departure, if it has earned its place, and else none.
 
     ``own`` is the network's choice of itself. Two models that err differently are
-    better together, so a prior leans to a blend.
+    better together, so a prior leans to a blend, among those that beat both.
     """
     # The members' validation rows may differ, but their errors on them are related:
     # each member has trained on the others'.
@@ -103,8 +103,9 @@ def choose_departure(
             found.append(last := Choice(departure, calibration, loss))
             if loss > own.loss + 1:  # Nothing further on will be better.
                 break
+    ends = min(c.loss for c in found if c.departure in (NETWORK, REGRESSION))
     best = min(
-        (choice for choice in found if choice.loss <= own.loss),
+        (choice for choice in found if choice.loss <= ends),
         key=lambda c: c.loss + recipe.departure_cost(*c.departure) / n_rows,
     )
     # The regression is judged as it is, with no help from the validation rows.

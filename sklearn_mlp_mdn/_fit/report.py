@@ -42,13 +42,11 @@ def with_score(
     if given and prepared.regression and not prepared.valid.first_member:
         values = model.log_likelihood(given.matrix[given.rows], given.y[given.rows])
         score = float(np.average(values, weights=given.weights[given.rows]))
-    history, (n_epochs, _, kept_epoch, _) = (
-        [*map(dict, model.progress.history)],
-        run.outcome,
-    )
-    for epoch in history[-n_epochs:]:
+    history = [*map(dict, model.progress.history)]
+    for epoch in history[run.outcome.first_epoch :]:
         epoch["valid_loss"] = max(epoch["valid_loss"], -score)
-    history[kept_epoch - n_epochs - 1]["valid_loss"] = -score
+    # A callback that loads a checkpoint cuts the history back to it.
+    history[min(run.outcome.kept_epoch, len(history) - 1)]["valid_loss"] = -score
     progress = replace(model.progress, history=history, validation_score=score)
     return replace(model, progress=progress)
 

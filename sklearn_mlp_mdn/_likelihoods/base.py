@@ -264,6 +264,11 @@ class Likelihood(ABC, Generic[Prediction]):
             outputs = self.widened(outputs, widening._replace(doubt=doubt))
         return self.calibrated(outputs, calibration)
 
+    @property
+    def has_plain_mean(self) -> bool:
+        """Whether the mean is the same however wide the prediction is."""
+        return False
+
     def mean(
         self, outputs: Tensor, widening: Widening | None, calibration: Calibration
     ) -> Array:

@@ -128,12 +128,17 @@ class ContinuousLikelihood(ComponentLikelihood):
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
         return observed.value - self.layout.predictors(outputs)
 
+    @property
+    def has_plain_mean(self) -> bool:
+        is_bent = self.scaling.transform or self.is_reshaped
+        return not is_bent and self.support == Support()
+
     def mean(
         self, outputs: Tensor, widening: Widening | None, calibration: Calibration
     ) -> Array:
         """Skip the scales if they play no part: they take a third of a row's time."""
         scaling, n_components = self.scaling, self.layout.n_components
-        if scaling.transform or self.support != Support() or self.is_reshaped:
+        if not self.has_plain_mean:
             return super().mean(outputs, widening, calibration)
         values = outputs.numpy()
         if n_components > 1:

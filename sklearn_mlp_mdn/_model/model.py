@@ -156,13 +156,14 @@ class Model:
         return is_unknown * shares if is_unknown.any() else None
 
     def _unfinished(
-        self, matrix: Matrix, rows: slice, inputs: Tensor
+        self, matrix: Matrix, rows: slice, inputs: Tensor, widens: bool = True
     ) -> tuple[Tensor, Widening | None, Calibration]:
         """Return the arguments of the likelihood's ``finished``, on the CPU."""
-        outputs, widening = self.network.outputs(inputs)
+        outputs, widening = self.network.outputs(inputs, widens)
         widening = widening and widening.cpu()
         if (
-            self.importance
+            widens
+            and self.importance
             and (unknown := self.unknown(take_rows(matrix, rows))) is not None
         ):
             variance = torch.from_numpy(self.importance.variances @ unknown.T)
@@ -186,8 +187,10 @@ class Model:
 
     def mean(self, matrix: Matrix) -> Array:
         """Return the mean of y."""
+        widens = not self.likelihood.has_plain_mean
+        unfinished = partial(self._unfinished, matrix, widens=widens)
         parts = self._forward(
-            matrix, lambda *part: self.likelihood.mean(*self._unfinished(matrix, *part))
+            matrix, lambda *part: self.likelihood.mean(*unfinished(*part))
         )
         if self.exposure_column is not None:
             parts = (dist.mean() for dist in self.distributions(matrix))

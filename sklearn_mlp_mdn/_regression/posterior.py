@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._likelihoods import Widening
 from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem
 
 # A Gram matrix serves until this share of the rows' curvature has moved among them.
@@ -74,7 +75,7 @@ class Posterior:
     """Takes coefficients, constants and each level to be independent of each other.
 
     ``active`` lists the columns in use for each block. Without it, the coefficients and
-    the constants are held where they are.
+    the constants are held where they are. Any ``blur`` is added to the noise.
     """
 
     def __init__(
@@ -84,9 +85,12 @@ class Posterior:
         parameters: Parameters,
         active: list[Tensor] | None = None,
         last: "Posterior | None" = None,
+        blur: Widening | None = None,
     ) -> None:
         self.problem, self.blocks = problem, blocks_of(problem)
         self.outputs = problem.outputs(parameters)
+        if blur:
+            self.outputs = problem.likelihood.widened(self.outputs, blur)
         curvature, count = problem.curvature(self.outputs), len(parameters.coefficients)
         self.curvature = curvature[:count]
         self.factors: list[Factor] = [

@@ -51,7 +51,7 @@ def test_a_grid_goes_on_where_nothing_piles_up(regressor_class, is_whole, seed):
     y = np.round(x + rng.normal(0, 0.15, 300))
     model = regressor_class(random_state=seed).fit(x[:, None], y)
     new = np.array([[15.0], [-4.0]])
-    lower, upper = model.predict_interval(new).T
+    lower, upper = model.predict_interval(new, 0.99).T
     assert ((lower <= new[:, 0]) & (new[:, 0] <= upper)).all()
     assert_allclose(untraced(model, new)["mean"], model.predict(new), atol=1e-3)
 

@@ -267,43 +267,53 @@ class Network(Stage):
         """Return the last hidden layer, and then the inputs that it is blind to."""
         return torch.cat([self.hidden(x), x[:, self.architecture.held]], 1)
 
-    def inner_outputs(self, x: Tensor, tape: Tape | None = None) -> Tensor:
+    def inner_outputs(
+        self, x: Tensor, tape: Tape | None = None, terms: Tensor | None = None
+    ) -> Tensor:
         """Return the outputs for inputs within the range, as all training rows are."""
         hidden = self.hidden(x, tape)
         outputs = self.head(hidden) if tape is None else self.head.forward(hidden, tape)
         if self.monotone:
             outputs = outputs + self.monotone.forward(x, hidden, tape)
         if self.regression and self.regression.in_use:
-            return self.regression(x, outputs)
+            return self.regression.forward(x, outputs, terms)
         return outputs
 
-    def outputs(self, x: Tensor) -> tuple[Tensor, Widening | None]:
+    def outputs(self, x: Tensor, widens: bool = True) -> tuple[Tensor, Widening | None]:
         """Map ``(members, inputs, rows)`` to ``(members, outputs, rows)``.
 
-        With them comes how unsure they are, where that is more than they say.
+        With them comes how unsure they are, where that is more than they say. Only if
+        it ``widens`` is that complete.
         """
         if self.input_range is None:
             return self.inner_outputs(x), None
-        if self.uncertainty:
-            x = self.input_range.drawn_in(x, self.uncertainty.relevance)
-        arguments = self.inner_outputs, x, self.layout, self.beyond
+        uncertainty, regression, terms = self.uncertainty, self.regression, None
+        if uncertainty:
+            x = self.input_range.drawn_in(x, uncertainty.relevance)
+        if uncertainty and regression and widens:
+            # A width that followed a monotone input would turn some quantile back.
+            free = torch.where(self.is_free, x[:1], 0.0) if self.monotone else x[:1]
+            terms = regression.terms.forward(free)
+
+        def inner(z: Tensor) -> Tensor:
+            return self.inner_outputs(z, terms=terms if z is x else None)
+
+        arguments = inner, x, self.layout, self.beyond
         if self.monotone:
             outputs, widening = self.input_range.continued_in_order(
                 *arguments, self.is_free
             )
         else:
             outputs, widening = self.input_range.continued(*arguments)
-        if self.regression and (doubt := self.regression.variance(x)) is not None:
+        if regression and (doubt := regression.variance(x)) is not None:
             widening = (
                 widening._replace(doubt=doubt) if widening else Widening.of_doubt(doubt)
             )
-        if self.uncertainty and self.regression:
-            # A width that followed a monotone input would turn some quantile back.
-            free = torch.where(self.is_free, x[:1], 0.0) if self.monotone else x[:1]
-            excess = self.uncertainty.excess(self.regression.terms(free))
-            widening = with_variance(
-                widening, excess.expand(len(x), -1, -1), self.beyond.limit
-            )
+        if uncertainty and terms is not None:
+            excess = uncertainty.excess(terms)
+            if torch.compiler.is_compiling() or excess.any():
+                excess = excess.expand(len(x), -1, -1)
+                widening = with_variance(widening, excess, self.beyond.limit)
         return outputs, widening
 
     def share(self, x: Tensor) -> Tensor:

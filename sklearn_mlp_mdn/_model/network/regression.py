@@ -192,10 +192,11 @@ class Regression(nn.Module):
             total = torch.baddbmm(total, waves, self.terms.waves(x))
         return total
 
-    def forward(self, x: Tensor, outputs: Tensor) -> Tensor:
+    def forward(self, x: Tensor, outputs: Tensor, terms: Tensor | None) -> Tensor:
+        """Combine it with the head's ``outputs``. x's ``terms`` may be known."""
         if not self._has_terms:
             return self.layout.moved(outputs, self.shift)
-        own = self.predictors(x)
+        own = self.predictors(x) if terms is None else self.weight @ terms
         offset = self.share * own
         if self._is_pulled:
             mean = offset + self.unit * self.layout.predictors(outputs)
