@@ -10,6 +10,7 @@ from sklearn_mlp_mdn._regression.additive import Solved
 from sklearn_mlp_mdn._regression.design import Kind
 from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._regression.posterior import Factor, Posterior
+from sklearn_mlp_mdn._regression.sample import null_outputs_of
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
 
@@ -119,4 +120,9 @@ def posterior_of(solved: Solved, clusters: Array | None) -> dict[str, Tensor]:
     variance = shares @ (root @ problem.columns[rows].T).square()
     leverage = (variance * posterior.curvature[:, rows]).clamp(max=recipe.MAX_LEVERAGE)
     usual = (variance / (1 - leverage)).quantile(recipe.USUAL_SHARE, 1, keepdim=True)
-    return {"root": design.of_terms(root), "shares": shares, "usual": usual}
+    return {
+        "root": design.of_terms(root),
+        "shares": shares,
+        "usual": usual,
+        "center": null_outputs_of(problem)[:count, None],
+    }

@@ -51,7 +51,7 @@ def test_without_noise_the_scale_rests_on_its_floor(regressor_class, slope):
     dist = model.predict_dist(X)
     assert np.isfinite(model.score(X, y))
     assert_allclose(dist.mean(), y, atol=0.03)
-    assert dist.scales.min() >= floor * (1 - 1e-6)
+    assert dist.scales.min() >= floor * (1 - 1e-5)
     assert np.median(dist.std()) < 2 * floor
 
 

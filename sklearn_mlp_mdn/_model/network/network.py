@@ -312,6 +312,7 @@ class Network(Stage):
         if uncertainty and terms is not None:
             excess = uncertainty.excess(terms)
             if torch.compiler.is_compiling() or excess.any():
+                outputs, excess = uncertainty.softened(outputs, excess, self.layout)
                 excess = excess.expand(len(x), -1, -1)
                 widening = with_variance(widening, excess, self.beyond.limit)
         return outputs, widening

@@ -3,18 +3,23 @@
 import torch
 from torch import Tensor, nn
 
+from sklearn_mlp_mdn._likelihoods import Layout
+from sklearn_mlp_mdn._likelihoods.classes import shrunken
+
 
 class Uncertainty(nn.Module):
     """The regression's posterior, and how surely each numeric input matters at all.
 
     Predictor i's coefficients have the covariance ``root.T * shares[i] @ root``. The
     calibrated noise already holds the variance that is ``usual`` in a new row, so only
-    the excess widens a prediction, times ``factor``. All members share these.
+    the excess widens a prediction, times ``factor``. ``center`` holds the
+    predictors of a model that ignores X. All members share these.
     """
 
     root: Tensor
     shares: Tensor
     usual: Tensor
+    center: Tensor
     factor: Tensor
     relevance: Tensor
 
@@ -26,6 +31,7 @@ class Uncertainty(nn.Module):
             "root": (rank, n_terms),
             "shares": (n_predictors, rank),
             "usual": (n_predictors, 1),
+            "center": (n_predictors, 1),
             "factor": (),
             "relevance": (n_numeric, 1),
         }.items():
@@ -35,3 +41,18 @@ class Uncertainty(nn.Module):
         """Map ``(1, terms, rows)`` to the predictors' variance beyond the usual."""
         variance = self.shares @ (self.root @ terms).square()
         return self.factor * (variance - self.usual).clamp(min=0)
+
+    def softened(
+        self, outputs: Tensor, excess: Tensor, layout: Layout
+    ) -> tuple[Tensor, Tensor]:
+        """Draw unsure logits to the base rates, and return the locations' excess.
+
+        Drawn to even odds, a rare event would grow likelier the less is known of it.
+        """
+        if not (n := layout.n_logits):
+            return outputs, excess
+        logits = self.center[:n] + shrunken(
+            outputs[:, :n] - self.center[:n], excess[:, :n]
+        )
+        rest = torch.cat([torch.zeros_like(excess[:, :n]), excess[:, n:]], 1)
+        return torch.cat([logits, outputs[:, n:]], 1), rest
