@@ -71,6 +71,8 @@ MAX_RELATIVE_COPIES = 4
 # Rows with one value of y are copies if, in each column, they differ by no more than
 # this share of its usual range.
 NEAR_COPY = 0.05
+# Repeats that vary this many times as much as a resample's are observations.
+UNEVEN_REPEATS = 10
 # A numeric column of more values than this is a scale, which new rows need not repeat.
 FEW_VALUES = 12
 # An input wanders if neighbours are nearer in it than rows this far apart.

@@ -5,7 +5,7 @@ Equal rows may be copies, as in a bootstrap sample, or separate draws, as in a f
 table, and a weight may be a count or a survey's factor. Taking a copy for a draw lets a
 row vouch for itself, while the reverse only wastes some evidence. So a distinct row is
 one observation, whatever its weight, unless the table shows that it could recur by
-chance. That is judged by which rows are present, which no copying or weighting changes.
+chance. That is judged by which rows are present, which a resample or weights leave be.
 A *cell* is a distinct row of X.
 """
 
@@ -118,6 +118,15 @@ def _disagreement(weights: Array, cell: Array) -> float:
     return float(1 - (shares**2 / np.bincount(cell, shares)[cell]).sum())
 
 
+def _dispersion(counts: Array, cell: Array) -> float:
+    """Return how unevenly the rows of a cell recur. Resampling gives about 1."""
+    n_rows = np.bincount(cell)
+    expected = (np.bincount(cell, counts) / n_rows)[cell]
+    return float(
+        ((counts - expected) ** 2 / expected).sum() / max(1, (n_rows - 1).sum())
+    )
+
+
 def find_distinct(
     matrix: Matrix, rows: Array, y: Array, weights: Array, labelled: Collection[int]
 ) -> Distinct:
@@ -139,16 +148,19 @@ def find_distinct(
     by_chance = _disagreement(np.bincount(target, totals), np.zeros_like(n_cells))
     agreement = 1 - _disagreement(totals, cell) / max(by_chance, 1e-12)
     of_common = max(1 / max(agreement, 1e-12), _depth(occupancy))
-    # A target that no other cell has recurs only if X fixes it. Its weight is then its
-    # precision, and only repeated rows count.
-    of_mixed = np.where(is_common | _have_neighbors(y[first], cell), np.inf, 1.0)
-    n_unfixed = len(np.unique(cell[is_mixed & (of_mixed == 1)]))
-    of_own = np.minimum(counts, _depth(occupancy * (1 - n_unfixed / len(n_targets))))
+    # A target that no other cell has recurs only if X fixes it, or fixes a few, such as
+    # a price and its discount. A weight is then its precision, and only rows count.
+    is_shared = is_common | _have_neighbors(y[first], cell)
+    n_unfixed = len(np.unique(cell[is_mixed & ~is_shared]))
+    has_few = _dispersion(counts, cell) > recipe.UNEVEN_REPEATS
+    of_own = _depth(occupancy * (1 if has_few else 1 - n_unfixed / len(n_targets)))
+    of_mixed = np.where(is_shared, np.inf, of_own if has_few else 1.0)
     most = np.where(is_mixed, of_mixed, np.where(is_common, of_common, of_own))
 
     # The rows that are single observations tell what one weighs. They are the lightest.
     n_single = int((1 / most).sum())
     unit = np.sort(totals)[n_single - 1] if n_single else _finest_unit(weights)
+    most = np.where(is_shared, most, np.minimum(most, counts))
     draws = np.clip(totals / unit + 1e-6, 1, most.clip(max=1e12)).astype(np.int64)
     are_told_apart = not (occupancy or is_mixed.any())
     return Distinct(of_row, keys, draws, most >= 2, inputs if are_told_apart else keys)

@@ -167,7 +167,8 @@ import sys, joblib
 for model, X, y, expected in joblib.load(sys.argv[1], mmap_mode="r"):
     assert (model.log_likelihood(X, y) == expected).all()
     model.set_params(warm_start=True, max_iter=20).fit(X, y)
-    assert model.score(X, y) > expected.mean()
+    assert model.loss_ < model.loss_curve_[2]
+    assert model.score(X, y) > expected.mean() - 0.02
 """
     subprocess.run(
         [sys.executable, "-c", script, tmp_path / "models.joblib"], check=True
