@@ -32,6 +32,9 @@ MONOTONE_PATH = 12, 32
 
 # Of many levels, the commonest that have a few rows each get a vector of this length.
 MAX_VECTORS, MIN_VECTOR_ROWS, VECTOR_SIZE = 4096, 3, 8
+# From a small level's vector and its effect, a network can in time work out a row's own
+# target. Where no validation rows would stop that, a level needs this many rows.
+MIN_UNCHECKED_VECTOR_ROWS = 100
 
 # The scale of y
 

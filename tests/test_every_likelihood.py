@@ -108,8 +108,10 @@ def test_a_trend_goes_on_and_no_scale_shrinks(kind):
     model = fit(kind, X, X[:, 0], rng)
     inside, beyond = np.diff(predictor_of(model, points))
     assert inside > 0
-    assert beyond == pytest.approx(inside, rel=0.05)
-    if not isinstance(model, MLPClassifier):
+    if isinstance(model, MLPClassifier):  # Its uncertainty softens the odds.
+        assert 0.5 * inside < beyond < inside
+    else:
+        assert beyond == pytest.approx(inside, rel=0.05)
         _, edge, far = model.predict_dist(points).scales
         assert (far > edge).all()
 

@@ -208,13 +208,13 @@ def test_every_kind_of_array_gives_the_same_model(tmp_path, monkeypatch):
 
 @pytest.mark.study
 def test_a_sparse_table_is_never_dense_all_at_once():
-    X = sparse.random_array((20_000, 1000), density=0.002, rng=0, format="csr")
-    y = np.random.default_rng(0).normal(size=20_000)
+    X = sparse.random_array((80_000, 1000), density=0.002, rng=0, format="csr")
+    y = np.random.default_rng(0).normal(size=80_000)
     tracemalloc.start()
     MLPRegressor(hidden_layer_sizes=(4,), max_iter=1).fit(X, y).predict(X)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 20_000 * 1000 * 4 / 4
+    assert peak < 80_000 * 1000 * 4 / 4
 
 
 def random_case(rng):

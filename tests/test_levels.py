@@ -251,7 +251,7 @@ def test_each_of_many_levels_has_its_own_slope(seed, n_levels):
 
 def test_the_vectors_gradient_agrees_with_autograd():
     X, y = Shops(0).draw(1000)
-    model = small(n_members=2, max_iter=2, early_stopping=False)
+    model = small(n_members=2, max_iter=2, refit=False)
     model.fit(X.assign(name=X["shop"].sample(frac=1, random_state=0).to_numpy()), y)
     network = model.net_.module_.trainable_copy().double()
     x = torch.randn(2, network.architecture.n_inputs, 7, dtype=torch.float64)

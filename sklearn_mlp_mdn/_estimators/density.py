@@ -136,7 +136,9 @@ class BaseDensityRegressor(ContinuousRegressor):
             self.target_transform or len(given)
         )
         piles = support.piles(y) if support.step or not is_plain else ()
-        piles = support.bounds if is_rounded else piles
+        # Nor would the quantiles of a truncated t all rise with its location.
+        is_held = self.monotonic_cst is not None and self.family == "student_t"
+        piles = support.bounds if is_rounded or is_held else piles
         least, greatest = float(lower.min()), float(upper.max())
         ends, held = [], []
         for none, bound, extreme in [

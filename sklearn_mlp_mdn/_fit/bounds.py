@@ -111,6 +111,8 @@ def _clearances(
     if model.log_outside == -np.inf:  # The bounds were given.
         return {}
     base, found = cast(ContinuousLikelihood, base_of(model.likelihood)), find_support(y)
+    if model.network.monotone and not base.is_gaussian:  # These pile up at a bound.
+        return {}
     heaps, weak = (*found.point_masses, *model.support.point_masses), {}
     for name, side in SIDES.items():
         if np.isfinite(bound := getattr(model.support, name)) and bound not in heaps:

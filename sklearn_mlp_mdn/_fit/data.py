@@ -89,8 +89,10 @@ def to_rows(model: Model, tables: list[Data], device: torch.device) -> Rows:
     def encode(rows: Array) -> Tensor:
         values = np.empty((len(rows), n_inputs), np.float32)
         for data, start in zip(tables, starts, strict=False):
-            if (own := (start <= rows) & (rows < start + len(data.y))).any():
-                values[own] = model.encoder.encode(data.matrix, rows[own] - start)
+            own = np.flatnonzero((start <= rows) & (rows < start + len(data.y)))
+            for part in chunks(len(own), n_inputs, min_rows=256):
+                i = own[part]
+                values[i] = model.encoder.encode(data.matrix, rows[i] - start)
         return torch.from_numpy(values).to(device)
 
     inputs, most = None, n_rows * matrix.shape[1] + MAX_ADDED_VALUES

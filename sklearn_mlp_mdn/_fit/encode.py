@@ -16,11 +16,11 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
-def _number_vectors(codes: Array, n_levels: int, n_before: int, stream: bool) -> Array:
+def _number_vectors(codes: Array, n_levels: int, n_before: int, least: int) -> Array:
     """Number the levels that get a vector: the commonest, if they have some rows."""
     counts = np.bincount(codes, minlength=n_levels)[:n_levels]
     common = np.argsort(-counts, kind="stable")[: recipe.MAX_VECTORS]
-    common = common[stream | (counts[common] >= recipe.MIN_VECTOR_ROWS)]
+    common = common[counts[common] >= least]
     numbers = np.zeros(n_levels + 1, np.intp)
     numbers[common] = n_before + 1 + np.arange(len(common))
     return numbers
@@ -48,12 +48,12 @@ def learn_encoder(
     if not schema.many:
         return encoder
     n_effects = min(likelihood.layout.n_predictors, recipe.MAX_EFFECTS)
+    is_validated = settings.early_stopping and not data.is_chunk
+    least = recipe.MIN_VECTOR_ROWS if is_validated else recipe.MIN_UNCHECKED_VECTOR_ROWS
     sums, n_vectors = [], 0
     for j in schema.many:
         codes = data.matrix[data.rows, j].astype(np.intp)
-        vectors = _number_vectors(
-            codes, schema.levels[j].unseen, n_vectors, data.is_chunk
-        )
+        vectors = _number_vectors(codes, schema.levels[j].unseen, n_vectors, least)
         n_vectors = max(n_vectors, vectors.max())
         sums.append(
             LevelSums.empty(n_effects, None if is_affine(settings) else vectors)

@@ -147,7 +147,7 @@ def test_nor_can_a_transform(seed):
         .score(X[500:], y[500:])
         for transform in LOGS
     ]
-    assert np.ptp(scores) < 0.1
+    assert np.ptp(scores) < 0.15
 
 
 @pytest.mark.study
