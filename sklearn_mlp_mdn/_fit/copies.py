@@ -64,8 +64,8 @@ def merge_copies(data: Data, labelled: Collection[int]) -> tuple[Data, Copies]:
     heaviest = recipe.MAX_RELATIVE_COPIES * np.median(
         counts / np.minimum(draws, counts)
     )
-    n_pieces = draws if is_tiny else np.maximum(draws, np.ceil(counts / heaviest))
-    n_pieces = n_pieces.astype(np.intp)
+    fewest = np.where(found.may_recur | is_tiny, 1, np.ceil(counts / heaviest))
+    n_pieces = np.maximum(draws, fewest).astype(np.intp)
     chosen, rank = _spread_out(found.of_row, counts, n_pieces)
     if not is_tiny:
         order = np.argsort(chosen, kind="stable")

@@ -50,10 +50,12 @@ def has_wandering_input(model: Model, data: Data) -> bool:
     not allow. Sorting puts like rows together too, but new rows fall among those.
     """
     rows = data.rows[: max(256, 8 * CHUNK_VALUES // model.n_features)]
-    if len(rows) <= 2 * recipe.DISTANT_LAG:
-        return False
     strata, _ = model.likelihood.strata(model.likelihood.encode(data.y[rows]))
     table = np.column_stack([take_rows(data.matrix, rows), strata])
+    # Equal rows side by side, as a frequency table's draws are, show no order.
+    table = table[np.append(True, (np.diff(np.nan_to_num(table), axis=0) != 0).any(1))]
+    if len(table) <= 2 * recipe.DISTANT_LAG:
+        return False
     ranks = _without_sort_keys(table, [*model.schema.levels, model.n_features])
     steps = np.diff(ranks, axis=0)
     distant = ranks[recipe.DISTANT_LAG :] - ranks[: -recipe.DISTANT_LAG]

@@ -201,6 +201,8 @@ class InputRange(nn.Module):
             values = _soften(values, LINEAR_RANGE) if self.compressed else values
             return layout.predictors(function(torch.where(alone, values.mT, center)))
 
+        # With no width to cover a wrong guess, it slows only where it could explode.
+        slows = how.slows and how.limit < math.inf
         for side, end in (1, high), (-1, low):
             near, far = (
                 at(end - side * stride),
@@ -211,9 +213,8 @@ class InputRange(nn.Module):
                 (side * strides).clamp(min=0)[:, None],
             )
             earlier = (near - far)[..., None] / 2
-            shift = shift + (
-                _slowed(slope, earlier, ahead) if how.slows else slope * ahead
-            ).sum(2)
+            moves = _slowed(slope, earlier, ahead) if slows else slope * ahead
+            shift = shift + moves.sum(2)
         return layout.moved(outputs, shift), widening
 
     def _beyond(
