@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._data.hashing import hash_labels, hash_rows, mix
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
@@ -151,6 +152,8 @@ def find_distinct(
     # A target that no other cell has recurs only if X fixes it, or fixes a few, such as
     # a price and its discount. A weight is then its precision, and only rows count.
     is_shared = is_common | _have_neighbors(y[first], cell)
+    if is_censored(y):  # An interval has a probability, as a count has.
+        is_shared |= np.not_equal(*ends_of(y[first]))
     n_unfixed = len(np.unique(cell[is_mixed & ~is_shared]))
     has_few = _dispersion(counts, cell) > recipe.UNEVEN_REPEATS
     of_own = _depth(occupancy * (1 if has_few else 1 - n_unfixed / len(n_targets)))
