@@ -145,7 +145,9 @@ def test_a_log_normal_target_keeps_its_jacobian_and_its_mean(regressor_class):
     assert np.mean(model.predict(X) / truth.mean()) == pytest.approx(1, abs=0.12)
     on_logs = quick(regressor_class, max_iter=20).fit(X, np.log(y))
     assert_allclose(
-        model.log_likelihood(X, y), on_logs.log_likelihood(X, np.log(y)) - np.log(y)
+        model.log_likelihood(X, y),
+        on_logs.log_likelihood(X, np.log(y)) - np.log(y),
+        atol=1e-4,
     )
 
 

@@ -354,7 +354,7 @@ def test_conformal_sets_folds_and_plots_take_it(kind):
     assert lower.min() >= y.min().round()
     assert np.mean((lower <= y_new) & (y_new <= upper)) > 0.85
     assert model.predict_region(X_new).contains(y_new).mean() > 0.85
-    folds = cross_val_predict_dist(quick(MDNRegressor), X, y, cv=2)
+    folds = cross_val_predict_dist(quick(MDNRegressor, max_iter=25), X, y, cv=2)
     assert stats.kstest(metrics.pit_values(y, folds), "uniform").statistic < 0.1
     assert DistributionDisplay.from_predictions(y[:2], folds[:2]).ax_.has_data()
     assert PITDisplay.from_predictions(y, folds).ax_.has_data()
