@@ -1,5 +1,7 @@
 """What the training rows leave unknown of a model's predictors."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -51,8 +53,12 @@ class Uncertainty(nn.Module):
         """
         if not (n := layout.n_logits):
             return outputs, excess
-        logits = self.center[:n] + shrunken(
-            outputs[:, :n] - self.center[:n], excess[:, :n]
+        # The logits allow for the usual variance already, which is vast where classes
+        # separate. One factor for all of them keeps their order.
+        added = excess[:, :n] / (1 + math.pi / 8 * self.usual[:n])
+        offsets = shrunken(
+            outputs[:, :n] - self.center[:n], added.mean(1, keepdim=True)
         )
+        logits = self.center[:n] + offsets
         rest = torch.cat([torch.zeros_like(excess[:, :n]), excess[:, n:]], 1)
         return torch.cat([logits, outputs[:, n:]], 1), rest
