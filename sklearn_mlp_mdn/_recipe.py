@@ -52,10 +52,33 @@ MAX_GRID_VALUES = 50
 TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.05
 # So many odd cells, such as imputed ones, leave y on its grid or its levels.
 STRAY_SHARE = 0.02
-# Up to this many targets get correlations within a component.
-MAX_CORRELATED_TARGETS = 10
 # The probability at which a value outside an inferred support is scored.
 OUTSIDE_PROBABILITY = 1e-8
+
+# Several targets
+
+
+def covariance_rank(n_rows: int, n_targets: int) -> int:
+    """How many shared factors the rows support; with all of them it is any covariance.
+
+    A component gets an output for its correlations for every two rows, within limits.
+    """
+    n_outputs = min(max(45, n_rows // 2), 1000)
+    if n_targets * (n_targets - 1) // 2 <= n_outputs:
+        return n_targets
+    return max(2, n_outputs // n_targets)
+
+
+def n_components(n_rows: int, n_targets: int) -> int:
+    """Three for one target. It takes more to follow a curve or a sheet among several.
+
+    The fit can leave some unused, but each costs time, and has outputs to learn.
+    """
+    if n_targets == 1:
+        return 3
+    n_outputs = (n_targets + 1) * (n_targets + 2) / 2
+    return min(max(3, round(0.8 * math.sqrt(n_rows / n_outputs))), 12)
+
 
 # Validation rows
 
@@ -177,6 +200,8 @@ TRAINING_RANGE = 1e4
 # The CRPS term: its weight, that of the newest batch in its mean, and the most pairs
 # of components, over all targets, that are worth its time.
 CRPS_WEIGHT, CRPS_MEAN_RATE, MAX_CRPS_PAIRS = 2.0, 0.1, 400
+# Nor is it for correlated targets, if there are more than this.
+MAX_CRPS_TARGETS = 10
 # It leaves out a row whose components lie within this many scales of a grid's bound.
 CRPS_CLEARANCE = 1.5
 

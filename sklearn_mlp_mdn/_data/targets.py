@@ -33,8 +33,11 @@ def check_column_order(y: Any, name: str, fitted: tuple[str, ...] | None) -> Non
         )
 
 
-def _as_array(y: Any, name: str, n_rows: int) -> Array:
-    """Return y as an array with one row for each of X's, and no missing value."""
+def _as_array(y: Any, name: str, n_rows: int, takes_gaps: bool = False) -> Array:
+    """Return y as an array with one row for each of X's, and no missing value.
+
+    If it ``takes_gaps``, a row of several targets may lack some, which become NaN.
+    """
     if y is None:
         raise ValueError(
             f"This estimator requires y to be passed, but the target {name} is None."
@@ -56,7 +59,17 @@ def _as_array(y: Any, name: str, n_rows: int) -> Array:
             f"{name} has shape {array.shape}, but needs one row for each of X's "
             f"{n_rows}: found inconsistent numbers of samples or dimensions."
         )
-    if missing.any():
+    if missing.any() and takes_gaps and array.size > n_rows:
+        if (is_empty := missing.all(axis=1)).any():
+            raise ValueError(
+                f"Input {name} contains NaN for every target in {is_empty.sum()} "
+                f"row(s), the first being row {is_empty.argmax()}. Drop those rows; "
+                "a row needs at least one of its targets."
+            )
+        if array.dtype.kind not in "mM":
+            cells = array if array.dtype.kind in "biuf" else array.astype(object)
+            return np.where(missing, np.nan, cells)
+    elif missing.any():
         row, *column = np.argwhere(missing)[0]
         label = getattr(y, "name", None)
         if column:
@@ -64,22 +77,33 @@ def _as_array(y: Any, name: str, n_rows: int) -> Array:
         where = "" if label in (None, "") else f" of column {label!r}"
         raise ValueError(
             f"Input {name} contains NaN: {missing.sum()} missing target(s), the first "
-            f"in row {row}{where}. Drop those rows; only X may have missing values."
+            f"in row {row}{where}. Drop those rows; only X, and a regressor's "
+            "several targets, may have missing values."
         )
     return array
 
 
 def read_numbers(y: Any, name: str, n_rows: int) -> Array:
-    """Return a regressor's y as finite float64, with one or two dimensions."""
-    array = _as_array(y, name, n_rows)
+    """Return a regressor's y as float64: finite, but for gaps among several targets."""
+    array = _as_array(y, name, n_rows, takes_gaps=True)
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or times. Convert them to numbers.")
+    has_gaps = array.size > n_rows and find_missing(array).any()
     try:
-        return check_array(array, dtype=np.float64, ensure_2d=False, input_name=name)
+        return check_array(array, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan" if has_gaps else True, input_name=name)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"A regressor needs finite numbers in {name}. {error}"
         ) from error
+
+
+def check_measured(y: Array) -> None:
+    """Refuse training rows in which one of several targets never occurs."""
+    if y.size > len(y) and (is_absent := np.isnan(y).all(axis=0)).any():
+        raise ValueError(
+            f"Column {is_absent.argmax()} of y, counted from 0, is NaN in every row "
+            "that has any weight, so nothing can be learnt of it. Drop that column."
+        )
 
 
 def check_for_events(y: Any, numbers: Array, name: str, *, takes_zero: bool) -> None:

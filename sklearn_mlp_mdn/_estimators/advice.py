@@ -52,17 +52,20 @@ def warn_of_spikes(
     scaling = likelihood.scaling
     columns = scaling.latent(y).T
     recurring = [
-        j for j, values in enumerate(columns) if len(np.unique(values)) < repeats.sum()
+        j for j, values in enumerate(columns) if len(np.unique(values, equal_nan=False)) < repeats.sum()
     ]
     if not recurring:
         return
     marginals = [[dist.marginal(j) for j in recurring] for dist in dists]
     for j, parts in zip(recurring, zip(*marginals, strict=True), strict=True):
         floor, values = scaling.scale[j] * likelihood.floor[j], columns[j]
+        own = ~np.isnan(values)
+        if not (some := own[sample]).any():
+            continue
         spiked = _find_spikes(
-            concatenate(parts), values[sample], values, repeats, floor
+            concatenate(parts)[some], values[sample][some], values[own], repeats[own], floor
         )
-        if (share := np.average(spiked, weights=repeats[sample])) > SPIKED_SHARE:
+        if (share := np.average(spiked, weights=repeats[sample][some])) > SPIKED_SHARE:
             warnings.warn(
                 "Components have collapsed into spikes on repeated values of y, for "
                 f"{share:.0%} of the rows, which inflates the score. If y is rounded, "
@@ -76,11 +79,11 @@ def warn_of_spikes(
 
 def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:
     """Warn if the means of some training rows rest on values that never occur."""
-    if (means.max(axis=0) > MEAN_OVER_LARGEST * np.abs(y).max(axis=0)).any():
+    if (means.max(axis=0) > MEAN_OVER_LARGEST * np.nanmax(np.abs(y), axis=0)).any():
         warnings.warn(
             f"Under target_transform={transform!r} a wide component sets the mean: "
             f"predictions for the training rows reach {means.max():.3g}, where y "
-            f"reaches {y.max():.3g}. Their upper quantiles may be too high as well. "
+            f"reaches {np.nanmax(y):.3g}. Their upper quantiles may be too high as well. "
             "Compare the CRPS with that under target_transform=None.",
             DataWarning,
             stacklevel=2,

@@ -18,7 +18,7 @@ from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._fit.parameters import COUNT, POSITIVE
+from sklearn_mlp_mdn._fit.parameters import AUTO, COUNT, POSITIVE
 from sklearn_mlp_mdn._fit.steps import Reading
 from sklearn_mlp_mdn._likelihoods import (
     COUNT_FAMILIES,
@@ -75,7 +75,7 @@ class BaseDensityRegressor(ContinuousRegressor):
         "exposure_column",
     )
 
-    def _count_components(self) -> int:
+    def _count_components(self, y: Array) -> int:
         return 1
 
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
@@ -213,24 +213,27 @@ class BaseDensityRegressor(ContinuousRegressor):
                     f"{name}={getattr(self, name)!r} has no meaning. Leave it out."
                 )
         return CountMixture.learn(
-            self._count_components(), str(self.family), y, weights
+            self._count_components(y), str(self.family), y, weights
         )
 
-    def _covariance_type(self, n_targets: int) -> str:
+    def _covariance(self, n_rows: int, n_targets: int) -> tuple[str, int]:
+        """Return the covariance's type and rank."""
         if n_targets > MAX_FULL_TARGETS and self.covariance_type == "full":
             raise ValueError(
                 f'covariance_type="full" takes up to {MAX_FULL_TARGETS} targets, and y '
                 f'has {n_targets}. Use "lowrank" or "diag".'
             )
         if n_targets > 1 and self.covariance_type != "auto":
-            return str(self.covariance_type)
-        are_few = 1 < n_targets <= recipe.MAX_CORRELATED_TARGETS
-        return "full" if are_few and self.target_resolution is None else "diag"
+            return str(self.covariance_type), int(self.covariance_rank)
+        if n_targets == 1 or self.target_resolution is not None:
+            return "diag", int(self.covariance_rank)
+        rank = recipe.covariance_rank(n_rows, n_targets)
+        return ("full", 1) if rank == n_targets else ("lowrank", rank)
 
     def _make_density(
         self, y: Array, weights: Array, support: Support
     ) -> MixtureDensity:
-        covariance_type = self._covariance_type(y.size // len(y))
+        covariance_type, rank = self._covariance(len(y), y.size // len(y))
         resolution = support.step or (
             self.target_resolution and float(self.target_resolution)
         )
@@ -253,7 +256,7 @@ class BaseDensityRegressor(ContinuousRegressor):
                 'With several targets, target_resolution needs covariance_type="diag" '
                 f'and family="gaussian"; got {covariance_type!r} and {self.family!r}.'
             )
-        if covariance_type == "lowrank" and self.covariance_rank > n_targets:
+        if covariance_type == "lowrank" and rank > n_targets:
             raise ValueError(
                 f"covariance_rank={self.covariance_rank} exceeds the {n_targets} "
                 'targets. Lower it, or use covariance_type="full".'
@@ -261,10 +264,10 @@ class BaseDensityRegressor(ContinuousRegressor):
         return MixtureDensity(
             scaling,
             scaling.floor(self.min_scale, y, weights),
-            self._count_components(),
+            self._count_components(y),
             str(self.family),
-            str(covariance_type),
-            int(self.covariance_rank),
+            covariance_type,
+            rank,
             support=support,
         )
 
@@ -335,11 +338,14 @@ class MDNRegressor(BaseDensityRegressor):
     {shared_parameters}
     {regressor_parameters}
     {density_parameters}
-    n_components : int, default=3
-        The number of components of each member's mixture.
+    n_components : int or "auto", default="auto"
+        The number of components of each member's mixture. "auto" is 3 for one target.
+        For several it is from 3 to 12, as the rows of the first fit support.
 
     Attributes
     ----------
+    n_components_ : int
+        The number of components in use.
     {regressor_attributes}
     {shared_attributes}
 
@@ -362,16 +368,23 @@ class MDNRegressor(BaseDensityRegressor):
     array([[-1.,  1.]])
     """
 
-    n_components: int = 3
+    n_components: int | str = "auto"
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseDensityRegressor._parameter_constraints,
-        "n_components": [COUNT],
+        "n_components": [COUNT, AUTO],
     }
     _structural: ClassVar[tuple[str, ...]] = (
         *BaseDensityRegressor._structural,
         "n_components",
     )
 
-    def _count_components(self) -> int:
+    @property
+    def n_components_(self) -> int:
+        """The number of components of each member's mixture."""
+        return self._fitted().likelihood.layout.n_components
+
+    def _count_components(self, y: Array) -> int:
+        if self.n_components == "auto":
+            return recipe.n_components(len(y), y.size // len(y))
         return int(self.n_components)

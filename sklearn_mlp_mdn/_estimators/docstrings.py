@@ -116,9 +116,9 @@ target_support_ : object
 """,
     "density_parameters": """
 covariance_type : {"auto", "diag", "lowrank", "full"}, default="auto"
-    How several targets vary together within a component. "auto" gives 2 to 10 unrounded
-    targets correlations, as far as the rows support them, and is else "diag". "full"
-    takes up to 256 targets.
+    How several targets vary together within a component. "auto" is "full", or "lowrank"
+    with as many factors as the rows support; under `target_resolution` it is "diag".
+    "full" takes up to 256 targets.
 covariance_rank : int, default=1
     The number of shared factors of "lowrank", at most the number of targets.
 family : {"gaussian", "student_t", "poisson", "negative_binomial"}, default="gaussian"

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
-from sklearn_mlp_mdn._data.targets import read_numbers
+from sklearn_mlp_mdn._data.targets import check_measured, read_numbers
 from sklearn_mlp_mdn._estimators.advice import warn_of_unseen_tail
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._fit.data import Data
@@ -240,6 +240,7 @@ class ContinuousRegressor(BaseRegressor):
         resolution: float | None = None,
         levels: tuple[float, ...] = (),
     ) -> TargetScaling:
+        check_measured(y)
         transform = self.target_transform and str(self.target_transform)
         return TargetScaling.learn(
             y, weights, bool(self.standardize), transform, resolution, levels

@@ -79,6 +79,14 @@ def blended(
     return twin.to(network.head.bias.device).eval()
 
 
+@torch.no_grad()
+def start_factors(network: Network, fits: list[Fit]) -> None:
+    """Start from the regression's shared factors, or the two could cancel in a blend."""
+    constants = torch.cat([fit.constants for fit in fits])
+    own, start = (network.layout.split(a).others for a in (network.head.bias, constants))
+    own.copy_(start)
+
+
 def choose_departure(
     network: Network, likelihood: Likelihood, fits: list[Fit], valid: Rows, own: Choice
 ) -> Choice:

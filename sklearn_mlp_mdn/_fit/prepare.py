@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._data.hashing import hash_labels
-from sklearn_mlp_mdn._fit.blend import NETWORK, blended
+from sklearn_mlp_mdn._fit.blend import NETWORK, blended, start_factors
 from sklearn_mlp_mdn._fit.data import to_rows
 from sklearn_mlp_mdn._fit.dependence import (
     find_runs,
@@ -132,8 +132,11 @@ def prepare_table(
         if settings.early_stopping and not held:
             warn_of_few_rows()
         return Prepared(model, train, valid if held else None)
+    network = blended(model.network, regressed.fits, NETWORK)
+    if model.likelihood.has_factors and not model.progress.n_steps:
+        start_factors(network, regressed.fits)
     return Prepared(
-        replace(model, network=blended(model.network, regressed.fits, NETWORK)),
+        replace(model, network=network),
         train,
         valid if held else None,
         Regression(regressed.whole, regressed.fits, posterior_of(solved, clusters)),

@@ -69,7 +69,7 @@ def _coverage(model: Model, network: Network, choice: Choice, valid: Rows) -> fl
         outputs = likelihood.with_exposure(outputs, observed.log_exposure.cpu())
     dist, y = likelihood.distribution(outputs), observed.shown[0].T.cpu().numpy()
     lower, upper = dist.interval(0.9).reshape(len(y), 2, -1).swapaxes(0, 1)
-    is_inside = ((lower <= y) & (y <= upper)).mean(axis=1)
+    is_inside = ((lower <= y) & (y <= upper)).mean(axis=1, where=~np.isnan(y))
     return float(np.average(is_inside, weights=weights.cpu()))
 
 

@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.tails import with_rare_tails
-from sklearn_mlp_mdn._likelihoods import Likelihood, TargetScaling
+from sklearn_mlp_mdn._likelihoods import Likelihood, Observation, TargetScaling
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread, pooled_moments
 
@@ -67,12 +67,14 @@ def including_explained_outliers(likelihood: Likelihood, data: Data) -> Likeliho
 def _pooled(
     scaling: TargetScaling, n_before: int, data: Data, rows: Array
 ) -> TargetScaling:
-    columns = scaling.latent(data.y[rows]).T
+    values = scaling.latent(data.y[rows])
+    is_missing = np.isnan(values)
+    observed = Observation(np.nan_to_num(values), is_missing=is_missing)
     center, spread = np.transpose(
-        [center_and_spread(c, data.weights[rows]) for c in columns]
+        [center_and_spread(*own) for own in observed.columns(data.weights[rows])]
     )
     earlier = scaling.scale * (n_before > 1)  # One row has only a stand-in.
-    share = len(rows) / (n_before + len(rows))
+    share = (counts := (~is_missing).sum(axis=0)) / (n_before + counts)
     center, spread = pooled_moments((scaling.center, earlier), (center, spread), share)
     return replace(
         scaling, center=center, scale=np.where(spread > 0, spread, scaling.scale)

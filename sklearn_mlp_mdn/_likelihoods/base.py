@@ -166,6 +166,20 @@ class Likelihood(ABC, Generic[Prediction]):
                 part[..., -size:, :] = values
         return result
 
+    @property
+    def is_correlated(self) -> bool:
+        """Whether it has correlations between targets, which the simplest form lacks."""
+        return False
+
+    @property
+    def has_factors(self) -> bool:
+        """Whether those stem from shared factors, whose signs mean nothing."""
+        return False
+
+    def correlated(self, outputs: Tensor, rows: Evaluated) -> Tensor:
+        """Give one row of outputs the correlations that the simplest form leaves."""
+        return outputs
+
     def calibration_from_simplest(self, outputs: Tensor) -> Calibration:
         """Return the calibration that goes with those outputs, of one row."""
         return self.initial_calibration()

@@ -126,7 +126,7 @@ class ContinuousLikelihood(ComponentLikelihood):
         return super().widening_limit if self.scaling.transform else math.inf
 
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
-        return observed.value - self.layout.predictors(outputs)
+        return observed.masked(observed.value - self.layout.predictors(outputs))
 
     def mean(
         self, outputs: Tensor, widening: Widening | None, calibration: Calibration

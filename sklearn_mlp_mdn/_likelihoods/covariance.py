@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods.components import constant
+from sklearn_mlp_mdn._likelihoods.correlations import shared_factors, shrunken_correlations
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import _covariance as predicted
 
@@ -35,6 +36,12 @@ class Diagonal:
         """Return ``extra`` for components that are ``factor`` times as wide."""
         return extra
 
+    def estimate(
+        self, scales: Array, z: Array, is_measured: Array, n_rows: float
+    ) -> tuple[Array, Array]:
+        """Return ``scale`` and ``extra``, for these deviations and these residuals."""
+        return scales, np.empty(0)
+
     def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
         """Return the roots of the covariance's diagonal, in a way that ONNX can."""
         return scale
@@ -44,6 +51,12 @@ class Diagonal:
     ) -> tuple[Tensor, Tensor]:
         """Return the squared Mahalanobis distance and half the log-determinant."""
         return (offset / scale).square().sum(2), scale.log().sum(2)
+
+    def measure_among(
+        self, offset: Tensor, scale: Tensor, extra: Tensor, is_missing: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Like ``measure``, under the marginal of the targets that a row has."""
+        return self.measure(offset * ~is_missing, scale.where(~is_missing, 1.0), extra)
 
     def predict(
         self, scale: Tensor, extra: Tensor, units: Array
@@ -62,6 +75,13 @@ class Full(Diagonal):
     @property
     def n_extra(self) -> int:
         return self.n_targets * (self.n_targets - 1) // 2
+
+    def estimate(
+        self, scales: Array, z: Array, is_measured: Array, n_rows: float
+    ) -> tuple[Array, Array]:
+        root = np.linalg.cholesky(shrunken_correlations(z, is_measured, n_rows))
+        slopes = np.linalg.inv(root / root.diagonal()) * scales[:, None] / scales
+        return scales * root.diagonal(), slopes[np.tril_indices(len(scales), -1)]
 
     def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
         # Forward substitution, for the Cholesky factor inv(U) @ diag(scale).
@@ -86,16 +106,39 @@ class Full(Diagonal):
         residual = offset.index_add(2, row, extra * offset.index_select(2, column))
         return super().measure(residual, scale, extra)
 
+    def _unit_lower(self, extra: Tensor) -> Tensor:
+        """Return U, as ``(members, components, rows, targets, targets)``."""
+        row, column = self._below_diagonal(extra)
+        matrices = torch.diag_embed(extra.new_ones(*extra.mT.shape[:3], self.n_targets))
+        matrices[..., row, column] = extra.mT
+        return matrices
+
+    def measure_among(
+        self, offset: Tensor, scale: Tensor, extra: Tensor, is_missing: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        # Integrating over the missing targets puts them at their likeliest values, and
+        # takes the determinant of their block of the precision.
+        whitener = self._unit_lower(extra.double()) / scale.mT[..., None]
+        of_missing = whitener * is_missing.mT[..., None, :]
+        z = whitener @ (offset * ~is_missing).double().mT[..., None]
+        block = of_missing.mT @ of_missing + torch.diag_embed(~is_missing.mT)
+        root = torch.linalg.cholesky_ex(block).L
+        with torch.no_grad():  # At the minimum they add nothing to the gradient.
+            likeliest = torch.cholesky_solve(of_missing.mT @ z, root)
+        distance = (z - of_missing @ likeliest).square().sum((3, 4))
+        log_root = root.diagonal(dim1=3, dim2=4).log().sum(3)
+        return distance.to(scale), scale.log().sum(2) + log_root.to(scale)
+
+    def _cholesky(self, scale: Tensor, extra: Tensor) -> Tensor:
+        diagonal = torch.diag_embed(scale.mT)
+        return torch.linalg.solve_triangular(
+            self._unit_lower(extra), diagonal, upper=False, unitriangular=True
+        )
+
     def predict(
         self, scale: Tensor, extra: Tensor, units: Array
     ) -> predicted.Covariance:
-        row, column = self._below_diagonal(extra)
-        diagonal = torch.diag_embed(scale.flatten(0, 1).mT)
-        unit_lower = torch.zeros_like(diagonal)
-        unit_lower[..., row, column] = extra.flatten(0, 1).mT
-        cholesky = torch.linalg.solve_triangular(
-            unit_lower, diagonal, upper=False, unitriangular=True
-        )
+        cholesky = self._cholesky(scale, extra).flatten(0, 1)
         return predicted.Full(cholesky.numpy() * units[:, None])
 
 
@@ -108,6 +151,13 @@ class LowRank(Diagonal):
 
     def widen(self, extra: Tensor, factor: Tensor | float) -> Tensor:
         return extra * factor
+
+    def estimate(
+        self, scales: Array, z: Array, is_measured: Array, n_rows: float
+    ) -> tuple[Array, Array]:
+        loadings = shared_factors(z, is_measured, n_rows, self.rank)
+        own = np.sqrt(1 - np.square(loadings).sum(axis=1))
+        return scales * own, (scales[:, None] * loadings).ravel()
 
     def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
         return (scale.square() + self._factors(extra).square().sum(3)).sqrt()
@@ -130,6 +180,12 @@ class LowRank(Diagonal):
         distance = distance + latent.square().sum((3, 4))
         log_root = root.diagonal(dim1=3, dim2=4).log().sum(3)
         return distance.to(scale), scale.log().sum(2) + log_root.to(scale)
+
+    def measure_among(
+        self, offset: Tensor, scale: Tensor, extra: Tensor, is_missing: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        extra = (self._factors(extra) * ~is_missing.unsqueeze(3)).flatten(2, 3)
+        return super().measure_among(offset, scale, extra, is_missing)
 
     def predict(
         self, scale: Tensor, extra: Tensor, units: Array

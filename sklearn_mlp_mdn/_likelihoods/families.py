@@ -5,7 +5,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ from sklearn_mlp_mdn.distributions._gaussian import Gaussian
 from sklearn_mlp_mdn.distributions._student_t import StudentT
 
 LOG_2PI = math.log(2 * math.pi)
+# Of targets: the same in all the rows, or in each those that were measured.
+Count: TypeAlias = int | Tensor
 
 
 class TrainedFamily(ABC):
@@ -28,7 +30,7 @@ class TrainedFamily(ABC):
     mixture: ClassVar[type[Mixture]]
 
     @abstractmethod
-    def log_density(self, distance: Tensor, n_targets: int, extra: Tensor) -> Tensor:
+    def log_density(self, distance: Tensor, n_targets: Count, extra: Tensor) -> Tensor:
         """Return the log density at a squared distance from the centre."""
 
     @abstractmethod
@@ -47,7 +49,7 @@ class TrainedFamily(ABC):
 class TrainedGaussian(TrainedFamily):
     mixture = GaussianMixture
 
-    def log_density(self, distance: Tensor, n_targets: int, extra: Tensor) -> Tensor:
+    def log_density(self, distance: Tensor, n_targets: Count, extra: Tensor) -> Tensor:
         return -0.5 * (distance + n_targets * LOG_2PI)
 
     def log_mass(self, lower: Tensor, upper: Tensor, extra: Tensor) -> Tensor:
@@ -71,11 +73,11 @@ class TrainedStudentT(TrainedFamily):
     def _df(self, extra: Tensor) -> Tensor:
         return 2.05 + softplus(extra).clamp(max=1e3)
 
-    def _log_normalizer(self, df: Tensor, n_targets: int) -> Tensor:
+    def _log_normalizer(self, df: Tensor, n_targets: Count) -> Tensor:
         ratio = torch.lgamma((df + n_targets) / 2) - torch.lgamma(df / 2)
         return ratio - n_targets / 2 * torch.log(math.pi * df)
 
-    def log_density(self, distance: Tensor, n_targets: int, extra: Tensor) -> Tensor:
+    def log_density(self, distance: Tensor, n_targets: Count, extra: Tensor) -> Tensor:
         df = self._df(extra).squeeze(2)
         decay = (df + n_targets) / 2 * torch.log1p(distance / df)
         return self._log_normalizer(df, n_targets) - decay

@@ -1,4 +1,4 @@
-"""Losses and their gradients in closed form, for mixtures of uncorrelated Gaussians.
+"""Losses and their gradients in closed form, for mixtures of Gaussians.
 
 ``logits``, ``mean`` and ``raw`` are the head's outputs, each of shape ``(members,
 components, size, rows)``. A scale is ``floor + softplus(raw)``.
@@ -15,32 +15,39 @@ from sklearn_mlp_mdn._likelihoods.observation import Observation
 
 
 def exact_loss_and_gradient(
-    logits: Tensor, mean: Tensor, raw: Tensor, floor: Tensor | float, y: Tensor
+    logits: Tensor, mean: Tensor, raw: Tensor, floor: Tensor | float, y: Tensor, slopes: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return each row's negative log density at y, and its gradient."""
+    """Return each row's negative log density at y, and its gradient.
+
+    ``slopes`` are those of a full covariance, or of size 0 for uncorrelated targets.
+    """
     n_members, n_components, n_targets, n_rows = mean.shape
     raw = raw.contiguous()
     scale = softplus(raw).add_(floor)
-    z = (mean - y.unsqueeze(1)).div_(scale)
+    z = mean - y.unsqueeze(1)
+    if is_full := bool(slopes.shape[2]):
+        row, column = torch.tril_indices(n_targets, n_targets, -1, device=z.device)
+        earlier = z.index_select(2, column)
+        z.index_add_(2, row, slopes * earlier)
+    z.div_(scale)
     cost = scale.log().addcmul_(z, z, value=0.5)
     if n_targets > 1:
         cost = cost.sum(2, keepdim=True)
     grad_mean = z / scale
     grad_raw = scale.reciprocal_().addcmul_(grad_mean, z, value=-1).mul_(raw.sigmoid())
-    if n_components == 1:
-        parts = [grad_mean, grad_raw]
-    else:
+    parts = [grad_mean, grad_raw]
+    if is_full:
+        later = grad_mean.index_select(2, row)
+        grad_mean.index_add_(2, column, slopes * later)
+        parts.append(later.mul_(earlier))
+    if n_components > 1:
         # Each component learns in proportion to its share of the row's density.
         log_weights = logits.log_softmax(1)
         joint = log_weights - cost
         log_share = joint.log_softmax(1)
         cost = log_share.amax(1).sub_(joint.amax(1))
         share = log_share.exp_()
-        parts = [
-            log_weights.exp_().sub_(share),
-            grad_mean.mul_(share),
-            grad_raw.mul_(share),
-        ]
+        parts = [log_weights.exp_().sub_(share), *(part.mul_(share) for part in parts)]
     loss = cost.view(n_members, -1).add_(n_targets * LOG_2PI / 2)
     return loss, torch.cat(parts, 2).view(n_members, -1, n_rows)
 

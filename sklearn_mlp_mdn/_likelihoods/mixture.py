@@ -20,6 +20,7 @@ from sklearn_mlp_mdn._likelihoods.components import (
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import (
     Calibration,
+    Evaluated,
     ExposureLaw,
     Widening,
 )
@@ -68,11 +69,6 @@ class MixtureDensity(ContinuousLikelihood):
     covariance_rank: int = 1
     exposure: ExposureLaw = field(default_factory=ExposureLaw)
 
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether it is of uncorrelated Gaussians, and y is not rounded."""
-        return self.is_gaussian and not (self.is_discrete or self.covariance.n_extra)
-
     @property
     def is_gaussian(self) -> bool:
         return self.family == "gaussian"
@@ -113,11 +109,11 @@ class MixtureDensity(ContinuousLikelihood):
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         n_logits, _, _, n_covariance, _ = self._sizes
-        values = observed.value.T
+        columns = list(observed.columns(weights))
         levels = (np.arange(self.n_components) + 0.5) / self.n_components
-        means = np.transpose([weighted_quantile(v, weights, levels) for v in values])
+        means = np.transpose([weighted_quantile(*own, levels) for own in columns])
         scales = np.maximum(
-            [center_and_spread(v, weights)[1] for v in values], self.floor
+            [center_and_spread(*own)[1] for own in columns], self.floor
         )
         is_open = (
             observed.lower is not None
@@ -125,8 +121,8 @@ class MixtureDensity(ContinuousLikelihood):
         )
         if self.scaling.n_rows is not None or (is_open and self.scaling.standardized):
             # These values tell less than the scaling does, or will.
-            means = np.outer(ndtri(levels), np.ones(len(values)))
-            scales = np.ones(len(values))
+            means = np.outer(ndtri(levels), np.ones(len(columns)))
+            scales = np.ones(len(columns))
         raw_scales = scales + np.log(-np.expm1(-scales))  # The inverse of softplus.
         rest = [
             *raw_scales,
@@ -140,19 +136,24 @@ class MixtureDensity(ContinuousLikelihood):
             outputs.to(observed.value.dtype)
         )
         family = FAMILIES[self.family]
-        is_rounded = self.is_discrete
+        is_rounded, count = self.is_discrete, len(self.floor)
+        is_missing = None if observed.is_missing is None else observed.is_missing[:, None]
         if not is_rounded:
-            distance, log_volume = self.covariance.measure(
-                observed.value.unsqueeze(1) - mean, scale, covariance
-            )
-            log_components = (
-                family.log_density(distance, len(self.floor), extra) - log_volume
-            )
+            given = observed.value.unsqueeze(1) - mean, scale, covariance
+            if is_missing is None:
+                distance, log_volume = self.covariance.measure(*given)
+            else:
+                distance, log_volume = self.covariance.measure_among(*given, is_missing)
+                count = (~is_missing).to(mean).sum(2)
+            log_components = family.log_density(distance, count, extra) - log_volume
         if observed.lower is not None:
             lower, upper = (
                 _standard_score(end.unsqueeze(1), mean, scale)
                 for end in (observed.lower, observed.upper)
             )
+            if is_missing is not None:
+                lower = lower.masked_fill(is_missing, -1e30)
+                upper = upper.masked_fill(is_missing, 1e30)
             log_masses = family.log_mass(lower, upper, extra).sum(2)
             log_components = (
                 log_masses
@@ -180,10 +181,11 @@ class MixtureDensity(ContinuousLikelihood):
     def plain_loss_and_gradient(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
-        if observed.lower is None and self.is_plain:
-            logits, mean, raw, _, _ = self.split(outputs)
+        is_exact = observed.lower is None and observed.is_missing is None
+        if is_exact and self.is_gaussian and self.covariance_type != "lowrank":
+            logits, mean, raw, slopes, _ = self.split(outputs)
             return gaussian_gradients.exact_loss_and_gradient(
-                logits, mean, raw, self.floor_like(raw), observed.value
+                logits, mean, raw, self.floor_like(raw), observed.value, slopes
             )
         if observed.lower is None or self.family != "gaussian" or len(self.floor) > 1:
             return super().plain_loss_and_gradient(outputs, observed)
@@ -197,9 +199,37 @@ class MixtureDensity(ContinuousLikelihood):
     def simplest(self) -> Self:
         return replace(self, n_components=1, covariance_type="diag")
 
+    @property
+    def is_correlated(self) -> bool:
+        return self.covariance.n_extra > 0
+
+    @property
+    def has_factors(self) -> bool:
+        return self.covariance_type == "lowrank"
+
+    def correlated(self, outputs: Tensor, rows: Evaluated) -> Tensor:
+        # The loss's slopes are residuals that suit any family and any measure.
+        slopes = self.simplest().loss_and_gradient(rows.outputs, rows.observed)[1]
+        z = (slopes[0, : len(self.floor)] * rows.weights.sqrt()).T.numpy()
+        z = z[z.any(axis=1)]
+        if len(z) < 2:
+            return outputs
+        result = outputs.clone()
+        scale, extra = self.covariance.estimate(
+            self.components(outputs).scale[0, 0, :, 0].numpy(),
+            z / np.linalg.norm(z, axis=0).clip(min=1e-300),
+            (z != 0).astype(float),
+            rows.n_independent,
+        )
+        _, _, raw, covariance, _ = self.split(result)
+        excess = np.maximum(scale - self.floor, self.floor)
+        raw[:] = _inverse_softplus(torch.from_numpy(excess))[:, None]
+        covariance[:] = torch.from_numpy(extra)[:, None]
+        return result
+
     def has_crps(self, observed: Observation) -> bool:
         is_quick = self.n_components**2 * len(self.floor) <= recipe.MAX_CRPS_PAIRS
-        are_few = len(self.floor) <= recipe.MAX_CORRELATED_TARGETS
+        are_few = len(self.floor) <= recipe.MAX_CRPS_TARGETS
         is_simple = self.family == "gaussian" and (
             are_few or not self.covariance.n_extra
         )

@@ -1,6 +1,6 @@
 """What a likelihood is told about each row's y."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,8 @@ class Observation(NamedTuple):
     lasts: Any = None
     # What callbacks are shown: a regressor's y in its own units, or the encoded label.
     shown: Any = None
+    # Which of several targets were not measured, if any. Their ``value`` is 0.
+    is_missing: Any = None
 
     def map(self, function: Callable[[Any], Any]) -> "Observation":
         """Apply a function to each part that is there."""
@@ -40,11 +42,25 @@ class Observation(NamedTuple):
         if own.entry is None and other.entry is not None:
             lasts = None if own.explains is None else own.explains | True
             own = own._replace(entry=own.value.double() * 0 - np.inf, lasts=lasts)
+        if own.is_missing is None and other.is_missing is not None:
+            own = own._replace(is_missing=own.value.isnan())
         return own
+
+    def masked(self, values: Any) -> Any:
+        """Return values for each target, with 0 for those that were not measured."""
+        return values if self.is_missing is None else values * ~self.is_missing
+
+    def columns(self, weights: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield each target's measured values and their weights, from arrays."""
+        for j, values in enumerate(self.value.T):
+            if self.is_missing is None or self.is_missing[:, j].all():
+                yield values, weights
+            else:
+                yield values[~self.is_missing[:, j]], weights[~self.is_missing[:, j]]
 
     def plain(self) -> "Observation":
         """Return the rows without their exposure and their entry."""
-        return Observation(*self[:3], explains=self.explains)
+        return Observation(*self[:3], explains=self.explains, is_missing=self.is_missing)
 
     def lasting(self) -> "Observation":
         """Return tensors that say no more than that the rows reached their entry."""

@@ -78,7 +78,8 @@ class TargetScaling:
         )
         if standardize:
             for j, values in enumerate(scaling.latent(y).T):
-                center[j], spread = center_and_spread(values, weights)
+                own = ~np.isnan(values)
+                center[j], spread = center_and_spread(values[own], weights[own])
                 size = abs(center[j])  # All that a constant says of its units.
                 scale[j] = spread or np.clip(1.0, 1e-6 * size, size) or 1.0
             if is_censored(y):
@@ -90,8 +91,8 @@ class TargetScaling:
     def floor(self, share: float, y: Array, weights: Array) -> tuple[float, ...]:
         """Return a share of each encoded target's spread, or of 1 if it has none."""
         return tuple(
-            float(f"{share * (center_and_spread(column, weights)[1] or 1.0):.6g}")
-            for column in self.encode(y).value.T
+            float(f"{share * (center_and_spread(*column)[1] or 1.0):.6g}")
+            for column in self.encode(y).columns(weights)
         )
 
     def _columns(self, y: Array) -> Array:
@@ -143,6 +144,13 @@ class TargetScaling:
         return forward(self._columns(lower)), forward(self._columns(upper))
 
     def encode(self, y: Array) -> Observation:
+        observed = self._encode(y)
+        if not (is_missing := np.isnan(observed.value)).any():
+            return observed
+        filled = observed.map(lambda part: np.where(is_missing, 0.0, part))
+        return filled._replace(is_missing=is_missing)
+
+    def _encode(self, y: Array) -> Observation:
         value = (self.latent(y) - self.center) / self.scale
         if self.resolution is None and not (self.levels or is_censored(y)):
             return Observation(value)
@@ -183,7 +191,9 @@ class TargetScaling:
         if self.levels:
             return np.zeros(len(y))
         if self.resolution is not None:
-            return -len(self.center) * np.log(self.resolution) * is_exact
+            count = is_exact if is_censored(y) else (~np.isnan(self._columns(y))).sum(1)
+            return -np.log(self.resolution) * count
         t = self.latent(y)
-        slopes = TRANSFORMS[self.transform].log_jacobian(t) - np.log(self.scale)
-        return np.broadcast_to(slopes, t.shape).sum(axis=1) * is_exact
+        slopes = TRANSFORMS[self.transform].log_jacobian(np.nan_to_num(t))
+        slopes = np.where(np.isnan(t), 0.0, slopes - np.log(self.scale))
+        return slopes.sum(axis=1) * is_exact

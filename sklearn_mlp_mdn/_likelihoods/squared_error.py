@@ -43,12 +43,12 @@ class SquaredError(ContinuousLikelihood):
         return outputs.chunk(2, 1)
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
-        return np.array([center_and_spread(v, weights)[0] for v in observed.value.T])
+        return np.array([center_and_spread(*own)[0] for own in observed.columns(weights)])
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
         mean, scale = self.means_and_scales(outputs)
         z = (observed.value - mean) / scale
-        return -(0.5 * (z.square() + LOG_2PI) + scale.log()).sum(1)
+        return -observed.masked(0.5 * (z.square() + LOG_2PI) + scale.log()).sum(1)
 
     def distribution(self, outputs: Tensor) -> Distribution:
         scaling = self.scaling
@@ -65,12 +65,12 @@ class SquaredError(ContinuousLikelihood):
         )
 
     def loss(self, outputs: Tensor, observed: Observation) -> Tensor:
-        return (outputs - observed.value).square().sum(1)
+        return observed.masked(outputs - observed.value).square().sum(1)
 
     def loss_and_gradient(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
-        error = outputs - observed.value
+        error = observed.masked(outputs - observed.value)
         return (error * error).sum(1), error + error
 
     def as_nll(self, loss: float) -> float:
@@ -97,8 +97,13 @@ class SquaredError(ContinuousLikelihood):
 
     def estimated(self, calibration: Calibration, rows: Evaluated) -> Calibration:
         """Each target's noise is the root mean square of its residuals."""
-        squares = (rows.outputs - rows.observed.value)[0].double().square()
+        squares = self.residuals(rows.outputs, rows.observed)[0].double().square()
         variance = squares @ rows.weights.double() / rows.weights.sum()
+        if rows.observed.is_missing is not None:
+            measured = (~rows.observed.is_missing[0] * rows.weights).sum(1)
+            earlier = variance.new_tensor(calibration.noise_scale).square()
+            variance *= rows.weights.sum() / measured
+            variance = variance.where(measured > 0, earlier)
         shortfall = 1 / rows.n_independent - 1 / len(rows.weights)
         variance *= 1 + recipe.NOISE_CAUTION * shortfall
         scale = np.maximum(variance.sqrt().cpu().numpy(), self.floor)

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.effects import PRIOR_SCALE, Effects
-from sklearn_mlp_mdn._likelihoods import Calibration, Widening
+from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Widening
 from sklearn_mlp_mdn._model.model import Model, Trend
 from sklearn_mlp_mdn._model.network.regression import Terms
 from sklearn_mlp_mdn._regression.additive import Solved
@@ -85,11 +85,17 @@ def _to_fit(solved: Solved, solution: Solution, effects: Effects | None) -> Fit:
         return table.likelihood.widened(outputs.view(1, -1, 1), widening)
 
     likelihood = table.model.likelihood
+    constants = likelihood.from_simplest(widened(variance))
+    if likelihood.is_correlated:
+        problem = posterior.problem
+        fitted = problem.outputs(solution.parameters)
+        rows = Evaluated(fitted, problem.observed, problem.weights)
+        constants = likelihood.correlated(constants, rows)
     return Fit(
         design.terms,
         weight,
         of_levels,
-        likelihood.from_simplest(widened(variance)),
+        constants,
         likelihood.calibration_from_simplest(widened(variance + usual_of_levels)),
     )
 

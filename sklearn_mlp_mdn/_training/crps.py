@@ -25,8 +25,10 @@ class CrpsTerm:
             outputs, observed.value.to(outputs)
         )
         weight: Tensor | float = self.weight
+        is_own = None if observed.is_missing is None else ~observed.is_missing
         if observed.explains is not None:  # A point mass's rows have no part in it.
             is_own = ~observed.explains[:, :-1].any(1, keepdim=True)
+        if is_own is not None:
             weights, weight = weights * is_own, weight * is_own.unsqueeze(1)
             weights /= weights.sum(2, keepdim=True).clamp_(min=1e-12)
         mean = crps.mul_(weights.unsqueeze(1)).sum(3, keepdim=True).clamp_(min=1e-12)

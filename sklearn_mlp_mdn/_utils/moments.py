@@ -19,7 +19,7 @@ def weighted_quantile(values: Array, weights: Array, q: float | Array) -> Array:
 
 
 def pooled_moments(
-    earlier: tuple[Values, Values], later: tuple[Values, Values], share: float
+    earlier: tuple[Values, Values], later: tuple[Values, Values], share: Values
 ) -> tuple[Values, Values]:
     """Join two pairs of mean and deviation. The later has this share of the rows."""
     shift = later[0] - earlier[0]

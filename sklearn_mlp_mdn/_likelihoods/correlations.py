@@ -1,0 +1,52 @@
+"""Constant correlations between targets, as far as a regression's residuals show them.
+
+``z`` is ``(rows, targets)``, with columns of unit length and 0 where a target was not
+measured. ``is_measured`` has 1 elsewhere. The rows tell as much as ``n_rows`` would.
+"""
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from sklearn_mlp_mdn._utils.arrays import Array
+
+# No target is taken to be explained by the others beyond this share of its variance.
+LEAST_OWN_SHARE = 1e-6
+N_FACTOR_STEPS = 10
+
+
+def shrunken_correlations(z: Array, is_measured: Array, n_rows: float) -> Array:
+    """Shrink each pair's correlation by the share of them all that chance explains."""
+    identity, squares = np.eye(z.shape[1]), np.square(z).T @ is_measured
+    matrix = z.T @ z / np.sqrt(squares * squares.T).clip(min=1e-300) * (1 - identity)
+    counts = n_rows * (is_measured.T @ is_measured) / len(z)
+    matrix *= counts / (counts + 1)
+    chance = (1 - matrix**2) ** 2 / np.maximum(counts, 1) * (matrix != 0)
+    matrix *= max(0.0, 1 - chance.sum() / max(np.square(matrix).sum(), 1e-300))
+    # Pairs from different rows may contradict each other, by as much as they are off.
+    values, vectors = np.linalg.eigh(matrix + identity)
+    matrix = vectors * values.clip(min=max(LEAST_OWN_SHARE, -values[0])) @ vectors.T
+    return matrix / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
+
+
+def shared_factors(z: Array, is_measured: Array, n_rows: float, rank: int) -> Array:
+    """Return the ``(targets, rank)`` loadings of a factor analysis.
+
+    A factor fades to nothing as its eigenvalue falls to the largest that noise alone
+    gives, the edge of the Marchenko-Pastur law.
+    """
+    n_targets, shares = z.shape[1], is_measured.mean(axis=0).clip(min=1e-12)
+    z, ratio = z / np.sqrt(shares), n_targets / n_rows  # Gaps count as further noise.
+    noise = 1 / shares
+    for _ in range(N_FACTOR_STEPS):
+        _, roots, vectors = randomized_svd(z / np.sqrt(noise), rank, random_state=0)
+        excess = (roots**2 - 1 - ratio).clip(min=0)
+        gains = np.sqrt((excess**2 - 4 * ratio).clip(min=0))
+        loadings = vectors.T * np.sqrt(np.outer(noise, gains))
+        explained = np.square(loadings).sum(axis=1)
+        loadings /= np.sqrt(np.maximum(1, explained / (1 - LEAST_OWN_SHARE)))[:, None]
+        noise = 1 / shares - np.square(loadings).sum(axis=1)
+    # Any rotation says the same. Turned towards one fixed matrix, the loadings from
+    # similar rows are similar, and so can be averaged.
+    fixed = np.random.default_rng(0).normal(size=(n_targets, rank))
+    left, _, right = np.linalg.svd(loadings.T @ fixed, full_matrices=False)
+    return loadings @ left @ right
