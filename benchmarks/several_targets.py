@@ -83,7 +83,9 @@ def posteriors(seeds: range) -> None:
                 seen = X[:N_OBSERVATIONS]
                 accuracies = [
                     two_sample_accuracy(posterior(task, x, N_DRAWS, rng), draws)
-                    for x, draws in zip(seen, model.sample(seen, N_DRAWS, 0), strict=True)
+                    for x, draws in zip(
+                        seen, model.sample(seen, N_DRAWS, 0), strict=True
+                    )
                 ]
                 print(
                     f"{task}, {n_rows} rows, seed {seed}: accuracy "
@@ -111,7 +113,9 @@ def tables(seeds: range) -> None:
             scores.append(model.score(X_new, y_new))
             seconds += own / len(seeds)
         each = np.round(scores, 2)
-        print(f"{name}: score {np.mean(scores):.3f} {each}, {seconds:.1f} s", flush=True)
+        print(
+            f"{name}: score {np.mean(scores):.3f} {each}, {seconds:.1f} s", flush=True
+        )
 
 
 def memory(seeds: range) -> None:

@@ -80,6 +80,9 @@ def n_components(n_rows: int, n_targets: int) -> int:
     return min(max(3, round(0.8 * math.sqrt(n_rows / n_outputs))), 12)
 
 
+# How far the correlations may loosen where a bound bends a component, least first.
+SLACKS = (0.01, 0.03, 0.1, 0.3, 1.0)
+
 # Validation rows
 
 MAX_VALIDATION_ROWS = 10_000

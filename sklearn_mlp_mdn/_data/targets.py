@@ -1,6 +1,7 @@
 """Read a user's y as a checked array. A likelihood then encodes it."""
 
 import warnings
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -90,7 +91,13 @@ def read_numbers(y: Any, name: str, n_rows: int) -> Array:
         raise ValueError(f"{name} holds dates or times. Convert them to numbers.")
     has_gaps = array.size > n_rows and find_missing(array).any()
     try:
-        return check_array(array, dtype=np.float64, ensure_2d=False, ensure_all_finite="allow-nan" if has_gaps else True, input_name=name)
+        return check_array(
+            array,
+            dtype=np.float64,
+            ensure_2d=False,
+            ensure_all_finite="allow-nan" if has_gaps else True,
+            input_name=name,
+        )
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"A regressor needs finite numbers in {name}. {error}"
@@ -104,6 +111,31 @@ def check_measured(y: Array) -> None:
             f"Column {is_absent.argmax()} of y, counted from 0, is NaN in every row "
             "that has any weight, so nothing can be learnt of it. Drop that column."
         )
+
+
+def _read_support(entry: Any) -> str | tuple[float, float] | None:
+    if isinstance(entry, str):
+        return str(entry) if entry in ("auto", "real") else None
+    try:
+        lower, upper = entry
+    except (TypeError, ValueError):
+        return None
+    is_pair = isinstance(lower, Real) and isinstance(upper, Real) and lower < upper
+    return (float(lower), float(upper)) if is_pair else None
+
+
+def read_supports(given: Any, n_targets: int) -> list[str | tuple[float, float]]:
+    """Return ``target_support`` as a word or a pair of bounds for each target."""
+    if shared := _read_support(given):
+        return [shared] * n_targets
+    entries = [_read_support(entry) for entry in given] if np.iterable(given) else []
+    if len(entries) != n_targets or None in entries:
+        raise ValueError(
+            'target_support must be "auto", "real" or (lower, upper) with lower < '
+            "upper, such as (0, np.inf), or a list with one of those for each of y's "
+            f"{n_targets} target(s); got {given!r}."
+        )
+    return [entry for entry in entries if entry]
 
 
 def check_for_events(y: Any, numbers: Array, name: str, *, takes_zero: bool) -> None:

@@ -52,7 +52,9 @@ def warn_of_spikes(
     scaling = likelihood.scaling
     columns = scaling.latent(y).T
     recurring = [
-        j for j, values in enumerate(columns) if len(np.unique(values, equal_nan=False)) < repeats.sum()
+        j
+        for j, values in enumerate(columns)
+        if len(np.unique(values, equal_nan=False)) < repeats.sum()
     ]
     if not recurring:
         return
@@ -63,7 +65,11 @@ def warn_of_spikes(
         if not (some := own[sample]).any():
             continue
         spiked = _find_spikes(
-            concatenate(parts)[some], values[sample][some], values[own], repeats[own], floor
+            concatenate(parts)[some],
+            values[sample][some],
+            values[own],
+            repeats[own],
+            floor,
         )
         if (share := np.average(spiked, weights=repeats[sample][some])) > SPIKED_SHARE:
             warnings.warn(

@@ -24,15 +24,19 @@ from sklearn_mlp_mdn._likelihoods import (
     COUNT_FAMILIES,
     COVARIANCES,
     FAMILIES,
+    BoundedMixture,
     ComponentLikelihood,
     CountMixture,
     ExposureLaw,
     Likelihood,
+    MixedMeasures,
     MixtureDensity,
     PointMasses,
     Support,
+    Target,
 )
-from sklearn_mlp_mdn._likelihoods.point_masses import one_target
+from sklearn_mlp_mdn._likelihoods.point_masses import one_target, with_base
+from sklearn_mlp_mdn._likelihoods.several import joint_scaling
 from sklearn_mlp_mdn._likelihoods.support import find_period
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -115,12 +119,35 @@ class BaseDensityRegressor(ContinuousRegressor):
 
     def _period(self, y: Array) -> float | None:
         """Return the step of the clock that recorded a censored y, if it is sought."""
-        is_sought = not (
-            self.target_resolution or np.array_equal(self.target_support, "real")
+        if not is_censored(y) or self.target_resolution or self._asked() == "real":
+            return None
+        return find_period(y)
+
+    def _joint_only(self) -> str | None:
+        for name in ("target_resolution", "exposure_column"):
+            if getattr(self, name) is not None:
+                return name
+        if len(self._read_point_masses()):
+            return "point_masses"
+        return None if self.family == "gaussian" else f"family={self.family!r}"
+
+    def _join(self, targets: list[Target], y: Array) -> Likelihood:
+        count = self._count_components(y)
+        kind = MixedMeasures if any(t.has_masses for t in targets) else BoundedMixture
+        return kind(
+            *joint_scaling(targets),
+            count,
+            "gaussian",
+            *self._covariance(*y.shape),
+            targets=[
+                replace(t, likelihood=with_base(t.likelihood, n_components=count))
+                for t in targets
+            ],
         )
-        return find_period(y) if is_censored(y) and is_sought else None
 
     def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
+        if targets := self._make_targets(y, weights):
+            return self._join(targets, y)
         if is_censored(y) and any(np.isinf(end).all() for end in ends_of(y)):
             raise ValueError(
                 "Every row of y is censored on the same side, so nothing says where "
@@ -223,6 +250,11 @@ class BaseDensityRegressor(ContinuousRegressor):
                 f'covariance_type="full" takes up to {MAX_FULL_TARGETS} targets, and y '
                 f'has {n_targets}. Use "lowrank" or "diag".'
             )
+        if self.covariance_type == "lowrank" and 1 < n_targets < self.covariance_rank:
+            raise ValueError(
+                f"covariance_rank={self.covariance_rank} exceeds the {n_targets} "
+                'targets. Lower it, or use covariance_type="full".'
+            )
         if n_targets > 1 and self.covariance_type != "auto":
             return str(self.covariance_type), int(self.covariance_rank)
         if n_targets == 1 or self.target_resolution is not None:
@@ -256,11 +288,6 @@ class BaseDensityRegressor(ContinuousRegressor):
                 'With several targets, target_resolution needs covariance_type="diag" '
                 f'and family="gaussian"; got {covariance_type!r} and {self.family!r}.'
             )
-        if covariance_type == "lowrank" and rank > n_targets:
-            raise ValueError(
-                f"covariance_rank={self.covariance_rank} exceeds the {n_targets} "
-                'targets. Lower it, or use covariance_type="full".'
-            )
         return MixtureDensity(
             scaling,
             scaling.floor(self.min_scale, y, weights),
@@ -282,9 +309,10 @@ class BaseDensityRegressor(ContinuousRegressor):
             if reading.copies.is_tiny:
                 repeats = reading.copies.counts[data.rows]
             dists = model.distributions(data.matrix[data.rows[data.sample]])
-            advice.warn_of_spikes(
-                likelihood, dists, data.y[data.rows], repeats, data.sample
-            )
+            y = data.y[data.rows]
+            if isinstance(likelihood, MixedMeasures):
+                y = np.where([t.has_masses for t in likelihood.targets], np.nan, y)
+            advice.warn_of_spikes(likelihood, dists, y, repeats, data.sample)
 
 
 @fill_docstring

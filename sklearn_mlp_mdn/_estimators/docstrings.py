@@ -102,15 +102,16 @@ random_state : int, RandomState instance or None, default=None
 target_transform : {"log", "log1p", "logit"} or None, default=None
     Model this function of y. Scores and predictions stay in y's own units.
 target_support : "auto", "real" or (lower, upper), default="auto"
-    The values that y can take. "auto" reads one target's training values: a heap gets
+    The values that y can take. "auto" reads each target's training values: a heap gets
     a probability, and a few recurring values give a discrete prediction. A bound that
     the rows show is firm, and one that they only permit gives way where the fit
     crosses it. `MLPRegressor` takes only the bounds. A count family, `point_masses`,
     `target_resolution` or `exposure_column` switches it off. "real" is any number.
-    Bounds that are given are firm, and one may be infinite.
+    Bounds that are given are firm, and one may be infinite. A list has one entry for
+    each target.
 """,
     "regressor_attributes": """
-target_support_ : object
+target_support_ : object, or a tuple of d of them
     What was found or given: ``lower``, ``upper``, ``step``, ``point_masses`` and
     ``levels``.
 """,

@@ -9,7 +9,8 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._likelihoods import SquaredError, Support
+from sklearn_mlp_mdn._likelihoods import BoundedSquaredError, SquaredError, Support
+from sklearn_mlp_mdn._likelihoods.several import joint_scaling
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -58,6 +59,8 @@ class MLPRegressor(ContinuousRegressor):
         return scale if scaling.is_vector else float(scale[0])
 
     def _make_likelihood(self, y: Array, weights: Array) -> SquaredError:
+        if targets := self._make_targets(y, weights):
+            return BoundedSquaredError(*joint_scaling(targets), targets=targets)
         scaling = self._learn_scaling(y, weights)
         floor = scaling.floor(recipe.MIN_NOISE, y, weights)
         found = super()._find_support(y)

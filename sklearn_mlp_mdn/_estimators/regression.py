@@ -1,6 +1,7 @@
 """What the three regressors share: a predictive distribution and its summaries."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -11,21 +12,27 @@ from sklearn.utils import Tags
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
-from sklearn_mlp_mdn._data.targets import check_measured, read_numbers
+from sklearn_mlp_mdn._data.targets import check_measured, read_numbers, read_supports
 from sklearn_mlp_mdn._estimators.advice import warn_of_unseen_tail
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.steps import Reading
 from sklearn_mlp_mdn._fit.support import check_within
 from sklearn_mlp_mdn._fit.tails import without_far_rows
-from sklearn_mlp_mdn._likelihoods import Likelihood, Support, TargetScaling
+from sklearn_mlp_mdn._likelihoods import (
+    Likelihood,
+    SeveralTargets,
+    Support,
+    Target,
+    TargetScaling,
+)
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, Seed, Table
 from sklearn_mlp_mdn._utils.sklearn import StrOptions
 from sklearn_mlp_mdn.distributions import Distribution
-from sklearn_mlp_mdn.distributions._arguments import as_floats, check_levels
+from sklearn_mlp_mdn.distributions._arguments import check_levels
 
 
 class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
@@ -182,53 +189,89 @@ class ContinuousRegressor(BaseRegressor):
     )
 
     @property
-    def target_support_(self) -> Support:
-        """What was found of y: its bounds, grid, point masses and levels."""
-        return self._fitted().support
+    def target_support_(self) -> Support | tuple[Support, ...]:
+        """What was found of each target: its bounds, grid, point masses and levels."""
+        model = self._fitted()
+        if isinstance(model.likelihood, SeveralTargets):
+            return tuple(target.support for target in model.likelihood.targets)
+        n_targets = model.likelihood.layout.n_locations
+        return (Support(),) * n_targets if n_targets > 1 else model.support
 
     def _own_domain(self) -> str | None:
         """Name any option that sets y's domain by itself."""
         return self.target_transform and f"target_transform={self.target_transform!r}"
 
+    def _joint_only(self) -> str | None:
+        """Name any option under which several targets cannot have their own supports."""
+        return None
+
+    def _asked(self) -> str | tuple[float, float]:
+        """Return ``target_support`` for a y of one target."""
+        return read_supports(self.target_support, 1)[0]
+
     def _infers_support(self) -> bool:
-        return isinstance(self.target_support, str) and self.target_support == "auto"
+        return self._asked() == "auto"
 
     def _find_support(self, y: Array) -> Support:
-        """Return the support that the rows show, or the one that was given."""
-        given, is_single = self.target_support, y.size == len(y)
-        if isinstance(given, str):
-            if not (self._infers_support() and is_single):
+        """Return the support that one target's rows show, or the one that was given."""
+        if y.size != len(y):
+            return Support()
+        if isinstance(given := self._asked(), str):
+            if not self._infers_support():
                 return Support()
             found = find_support(y)
             # A transform has a domain of its own, so only a heap or a grid bounds y.
             if self.target_transform and found.lower not in found.piles(y):
                 return replace(found, lower=-np.inf)
             return found
-        bounds = as_floats(given, "target_support")
-        if bounds.shape != (2,) or not bounds[0] < bounds[1]:
+        if reason := self._own_domain():
             raise ValueError(
-                'target_support must be "auto", "real" or (lower, upper) with lower < '
-                f"upper, such as (0, np.inf); got {given!r}."
+                f"target_support={self.target_support!r} cannot be combined with "
+                f'{reason}. Leave it at "auto"; for a cap, use point_masses.'
             )
-        if reason := self._own_domain() or (not is_single and "several targets"):
-            raise ValueError(
-                f"target_support={given!r} cannot be combined with {reason}. Leave it "
-                'at "auto"; for a cap, use point_masses.'
-            )
-        support = Support(*bounds.tolist())
+        support = Support(*given)
         check_within(support, y)
         heaps = set(find_support(y).piles(y)) & set(support.bounds)
         return replace(support, point_masses=tuple(sorted(heaps)))
 
-    def _with_support(self, model: Model, y: Array) -> Model:
-        support = self._find_support(y)
-        model = replace(model, support=support)
-        if not self._infers_support() or y.size != len(y):
-            return model
+    def _log_outside(self, support: Support, y: Array) -> float:
+        if y.size != len(y) or not self._infers_support():
+            return -np.inf
         is_discrete = support.step or support.levels
         unit = 1.0 if is_discrete else np.ptp(typical_values(*ends_of(y))) or 1.0
-        outside = np.log(recipe.OUTSIDE_PROBABILITY) - np.log(unit)
-        return replace(model, log_outside=float(outside))
+        return float(np.log(recipe.OUTSIDE_PROBABILITY) - np.log(unit))
+
+    def _with_support(self, model: Model, y: Array) -> Model:
+        support = self._find_support(y)
+        return replace(
+            model, support=support, log_outside=self._log_outside(support, y)
+        )
+
+    def _make_targets(self, y: Array, weights: Array) -> list[Target]:
+        """Read each of several targets as if alone. Return none if all are any number."""
+        if y.size == len(y):
+            return []
+        check_measured(y)
+        asked, targets = read_supports(self.target_support, y.shape[1]), []
+        if reason := self._joint_only():
+            if all(isinstance(entry, str) for entry in asked):
+                return []
+            raise ValueError(
+                f"With several targets, target_support={self.target_support!r} cannot "
+                f"be combined with {reason}. Leave one out, or fit a model for each."
+            )
+        for j, entry in enumerate(asked):
+            one, own = copy(self), ~np.isnan(y[:, j])
+            one.target_support, values = entry, y[own, j]
+            try:
+                likelihood = one._make_likelihood(values, weights[own])
+            except ValueError as error:
+                raise ValueError(f"In column {j} of y: {error}") from error
+            support = one._find_support(values)
+            targets.append(
+                Target(likelihood, support, one._log_outside(support, values))
+            )
+        return targets if any(target.support != Support() for target in targets) else []
 
     def _weigh(self, likelihood: Likelihood, data: Data, training: Data) -> Data:
         return without_far_rows(likelihood, data, "y" if data is training else "y_val")
@@ -240,7 +283,6 @@ class ContinuousRegressor(BaseRegressor):
         resolution: float | None = None,
         levels: tuple[float, ...] = (),
     ) -> TargetScaling:
-        check_measured(y)
         transform = self.target_transform and str(self.target_transform)
         return TargetScaling.learn(
             y, weights, bool(self.standardize), transform, resolution, levels

@@ -83,7 +83,9 @@ def blended(
 def start_factors(network: Network, fits: list[Fit]) -> None:
     """Start from the regression's shared factors, or the two could cancel in a blend."""
     constants = torch.cat([fit.constants for fit in fits])
-    own, start = (network.layout.split(a).others for a in (network.head.bias, constants))
+    own, start = (
+        network.layout.split(a).others for a in (network.head.bias, constants)
+    )
     own.copy_(start)
 
 

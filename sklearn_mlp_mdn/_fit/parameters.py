@@ -233,12 +233,14 @@ def check_parameters(settings: SharedParameters) -> None:
     callbacks.check_types(settings.callbacks)
 
 
+def _plain(value: Any) -> Any:
+    value = value if isinstance(value, list | tuple) else np.asarray(value).tolist()
+    return [*map(_plain, value)] if isinstance(value, list | tuple) else value
+
+
 def structure_of(settings: SharedParameters) -> dict[str, Any]:
     """Return the parameters that shape a model, as plain values."""
-    values = {
-        name: np.asarray(getattr(settings, name)).tolist()
-        for name in settings._structural
-    }
+    values = {name: _plain(getattr(settings, name)) for name in settings._structural}
     trunk = settings.pretrained and fingerprint(settings.pretrained)
     return values | {"hidden_layer_sizes": layer_sizes(settings), "pretrained": trunk}
 

@@ -1,6 +1,8 @@
 """Two cases in which y's scale cannot be learnt from the first y alone."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -11,8 +13,14 @@ from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.several import with_each_target
 from sklearn_mlp_mdn._fit.tails import with_rare_tails
-from sklearn_mlp_mdn._likelihoods import Likelihood, Observation, TargetScaling
+from sklearn_mlp_mdn._likelihoods import (
+    Likelihood,
+    Observation,
+    SeveralTargets,
+    TargetScaling,
+)
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import center_and_spread, pooled_moments
 
@@ -39,6 +47,23 @@ def _is_explained(data: Data, rows: Array, is_outlier: Array) -> bool:
     return f1_score(is_outlier[chosen], found) > 0.75
 
 
+def _rescaled(
+    likelihood: Likelihood,
+    data: Data,
+    change: Callable[..., tuple[TargetScaling, Floor]],
+) -> Likelihood:
+    """``change`` takes the data, and then what a ``Rescale`` takes."""
+    if not isinstance(likelihood, SeveralTargets):
+        return likelihood.rescaled(partial(change, data), data.y, data.rows)
+    return with_each_target(
+        likelihood,
+        data,
+        lambda one, own: replace(
+            one, likelihood=_rescaled(one.likelihood, own, change)
+        ),
+    )
+
+
 def including_explained_outliers(likelihood: Likelihood, data: Data) -> Likelihood:
     """Widen the scale to a rare group of huge targets, if X says which rows they are.
 
@@ -48,7 +73,7 @@ def including_explained_outliers(likelihood: Likelihood, data: Data) -> Likeliho
     """
 
     def change(
-        scaling: TargetScaling, floor: Floor, rows: Array
+        data: Data, scaling: TargetScaling, floor: Floor, rows: Array
     ) -> tuple[TargetScaling, Floor]:
         factors = np.ones(len(floor))
         for j, values in enumerate(scaling.encode(data.y[rows]).value.T):
@@ -61,7 +86,7 @@ def including_explained_outliers(likelihood: Likelihood, data: Data) -> Likeliho
         scaling = replace(scaling, scale=scaling.scale * factors)
         return scaling, tuple((floor / factors).tolist())
 
-    return with_rare_tails(likelihood.rescaled(change, data.y, data.rows), data)
+    return with_rare_tails(_rescaled(likelihood, data, change), data)
 
 
 def _pooled(
@@ -87,7 +112,7 @@ def following_a_stream(
     """Let the centre and the scale take in chunks until they rest on enough rows."""
 
     def change(
-        scaling: TargetScaling, floor: Floor, rows: Array
+        data: Data, scaling: TargetScaling, floor: Floor, rows: Array
     ) -> tuple[TargetScaling, Floor]:
         n_rows = len(rows)
         if not is_first:
@@ -97,4 +122,4 @@ def following_a_stream(
         is_settled = n_rows >= recipe.SETTLED_ROWS
         return replace(scaling, n_rows=None if is_settled else n_rows), floor
 
-    return likelihood.rescaled(change, data.y, data.rows)
+    return _rescaled(likelihood, data, change)

@@ -8,7 +8,13 @@ from scipy.special import logit
 
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._fit.data import Data
-from sklearn_mlp_mdn._likelihoods import MixtureDensity, PointMasses, Support
+from sklearn_mlp_mdn._fit.several import alone, columns_of, target_of, with_each_target
+from sklearn_mlp_mdn._likelihoods import (
+    MixtureDensity,
+    PointMasses,
+    SeveralTargets,
+    Support,
+)
 from sklearn_mlp_mdn._likelihoods.point_masses import base_of
 from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._model.model import Model
@@ -78,6 +84,14 @@ def _with_point_mass(model: Model, value: float, share: float) -> Model:
 
 def admitting(model: Model, data: Data) -> Model:
     """Return the model that can train on these rows."""
+    if isinstance(model.likelihood, SeveralTargets):
+        # The head has no room for another point mass, as a chunk could bring.
+        likelihood = with_each_target(
+            model.likelihood,
+            replace(data, is_chunk=False),
+            lambda target, own: target_of(admitting(alone(model, target), own)),
+        )
+        return replace(model, likelihood=likelihood)
     y = data.y[data.rows]
     if model.log_outside == -np.inf:
         if model.support != Support():
@@ -94,6 +108,11 @@ def admitting(model: Model, data: Data) -> Model:
 
 def brought_within(model: Model, data: Data) -> Data:
     """Return rows that only validate, and so have no say in the support, inside it."""
+    if isinstance(model.likelihood, SeveralTargets):
+        whole = replace(data, y=model.likelihood.scaling.columns(data.y))
+        each = zip(model.likelihood.targets, columns_of(whole), strict=True)
+        columns = [brought_within(alone(model, target), own).y for target, own in each]
+        return replace(data, y=np.column_stack(columns))
     support = model.support
     if not support.bounds:
         return data

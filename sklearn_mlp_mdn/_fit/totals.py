@@ -15,7 +15,13 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import entry_of, is_censored
 from sklearn_mlp_mdn._fit.bounds import log_likelihood, weigh_bounds
 from sklearn_mlp_mdn._fit.data import Data
-from sklearn_mlp_mdn._likelihoods import ContinuousLikelihood, CountMixture, Likelihood
+from sklearn_mlp_mdn._fit.several import finish_each, target_of, with_slack
+from sklearn_mlp_mdn._likelihoods import (
+    ContinuousLikelihood,
+    CountMixture,
+    Likelihood,
+    SeveralTargets,
+)
 from sklearn_mlp_mdn._likelihoods.point_masses import base_of, with_base, with_shape
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
@@ -212,4 +218,15 @@ def match_totals(model: Model, data: Data, departs: bool) -> Model:
 
     ``departs`` says whether the network has any part beside the regression.
     """
-    return _matching_y(weigh_bounds(_matching_events(model, data), data), data, departs)
+    if not isinstance(likelihood := model.likelihood, SeveralTargets):
+        model = weigh_bounds(_matching_events(model, data), data)
+        return _matching_y(model, data, departs)
+
+    def finish(one: Model, own: Data) -> Model:
+        one = weigh_bounds(one, own)
+        # Stretching a density by itself would break its relation to the others.
+        if likelihood.is_correlated and not target_of(one).has_masses:
+            return one
+        return _matching_y(one, own, departs)
+
+    return with_slack(finish_each(model, data, finish), data)

@@ -14,10 +14,17 @@ from sklearn_mlp_mdn._likelihoods.counts import COUNT_FAMILIES, CountMixture
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
 from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.measures import MixedMeasures
 from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.point_masses import PointMasses
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
+from sklearn_mlp_mdn._likelihoods.several import (
+    BoundedMixture,
+    BoundedSquaredError,
+    SeveralTargets,
+    Target,
+)
 from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
 from sklearn_mlp_mdn._likelihoods.support import Support
@@ -27,6 +34,8 @@ __all__ = [
     "COVARIANCES",
     "FAMILIES",
     "Bernoulli",
+    "BoundedMixture",
+    "BoundedSquaredError",
     "Calibration",
     "Categorical",
     "ComponentLikelihood",
@@ -37,12 +46,15 @@ __all__ = [
     "LabelLikelihood",
     "Layout",
     "Likelihood",
+    "MixedMeasures",
     "MixtureDensity",
     "Observation",
     "PointMasses",
+    "SeveralTargets",
     "Shape",
     "SquaredError",
     "Support",
+    "Target",
     "TargetScaling",
     "Widening",
 ]

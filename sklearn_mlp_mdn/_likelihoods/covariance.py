@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods.components import constant
-from sklearn_mlp_mdn._likelihoods.correlations import shared_factors, shrunken_correlations
+from sklearn_mlp_mdn._likelihoods.correlations import (
+    shared_factors,
+    shrunken_correlations,
+)
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import _covariance as predicted
 
@@ -45,6 +48,10 @@ class Diagonal:
     def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
         """Return the roots of the covariance's diagonal, in a way that ONNX can."""
         return scale
+
+    def factors(self, scale: Tensor, extra: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each target's own scale and, on an axis after it, its loadings."""
+        return scale, scale.unsqueeze(3)[:, :, :, :0]
 
     def measure(
         self, offset: Tensor, scale: Tensor, extra: Tensor
@@ -129,6 +136,9 @@ class Full(Diagonal):
         log_root = root.diagonal(dim1=3, dim2=4).log().sum(3)
         return distance.to(scale), scale.log().sum(2) + log_root.to(scale)
 
+    def factors(self, scale: Tensor, extra: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.zeros_like(scale), self._cholesky(scale, extra).movedim(2, -1)
+
     def _cholesky(self, scale: Tensor, extra: Tensor) -> Tensor:
         diagonal = torch.diag_embed(scale.mT)
         return torch.linalg.solve_triangular(
@@ -161,6 +171,9 @@ class LowRank(Diagonal):
 
     def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
         return (scale.square() + self._factors(extra).square().sum(3)).sqrt()
+
+    def factors(self, scale: Tensor, extra: Tensor) -> tuple[Tensor, Tensor]:
+        return scale, self._factors(extra)
 
     def _factors(self, extra: Tensor) -> Tensor:
         return extra.unflatten(2, (self.n_targets, self.rank))

@@ -15,7 +15,12 @@ from sklearn_mlp_mdn._likelihoods.observation import Observation
 
 
 def exact_loss_and_gradient(
-    logits: Tensor, mean: Tensor, raw: Tensor, floor: Tensor | float, y: Tensor, slopes: Tensor
+    logits: Tensor,
+    mean: Tensor,
+    raw: Tensor,
+    floor: Tensor | float,
+    y: Tensor,
+    slopes: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """Return each row's negative log density at y, and its gradient.
 

@@ -45,11 +45,11 @@ class Components(NamedTuple):
     extra: Tensor
 
 
-def _inverse_softplus(x: Tensor) -> Tensor:
+def inverse_softplus(x: Tensor) -> Tensor:
     return x + (-(-x).expm1()).log()
 
 
-def _standard_score(end: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
+def standard_score(end: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
     """An infinite end stays out of the arithmetic, whose gradient would be NaN."""
     is_open = end.isinf()
     score = (end.masked_fill(is_open, 0) - mean) / scale
@@ -112,9 +112,7 @@ class MixtureDensity(ContinuousLikelihood):
         columns = list(observed.columns(weights))
         levels = (np.arange(self.n_components) + 0.5) / self.n_components
         means = np.transpose([weighted_quantile(*own, levels) for own in columns])
-        scales = np.maximum(
-            [center_and_spread(*own)[1] for own in columns], self.floor
-        )
+        scales = np.maximum([center_and_spread(*own)[1] for own in columns], self.floor)
         is_open = (
             observed.lower is not None
             and np.isinf(observed.upper - observed.lower).any()
@@ -137,7 +135,9 @@ class MixtureDensity(ContinuousLikelihood):
         )
         family = FAMILIES[self.family]
         is_rounded, count = self.is_discrete, len(self.floor)
-        is_missing = None if observed.is_missing is None else observed.is_missing[:, None]
+        is_missing = (
+            None if observed.is_missing is None else observed.is_missing[:, None]
+        )
         if not is_rounded:
             given = observed.value.unsqueeze(1) - mean, scale, covariance
             if is_missing is None:
@@ -148,7 +148,7 @@ class MixtureDensity(ContinuousLikelihood):
             log_components = family.log_density(distance, count, extra) - log_volume
         if observed.lower is not None:
             lower, upper = (
-                _standard_score(end.unsqueeze(1), mean, scale)
+                standard_score(end.unsqueeze(1), mean, scale)
                 for end in (observed.lower, observed.upper)
             )
             if is_missing is not None:
@@ -223,7 +223,7 @@ class MixtureDensity(ContinuousLikelihood):
         )
         _, _, raw, covariance, _ = self.split(result)
         excess = np.maximum(scale - self.floor, self.floor)
-        raw[:] = _inverse_softplus(torch.from_numpy(excess))[:, None]
+        raw[:] = inverse_softplus(torch.from_numpy(excess))[:, None]
         covariance[:] = torch.from_numpy(extra)[:, None]
         return result
 
@@ -329,7 +329,7 @@ class MixtureDensity(ContinuousLikelihood):
         parts = (
             logits / calibration.temperature,
             mean,
-            _inverse_softplus(excess),
+            inverse_softplus(excess),
             self.covariance.widen(covariance, calibration.scale_factor),
             extra,
         )
@@ -364,7 +364,7 @@ class MixtureDensity(ContinuousLikelihood):
             share = (1 + law.narrowing) / (1 + law.narrowing * logs.exp())
             scale = (raw.clamp(min=0) + (1 + (-raw.abs()).exp()).log()).clamp(min=1e-8)
             locations = locations + scale.square() * (1 - share) * unit / 2
-            raw = _inverse_softplus(scale * share.sqrt())
+            raw = inverse_softplus(scale * share.sqrt())
         return parts._replace(locations=locations, scales=raw).joined()
 
     def widened(self, outputs: Tensor, widening: Widening) -> Tensor:

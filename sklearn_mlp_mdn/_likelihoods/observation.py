@@ -60,7 +60,9 @@ class Observation(NamedTuple):
 
     def plain(self) -> "Observation":
         """Return the rows without their exposure and their entry."""
-        return Observation(*self[:3], explains=self.explains, is_missing=self.is_missing)
+        return Observation(
+            *self[:3], explains=self.explains, is_missing=self.is_missing
+        )
 
     def lasting(self) -> "Observation":
         """Return tensors that say no more than that the rows reached their entry."""

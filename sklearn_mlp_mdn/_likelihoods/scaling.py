@@ -95,7 +95,7 @@ class TargetScaling:
             for column in self.encode(y).columns(weights)
         )
 
-    def _columns(self, y: Array) -> Array:
+    def columns(self, y: Array) -> Array:
         columns = y.reshape(len(y), -1)
         if columns.shape[1] != len(self.center):
             raise ValueError(
@@ -108,13 +108,13 @@ class TargetScaling:
         """Return the transformed y, as ``(rows, targets)``; typical if censored."""
         if self.levels:
             values = typical_values(*ends_of(y)) if is_censored(y) else y
-            return rank_of(self.levels, self._columns(values)).astype(float)
+            return rank_of(self.levels, self.columns(values)).astype(float)
         if is_censored(y):
             ends = map(self._off_the_edges, ends_of(y))
             return typical_values(*self._latent_ends(*ends))
         y = self._off_the_edges(y)
         self._check_domain(y, y)
-        return TRANSFORMS[self.transform].forward(self._columns(y))
+        return TRANSFORMS[self.transform].forward(self.columns(y))
 
     def _off_the_edges(self, y: Array) -> Array:
         """A rounded value on the domain's edge stands for its cell's inner half."""
@@ -141,7 +141,7 @@ class TargetScaling:
         """An interval that reaches past the transform's domain takes the whole tail."""
         self._check_domain(lower, upper)
         forward = TRANSFORMS[self.transform].forward
-        return forward(self._columns(lower)), forward(self._columns(upper))
+        return forward(self.columns(lower)), forward(self.columns(upper))
 
     def encode(self, y: Array) -> Observation:
         observed = self._encode(y)
@@ -191,7 +191,7 @@ class TargetScaling:
         if self.levels:
             return np.zeros(len(y))
         if self.resolution is not None:
-            count = is_exact if is_censored(y) else (~np.isnan(self._columns(y))).sum(1)
+            count = is_exact if is_censored(y) else (~np.isnan(self.columns(y))).sum(1)
             return -np.log(self.resolution) * count
         t = self.latent(y)
         slopes = TRANSFORMS[self.transform].log_jacobian(np.nan_to_num(t))

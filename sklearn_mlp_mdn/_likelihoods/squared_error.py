@@ -43,7 +43,9 @@ class SquaredError(ContinuousLikelihood):
         return outputs.chunk(2, 1)
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
-        return np.array([center_and_spread(*own)[0] for own in observed.columns(weights)])
+        return np.array(
+            [center_and_spread(*own)[0] for own in observed.columns(weights)]
+        )
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
         mean, scale = self.means_and_scales(outputs)

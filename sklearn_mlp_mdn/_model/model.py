@@ -16,7 +16,13 @@ from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.familiarity import Familiarity
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
-from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Support, Widening
+from sklearn_mlp_mdn._likelihoods import (
+    Calibration,
+    Likelihood,
+    SeveralTargets,
+    Support,
+    Widening,
+)
 from sklearn_mlp_mdn._model.findings import Importance, Report
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.network.continuation import with_variance
@@ -211,6 +217,8 @@ class Model:
 
         def pooled(rows: slice, inputs: Tensor) -> Array:
             outputs = self._outputs(matrix, rows, inputs)
+            if isinstance(likelihood, SeveralTargets):
+                return likelihood.distribution(outputs)._log_likelihood(y[rows])
             if likelihood.is_reshaped:
                 dist = likelihood.distribution(outputs)
                 own = y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)

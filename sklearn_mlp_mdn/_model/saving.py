@@ -99,6 +99,18 @@ PARTS = {
         "scaling floor n_components family covariance_type covariance_rank exposure "
         "support shape",
     ),
+    "bounded_squared_error": Part(
+        _likelihoods.BoundedSquaredError, "scaling floor targets"
+    ),
+    "bounded_mixture": Part(
+        _likelihoods.BoundedMixture,
+        "scaling floor n_components covariance_type covariance_rank targets slack",
+    ),
+    "mixed_measures": Part(
+        _likelihoods.MixedMeasures,
+        "scaling floor n_components covariance_type covariance_rank targets slack",
+    ),
+    "target": Part(_likelihoods.Target, "likelihood support log_outside"),
     "counts": Part(
         _likelihoods.CountMixture, "n_components family is_vector center scale"
     ),

@@ -256,10 +256,10 @@ def _basin_mass(mixture: Joint, precision: Array, peaks: Points) -> Array:
 
 
 class SampledLevelSets:
-    """Level sets whose masses are counted among seeded draws."""
+    """Level sets whose masses are counted among the heights of seeded draws."""
 
-    def __init__(self, mixture: Joint, seed: int) -> None:
-        self.heights = np.sort(mixture.log_density(mixture.common_draws(seed)), axis=0)
+    def __init__(self, heights: Array) -> None:
+        self.heights = np.sort(heights, axis=0)
 
     def mass_outside(self, level: Array) -> Array:
         # Below the lowest draw the mass falls with the density, so that far values

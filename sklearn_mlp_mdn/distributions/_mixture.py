@@ -342,5 +342,6 @@ class ContinuousMixture(Mixture):
 
     def _level_sets(self, seed: int, lower: Bound, upper: Bound) -> LevelSets:
         if self.n_targets > 1:
-            return SampledLevelSets(self._parts, seed)
+            draws = self._parts.common_draws(seed)
+            return SampledLevelSets(self._parts.log_density(draws))
         return ExactLevelSets(self._one, lower, upper)

@@ -1,0 +1,225 @@
+"""Several targets, each held to its own support by the likelihood of one target.
+
+A joint Gaussian gives each component a location and a scale for each target, and their
+correlations. Each target's own likelihood makes a distribution of the first two, and
+the correlations join those as a copula. Training knows nothing of bounds.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from scipy.special import ndtr
+from torch import Tensor
+from torch.nn.functional import pad, softplus
+
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named
+from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
+from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
+from sklearn_mlp_mdn._likelihoods.covariance import to_components
+from sklearn_mlp_mdn._likelihoods.layout import Outputs
+from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity, inverse_softplus
+from sklearn_mlp_mdn._likelihoods.point_masses import base_of, with_base
+from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
+from sklearn_mlp_mdn._likelihoods.shape import Shape
+from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
+from sklearn_mlp_mdn._likelihoods.support import Support
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions import Distribution, Mixture
+from sklearn_mlp_mdn.distributions._copula import Copula
+from sklearn_mlp_mdn.distributions._coupled import CoupledMixture
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a model of this target alone would hold."""
+
+    likelihood: Likelihood
+    support: Support
+    log_outside: float
+
+    @property
+    def base(self) -> ContinuousLikelihood:
+        return cast(ContinuousLikelihood, base_of(self.likelihood))
+
+    @property
+    def has_masses(self) -> bool:
+        """Whether training gives some of its values a probability."""
+        return self.base is not self.likelihood or self.base.is_discrete
+
+
+def joint_scaling(targets: list[Target]) -> tuple[TargetScaling, tuple[float, ...]]:
+    """Return the targets' scalings side by side, and their floors."""
+    each = [target.base.scaling for target in targets]
+    scaling = TargetScaling(
+        np.concatenate([own.center for own in each]),
+        np.concatenate([own.scale for own in each]),
+        is_vector=True,
+        standardized=each[0].standardized,
+        transform=next((own.transform for own in each if own.transform), None),
+        n_rows=each[0].n_rows,
+    )
+    return scaling, tuple(target.base.floor[0] for target in targets)
+
+
+@dataclass(frozen=True)
+class _ShapeApart(Shape):
+    """For components that stand as rows: a bound gives way as in their ``whole``."""
+
+    whole: Named = field(default_factory=dict)
+
+    def _bounds(self, parts: Named, support: Support) -> Named:
+        count = self.whole["means"].shape[:2].numel()
+        bounds = super()._bounds(self.whole, support)
+        return {k: end.repeat(count) if end.ndim else end for k, end in bounds.items()}
+
+
+@dataclass(frozen=True)
+class SeveralTargets(ContinuousLikelihood):
+    """The prediction of a joint likelihood, which comes next among the bases."""
+
+    targets: list[Target] = field(kw_only=True)
+    # A bound bends a component, and with it any tight relation between the targets. So
+    # a target's score is its own to this multiple of the root of the share cut off.
+    slack: float = field(default=0.3, kw_only=True)
+
+    def with_targets(self, targets: list[Target]) -> Self:
+        scaling, floor = joint_scaling(targets)
+        return replace(self, targets=targets, scaling=scaling, floor=floor)
+
+    @property
+    def is_reshaped(self) -> bool:
+        return True
+
+    def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
+        """Yield the finished outputs of each target's own likelihood."""
+        raise NotImplementedError
+
+    def _apart(self, outputs: Tensor) -> Tensor:
+        """Return the outputs with each component as a member."""
+        return outputs
+
+    def _alone(self) -> Self:
+        """Return the likelihood that reads those."""
+        return self
+
+    def _copula(self, outputs: Tensor) -> Copula:
+        own = np.ones((len(outputs), outputs.shape[2], len(self.targets)))
+        return Copula(own, np.empty((*own.shape, 0)))
+
+    def _components(
+        self, target: Target, pooled: Tensor, apart: Tensor
+    ) -> Distribution:
+        """Return a target's components, one after another, as rows."""
+        base = target.base
+        own = pooled[:, target.likelihood.layout.n_logits :]
+        whole = cast(
+            Any, replace(base, support=Support(), shape=Shape()).distribution(own)
+        )._one
+        size = len(own), -1, 1, own.shape[2]
+        parts = {
+            name: torch.tensor(getattr(whole, name)).reshape(size)
+            for name in ("weights", "means", "scales")
+        }
+        changes: dict[str, Any] = {
+            "shape": _ShapeApart(**vars(base.shape), whole=parts)
+        }
+        if isinstance(base, MixtureDensity):
+            changes["n_components"] = 1
+        rows = apart.transpose(0, 1).flatten(1)[None]
+        return with_base(target.likelihood, **changes).distribution(rows)
+
+    def distribution(self, outputs: Tensor) -> CoupledMixture:
+        mixture = cast(Mixture, super().distribution(outputs))  # type: ignore[safe-super]
+        apart = self._alone().by_target(self._apart(outputs))
+        marginals, components = [], []
+        for target, *own in zip(
+            self.targets, self.by_target(outputs), apart, strict=True
+        ):
+            marginals.append(target.likelihood.distribution(own[0]))
+            marginals[-1]._log_outside = target.log_outside
+            components.append(self._components(target, *own))
+        weights, copula = mixture._parts.weights, self._copula(outputs)
+        return CoupledMixture(weights, marginals, components, copula, mixture)
+
+    def _supported(self, mixture: Any) -> Distribution:
+        return mixture
+
+    def mean(
+        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
+    ) -> Array:
+        each = self.by_target(self.finished(outputs, widening, calibration))
+        means = [
+            target.likelihood.distribution(own).mean()
+            for target, own in zip(self.targets, each, strict=True)
+        ]
+        return np.stack(means, axis=1)
+
+    def exported(self, outputs: Tensor) -> Named:
+        means = [
+            target.likelihood.exported(own)["mean"]
+            for target, own in zip(self.targets, self.by_target(outputs), strict=True)
+        ]
+        parts = self.exported_parts(outputs)
+        parts["weights"] = parts["weights"] / outputs.shape[0]
+        return self.shaped(torch.stack(means), parts)
+
+
+@dataclass(frozen=True)
+class BoundedSquaredError(SeveralTargets, SquaredError):
+    """Constant noise on uncorrelated targets."""
+
+    def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
+        both = torch.stack(self.means_and_scales(outputs), 1)
+        return (both[:, :, j] for j in range(len(self.targets)))
+
+
+@dataclass(frozen=True)
+class BoundedMixture(SeveralTargets, MixtureDensity):
+    """A mixture of Gaussians. Its ``extra`` holds the logits of any point masses."""
+
+    def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
+        logits, means, raw, covariance, extra = self.split(outputs)
+        if self.covariance.n_extra:
+            floor = self.floor_like(raw)
+            scales = self.covariance.marginal_scales(softplus(raw) + floor, covariance)
+            raw = inverse_softplus((scales - floor).clamp(min=1e-12))
+        start = 0
+        for j, target in enumerate(self.targets):
+            count = target.likelihood.layout.n_logits
+            weights, own = logits, extra[:, :, start : start + count]
+            masses, start = own[:, 0], start + count
+            if count and self.n_components > 1:
+                # Each component counts as far as it leaves the point masses.
+                joint = pad(own, (0, 0, 0, 1)).log_softmax(2) + logits
+                pooled, weights = joint.logsumexp(1), joint[:, :, -1:]
+                masses = pooled[:, :-1] - pooled[:, -1:]
+            parts = means[:, :, j : j + 1], raw[:, :, j : j + 1], raw[:, :, :0]
+            yield Outputs(masses, weights, *parts).joined()
+
+    def _apart(self, outputs: Tensor) -> Tensor:
+        return torch.cat(self.split(outputs)[1:], 2).flatten(0, 1)
+
+    def _alone(self) -> Self:
+        return replace(self, n_components=1)
+
+    def _cut(self, means: Array, scales: Array) -> Array:
+        """Return the share of each component that its target's bounds cut off."""
+        bounds = np.tile([-np.inf, np.inf], (len(self.targets), 1))
+        for own, target in zip(bounds, self.targets, strict=True):
+            if not (target.base.is_discrete or self.scaling.transform):
+                own[:] = target.base.support.lower, target.base.support.upper
+        lower, upper = (bounds.T - self.scaling.center) / self.scaling.scale
+        return ndtr((lower - means) / scales) + ndtr((means - upper) / scales)
+
+    def _copula(self, outputs: Tensor) -> Copula:
+        _, means, scale, covariance, _ = self.components(outputs)
+        own, loadings = map(to_components, self.covariance.factors(scale, covariance))
+        scales = np.hypot(own, np.linalg.norm(loadings, axis=-1))
+        free = np.minimum(
+            1, self.slack * np.sqrt(self._cut(to_components(means), scales))
+        )
+        kept = np.sqrt(1 - free) / scales
+        return Copula(np.hypot(own * kept, np.sqrt(free)), loadings * kept[..., None])

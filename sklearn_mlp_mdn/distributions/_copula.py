@@ -1,0 +1,155 @@
+"""Gaussian copulas: how targets vary together, whatever each one's distribution is.
+
+A target's *score* is the standard Gaussian z with the same cdf as its value. A value
+that has a probability has a *cell* of scores, and a missing one has them all.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import log_ndtr, logsumexp, ndtr, ndtri, ndtri_exp
+
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._base import Distribution
+from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
+from sklearn_mlp_mdn.distributions._grid import before
+
+# The probability of two or more cells is a mean over this many Sobol' points.
+N_POINTS = 128
+# A narrower cell counts as one score.
+LEAST_WIDTH = 1e-7
+
+
+def _score(below: Array, above: Array) -> Array:
+    return np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
+
+
+def scores_of(dist: Distribution, y: Array) -> Array:
+    """Return the two ends of the scores of y. They are equal under a density."""
+    lower = upper = _score(dist._cdf(y), dist._sf(y))
+    if (has_mass := bool(dist.step) | np.isin(y, dist.point_masses)).any():
+        last = before(y, dist.step)
+        lower = np.where(has_mass, _score(dist._cdf(last), dist._sf(last)), upper)
+    return np.stack([lower, upper])
+
+
+def values_at(dist: Distribution, scores: Array) -> Array:
+    """Return the y of each score."""
+    return dist._ppf(ndtr(scores).clip(1e-300, 1 - 2**-53))
+
+
+def _in_left_tail(lower: Array, upper: Array) -> tuple[Array, Array, Array]:
+    """Return the sign that mirrors a cell there, and the logs below it and in it."""
+    sign = np.where(lower > -upper, -1.0, 1.0)
+    far, near = log_ndtr(np.where(sign < 0, [-upper, -lower], [lower, upper]))
+    return sign, far, near + np.log(-np.expm1(np.minimum(far - near, -1e-300)))
+
+
+class _Factors:
+    """What the scores so far say of the shared factors: a Kalman filter."""
+
+    def __init__(self, copula: "Copula", shape: tuple[int, ...]) -> None:
+        rank = copula.loadings.shape[-1]
+        self.copula, self.mean = copula, np.zeros((*shape, rank))
+        self.cov = np.broadcast_to(np.eye(rank), (*shape, rank, rank))
+
+    def predict(self, j: int) -> tuple[Array, Array, Array]:
+        """Return a score's mean and deviation, and the factors' slopes on it."""
+        loadings, own = self.copula.loadings[..., j, :], self.copula.own[..., j]
+        shared = np.einsum("...ij,...j->...i", self.cov, loadings)
+        scale = np.sqrt(((shared * loadings).sum(axis=-1) + own**2).clip(min=1e-14))
+        mean = np.einsum("...i,...i->...", self.mean, loadings)
+        return mean, scale, shared / scale[..., None]
+
+    def update(self, slopes: Array, surprise: Array, is_seen: Array) -> None:
+        slopes = slopes * is_seen[..., None]
+        self.mean = self.mean + slopes * surprise[..., None]
+        self.cov = self.cov - slopes[..., None] * slopes[..., None, :]
+
+    def observe(self, j: int, score: Array, is_seen: Array) -> Array:
+        """Take in a score. Return its log density, less what it has by itself."""
+        mean, scale, slopes = self.predict(j)
+        surprise = (score - mean) / scale
+        self.update(slopes, surprise, is_seen)
+        return is_seen * ((score**2 - surprise**2) / 2 - np.log(scale))
+
+
+@dataclass(frozen=True)
+class Copula:
+    """The scores are ``own * noise + loadings @ factors``, and each has variance 1.
+
+    Arrays start with the axes ``(components, rows, targets)``.
+    """
+
+    own: Array
+    loadings: Array
+
+    def __getitem__(self, index: object) -> Self:
+        return type(self)(self.own[index], self.loadings[index])  # type: ignore[call-overload]
+
+    @property
+    def n_noises(self) -> int:
+        return sum(self.loadings.shape[-2:])
+
+    def correlate(self, noise: Array) -> Array:
+        own, shared = np.split(noise, [self.own.shape[-1]], axis=-1)
+        return self.own * own + np.einsum("...ij,...j->...i", self.loadings, shared)
+
+    def log_ratio(self, lower: Array, upper: Array) -> Array:
+        """Return the log of how much likelier the cells are than if independent.
+
+        The ends are ``(..., components, rows, targets)``. Exact scores come first, and
+        then each cell given draws from the earlier ones, as in the GHK simulator.
+        """
+        with np.errstate(invalid="ignore"):
+            is_wide = upper - lower > LEAST_WIDTH
+        # The very end of a density's support says nothing of the others.
+        is_exact = ~is_wide & np.isfinite(lower)
+        is_cell = is_wide & (np.isfinite(lower) | np.isfinite(upper))
+        total, factors = np.zeros(lower.shape[:-1]), _Factors(self, lower.shape[:-1])
+        for j in np.flatnonzero(is_exact.reshape(-1, lower.shape[-1]).any(axis=0)):
+            score = np.where(is_exact[..., j], lower[..., j], 0)
+            total += factors.observe(j, score, is_exact[..., j])
+        targets = np.flatnonzero(is_cell.reshape(-1, lower.shape[-1]).any(axis=0))
+        if not len(targets):
+            return total
+        count = N_POINTS if is_cell.sum(axis=-1).max() > 1 else 1
+        levels = log_ndtr(spread_normals(count, lower.shape[-1]))
+        levels = levels.reshape(count, *[1] * total.ndim, -1)
+        totals = total[None]
+        for j in targets:
+            ends = (
+                np.where(is_cell[..., j], lower[..., j], 0),
+                np.where(is_cell[..., j], upper[..., j], 1),
+            )
+            mean, scale, slopes = factors.predict(j)
+            sign, below, inside = _in_left_tail(*((end - mean) / scale for end in ends))
+            totals = totals + is_cell[..., j] * (inside - _in_left_tail(*ends)[2])
+            if j != targets[-1]:
+                logs = np.logaddexp(below, inside + levels[..., j]).clip(max=-1e-300)
+                factors.update(slopes, sign * ndtri_exp(logs), is_cell[..., j])
+        return logsumexp(totals, axis=0) - np.log(len(totals))
+
+    def given(
+        self, known: Array, rest: Array, scores: Array
+    ) -> tuple[Array, Array, Array, Self]:
+        """Return the known scores' ``log_ratio``, and the others' distribution.
+
+        That is their means, their deviations and their copula.
+        """
+        total, factors = np.zeros(scores.shape[:-1]), _Factors(self, scores.shape[:-1])
+        for j, score in zip(known, np.moveaxis(scores, -1, 0), strict=True):
+            is_exact = np.isfinite(score)
+            total += factors.observe(j, np.where(is_exact, score, 0), is_exact)
+        values, vectors = np.linalg.eigh(factors.cov)
+        own, loadings = self.own[..., rest], self.loadings[..., rest, :]
+        means = np.einsum("...ij,...j->...i", loadings, factors.mean)
+        loadings = loadings @ (vectors * np.sqrt(values.clip(min=1e-28))[..., None, :])
+        scales = np.hypot(own, np.linalg.norm(loadings, axis=-1))
+        return (
+            total,
+            means,
+            scales,
+            type(self)(own / scales, loadings / scales[..., None]),
+        )

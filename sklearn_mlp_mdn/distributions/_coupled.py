@@ -1,0 +1,317 @@
+"""Several targets, each with its own bounds, grid or point masses."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, draw_categories
+from sklearn_mlp_mdn.distributions._arguments import check_given, check_target
+from sklearn_mlp_mdn.distributions._base import Distribution
+from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, Bound, LevelSets, Peaks
+from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
+from sklearn_mlp_mdn.distributions._conditioned import Pooled, Shifted, flat_rows
+from sklearn_mlp_mdn.distributions._copula import N_POINTS, Copula, scores_of, values_at
+from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp
+from sklearn_mlp_mdn.distributions._integrals import Detail, Function, Rule
+from sklearn_mlp_mdn.distributions._joint import N_DRAWS
+from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets
+from sklearn_mlp_mdn.distributions._mixture import Mixture
+from sklearn_mlp_mdn.distributions._quadrature import weigh
+
+# Covariances take so many Hermite polynomials, on a grid of so many scores.
+N_POLYNOMIALS, N_NODES = 64, 1025
+
+
+def _hermite_rule() -> tuple[Array, Array]:
+    """Return nodes, and the weights that give a function's orthonormal coefficients."""
+    nodes = np.linspace(-7, 7, N_NODES)
+    terms = [np.ones(N_NODES), nodes]
+    for m in range(1, N_POLYNOMIALS):
+        terms.append((nodes * terms[m] - np.sqrt(m) * terms[m - 1]) / np.sqrt(m + 1))
+    return nodes, np.array(terms[1:]) * softmax(-(nodes**2) / 2)
+
+
+class CoupledMixture(Distribution):
+    """A mixture in whose components a Gaussian copula joins the targets.
+
+    What is per target is exact, and so are draws. `logpdf` is exact unless two or more
+    of a row's values have a probability; it is then a mean over 128 Sobol' points.
+    `cov` is a series, and `expect` a mean over 4,096 such points for each component.
+
+    `weights`, `means`, `scales` and `covariances` are those of the Gaussian mixture
+    that it is made from, which knows nothing of bounds, grids or point masses.
+    """
+
+    _is_vector = True
+
+    def __init__(
+        self,
+        weights: Array,
+        marginals: list[Distribution],
+        components: list[Distribution],
+        copula: Copula,
+        made_from: Mixture | None = None,
+    ) -> None:
+        """Each target's ``components`` are the ``flat_rows`` of one distribution."""
+        self._weights, self._marginals, self._components = (
+            weights,
+            marginals,
+            components,
+        )
+        self._copula, self._made_from = copula, made_from
+
+    def __len__(self) -> int:
+        return self._weights.shape[1]
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(n_rows={len(self)}, "
+            f"n_components={len(self._weights)}, n_targets={self.n_targets})"
+        )
+
+    @property
+    def n_targets(self) -> int:
+        """The number of targets, d."""
+        return len(self._marginals)
+
+    @property
+    def _mixture(self) -> Mixture:
+        if self._made_from is None:
+            raise AttributeError(
+                "This conditional distribution has no Gaussians to show."
+            )
+        return self._made_from
+
+    @property
+    def weights(self) -> Array:
+        """The components' probabilities, of shape (n, K)."""
+        return self._weights.T.copy()
+
+    @property
+    def means(self) -> Array:
+        """The centres of the Gaussians that this is made from, (n, K, d)."""
+        return self._mixture.means
+
+    @property
+    def scales(self) -> Array:
+        """Their scales, (n, K, d)."""
+        return self._mixture.scales
+
+    @property
+    def covariances(self) -> Array:
+        """Their covariances, (n, K, d, d)."""
+        return self._mixture.covariances
+
+    @property
+    def _n_with_masses(self) -> int:
+        return sum(bool(one.step or len(one.point_masses)) for one in self._marginals)
+
+    @property
+    def _values_per_row(self) -> int:
+        rank = self._copula.loadings.shape[-1]
+        size = rank * (rank + N_POINTS * (self._n_with_masses > 1))
+        return len(self._weights) * (self.n_targets + size // 4)
+
+    def _take(self, rows: RowIndex) -> Self:
+        own = flat_rows(len(self._weights), len(self), rows)
+        return type(self)(
+            self._weights[:, rows],
+            [one._labelled(one._take(rows)) for one in self._marginals],
+            [one._take(own) for one in self._components],
+            self._copula[:, rows],
+            None if self._made_from is None else self._made_from._take(rows),
+        )
+
+    # One target at a time
+
+    def _target(self, j: int) -> Self:
+        return cast(Self, self._marginals[j])
+
+    def marginal(self, j: int | str) -> Self:
+        j = check_target(j, self.n_targets, self.target_names)
+        one = self._labelled(self._target(j), [j])
+        one._log_outside = self._marginals[j]._log_outside
+        return one
+
+    def _per_target(
+        self, function: Callable[[Self, Array], Array], points: Array, cost: int = 4
+    ) -> Array:
+        each = (
+            self._target(j)._per_target(function, points[..., j : j + 1], cost)
+            for j in range(self.n_targets)
+        )
+        return np.stack([*each], axis=-1)
+
+    def _logpdf(self, y: Array) -> Array:
+        raise NotImplementedError("Only its marginals take the values of one target.")
+
+    _cdf = _ppf = _logpdf  # type: ignore[assignment]
+
+    def mean(self) -> Array:
+        return np.stack([one.mean() for one in self._marginals], axis=1)
+
+    def var(self) -> Array:
+        return np.stack([one.var() for one in self._marginals], axis=1)
+
+    def variance_parts(self) -> tuple[Array, Array]:
+        within, between = np.stack(
+            [one.variance_parts() for one in self._marginals], -1
+        )
+        return within, between
+
+    # Jointly
+
+    def cov(self) -> Array:
+        """Return the covariance between the targets, (n, d, d), by Mehler's series."""
+        nodes, rule = _hermite_rule()
+        result = np.empty((len(self), self.n_targets, self.n_targets))
+        for rows, part in self._chunks(max(self.n_targets, N_POLYNOMIALS)):
+            weights, loadings = part._weights, part._copula.loadings
+            grid = np.repeat(nodes[:, None], weights.size, axis=1)
+            terms = np.stack(
+                [rule @ values_at(one, grid) for one in part._components], -1
+            )
+            means = np.stack([one.mean() for one in part._components], axis=-1)
+            correlation, within = loadings @ loadings.mT, 0.0
+            for term in terms.reshape(len(rule), *weights.shape, -1)[::-1]:
+                within = correlation * (within + term[..., None] * term[..., None, :])
+            offsets = means.reshape(*weights.shape, -1) - part.mean()
+            total = within + offsets[..., None] * offsets[..., None, :]
+            result[rows] = weigh(weights[..., None, None], total).sum(axis=0)
+        np.einsum("nii->ni", result)[:] = self.var()
+        return result
+
+    def _log_density(self, points: Array) -> tuple[Array, Array]:
+        """Return that of the values which are possible, and mark those that are not.
+
+        A target that is NaN is integrated out.
+        """
+        shape = (*points.shape[:-2], *self._weights.shape)
+        with np.errstate(divide="ignore"):
+            total = np.broadcast_to(np.log(self._weights), shape).copy()
+        ends, is_outside = np.empty((2, *shape, self.n_targets)), np.isinf(points)
+        ends[0], ends[1] = -np.inf, np.inf
+        for j, one in enumerate(self._components):
+            is_given = np.isfinite(points[..., j])
+            y = np.tile(np.where(is_given, points[..., j], 0), len(self._weights))
+            logs = one._logpdf(y).reshape(shape)
+            is_outside[..., j] |= is_given & (logs == -np.inf).all(axis=-2)
+            counts = (is_given & ~is_outside[..., j])[..., None, :]
+            total += np.where(counts, logs, 0)
+            if self._copula.loadings.size:
+                scores = scores_of(one, y).reshape(2, *shape)
+                ends[..., j] = np.where(counts, scores, ends[..., j])
+        return log_sum_exp(total + self._copula.log_ratio(*ends)), is_outside
+
+    def _joint_logpdf(self, points: Array) -> Array:
+        logs, is_outside = self._log_density(points)
+        costs = [one._log_outside for one in self._marginals]
+        return logs + np.where(is_outside, costs, 0).sum(axis=-1)
+
+    def _log_likelihood(self, y: Array) -> Array:
+        """Return what an estimator scores: per unit of any grid, and despite gaps."""
+        result = np.empty(len(self))
+        for rows, part in self._chunks(4):
+            result[rows] = part._joint_logpdf(y[rows])
+        return result - ~np.isnan(y) @ np.log(
+            [one.step or 1 for one in self._marginals]
+        )
+
+    def _height(self, points: Array) -> Array:
+        """A point mass beside a density takes no volume, so it ranks above that."""
+        logs, is_outside = self._log_density(points)
+        for j, one in enumerate(self._marginals):
+            if not one.step:
+                logs = logs + HEIGHT_RANGE * np.isin(points[..., j], one.point_masses)
+        return np.where(is_outside.any(axis=-1), -np.inf, logs)
+
+    def _place(self, components: Array, noise: Array) -> Array:
+        """Turn Gaussian noise into values of the ``(count, rows)`` components."""
+        rows = np.arange(len(self))
+        scores = self._copula[components, rows].correlate(noise)
+        own = (components * len(self) + rows).ravel()
+        for j, one in enumerate(self._components):
+            values = values_at(one._take(own), scores[..., j].ravel())
+            scores[..., j] = values.reshape(components.shape)
+        return scores
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        components = draw_categories(self._weights.T, count, rng).T
+        noise = rng.standard_normal((*components.shape, self._copula.n_noises))
+        return self._place(components, noise)
+
+    def _common_draws(self, seed: int) -> Array:
+        """Return draws from the same numbers for every row, as ``Joint`` does."""
+        levels = (np.arange(N_DRAWS) + 0.5) / N_DRAWS
+        components = (levels[:, None, None] > self._weights.cumsum(axis=0)[:-1]).sum(1)
+        shape = N_DRAWS, 1, self._copula.n_noises
+        return self._place(
+            components, np.random.default_rng(seed).standard_normal(shape)
+        )
+
+    def _rule(self, seed: int) -> Rule:
+        draws = self._common_draws(seed)
+        return Rule(draws, np.full(draws.shape[:2], 1 / N_DRAWS), None)
+
+    def _level_sets(self, seed: int, lower: Bound, upper: Bound) -> LevelSets:
+        draws = self._common_draws(seed)
+        parts = chunks(N_DRAWS, len(self) * self._values_per_row)
+        return SampledLevelSets(np.concatenate([self._height(draws[i]) for i in parts]))
+
+    def _expect(
+        self, function: Function, lower: Array, upper: Array, detail: Detail
+    ) -> Array:
+        noise = spread_normals(N_DRAWS, self._copula.n_noises)[:, None]
+        total, rows = np.zeros(len(self)), np.arange(len(self))
+        for k, weights in enumerate(self._weights):
+            y = self._place(np.full((N_DRAWS, len(self)), k), noise)
+            total += weigh(weights, function(y, rows).mean(axis=0))
+        return total
+
+    def _peaks(self, with_mass: bool) -> Peaks:
+        raise ValueError(
+            "Joint modes are not exact where a target has bounds, a grid or point "
+            "masses. Use marginal(j).modes() or draws, or fit with "
+            'target_support="real".'
+        )
+
+    def conditional(self, given: Mapping[Any, ArrayLike]) -> Distribution:
+        """Return the other targets given some, as :meth:`Mixture.conditional` does.
+
+        The targets may have bounds, but no grid and no point masses.
+        """
+        known, values = check_given(given, len(self), self.n_targets, self.target_names)
+        if self._n_with_masses:
+            raise ValueError(
+                "conditional is not exact where a target has a grid or point masses. "
+                "Keep the draws that match, make the known target a column of X, or "
+                'fit with target_support="real".'
+            )
+        shape, rest = self._weights.shape, np.setdiff1d(range(self.n_targets), known)
+        with np.errstate(divide="ignore"):
+            logs, scores = np.log(self._weights), []
+        for j, y in zip(known, np.tile(values.T, shape[0]), strict=True):
+            logs = logs + self._components[j]._logpdf(y).reshape(shape)
+            scores.append(scores_of(self._components[j], y)[0].reshape(shape))
+        if (is_outside := (logs == -np.inf).all(axis=0)).any():
+            raise ValueError(
+                f"The given values {values[is_outside][0].tolist()} lie outside their "
+                'targets\' bounds. Correct them, or fit with target_support="real".'
+            )
+        ratio, means, scales, copula = self._copula.given(
+            known, rest, np.stack(scores, -1)
+        )
+        weights = softmax(logs + ratio, axis=0)
+        components: list[Distribution] = [
+            Shifted(self._components[j], means[..., i].ravel(), scales[..., i].ravel())
+            for i, j in enumerate(rest)
+        ]
+        marginals: list[Distribution] = [Pooled(weights, one) for one in components]
+        for one, j in zip(marginals, rest, strict=True):
+            one._log_outside = self._marginals[j]._log_outside
+        others = type(self)(weights, marginals, components, copula)
+        others = self._labelled(others, rest)
+        return others.marginal(0) if len(rest) == 1 else others
