@@ -80,6 +80,13 @@ def n_components(n_rows: int, n_targets: int) -> int:
     return min(max(3, round(0.8 * math.sqrt(n_rows / n_outputs))), 12)
 
 
+# Among several targets a thin component is soon thrown off its rows, and once it has no
+# weight it learns no more. So a prior, worth this share of the rows, keeps the weights
+# even. It fades to nothing over this share of the steps.
+EVENING, EVENING_SHARE = 0.3, 2 / 3
+# Such components settle only as the rate falls. With this many rows a pause before then
+# is no sign of overfitting, and training waits for its full patience.
+PATIENT_ROWS = 10_000
 # How far the correlations may loosen where a bound bends a component, least first.
 SLACKS = (0.01, 0.03, 0.1, 0.3, 1.0)
 

@@ -89,8 +89,8 @@ def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:
         warnings.warn(
             f"Under target_transform={transform!r} a wide component sets the mean: "
             f"predictions for the training rows reach {means.max():.3g}, where y "
-            f"reaches {np.nanmax(y):.3g}. Their upper quantiles may be too high as well. "
-            "Compare the CRPS with that under target_transform=None.",
+            f"reaches {np.nanmax(y):.3g}. Their upper quantiles may be too high as "
+            "well. Compare the CRPS with that under target_transform=None.",
             DataWarning,
             stacklevel=2,
         )

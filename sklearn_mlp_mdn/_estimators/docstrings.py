@@ -101,7 +101,7 @@ random_state : int, RandomState instance or None, default=None
     "regressor_parameters": """
 target_transform : {"log", "log1p", "logit"} or None, default=None
     Model this function of y. Scores and predictions stay in y's own units.
-target_support : "auto", "real" or (lower, upper), default="auto"
+target_support : "auto", "real", (lower, upper) or list of those, default="auto"
     The values that y can take. "auto" reads each target's training values: a heap gets
     a probability, and a few recurring values give a discrete prediction. A bound that
     the rows show is firm, and one that they only permit gives way where the fit

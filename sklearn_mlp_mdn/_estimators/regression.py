@@ -202,7 +202,7 @@ class ContinuousRegressor(BaseRegressor):
         return self.target_transform and f"target_transform={self.target_transform!r}"
 
     def _joint_only(self) -> str | None:
-        """Name any option under which several targets cannot have their own supports."""
+        """Name any option that denies several targets their own supports."""
         return None
 
     def _asked(self) -> str | tuple[float, float]:
@@ -248,7 +248,7 @@ class ContinuousRegressor(BaseRegressor):
         )
 
     def _make_targets(self, y: Array, weights: Array) -> list[Target]:
-        """Read each of several targets as if alone. Return none if all are any number."""
+        """Read each of several targets as if alone, unless all can be any number."""
         if y.size == len(y):
             return []
         check_measured(y)

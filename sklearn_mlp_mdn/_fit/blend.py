@@ -81,7 +81,7 @@ def blended(
 
 @torch.no_grad()
 def start_factors(network: Network, fits: list[Fit]) -> None:
-    """Start from the regression's shared factors, or the two could cancel in a blend."""
+    """Start from the regression's factors, or the two could cancel in a blend."""
     constants = torch.cat([fit.constants for fit in fits])
     own, start = (
         network.layout.split(a).others for a in (network.head.bias, constants)

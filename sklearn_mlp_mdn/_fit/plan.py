@@ -115,6 +115,10 @@ def plan_fit(
     if model.likelihood.layout.n_components > 1:
         penalty = recipe.SHARE_PENALTY / math.sqrt(rows.effective_size)
         plan = replace(plan, share_penalty=penalty)
+        if model.likelihood.layout.n_locations > 1:
+            wait = round(patience * min(1, len(rows) / recipe.PATIENT_ROWS))
+            least = plan.least_patience and max(plan.least_patience, wait)
+            plan = replace(plan, evening=recipe.EVENING, least_patience=least)
     if settings.n_frozen_layers:
         return plan
     plan = _regularized(plan, settings, model, rows)

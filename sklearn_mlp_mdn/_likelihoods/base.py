@@ -168,7 +168,7 @@ class Likelihood(ABC, Generic[Prediction]):
 
     @property
     def is_correlated(self) -> bool:
-        """Whether it has correlations between targets, which the simplest form lacks."""
+        """Whether it has correlations of targets, which the simplest form lacks."""
         return False
 
     @property

@@ -71,6 +71,8 @@ class Plan:
     n_frozen_layers: int | str = 0
     crps_weight: float = 0.0
     share_penalty: float = 0.0
+    # The weight, at the first step, of a prior that a mixture's shares are even.
+    evening: float = 0.0
     lasso: float = 0.0
     regularization: Regularization | None = None
     # What multiplies the rows' weights, which otherwise sum to 1 in every step.

@@ -40,6 +40,14 @@ def add_l2_gradient(network: Network, l2: float, factors: tuple[float, float]) -
             p.grad.add_(p, alpha=l2 * factors[not role.in_trunk])
 
 
+def add_evening_gradient(
+    grad: Tensor, outputs: Tensor, layout: Layout, weight: float
+) -> None:
+    """Add each row's gradient of ``-weight`` times the mean log share to ``grad``."""
+    shares = layout.components(outputs)[0].softmax(1)
+    layout.components(grad)[0].add_(shares.sub_(1 / layout.n_components), alpha=weight)
+
+
 def add_share_gradient(
     grad: Tensor, outputs: Tensor, weights: Tensor, layout: Layout, penalty: float
 ) -> None:

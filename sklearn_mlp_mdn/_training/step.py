@@ -14,6 +14,7 @@ from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from sklearn_mlp_mdn._training.plan import Plan
 from sklearn_mlp_mdn._training.regularization import (
+    add_evening_gradient,
     add_l2_gradient,
     add_lasso_gradient,
     add_share_gradient,
@@ -145,6 +146,10 @@ class Stepper:
             add_share_gradient(
                 grad, outputs, weights, network.layout, plan.share_penalty
             )
+        last = recipe.EVENING_SHARE * plan.epochs * plan.steps_per_epoch
+        if plan.evening and self.n_steps < last:
+            weight = plan.evening * (1 - self.n_steps / last)
+            add_evening_gradient(grad, outputs, network.layout, weight)
         grad = self.optimizer.clip(grad.mul_(weights), self._least_limit)
         if plan.weight_factor != 1:
             grad.mul_(plan.weight_factor)
