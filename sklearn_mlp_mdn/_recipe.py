@@ -32,6 +32,9 @@ MONOTONE_PATH = 12, 32
 
 # Of many levels, the commonest that have a few rows each get a vector of this length.
 MAX_VECTORS, MIN_VECTOR_ROWS, VECTOR_SIZE = 4096, 3, 8
+# From a small level's vector and its effect, a network can in time work out a row's own
+# target. Where no validation rows would stop that, a level needs this many rows.
+MIN_UNCHECKED_VECTOR_ROWS = 100
 
 # The scale of y
 
@@ -104,6 +107,8 @@ MAX_RELATIVE_COPIES = 4
 # Rows with one value of y are copies if, in each column, they differ by no more than
 # this share of its usual range.
 NEAR_COPY = 0.05
+# Repeats that vary this many times as much as a resample's are observations.
+UNEVEN_REPEATS = 10
 # A numeric column of more values than this is a scale, which new rows need not repeat.
 FEW_VALUES = 12
 # An input wanders if neighbours are nearer in it than rows this far apart.

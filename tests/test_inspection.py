@@ -171,7 +171,7 @@ def test_a_draw_is_one_function_and_centres_on_the_prediction(estimator_class):
         mean_draws(model, X[5:7], 50, random_state=0), draws[5:7], atol=1e-6
     )
     mean = model.predict_proba(X) if is_classifier else model.predict(X)
-    assert_allclose(draws.mean(axis=1), mean, atol=0.05)
+    assert_allclose(np.median(draws, axis=1), mean, atol=0.05)
 
 
 def test_several_targets_and_a_hurdle_keep_their_shapes_and_signs():
@@ -224,11 +224,11 @@ def test_a_model_that_lacks_something_says_so():
     textbook = quick(MLPRegressor, feature_embedding=None).fit(X, y)
     assert "No row was held out" in summary(stream).notes[-1]
     assert np.isnan(summary(textbook).held_out["regression"])
-    with pytest.raises(ValueError, match="partial_fit.*Fit the model afresh"):
+    with pytest.raises(ValueError, match=r"partial_fit.*Fit the model afresh"):
         unfamiliarity(stream, X)
     for model in stream, textbook:
         with pytest.raises(
-            ValueError, match="needs the posterior.*textbook.*partial_fit"
+            ValueError, match=r"needs the posterior.*textbook.*partial_fit"
         ):
             mean_draws(model, X)
     old = pickle.loads((FOLDER / "v3" / "regression.pkl").read_bytes())

@@ -13,7 +13,7 @@ from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._regression.fit import Fit
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
-from sklearn_mlp_mdn._training.evaluation import evaluate
+from sklearn_mlp_mdn._training.evaluation import evaluate, redundancy
 
 
 class Departure(NamedTuple):
@@ -95,7 +95,7 @@ def choose_departure(
     """Return the best departure, if it has earned its place, and else none.
 
     ``own`` is the network's choice of itself. Two models that err differently are
-    better together, so a prior leans to a blend.
+    better together, so a prior leans to a blend, among those that beat both.
     """
     # The members' validation rows may differ, but their errors on them are related:
     # each member has trained on the others'.
@@ -113,13 +113,20 @@ def choose_departure(
             found.append(last := Choice(departure, calibration, loss))
             if loss > own.loss + 1:  # Nothing further on will be better.
                 break
+    ends = min(c.loss for c in found if c.departure in (NETWORK, REGRESSION))
     best = min(
-        (choice for choice in found if choice.loss <= own.loss),
+        (choice for choice in found if choice.loss <= ends),
         key=lambda c: c.loss + recipe.departure_cost(*c.departure) / n_rows,
     )
     # The regression is judged as it is, with no help from the validation rows.
     rows = evaluate(blended(network, fits, REGRESSION), likelihood, valid)
     loss = calibrated_loss(likelihood, fits[valid.first_member].calibration, rows)
+    if valid.are_related:  # Neighbours that favour the network alike are one witness.
+        ours, theirs = (
+            likelihood.residuals(own.outputs, own.observed)
+            for own in (evaluate(network, likelihood, valid), rows)
+        )
+        n_rows /= redundancy(ours * (theirs - ours))
     if (loss - best.loss) * n_rows > recipe.DEPARTURE_EVIDENCE:
         return best._replace(regression_loss=loss)
     return Choice(REGRESSION, fits[0].calibration, loss, loss)
