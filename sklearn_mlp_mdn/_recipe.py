@@ -90,6 +90,9 @@ EVENING, EVENING_SHARE = 0.3, 2 / 3
 # Such components settle only as the rate falls. With this many rows a pause before then
 # is no sign of overfitting, and training waits for its full patience.
 PATIENT_ROWS = 10_000
+# A target may end at a wall, as under a uniform prior, if its last so many values span
+# less than twice what the next do. The wall stands this many of their gaps further out.
+WALL_ROWS, WALL_GAPS = 50, 2
 # How far the correlations may loosen where a bound bends a component, least first.
 SLACKS = (0.01, 0.03, 0.1, 0.3, 1.0)
 

@@ -37,7 +37,7 @@ from sklearn_mlp_mdn._likelihoods import (
 )
 from sklearn_mlp_mdn._likelihoods.point_masses import one_target, with_base
 from sklearn_mlp_mdn._likelihoods.several import joint_scaling
-from sklearn_mlp_mdn._likelihoods.support import find_period
+from sklearn_mlp_mdn._likelihoods.support import find_period, find_walls
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.sklearn import Interval, StrOptions
@@ -130,6 +130,14 @@ class BaseDensityRegressor(ContinuousRegressor):
         if len(self._read_point_masses()):
             return "point_masses"
         return None if self.family == "gaussian" else f"family={self.family!r}"
+
+    def _walls(self, target: Target, y: Array, whole: Array) -> dict[str, float]:
+        """One component may well spill over an end that is no wall."""
+        is_sought = self._infers_support() and self._count_components(whole) > 1
+        if not is_sought or target.has_masses or self.target_transform:
+            return {}
+        walls, support = find_walls(y).items(), target.support
+        return {name: at for name, at in walls if support.lower < at < support.upper}
 
     def _join(self, targets: list[Target], y: Array) -> Likelihood:
         count = self._count_components(y)

@@ -205,6 +205,10 @@ class ContinuousRegressor(BaseRegressor):
         """Name any option that denies several targets their own supports."""
         return None
 
+    def _walls(self, target: Target, y: Array, whole: Array) -> dict[str, float]:
+        """Return the further bounds that one column of the ``whole`` y might have."""
+        return {}
+
     def _asked(self) -> str | tuple[float, float]:
         """Return ``target_support`` for a y of one target."""
         return read_supports(self.target_support, 1)[0]
@@ -268,10 +272,10 @@ class ContinuousRegressor(BaseRegressor):
             except ValueError as error:
                 raise ValueError(f"In column {j} of y: {error}") from error
             support = one._find_support(values)
-            targets.append(
-                Target(likelihood, support, one._log_outside(support, values))
-            )
-        return targets if any(target.support != Support() for target in targets) else []
+            target = Target(likelihood, support, one._log_outside(support, values))
+            targets.append(replace(target, walls=one._walls(target, values, y)))
+        is_plain = all(t.support == Support() and not t.walls for t in targets)
+        return [] if is_plain else targets
 
     def _weigh(self, likelihood: Likelihood, data: Data, training: Data) -> Data:
         return without_far_rows(likelihood, data, "y" if data is training else "y_val")

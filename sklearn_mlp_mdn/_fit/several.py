@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.tables import Matrix
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._likelihoods import SeveralTargets, Target
+from sklearn_mlp_mdn._likelihoods.point_masses import with_base
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
@@ -36,7 +38,12 @@ def with_each_target(
 
 def alone(model: Model, target: Target) -> Model:
     """Return a model that describes one target, though it cannot predict."""
-    return replace(model, **vars(target))
+    return replace(
+        model,
+        likelihood=target.likelihood,
+        support=target.support,
+        log_outside=target.log_outside,
+    )
 
 
 def target_of(model: Model) -> Target:
@@ -56,6 +63,22 @@ class _Predicted(Model):
         return self.likelihood.distribution(self.outputs(matrix)).mean()
 
 
+def _walled(model: Model, data: Data, walls: dict[str, float]) -> Model:
+    """Keep the walls beyond which the model expects many rows, where none came."""
+    if not walls:
+        return model
+    dist = model.likelihood.distribution(model.outputs(data.matrix[data.rows]))
+    shown: dict[str, Any] = {
+        name: wall
+        for name, wall in walls.items()
+        if (dist.cdf if name == "lower" else dist.sf)(wall).sum() >= recipe.TELLING_ROWS
+    }
+    support = replace(model.support, **shown)
+    return replace(
+        model, support=support, likelihood=with_base(model.likelihood, support=support)
+    )
+
+
 def finish_each(
     model: Model, data: Data, finish: Callable[[Model, Data], Model]
 ) -> Model:
@@ -69,25 +92,27 @@ def finish_each(
     ]
     numbers = np.arange(len(data.rows))
     rows = Data(numbers[:, None], data.y[data.rows], data.weights[data.rows], numbers)
-    shared = {each.name: getattr(model, each.name) for each in fields(Model)}
-    targets = []
-    for j, (target, own) in enumerate(
-        zip(likelihood.targets, columns_of(rows), strict=True)
-    ):
+    targets = list(likelihood.targets)
+    for j, own in enumerate(columns_of(rows)):
         if len(own.rows):
-            known = torch.cat([part[j] for part in parts], 2)
-            target = target_of(
-                finish(_Predicted(**shared | vars(target), known=known), own)
-            )
-        targets.append(target)
-    return replace(model, likelihood=likelihood.with_targets(targets))
+            one, known = alone(model, targets[j]), [part[j] for part in parts]
+            shared = {each.name: getattr(one, each.name) for each in fields(Model)}
+            one = _Predicted(**shared, known=torch.cat(known, 2))
+            targets[j] = target_of(finish(_walled(one, own, targets[j].walls), own))
+    return settled(replace(model, likelihood=likelihood.with_targets(targets)))
+
+
+def settled(model: Model) -> Model:
+    """Forget any walls that were not tried, or not shown."""
+    if isinstance(model.likelihood, SeveralTargets):
+        return replace(model, likelihood=model.likelihood.settled())
+    return model
 
 
 def with_slack(model: Model, data: Data) -> Model:
     """Loosen the correlations near the bounds as far as the rows gain by it."""
     likelihood = model.likelihood
-    assert isinstance(likelihood, SeveralTargets)
-    if not likelihood.is_correlated:
+    if not (isinstance(likelihood, SeveralTargets) and likelihood.is_correlated):
         return model
     rows = data.rows[data.sample]
     outputs, best = model.outputs(data.matrix[rows]), -np.inf

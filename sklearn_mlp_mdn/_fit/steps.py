@@ -11,6 +11,7 @@ from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length
 from sklearn_mlp_mdn._fit.prepare import prepare_chunk, prepare_table
 from sklearn_mlp_mdn._fit.reading import Reading
 from sklearn_mlp_mdn._fit.report import count_rows, with_findings, with_score
+from sklearn_mlp_mdn._fit.several import settled
 from sklearn_mlp_mdn._fit.totals import match_totals
 from sklearn_mlp_mdn._fit.train import (
     fitted_net,
@@ -53,5 +54,5 @@ def fit_chunk(
     prepared = prepare_chunk(reading._replace(model=start), device, plan.n_visits)
     run = train(settings, prepared, plan)
     warn_if_diverged(run, plan)
-    model = calibrate_chunk(run.model, prepared.train, plan.weight_factor)
+    model = calibrate_chunk(settled(run.model), prepared.train, plan.weight_factor)
     return replace(model, report=count_rows(reading, start.report)), run.net

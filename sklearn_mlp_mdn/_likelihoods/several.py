@@ -6,7 +6,7 @@ the correlations join those as a copula. Training knows nothing of bounds.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import pad, softplus
 
 from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named
+from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
@@ -39,6 +40,8 @@ class Target:
     likelihood: Likelihood
     support: Support
     log_outside: float
+    # Further bounds, by name, which count only if the trained model shows them.
+    walls: dict[str, float] = field(default_factory=dict)
 
     @property
     def base(self) -> ContinuousLikelihood:
@@ -88,6 +91,10 @@ class SeveralTargets(ContinuousLikelihood):
     def with_targets(self, targets: list[Target]) -> Self:
         scaling, floor = joint_scaling(targets)
         return replace(self, targets=targets, scaling=scaling, floor=floor)
+
+    def settled(self) -> Likelihood:
+        """Return it without untried walls; as the joint one, if no support is left."""
+        return self
 
     @property
     def is_reshaped(self) -> bool:
@@ -199,19 +206,52 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
             parts = means[:, :, j : j + 1], raw[:, :, j : j + 1], raw[:, :, :0]
             yield Outputs(masses, weights, *parts).joined()
 
+    def settled(self) -> Likelihood:
+        if any(target.support != Support() for target in self.targets):
+            return self.with_targets([replace(t, walls={}) for t in self.targets])
+        return MixtureDensity(
+            **{each.name: getattr(self, each.name) for each in fields(MixtureDensity)}
+        )
+
+    def finished(
+        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
+    ) -> Tensor:
+        """A component that has crossed a firm bound fades, lest it pile up there."""
+        outputs = super().finished(outputs, widening, calibration)
+        bounds = self._bounds(only_firm=True)
+        if self.n_components == 1 or np.isinf(bounds).all():
+            return outputs
+        _, means, raw, covariance, _ = self.split(outputs)
+        scale = raw.clamp(min=0) + (1 + (-raw.abs()).exp()).log() + self.floor_like(raw)
+        lower, upper = (
+            constant(end[:, None], means) for end in bounds.clip(-1e30, 1e30)
+        )
+        z = (lower - means).maximum(means - upper).clamp(min=0)
+        z = z / self.covariance.marginal_scales(scale, covariance)
+        # About the log of twice its share inside. No weight may vanish altogether.
+        fading = (z * (0.8 + z / 2)).sum(2, keepdim=True).clamp(max=30)
+        parts = self.layout.split(outputs)
+        return parts._replace(weights=parts.weights - fading).joined()
+
     def _apart(self, outputs: Tensor) -> Tensor:
         return torch.cat(self.split(outputs)[1:], 2).flatten(0, 1)
 
     def _alone(self) -> Self:
         return replace(self, n_components=1)
 
-    def _cut(self, means: Array, scales: Array) -> Array:
-        """Return the share of each component that its target's bounds cut off."""
+    def _bounds(self, only_firm: bool) -> Array:
+        """Return the encoded bounds that truncate each density, as ``(2, targets)``."""
         bounds = np.tile([-np.inf, np.inf], (len(self.targets), 1))
         for own, target in zip(bounds, self.targets, strict=True):
             if not (target.base.is_discrete or self.scaling.transform):
-                own[:] = target.base.support.lower, target.base.support.upper
-        lower, upper = (bounds.T - self.scaling.center) / self.scaling.scale
+                counts = np.isinf(target.base.shape.clearance) & (not target.has_masses)
+                ends = target.base.support.lower, target.base.support.upper
+                own[:] = np.where(counts | (not only_firm), ends, own)
+        return (bounds.T - self.scaling.center) / self.scaling.scale
+
+    def _cut(self, means: Array, scales: Array) -> Array:
+        """Return the share of each component that its target's bounds cut off."""
+        lower, upper = self._bounds(only_firm=False)
         return ndtr((lower - means) / scales) + ndtr((means - upper) / scales)
 
     def _copula(self, outputs: Tensor) -> Copula:

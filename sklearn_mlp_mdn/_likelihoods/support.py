@@ -166,6 +166,17 @@ def find_period(y: Array) -> float | None:
     return common_step(values) if recurs else None
 
 
+def find_walls(y: Array) -> dict[str, float]:
+    """Return the ends, by name, at which y's density stops without thinning out."""
+    values, count, walls = np.sort(y), recipe.WALL_ROWS, {}
+    for name, own in ("lower", values), ("upper", values[::-1]):
+        if len(own) > 4 * count:
+            last, before = own[0] - own[count], own[count] - own[2 * count]
+            if 0 < abs(last) < 2 * abs(before):
+                walls[name] = float(own[0] + recipe.WALL_GAPS * last / count)
+    return walls
+
+
 def find_support(y: Array) -> Support:
     """Read the support from one target's rows."""
     lower, upper = ends_of(y)

@@ -11,12 +11,13 @@ from sklearn_mlp_mdn._utils.arrays import Array, chunks, draw_categories
 from sklearn_mlp_mdn.distributions._arguments import check_given, check_target
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, Bound, LevelSets, Peaks
+from sklearn_mlp_mdn.distributions._bounded_modes import bounded_peaks
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
 from sklearn_mlp_mdn.distributions._conditioned import Pooled, Shifted, flat_rows
 from sklearn_mlp_mdn.distributions._copula import N_POINTS, Copula, scores_of, values_at
 from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp
 from sklearn_mlp_mdn.distributions._integrals import Detail, Function, Rule
-from sklearn_mlp_mdn.distributions._joint import N_DRAWS
+from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint
 from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets
 from sklearn_mlp_mdn.distributions._mixture import Mixture
 from sklearn_mlp_mdn.distributions._quadrature import weigh
@@ -40,6 +41,7 @@ class CoupledMixture(Distribution):
     What is per target is exact, and so are draws. `logpdf` is exact unless two or more
     of a row's values have a probability; it is then a mean over 128 Sobol' points.
     `cov` is a series, and `expect` a mean over 4,096 such points for each component.
+    `modes` climbs this density from the peaks of the Gaussian mixture below.
 
     `weights`, `means`, `scales` and `covariances` are those of the Gaussian mixture
     that it is made from, which knows nothing of bounds, grids or point masses.
@@ -272,11 +274,13 @@ class CoupledMixture(Distribution):
         return total
 
     def _peaks(self, with_mass: bool) -> Peaks:
-        raise ValueError(
-            "Joint modes are not exact where a target has bounds, a grid or point "
-            "masses. Use marginal(j).modes() or draws, or fit with "
-            'target_support="real".'
-        )
+        if self._n_with_masses or self._made_from is None:
+            raise ValueError(
+                "Joint modes are not exact where a target has a grid or point masses, "
+                "or for bounded targets given others. Use marginal(j).modes() or "
+                'draws, or fit with target_support="real".'
+            )
+        return bounded_peaks(self, cast(Joint, self._made_from._parts), with_mass)
 
     def conditional(self, given: Mapping[Any, ArrayLike]) -> Distribution:
         """Return the other targets given some, as :meth:`Mixture.conditional` does.
