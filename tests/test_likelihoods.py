@@ -1,5 +1,6 @@
 """Every likelihood in the table below is held to the same contract."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -13,16 +14,22 @@ from sklearn_mlp_mdn._likelihoods import (
     COVARIANCES,
     FAMILIES,
     Bernoulli,
+    BoundedMixture,
+    BoundedSquaredError,
     Calibration,
     Categorical,
     CountMixture,
     Likelihood,
+    MixedMeasures,
     MixtureDensity,
     Observation,
     PointMasses,
     SquaredError,
+    Support,
+    Target,
     TargetScaling,
 )
+from sklearn_mlp_mdn._likelihoods.several import joint_scaling
 from sklearn_mlp_mdn._model.saving import PARTS
 
 
@@ -49,7 +56,22 @@ MASSES = [
     for base in (PLAIN[1], *COUNTS[2:])
     for bounds in [(0.0, 4.0), (-np.inf, np.inf)]
 ]
-TABLE = [SQUARED, CLASSES, LABELS, *MIXTURES, *ROUNDED, *COUNTS, *MASSES]
+
+
+def joined(cls, likelihoods, *fields):
+    targets = [Target(own, Support(), -np.inf) for own in likelihoods]
+    return cls(*joint_scaling(targets), *fields, targets=targets)
+
+
+SEVERAL = [
+    joined(BoundedSquaredError, [SquaredError(unscaled(1), (0.01,))] * 2),
+    joined(BoundedMixture, [PLAIN[1]] * 2, 3, "gaussian", "full"),
+    *(
+        joined(MixedMeasures, [MASSES[1], ROUNDED[0], PLAIN[1]], 3, "gaussian", form, 2)
+        for form in COVARIANCES
+    ),
+]
+TABLE = [SQUARED, CLASSES, LABELS, *MIXTURES, *ROUNDED, *COUNTS, *MASSES, *SEVERAL]
 
 
 def describe(likelihood):
@@ -65,6 +87,8 @@ def random_y(likelihood, n_rows=7):
         return rng.integers(4, size=n_rows)
     if isinstance(likelihood, CountMixture | PointMasses):
         return rng.permutation(np.arange(n_rows) % 5.0)
+    if isinstance(likelihood, MixedMeasures):
+        return rng.choice([0, 1, 2, np.nan], (n_rows, 3))
     if likelihood is LABELS:
         return rng.integers(2, size=(n_rows, 3))
     return rng.normal(size=(n_rows, len(likelihood.floor)))
@@ -165,6 +189,24 @@ def test_rounded_mixtures_match_the_cdf(likelihood, center, width):
     assert_allclose(
         likelihood.log_prob(outputs, observed)[0].exp(), expected, rtol=1e-6
     )
+
+
+def test_correlated_cells_match_scipy():
+    scaling = replace(unscaled(1, 1.0), is_vector=False)
+    one = MixtureDensity(scaling, (0.01,), 1, support=Support(step=1.0))
+    likelihood = joined(MixedMeasures, [one] * 3, 1, "gaussian", "full")
+    outputs, _ = random_batch(likelihood, n_members=1)
+    dist = likelihood.distribution(outputs / 2)
+    y = dist.sample(1, 0)[:, 0]
+    expected = [
+        stats.multivariate_normal(mean[0], matrix[0], seed=0).cdf(
+            own + 0.5, lower_limit=own - 0.5
+        )
+        for mean, matrix, own in zip(dist.means, dist.covariances, y, strict=True)
+    ]
+    assert_allclose(dist.pdf(y), expected, rtol=0.01)
+    trained = likelihood.log_prob(outputs / 2, stacked(likelihood.encode(y), 1))
+    assert_allclose(trained[0].exp(), expected, rtol=0.03)
 
 
 def test_a_rounded_value_a_thousand_scales_away_keeps_its_log_probability():

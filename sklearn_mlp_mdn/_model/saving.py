@@ -37,6 +37,10 @@ class Part(NamedTuple):
     keys: str
 
 
+_OF_MIXTURES = (
+    "scaling floor n_components family covariance_type covariance_rank exposure "
+    "support shape"
+)
 PARTS = {
     "model": Part(
         Model,
@@ -94,23 +98,15 @@ PARTS = {
         "levels",
     ),
     "squared_error": Part(_likelihoods.SquaredError, "scaling floor support shape"),
-    "mixture": Part(
-        _likelihoods.MixtureDensity,
-        "scaling floor n_components family covariance_type covariance_rank exposure "
-        "support shape",
-    ),
+    "mixture": Part(_likelihoods.MixtureDensity, _OF_MIXTURES),
     "bounded_squared_error": Part(
-        _likelihoods.BoundedSquaredError, "scaling floor targets"
+        _likelihoods.BoundedSquaredError, "scaling floor support shape targets slack"
     ),
     "bounded_mixture": Part(
-        _likelihoods.BoundedMixture,
-        "scaling floor n_components covariance_type covariance_rank targets slack",
+        _likelihoods.BoundedMixture, f"{_OF_MIXTURES} targets slack"
     ),
-    "mixed_measures": Part(
-        _likelihoods.MixedMeasures,
-        "scaling floor n_components covariance_type covariance_rank targets slack",
-    ),
-    "target": Part(_likelihoods.Target, "likelihood support log_outside"),
+    "mixed_measures": Part(_likelihoods.MixedMeasures, f"{_OF_MIXTURES} targets slack"),
+    "target": Part(_likelihoods.Target, "likelihood support log_outside walls"),
     "counts": Part(
         _likelihoods.CountMixture, "n_components family is_vector center scale"
     ),

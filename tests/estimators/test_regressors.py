@@ -215,7 +215,10 @@ def test_rounded_likelihood_is_the_interval_probability_over_its_width(parameter
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"target_transform": "logit"}, r"2 value\(s\) lie outside, such as 7"),
+        (
+            {"target_transform": "logit"},
+            r"column 0.*1 value\(s\) lie outside, such as 7",
+        ),
         (
             {"family": "student_t", "target_transform": "log"},
             "family.*target_transform",

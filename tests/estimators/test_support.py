@@ -336,7 +336,11 @@ def test_point_masses_and_rounding_combine():
             r"outside target_support=\(0, 1\), such as 2",
         ),
         ({"target_support": (0, 9), "family": "poisson"}, [1, 2], "family='poisson'"),
-        ({"target_support": (0, 9)}, [[1, 2], [3, 4]], "several targets"),
+        (
+            {"target_support": (0, 9), "target_resolution": 1},
+            [[1, 2], [3, 4]],
+            "several targets",
+        ),
     ],
 )
 def test_bounds_that_cannot_hold_are_refused(options, y, message):
