@@ -122,8 +122,8 @@ class Pooled(Distribution):
     def _expect(
         self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
-        ends = (np.tile(end, len(self._weights)) for end in (lower, upper))
+        lower, upper = (np.tile(end, len(self._weights)) for end in (lower, upper))
         each = self._components._expect(
-            lambda y, rows: function(y, rows % len(self)), *ends, detail
+            lambda y, rows: function(y, rows % len(self)), lower, upper, detail
         )
         return weigh(self._weights, each.reshape(self._weights.shape)).sum(axis=0)

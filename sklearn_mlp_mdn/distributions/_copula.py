@@ -108,7 +108,9 @@ class Copula:
         is_exact = ~is_wide & np.isfinite(lower)
         is_cell = is_wide & (np.isfinite(lower) | np.isfinite(upper))
         total, factors = np.zeros(lower.shape[:-1]), _Factors(self, lower.shape[:-1])
-        for j in np.flatnonzero(is_exact.reshape(-1, lower.shape[-1]).any(axis=0)):
+        for j in np.flatnonzero(
+            is_exact.reshape(-1, lower.shape[-1]).any(axis=0)
+        ).tolist():
             score = np.where(is_exact[..., j], lower[..., j], 0)
             total += factors.observe(j, score, is_exact[..., j])
         targets = np.flatnonzero(is_cell.reshape(-1, lower.shape[-1]).any(axis=0))
@@ -118,7 +120,7 @@ class Copula:
         levels = log_ndtr(spread_normals(count, lower.shape[-1]))
         levels = levels.reshape(count, *[1] * total.ndim, -1)
         totals = total[None]
-        for j in targets:
+        for j in targets.tolist():
             ends = (
                 np.where(is_cell[..., j], lower[..., j], 0),
                 np.where(is_cell[..., j], upper[..., j], 1),
