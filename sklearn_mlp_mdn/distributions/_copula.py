@@ -5,14 +5,15 @@ that has a probability has a *cell* of scores, and a missing one has them all.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri, ndtri_exp
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._base import Distribution
+from sklearn_mlp_mdn.distributions._base import Distribution, Truncated
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
+from sklearn_mlp_mdn.distributions._gaussian import GaussianMixture
 from sklearn_mlp_mdn.distributions._grid import before
 
 # The probability of two or more cells is a mean over this many Sobol' points.
@@ -25,8 +26,28 @@ def _score(below: Array, above: Array) -> Array:
     return np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
 
 
+def _is_one_gaussian(dist: object) -> bool:
+    if not isinstance(dist, GaussianMixture):
+        return False
+    return len(dist._parts.weights) == 1 and dist._parts.transform.name is None
+
+
+def _truncated_scores(dist: Truncated, y: Array) -> Array:
+    """Take one tail of the Gaussian for each value, where ``_cdf`` would take many."""
+    one = cast(GaussianMixture, dist._base)._one
+    a, b, z = (
+        (v - one.means[0]) / one.scales[0] for v in (dist._lower, dist._upper, y)
+    )
+    tail, is_right, kept = ndtr(-np.abs(z)), z > 0, np.exp(dist._log_mass)
+    below = np.where(is_right, ndtr(-a) - tail, tail - ndtr(a))
+    above = np.where(is_right, tail - ndtr(-b), ndtr(b) - tail)
+    return _score(below.clip(min=0) / kept, above.clip(min=0) / kept)
+
+
 def scores_of(dist: Distribution, y: Array) -> Array:
     """Return the two ends of the scores of y. They are equal under a density."""
+    if isinstance(dist, Truncated) and _is_one_gaussian(dist._base):
+        return np.stack([_truncated_scores(dist, y)] * 2)
     lower = upper = _score(dist._cdf(y), dist._sf(y))
     if (has_mass := bool(dist.step) | np.isin(y, dist.point_masses)).any():
         last = before(y, dist.step)
@@ -52,7 +73,7 @@ class _Factors:
     def __init__(self, copula: "Copula", shape: tuple[int, ...]) -> None:
         rank = copula.loadings.shape[-1]
         self.copula, self.mean = copula, np.zeros((*shape, rank))
-        self.cov = np.broadcast_to(np.eye(rank), (*shape, rank, rank))
+        self.cov = np.broadcast_to(np.eye(rank), (*copula.own.shape[:-1], rank, rank))
 
     def predict(self, j: int) -> tuple[Array, Array, Array]:
         """Return a score's mean and deviation, and the factors' slopes on it."""
@@ -63,7 +84,8 @@ class _Factors:
         return mean, scale, shared / scale[..., None]
 
     def update(self, slopes: Array, surprise: Array, is_seen: Array) -> None:
-        slopes = slopes * is_seen[..., None]
+        if not is_seen.all():  # Else all the points of a row share one covariance.
+            slopes = slopes * is_seen[..., None]
         self.mean = self.mean + slopes * surprise[..., None]
         self.cov = self.cov - slopes[..., None] * slopes[..., None, :]
 
