@@ -18,22 +18,26 @@ from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._fit.parameters import COUNT, POSITIVE
+from sklearn_mlp_mdn._fit.parameters import AUTO, COUNT, POSITIVE
 from sklearn_mlp_mdn._fit.steps import Reading
 from sklearn_mlp_mdn._likelihoods import (
     COUNT_FAMILIES,
     COVARIANCES,
     FAMILIES,
+    BoundedMixture,
     ComponentLikelihood,
     CountMixture,
     ExposureLaw,
     Likelihood,
+    MixedMeasures,
     MixtureDensity,
     PointMasses,
     Support,
+    Target,
 )
-from sklearn_mlp_mdn._likelihoods.point_masses import one_target
-from sklearn_mlp_mdn._likelihoods.support import find_period
+from sklearn_mlp_mdn._likelihoods.point_masses import one_target, with_base
+from sklearn_mlp_mdn._likelihoods.several import joint_scaling
+from sklearn_mlp_mdn._likelihoods.support import find_period, find_walls
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.sklearn import Interval, StrOptions
@@ -75,7 +79,7 @@ class BaseDensityRegressor(ContinuousRegressor):
         "exposure_column",
     )
 
-    def _count_components(self) -> int:
+    def _count_components(self, y: Array) -> int:
         return 1
 
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
@@ -115,12 +119,43 @@ class BaseDensityRegressor(ContinuousRegressor):
 
     def _period(self, y: Array) -> float | None:
         """Return the step of the clock that recorded a censored y, if it is sought."""
-        is_sought = not (
-            self.target_resolution or np.array_equal(self.target_support, "real")
+        if not is_censored(y) or self.target_resolution or self._asked() == "real":
+            return None
+        return find_period(y)
+
+    def _joint_only(self) -> str | None:
+        for name in ("target_resolution", "exposure_column"):
+            if getattr(self, name) is not None:
+                return name
+        if len(self._read_point_masses()):
+            return "point_masses"
+        return None if self.family == "gaussian" else f"family={self.family!r}"
+
+    def _walls(self, target: Target, y: Array, whole: Array) -> dict[str, float]:
+        """One component may well spill over an end that is no wall."""
+        is_sought = self._infers_support() and self._count_components(whole) > 1
+        if not is_sought or target.has_masses or self.target_transform:
+            return {}
+        walls, support = find_walls(y).items(), target.support
+        return {name: at for name, at in walls if support.lower < at < support.upper}
+
+    def _join(self, targets: list[Target], y: Array) -> Likelihood:
+        count = self._count_components(y)
+        kind = MixedMeasures if any(t.has_masses for t in targets) else BoundedMixture
+        return kind(
+            *joint_scaling(targets),
+            count,
+            "gaussian",
+            *self._covariance(*y.shape),
+            targets=[
+                replace(t, likelihood=with_base(t.likelihood, n_components=count))
+                for t in targets
+            ],
         )
-        return find_period(y) if is_censored(y) and is_sought else None
 
     def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
+        if targets := self._make_targets(y, weights):
+            return self._join(targets, y)
         if is_censored(y) and any(np.isinf(end).all() for end in ends_of(y)):
             raise ValueError(
                 "Every row of y is censored on the same side, so nothing says where "
@@ -215,24 +250,32 @@ class BaseDensityRegressor(ContinuousRegressor):
                     f"{name}={getattr(self, name)!r} has no meaning. Leave it out."
                 )
         return CountMixture.learn(
-            self._count_components(), str(self.family), y, weights
+            self._count_components(y), str(self.family), y, weights
         )
 
-    def _covariance_type(self, n_targets: int) -> str:
+    def _covariance(self, n_rows: int, n_targets: int) -> tuple[str, int]:
+        """Return the covariance's type and rank."""
         if n_targets > MAX_FULL_TARGETS and self.covariance_type == "full":
             raise ValueError(
                 f'covariance_type="full" takes up to {MAX_FULL_TARGETS} targets, and y '
                 f'has {n_targets}. Use "lowrank" or "diag".'
             )
+        if self.covariance_type == "lowrank" and 1 < n_targets < self.covariance_rank:
+            raise ValueError(
+                f"covariance_rank={self.covariance_rank} exceeds the {n_targets} "
+                'targets. Lower it, or use covariance_type="full".'
+            )
         if n_targets > 1 and self.covariance_type != "auto":
-            return str(self.covariance_type)
-        are_few = 1 < n_targets <= recipe.MAX_CORRELATED_TARGETS
-        return "full" if are_few and self.target_resolution is None else "diag"
+            return str(self.covariance_type), int(self.covariance_rank)
+        if n_targets == 1 or self.target_resolution is not None:
+            return "diag", int(self.covariance_rank)
+        rank = recipe.covariance_rank(n_rows, n_targets)
+        return ("full", 1) if rank == n_targets else ("lowrank", rank)
 
     def _make_density(
         self, y: Array, weights: Array, support: Support
     ) -> MixtureDensity:
-        covariance_type = self._covariance_type(y.size // len(y))
+        covariance_type, rank = self._covariance(len(y), y.size // len(y))
         resolution = support.step or (
             self.target_resolution and float(self.target_resolution)
         )
@@ -255,18 +298,13 @@ class BaseDensityRegressor(ContinuousRegressor):
                 'With several targets, target_resolution needs covariance_type="diag" '
                 f'and family="gaussian"; got {covariance_type!r} and {self.family!r}.'
             )
-        if covariance_type == "lowrank" and self.covariance_rank > n_targets:
-            raise ValueError(
-                f"covariance_rank={self.covariance_rank} exceeds the {n_targets} "
-                'targets. Lower it, or use covariance_type="full".'
-            )
         return MixtureDensity(
             scaling,
             scaling.floor(self.min_scale, y, weights),
-            self._count_components(),
+            self._count_components(y),
             str(self.family),
-            str(covariance_type),
-            int(self.covariance_rank),
+            covariance_type,
+            rank,
             support=support,
         )
 
@@ -281,9 +319,10 @@ class BaseDensityRegressor(ContinuousRegressor):
             if reading.copies.is_tiny:
                 repeats = reading.copies.counts[data.rows]
             dists = model.distributions(data.matrix[data.rows[data.sample]])
-            advice.warn_of_spikes(
-                likelihood, dists, data.y[data.rows], repeats, data.sample
-            )
+            y = data.y[data.rows]
+            if isinstance(likelihood, MixedMeasures):
+                y = np.where([t.has_masses for t in likelihood.targets], np.nan, y)
+            advice.warn_of_spikes(likelihood, dists, y, repeats, data.sample)
 
 
 @fill_docstring
@@ -337,11 +376,14 @@ class MDNRegressor(BaseDensityRegressor):
     {shared_parameters}
     {regressor_parameters}
     {density_parameters}
-    n_components : int, default=3
-        The number of components of each member's mixture.
+    n_components : int or "auto", default="auto"
+        The number of components of each member's mixture. "auto" is 3 for one target.
+        For several it is from 3 to 12, as the rows of the first fit support.
 
     Attributes
     ----------
+    n_components_ : int
+        The number of components in use.
     {regressor_attributes}
     {shared_attributes}
 
@@ -364,16 +406,23 @@ class MDNRegressor(BaseDensityRegressor):
     array([[-1.,  1.]])
     """
 
-    n_components: int = 3
+    n_components: int | str = "auto"
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseDensityRegressor._parameter_constraints,
-        "n_components": [COUNT],
+        "n_components": [COUNT, AUTO],
     }
     _structural: ClassVar[tuple[str, ...]] = (
         *BaseDensityRegressor._structural,
         "n_components",
     )
 
-    def _count_components(self) -> int:
+    @property
+    def n_components_(self) -> int:
+        """The number of components of each member's mixture."""
+        return self._fitted().likelihood.layout.n_components
+
+    def _count_components(self, y: Array) -> int:
+        if self.n_components == "auto":
+            return recipe.n_components(len(y), y.size // len(y))
         return int(self.n_components)

@@ -78,7 +78,8 @@ class TargetScaling:
         )
         if standardize:
             for j, values in enumerate(scaling.latent(y).T):
-                center[j], spread = center_and_spread(values, weights)
+                own = ~np.isnan(values)
+                center[j], spread = center_and_spread(values[own], weights[own])
                 size = abs(center[j])  # All that a constant says of its units.
                 scale[j] = spread or np.clip(1.0, 1e-6 * size, size) or 1.0
             if is_censored(y):
@@ -90,11 +91,11 @@ class TargetScaling:
     def floor(self, share: float, y: Array, weights: Array) -> tuple[float, ...]:
         """Return a share of each encoded target's spread, or of 1 if it has none."""
         return tuple(
-            float(f"{share * (center_and_spread(column, weights)[1] or 1.0):.6g}")
-            for column in self.encode(y).value.T
+            float(f"{share * (center_and_spread(*column)[1] or 1.0):.6g}")
+            for column in self.encode(y).columns(weights)
         )
 
-    def _columns(self, y: Array) -> Array:
+    def columns(self, y: Array) -> Array:
         columns = y.reshape(len(y), -1)
         if columns.shape[1] != len(self.center):
             raise ValueError(
@@ -107,13 +108,13 @@ class TargetScaling:
         """Return the transformed y, as ``(rows, targets)``; typical if censored."""
         if self.levels:
             values = typical_values(*ends_of(y)) if is_censored(y) else y
-            return rank_of(self.levels, self._columns(values)).astype(float)
+            return rank_of(self.levels, self.columns(values)).astype(float)
         if is_censored(y):
             ends = map(self._off_the_edges, ends_of(y))
             return typical_values(*self._latent_ends(*ends))
         y = self._off_the_edges(y)
         self._check_domain(y, y)
-        return TRANSFORMS[self.transform].forward(self._columns(y))
+        return TRANSFORMS[self.transform].forward(self.columns(y))
 
     def _off_the_edges(self, y: Array) -> Array:
         """A rounded value on the domain's edge stands for its cell's inner half."""
@@ -140,9 +141,16 @@ class TargetScaling:
         """An interval that reaches past the transform's domain takes the whole tail."""
         self._check_domain(lower, upper)
         forward = TRANSFORMS[self.transform].forward
-        return forward(self._columns(lower)), forward(self._columns(upper))
+        return forward(self.columns(lower)), forward(self.columns(upper))
 
     def encode(self, y: Array) -> Observation:
+        observed = self._encode(y)
+        if not (is_missing := np.isnan(observed.value)).any():
+            return observed
+        filled = observed.map(lambda part: np.where(is_missing, 0.0, part))
+        return filled._replace(is_missing=is_missing)
+
+    def _encode(self, y: Array) -> Observation:
         value = (self.latent(y) - self.center) / self.scale
         if self.resolution is None and not (self.levels or is_censored(y)):
             return Observation(value)
@@ -183,7 +191,9 @@ class TargetScaling:
         if self.levels:
             return np.zeros(len(y))
         if self.resolution is not None:
-            return -len(self.center) * np.log(self.resolution) * is_exact
+            count = is_exact if is_censored(y) else (~np.isnan(self.columns(y))).sum(1)
+            return -np.log(self.resolution) * count
         t = self.latent(y)
-        slopes = TRANSFORMS[self.transform].log_jacobian(t) - np.log(self.scale)
-        return np.broadcast_to(slopes, t.shape).sum(axis=1) * is_exact
+        slopes = TRANSFORMS[self.transform].log_jacobian(np.nan_to_num(t))
+        slopes = np.where(np.isnan(t), 0.0, slopes - np.log(self.scale))
+        return slopes.sum(axis=1) * is_exact
