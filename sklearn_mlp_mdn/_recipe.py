@@ -401,7 +401,7 @@ LOSS_RANGE, LOSS_RANGE_PER_ROW = 50.0, 0.1
 POOLING_POWER = 0.25
 # Constant noise has its variance raised by this much over the number of independent
 # rows, less what it would be if all the rows were.
-NOISE_CAUTION = 6.0
+NOISE_INFLATION = 6.0
 # The least constant noise, as a share of y's standard deviation.
 MIN_NOISE = 1e-3
 # In a stream, the noise estimate so far counts as this many rows.

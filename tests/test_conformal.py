@@ -88,7 +88,7 @@ def test_too_few_rows_give_an_unbounded_answer(two_branch_model):
 def test_a_pipeline_with_several_targets():
     X, y = make_robot_arm(3000, random_state=0)
     conformal = ConformalRegressor(
-        make_pipeline(StandardScaler(), quick(MDNRegressor)),
+        make_pipeline(StandardScaler(), quick(MDNRegressor, target_support="real")),
         calibration_fraction=0.4,
         random_state=0,
     )

@@ -61,13 +61,13 @@ def test_the_watch_notices_a_constant_on_the_cpu():
 )
 def test_a_step_stays_on_its_inputs_device(likelihood):
     outputs, observed, has_crps = on_meta(likelihood)
-    doubt = outputs[:, : likelihood.layout.n_predictors]
+    estimation = outputs[:, : likelihood.layout.n_predictors]
     calibration = Calibration(1.5, noise_scale=(1.0,) * likelihood.n_outputs)
     with OneDevice():
         results = [
             *likelihood.loss_and_gradient(outputs, observed),
             likelihood.log_prob(likelihood.calibrated(outputs, calibration), observed),
-            likelihood.widened(outputs, Widening.of_doubt(doubt)),
+            likelihood.widened(outputs, Widening.of_estimates(estimation)),
             likelihood.residuals(outputs, observed),
         ]
         if has_crps:

@@ -17,7 +17,7 @@ from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.moments import (
-    WILD,
+    EXTREME,
     center_and_spread,
     pooled_moments,
     weighted_quantile,
@@ -266,14 +266,14 @@ class Encoder:
             profile=profile,
         )
 
-    def find_wild(self, matrix: Matrix, rows: Array) -> Array:
+    def find_extremes(self, matrix: Matrix, rows: Array) -> Array:
         """Mark the rows that have an input far outside its column's usual range."""
-        wild = np.zeros(len(rows), bool)
+        extreme = np.zeros(len(rows), bool)
         if self.compress:
             for part in chunks(len(rows), matrix.shape[1]):
                 inputs = np.abs(self._scaled(take_rows(matrix, rows[part])))
-                wild[part] = (inputs > LINEAR_RANGE + np.log1p(WILD)).any(axis=1)
-        return wild
+                extreme[part] = (inputs > LINEAR_RANGE + np.log1p(EXTREME)).any(axis=1)
+        return extreme
 
     def _scaled(self, values: Array) -> Array:
         if len(self.sentinels):
@@ -283,11 +283,11 @@ class Encoder:
         inputs -= self.center
         inputs /= self.scale
         if self.compress:
-            wild = np.abs(inputs) > LINEAR_RANGE
-            if wild.any():
-                excess = np.minimum(np.abs(inputs[wild]) - LINEAR_RANGE, 1e30)
-                inputs[wild] = np.copysign(
-                    LINEAR_RANGE + np.log1p(excess), inputs[wild]
+            extreme = np.abs(inputs) > LINEAR_RANGE
+            if extreme.any():
+                excess = np.minimum(np.abs(inputs[extreme]) - LINEAR_RANGE, 1e30)
+                inputs[extreme] = np.copysign(
+                    LINEAR_RANGE + np.log1p(excess), inputs[extreme]
                 )
         return inputs
 

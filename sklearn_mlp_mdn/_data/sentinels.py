@@ -5,10 +5,10 @@ from itertools import product
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import WILD
+from sklearn_mlp_mdn._utils.moments import EXTREME
 
 MAX_PER_SIDE = 3
-# Rarer codes are wild values, which the scaling already ignores.
+# Rarer codes are extreme values, which the scaling already ignores.
 MIN_COUNT, MIN_SHARE = 3, 0.01
 # Fewer ordinary values than this may lie close together by chance.
 MIN_ORDINARY = 10
@@ -32,7 +32,7 @@ def find_sentinels(values: Array) -> Array:
             continue
         mass = counts[low:stop].cumsum()
         inner = rest[np.searchsorted(mass, np.array([0.05, 0.95]) * mass[-1])]
-        least_gap = max(WILD * (np.ptp(inner) or np.ptp(rest)), np.ptp(rest))
+        least_gap = max(EXTREME * (np.ptp(inner) or np.ptp(rest)), np.ptp(rest))
         if (not low or rest[0] - distinct[low - 1] > least_gap) and (
             not high or distinct[stop] - rest[-1] > least_gap
         ):

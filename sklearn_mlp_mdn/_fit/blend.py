@@ -62,14 +62,14 @@ def blended(
     linear = departure.shape if layout.n_components > 1 else departure.predictors
     regression.share.lerp_(torch.ones_like(regression.share), 1 - linear)
     regression.unit.mul_(linear)
-    regression.pull.fill_(1 - departure.predictors / linear if linear else 0.0)
+    regression.mean_share.fill_(1 - departure.predictors / linear if linear else 0.0)
     regression.shift.zero_()
     regression.terms.load_state_dict(terms.state_dict())
     regression.weight.copy_(torch.stack([fit.weight for fit in fits]))
     if departure != NETWORK:
         # A network learns little of how unsure a new level is, from few hidden rows.
         variance = torch.stack([fit.level_variance for fit in fits])
-        regression.doubt.copy_((1 - departure.shape / 2) * variance)
+        regression.level_variance.copy_((1 - departure.shape / 2) * variance)
     regression.refresh()
     constants = torch.cat([fit.constants for fit in fits]).to(head.bias)
     weights, biases, targets = map(layout.split, (head.weight, head.bias, constants))

@@ -100,7 +100,7 @@ def _at_random(
     rows, n_units = data.rows, len(units.sizes)
     strata, must_train = _strata(model, data.y[rows])
     # A few outlying rows would set the calibration for all the others.
-    outlying = model.encoder.find_wild(data.matrix, rows)
+    outlying = model.encoder.find_extremes(data.matrix, rows)
     must_train |= outlying & (outlying.mean() < recipe.MAX_OUTLIER_SHARE)
     # So would one group that is larger than the whole validation share.
     is_free = units.sizes <= np.ceil(fraction * len(rows))

@@ -15,7 +15,7 @@ from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._likelihoods import ContinuousLikelihood, Likelihood, PointMasses
 from sklearn_mlp_mdn._likelihoods.point_masses import base_of, with_shape
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import WILD
+from sklearn_mlp_mdn._utils.moments import EXTREME
 from sklearn_mlp_mdn.exceptions import DataWarning
 
 
@@ -45,7 +45,7 @@ def _beyond_a_gap(
     order = np.flatnonzero(is_far)[np.argsort(distance[is_far])]
     steps = np.append(distance[~is_far].max(initial=1.0), distance[order])
     gaps = steps[1:] / steps[:-1]
-    end = len(order) - int(gaps[-1] > WILD)
+    end = len(order) - int(gaps[-1] > EXTREME)
     start = np.flatnonzero(gaps > recipe.TAIL_GAP).min(initial=end)
     return rows[order[start:end]], rows[order[end:]]
 

@@ -200,8 +200,10 @@ def _matching_y(model: Model, data: Data, departs: bool) -> Model:
     observed, predicted = shares @ y, shares @ means
     if not is_certain and observed != predicted:
         noise = np.linalg.norm(shares * (y - means * observed / predicted))
-        doubt = min(1.0, (recipe.TOTAL_EVIDENCE * noise / (observed - predicted)) ** 2)
-        observed += doubt * (predicted - observed)
+        shrinkage = min(
+            1.0, (recipe.TOTAL_EVIDENCE * noise / (observed - predicted)) ** 2
+        )
+        observed += shrinkage * (predicted - observed)
     # The sample's mean has to move as that of all the rows does.
     start = _mean(likelihood, outputs, weights)
     is_ratio = min(observed, predicted) > 0

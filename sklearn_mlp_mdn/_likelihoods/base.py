@@ -224,7 +224,7 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return the calibration with any part set that needs no search."""
         return calibration
 
-    def caution(
+    def calibration_prior(
         self, calibration: Calibration, rows: Evaluated, log_factors: Array
     ) -> Array:
         """Return a prior's penalty on each candidate, of ``(candidates, factors)``.
@@ -273,9 +273,11 @@ class Likelihood(ABC, Generic[Prediction]):
     ) -> Tensor:
         """Return the outputs to predict from."""
         if widening is not None:
-            # What held-out rows find too wide is the noise, never a new level's doubt.
-            doubt = widening.doubt / min(1.0, float(calibration.scale_factor)) ** 2
-            outputs = self.widened(outputs, widening._replace(doubt=doubt))
+            # What held-out rows find too wide is the noise, not a new level's variance.
+            estimation = (
+                widening.estimation / min(1.0, float(calibration.scale_factor)) ** 2
+            )
+            outputs = self.widened(outputs, widening._replace(estimation=estimation))
         return self.calibrated(outputs, calibration)
 
     @property

@@ -79,7 +79,7 @@ class LabelLikelihood(Likelihood[Array]):
         offsets = (outputs - center).unsqueeze(1) / calibration.temperature
         return offsets.squeeze(1) + center
 
-    def caution(
+    def calibration_prior(
         self, calibration: Calibration, rows: Evaluated, log_factors: Array
     ) -> Array:
         """As if each class had a few more rows, at inputs drawn at random.
@@ -98,7 +98,9 @@ class LabelLikelihood(Likelihood[Array]):
             logits, rows.observed.value[0], shares
         )
         added = recipe.imagined_rows(rates * n_rows, n_classes)
-        sharpening = super().caution(calibration, rows, np.minimum(log_factors, 0))
+        sharpening = super().calibration_prior(
+            calibration, rows, np.minimum(log_factors, 0)
+        )
         return (costs.mean(2) @ added / n_rows).cpu().numpy() + sharpening
 
     def mean(

@@ -23,7 +23,7 @@ from sklearn_mlp_mdn._likelihoods.support import Support, rank_cuts
 from sklearn_mlp_mdn._likelihoods.supported import supported
 from sklearn_mlp_mdn._likelihoods.traced import rounded_excess, tail
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import find_wild
+from sklearn_mlp_mdn._utils.moments import find_extremes
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
 
@@ -117,7 +117,7 @@ class ContinuousLikelihood(ComponentLikelihood):
         marked = super().outliers(observed, weights)
         is_far = np.abs(observed.value) > recipe.REACH * self.scaling.standardized
         for j in np.flatnonzero(is_far.any(axis=0)):
-            marked |= is_far[:, j] & find_wild(observed.value[:, j], weights)
+            marked |= is_far[:, j] & find_extremes(observed.value[:, j], weights)
         return marked
 
     @property

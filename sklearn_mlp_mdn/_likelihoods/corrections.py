@@ -79,35 +79,35 @@ class Widening(NamedTuple):
 
     Each tensor is ``(members, predictors or 1, rows)``. Beyond the training inputs a
     component's variance v grows by ``bend + growth * v``, up to ``limit``. It grows by
-    ``doubt`` wherever the regression's estimates are uncertain.
+    ``estimation`` wherever the regression's estimates are uncertain.
     """
 
     bend: Tensor
     growth: Tensor
-    doubt: Tensor
+    estimation: Tensor
     limit: float = math.inf
 
     @classmethod
-    def of_doubt(cls, doubt: Tensor) -> "Widening":
-        zeros = torch.zeros_like(doubt)
-        return cls(zeros, zeros[:, :1], doubt)
+    def of_estimates(cls, estimation: Tensor) -> "Widening":
+        zeros = torch.zeros_like(estimation)
+        return cls(zeros, zeros[:, :1], estimation)
 
     def cpu(self) -> "Widening":
         return Widening(
-            self.bend.cpu(), self.growth.cpu(), self.doubt.cpu(), self.limit
+            self.bend.cpu(), self.growth.cpu(), self.estimation.cpu(), self.limit
         )
 
     def of_logits(self, n_logits: int) -> Tensor:
         """Return the variance of the first predictors."""
-        return (self.bend + self.doubt)[:, :n_logits]
+        return (self.bend + self.estimation)[:, :n_logits]
 
     def after(self, n_logits: int) -> "Widening":
         """Return the part that is about the locations."""
         return self._replace(
-            bend=self.bend[:, n_logits:], doubt=self.doubt[:, n_logits:]
+            bend=self.bend[:, n_logits:], estimation=self.estimation[:, n_logits:]
         )
 
     def added(self, variance: Tensor) -> Tensor:
         """Return what adds to ``(members, components, locations, rows)`` variances."""
         added = self.bend.unsqueeze(1) + self.growth.unsqueeze(1) * variance
-        return added / (1 + added / self.limit) + self.doubt.unsqueeze(1)
+        return added / (1 + added / self.limit) + self.estimation.unsqueeze(1)

@@ -107,7 +107,7 @@ class SquaredError(ContinuousLikelihood):
             variance *= rows.weights.sum() / measured
             variance = variance.where(measured > 0, earlier)
         shortfall = 1 / rows.n_independent - 1 / len(rows.weights)
-        variance *= 1 + recipe.NOISE_CAUTION * shortfall
+        variance *= 1 + recipe.NOISE_INFLATION * shortfall
         scale = np.maximum(variance.sqrt().cpu().numpy(), self.floor)
         return replace(calibration, noise_scale=tuple(scale.tolist()))
 
@@ -120,12 +120,12 @@ class SquaredError(ContinuousLikelihood):
     ) -> Tensor:
         """There is no scale to widen until calibration has supplied it.
 
-        That scale is the residuals', so it holds the regression's doubt already.
+        That scale is the residuals', so it holds the regression's variance already.
         """
         calibrated = self.calibrated(outputs, calibration)
         if widening is None:
             return calibrated
-        widening = widening._replace(doubt=torch.zeros_like(widening.doubt))
+        widening = widening._replace(estimation=torch.zeros_like(widening.estimation))
         variance = calibrated[:, None, self.n_outputs :].square()
         return torch.cat(
             [outputs, (variance + widening.added(variance))[:, 0].sqrt()], 1

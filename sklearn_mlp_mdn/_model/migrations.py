@@ -283,6 +283,10 @@ _ADDED_IN_4: dict[str, State] = {
     "network": {"posterior_rank": None},
     "trend": {"frequencies": np.zeros((0, 0))},
 }
+_RENAMED_IN_4 = {
+    "regression.doubt": "regression.level_variance",
+    "regression.pull": "regression.mean_share",
+}
 
 
 def _parts_from_3(old: Any) -> Any:
@@ -291,6 +295,9 @@ def _parts_from_3(old: Any) -> Any:
     if not isinstance(old, dict) or "part" not in old:
         return old
     own = {key: _parts_from_3(value) for key, value in old.items()}
+    if old["part"] == "network":
+        weights = old["weights"].items()
+        own["weights"] = {_RENAMED_IN_4.get(key, key): array for key, array in weights}
     return own | _ADDED_IN_4.get(old["part"], {})
 
 

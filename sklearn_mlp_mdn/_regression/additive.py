@@ -132,7 +132,7 @@ def _held_out_loss(solved: Solved, splits: Sequence[tuple[Array, Array]]) -> flo
     problem, total = solved.problem, 0.0
     for train, valid in splits:
         own = solve_again(problem.among(solved.marks(train)), solved.solution)
-        variance = Widening.of_doubt(own.posterior.variances(problem.columns)[None])
+        variance = Widening.of_estimates(own.posterior.variances(problem.columns)[None])
         outputs = problem.likelihood.widened(problem.outputs(own.parameters), variance)
         losses = problem.likelihood.loss(outputs, problem.observed)[0]
         total += (losses @ (problem.weights * solved.marks(valid))).item()

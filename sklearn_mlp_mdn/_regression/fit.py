@@ -81,7 +81,7 @@ def _to_fit(solved: Solved, solution: Solution, effects: Effects | None) -> Fit:
     outputs = torch.cat([torch.zeros_like(variance), solution.parameters.constants])
 
     def widened(variance: Tensor) -> Tensor:
-        widening = Widening.of_doubt(variance.view(1, -1, 1))
+        widening = Widening.of_estimates(variance.view(1, -1, 1))
         return table.likelihood.widened(outputs.view(1, -1, 1), widening)
 
     likelihood = table.model.likelihood

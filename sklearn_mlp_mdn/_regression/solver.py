@@ -145,8 +145,8 @@ class _Groups:
 
         stays = torch.ones_like(groups, dtype=torch.bool)
         n_tried = int((self.kinds > Kind.PLAIN).sum())
-        doubtful = groups[self.kinds[groups] > Kind.PLAIN].unique().tolist()
-        for group in sorted(doubtful, key=lambda group: evidence(group)[0]):
+        candidates = groups[self.kinds[groups] > Kind.PLAIN].unique().tolist()
+        for group in sorted(candidates, key=lambda group: evidence(group)[0]):
             gain, own, root = evidence(group)
             if gain < recipe.EVIDENCE + math.log(n_tried):
                 slopes = torch.cholesky_solve(covariance[own], root)

@@ -49,7 +49,7 @@ def _blur(problem: Problem) -> Widening | None:
     widths = (observed.upper - observed.lower).nan_to_num(posinf=torch.nan)
     variance = (widths.nanmedian(2, keepdim=True).values / 6).square().nan_to_num()
     variance = torch.nn.functional.pad(variance, (0, 0, layout.n_logits, 0))
-    return Widening.of_doubt(variance.expand(-1, -1, len(problem.weights)))
+    return Widening.of_estimates(variance.expand(-1, -1, len(problem.weights)))
 
 
 def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:

@@ -67,8 +67,8 @@ def fit_calibration(
         candidates = np.clip(position + moves, *bounds)
         factors = rows.outputs.new_tensor(np.exp(candidates.T))[..., None, None, None]
         losses = _judge(likelihood, with_factors(factors), rows, len(moves))
-        caution = likelihood.caution(start, rows, candidates)
-        best = int(np.argmin(losses + caution))
+        calibration_prior = likelihood.calibration_prior(start, rows, candidates)
+        best = int(np.argmin(losses + calibration_prior))
         position = candidates[best]
         if best == 0:
             break

@@ -1,4 +1,4 @@
-"""A centre and a spread that wild values do not move."""
+"""A centre and a spread that extreme values do not move."""
 
 from typing import TypeVar
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
 
-# A value is wild when it lies this many times further from the median than nine
+# A value is extreme when it lies this many times further from the median than nine
 # tenths of the others do. For Gaussian data that is 16 standard deviations.
-WILD = 10.0
+EXTREME = 10.0
 
 Values = TypeVar("Values", float, Array)
 
@@ -39,21 +39,21 @@ def _offsets(values: Array, weights: Array) -> tuple[float, Array, float]:
     return median, offsets, float(reach)
 
 
-def find_wild(values: Array, weights: Array) -> Array:
-    """Mark the wild values."""
+def find_extremes(values: Array, weights: Array) -> Array:
+    """Mark the extreme values."""
     _, offsets, reach = _offsets(values, weights)
-    return np.abs(offsets) / WILD > reach
+    return np.abs(offsets) / EXTREME > reach
 
 
 def center_and_spread(values: Array, weights: Array) -> tuple[float, float]:
-    """Return the weighted mean and standard deviation of all but the wild values.
+    """Return the weighted mean and standard deviation of all but the extreme values.
 
     The spread is 0 where the values differ by rounding error at most.
     """
     median, offsets, reach = _offsets(values, weights)
     if not reach:
         return median, 0.0
-    tame = np.abs(offsets) / WILD <= reach
+    tame = np.abs(offsets) / EXTREME <= reach
     # In units of the reach, squares neither overflow nor vanish.
     offsets, weights = offsets[tame] / reach, weights[tame]
     mean = np.average(offsets, weights=weights)

@@ -43,8 +43,10 @@ class Continuation:
 
 def with_variance(
     widening: Widening | None, variance: Tensor, limit: float
-) -> Widening:
+) -> Widening | None:
     """Add to the predictors' variance, of which a location takes at most ``limit``."""
+    if not limit:
+        return widening
     if widening is None:
         zeros = torch.zeros_like(variance)
         return Widening(variance, zeros[:, :1], zeros, limit)

@@ -305,9 +305,11 @@ class Network(Stage):
             )
         else:
             outputs, widening = self.input_range.continued(*arguments)
-        if regression and (doubt := regression.variance(x)) is not None:
+        if regression and (estimation := regression.variance(x)) is not None:
             widening = (
-                widening._replace(doubt=doubt) if widening else Widening.of_doubt(doubt)
+                widening._replace(estimation=estimation)
+                if widening
+                else Widening.of_estimates(estimation)
             )
         if uncertainty and terms is not None:
             excess = uncertainty.excess(terms)
@@ -393,9 +395,9 @@ class Network(Stage):
                 if not regression.unit.any():  # Equal components could never part.
                     locations.copy_(recipe.HEAD_GAIN * apart)
             regression.unit.fill_(1.0)
-            # A pull would undo that share of every step.
-            regression.pull.zero_()
-            regression.doubt.zero_()
+            # Moving the mean would undo a share of every step.
+            regression.mean_share.zero_()
+            regression.level_variance.zero_()
             regression.refresh()
         return twin
 

@@ -136,18 +136,17 @@ class Terms(nn.Module):
 class Regression(nn.Module):
     """With r = ``weight @ terms``, each predictor is ``share * r + unit * the head's``.
 
-    Where the head learns what r leaves, the unit is the residuals' size, so that its
-    steps suit them. Last, all the components move together: by ``pull`` of the way from
-    their mean to r, and by ``shift``. ``doubt`` maps the levels' inputs to the variance
+    Then all the components move together: by ``mean_share`` of the way from their mean
+    to r, and by ``shift``. ``level_variance`` maps the levels' inputs to the variance
     of their effects.
     """
 
     weight: Tensor
     share: Tensor
     unit: Tensor
-    pull: Tensor
+    mean_share: Tensor
     shift: Tensor
-    doubt: Tensor
+    level_variance: Tensor
 
     def __init__(self, basis: Basis, n_members: int, layout: Layout) -> None:
         super().__init__()
@@ -156,9 +155,9 @@ class Regression(nn.Module):
             ("weight", (layout.n_predictors, basis.n_terms), 0.0),
             ("share", (1, 1), 0.0),
             ("unit", (layout.n_predictors, 1), 1.0),
-            ("pull", (1, 1), 0.0),
+            ("mean_share", (1, 1), 0.0),
             ("shift", (layout.n_predictors, 1), 0.0),
-            ("doubt", (layout.n_predictors, basis.n_level_inputs), 0.0),
+            ("level_variance", (layout.n_predictors, basis.n_level_inputs), 0.0),
         ]:
             buffer = torch.full((n_members, *size), value, dtype=torch.float32)
             self.register_buffer(name, buffer)
@@ -168,13 +167,13 @@ class Regression(nn.Module):
 
     def refresh(self) -> None:
         """Notice new weights, so that no step has to look at them."""
-        self._is_pulled = bool(self.pull.any())
-        self._has_terms = self._is_pulled or bool(self.share.any())
+        self._moves_mean = bool(self.mean_share.any())
+        self._has_terms = self._moves_mean or bool(self.share.any())
         self.in_use = self._has_terms or bool(self.shift.any())
         _, _, self._has_products, self._has_curves, _ = (
             bool(part.any()) for part in self.weight.split(self._sizes, 2)
         )
-        self._has_doubt = bool(self.doubt.any())
+        self._has_level_variance = bool(self.level_variance.any())
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
@@ -198,16 +197,16 @@ class Regression(nn.Module):
             return self.layout.moved(outputs, self.shift)
         own = self.predictors(x) if terms is None else self.weight @ terms
         offset = self.share * own
-        if self._is_pulled:
+        if self._moves_mean:
             mean = offset + self.unit * self.layout.predictors(outputs)
-            offset = offset + self.pull * (own - mean)
+            offset = offset + self.mean_share * (own - mean)
         return self.layout.moved(outputs, offset + self.shift, self.unit)
 
     def variance(self, x: Tensor) -> Tensor | None:
         """Return the predictors' variance from what is unknown of the rows' levels."""
-        if not self._has_doubt:
+        if not self._has_level_variance:
             return None
-        return self.doubt @ x[:, -self.basis.n_level_inputs :]
+        return self.level_variance @ x[:, -self.basis.n_level_inputs :]
 
     def rescale(self, values: Tensor) -> Tensor:
         """Multiply by the unit, in place, the predictors of a gradient or the head."""
