@@ -27,6 +27,7 @@ myst_heading_anchors = 3
 
 # The reference has a page for each name in a public module's __all__.
 autosummary_ignore_module_all = False
+autosummary_imported_members = True
 autodoc_typehints = "none"
 numpydoc_class_members_toctree = False
 numpydoc_show_class_members = False
@@ -55,5 +56,13 @@ def write_mathml(translator: HTML5Translator, node: nodes.Element) -> None:
     raise nodes.SkipNode
 
 
+def unlink(
+    app: Sphinx, env: object, node: nodes.Element, text: nodes.Element
+) -> nodes.Element | None:
+    """Inherited docstrings refer to scikit-learn's own site. Keep only their words."""
+    return text if "docstring of sklearn." in (node.source or "") else None
+
+
 def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
+    app.connect("missing-reference", unlink)

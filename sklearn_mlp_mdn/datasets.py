@@ -97,7 +97,7 @@ def make_inverse_sine(
 def make_heteroscedastic(
     n_samples: int = 1000, *, noise: float = 1.0, random_state: _Seed = None
 ) -> tuple[Array, Array]:
-    """Generate y = sin x plus Gaussian noise of standard deviation 0.1 + 0.2 |x|.
+    """Generate y = sin x plus Gaussian noise of standard deviation 0.1 + 0.2 ``|x|``.
 
     Parameters
     ----------

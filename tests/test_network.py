@@ -113,7 +113,7 @@ def test_the_textbook_network_has_the_textbook_size(estimator, n_outputs):
     model = quick(estimator, hidden_layer_sizes=(7, 5), feature_embedding=None).fit(
         *table(estimator)
     )
-    widths = 3, 7, 5, n_outputs or 3 * model.n_components
+    widths = 3, 7, 5, n_outputs or 3 * model.n_components_
     assert model.n_parameters_ == sum((a + 1) * b for a, b in pairwise(widths))
 
 
