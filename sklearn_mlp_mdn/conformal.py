@@ -120,7 +120,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         The number of calibration rows.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with string column names.
 
     References

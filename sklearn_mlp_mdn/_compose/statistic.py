@@ -43,7 +43,7 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         The fitted model.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with string column names.
 
     Examples

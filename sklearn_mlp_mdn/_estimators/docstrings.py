@@ -168,7 +168,7 @@ intercepts_ : list of ndarray of shape (units,)
     Each layer's intercepts, likewise.
 n_features_in_ : int
     The number of columns of X.
-feature_names_in_ : ndarray of shape (n_features_in_,)
+feature_names_in_ : ndarray of shape (n_features,)
     Their names, if X was a frame with string column names.
 """,
 }

@@ -39,7 +39,7 @@ class LearnedFeatures(
         The fitted network.
     n_features_in_ : int
         The number of columns of X.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if X was a frame with string column names.
 
     Examples
