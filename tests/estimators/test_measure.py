@@ -112,7 +112,7 @@ def test_the_prediction_agrees_with_itself_its_file_and_its_graph(kind, cls, opt
     assert np.isfinite([dist.crps(y), dist.mode(), dist.hdr().size]).all()
     assert dist[2:].weights.shape == (
         10,
-        model.n_members * getattr(model, "n_components", 1),
+        model.n_members * getattr(model, "n_components_", 1),
     )
 
     outputs = untraced(model, X)

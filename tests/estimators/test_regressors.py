@@ -29,7 +29,7 @@ def test_shapes_follow_y(regressor_class, d):
     tail = () if d is None else (d,)
     y = y if d is None else np.column_stack([y, X[:, 2]])[:, :d]
     model = quick(regressor_class, n_members=2).fit(X, y)
-    n_components = 2 * getattr(model, "n_components", 1)
+    n_components = 2 * getattr(model, "n_components_", 1)
     assert (
         model.predict(X).shape == model.predict(X, return_std=True)[1].shape == y.shape
     )
