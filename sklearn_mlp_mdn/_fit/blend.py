@@ -121,12 +121,17 @@ def choose_departure(
     # The regression is judged as it is, with no help from the validation rows.
     rows = evaluate(blended(network, fits, REGRESSION), likelihood, valid)
     loss = calibrated_loss(likelihood, fits[valid.first_member].calibration, rows)
-    if valid.are_related:  # Neighbours that favour the network alike are one witness.
+    # Neighbours that favour the network alike are one witness. If they cannot vouch
+    # for it, they may still show that the regression needs a calibration.
+    alone = next((choice for choice in found if choice.departure == REGRESSION), None)
+    if valid.are_related and alone:
         ours, theirs = (
             likelihood.residuals(own.outputs, own.observed)
             for own in (evaluate(network, likelihood, valid), rows)
         )
-        n_rows /= redundancy(ours * (theirs - ours))
+        n_witnesses = n_rows / redundancy(ours * (theirs - ours))
+        if (alone.loss - best.loss) * n_witnesses <= recipe.DEPARTURE_EVIDENCE:
+            best = alone
     if (loss - best.loss) * n_rows > recipe.DEPARTURE_EVIDENCE:
         return best._replace(regression_loss=loss)
     return Choice(REGRESSION, fits[0].calibration, loss, loss)

@@ -85,12 +85,11 @@ def keep(
     importance = measure_importance(
         model, judged, choice.calibration, train, valid or train
     )
-    if choice.departure == REGRESSION:
-        calibration, lead = regression.whole.calibration, 0.0
-    else:  # A model that beats the regression is surer than that one's posterior says.
-        lead = (choice.regression_loss - choice.loss) / max(
-            1, trained.layout.n_locations
-        )
+    if not (lead := choice.regression_loss - choice.loss) > 0:
+        calibration = regression.whole.calibration
+    # A network that beats the regression is surer than that one's posterior says.
+    n_targets = max(1, trained.layout.n_locations)
+    lead = 0.0 if choice.departure == REGRESSION else lead / n_targets
     posterior = regression.posterior | {
         "factor": torch.tensor(np.exp(-recipe.POSTERIOR_FADING * lead)),
         "relevance": torch.from_numpy(

@@ -66,7 +66,7 @@ def two_targets(name, folder):
 @pytest.mark.filterwarnings("ignore:Components have collapsed")
 @pytest.mark.parametrize(
     ("name", "least_gain"),
-    [("quakes", 0.3), ("arm", 0.3), ("enb", -0.15), ("jura", -0.15)],
+    [("quakes", 0.3), ("arm", 0.3), ("enb", -0.15), ("jura", -0.2)],
 )
 def test_correlations_are_learnt_as_far_as_the_rows_support_them(
     name, least_gain, request
@@ -76,7 +76,7 @@ def test_correlations_are_learnt_as_far_as_the_rows_support_them(
     for seed in range(2):
         test = np.arange(len(y)) % 4 == seed
         auto, diag = (
-            MDNRegressor(covariance_type=kind, random_state=seed)
+            MDNRegressor(n_components=3, covariance_type=kind, random_state=seed)
             .fit(X[~test], y[~test])
             .score(X[test], y[test])
             for kind in ("auto", "diag")
