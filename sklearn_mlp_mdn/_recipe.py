@@ -1,7 +1,7 @@
 """Every tuned constant, and the rule behind every "auto".
 
 Other modules read these as ``recipe.NAME`` when they need them, so a benchmark can
-switch one rule off.
+switch one rule off. Prediction reads none of them; its constants are in ``_frozen``.
 """
 
 import math
@@ -26,9 +26,6 @@ def n_curves(n_continuous: int) -> int:
     """Three for each input, but no more than 160 in all."""
     return min(3, 160 // max(1, n_continuous))
 
-
-# The ramps of each input with a monotone effect, and the units that combine them.
-MONOTONE_PATH = 12, 32
 
 # Of many levels, the commonest that have a few rows each get a vector of this length.
 MAX_VECTORS, MIN_VECTOR_ROWS, VECTOR_SIZE = 4096, 3, 8
@@ -246,8 +243,8 @@ MAX_LEVERAGE = 0.9
 # Each nat by which the model beats the regression, per row, cuts that variance by this
 # power of e.
 POSTERIOR_FADING = 1.0
-# A column is as likely to matter as not if it gains so many nats on so many rows.
-RELEVANT_GAIN, IMPORTANCE_ROWS = 6.0, 1000
+# How much a column matters is measured on this many rows.
+IMPORTANCE_ROWS = 1000
 
 
 def n_columns_tried(n_inputs: int) -> int:
@@ -310,11 +307,8 @@ def departure_cost(*shares: float) -> float:
 
 # Beyond the training inputs
 
-# The trend is measured over a stride of this share of an input's range. It goes on
-# straight for this many strides, and then logarithmically.
-STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
-# Each stride adds this share of a scale to it, in quadrature. Under a transform or a
-# log link the addition is at most y's whole variance, or the mean would explode.
+# Each stride adds this share to a scale, in quadrature. Under a transform or a log
+# link the addition is at most y's whole variance, or the mean would explode.
 SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
 
 
@@ -385,9 +379,6 @@ SINGLE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=6.0)
 SINGLE_FLOOR_FACTOR = SearchRange(1.0, 1e6, 0.2, prior_weight=2.0)
 COUNT_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05, prior_weight=2.0)
 BASE_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05)
-# Under a logarithm, a scale is at most this many times the root of y's variance plus
-# the row's mean variance. So a component that weighs a quarter is never capped.
-LIGHT_SCALE = 2.0
 # How often the calibration is fitted in the course of a run.
 N_CALIBRATIONS = 30
 # How many steps the search may take after one epoch.
@@ -414,10 +405,6 @@ NOISE_PRIOR_WEIGHT = 100
 NOVELTY_LENGTH, NOVELTY_WAVES, NOVELTY_NOISE, NOVELTY_DISTANCE = 0.7, 96, 1.0, 10.0
 # It rests on at most so many rows and inputs.
 NOVELTY_ROWS, NOVELTY_INPUTS = 2000, 256
-# Of a batch so many rows are checked, and this share of foreign ones is drift.
-NOVELTY_CHECKED, FOREIGN_SHARE = 200, 0.25
-# After so many gaps or new labels in a column, training has half learnt what they mean.
-UNKNOWN_ROWS = 10
 # In draws of the mean: the error of the network as a share of its distance from the
 # regression, and as a multiple of the spread among the folds.
 NETWORK_BIAS, NETWORK_SPREAD = 0.5, 1.0

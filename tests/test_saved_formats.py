@@ -8,11 +8,12 @@ from importlib import import_module
 import numpy as np
 import pytest
 import skops.io
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_mlp_mdn import ConformalRegressor, MDNRegressor
+from sklearn_mlp_mdn import ConformalRegressor, MDNRegressor, _recipe
 from sklearn_mlp_mdn._model.saving import FORMAT_VERSION, MIGRATIONS, PARTS
 from tests.fixtures import FOLDER, predictions
+from tests.fixtures.unfamiliar import answers
 from tests.helpers import short_fits
 
 pytestmark = short_fits
@@ -21,6 +22,18 @@ PICKLES = sorted(FOLDER.glob("v[0-9]/*.pkl"))
 
 def from_skops(data):
     return skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+
+
+def retuned(value):
+    if type(value) is tuple:
+        return tuple(map(retuned, value))
+    return (
+        value + 1
+        if type(value) is int
+        else value / 2
+        if type(value) is float
+        else value
+    )
 
 
 def assert_predicts_as_before(model, saved):
@@ -43,6 +56,26 @@ def test_a_fixture_opens_by_pickle_and_skops_and_trains_on(path):
         assert len(model.loss_curve_) >= model.n_iter_ > 0
         assert np.isfinite(model.partial_fit(X, y).score(X, y))
         assert np.isfinite(model.set_params(warm_start=True).fit(X, y).score(X, y))
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
+def test_a_fixture_predicts_as_before_on_far_missing_and_unseen_rows(path, monkeypatch):
+    # Retuning the fit must not change a saved model.
+    for name in filter(str.isupper, dir(_recipe)):
+        monkeypatch.setattr(_recipe, name, retuned(getattr(_recipe, name)))
+    model = pickle.loads(path.read_bytes())["model"]
+    recorded = pickle.loads(
+        (FOLDER / f"{path.parent.name}_unfamiliar.pkl").read_bytes()
+    )
+    assert recorded[path.stem]
+    for own in model, pickle.loads(pickle.dumps(model)):
+        for X, y, expected in recorded[path.stem]:
+            results = answers(own, X, y)
+            for name, values in expected.items():
+                if values.dtype.kind == "f":
+                    assert_allclose(results[name], values, 1e-7, 1e-12, err_msg=name)
+                else:
+                    assert_array_equal(results[name], values, err_msg=name)
 
 
 @pytest.mark.parametrize(

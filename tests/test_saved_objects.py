@@ -42,6 +42,9 @@ def test_each_release_has_its_files():
         "v3 distributions",
         "v3 regions",
         "v3 search",
+        "v4 distributions",
+        "v4 regions",
+        "v4 search",
     ]
 
 

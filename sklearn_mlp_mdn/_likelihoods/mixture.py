@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import gaussian_gradients
 from sklearn_mlp_mdn._likelihoods.base import Named
@@ -324,7 +325,7 @@ class MixtureDensity(ContinuousLikelihood):
         excess = softplus(raw) * calibration.scale_factor
         if calibration.is_capped:
             usual = (logits.softmax(1) * excess.square()).sum(1, keepdim=True)
-            excess = excess.minimum(recipe.LIGHT_SCALE * (1 + usual).sqrt())
+            excess = excess.minimum(frozen.LIGHT_SCALE * (1 + usual).sqrt())
         excess = excess + self.floor_like(raw) * (calibration.floor_factor - 1)
         parts = (
             logits / calibration.temperature,

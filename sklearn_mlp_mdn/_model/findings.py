@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
-from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -27,7 +27,7 @@ class Importance:
     @property
     def relevance(self) -> Array:
         """The probability that each column matters."""
-        log_odds = (self.gains - recipe.RELEVANT_GAIN) / 2
+        log_odds = (self.gains - frozen.RELEVANT_GAIN) / 2
         return expit(np.nan_to_num(log_odds, nan=np.inf))
 
 

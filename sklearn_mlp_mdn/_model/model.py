@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.familiarity import Familiarity
@@ -150,7 +150,7 @@ class Model:
         for j, levels in self.schema.levels.items():
             unseen[j] = levels.unseen
         n_seen = np.where(np.isnan(unseen), profile.n_missing, profile.n_unseen)
-        shares = recipe.UNKNOWN_ROWS / (recipe.UNKNOWN_ROWS + n_seen)
+        shares = frozen.UNKNOWN_ROWS / (frozen.UNKNOWN_ROWS + n_seen)
         # A head with scales has learnt of new levels from some that were hidden.
         shares[self.schema.many] = bool(self.calibration.noise_scale)
         return unseen, shares
@@ -255,15 +255,15 @@ class Model:
         """
         if self.familiarity is None or matrix.shape[0] < 2:
             return
-        if matrix.shape[0] > recipe.NOVELTY_CHECKED:
-            matrix = matrix[some_of(matrix.shape[0], recipe.NOVELTY_CHECKED)]
+        if matrix.shape[0] > frozen.NOVELTY_CHECKED:
+            matrix = matrix[some_of(matrix.shape[0], frozen.NOVELTY_CHECKED)]
         is_foreign = self.familiarity.is_foreign(self.novelty(matrix))
         if (
             is_foreign.any()
             and (unknown := self.unknown(take_rows(matrix, slice(None)))) is not None
         ):
             is_foreign &= ~unknown.any(axis=1)  # A gap or a new label is ordinary.
-        if (share := is_foreign.mean()) >= recipe.FOREIGN_SHARE:
+        if (share := is_foreign.mean()) >= frozen.FOREIGN_SHARE:
             warnings.warn(
                 f"{share:.0%} of the rows of X are unlike any training row, in the "
                 "columns that the model uses or in their combination. Their "

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.encoder import LINEAR_RANGE
 from sklearn_mlp_mdn._likelihoods import Layout, Widening
@@ -90,7 +91,7 @@ class InputRange(nn.Module):
         self.register_buffer("low", torch.full(shape, torch.inf, dtype=torch.float32))
         self.register_buffer("high", -self.low)
         strides = torch.ones(n_inputs, 1, dtype=torch.float32)
-        strides[:n_continuous] = recipe.STRIDE
+        strides[:n_continuous] = frozen.STRIDE
         self.register_buffer("strides", strides, persistent=False)
 
     def _plain(self, x: Tensor) -> Tensor:
@@ -195,7 +196,7 @@ class InputRange(nn.Module):
         excess = self._plain(x[:, :count]) - self._plain(edge[:, :count])
         is_held = ~is_free[:count] & (stride > 8 * ROUNDING * high.abs())
         strides = torch.where(is_held, excess / stride, 0.0).clamp(-1e12, 1e12)
-        strides = _soften(strides, recipe.STRAIGHT_STRIDES)
+        strides = _soften(strides, frozen.STRAIGHT_STRIDES)
         alone = torch.eye(x.shape[1], count, device=x.device) > 0
 
         def at(values: Tensor) -> Tensor:
@@ -246,7 +247,7 @@ class InputRange(nn.Module):
         near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
         slope = layout.predictors(outputs) - near
         earlier = (near - far) / span
-        ahead = _soften(strides, recipe.STRAIGHT_STRIDES)
+        ahead = _soften(strides, frozen.STRAIGHT_STRIDES)
         return [
             _slowed(slope, earlier, ahead) if how.slows else slope * ahead,
             (strides * (slope - earlier) / (1 + span) * 2).square(),

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Layout
 from sklearn_mlp_mdn._model.network.layers import Stage, Tape, new_parameter
@@ -33,7 +34,7 @@ class MonotonePath(Stage):
         is_affine: bool,
     ) -> None:
         super().__init__()
-        n_ramps, n_units = (1, 0) if is_affine else recipe.MONOTONE_PATH
+        n_ramps, n_units = (1, 0) if is_affine else frozen.MONOTONE_PATH
         index = torch.tensor([j for j, sign in enumerate(signs) if sign])
         self.n_ramps = len(index) * n_ramps
         zeros = torch.zeros(1, layout.n_outputs, 1, dtype=torch.float32)

@@ -1,0 +1,21 @@
+"""The constants that loading and prediction read.
+
+Saved models do not hold them, so changing one would change what those models predict.
+To retune one, make it a saved field and give earlier formats the value below.
+"""
+
+# Beyond the training inputs, the trend is measured over a stride of this share of an
+# input's range. It is extrapolated linearly for this many strides, and then
+# logarithmically.
+STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
+# A missing cell or a new label adds half as much variance if training saw this many.
+UNKNOWN_ROWS = 10
+# Under a logarithm, a scale is at most this many times the root of y's variance plus
+# the row's mean variance. So a component that weighs a quarter is never capped.
+LIGHT_SCALE = 2.0
+# The ramps of each input with a monotone effect, and the units that combine them.
+MONOTONE_PATH = 12, 32
+# A column is as likely to matter as not if shuffling it costs this many nats.
+RELEVANT_GAIN = 6.0
+# Of a batch so many rows are checked, and this share of unfamiliar ones is drift.
+NOVELTY_CHECKED, FOREIGN_SHARE = 200, 0.25
