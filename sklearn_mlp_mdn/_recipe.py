@@ -104,11 +104,9 @@ MIN_GROUPS = 8
 MAX_OUTLIER_SHARE = 0.1
 # A merged row stands for at most this many times the median number of copies.
 MAX_RELATIVE_COPIES = 4
-# Rows with one value of y are copies if, in each column, they differ by no more than
-# this share of its usual range.
-NEAR_COPY = 0.05
-# Repeats that vary this many times as much as a resample's are observations.
-UNEVEN_REPEATS = 10
+# A lookup table has this many rows for each distinct one, and fewer distinct ones than
+# this unless all its columns are categorical.
+LOOKUP_REPEATS, LOOKUP_ROWS = 5, 50
 # A numeric column of more values than this is a scale, which new rows need not repeat.
 FEW_VALUES = 12
 # An input wanders if neighbours are nearer in it than rows this far apart.
@@ -116,14 +114,11 @@ DISTANT_LAG = 8
 # Rows are related if their residuals correlate by this much beyond chance. They are
 # then held out in runs of this many times the distance at which that has faded.
 RELATED, RUN_REACHES, LEAST_RUNS = 0.15, 8, 4
-# A column is continuous, not rounded, if its median gap is this many times its least.
-CONTINUOUS_GAPS = 10
 # Under this many rows, so many folds each hold out this share, and choose for a network
 # that trains on all the rows.
 MAX_FOLDED_ROWS, N_FOLDS, FOLD_FRACTION = 5000, 3, 0.25
-# A frequency table is spelt out in at most this many rows. Scaled counts are known for
-# what they are if the least of them was at most this.
-MAX_SPELT_ROWS, MAX_LEAST_COUNT = 20_000, 1000
+# A frequency table is expanded to at most this many rows.
+MAX_EXPANDED_ROWS = 20_000
 
 
 def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:

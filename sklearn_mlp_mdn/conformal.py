@@ -16,9 +16,9 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._compose.conformal_split import (
+    find_units,
     has_found_runs,
     is_in_time_order,
-    number_groups,
     split_for_calibration,
 )
 from sklearn_mlp_mdn._compose.pipeline import predict_dist
@@ -107,8 +107,9 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         is a :class:`~sklearn.frozen.FrozenEstimator`, `fit` calibrates on all rows.
     calibration_fraction : float, default=0.2
         The share of rows, or of groups, that `fit` keeps for calibration. Copies of a
-        row stay on one side. If the estimator has ``validation_split="last"`` or
-        splits by ``TimeSeriesSplit``, the last rows calibrate.
+        row stay on one side, and count once. If the estimator has
+        ``validation_split="last"`` or splits by ``TimeSeriesSplit``, the last rows
+        calibrate.
     random_state : int, RandomState instance or None, default=None
         Seeds that split.
 
@@ -233,14 +234,14 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
 
         X, y = indexable(X, y)
         weights = check_weights(weights, num_samples(X), "sample_weight")
-        groups = number_groups(groups, len(weights))
+        rows, name = np.flatnonzero(weights), "sample" if groups is None else "group"
+        units = find_units(X, y, rows, groups)
         for in_order in is_in_time_order(self.estimator), True:
             train, held = split_for_calibration(
                 in_order,
-                X,
-                y,
-                np.flatnonzero(weights),
-                groups,
+                rows,
+                units,
+                name,
                 self.calibration_fraction,
                 self.random_state,
             )
@@ -257,7 +258,7 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
             _safe_indexing(X, held),
             _safe_indexing(y, held),
             weights[held],
-            None if groups is None else groups[held],
+            units[held],
         )
 
     def conformalize(
@@ -305,8 +306,8 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         dist = predict_dist(model, X)
         y = _observed(y, dist)
         weights = check_weights(sample_weight, len(y), "sample_weight")
-        rows, groups = np.flatnonzero(weights), number_groups(groups, len(y))
-        dist, y, units = dist[rows], y[rows], rows if groups is None else groups[rows]
+        rows = np.flatnonzero(weights)
+        dist, y, units = dist[rows], y[rows], find_units(X, y, rows, groups)[rows]
         weights = weights[rows] / np.bincount(units)[units]
         weights /= np.bincount(units, weights).max()
 

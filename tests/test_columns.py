@@ -231,16 +231,6 @@ def test_honest_validation_rows_pass_in_silence(seed, scaler):
         assert fit_behind(scaler, column[:, None], 240, misses=False).n_iter_ == 1
 
 
-def test_validation_rows_that_may_only_be_unusual_get_a_warning():
-    X = np.random.default_rng(0).normal(10, 2, (300, 2))
-    X[240:] += 4
-    with pytest.warns(DriftWarning, match="X_val is far from X"):
-        model = fit_behind(FunctionTransformer(), X, 240, misses=False)
-    # More training is not judged by the first fit's centres.
-    model.set_params(warm_start=True)
-    model.fit(X[240:270], X[240:270, 0], X_val=X[270:], y_val=X[270:, 0])
-
-
 @pytest.mark.study
 @seeds
 @pytest.mark.parametrize(

@@ -14,10 +14,9 @@ import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor
+from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor, inspection
 from sklearn_mlp_mdn._data.columns import as_array
 from sklearn_mlp_mdn._fit import data
-from sklearn_mlp_mdn.exceptions import DataWarning
 from tests.helpers import ESTIMATORS, quick, short_fits, table
 
 pytestmark = short_fits
@@ -159,17 +158,11 @@ def test_changed_columns_and_missing_targets_are_refused_by_name():
 
 
 @pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")
-def test_a_column_that_numbers_the_rows_gets_a_warning_unless_it_is_their_order():
+def test_a_column_that_numbers_the_rows_gets_a_note_and_no_warning():
     X, y = table(MLPRegressor)
-    time = np.arange(200) + 1000
-    for values, split in [(time, None), (np.roll(time, 50), "last")]:
-        with pytest.warns(DataWarning, match="'id' of X looks like an identifier"):
-            quick(MLPRegressor, max_iter=1, validation_split=split).fit(
-                pd.DataFrame({"x": X[:, 0], "id": values}), y
-            )
-    for values in time, -time:
-        model = quick(MLPRegressor, max_iter=1, validation_split="last")
-        assert model.fit(pd.DataFrame({"x": X[:, 0], "time": values}), y).n_iter_ == 1
+    X = pd.DataFrame({"x": X[:, 0].round(1), "id": np.arange(200) + 1000})
+    (note,) = inspection.summary(quick(MLPRegressor, max_iter=1).fit(X, y)).notes
+    assert note.startswith("'id' numbers the rows")
 
 
 @pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")

@@ -14,6 +14,7 @@ from sklearn.model_selection import PredefinedSplit
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MLPClassifier, MLPRegressor
 from sklearn_mlp_mdn._data import schema
+from sklearn_mlp_mdn._fit.data import Reading
 from sklearn_mlp_mdn._fit.prepare import prepare_table
 from tests.helpers import REGRESSORS, quick, short_fits
 
@@ -53,7 +54,7 @@ def training_inputs(X, y, held=None, weights=None):
     """Return a member's effects and their priors' shares: in training, and after."""
     split = None if held is None else PredefinedSplit(held - 1)
     settings = MLPRegressor(early_stopping=held is not None, validation_split=split)
-    reading = settings._read_for_training(X, 1.0 * y, weights, is_chunk=False)
+    reading = Reading(*settings._read_for_training(X, 1.0 * y, weights, groups=None))
     model, rows, *_ = prepare_table(settings, reading, torch.device("cpu"), 10**6)
     encoder, own = model.encoder, np.arange(len(y))
     last = np.setdiff1d(

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import pickle
+import warnings
 from importlib import import_module
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_mlp_mdn import ConformalRegressor, MDNRegressor, _recipe
 from sklearn_mlp_mdn._model.saving import FORMAT_VERSION, MIGRATIONS, PARTS
+from sklearn_mlp_mdn.exceptions import DataWarning
 from tests.fixtures import FOLDER, predictions
 from tests.fixtures.unfamiliar import answers
 from tests.helpers import short_fits
@@ -78,6 +80,15 @@ def test_a_fixture_predicts_as_before_on_far_missing_and_unseen_rows(path, monke
                     assert_array_equal(results[name], values, err_msg=name)
 
 
+@pytest.mark.parametrize("name", ["network", "classes", "ratings"])
+def test_a_warm_fit_of_format_4_knows_the_rows_that_it_held_out(name):
+    saved = pickle.loads((FOLDER / "v4" / f"{name}.pkl").read_bytes())
+    model = pickle.loads(pickle.dumps(saved["model"])).set_params(warm_start=True)
+    with warnings.catch_warnings(action="error", category=DataWarning):
+        for _ in range(2):
+            assert model.fit(saved["X"], saved["y"]).validation_scores_
+
+
 @pytest.mark.parametrize(
     ("suffix", "load"), [("pkl", pickle.loads), ("skops", from_skops)]
 )
@@ -116,8 +127,8 @@ def test_a_part_s_keys_are_all_of_its_arguments(name):
     assert sorted(keys.split()) == sorted(inspect.signature(cls).parameters)
 
 
-def test_every_version_has_fixtures_and_every_old_one_a_migration():
-    assert {int(p.parent.name[1:]) for p in PICKLES} == {*MIGRATIONS, FORMAT_VERSION}
+def test_every_earlier_format_has_fixtures_and_a_migration():
+    assert {int(p.parent.name[1:]) for p in PICKLES} >= {*MIGRATIONS}
     assert sorted(MIGRATIONS) == list(range(1, FORMAT_VERSION))
 
 

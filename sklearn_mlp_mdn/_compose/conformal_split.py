@@ -8,29 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import GroupShuffleSplit, TimeSeriesSplit
 from sklearn.utils import _safe_indexing
 
 from sklearn_mlp_mdn._compose.pipeline import unwrap
-from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._data.copies import find_distinct
 from sklearn_mlp_mdn._data.groups import read_groups
 from sklearn_mlp_mdn._data.hashing import hash_labels
 from sklearn_mlp_mdn._data.tables import Matrix
 from sklearn_mlp_mdn._recipe import MIN_DISTINCT_ROWS
 from sklearn_mlp_mdn._utils.arrays import Array, Table
+from sklearn_mlp_mdn._utils.sklearn import num_samples
 
 
 def _number(keys: Iterable[Hashable]) -> Array:
     """Number the distinct keys in the order in which they first occur."""
     numbers: dict[Hashable, int] = {}
     return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), int)
-
-
-def number_groups(groups: ArrayLike | None, n_rows: int) -> Array | None:
-    """Return a number for each row's group, if there are groups."""
-    labels = read_groups(groups, n_rows)
-    return None if labels is None else _number(hash_labels(labels).tolist())
 
 
 def _as_numbers(table: Table, rows: Array) -> tuple[Matrix, list[int]]:
@@ -55,20 +49,17 @@ def _is_number(cell: object) -> bool:
     return cell is None or isinstance(cell, Real)
 
 
-def find_copies(X: Table, y: Table, rows: Array) -> Array | None:
-    """Return a number for each of `rows` that its copies share, or None for no copies.
-
-    A tiny table is always numbered, so that its split is the same whether rows are
-    repeated or weighted.
-    """
-    (matrix, labelled), positions = _as_numbers(X, rows), np.arange(len(rows))
-    targets = y[rows] if is_censored(y) else _as_numbers(y, rows)[0]
-    found = find_distinct(matrix, positions, targets, np.ones(len(rows)), labelled)
-    # Of a row's repeats, each in turn is one of its draws.
-    rank = np.argsort(np.argsort(found.of_row, kind="stable"))
-    units = found.of_row * len(rows) + rank % found.draws[found.of_row]
-    has_copies = len(np.unique(units)) < len(rows)
-    return units if has_copies or len(rows) < MIN_DISTINCT_ROWS else None
+def find_units(X: Table, y: Table, rows: Array, groups: ArrayLike | None) -> Array:
+    """Return a number for each row, equal for `rows` that count as one."""
+    units = np.zeros(num_samples(y), int)
+    if (labels := read_groups(groups, len(units))) is not None:
+        hashes = hash_labels(labels[rows])
+    else:
+        (matrix, labelled), (targets, _) = _as_numbers(X, rows), _as_numbers(y, rows)
+        positions, ones = np.arange(len(rows)), np.ones(len(rows))
+        hashes = find_distinct(matrix, positions, targets, ones, labelled).units
+    units[rows] = np.unique(hashes, return_inverse=True)[1]
+    return units
 
 
 def is_in_time_order(estimator: Any) -> bool:
@@ -88,29 +79,28 @@ def has_found_runs(fitted: Any) -> bool:
 
 def split_for_calibration(
     in_order: bool,
-    X: Table,
-    y: Table,
     rows: Array,
-    groups: Array | None,
+    units: Array,
+    unit_name: str,
     fraction: float,
     random_state: Any,
 ) -> tuple[Array, Array]:
     """Return the `rows` that train and those that calibrate, if `in_order` the last."""
-    units = None if groups is None else groups[rows]
-    if groups is None and not in_order:
-        units = find_copies(X, y, rows)
-    n_units = len(rows if units is None else np.unique(units))
+    units = units[rows]
+    n_units = len(np.unique(units))
     n_held = math.ceil(fraction * n_units)
     if n_held == n_units:
-        found = f"{n_units} {'sample' if groups is None else 'group'}(s)"
         raise ValueError(
-            f"calibration_fraction={fraction} of {found} leaves nothing to train on. "
-            "Add data, or lower calibration_fraction."
+            f"calibration_fraction={fraction} of {n_units} {unit_name}(s) leaves "
+            "nothing to train on. Add data, or lower calibration_fraction."
         )
     if in_order:
-        from_the_end = _number((rows if units is None else units)[::-1].tolist())[::-1]
+        from_the_end = _number(units[::-1].tolist())[::-1]
         return rows[from_the_end >= n_held], rows[from_the_end < n_held]
-    kind = ShuffleSplit if units is None else GroupShuffleSplit
-    splitter = kind(1, test_size=n_held, random_state=random_state)
+    # A tiny table's units stay in the order of their hashes, so that it splits alike
+    # whether its rows are weighted or repeated.
+    if n_units >= MIN_DISTINCT_ROWS:
+        units = _number(units.tolist())
+    splitter = GroupShuffleSplit(1, test_size=n_held, random_state=random_state)
     train, held = next(splitter.split(rows, groups=units))
     return np.sort(rows[train]), rows[held]

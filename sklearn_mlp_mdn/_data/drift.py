@@ -4,14 +4,13 @@ import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from sklearn_mlp_mdn._data.columns import MISSING, describe_column
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._data.suspects import is_serial
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.exceptions import DriftWarning
 
@@ -29,8 +28,6 @@ MIN_ROWS_FOR_RANGE = 20
 # With fewer columns that had no gaps, a row may lack all its numbers by chance.
 MIN_COLUMNS_FOR_EMPTY = 3
 MAX_NAMED = 10
-# A column of X_val is unlike X's if chance is this unlikely to explain the difference.
-UNLIKELY = 1e-4
 PIPELINE_ADVICE = (
     'A pipeline transforms X_val only with transform_input=["X_val"] and metadata '
     "routing."
@@ -148,110 +145,6 @@ class Profile:
                 f"checked (such as {example:.6g})"
             )
         return found
-
-
-class Usual(NamedTuple):
-    """A continuous column in training. ``moments`` are its mean and deviation."""
-
-    least: float
-    median: float
-    greatest: float
-    moments: tuple[float, float] | None
-    was_serial: bool
-
-    @property
-    def is_scaled(self) -> bool:
-        """Tell whether it bears the mark of one of scikit-learn's scalers."""
-        least, median, greatest, moments, _ = self
-        marks = [(least, greatest - 1), (max(-least, greatest) - 1, 0)]
-        if least < 0 < greatest:
-            marks.append((median, 0))
-        if moments:
-            marks.append((moments[0], moments[1] - 1))
-        return bool((np.abs(marks) < 1e-6).all(axis=1).any())
-
-    def is_far_from(self, values: Array) -> bool:
-        margin = FAR * (self.greatest - self.least)
-        return not self.least - margin <= np.median(values) <= self.greatest + margin
-
-    def differs_from(self, values: Array, n_rows: int) -> bool:
-        """Tell whether ``values`` are surely, and by much, unlike its ``n_rows``."""
-        n, (least, median, greatest, moments, _) = len(values), self
-
-        def is_too_many(is_odd: Array, chance: float, share: float) -> bool:
-            count = is_odd.sum()
-            return count > share * n and special.bdtrc(count - 1, n, chance) < UNLIKELY
-
-        half = min(0.5 + 1 / np.sqrt(n_rows), 1)
-        if (
-            is_too_many((values < least) | (values > greatest), 6 / n_rows, 0.25)
-            or is_too_many(values < median, half, 0.85)
-            or is_too_many(values > median, half, 0.85)
-        ):
-            return True
-        if moments is None:
-            return False
-        # The kurtosis, and so the error of a deviation, is bounded by the extremes.
-        mean, deviation = moments
-        error = max(mean - least, greatest - mean) / deviation / np.sqrt(4 * n)
-        return 0 < values.std() < deviation * min(0.7, np.exp(-3 * error))
-
-    def goes_on_to(self, values: Array, growth: float) -> bool:
-        """Tell whether ``values`` could be later rows of a trend or of a season.
-
-        ``growth`` is the number of such rows for each row in training.
-        """
-        width = self.greatest - self.least
-        gap = max(values.min() - self.greatest, self.least - values.max()) / width
-        span = np.ptp(values) / width
-        if is_serial(values) or (self.was_serial and span < 2 + 2 * growth):
-            return gap < FAR
-        # The rows of a trend may have been shuffled.
-        is_beyond = not self.least <= np.median(values) <= self.greatest
-        return is_beyond and span < 0.1 + 1.25 * growth and abs(gap) < 0.05
-
-
-def find_rescaled(
-    values: Array, columns: dict[int, Usual], n_rows: int, n_val: int, names: Any
-) -> dict[int, str]:
-    """Describe the columns of X_val, if most are unlike those of X.
-
-    Refuse them where that can only be a matter of units: X has been through a scaler,
-    or X_val lies far away and in no order. X has ``n_rows``, and ``values`` is a sample
-    of X_val's ``n_val``, in their order.
-    """
-    if n_rows < MIN_ROWS_FOR_RANGE:
-        return {}
-    present = {j: values[~np.isnan(values[:, j]), j] for j in columns}
-    judged = [j for j in columns if len(present[j]) >= MIN_ROWS_FOR_RANGE]
-    found = {}
-    for j in judged:
-        usual, own = columns[j], present[j]
-        if usual.differs_from(own, n_rows) and not usual.goes_on_to(
-            own, n_val / n_rows
-        ):
-            found[j] = (
-                f"lies between {own.min():.4g} and {own.max():.4g}, but between "
-                f"{usual.least:.4g} and {usual.greatest:.4g} in X"
-            )
-    scaled = [j for j in judged if columns[j].is_scaled]
-    if 2 * len(scaled) < len(judged):  # A few columns may be shares by nature.
-        scaled = []
-    far = [
-        j
-        for j in found
-        if columns[j].is_far_from(present[j]) and not is_serial(present[j])
-    ]
-    for odd, among in ([j for j in scaled if j in found], scaled), (far, judged):
-        if 2 * len(odd) > len(among):
-            raise ValueError(
-                f"{_describe({j: found[j] for j in odd}, names, '_val')} X_val seems "
-                "to be in other units than X, which would ruin stopping and "
-                f"calibration. {PIPELINE_ADVICE} If the rows are meant to differ so, "
-                "add them to X and mark them with a PredefinedSplit as "
-                "validation_split."
-            )
-    return found if 2 * len(found) > len(judged) else {}
 
 
 def _describe(found: dict[int, str], names: Any, suffix: str) -> str:

@@ -18,7 +18,7 @@ PRIOR_SCALE = 3.0
 
 
 class LevelCodes(NamedTuple):
-    """For each row: a random key that its copies share, and its levels."""
+    """For each row: a random key that the rows of its unit share, and its levels."""
 
     keys: Array
     codes: Array

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from sklearn_mlp_mdn._data import drift
 from sklearn_mlp_mdn._data.drift import Profile
@@ -14,7 +13,7 @@ from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.sentinels import find_onsets, find_sentinels, is_sentinel
 from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
-from sklearn_mlp_mdn._data.tables import Matrix, take_rows
+from sklearn_mlp_mdn._data.tables import Matrix, dense_columns, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.moments import (
     EXTREME,
@@ -39,12 +38,6 @@ def _parts(matrix: Matrix, rows: Array) -> Iterator[Array]:
 def _sample(rows: Array, n_columns: int) -> Array:
     size = max(MIN_SAMPLE_ROWS, SAMPLE_VALUES // n_columns)
     return rows[some_of(len(rows), size)]
-
-
-def _dense_columns(sample: Matrix, columns: Array) -> Iterator[Array]:
-    sample = sample.tocsc() if sparse.issparse(sample) else sample
-    for part in chunks(len(columns), sample.shape[0]):
-        yield from take_rows(sample[:, columns[part]], slice(None)).T
 
 
 def _median(values: Array, weights: Array) -> float:
@@ -136,7 +129,7 @@ class Encoder:
         is_open = stream & (~varies | (n_values < SETTLED))
         is_flag = ~is_open
         sentinels: list[tuple[int, float, float]] = []
-        columns = _dense_columns(matrix[sample], numeric[varies])
+        columns = dense_columns(matrix[sample], numeric[varies])
         for i, values in zip(np.flatnonzero(varies), columns, strict=True):
             j, usual = numeric[i], ~np.isnan(values)
             ends = profile.least[j], profile.greatest[j]
@@ -235,7 +228,7 @@ class Encoder:
         ]
         moving = np.flatnonzero(~is_constant & (np.isinf(scale) | (n_values < SETTLED)))
         sample = _sample(rows, matrix.shape[1])
-        columns = _dense_columns(matrix[sample], self.numeric[moving])
+        columns = dense_columns(matrix[sample], self.numeric[moving])
         for i, values in zip(moving, columns, strict=True):
             usual = ~np.isnan(values)
             for sentinel in self.sentinels[self.with_sentinel == self.numeric[i]]:
@@ -311,14 +304,9 @@ class Encoder:
         matrix: Matrix,
         names: Any,
         validation: bool = False,
-        is_own: bool = True,
         idle: Collection[int] = (),
     ) -> bool:
-        """Warn, once, of the columns that are unlike training's. Tell if any is.
-
-        Validation rows are also compared with the centres and scales, if ``is_own``
-        says that those come from the rows that are being fitted.
-        """
+        """Warn, once, of the columns that are unlike training's. Tell if any is."""
         profile, n_rows = self.profile, matrix.shape[0]
         if profile is None or (
             n_rows < drift.MIN_ROWS
@@ -332,22 +320,6 @@ class Encoder:
         found = profile.find_drift(schema, values, idle)
         for ignored in np.setdiff1d(schema.numeric, self.numeric):
             found.pop(ignored, None)
-        if validation and is_own:
-            has_moments = (
-                self.center.any() or (self.scale[np.isfinite(self.scale)] != 1).any()
-            )
-            columns = {
-                j: drift.Usual(
-                    profile.least[j],
-                    self.fill[i],
-                    profile.greatest[j],
-                    (self.center[i], self.scale[i]) if has_moments else None,
-                    j in schema.serial,
-                )
-                for i, j in enumerate(self.numeric[: self.n_continuous].tolist())
-                if profile.half_range[j]
-            }
-            found |= drift.find_rescaled(values, columns, profile.n_rows, n_rows, names)
         if found:
             drift.warn_of_drift(found, names, validation)
         return bool(found)

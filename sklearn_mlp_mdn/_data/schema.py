@@ -25,7 +25,6 @@ from sklearn_mlp_mdn._data.tables import (
     Matrix,
     ReadTable,
     frame_columns,
-    take_rows,
 )
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
@@ -36,8 +35,6 @@ MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
 MAX_LEVELS = 100_000
 # Up to this many rows, reading cell by cell is quicker than column by column.
 FEW_ROWS = 16
-# Among more columns than this, a few that follow the time decide nothing.
-MAX_COLUMNS_FOR_ORDER = 200
 
 _PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64}
 _PLAIN_CELLS = _PLAIN_NUMBERS | {str}
@@ -145,9 +142,8 @@ class Schema:
     constant: list[int] = field(default_factory=list)
     # The labels that were too rare for an input, so are not new if they come again.
     pooled: list[str] = field(default_factory=list)
-    # The numbers that followed the rows' order, so may have moved on in X_val. Only
-    # the fit that learns the schema needs this, so it is not saved.
-    serial: set[int] = field(default_factory=set, init=False, compare=False)
+    # The columns of a frame that number its rows.
+    identifiers: list[int] = field(default_factory=list)
 
     @classmethod
     def learn(
@@ -157,20 +153,11 @@ class Schema:
         weights: Array,
         *,
         stream: bool = False,
-        in_order: bool = False,
     ) -> Self:
-        """Learn from ``rows``, which are only the first chunk if this is a stream.
-
-        ``in_order`` says that the user has given the rows' order a meaning.
-        """
+        """Learn from ``rows``, which are only the first chunk if this is a stream."""
         if not table.by_column:
             constant = [] if stream else _constant_columns(table.data, rows)
-            schema = cls([None] * table.data.shape[1], constant=constant)
-            if table.data.shape[1] <= MAX_COLUMNS_FOR_ORDER and not stream:
-                step = len(rows) // suspects.MAX_ROWS_FOR_ORDER + 1
-                columns = enumerate(take_rows(table.data, rows[::step]).T)
-                schema.serial.update(j for j, x in columns if suspects.is_serial(x))
-            return schema
+            return cls([None] * table.data.shape[1], constant=constant)
         schema = cls([])
         for j, column in enumerate(iter_columns(table.data)):
             values, known = column.values[rows], None
@@ -180,10 +167,8 @@ class Schema:
                     schema.many.append(j)
                 elif len(counts := _count(column, rows)) <= MAX_ONE_HOT:
                     schema.pooled.extend(sorted(counts.keys() - known))
-            else:
-                suspects.check_numbers(column.name, values, in_order)
-                if suspects.is_serial(values):
-                    schema.serial.add(j)
+            elif suspects.is_identifier(values):
+                schema.identifiers.append(j)
             is_constant = (values == values[0]).all() and not stream
             if is_constant or np.isnan(values).all():
                 schema.constant.append(j)

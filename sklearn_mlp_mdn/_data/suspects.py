@@ -1,13 +1,11 @@
 """Columns that are not what they seem: dates, numbers or identifiers as labels."""
 
 import re
-import warnings
 
 import numpy as np
 
 from sklearn_mlp_mdn._data.columns import MISSING, meaning, refuse_dates
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.exceptions import DataWarning
 
 # In fewer rows than this, a value that occurs once is neither rare nor suspect.
 MIN_ROWS_FOR_IDENTIFIER = 50
@@ -15,8 +13,6 @@ MIN_ROWS_FOR_IDENTIFIER = 50
 MIN_AMOUNTS, MAX_UNITS = 10, 4
 # No date or number is longer, and the patterns are slow on long text.
 MAX_LENGTH = 64
-# Of more rows than this, evenly spaced ones show whether they are in order.
-MAX_ROWS_FOR_ORDER = 2000
 
 _SIGN, _UNIT = r"[-+\u2212(]?", r"\s*(?:[$€£¥%]|[A-Z]{3})?\s*"
 _DIGITS = r"[.,]?\d(?:[\d.,'\u2019_\s]*\d)?[.,]?(?:[eE][-+]?\d+)?"
@@ -74,32 +70,12 @@ def check_text(name: str, counts: dict[str, int]) -> None:
         )
 
 
-def check_numbers(name: str, values: Array, in_order: bool) -> None:
-    """Warn of whole numbers, all different, that fill their range.
-
-    Among rows that are known to be in order, those that keep to it are the time.
-    """
-    if (
+def is_identifier(values: Array) -> bool:
+    """Tell whether these are whole numbers, all different, that fill their range."""
+    return bool(
         len(values) >= MIN_ROWS_FOR_IDENTIFIER
         and np.isfinite(values).all()
         and not (values % 1).any()
         and np.ptp(values) < 2 * len(values)
         and len(np.unique(values)) == len(values)
-        and not (in_order and np.ptp(np.sign(np.diff(values))) == 0)
-    ):
-        warnings.warn(
-            f"{name} looks like an identifier: it numbers the rows. If it is one, drop "
-            "it, since it may leak their order. If it is the time, sort the rows by "
-            'it and set validation_split="last".',
-            DataWarning,
-            stacklevel=2,
-        )
-
-
-def is_serial(values: Array) -> bool:
-    """Tell whether neighbouring values are more alike than chance would make them."""
-    values = values[:: len(values) // MAX_ROWS_FOR_ORDER + 1]
-    _, _, position, counts = np.unique_all(values[~np.isnan(values)])
-    # Twice the ranks, less their mean. By chance, their correlation is 0 ± 1 / √n.
-    ranks = (2.0 * counts.cumsum() - counts)[position] - len(position)
-    return bool(np.sqrt(len(ranks)) * (ranks[1:] @ ranks[:-1]) > 3 * (ranks @ ranks))
+    )

@@ -1,6 +1,6 @@
 """Which kind of table X is, and how to get at its rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, TypeAlias
@@ -10,7 +10,7 @@ from narwhals import dependencies as libraries
 from scipy import sparse
 from sklearn.utils import check_array
 
-from sklearn_mlp_mdn._utils.arrays import Array, Table
+from sklearn_mlp_mdn._utils.arrays import Array, Table, chunks
 
 # A dense, memory-mapped or CSR matrix of numbers.
 Matrix: TypeAlias = Table
@@ -31,6 +31,13 @@ def take_rows(matrix: Matrix, rows: slice | Array) -> Array:
     part = matrix[rows]
     dense = part if isinstance(part, np.ndarray) else part.toarray()
     return np.array(dense, np.float64)
+
+
+def dense_columns(matrix: Matrix, columns: Array) -> Iterator[Array]:
+    """Yield these columns one at a time, in float64."""
+    matrix = matrix.tocsc() if sparse.issparse(matrix) else matrix
+    for part in chunks(len(columns), matrix.shape[0]):
+        yield from take_rows(matrix[:, columns[part]], slice(None)).T
 
 
 def is_out_of_core(matrix: Matrix) -> bool:

@@ -19,14 +19,13 @@ MEAN_OVER_LARGEST = 2.0
 
 
 def _find_spikes(
-    dist: Distribution, values: Array, all_values: Array, repeats: Array, floor: float
+    dist: Distribution, values: Array, all_values: Array, floor: float
 ) -> Array:
     """Mark the rows whose value recurs and is explained by a spike.
 
     A spike is much narrower than the gap to the next value, or rests on the floor.
     """
-    distinct, inverse = np.unique(all_values, return_inverse=True)
-    counts = np.bincount(inverse, repeats)
+    distinct, counts = np.unique(all_values, return_counts=True)
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
     position = np.searchsorted(distinct, values)
     gap = np.minimum(gaps[position], gaps[position + 1])
@@ -45,8 +44,7 @@ def warn_of_spikes(
     likelihood: MixtureDensity,
     dists: Iterable[Distribution],
     y: Array,
-    repeats: Array,
-    sample: slice,
+    sample: Array,
 ) -> None:
     """Warn of spikes in ``dists``, which together predict ``y[sample]``."""
     scaling = likelihood.scaling
@@ -54,7 +52,7 @@ def warn_of_spikes(
     recurring = [
         j
         for j, values in enumerate(columns)
-        if len(np.unique(values, equal_nan=False)) < repeats.sum()
+        if len(np.unique(values, equal_nan=False)) < len(y)
     ]
     if not recurring:
         return
@@ -68,10 +66,9 @@ def warn_of_spikes(
             concatenate(parts)[some],
             values[sample][some],
             values[own],
-            repeats[own],
             floor,
         )
-        if (share := np.average(spiked, weights=repeats[sample][some])) > SPIKED_SHARE:
+        if (share := spiked.mean()) > SPIKED_SHARE:
             warnings.warn(
                 "Components have collapsed into spikes on repeated values of y, for "
                 f"{share:.0%} of the rows, which inflates the score. If y is rounded, "

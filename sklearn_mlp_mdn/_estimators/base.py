@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from sklearn_mlp_mdn._data.exposure import find_exposure
 from sklearn_mlp_mdn._data.groups import read_groups
+from sklearn_mlp_mdn._data.scalers import check_scaled_alike
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import (
     Matrix,
@@ -28,7 +29,7 @@ from sklearn_mlp_mdn._data.targets import check_column_order, column_names
 from sklearn_mlp_mdn._estimators.sklearn_mlp import MLPAttributes
 from sklearn_mlp_mdn._fit.build import Columns, build_model
 from sklearn_mlp_mdn._fit.copies import merge_copies
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.data import AnyData, Data, Reading, TrainingData
 from sklearn_mlp_mdn._fit.encode import extend_encoder
 from sklearn_mlp_mdn._fit.parameters import (
     SharedParameters,
@@ -36,7 +37,6 @@ from sklearn_mlp_mdn._fit.parameters import (
     check_structure,
     defaults_of,
 )
-from sklearn_mlp_mdn._fit.reading import Reading
 from sklearn_mlp_mdn._fit.rescale import (
     following_a_stream,
     including_explained_outliers,
@@ -123,7 +123,7 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         """Return the column of X that goes to the likelihood and not to the network."""
         return None
 
-    def _weigh(self, likelihood: Likelihood, data: Data, training: Data) -> Data:
+    def _weigh(self, likelihood: Likelihood, data: AnyData, training: Data) -> AnyData:
         """Return ``data`` with the weights that it has in the loss."""
         return data
 
@@ -170,6 +170,7 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         groups : array-like of shape (n,), default=None
             A label for each row, such as the person that it describes. A group's rows
             stay on one side of the validation split, and a splitter receives them.
+            Equal rows in different groups are separate observations, not copies.
 
         Returns
         -------
@@ -184,13 +185,14 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         check_parameters(self)
         device = resolve_device(self.device)
         with trainable_torch(device):
-            reading = self._read_for_training(X, y, sample_weight, is_chunk=False)
-            labels = read_groups(groups, reading.copies.n_given)
-            reading = reading._replace(groups=labels)
+            model, data = self._read_for_training(X, y, sample_weight, groups)
+            valid = None
             if X_val is not None:
-                reading = self._with_validation(
-                    reading, X_val, y_val, sample_weight_val
+                model, valid = self._with_validation(
+                    model, data, X_val, y_val, sample_weight_val
                 )
+                valid = self._weigh(model.likelihood, valid, data)
+            reading = Reading(model, self._weigh(model.likelihood, data, data), valid)
             with _on_its_threads(reading.model):
                 model, net = fit_table(self, reading, device)
         self._check_result(model, reading)
@@ -202,7 +204,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         check_parameters(self)
         device = resolve_device(self.device)
         with trainable_torch(device):
-            reading = self._read_for_training(X, y, sample_weight, True, likelihood)
+            model, data = self._read_for_training(
+                X, y, sample_weight, None, True, likelihood
+            )
+            reading = Reading(model, self._weigh(model.likelihood, data, data))
             with _on_its_threads(reading.model):
                 model, net = fit_chunk(self, reading, device)
         return self._store(model, net)
@@ -212,9 +217,10 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         X: Table,
         y: Any,
         sample_weight: Any,
-        is_chunk: bool,
+        groups: Any,
+        is_chunk: bool = False,
         likelihood: Likelihood | None = None,
-    ) -> Reading:
+    ) -> tuple[Model, TrainingData]:
         """Read the rows as the fitted model does, or learn how and build a new one."""
         model = self._model if self.__sklearn_is_fitted__() else None
         if model is not None and (is_chunk or self.warm_start):
@@ -234,24 +240,21 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         weights = check_weights(sample_weight, len(y), "sample_weight")
         if schema is None:
             schema = Schema.learn(
-                table,
-                np.flatnonzero(weights),
-                weights,
-                stream=is_chunk,
-                in_order=self.validation_split is not None,
+                table, np.flatnonzero(weights), weights, stream=is_chunk
             )
         else:
             schema = schema.extended(table, np.flatnonzero(weights))
-        data = Data.weighted(schema.to_matrix(table), y, weights)
-        data, copies = merge_copies(replace(data, is_chunk=is_chunk), schema.levels)
+        data = merge_copies(
+            Data.weighted(schema.to_matrix(table), y, weights),
+            schema.levels,
+            read_groups(groups, len(y)),
+            is_chunk,
+        )
         if model is not None:
-            model = admitting(model, data)
+            model = admitting(model, data, is_chunk)
             likelihood = following_a_stream(model.likelihood, data, is_first=False)
             model = replace(model, schema=schema, likelihood=likelihood)
-            model = extend_encoder(self, model, data)
-            return Reading(
-                model, self._weigh(model.likelihood, data, data), data, copies
-            )
+            return extend_encoder(self, model, data), data
 
         if likelihood is None:
             likelihood = self._make_likelihood(
@@ -267,20 +270,20 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         model = self._with_support(model, data.y[data.rows])
         if self.pretrained is not None:
             model = extend_encoder(self, model, data)
-        return Reading(model, weighted, data, copies)
+        return model, data
 
     def _with_validation(
-        self, reading: Reading, X: Table, y: Any, weights: Any
-    ) -> Reading:
-        draft = copy(self)._store(reading.model, None)
-        _, valid = draft._read(X, y, weights, suffix="_val")
-        model = (
-            admitting(reading.model, valid) if self.refit in (True,) else reading.model
-        )
-        valid = self._weigh(
-            model.likelihood, brought_within(model, valid), reading.unweighted
-        )
-        return reading._replace(model=model, given_valid=valid)
+        self, model: Model, data: TrainingData, X: Table, y: Any, weights: Any
+    ) -> tuple[Model, Data]:
+        matrix = model.schema.to_matrix(copy(self)._store(model, None)._read_table(X))
+        encoder, names = model.encoder, model.feature_names
+        continuous = encoder.numeric[: encoder.n_continuous]
+        check_scaled_alike(data.matrix[: data.n_table_rows], matrix, continuous, names)
+        encoder.check_drift(model.schema, matrix, names, validation=True)
+        valid = self._with_y(model, matrix, y, weights, suffix="_val")
+        if self.refit in (True,):
+            model = admitting(model, valid)
+        return model, brought_within(model, valid)
 
     def _store(self, model: Model, net: Net | None) -> Self:
         """Become the new model in one step, so that no thread sees half of each."""
@@ -302,30 +305,31 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
             validate_data(self, table.data, reset=False, skip_check_array=True)
         return table
 
-    def _read_X(self, X: Table, validation: bool = False) -> tuple[Model, Matrix]:
+    def _read_X(self, X: Table) -> tuple[Model, Matrix]:
         """Return the model that answers this call, and X as that model reads it."""
         fitted = copy(self)  # Another thread's fit may end at any moment.
         if not fitted.__sklearn_is_fitted__():
             check_is_fitted(fitted)
         model = fitted._model
         matrix = model.schema.to_matrix(fitted._read_table(X))
-        is_own = fitted.pretrained is None and not model.progress.n_steps
-        idle = model.importance.idle if model.importance and not validation else ()
-        has_warned = model.encoder.check_drift(
-            model.schema, matrix, model.feature_names, validation, is_own, idle
-        )
-        if not (has_warned or validation):
+        idle = model.importance.idle if model.importance else ()
+        if not model.encoder.check_drift(
+            model.schema, matrix, model.feature_names, idle=idle
+        ):
             model.check_familiarity(matrix)
         return model, matrix
 
-    def _read(
-        self, X: Table, y: Any, sample_weight: Any, suffix: str = ""
-    ) -> tuple[Model, Data]:
-        model, matrix = self._read_X(X, validation=bool(suffix))
+    def _read(self, X: Table, y: Any, sample_weight: Any) -> tuple[Model, Data]:
+        model, matrix = self._read_X(X)
+        return model, self._with_y(model, matrix, y, sample_weight)
+
+    def _with_y(
+        self, model: Model, matrix: Matrix, y: Any, sample_weight: Any, suffix: str = ""
+    ) -> Data:
         check_column_order(y, f"y{suffix}", model.target_names)
         y = self._read_y(y, f"y{suffix}", matrix.shape[0])
         weights = check_weights(sample_weight, len(y), f"sample_weight{suffix}")
-        return model, Data.weighted(matrix, y, weights)
+        return Data.weighted(matrix, y, weights)
 
     def log_likelihood(self, X: Table, y: ArrayLike) -> Array:
         """Return the log density, or log-probability, of each row's y.

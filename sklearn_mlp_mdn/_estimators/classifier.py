@@ -15,7 +15,7 @@ from sklearn_mlp_mdn._data.targets import read_labels
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.data import AnyData, Data
 from sklearn_mlp_mdn._fit.parameters import check_parameters
 from sklearn_mlp_mdn._likelihoods import (
     Bernoulli,
@@ -140,7 +140,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             )
         return _categorical(classes)
 
-    def _weigh(self, likelihood: Likelihood, data: Data, training: Data) -> Data:
+    def _weigh(self, likelihood: Likelihood, data: AnyData, training: Data) -> AnyData:
         if self.class_weight is None:
             return data
         if not isinstance(likelihood, Categorical):

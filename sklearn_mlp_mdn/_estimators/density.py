@@ -18,8 +18,8 @@ from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
+from sklearn_mlp_mdn._fit.data import Reading
 from sklearn_mlp_mdn._fit.parameters import AUTO, COUNT, POSITIVE
-from sklearn_mlp_mdn._fit.steps import Reading
 from sklearn_mlp_mdn._likelihoods import (
     COUNT_FAMILIES,
     COVARIANCES,
@@ -314,15 +314,11 @@ class BaseDensityRegressor(ContinuousRegressor):
         if not isinstance(likelihood, MixtureDensity) or likelihood.is_discrete:
             return
         if not is_censored(data.y):
-            # Copies of a row are one value, unless there is little else.
-            repeats = np.ones(len(data.rows))
-            if reading.copies.is_tiny:
-                repeats = reading.copies.counts[data.rows]
             dists = model.distributions(data.matrix[data.rows[data.sample]])
             y = data.y[data.rows]
             if isinstance(likelihood, MixedMeasures):
                 y = np.where([t.has_masses for t in likelihood.targets], np.nan, y)
-            advice.warn_of_spikes(likelihood, dists, y, repeats, data.sample)
+            advice.warn_of_spikes(likelihood, dists, y, data.sample)
 
 
 @fill_docstring

@@ -15,8 +15,7 @@ from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._data.targets import check_measured, read_numbers, read_supports
 from sklearn_mlp_mdn._estimators.advice import warn_of_unseen_tail
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
-from sklearn_mlp_mdn._fit.data import Data
-from sklearn_mlp_mdn._fit.steps import Reading
+from sklearn_mlp_mdn._fit.data import AnyData, Data, Reading
 from sklearn_mlp_mdn._fit.support import check_within
 from sklearn_mlp_mdn._fit.tails import without_far_rows
 from sklearn_mlp_mdn._likelihoods import (
@@ -277,7 +276,7 @@ class ContinuousRegressor(BaseRegressor):
         is_plain = all(t.support == Support() and not t.walls for t in targets)
         return [] if is_plain else targets
 
-    def _weigh(self, likelihood: Likelihood, data: Data, training: Data) -> Data:
+    def _weigh(self, likelihood: Likelihood, data: AnyData, training: Data) -> AnyData:
         return without_far_rows(likelihood, data, "y" if data is training else "y_val")
 
     def _learn_scaling(
@@ -306,5 +305,4 @@ class ContinuousRegressor(BaseRegressor):
                 "standardize=True, or add rows."
             )
         if self.target_transform != "logit" and not is_censored(data.y):
-            y = reading.unweighted.y[reading.unweighted.rows]
-            warn_of_unseen_tail(means, y, self.target_transform)
+            warn_of_unseen_tail(means, data.y[data.rows], self.target_transform)

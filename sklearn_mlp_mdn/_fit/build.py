@@ -12,7 +12,8 @@ from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.monotone import read_signs
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._fit.data import Data, training_targets
+from sklearn_mlp_mdn._fit.copies import in_random_order
+from sklearn_mlp_mdn._fit.data import Data, TrainingData, training_targets
 from sklearn_mlp_mdn._fit.encode import learn_encoder
 from sklearn_mlp_mdn._fit.parameters import (
     SharedParameters,
@@ -79,7 +80,7 @@ def _numeric_sample(encoder: Encoder, data: Data, shape: Architecture) -> Tensor
 def build_model(
     settings: SharedParameters,
     schema: Schema,
-    data: Data,
+    data: TrainingData,
     likelihood: Likelihood,
     weighted: Data,
     columns: Columns,
@@ -119,10 +120,11 @@ def build_model(
                 "exposure_column."
             )
     basis = choose_basis(encoder, signs) if architecture.n_bounded is not None else None
+    unit = 0.0
     if exposure is not None:
         logs = log_exposure(data.matrix, exposure, data.rows)[:, 0]
-        unit = np.average(logs, weights=data.weights[data.rows])
-        likelihood = likelihood.exposed_as(log_unit=float(unit))
+        unit = float(np.average(logs, weights=data.weights[data.rows]))
+        likelihood = likelihood.exposed_as(log_unit=unit)
     beyond = Continuation(recipe.SCALE_GROWTH, likelihood.widening_limit)
     network = Network(
         architecture,
@@ -132,19 +134,21 @@ def build_model(
         beyond,
         likelihood.rising * bool(signs),
     )
-    seed, rows = draw_seed(settings.random_state), weighted.rows
-    targets = training_targets(likelihood, weighted, columns.exposure_column)
-    outputs = likelihood.initial_outputs(targets, weighted.weights[rows])
-    network.reset(outputs, seed, _numeric_sample(encoder, data, architecture))
-    if trunk is not None:
-        copy_into(trunk, network)
-    return Model(
+    model = Model(
         *columns,
         schema=schema,
         encoder=encoder,
         network=network,
         calibration=likelihood.initial_calibration(),
         likelihood=likelihood,
-        seed=seed,
+        seed=draw_seed(settings.random_state),
         structure=structure_of(settings),
+        usual_exposure=float(np.exp(unit)),
     )
+    targets = training_targets(likelihood, weighted, exposure)
+    outputs = likelihood.initial_outputs(targets, weighted.weights[weighted.rows])
+    sample = _numeric_sample(encoder, in_random_order(model, data), architecture)
+    network.reset(outputs, model.seed, sample)
+    if trunk is not None:
+        copy_into(trunk, network)
+    return model

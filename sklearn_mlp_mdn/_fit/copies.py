@@ -1,95 +1,97 @@
-"""Give a table one row for each independent observation."""
+"""Give a table one row for each observation, in an order of its own."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.copies import find_distinct
-from sklearn_mlp_mdn._data.hashing import mix
-from sklearn_mlp_mdn._fit.data import Data
-from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._data.copies import count_earlier, find_distinct
+from sklearn_mlp_mdn._data.hashing import hash_rows, mix
+from sklearn_mlp_mdn._data.tables import take_rows
+from sklearn_mlp_mdn._fit.data import Data, TrainingData
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 
-@dataclass(frozen=True)
-class Copies:
-    """What merging found. The arrays have an entry for each row of the table."""
+def merge_copies(
+    data: Data,
+    labelled: Collection[int],
+    groups: Array | None = None,
+    is_chunk: bool = False,
+) -> TrainingData:
+    """Merge each row's copies, and repeat the rows of a frequency table.
 
-    # Equal for the rows of one observation, which must stay on one side of a split.
-    keys: Array
-    # The same, but of the inputs alone wherever they tell the rows apart.
-    input_keys: Array
-    # Whether an equal row, here or in a later chunk, may be another observation.
-    may_recur: Array
-    # How many of the user's rows it stands for.
-    counts: Array
-    # Whether the table has too few observations to hold any out.
-    is_tiny: bool
-    # Which of the user's rows it is, or repeats. Repeats come after all of those.
-    origin: Array
-
-    @property
-    def n_given(self) -> int:
-        """How many rows the user's table has."""
-        return int(self.origin.max()) + 1
-
-
-def _spread_out(of_row: Array, counts: Array, n_pieces: Array) -> tuple[Array, Array]:
-    """Choose evenly among the rows equal to each. Return them, and their ranks."""
-    distinct = np.repeat(np.arange(len(counts)), n_pieces)
-    rank = np.arange(len(distinct)) - (n_pieces.cumsum() - n_pieces)[distinct]
-    offsets = rank * counts[distinct] // n_pieces[distinct]
-    positions = (counts.cumsum() - counts)[distinct] + offsets
-    return np.argsort(of_row, kind="stable")[positions], rank
-
-
-def merge_copies(data: Data, labelled: Collection[int]) -> tuple[Data, Copies]:
-    """Merge a row's copies, and spell out the draws that a frequency table counts.
-
-    A tiny table comes out in a fixed order, so that its model depends neither on the
-    rows' order nor on whether a row was repeated or weighted. The ``labelled`` columns
-    hold categories.
+    The ``labelled`` columns hold categories.
     """
-    found = find_distinct(data.matrix, data.rows, data.y, data.weights, labelled)
-    counts, draws = np.bincount(found.of_row), found.draws
-    # A chunk is one pass, with nothing held out, so its weights need no spelling out.
-    most = max(len(data.rows), recipe.MAX_SPELT_ROWS)
-    if data.is_chunk:
-        draws = np.minimum(draws, counts)
-    elif draws.sum() > most:
-        draws = np.ceil(draws * (most / draws.sum())).astype(np.int64)
-    is_tiny = bool(draws.sum() < recipe.MIN_DISTINCT_ROWS)
-    # An observation with very many copies keeps a few, so that it rules no batch.
-    heaviest = recipe.MAX_RELATIVE_COPIES * np.median(
-        counts / np.minimum(draws, counts)
+    matrix, y, given = data.matrix, data.y, data.rows
+    found = find_distinct(matrix, given, y, data.weights, labelled, groups, is_chunk)
+    _, first, distinct, counts = np.unique_all(found.keys)
+    totals, is_separate = (
+        np.bincount(distinct, data.weights[given]),
+        found.is_separate[first],
     )
-    fewest = np.where(found.may_recur | is_tiny, 1, np.ceil(counts / heaviest))
-    n_pieces = np.maximum(draws, fewest).astype(np.intp)
-    chosen, rank = _spread_out(found.of_row, counts, n_pieces)
-    if not is_tiny:
-        order = np.argsort(chosen, kind="stable")
-        chosen, rank = chosen[order], rank[order]
 
-    rows, distinct = data.rows[chosen], found.of_row[chosen]
-    is_repeat = np.append(False, np.diff(rows) == 0)
-    origin = np.append(np.arange(len(data.y)), rows[is_repeat])
-    rows[is_repeat] = np.arange(len(data.y), len(origin))
+    n_observations = np.where(is_separate, counts, 1)
+    if found.has_counts and not is_chunk:  # A chunk holds nothing out.
+        share = min(1, max(len(given), recipe.MAX_EXPANDED_ROWS) / totals.sum())
+        n_observations[is_separate] = np.ceil(share * totals[is_separate])
+    is_tiny = bool(n_observations.sum() < recipe.MIN_DISTINCT_ROWS)
+    # An observation with very many copies keeps several, so that it dominates no batch.
+    heaviest = recipe.MAX_RELATIVE_COPIES * np.median(np.where(is_separate, 1, counts))
+    n_kept = np.where(is_separate | is_tiny, n_observations, np.ceil(counts / heaviest))
 
-    def by_row(values: Array) -> Array:
-        result = np.zeros(len(origin), values.dtype)
-        result[rows] = values
-        return result
+    # These are positions in ``given``. The repeats become new rows at the table's end.
+    kept = np.flatnonzero(count_earlier(found.keys) < n_kept[distinct])
+    repeats = np.repeat(first, (n_observations - counts).clip(min=0))
+    source = np.append(kept, repeats)
+    rows = np.append(given[kept], len(y) + np.arange(len(repeats)))
+    origin = np.append(np.arange(len(y)), given[repeats])
+    if len(repeats):
+        matrix, y = matrix[origin], y[origin]
+    origin[given] = np.where(found.is_separate, given, given[first[distinct]])
 
-    weights = np.bincount(found.of_row, data.weights[data.rows]) / n_pieces
-    if is_repeat.any():
-        data = replace(data, matrix=data.matrix[origin], y=data.y[origin])
-    draw = mix(rank % draws[distinct])
-    return replace(data, weights=by_row(weights[distinct]), rows=rows), Copies(
-        by_row(found.keys[chosen] + draw),
-        by_row(found.input_keys[chosen] + draw),
-        by_row(found.may_recur[distinct]),
-        by_row((counts / n_pieces)[distinct]),
-        is_tiny,
-        origin,
+    weights, units = np.zeros(len(y)), np.zeros(len(y), np.uint64)
+    weights[rows], units[rows] = (
+        (totals / n_kept)[distinct[source]],
+        found.units[source],
+    )
+    if groups is None:
+        units[len(data.y) :] += mix(1 + count_earlier(repeats))
+    return TrainingData(
+        matrix,
+        y,
+        weights,
+        rows,
+        units=units,
+        unit_kind=found.unit_kind,
+        origin=origin,
+        groups=groups,
+        n_table_rows=len(data.y),
+        n_given=len(given),
+        n_observations=int(n_observations.sum()),
+        is_chunk=is_chunk,
+    )
+
+
+def in_random_order(model: Model, data: TrainingData) -> TrainingData:
+    """Sort the rows by their hashes, so that the table's order changes nothing.
+
+    Cells are hashed by their standardised inputs, so X's units do not matter either.
+    """
+    encoder, rows, units = model.encoder, data.rows, data.units.copy()
+    cells = np.empty(len(rows), np.uint64)
+    for part in chunks(len(rows), data.matrix.shape[1]):
+        values = take_rows(data.matrix, rows[part])
+        values[:, encoder.numeric] -= encoder.fill
+        values[:, encoder.numeric] /= encoder.scale
+        if model.exposure_column is not None:
+            values[:, model.exposure_column] /= model.usual_exposure
+        values = values.clip(-1e38, 1e38).astype(np.float32)
+        cells[part] = hash_rows(values, np.arange(len(values)))
+    if data.unit_kind == "cell":
+        units[rows] = cells
+    targets = model.likelihood.encode(data.y[rows]).value[:, 0]
+    return replace(
+        data, units=units, rows=rows[np.lexsort((targets, cells, units[rows]))]
     )

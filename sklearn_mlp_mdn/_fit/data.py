@@ -1,20 +1,22 @@
 """The rows of one call to ``fit``, from checked arrays to tensors on a device."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
+from sklearn_mlp_mdn._data.copies import UnitKind
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.tables import Matrix, is_out_of_core
 from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 
 # A sparse or memory-mapped table with more inputs than this is read batch by batch.
 MAX_DENSE_VALUES = 2**22
@@ -32,8 +34,6 @@ class Data:
     y: Array
     weights: Array
     rows: Array
-    # Whether more rows are to come, in further calls to partial_fit.
-    is_chunk: bool = False
 
     @classmethod
     def weighted(cls, matrix: Matrix, y: Array, weights: Array) -> Self:
@@ -44,9 +44,48 @@ class Data:
         return replace(self, weights=weights, rows=self.rows[counts])
 
     @property
-    def sample(self) -> slice:
-        """Up to 1,000 evenly spaced positions in ``rows``, to check the result on."""
-        return slice(None, None, -(-len(self.rows) // 1000))
+    def sample(self) -> Array:
+        """Up to 1,000 random positions in ``rows``, to check the result on."""
+        return some_of(len(self.rows), 1000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData(Data):
+    """The rows that a model learns from, one for each observation.
+
+    The first ``n_table_rows`` of each array are the user's rows. Any others repeat the
+    rows of a frequency table.
+    """
+
+    # An id for each row. The rows of one unit are held out together.
+    units: Array
+    unit_kind: UnitKind
+    # For each row, the first of the user's rows that it copies or repeats, or itself.
+    origin: Array
+    # The user's labels, which a splitter receives.
+    groups: Array | None
+    n_table_rows: int
+    # How many of the user's rows have any weight, and the observations that they are.
+    n_given: int
+    n_observations: int
+    # Whether more rows are to come, in further calls to partial_fit.
+    is_chunk: bool
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether there are too few observations to hold any out."""
+        return self.n_observations < recipe.MIN_DISTINCT_ROWS
+
+
+AnyData = TypeVar("AnyData", bound=Data)
+
+
+class Reading(NamedTuple):
+    """The model to train, new or fitted before, and the rows that it has read."""
+
+    model: Model
+    data: TrainingData
+    given_valid: Data | None = None
 
 
 def training_targets(

@@ -1,16 +1,15 @@
 """Find related rows that no one has declared, from the regression's residuals."""
 
-import warnings
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import rankdata
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.tables import is_out_of_core, take_rows
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._data.tables import take_rows
+from sklearn_mlp_mdn._fit.data import Data, TrainingData
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array
-from sklearn_mlp_mdn.exceptions import DataWarning
 
 
 def _likeness(first: Array, second: Array) -> float:
@@ -49,9 +48,9 @@ def has_wandering_input(model: Model, data: Data) -> bool:
     Only then can a network recall a row from its neighbours in a way that new rows will
     not allow. Sorting puts like rows together too, but new rows fall among those.
     """
-    rows = data.rows[: max(256, 8 * CHUNK_VALUES // model.n_features)]
-    strata, _ = model.likelihood.strata(model.likelihood.encode(data.y[rows]))
-    table = np.column_stack([take_rows(data.matrix, rows), strata])
+    rows = np.sort(data.rows)[: max(256, 8 * CHUNK_VALUES // model.n_features)]
+    target = model.likelihood.encode(data.y[rows]).value[:, 0]
+    table = np.column_stack([take_rows(data.matrix, rows), target])
     # Equal rows side by side, as a frequency table's draws are, show no order.
     table = table[np.append(True, (np.diff(np.nan_to_num(table), axis=0) != 0).any(1))]
     if len(table) <= 2 * recipe.DISTANT_LAG:
@@ -65,50 +64,21 @@ def has_wandering_input(model: Model, data: Data) -> bool:
     return any(4 * np.count_nonzero(np.diff(own)) > len(own) for own in moves)
 
 
-def find_runs(residuals: Array) -> Array | None:
-    """Number stretches of the rows that are long beside the reach of their likeness."""
+def with_runs(data: TrainingData, residuals: Array) -> TrainingData:
+    """Make runs of rows the units, if neighbours' residuals are correlated.
+
+    A run is long beside the lag at which that correlation fades.
+    """
+    order = np.argsort(data.rows)
+    rows, residuals = data.rows[order], residuals[order]
     if _likeness(residuals[1:], residuals[:-1]) < recipe.RELATED:
-        return None
+        return data
     n_rows, least = len(residuals), recipe.LEAST_RUNS
     longest, reach = -(-n_rows // least), 2
     while reach < longest and _likeness(residuals[reach:], residuals[:-reach]) > 0:
         reach *= 2
     n_runs = least * max(1, longest // (recipe.RUN_REACHES * reach))
-    return np.arange(n_rows) * n_runs // n_rows
-
-
-def warn_of_groups(model: Model, data: Data, residuals: Array) -> None:
-    """Warn if rows that share a number's exact value also share their errors.
-
-    Rows of neighbouring values do so too where the regression lacks some detail.
-    """
-    encoder, found = model.encoder, []
-    if is_out_of_core(data.matrix):
-        return
-    known = np.flatnonzero(residuals.any(axis=1))
-    for j in np.sort(encoder.numeric[: encoder.n_continuous]).tolist():
-        values = data.matrix[data.rows[known], j]
-        distinct = np.unique(values)
-        gaps = np.diff(distinct[~np.isnan(distinct)])
-        if not recipe.MIN_DISTINCT_ROWS <= len(gaps) < len(values) / 2 or (
-            np.median(gaps) < recipe.CONTINUOUS_GAPS * gaps.min()
-        ):
-            continue
-        order = known[np.lexsort((np.random.default_rng(0).random(len(known)), values))]
-        first, second = residuals[order[:-1]], residuals[order[1:]]
-        is_tie = np.diff(np.sort(values)) == 0
-        apart = _likeness(first[~is_tie], second[~is_tie]) + 3 / np.sqrt(len(gaps))
-        if (
-            _likeness(first[is_tie], second[is_tie]) - max(0, apart)
-            > 2 * recipe.RELATED
-        ):
-            found.append(model.feature_names[j] if model.feature_names else j)
-    if found:
-        warnings.warn(
-            f"Rows with the same exact values in the column(s) {found} of X also share "
-            "their errors, like several rows of one person or site. To predict for new "
-            "ones, pass groups= to fit, or the intervals will be too narrow. For "
-            "the same ones, add a categorical column that names them.",
-            DataWarning,
-            stacklevel=2,
-        )
+    # The rows of a unit all go to the run of its first.
+    units, (_, first, unit, _) = data.units.copy(), np.unique_all(data.units[rows])
+    units[rows] = first[unit] * n_runs // n_rows
+    return replace(data, units=units, unit_kind="run")

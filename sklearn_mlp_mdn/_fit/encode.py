@@ -9,7 +9,7 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.data import Data, TrainingData
 from sklearn_mlp_mdn._fit.parameters import SharedParameters, is_affine
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
@@ -29,7 +29,7 @@ def _number_vectors(codes: Array, n_levels: int, n_before: int, least: int) -> A
 def learn_encoder(
     settings: SharedParameters,
     schema: Schema,
-    data: Data,
+    data: TrainingData,
     likelihood: Likelihood,
     exposure_column: int | None,
     ordered: Collection[int],

@@ -8,8 +8,7 @@ import torch
 from sklearn_mlp_mdn._data.effects import N_LEVEL_FOLDS, Effects, LevelCodes
 from sklearn_mlp_mdn._data.hashing import hash_rows, mix
 from sklearn_mlp_mdn._data.schema import MAX_LEVELS
-from sklearn_mlp_mdn._fit.copies import Copies
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.data import Data, TrainingData
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -17,27 +16,22 @@ from sklearn_mlp_mdn._utils.arrays import Array
 # One row in this many has a column's level hidden, so that the network learns how
 # little it knows about a level that is new.
 HIDE_ONE_IN = 32
-# In fewer rows than this, nothing tells copies from rows that are equal by chance.
-MIN_ROWS_FOR_COPIES = 10
 
 
-def fold_keys(copies: Copies, n_steps: int) -> Array:
-    """Return a random key for each row, which it keeps if a later call brings it again.
-
-    A draw gets a new one, by how long the model has trained: keeping equal draws
-    together would sort a level's rows into folds by their targets.
-    """
-    is_new = copies.may_recur | (len(copies.keys) < MIN_ROWS_FOR_COPIES)
-    return mix(copies.input_keys + mix(np.array([n_steps])) * is_new)
-
-
-def level_codes(model: Model, tables: list[Data], copies: Copies) -> LevelCodes | None:
-    """Return the levels and the keys of all the tables' rows, if any get effects."""
+def level_codes(
+    model: Model, data: TrainingData, given: Data | None = None
+) -> LevelCodes | None:
+    """Return the levels and the keys of the rows, and then of any given to validate."""
     if (effects := model.encoder.effects) is None:
         return None
-    keys = [fold_keys(copies, model.progress.n_steps)]
-    keys += [hash_rows(data.matrix, np.arange(len(data.y))) for data in tables[1:]]
-    codes = [data.matrix[:, effects.columns].astype(np.intp) for data in tables]
+    # Equal observations in different chunks get different keys. In one fold, they would
+    # sort a level's rows into folds by their targets.
+    may_recur = data.is_chunk and data.unit_kind == "observation"
+    keys = [mix(data.units + mix(np.array([model.progress.n_steps * may_recur])))]
+    codes = [data.matrix[:, effects.columns].astype(np.intp)]
+    if given:
+        keys.append(hash_rows(given.matrix, np.arange(len(given.y))))
+        codes.append(given.matrix[:, effects.columns].astype(np.intp))
     return LevelCodes(np.concatenate(keys), np.concatenate(codes))
 
 
@@ -49,7 +43,7 @@ def _inputs(effects: Effects, levels: LevelCodes, train: Array, hides: bool) -> 
     """
     keys, codes = levels.keys, levels.codes.copy()
     if hides:
-        turn = (keys[train] // N_LEVEL_FOLDS % HIDE_ONE_IN)[:, None]
+        turn = (mix(np.arange(len(train))) % HIDE_ONE_IN)[:, None]
         is_hidden = turn == np.arange(codes.shape[1]) % HIDE_ONE_IN
         codes[train] = np.where(is_hidden, MAX_LEVELS, codes[train])
     is_known = np.isin(keys, keys[train]) | effects.is_fixed

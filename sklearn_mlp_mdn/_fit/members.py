@@ -9,23 +9,25 @@ from dataclasses import replace
 import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._fit.data import Reading
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
-from sklearn_mlp_mdn._fit.reading import Reading
-from sklearn_mlp_mdn._fit.sides import recall
-from sklearn_mlp_mdn._fit.split import Split, split_rows
-from sklearn_mlp_mdn._model.model import Model, Sides
+from sklearn_mlp_mdn._fit.split import Split, locate_rows, split_rows
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.split_record import SplitRecord
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.runtime import SMALL_NETWORK
 
 
 def _has_folds(settings: SharedParameters, reading: Reading) -> bool:
     """Folds serve a small table, unless the user has said which rows validate."""
-    network = reading.model.network
+    network, trained = reading.model.network, reading.model.trained
+    # A table that grows keeps its folds: no other member has rows to validate on.
+    had_folds = trained is not None and trained.n_members > network.n_members
     return (
         (settings.validation_fraction, settings.validation_split) == ("auto", None)
         and reading.given_valid is None
         and network.regression is not None
-        and len(reading.data.rows) < recipe.MAX_FOLDED_ROWS
+        and (had_folds or len(reading.data.rows) < recipe.MAX_FOLDED_ROWS)
         and network.n_parameters <= network.n_members * SMALL_NETWORK
     )
 
@@ -43,54 +45,42 @@ def _validating_members(settings: SharedParameters, reading: Reading) -> Array:
     return kept if is_asked else kept[:0]
 
 
-def with_members(model: Model, members: Array) -> Model:
-    """Return the model that trains these members, as their last training left them."""
-    sides = model.progress.sides
-    sides = Sides(sides.seen, [sides.held[m] for m in members if sides.held])
-    return replace(
-        model,
-        network=(model.trained or model.network).select(members),
-        trained=None,
-        progress=replace(model.progress, sides=sides),
-    )
-
-
-def without_folds(model: Model) -> Model:
-    """Return the model that trains on from its fitted network, regression and all."""
-    sides = model.progress.sides
-    sides = Sides(sides.seen, sides.held[: model.network.n_members])
-    return replace(model, trained=None, progress=replace(model.progress, sides=sides))
-
-
 def split_members(
-    settings: SharedParameters, reading: Reading, names: Array, runs: Array | None
-) -> tuple[Array, list[Split]]:
-    """Return the member that each starts as, and its rows.
+    settings: SharedParameters, reading: Reading
+) -> tuple[Model, list[Split]]:
+    """Return the model of all the members that will train, and each one's rows.
 
     Any given validation rows are numbered on from the table's.
     """
-    model, data, _, copies, given, groups = reading
-    kept, extra = (
-        np.arange(model.network.n_members),
-        _validating_members(settings, reading),
-    )
-    validating, splits = extra if len(extra) else kept, None
+    model, data, given = reading
+    kept = np.arange(model.network.n_members)
+    extra = _validating_members(settings, reading)
+    members, rows = np.append(kept, extra), locate_rows(model, data)
+    trained = np.zeros((len(members), len(data.rows)), bool)
+    if model.progress.n_steps:
+        trained[:] = [
+            model.progress.split.trained_rows(rows, m) for m in members.tolist()
+        ]
+    validating, splits = trained[len(kept) :] if len(extra) else trained, None
     if given is not None:
         splits = [Split(data.rows, len(data.y) + given.rows)] * len(validating)
-    elif settings.early_stopping and not copies.is_tiny:
-        past = [
-            recall(model.progress.sides, names[:, data.rows], m)
-            for m in validating.tolist()
-        ]
+    elif settings.early_stopping and not data.is_tiny:
         is_folded = len(extra) and _has_folds(settings, reading)
         fraction = recipe.FOLD_FRACTION if is_folded else None
-        splits = split_rows(settings, model, data, copies, groups, runs, past, fraction)
+        splits = split_rows(settings, model, rows, validating, fraction)
     if splits is None:
-        return kept, [Split(data.rows, data.rows[:0])] * len(kept)
-    if not len(extra):
-        return kept, splits
-    everything = Split(learnt_rows(settings, reading), data.rows[:0])
-    return np.append(kept, extra), [everything] * len(kept) + splits
+        members, splits = kept, [Split(data.rows, data.rows[:0])] * len(kept)
+    elif len(extra):
+        splits = [Split(learnt_rows(settings, reading), data.rows[:0])] * len(
+            kept
+        ) + splits
+
+    trained = trained[: len(splits)] | [np.isin(data.rows, own.train) for own in splits]
+    is_random = settings.validation_split is None and data.unit_kind != "run"
+    record = SplitRecord.of(rows, trained, is_random, bool(settings.warm_start))
+    progress = replace(model.progress, split=record, has_runs=data.unit_kind == "run")
+    network = (model.trained or model.network).select(members)
+    return replace(model, network=network, trained=None, progress=progress), splits
 
 
 def learnt_rows(settings: SharedParameters, reading: Reading) -> Array:

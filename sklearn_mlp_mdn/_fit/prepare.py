@@ -3,36 +3,24 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._data.hashing import hash_labels
 from sklearn_mlp_mdn._fit.blend import NETWORK, blended, start_factors
-from sklearn_mlp_mdn._fit.data import to_rows
-from sklearn_mlp_mdn._fit.dependence import (
-    find_runs,
-    has_wandering_input,
-    warn_of_groups,
-)
+from sklearn_mlp_mdn._fit.copies import in_random_order
+from sklearn_mlp_mdn._fit.data import Data, Reading, to_rows
+from sklearn_mlp_mdn._fit.dependence import has_wandering_input, with_runs
 from sklearn_mlp_mdn._fit.levels import level_codes, with_level_inputs
-from sklearn_mlp_mdn._fit.members import (
-    learnt_rows,
-    split_members,
-    with_members,
-    without_folds,
-)
+from sklearn_mlp_mdn._fit.members import learnt_rows, split_members
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
-from sklearn_mlp_mdn._fit.reading import Reading
-from sklearn_mlp_mdn._fit.sides import identify, remember
-from sklearn_mlp_mdn._fit.split import Split, warn_of_few_rows
+from sklearn_mlp_mdn._fit.split import warn_of_few_rows
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.split_record import SplitRecord
 from sklearn_mlp_mdn._regression.additive import Solved, solve_additive, with_kernel
 from sklearn_mlp_mdn._regression.fit import Fit, fit_members, follow_levels
 from sklearn_mlp_mdn._regression.sample import Problems
 from sklearn_mlp_mdn._regression.uncertainty import posterior_of
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._utils.arrays import Array
 
 
 class Regression(NamedTuple):
@@ -55,7 +43,7 @@ class Prepared(NamedTuple):
 
 def _blends(settings: SharedParameters, reading: Reading) -> bool:
     """With no rows to judge by, a pretrained network does not yield to a regression."""
-    is_unjudged = reading.copies.is_tiny and reading.given_valid is None
+    is_unjudged = reading.data.is_tiny and reading.given_valid is None
     return (
         reading.model.network.regression is not None
         and bool(settings.early_stopping)
@@ -72,17 +60,13 @@ def _solve(table: Problems, n_visits: int, is_wanted: bool) -> Solved | None:
     return None
 
 
-def _updated(
-    model: Model, regressed: Model, names: Array, splits: list[Split]
-) -> Model:
-    """Take over what the regression has learnt, and remember each member's rows."""
-    sides = remember(model.progress.sides, names, splits)
+def _updated(model: Model, regressed: Model) -> Model:
+    """Take over what the regression has learnt."""
     return replace(
         model,
         encoder=regressed.encoder,
         likelihood=regressed.likelihood,
         trend=regressed.trend or model.trend,
-        progress=replace(model.progress, sides=sides),
     )
 
 
@@ -90,40 +74,35 @@ def prepare_table(
     settings: SharedParameters, reading: Reading, device: torch.device, n_visits: int
 ) -> Prepared:
     """The network will see ``n_visits`` rows, which bounds the regression's work."""
-    model, data, _, copies, given, groups = reading
-    tables = [data, given] if given else [data]
+    model, data, given = reading
+    data = in_random_order(model, data)
+    reading = Reading(model, data, given)
+    tables: list[Data] = [data, given] if given else [data]
     rows = to_rows(model, tables, device).of([learnt_rows(settings, reading)])
-    levels = level_codes(model, tables, copies)
+    levels = level_codes(model, data, given)
 
     # The additive terms' residuals show whether rows are related that nobody declared.
     table = Problems.of(model, rows, levels, accumulates=False)
     blends = _blends(settings, reading) and table.model.trend is None
-    is_declared = not (given is groups is settings.validation_split is None)
-    is_random = settings.early_stopping and not (is_declared or copies.is_tiny)
+    is_declared = not (given is data.groups is settings.validation_split is None)
+    is_random = settings.early_stopping and not (is_declared or data.is_tiny)
     may_be_serial = is_random and has_wandering_input(model, data)
-    solved, runs = _solve(table, n_visits, blends or may_be_serial), None
-    if solved and is_random:
-        residuals = solved.residuals()
-        if (runs := find_runs(residuals) if may_be_serial else None) is None:
-            warn_of_groups(model, data, residuals)
-    clusters = runs if groups is None else hash_labels(groups)[copies.origin[data.rows]]
+    solved = _solve(table, n_visits, blends or may_be_serial)
+    if solved and may_be_serial:
+        data = with_runs(data, solved.residuals())
 
     # The split keeps relatives together.
     if model.network.regression and not blends:
-        model = without_folds(model)
-    names = identify(data, copies, groups)
-    members, splits = split_members(
-        settings, reading._replace(model=model), names, runs
-    )
+        model = replace(model, trained=None)
+    model, splits = split_members(settings, Reading(model, data, given))
     trains, held = [s.train for s in splits], [s for s in splits if len(s.valid)]
-    are_related = is_declared or runs is not None
+    are_related = is_declared or data.unit_kind == "run"
 
     # Each member gets the regression of its own training rows.
     if solved and blends:
         solved = with_kernel(solved, held if are_related else [])
     regressed = fit_members(solved, trains) if solved else follow_levels(table, trains)
-    model = _updated(with_members(model, members), regressed.model, names, splits)
-    model = replace(model, progress=replace(model.progress, has_runs=runs is not None))
+    model = _updated(model, regressed.model)
     train = with_level_inputs(rows.of(trains), model, levels, regressed.effects)
     valid = replace(
         train.of([s.valid for s in splits]), are_related=are_related and not given
@@ -139,20 +118,22 @@ def prepare_table(
         replace(model, network=network),
         train,
         valid if held else None,
-        Regression(regressed.whole, regressed.fits, posterior_of(solved, clusters)),
+        Regression(
+            regressed.whole, regressed.fits, posterior_of(solved, data.units[data.rows])
+        ),
     )
 
 
 def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prepared:
     """Every member trains on every row, and the rows add to their levels' effects."""
-    model, data, copies = without_folds(reading.model), reading.data, reading.copies
-    rows, levels = to_rows(model, [data], device), level_codes(model, [data], copies)
+    model, data = replace(reading.model, trained=None), reading.data
+    rows, levels = to_rows(model, [data], device), level_codes(model, data)
     trains = [data.rows] * model.network.n_members
     table = Problems.of(model, rows, levels, accumulates=True)
     solved = _solve(table, n_visits, is_wanted=False)
     regressed = fit_members(solved, trains) if solved else follow_levels(table, trains)
-    splits = [Split(own, np.empty(0, np.intp)) for own in trains]
-    model = _updated(model, regressed.model, identify(data, copies, None), splits)
+    progress = replace(model.progress, split=SplitRecord())
+    model = replace(_updated(model, regressed.model), progress=progress)
     return Prepared(
         model, with_level_inputs(rows.of(trains), model, levels, regressed.effects)
     )

@@ -9,9 +9,8 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._data.familiarity import Familiarity
 from sklearn_mlp_mdn._fit.blend import Choice
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.data import Data, Reading
 from sklearn_mlp_mdn._fit.prepare import Prepared
-from sklearn_mlp_mdn._fit.reading import Reading
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._model.findings import Report
 from sklearn_mlp_mdn._model.model import Model
@@ -24,12 +23,10 @@ from sklearn_mlp_mdn._utils.arrays import chunks, some_of
 
 def count_rows(reading: Reading, earlier: Report | None = None) -> Report:
     """Return the report of a call that holds nothing out, after any earlier rows."""
-    rows, copies, earlier = reading.data.rows, reading.copies, earlier or Report(0, 0)
-    n_given, n_distinct = (
-        round(copies.counts[rows].sum()),
-        len(np.unique(copies.keys[rows])),
+    data, earlier = reading.data, earlier or Report(0, 0)
+    return Report(
+        earlier.n_given + data.n_given, earlier.n_distinct + data.n_observations
     )
-    return Report(earlier.n_given + n_given, earlier.n_distinct + n_distinct)
 
 
 def with_score(

@@ -3,18 +3,18 @@
 import warnings
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.hashing import hash_labels
+from sklearn_mlp_mdn._data.copies import count_earlier
+from sklearn_mlp_mdn._data.hashing import hash_labels, mix
 from sklearn_mlp_mdn._data.tables import is_out_of_core
-from sklearn_mlp_mdn._fit.copies import Copies
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.data import Data, TrainingData
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.split_record import RowCoordinates
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.exceptions import DataWarning
 
@@ -26,55 +26,20 @@ class Split(NamedTuple):
     valid: Array
 
 
-def hold_out(
-    strata: Array,
-    candidates: Array,
-    n_valid: int,
-    n_members: int,
-    rng: np.random.Generator,
-) -> Array:
-    """Choose ``n_valid`` of the candidates for each member, as ``(members, n_valid)``.
-
-    They are evenly spaced along the candidates sorted by stratum, so they mirror the
-    classes or the target's distribution. Each member starts at its own offset, so
-    the members' choices overlap only if they must.
-    """
-    order = rng.permutation(candidates)
-    order = order[np.argsort(strata[order], kind="stable")]
-    n_valid = min(n_valid, len(order))
-    offsets = (rng.random() + np.arange(n_members)[:, None] / n_members) % 1
-    positions = (np.arange(n_valid) + offsets) * (len(order) / max(1, n_valid))
-    return order[positions.astype(int)]
+def locate_rows(model: Model, data: TrainingData) -> RowCoordinates:
+    """Give each row a number that depends only on its class, its unit and the seed."""
+    y, seed = data.y[data.rows], mix(np.array([model.seed]))
+    uniform = (mix(data.units[data.rows] + seed) >> 32) / 2**32
+    hashes = model.likelihood.strata(y) + uniform
+    return RowCoordinates(data, hashes, data.origin[data.rows], hash_labels(y))
 
 
-@dataclass(frozen=True)
-class _Units:
-    """Sets of rows that stay on one side, numbered in the order of their last rows."""
-
-    of_row: Array
-    sizes: Array
-
-    @classmethod
-    def find(cls, keys: Array, groups: Array | None) -> "_Units":
-        if groups is None and np.diff(np.sort(keys)).all():
-            return cls(np.arange(len(keys)), np.broadcast_to(1, len(keys)))
-        if groups is not None:  # Copies follow the first of them into its group.
-            _, first, distinct, _ = np.unique_all(keys)
-            keys = groups[first[distinct]]
-        _, from_the_end, unit, _ = np.unique_all(keys[::-1])
-        of_row = np.argsort(np.argsort(-from_the_end))[unit[::-1]]
-        return cls(of_row, np.bincount(of_row))
-
-    def any(self, marked: Array) -> Array:
-        return np.bincount(self.of_row[marked], minlength=len(self.sizes)) > 0
-
-    def mean(self, values: Array) -> Array:
-        return np.bincount(self.of_row, values) / self.sizes
-
-
-def _strata(model: Model, y: Array) -> tuple[Array, Array]:
-    """Return what the validation rows should mirror, and which rows must train."""
-    return model.likelihood.strata(model.likelihood.encode(y))
+def _one_of_each_class(model: Model, rows: RowCoordinates, order: Array) -> Array:
+    """Mark the first row of each class in this order. It has to train."""
+    marked = np.zeros(len(order), bool)
+    if model.likelihood.layout.is_labels:
+        marked[order] = count_earlier(rows.hashes[order].astype(int)) == 0
+    return marked
 
 
 def _fraction(settings: SharedParameters, n_rows: int, n_units: int) -> float:
@@ -86,57 +51,51 @@ def _fraction(settings: SharedParameters, n_rows: int, n_units: int) -> float:
 
 
 def _at_random(
-    fraction: float,
-    model: Model,
-    data: Data,
-    units: _Units,
-    past: list[tuple[Array, Array]],
-    are_runs: bool,
+    fraction: float, model: Model, rows: RowCoordinates, trained: Array
 ) -> Iterator[Array]:
-    """Mark each member's validation rows: its earlier ones, topped up with new ones.
+    """Mark each member's validation rows, among the units that it has not trained on.
 
-    A row that has to train keeps its whole unit in training, unless that is a run.
+    In each class a member takes neighbouring hashes, from its own offset on. So the
+    members' rows mirror the classes, and overlap only if they must.
     """
-    rows, n_units = data.rows, len(units.sizes)
-    strata, must_train = _strata(model, data.y[rows])
+    data = rows.data
+    units = data.units[data.rows]
+    if data.unit_kind == "run":  # Cut the runs where an earlier fit's runs ended.
+        units = units + hash_labels(trained.T)
+    _, _, unit, sizes = np.unique_all(units)
+    hashes = np.zeros(len(sizes))
+    np.maximum.at(hashes, unit, rows.hashes)
+
+    must_train = _one_of_each_class(model, rows, np.argsort(-rows.hashes))
     # A few outlying rows would set the calibration for all the others.
-    outlying = model.encoder.find_extremes(data.matrix, rows)
+    outlying = model.encoder.find_extremes(data.matrix, data.rows)
     must_train |= outlying & (outlying.mean() < recipe.MAX_OUTLIER_SHARE)
     # So would one group that is larger than the whole validation share.
-    is_free = units.sizes <= np.ceil(fraction * len(rows))
-    if units.sizes[is_free].sum() < fraction * len(rows):
-        is_free = units.sizes <= np.median(units.sizes)
-    pinned = units.any(must_train & (not are_runs))
-    if (is_free & ~pinned).any():
-        is_free &= ~pinned
-    elif n_units == len(rows):
-        return
-    n_valid, strata = (
-        min(max(1, round(fraction * n_units)), n_units - 1),
-        units.mean(strata),
-    )
+    is_free = sizes <= np.ceil(fraction * len(unit))
+    if sizes[is_free].sum() < fraction * len(unit):
+        is_free = sizes <= np.median(sizes)
+    # A row that has to train keeps its whole unit in training, unless that is a run.
+    must_train_alone = must_train & (data.unit_kind == "run")
+    is_unpinned = is_free & (np.bincount(unit, must_train ^ must_train_alone) == 0)
+    if is_unpinned.any() or len(sizes) == len(unit):
+        is_free = is_unpinned
 
-    def draw(candidates: Array, count: int, member: int) -> Array:
-        rng = np.random.default_rng(model.seed)
-        return hold_out(strata, np.flatnonzero(candidates), count, len(past), rng)[
-            member
+    n_valid = min(max(1, round(fraction * len(sizes))), len(sizes) - 1)
+    phases = np.random.default_rng(model.seed).random(int(hashes.max()) + 1)
+    for member, has_trained in enumerate(trained):
+        is_new = is_free & (np.bincount(unit, has_trained) == 0)
+        if not _are_enough(is_new.sum(), min(n_valid, is_free.sum())):
+            is_new = is_free
+        candidates = np.flatnonzero(is_new)[np.argsort(hashes[is_new])]
+        strata = hashes[candidates].astype(int)
+        quantiles = (count_earlier(strata) + phases[strata]) / np.bincount(strata)[
+            strata
         ]
-
-    for member, (trained, held) in enumerate(past):
-        trained = units.any(trained)
-        held = units.any(held) & ~trained
-        is_new = is_free & ~trained & ~held
-        n_new = max(0, n_valid - held.sum())
-        if trained.any():  # Half of what is new goes to training, at least.
-            n_new = min(n_new, is_new.sum() // 2)
-        held[draw(is_new, n_new, member)] = True
-        if trained.any() and 4 * held.sum() < n_valid:
-            _warn_of_trained_rows()
-            held[draw(is_free & ~held, n_valid - held.sum(), member)] = True
-        yield held[units.of_row] & ~(must_train & are_runs)
+        chosen = np.argsort((quantiles - member / len(trained)) % 1)[:n_valid]
+        yield np.isin(unit, candidates[chosen]) & ~must_train_alone
 
 
-def _first_of_late_levels(model: Model, data: Data, held: Array) -> Array:
+def _first_of_late_levels(model: Model, data: Data, rows: Array, held: Array) -> Array:
     """Mark the earlier half of the rows of each level that only ``held`` rows have.
 
     The final model knows such a level, so its errors on all of them would mislead.
@@ -145,48 +104,48 @@ def _first_of_late_levels(model: Model, data: Data, held: Array) -> Array:
     if is_out_of_core(data.matrix):
         return marked
     for j in [*model.schema.levels, *encoder.numeric[encoder.n_continuous :]]:
-        values = data.matrix[data.rows, j]
+        values = data.matrix[rows, j]
         late = np.flatnonzero(held & ~np.isin(values, values[~held]))
-        late = late[np.argsort(values[late], kind="stable")]
-        _, starts, level, counts = np.unique_all(values[late])
-        marked[late] |= 2 * (np.arange(len(late)) - starts[level]) < counts[level]
+        _, _, level, counts = np.unique_all(values[late])
+        marked[late] |= 2 * count_earlier(level) < counts[level]
     return marked
 
 
-def _last(settings: SharedParameters, model: Model, data: Data, units: _Units) -> Array:
+def _last(fraction: float, model: Model, rows: RowCoordinates) -> Array:
     """Mark the final rows, in whole units."""
-    n_rows, n_units = len(data.rows), len(units.sizes)
-    wanted = max(1, round(_fraction(settings, n_rows, n_units) * n_rows))
-    n_valid = min(int(units.sizes[::-1].cumsum().searchsorted(wanted)) + 1, n_units - 1)
-    held = np.arange(n_units) >= n_units - n_valid
-    must_train = _strata(model, data.y[data.rows])[1]
-    if n_units == n_rows:
-        must_train |= _first_of_late_levels(model, data, held)
-    is_free = held & ~units.any(must_train)
-    return (is_free if is_free.any() else held)[units.of_row]
+    data, n_rows = rows.data, len(rows.positions)
+    _, _, unit, sizes = np.unique_all(data.units[data.rows])
+    order, ends = np.argsort(rows.positions), np.zeros(len(sizes), np.intp)
+    np.maximum.at(ends, unit, rows.positions)
+    latest = np.argsort(-ends)
+    n_valid = sizes[latest].cumsum().searchsorted(max(1, round(fraction * n_rows))) + 1
+    held = np.isin(unit, latest[: min(n_valid, len(sizes) - 1)])
+    must_train = _one_of_each_class(model, rows, order)
+    if len(sizes) == n_rows:
+        must_train[order] |= _first_of_late_levels(
+            model, data, data.rows[order], held[order]
+        )
+    is_free = held & ~np.isin(unit, unit[must_train])
+    return is_free if is_free.any() else held
 
 
 def _from_splitter(
-    splitter: Any, data: Data, copies: Copies, groups: Array | None, n_members: int
+    splitter: Any, data: TrainingData, n_members: int
 ) -> Iterator[tuple[Array, Array]]:
     """Mark each member's training and validation rows among ``data.rows``."""
-    given = slice(copies.n_given)
-    if len(getattr(splitter, "test_fold", data.y[given])) != copies.n_given:
+    given = slice(data.n_table_rows)
+    if len(getattr(splitter, "test_fold", data.y[given])) != data.n_table_rows:
         raise ValueError(
             f"validation_split has {len(splitter.test_fold)} entries, but X has "
-            f"{copies.n_given} rows. Give PredefinedSplit one for each row."
+            f"{data.n_table_rows} rows. Give PredefinedSplit one for each row."
         )
-    splits = splitter.split(data.matrix[given], data.y[given], groups)
+    splits = splitter.split(data.matrix[given], data.y[given], data.groups)
     last = deque(splits, maxlen=n_members)
     if not last:
         raise ValueError(f"validation_split={splitter!r} gives no split.")
-    _, first, distinct, _ = np.unique_all(copies.keys[data.rows])
+    origin = data.origin[data.rows]
     for member in range(n_members):
-        marks = np.zeros((2, copies.n_given), bool)
-        for mark, rows in zip(marks, last[member % len(last)], strict=True):
-            mark[rows] = True
-        # Each row goes where its first copy does.
-        train, valid = marks[:, copies.origin[data.rows[first[distinct]]]]
+        train, valid = (np.isin(origin, rows) for rows in last[member % len(last)])
         if not (train.any() and valid.any()) or (train & valid).any():
             raise ValueError(
                 f"validation_split={splitter!r} must give training and validation "
@@ -196,24 +155,18 @@ def _from_splitter(
         yield train, valid
 
 
-def _warn_of_trained_rows() -> None:
+def _are_enough(n_untrained: int, n_wanted: int) -> bool:
+    """Tell whether enough rows that have not trained can validate, and warn if not."""
+    if 4 * n_untrained >= n_wanted:
+        return True
     warnings.warn(
-        "Under warm_start, too few of these rows are new to the model, so it validates "
-        "on rows that it has trained on and will be overconfident. Pass new rows as "
-        "X_val, or fit with warm_start=False.",
+        "Under warm_start, too few of these rows are known to be new to the model. If "
+        "it validates on rows that it has trained on, it will be overconfident. Pass "
+        "new rows as X_val, or fit with warm_start=False.",
         DataWarning,
         stacklevel=2,
     )
-
-
-def _respecting_the_past(
-    train: Array, valid: Array, trained: Array
-) -> tuple[Array, Array]:
-    """Leave rows that have already trained in training, if others can validate."""
-    if 4 * (valid & ~trained).sum() < valid.sum():
-        _warn_of_trained_rows()
-        return train, valid
-    return train | (valid & trained), valid & ~trained
+    return False
 
 
 def _check_groups(n_groups: int) -> None:
@@ -235,50 +188,40 @@ def _check_groups(n_groups: int) -> None:
 def split_rows(
     settings: SharedParameters,
     model: Model,
-    data: Data,
-    copies: Copies,
-    groups: Array | None,
-    runs: Array | None,
-    past: list[tuple[Array, Array]],
+    rows: RowCoordinates,
+    trained: Array,
     fraction: float | None,
 ) -> list[Split] | None:
     """Hold out rows that are as new to each member as the user's later rows will be.
 
-    ``runs`` number stretches of ``data.rows`` that stand in for groups. ``past`` marks
-    the rows that each member has trained on before, and those that it has held out.
+    ``trained`` marks the rows that each member may have trained on in earlier fits.
     Return None if no row can be held out.
     """
-    rows, how = data.rows, settings.validation_split
-    keys = None if groups is None else hash_labels(groups)[copies.origin[rows]]
-    if runs is not None:  # Rows that an earlier fit has met stay where they were.
-        keys = np.where(
-            np.logical_or(*past[0]), copies.keys[rows], runs.astype(np.uint64)
-        )
-    if how is None or isinstance(how, str):
-        units = _Units.find(copies.keys[rows], keys)
-        if groups is not None:
-            _check_groups(len(units.sizes))
+    data, how = rows.data, settings.validation_split
+    units = data.units[data.rows]
+    n_units = len(np.unique(units))
+    fraction = fraction or _fraction(settings, len(units), n_units)
+    if data.groups is not None and how in (None, "last"):
+        _check_groups(n_units)
     if how is None:
-        fraction = fraction or _fraction(settings, len(rows), len(units.sizes))
-        held = _at_random(fraction, model, data, units, past, runs is not None)
-        marks = [(~valid, valid) for valid in held]
+        marks = [(~held, held) for held in _at_random(fraction, model, rows, trained)]
     else:
         if isinstance(how, str):
-            valid = _last(settings, model, data, units)
-            marks = [(~valid, valid)] * len(past)
+            held = _last(fraction, model, rows)
+            marks = [(~held, held)] * len(trained)
         else:
-            marks = list(_from_splitter(how, data, copies, groups, len(past)))
-        marks = [
-            _respecting_the_past(*pair, trained)
-            for pair, (trained, _) in zip(marks, past, strict=True)
-        ]
-    if not marks or not all(train.any() and valid.any() for train, valid in marks):
+            marks = list(_from_splitter(how, data, len(trained)))
+        for member, (train, valid) in enumerate(marks):
+            is_new = valid & ~trained[member]
+            if _are_enough(is_new.sum(), valid.sum()):
+                marks[member] = train | valid & ~is_new, is_new
+    if not all(train.any() and valid.any() for train, valid in marks):
         return None
-    # Side by side, a group's rows show how alike they are.
-    order = (
-        slice(None) if groups is None or keys is None else keys.argsort(kind="stable")
-    )
-    return [Split(rows[train], rows[order][valid[order]]) for train, valid in marks]
+    splits = [Split(data.rows[train], data.rows[valid]) for train, valid in marks]
+    if data.groups is not None or not (how or data.unit_kind == "run"):
+        return splits
+    # Neighbours in time show how alike they are, as a group's adjacent rows do.
+    return [Split(train, np.sort(valid)) for train, valid in splits]
 
 
 def warn_of_few_rows() -> None:

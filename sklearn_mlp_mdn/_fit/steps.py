@@ -6,10 +6,10 @@ import torch
 
 from sklearn_mlp_mdn._fit.blend import REGRESSION
 from sklearn_mlp_mdn._fit.calibrate import calibrate_chunk, choose, keep
+from sklearn_mlp_mdn._fit.data import Reading
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length
 from sklearn_mlp_mdn._fit.prepare import prepare_chunk, prepare_table
-from sklearn_mlp_mdn._fit.reading import Reading
 from sklearn_mlp_mdn._fit.report import count_rows, with_findings, with_score
 from sklearn_mlp_mdn._fit.several import settled
 from sklearn_mlp_mdn._fit.totals import match_totals
@@ -26,7 +26,7 @@ from sklearn_mlp_mdn._training import Net
 def fit_table(
     settings: SharedParameters, reading: Reading, device: torch.device
 ) -> tuple[Model, Net]:
-    data, is_tiny = reading.data, reading.copies.is_tiny
+    data, is_tiny = reading.data, reading.data.is_tiny
     plan = plan_length(settings, reading.model, len(data.rows), is_tiny)
     prepared = prepare_table(settings, reading, device, plan.n_visits)
     plan = plan_fit(settings, prepared, plan, is_tiny)

@@ -82,13 +82,13 @@ def _with_point_mass(model: Model, value: float, share: float) -> Model:
     )
 
 
-def admitting(model: Model, data: Data) -> Model:
+def admitting(model: Model, data: Data, is_chunk: bool = False) -> Model:
     """Return the model that can train on these rows."""
     if isinstance(model.likelihood, SeveralTargets):
         # The head has no room for another point mass, as a chunk could bring.
         likelihood = with_each_target(
             model.likelihood,
-            replace(data, is_chunk=False),
+            data,
             lambda target, own: target_of(admitting(alone(model, target), own)),
         )
         return replace(model, likelihood=likelihood)
@@ -100,7 +100,7 @@ def admitting(model: Model, data: Data) -> Model:
     support = model.support.widened(y)
     model = replace(model, support=support, likelihood=model.likelihood.within(support))
     # The levels' effects are inputs, one for each predictor, so those cannot grow.
-    if data.is_chunk and not model.encoder.effects:
+    if is_chunk and not model.encoder.effects:
         for value in _new_heaps(model, y).tolist():
             model = _with_point_mass(model, value, (y == value).sum() / (len(y) + 1))
     return model

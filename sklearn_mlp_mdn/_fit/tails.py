@@ -11,7 +11,7 @@ import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import is_censored
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.data import AnyData, Data
 from sklearn_mlp_mdn._likelihoods import ContinuousLikelihood, Likelihood, PointMasses
 from sklearn_mlp_mdn._likelihoods.point_masses import base_of, with_shape
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -72,7 +72,7 @@ def with_rare_tails(likelihood: Likelihood, data: Data) -> Likelihood:
     return with_shape(likelihood, tail=tuple(tail))
 
 
-def without_far_rows(likelihood: Likelihood, data: Data, name: str) -> Data:
+def without_far_rows(likelihood: Likelihood, data: AnyData, name: str) -> AnyData:
     """Return the rows less those that a tail describes, and any lone ones."""
     if (base := _density(likelihood, data)) is None:
         return data

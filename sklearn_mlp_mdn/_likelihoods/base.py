@@ -90,9 +90,9 @@ class Likelihood(ABC, Generic[Prediction]):
             return observed
         return observed._replace(value=observed.value.astype(np.float32))
 
-    def strata(self, observed: Observation) -> tuple[Array, Array]:
-        """Return what validation rows should mirror, and which rows have to train."""
-        return observed.value[:, 0], np.zeros(len(observed.value), bool)
+    def strata(self, y: Array) -> Array:
+        """Number the classes whose shares the validation rows should mirror."""
+        return np.zeros(len(y))
 
     # Training
 

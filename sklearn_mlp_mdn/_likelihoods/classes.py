@@ -20,7 +20,7 @@ from sklearn_mlp_mdn._likelihoods.corrections import (
 )
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
-from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
 # A class that the first rows lack starts at this probability instead of at zero.
 MIN_PRIOR = 1e-3
@@ -91,7 +91,7 @@ class LabelLikelihood(Likelihood[Array]):
         shares = (rows.weights / rows.weights.sum()).to(rows.outputs)
         temperatures = rows.outputs.new_tensor(np.exp(log_factors))[..., None, None]
         logits = self.calibrated(
-            rows.outputs[..., :: max(1, len(shares) // 256)],
+            rows.outputs[..., some_of(len(shares), 256)],
             replace(calibration, temperature=temperatures),
         )
         costs, rates, n_classes = self._costs_and_rates(
@@ -172,10 +172,8 @@ class Categorical(LabelLikelihood):
         """Each of two logits holds half of the one that scikit-learn penalises."""
         return 1.0, 2.0 if self.n_outputs == 2 else 1.0
 
-    def strata(self, observed: Observation) -> tuple[Array, Array]:
-        codes, must_train = super().strata(observed)
-        must_train[np.unique(codes, return_index=True)[1]] = True  # One of each class.
-        return codes, must_train
+    def strata(self, y: Array) -> Array:
+        return self.encode(y).value[:, 0]
 
     def _costs_and_rates(
         self, logits: Tensor, labels: Tensor, shares: Tensor
@@ -224,8 +222,8 @@ class Bernoulli(LabelLikelihood):
     ) -> tuple[Tensor, Tensor]:
         return self.loss(outputs, observed), outputs.sigmoid() - observed.value
 
-    def strata(self, observed: Observation) -> tuple[Array, Array]:
-        return observed.value.sum(axis=1), super().strata(observed)[1]
+    def strata(self, y: Array) -> Array:
+        return self.encode(y).value.sum(axis=1)
 
     def _costs_and_rates(
         self, logits: Tensor, labels: Tensor, shares: Tensor

@@ -27,21 +27,11 @@ from sklearn_mlp_mdn._model.findings import Importance, Report
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.network.continuation import with_variance
 from sklearn_mlp_mdn._model.network.regression import Basis
+from sklearn_mlp_mdn._model.split_record import SplitRecord
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.exceptions import DriftWarning
-
-
-@dataclass(frozen=True)
-class Sides:
-    """Sorted hashes of the rows and groups that a model has met.
-
-    Each member has validated on its own ``held`` ones and trained on the others.
-    """
-
-    seen: Array = field(default_factory=lambda: np.empty(0, np.uint32))
-    held: list[Array] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -56,7 +46,7 @@ class Progress:
     # What a chunk of a stream left in the optimiser, and where schedulers are.
     optimizer: dict[str, Any] | None = None
     schedules: dict[str, Any] | None = None
-    sides: Sides = field(default_factory=Sides)
+    split: SplitRecord = field(default_factory=SplitRecord)
     # The recent mean weight of a stream's step, and over how many chunks.
     stream_weight: tuple[float, int] = (0.0, 0)
     # Whether a fit found that its rows resemble their neighbours.
@@ -109,6 +99,8 @@ class Model:
     seed: int
     # The parameters that shaped the model, which continued training cannot change.
     structure: dict[str, Any]
+    # The geometric mean of any exposure in the first fit.
+    usual_exposure: float = 1.0
     trend: Trend | None = None
     progress: Progress = field(default_factory=Progress)
     support: Support = field(default_factory=Support)

@@ -1,9 +1,9 @@
 """The saved format: plain values and NumPy arrays, for pickle, joblib and skops.
 
 Every later release must open every earlier format. To change what is saved, edit
-``PARTS``, raise ``FORMAT_VERSION``, add a step to ``migrations.py``, and add fixtures
-of the new version beside those in ``tests/fixtures``. A new parameter needs none of
-this if its default keeps the old behaviour.
+``PARTS``, raise ``FORMAT_VERSION``, add a step to ``_legacy/migrations.py``, and add
+fixtures of the new version beside those in ``tests/fixtures``. A new parameter needs
+none of this if its default keeps the old behaviour.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,15 +19,17 @@ from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.familiarity import Familiarity
 from sklearn_mlp_mdn._data.schema import Schema
+from sklearn_mlp_mdn._legacy.hashed_split import HashedSplit
+from sklearn_mlp_mdn._legacy.migrations import MIGRATIONS, State
 from sklearn_mlp_mdn._model.findings import Importance, Report
-from sklearn_mlp_mdn._model.migrations import MIGRATIONS, State
-from sklearn_mlp_mdn._model.model import Model, Progress, Sides, Trend, TrunkParts
+from sklearn_mlp_mdn._model.model import Model, Progress, Trend, TrunkParts
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.network.continuation import Continuation
 from sklearn_mlp_mdn._model.network.regression import Basis
+from sklearn_mlp_mdn._model.split_record import SplitRecord
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 class Part(NamedTuple):
@@ -46,14 +48,14 @@ PARTS = {
         Model,
         "feature_names target_names exposure_column schema encoder network "
         "calibration likelihood seed structure trend progress support log_outside "
-        "trained importance familiarity report",
+        "usual_exposure trained importance familiarity report",
     ),
     "trunk": Part(
         TrunkParts, "feature_names schema encoder architecture n_members weights"
     ),
     "progress": Part(
         Progress,
-        "history n_steps n_iter validation_score optimizer schedules sides "
+        "history n_steps n_iter validation_score optimizer schedules split "
         "stream_weight has_runs",
     ),
     "importance": Part(Importance, "gains variances"),
@@ -61,8 +63,9 @@ PARTS = {
         Familiarity, "inputs center factors frequencies of_waves of_inputs quantiles"
     ),
     "report": Part(Report, "n_given n_distinct network_share scores coverage"),
-    "sides": Part(Sides, "seen held"),
-    "schema": Part(Schema, "categories many constant pooled"),
+    "split": Part(SplitRecord, "n_rows checksums by_position by_hash"),
+    "sides": Part(HashedSplit, "seen held"),
+    "schema": Part(Schema, "categories many constant pooled identifiers"),
     "encoder": Part(
         Encoder,
         "numeric n_continuous center scale fill compress with_gaps coded "

@@ -76,10 +76,10 @@ def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
     return posterior, posterior.times_covariance(gradient).coefficients
 
 
-def posterior_of(solved: Solved, clusters: Array | None) -> dict[str, Tensor]:
+def posterior_of(solved: Solved, clusters: Array) -> dict[str, Tensor]:
     """Return the buffers of an ``Uncertainty`` that describe the regression.
 
-    ``clusters`` label the first of the table's rows, if some belong together.
+    ``clusters`` label the first of the table's rows. Those of one belong together.
     """
     design, problem, (posterior, bias) = (
         solved.design,
@@ -91,7 +91,7 @@ def posterior_of(solved: Solved, clusters: Array | None) -> dict[str, Tensor]:
     if sum(sizes) * n_terms > recipe.MAX_POSTERIOR_SIZE:
         return {"root": torch.zeros(0, n_terms), "shares": torch.zeros(count, 0)}
     axes = [factor.axes for factor in posterior.factors]
-    if clusters is not None:
+    if len(np.unique(clusters)) < len(clusters):
         numbers = len(clusters) + np.arange(len(solved.table.rows))
         numbers[: len(clusters)] = np.unique(clusters, return_inverse=True)[1]
         numbers = np.unique(numbers[solved.positions], return_inverse=True)[1]

@@ -12,7 +12,7 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods import Observation
-from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 
 
 class Batch(NamedTuple):
@@ -49,8 +49,8 @@ class Rows(Dataset):
         return replace(self, members=members)
 
     def sample(self, size: int) -> Self:
-        """Return evenly spaced rows, at most ``size`` for each member."""
-        return self.of([rows[:: -(-len(self) // size)] for rows in self.members])
+        """Return random rows, at most ``size`` for each member."""
+        return self.of([rows[some_of(len(rows), size)] for rows in self.members])
 
     def __len__(self) -> int:
         return max(map(len, self.members))

@@ -43,12 +43,12 @@ def _on_rows(model: Model) -> Iterator[str]:
     if n_distinct < n_given:
         yield (
             f"{n_given - n_distinct:,} of the {n_given:,} rows were merged into rows "
-            "that they copy; a column that numbers the rows keeps them apart."
+            "that they copy; groups=np.arange(len(y)) keeps them apart."
         )
     if n_distinct > n_given:
         yield (
             f"The weights of the {n_given:,} rows were read as counts of observations; "
-            "a column that numbers the rows makes them mere ratios."
+            "dividing them by their sum makes them relative."
         )
     if model.progress.has_runs:
         yield (
@@ -73,6 +73,11 @@ def notes_on(model: Model, names: list[str]) -> Iterator[str]:
                 )
                 yield from _on_support(name, target.support)
     yield from _on_rows(model)
+    for j in model.schema.identifiers:
+        yield (
+            f"{names[j]!r} numbers the rows. Drop it if it is an identifier; if it is "
+            'the time, sort the rows by it and set validation_split="last".'
+        )
     encoder = model.encoder
     for j, code in zip(encoder.with_sentinel, encoder.sentinels, strict=True):
         yield (

@@ -79,10 +79,8 @@ def test_a_frequency_table_is_its_expanded_rows(name, target, seed):
     totals = totals.groupby(list(X))[["n", "yes"]].transform("sum")
     observed = (totals["yes"] / totals["n"]).fillna(0)
     assert rmse(observed, expanded, sample_weight=frequency) < 0.08 < observed.std() / 2
-    for weights in frequency, frequency / frequency.sum():
-        assert_allclose(
-            model.fit(X, y, weights).predict_proba(X)[:, 1], expanded, atol=1e-3
-        )
+    counted = model.fit(X, y, frequency).predict_proba(X)[:, 1]
+    assert_allclose(counted, expanded, atol=1e-3)
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -220,7 +218,7 @@ def test_levels_allow_for_their_follow_up(seed):
         np.minimum(time, ends[site]), np.where(time < ends[site], time, np.inf)
     )
     model = density(seed, target_transform="log")
-    model.fit(pd.DataFrame({"site": labels(site)}), y)
+    model.fit(pd.DataFrame({"site": labels(site)}), y, groups=np.arange(4000))
     medians = model.predict_dist(pd.DataFrame({"site": labels(range(200))})).median()
     errors = np.log(medians) - effects
     assert errors.std() < 0.22

@@ -65,9 +65,10 @@ def test_resampled_rows_keep_their_intervals(how, seed):
     (X, y), (X_new, y_new) = line(150, rng), line(3000, rng)
     rows = np.repeat(np.arange(150), 5) if how == "jittered" else rng.choice(150, how)
     X = rng.normal(X[rows], 0.01 * (how == "jittered"))
-    model = MDNRegressor(random_state=seed).fit(X, y[rows])
+    groups = rows if how == "jittered" else None
+    model = MDNRegressor(random_state=seed).fit(X, y[rows], groups=groups)
     assert 0.83 < metrics.interval_coverage(y_new, model.predict_dist(X_new)) < 0.96
-    assert inspection.summary(model).n_rows == len(set(rows))
+    assert inspection.summary(model).n_rows == len(np.unique(X))
 
 
 @study

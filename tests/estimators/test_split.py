@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
+from scipy import signal, sparse
 from sklearn import model_selection
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
@@ -30,11 +31,11 @@ def splits(monkeypatch):
     made, split_members = [], prepare.split_members
 
     def record(*args):
-        members, splits = split_members(*args)
+        model, splits = split_members(*args)
         held = [split for split in splits if len(split.valid)]
-        train, valid = zip(*held or splits, strict=True)
+        train, valid = zip(*(map(np.sort, own) for own in held or splits), strict=True)
         made.append(SimpleNamespace(train=train, valid=valid))
-        return members, splits
+        return model, splits
 
     monkeypatch.setattr(prepare, "split_members", record)
     return made
@@ -53,8 +54,8 @@ def test_members_hold_out_different_rows_and_train_on_the_rest(splits):
     tiny(MLPClassifier, n_members=5, validation_fraction=0.15).fit(X, y)
     held = np.concatenate(splits[0].valid)
     assert len(np.unique(held)) == len(held) == 75
-    assert not set(held) & set(np.unique(y, return_index=True)[1])
     for train, valid in members(splits[0]):
+        assert_allclose(np.bincount(y[valid]), 0.15 * np.bincount(y), atol=1.5)
         assert sorted([*train, *valid]) == list(range(100))
 
 
@@ -183,7 +184,7 @@ def test_a_split_that_cannot_be_made_is_refused(parameters, groups, message):
 
 @pytest.mark.study
 @pytest.mark.parametrize("change", ["shuffled", "rescaled", "grouped", "saved"])
-def test_a_warm_fit_leaves_each_row_on_its_side(estimator_class, change, splits):
+def test_warm_fits_validate_on_no_trained_row(estimator_class, change, splits):
     X, y = table(estimator_class, 700)
     rng, unit = np.random.default_rng(0), np.arange(700)
     if change == "grouped":
@@ -200,11 +201,54 @@ def test_a_warm_fit_leaves_each_row_on_its_side(estimator_class, change, splits)
         if change == "saved":
             model = pickle.loads(pickle.dumps(model))
         for side, parts in zip(sides, members(splits[-1]), strict=True):
-            assert len(parts[1]) >= 0.1 * n
-            for is_held, part in enumerate(parts):
-                assert all(
-                    side.setdefault(u, is_held) == is_held for u in unit[rows[part]]
-                )
+            assert len(parts[1]) >= 0.07 * n
+            assert not side.keys() & set(unit[rows[parts[1]]])
+            side |= dict.fromkeys(unit[rows[parts[0]]])
+
+
+def series(n):
+    shocks = np.random.default_rng(0).normal(0, 0.2, (n, 3))
+    values = signal.lfilter([1], [1, -0.98], shocks, axis=0)
+    return values[:, :2], values.sum(axis=1)
+
+
+@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("sizes", [(400, 400), (400, 410, 600)])
+@pytest.mark.parametrize(
+    "kind", ["classes", "shuffled", "arms", "grouped", "runs", "last", "one split"]
+)
+def test_a_warm_fit_after_a_default_fit_validates_on_no_trained_row(
+    kind, sizes, seed, splits
+):
+    cls, rng = (
+        MLPClassifier if kind == "classes" else MDNRegressor,
+        np.random.default_rng(seed),
+    )
+    X, y = series(600) if kind == "runs" else table(cls, 600, seed)
+    X = np.sign(X) if kind == "arms" else X
+    unit = np.arange(600) % 150 if kind == "grouped" else np.arange(600)
+    options = {"last": {"validation_split": "last"}, "one split": {"refit": False}}
+    model, trained = (
+        tiny(cls, random_state=seed, **options.get(kind, {})),
+        defaultdict(set),
+    )
+    for n in sizes:
+        rows = np.arange(n) if kind in ("runs", "last") else rng.permutation(n)
+        model.fit(X[rows], y[rows], groups=unit[rows] if kind == "grouped" else None)
+        assert model._model.progress.has_runs == (kind == "runs")
+        model = pickle.loads(pickle.dumps(model)).set_params(warm_start=True)
+        for member, (train, valid) in enumerate(members(splits[-1])):
+            assert len(valid) >= 0.07 * n
+            assert not trained[member] & set(unit[rows[valid]])
+            trained[member] |= set(unit[rows[train]])
+
+
+def test_behind_a_refitted_scaler_only_new_rows_validate_a_default_fit(splits):
+    X, y = table(MLPClassifier, 500)
+    model = make_pipeline(StandardScaler(), tiny(MLPClassifier)).fit(X[:400], y[:400])
+    model.set_params(mlpclassifier__warm_start=True).fit(X, y)
+    assert np.concatenate(splits[-1].valid).min() >= 400
 
 
 @pytest.mark.parametrize("first", [{}, {"refit": True}, {"early_stopping": False}])

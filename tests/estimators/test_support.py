@@ -180,13 +180,17 @@ def test_clipped_components_keep_their_means(kind):
         model.target_support_,
         *(own.predict_dist(3 * X[:20]) for own in (model, free)),
     )
-    bounds, margin = (support.lower, support.upper), 0.1 * free.scales
-    inside = np.clip(free.means, bounds[0] + margin, bounds[1] - margin).mean(axis=1)
+    margin = 0.1 * free.scales
+    is_inside = (support.lower + margin < free.means) & (
+        free.means < support.upper - margin
+    )
+    is_inside, means = is_inside.all(axis=1), dist.mean()
     by_brute_force = dist.ppf(((np.arange(4000) + 0.5) / 4000)[None]).mean(axis=1)
-    assert_allclose(by_brute_force, inside, atol=1e-3)
+    assert_allclose(by_brute_force, means, atol=1e-3)
     assert_allclose(dist[3:].means, free.means[3:])
-    assert_allclose(dist.mean(), inside, rtol=1e-9)
-    assert_allclose(model.predict(3 * X[:20]), inside, rtol=1e-9)
+    assert is_inside.sum() >= 5
+    assert_allclose(means[is_inside], free.mean()[is_inside], rtol=1e-9)
+    assert_allclose(model.predict(3 * X[:20]), means, rtol=1e-9)
     assert dist.point_masses.tolist() == list(support.bounds)
     assert support.point_masses == ()
     assert_allclose(sum(dist.variance_parts()), dist.var(), rtol=1e-5)

@@ -1,7 +1,5 @@
 """Rows that are related, or that repeat, with no option to say so."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,19 +80,6 @@ def test_a_sorted_table_is_not_harmed(cls, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_shuffled_groups_are_named(seed):
-    rng = np.random.default_rng(seed)
-    (X, y), rows = panel(960, rng), rng.permutation(960)
-    X, y = pd.DataFrame(X[rows], columns=[*"abcde"]), y[rows]
-    model = quick(MDNRegressor, max_iter=20)
-    with pytest.warns(DataWarning, match=r"\['a', 'b', 'c', 'd'\].*groups="):
-        model.fit(X, y)
-    with warnings.catch_warnings(action="error", category=DataWarning):
-        model.fit(X, y, groups=rows // 8)
-        model.fit(X, X["a"] + rng.normal(size=960))
-
-
-@pytest.mark.parametrize("seed", SEEDS)
 def test_five_groups_give_a_warning(seed):
     X, y = panel(1000, np.random.default_rng(seed), size=200)
     with pytest.warns(DataWarning, match="only 5 groups"):
@@ -116,9 +101,8 @@ def test_rounded_values_in_four_cells_have_their_deviation(seed):
     rng = np.random.default_rng(seed)
     X = rng.integers(2, size=(1500, 2))
     y = rng.normal(X @ [30, 50], 2).round()
-    dist = (
-        MDNRegressor(random_state=seed).fit(X, y).predict_dist([[0, 0], [0, 1], [1, 1]])
-    )
+    model = MDNRegressor(random_state=seed).fit(X, y, groups=np.arange(1500))
+    dist = model.predict_dist([[0, 0], [0, 1], [1, 1]])
     assert_allclose(dist.std(), 2, atol=0.25)
 
 
@@ -129,7 +113,7 @@ def test_list_prices_with_discounts_have_their_means(seed):
     prices, product = rng.uniform(10, 100, 30).round(2), rng.integers(30, size=2000)
     X = pd.DataFrame({"product": pd.Categorical(product)})
     y = prices[product] * np.where(rng.random(2000) < 0.1, 0.8, 1)
-    model = MDNRegressor(random_state=seed).fit(X, y)
+    model = MDNRegressor(random_state=seed).fit(X, y, groups=np.arange(2000))
     assert np.abs(model.predict(X) - 0.98 * prices[product]).mean() < 0.75
 
 

@@ -334,9 +334,34 @@ def _estimator_from_3(old: State) -> State:
     return old | {"fitted": fitted, "trunk": _parts_from_3(old["trunk"])}
 
 
+# Format 4 to 5
+
+
+_ADDED_IN_5: dict[str, State] = {
+    "model": {"usual_exposure": 1.0},
+    "schema": {"identifiers": []},
+}
+
+
+def _parts_from_4(old: Any) -> Any:
+    if isinstance(old, list):
+        return [_parts_from_4(item) for item in old]
+    if not isinstance(old, dict) or "part" not in old:
+        return old
+    own = {key: _parts_from_4(value) for key, value in old.items()}
+    if old["part"] == "progress":
+        own["split"] = own["sides"]
+    return own | _ADDED_IN_5.get(old["part"], {})
+
+
+def _estimator_from_4(old: State) -> State:
+    return old | {key: _parts_from_4(old[key]) for key in ("fitted", "trunk")}
+
+
 # For each old version, the step to the next for each kind of state that changed.
 MIGRATIONS: dict[int, dict[str, Callable[[State], State]]] = {
     1: {"estimator": _estimator_from_1, "trunk": _trunk_from_1},
     2: {"estimator": _estimator_from_2, "trunk": _trunk_from_2},
     3: {"estimator": _estimator_from_3, "trunk": _trunk_from_3},
+    4: {"estimator": _estimator_from_4, "trunk": _parts_from_4},
 }

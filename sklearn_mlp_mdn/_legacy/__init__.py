@@ -1,0 +1,1 @@
+"""What only models saved in an earlier format need. Only loading imports it."""
