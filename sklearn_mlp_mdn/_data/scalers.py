@@ -27,6 +27,22 @@ def _is_serial(x: Array) -> bool:
     return bool(np.sqrt(len(x)) * (ranks[1:] @ ranks[:-1]) > 3 * (ranks @ ranks))
 
 
+def _differs(x: Array, later: Array) -> bool:
+    """Tell whether two samples differ surely, and by much, in place or in spread."""
+    outside = ((later < x.min()) | (later > x.max())).sum()
+    shift = stats.ks_2samp(x, later, method="asymp")
+    # The kurtosis, and so the error of a deviation, is bounded by the extremes.
+    error = np.abs(x - x.mean()).max() / x.std() / np.sqrt(4 * len(later))
+    return bool(
+        (shift.pvalue < UNLIKELY and shift.statistic > 0.3)
+        or (
+            4 * outside > len(later)
+            and stats.binom.sf(outside - 1, len(later), 6 / len(x)) < UNLIKELY
+        )
+        or 0 < later.std() < x.std() * min(0.7, np.exp(-3 * error))
+    )
+
+
 def _continues(x: Array, later: Array) -> bool:
     """Tell whether ``later`` could be the next rows of a trend or of a season."""
     gap = max(later.min() - x.max(), x.min() - later.max()) / np.ptp(x)
@@ -49,12 +65,7 @@ def check_scaled_alike(
         if min(len(x), len(later)) < drift.MIN_ROWS_FOR_RANGE or not _is_scaled(x):
             continue
         n_scaled += 1
-        test = stats.ks_2samp(x, later, method="asymp")
-        if (
-            test.pvalue < UNLIKELY
-            and test.statistic > 0.25
-            and not _continues(x, later)
-        ):
+        if _differs(x, later) and not _continues(x, later):
             found.append(
                 f"{describe_column(names, j)}_val lies between {later.min():.4g} and "
                 f"{later.max():.4g}, but between {x.min():.4g} and {x.max():.4g} in X."
