@@ -45,7 +45,6 @@ RULES = {
     "no warp of long tails": ({"LONG_TAIL": np.inf}, {}),
     "one rate for all": ({"FREQUENCY_RATE_FACTOR": 1.0}, {}),
     "no CRPS term": ({"CRPS_WEIGHT": 0.0}, {}),
-    "no penalty on shares": ({"SHARE_PENALTY": 0.0}, {}),
     "no dropout": ({}, {"dropout": 0.0}),
     "weight decay of 0.01": ({}, {"weight_decay": 0.01}),
     "no lasso on inputs": ({"lasso": lambda *_: 0.0}, {}),

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from sklearn_mlp_mdn import _moved
+from sklearn_mlp_mdn._legacy import moved as _moved
 
 __version__ = "0.4.0"
 

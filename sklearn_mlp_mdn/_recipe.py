@@ -35,9 +35,10 @@ MIN_UNCHECKED_VECTOR_ROWS = 100
 
 # The scale of y
 
-# A network can output about this many standard deviations. Where X explains a group of
-# at least MIN_OUTLIER_GROUP targets beyond that, the scale grows to bring them in.
-REACH, MIN_OUTLIER_GROUP = 20.0, 6
+# A network can output about this many standard deviations.
+REACH = 20.0
+# The few values of y that are this many times as far out as all others get a warning.
+DWARFING = 25.0
 # A stream's scaling follows its chunks until it rests on this many rows.
 SETTLED_ROWS = 100
 
@@ -87,9 +88,6 @@ EVENING, EVENING_SHARE = 0.3, 2 / 3
 # Such components settle only as the rate falls. With this many rows a pause before then
 # is no sign of overfitting, and training waits for its full patience.
 PATIENT_ROWS = 10_000
-# A target may end at a wall, as under a uniform prior, if its last so many values span
-# less than twice what the next do. The wall stands this many of their gaps further out.
-WALL_ROWS, WALL_GAPS = 50, 2
 # How far the correlations may loosen where a bound bends a component, least first.
 SLACKS = (0.01, 0.03, 0.1, 0.3, 1.0)
 
@@ -205,7 +203,7 @@ CLIP_FACTOR, CLIP_RATE = 2.0, 0.1
 AVERAGED_SHARE, EARLY_AVERAGED_SHARE = 0.06, 0.2
 # In training a standardised target is at most this large, so that its gradient stays
 # within float32.
-TRAINING_RANGE = 1e4
+TRAINING_RANGE = 1e6
 
 # The CRPS term: its weight, that of the newest batch in its mean, and the most pairs
 # of components, over all targets, that are worth its time.
@@ -236,8 +234,8 @@ USUAL_SHARE = 0.9
 # The most that a row is taken to weigh in its own fit.
 MAX_LEVERAGE = 0.9
 # Each nat by which the model beats the regression, per row, cuts that variance by this
-# power of e.
-POSTERIOR_FADING = 1.0
+# power of e. Between two Gaussians, 2 is the ratio of their noise variances.
+POSTERIOR_FADING = 2.0
 # How much a column matters is measured on this many rows.
 IMPORTANCE_ROWS = 1000
 
@@ -284,15 +282,13 @@ DEPARTURES = (0.75, 0.5, 0.25, 0.0)
 # What a departure has to gain in nats, over all the validation rows. It is more than a
 # curve's, because those rows have also chosen the epoch and the calibration.
 DEPARTURE_EVIDENCE = 3.5
-# The steps towards the observed totals of events.
-BALANCE_STEPS = 3
-# A continuous y moves towards its total by at most this many scales. The total
-# moves a regression in logarithms only if that is off by this many standard errors.
+# The steps towards the observed totals of events, and of a mixture's components.
+EVENT_STEPS, COMPONENT_STEPS = 3, 8
+# Under a logarithm, y moves towards its total by at most this many scales. The total
+# moves a plain regression only if that is off by this many standard errors.
 MAX_STRETCH, TOTAL_EVIDENCE = 0.25, 2.0
-# Outliers that are this many times as far out as the next value are a tail apart.
-TAIL_GAP = 4.0
-# What is tried after training: the range of a logarithm's skew, and y's crowding.
-SKEWS, CROWDINGS = (-1.5, 4.0), (0.15, 0.3, 0.5, 0.7, 0.9)
+# The range of a logarithm's skew.
+SKEWS = -1.5, 4.0
 
 
 def departure_cost(*shares: float) -> float:
@@ -335,9 +331,6 @@ def regularization(unexplained: float, n_rows: float, n_inputs: int) -> float:
 GATE_PENALTY = 1.5
 # Correlated inputs count as this many times the independent ones that they are worth.
 CORRELATION_ALLOWANCE = 3.0
-# The penalty on the deviation of a mixture's logits, in units of the noise in their
-# gradient, 1 / sqrt(rows); and the deviation at which its force has halved.
-SHARE_PENALTY, SHARE_DEVIATION = 1.0, 0.5
 
 
 def lasso(n_rows: float, n_inputs: float) -> float:

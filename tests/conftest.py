@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 
 from sklearn_mlp_mdn import MDNRegressor
-from sklearn_mlp_mdn._fit import totals
 from tests.helpers import ESTIMATORS, REGRESSORS, bimodal
 
 
@@ -31,10 +30,3 @@ def regressor_class(request):
 @pytest.fixture(scope="session")
 def two_branch_model():
     return MDNRegressor(n_components=2, random_state=0).fit(*bimodal())
-
-
-@pytest.fixture
-def _totals_unmatched(monkeypatch):
-    """Leave y's locations where training put them, so that two fits compare."""
-    monkeypatch.setattr(totals, "_matching_y", lambda model, *_: model)
-    monkeypatch.setattr(totals, "_matching_events", lambda model, _: model)

@@ -40,6 +40,17 @@ def quick(estimator_class, **parameters):
     return estimator_class(**defaults | parameters)
 
 
+def log_densities(dist, y, y_train):
+    """Return ``logpdf``, with each probability divided by the width of its cell."""
+    values, masses = np.unique(y_train), dist.point_masses
+    widths = np.where(np.isin(y, masses), np.median(np.diff(values)), 1)
+    if dist.step:
+        widths = dist.step
+    elif len(masses) and np.allclose(dist.pmf(masses[None]).sum(axis=1), 1):
+        widths = np.gradient(masses)[np.abs(y[:, None] - masses).argmin(axis=1)]
+    return dist.logpdf(y) - np.log(widths)
+
+
 def weights_of(model):
     state = model.net_.module_.state_dict()
     unlearnt = (

@@ -12,7 +12,8 @@ import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sklearn_mlp_mdn import ConformalRegressor, MDNRegressor, _recipe
-from sklearn_mlp_mdn._model.saving import FORMAT_VERSION, MIGRATIONS, PARTS
+from sklearn_mlp_mdn._legacy.migrations import MIGRATIONS
+from sklearn_mlp_mdn._model.saving import FORMAT_VERSION, PARTS
 from sklearn_mlp_mdn.exceptions import DataWarning
 from tests.fixtures import FOLDER, predictions
 from tests.fixtures.unfamiliar import answers

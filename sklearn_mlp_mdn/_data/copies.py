@@ -39,6 +39,11 @@ def count_earlier(keys: Array) -> Array:
     return result
 
 
+def once_per_unit(y: Array, units: Array) -> Array:
+    """Return the values of y, each once for every unit that has it."""
+    return y[np.unique(mix(units) + hash_labels(y), return_index=True)[1]]
+
+
 def _is_categorical(matrix: Matrix, rows: Array, labelled: Collection[int]) -> bool:
     """Tell whether each column holds labels or, like a one-hot column, two values."""
     numeric = np.setdiff1d(np.arange(matrix.shape[1]), list(labelled))

@@ -5,9 +5,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.censoring import is_censored
+from sklearn_mlp_mdn._data.copies import once_per_unit
+from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._likelihoods import MixtureDensity
+from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution, concatenate
+from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 from sklearn_mlp_mdn.exceptions import DataWarning
 
 # The warning of spikes needs this share of rows to sit under one.
@@ -44,6 +50,7 @@ def warn_of_spikes(
     likelihood: MixtureDensity,
     dists: Iterable[Distribution],
     y: Array,
+    units: Array,
     sample: Array,
 ) -> None:
     """Warn of spikes in ``dists``, which together predict ``y[sample]``."""
@@ -65,7 +72,7 @@ def warn_of_spikes(
         spiked = _find_spikes(
             concatenate(parts)[some],
             values[sample][some],
-            values[own],
+            once_per_unit(values[own], units[own]),
             floor,
         )
         if (share := spiked.mean()) > SPIKED_SHARE:
@@ -78,6 +85,42 @@ def warn_of_spikes(
                 stacklevel=2,
             )
             return
+
+
+def _dwarfing(values: Array) -> Array:
+    """Return the positions of a few values that lie far beyond all the others."""
+    offsets = np.nan_to_num(np.abs(values - np.nanmedian(values)))
+    order = np.argsort(-offsets)[: np.count_nonzero(offsets) // 20 + 2]
+    sizes = offsets[order]
+    is_gap = (sizes[:-1] > recipe.DWARFING * sizes[1:]) & (sizes[1:] > 0)
+    return order[: np.flatnonzero(is_gap).max(initial=-1) + 1]
+
+
+def warn_of_far_values(model: Model, data: TrainingData, transform: str | None) -> None:
+    """Name the few rows whose y dwarfs all the others, unless X explains them."""
+    if is_censored(data.y) or data.is_tiny:
+        return
+    columns = data.y[data.rows].reshape(len(data.rows), -1)
+    with np.errstate(all="ignore"):
+        latent = TRANSFORMS[transform].forward(columns)
+    for j, values in enumerate(np.where(np.isfinite(latent), latent, np.nan).T):
+        if np.isnan(values).all() or not len(far := _dwarfing(values)):
+            continue
+        y, rows = columns[far, j], data.rows[far]
+        errors = y - model.mean(data.matrix[rows]).reshape(len(rows), -1)[:, j]
+        is_missed = np.abs(errors) > np.abs(y - np.nanmedian(columns[:, j])) / 2
+        if len(rows := np.unique(data.origin[rows[is_missed]])):
+            listed = ", ".join(map(str, rows[:10])) + ", ..." * (len(rows) > 10)
+            name = f"y[:, {j}]" if latent.shape[1] > 1 else "y"
+            warnings.warn(
+                f"In row(s) {listed}, counted from 0, {name} is as far out as "
+                f"{y[0]:g}, which dwarfs its other values, and X does not explain "
+                "that. If these are errors, or codes for a missing value, correct or "
+                'drop them, or use family="student_t". If they are real, it takes '
+                "MDNRegressor to get both the mean and the intervals right.",
+                DataWarning,
+                stacklevel=2,
+            )
 
 
 def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:

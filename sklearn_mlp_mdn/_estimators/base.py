@@ -37,14 +37,11 @@ from sklearn_mlp_mdn._fit.parameters import (
     check_structure,
     defaults_of,
 )
-from sklearn_mlp_mdn._fit.rescale import (
-    following_a_stream,
-    including_explained_outliers,
-)
 from sklearn_mlp_mdn._fit.steps import fit_chunk, fit_table
-from sklearn_mlp_mdn._fit.support import admitting, brought_within
+from sklearn_mlp_mdn._fit.stream_scaling import following_a_stream
+from sklearn_mlp_mdn._fit.support import brought_within, widen_support
 from sklearn_mlp_mdn._fit.train import make_net
-from sklearn_mlp_mdn._likelihoods import Likelihood
+from sklearn_mlp_mdn._likelihoods import Likelihood, Target
 from sklearn_mlp_mdn._model import saving
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.trunk import Trunk, check_features, make_trunk, parts_of
@@ -111,13 +108,13 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         """Return y as a checked array."""
 
-    @abstractmethod
     def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
-        """Return the likelihood for these targets."""
+        """Return the likelihood for these targets. Write this, or ``_make_target``."""
+        raise NotImplementedError
 
-    def _with_support(self, model: Model, y: Array) -> Model:
-        """Return the new model, with what its likelihood took for y's support."""
-        return model
+    def _make_target(self, y: Array, weights: Array, units: Array) -> Target:
+        """Return the likelihood, and what it takes for y's support."""
+        return Target(self._make_likelihood(y, weights))
 
     def _exposure_column(self) -> int | str | None:
         """Return the column of X that goes to the likelihood and not to the network."""
@@ -251,23 +248,21 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
             is_chunk,
         )
         if model is not None:
-            model = admitting(model, data, is_chunk)
+            model = widen_support(model, data, is_chunk)
             likelihood = following_a_stream(model.likelihood, data, is_first=False)
             model = replace(model, schema=schema, likelihood=likelihood)
             return extend_encoder(self, model, data), data
 
-        if likelihood is None:
-            likelihood = self._make_likelihood(
-                data.y[data.rows], data.weights[data.rows]
-            )
-        likelihood = including_explained_outliers(likelihood, data)
+        own = (part[data.rows] for part in (data.y, data.weights, data.units))
+        target = Target(likelihood) if likelihood else self._make_target(*own)
+        likelihood = target.likelihood
         if is_chunk:
             likelihood = following_a_stream(likelihood, data, is_first=True)
         weighted = self._weigh(likelihood, data, data)
         exposure = find_exposure(self._exposure_column(), feature_names, schema)
         columns = Columns(*names, exposure)
         model = build_model(self, schema, data, likelihood, weighted, columns)
-        model = self._with_support(model, data.y[data.rows])
+        model = model.with_target(replace(target, likelihood=model.likelihood))
         if self.pretrained is not None:
             model = extend_encoder(self, model, data)
         return model, data
@@ -282,7 +277,7 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         encoder.check_drift(model.schema, matrix, names, validation=True)
         valid = self._with_y(model, matrix, y, weights, suffix="_val")
         if self.refit in (True,):
-            model = admitting(model, valid)
+            model = widen_support(model, valid)
         return model, brought_within(model, valid)
 
     def _store(self, model: Model, net: Net | None) -> Self:
@@ -344,7 +339,8 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         Returns
         -------
         ndarray of shape (n,)
-            In y's own units, with every constant; joint over several targets.
+            In y's own units, with every constant; joint over several targets. For a
+            regressor, a value's probability is divided by the width of its cell.
         """
         return self._log_likelihood(*self._read(X, y, None))
 

@@ -37,7 +37,7 @@ from sklearn_mlp_mdn._likelihoods import (
 )
 from sklearn_mlp_mdn._likelihoods.point_masses import one_target, with_base
 from sklearn_mlp_mdn._likelihoods.several import joint_scaling
-from sklearn_mlp_mdn._likelihoods.support import find_period, find_walls
+from sklearn_mlp_mdn._likelihoods.support import find_period
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.sklearn import Interval, StrOptions
@@ -131,14 +131,6 @@ class BaseDensityRegressor(ContinuousRegressor):
             return "point_masses"
         return None if self.family == "gaussian" else f"family={self.family!r}"
 
-    def _walls(self, target: Target, y: Array, whole: Array) -> dict[str, float]:
-        """One component may well spill over an end that is no wall."""
-        is_sought = self._infers_support() and self._count_components(whole) > 1
-        if not is_sought or target.has_masses or self.target_transform:
-            return {}
-        walls, support = find_walls(y).items(), target.support
-        return {name: at for name, at in walls if support.lower < at < support.upper}
-
     def _join(self, targets: list[Target], y: Array) -> Likelihood:
         count = self._count_components(y)
         kind = MixedMeasures if any(t.has_masses for t in targets) else BoundedMixture
@@ -153,15 +145,13 @@ class BaseDensityRegressor(ContinuousRegressor):
             ],
         )
 
-    def _make_likelihood(self, y: Array, weights: Array) -> Likelihood:
-        if targets := self._make_targets(y, weights):
-            return self._join(targets, y)
+    def _likelihood_on(self, support: Support, y: Array, weights: Array) -> Likelihood:
         if is_censored(y) and any(np.isinf(end).all() for end in ends_of(y)):
             raise ValueError(
                 "Every row of y is censored on the same side, so nothing says where "
                 "its values lie. Check which rows are marked as events."
             )
-        given, support = self._read_point_masses(), self._find_support(y)
+        given = self._read_point_masses()
         values, lower, upper = np.union1d(given, support.point_masses), *ends_of(y)
         is_rounded = bool(self.target_resolution or self._period(y))
         # What lies beyond a bound is piled on it, as in a Tobit model, if y does occur
@@ -279,7 +269,8 @@ class BaseDensityRegressor(ContinuousRegressor):
         resolution = support.step or (
             self.target_resolution and float(self.target_resolution)
         )
-        scaling = self._learn_scaling(y, weights, resolution, support.levels)
+        is_robust = self._count_components(y) > 1 or self.family != "gaussian"
+        scaling = self._learn_scaling(y, weights, resolution, support.levels, is_robust)
         if period := self._period(y):
             scaling = replace(scaling, resolution=period, rounds_up=True)
         n_targets, rounded = len(scaling.center), resolution is not None
@@ -318,7 +309,9 @@ class BaseDensityRegressor(ContinuousRegressor):
             y = data.y[data.rows]
             if isinstance(likelihood, MixedMeasures):
                 y = np.where([t.has_masses for t in likelihood.targets], np.nan, y)
-            advice.warn_of_spikes(likelihood, dists, y, data.sample)
+            advice.warn_of_spikes(
+                likelihood, dists, y, data.units[data.rows], data.sample
+            )
 
 
 @fill_docstring

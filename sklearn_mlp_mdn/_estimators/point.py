@@ -1,6 +1,6 @@
 """The regressor with constant noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from sklearn.utils.validation import check_is_fitted
@@ -9,7 +9,12 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._likelihoods import BoundedSquaredError, SquaredError, Support
+from sklearn_mlp_mdn._likelihoods import (
+    BoundedSquaredError,
+    SquaredError,
+    Support,
+    Target,
+)
 from sklearn_mlp_mdn._likelihoods.several import joint_scaling
 from sklearn_mlp_mdn._utils.arrays import Array
 
@@ -58,16 +63,17 @@ class MLPRegressor(ContinuousRegressor):
         scale = scaling.scale * self._model.calibration.noise_scale
         return scale if scaling.is_vector else float(scale[0])
 
-    def _make_likelihood(self, y: Array, weights: Array) -> SquaredError:
-        if targets := self._make_targets(y, weights):
-            return BoundedSquaredError(*joint_scaling(targets), targets=targets)
+    def _join(self, targets: list[Target], y: Array) -> BoundedSquaredError:
+        return BoundedSquaredError(*joint_scaling(targets), targets=targets)
+
+    def _likelihood_on(
+        self, support: Support, y: Array, weights: Array
+    ) -> SquaredError:
         scaling = self._learn_scaling(y, weights)
         floor = scaling.floor(recipe.MIN_NOISE, y, weights)
-        found = super()._find_support(y)
-        support = Support(found.lower, found.upper, point_masses=found.piles(y))
+        support = replace(self._shown(support), point_masses=support.piles(y))
         return SquaredError(scaling, floor, support=support)
 
-    def _find_support(self, y: Array) -> Support:
+    def _shown(self, support: Support) -> Support:
         """Least squares takes only the bounds."""
-        support = super()._find_support(y)
         return Support(support.lower, support.upper)

@@ -1,5 +1,6 @@
 """What the three regressors share: a predictive distribution and its summaries."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
@@ -12,13 +13,14 @@ from sklearn.utils import Tags
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
+from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.targets import check_measured, read_numbers, read_supports
-from sklearn_mlp_mdn._estimators.advice import warn_of_unseen_tail
+from sklearn_mlp_mdn._estimators.advice import warn_of_far_values, warn_of_unseen_tail
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
-from sklearn_mlp_mdn._fit.data import AnyData, Data, Reading
+from sklearn_mlp_mdn._fit.data import Reading
 from sklearn_mlp_mdn._fit.support import check_within
-from sklearn_mlp_mdn._fit.tails import without_far_rows
 from sklearn_mlp_mdn._likelihoods import (
+    ContinuousLikelihood,
     Likelihood,
     SeveralTargets,
     Support,
@@ -26,6 +28,7 @@ from sklearn_mlp_mdn._likelihoods import (
     TargetScaling,
 )
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
+from sklearn_mlp_mdn._likelihoods.point_masses import base_of, with_base
 from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, Seed, Table
@@ -204,10 +207,6 @@ class ContinuousRegressor(BaseRegressor):
         """Name any option that denies several targets their own supports."""
         return None
 
-    def _walls(self, target: Target, y: Array, whole: Array) -> dict[str, float]:
-        """Return the further bounds that one column of the ``whole`` y might have."""
-        return {}
-
     def _asked(self) -> str | tuple[float, float]:
         """Return ``target_support`` for a y of one target."""
         return read_supports(self.target_support, 1)[0]
@@ -216,7 +215,7 @@ class ContinuousRegressor(BaseRegressor):
         return self._asked() == "auto"
 
     def _find_support(self, y: Array) -> Support:
-        """Return the support that one target's rows show, or the one that was given."""
+        """Return the support that one target's values show, or the given one."""
         if y.size != len(y):
             return Support()
         if isinstance(given := self._asked(), str):
@@ -244,13 +243,35 @@ class ContinuousRegressor(BaseRegressor):
         unit = 1.0 if is_discrete else np.ptp(typical_values(*ends_of(y))) or 1.0
         return float(np.log(recipe.OUTSIDE_PROBABILITY) - np.log(unit))
 
-    def _with_support(self, model: Model, y: Array) -> Model:
-        support = self._find_support(y)
-        return replace(
-            model, support=support, log_outside=self._log_outside(support, y)
+    @abstractmethod
+    def _likelihood_on(self, support: Support, y: Array, weights: Array) -> Likelihood:
+        """Return the likelihood of one target, or of several that can be any number."""
+
+    @abstractmethod
+    def _join(self, targets: list[Target], y: Array) -> Likelihood:
+        """Return the likelihood of several targets, each on its own support."""
+
+    def _make_target(self, y: Array, weights: Array, units: Array) -> Target:
+        if targets := self._make_targets(y, weights, units):
+            return Target(self._join(targets, y))
+        support = self._find_support(once_per_unit(y, units))
+        likelihood = self._likelihood_on(support, y, weights)
+        base = base_of(likelihood)
+        if isinstance(base, ContinuousLikelihood) and y.size == len(y):
+            gaps = np.diff(np.unique(typical_values(*ends_of(y))))
+            width = np.median(gaps) if len(gaps) else base.scaling.scale[0]
+            likelihood = with_base(
+                likelihood, scaling=replace(base.scaling, mass_width=float(width))
+            )
+        return Target(
+            likelihood, self._shown(support), self._log_outside(self._shown(support), y)
         )
 
-    def _make_targets(self, y: Array, weights: Array) -> list[Target]:
+    def _shown(self, support: Support) -> Support:
+        """Return the part of a support that the prediction keeps to."""
+        return support
+
+    def _make_targets(self, y: Array, weights: Array, units: Array) -> list[Target]:
         """Read each of several targets as if alone, unless all can be any number."""
         if y.size == len(y):
             return []
@@ -265,19 +286,12 @@ class ContinuousRegressor(BaseRegressor):
             )
         for j, entry in enumerate(asked):
             one, own = copy(self), ~np.isnan(y[:, j])
-            one.target_support, values = entry, y[own, j]
+            one.target_support = entry
             try:
-                likelihood = one._make_likelihood(values, weights[own])
+                targets.append(one._make_target(y[own, j], weights[own], units[own]))
             except ValueError as error:
                 raise ValueError(f"In column {j} of y: {error}") from error
-            support = one._find_support(values)
-            target = Target(likelihood, support, one._log_outside(support, values))
-            targets.append(replace(target, walls=one._walls(target, values, y)))
-        is_plain = all(t.support == Support() and not t.walls for t in targets)
-        return [] if is_plain else targets
-
-    def _weigh(self, likelihood: Likelihood, data: AnyData, training: Data) -> AnyData:
-        return without_far_rows(likelihood, data, "y" if data is training else "y_val")
+        return [] if all(t.support == Support() for t in targets) else targets
 
     def _learn_scaling(
         self,
@@ -285,16 +299,20 @@ class ContinuousRegressor(BaseRegressor):
         weights: Array,
         resolution: float | None = None,
         levels: tuple[float, ...] = (),
+        is_robust: bool = False,
     ) -> TargetScaling:
+        """One Gaussian has to span any far values, so its scale is not robust."""
         transform = self.target_transform and str(self.target_transform)
         return TargetScaling.learn(
-            y, weights, bool(self.standardize), transform, resolution, levels
+            y, weights, bool(self.standardize), transform, resolution, levels, is_robust
         )
 
     def _check_result(self, model: Model, reading: Reading) -> None:
+        data = reading.data
+        if getattr(self, "family", "gaussian") != "student_t":
+            warn_of_far_values(model, data, self.target_transform)
         if self.target_transform is None:
             return
-        data = reading.data
         rows = data.rows[data.sample]
         with np.errstate(all="ignore"):
             means = model.mean(data.matrix[rows])

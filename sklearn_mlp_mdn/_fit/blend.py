@@ -89,6 +89,15 @@ def start_factors(network: Network, fits: list[Fit]) -> None:
     own.copy_(start)
 
 
+@torch.no_grad()
+def start_from_regression(network: Network, fits: list[Fit]) -> None:
+    """Let each member add to its regression, so that it has only the rest to learn."""
+    assert network.regression is not None
+    network.regression.share.fill_(1.0)
+    network.regression.refresh()
+    network.head.bias.copy_(torch.cat([fit.constants for fit in fits]))
+
+
 def choose_departure(
     network: Network, likelihood: Likelihood, fits: list[Fit], valid: Rows, own: Choice
 ) -> Choice:

@@ -41,7 +41,7 @@ def choose(run: Run, prepared: Prepared) -> tuple[Choice, Network]:
     With no rows to earn a departure on, the network yields to the regression.
     """
     network, likelihood = run.model.network, run.model.likelihood
-    _, train, valid, regression = prepared
+    _, _, train, valid, regression = prepared
     if valid:
         rows = evaluate(network, likelihood, valid)
         choice = Choice(
@@ -66,7 +66,7 @@ def keep(
     model: Model, n_kept: int, prepared: Prepared, choice: Choice, judged: Network
 ) -> Model:
     """Return the model of the kept members, and of any regression on all the rows."""
-    trained, calibration, (_, train, valid, regression) = (
+    trained, calibration, (_, _, train, valid, regression) = (
         model.network,
         choice.calibration,
         prepared,
@@ -104,6 +104,18 @@ def keep(
         importance=importance,
         trained=trained,
     )
+
+
+@torch.no_grad()
+def with_intercept_in_head(model: Model) -> Model:
+    """Move the calibration's intercept to the head, where more training corrects it."""
+    if not (intercept := model.calibration.intercept):
+        return model
+    network, likelihood = model.network.trainable_copy(), model.likelihood
+    factor = float(model.calibration.temperature) if likelihood.layout.is_labels else 1
+    network.head.bias.add_(factor * torch.tensor(intercept)[:, None])
+    calibration = replace(model.calibration, intercept=())
+    return replace(model, network=network, calibration=calibration)
 
 
 def calibrate_chunk(model: Model, rows: Rows, weight_factor: float) -> Model:

@@ -43,6 +43,10 @@ class Data:
         counts = weights[self.rows] > LEAST_WEIGHT * weights.max()
         return replace(self, weights=weights, rows=self.rows[counts])
 
+    def measured(self) -> Self:
+        """Return the rows in which a y of one column is not missing."""
+        return replace(self, rows=self.rows[~np.isnan(self.y[self.rows])])
+
     @property
     def sample(self) -> Array:
         """Up to 1,000 random positions in ``rows``, to check the result on."""

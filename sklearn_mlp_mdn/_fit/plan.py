@@ -1,6 +1,5 @@
 """Resolve every "auto" into the plan of one run."""
 
-import math
 from dataclasses import replace
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -97,7 +96,7 @@ def plan_fit(
     settings: SharedParameters, prepared: Prepared, plan: Plan, is_tiny: bool
 ) -> Plan:
     """Plan the rest. The textbook network and a tiny table get no regulariser."""
-    model, rows, valid, _ = prepared
+    model, _, rows, valid, _ = prepared
     epochs, n_steps = plan.epochs, plan.epochs * plan.steps_per_epoch
     patience = _resolve(settings.n_iter_no_change, recipe.patience(epochs))
     plan = replace(
@@ -112,13 +111,13 @@ def plan_fit(
         return plan
     if model.likelihood.has_crps(rows.observed.map(lambda part: part[rows.first])):
         plan = replace(plan, crps_weight=recipe.CRPS_WEIGHT)
-    if model.likelihood.layout.n_components > 1:
-        penalty = recipe.SHARE_PENALTY / math.sqrt(rows.effective_size)
-        plan = replace(plan, share_penalty=penalty)
-        if model.likelihood.layout.n_locations > 1:
-            wait = round(patience * min(1, len(rows) / recipe.PATIENT_ROWS))
-            least = plan.least_patience and max(plan.least_patience, wait)
-            plan = replace(plan, evening=recipe.EVENING, least_patience=least)
+    if (
+        min(model.likelihood.layout.n_components, model.likelihood.layout.n_locations)
+        > 1
+    ):
+        wait = round(patience * min(1, len(rows) / recipe.PATIENT_ROWS))
+        least = plan.least_patience and max(plan.least_patience, wait)
+        plan = replace(plan, evening=recipe.EVENING, least_patience=least)
     if settings.n_frozen_layers:
         return plan
     plan = _regularized(plan, settings, model, rows)

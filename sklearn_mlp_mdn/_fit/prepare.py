@@ -6,9 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._fit.blend import NETWORK, blended, start_factors
+from sklearn_mlp_mdn._fit.blend import (
+    NETWORK,
+    blended,
+    start_factors,
+    start_from_regression,
+)
 from sklearn_mlp_mdn._fit.copies import in_random_order
-from sklearn_mlp_mdn._fit.data import Data, Reading, to_rows
+from sklearn_mlp_mdn._fit.data import Data, Reading, TrainingData, to_rows
 from sklearn_mlp_mdn._fit.dependence import has_wandering_input, with_runs
 from sklearn_mlp_mdn._fit.levels import level_codes, with_level_inputs
 from sklearn_mlp_mdn._fit.members import learnt_rows, split_members
@@ -35,6 +40,7 @@ class Prepared(NamedTuple):
     """A model of all the members that will train, and their rows."""
 
     model: Model
+    data: TrainingData
     train: Rows
     valid: Rows | None = None
     # None if the network stands alone.
@@ -110,12 +116,16 @@ def prepare_table(
     if not (solved and blends and regressed.whole and regressed.fits):
         if settings.early_stopping and not held:
             warn_of_few_rows()
-        return Prepared(model, train, valid if held else None)
+        return Prepared(model, data, train, valid if held else None)
     network = blended(model.network, regressed.fits, NETWORK)
-    if model.likelihood.has_factors and not model.progress.n_steps:
-        start_factors(network, regressed.fits)
+    if not model.progress.n_steps:
+        if solved.explains_far_values():
+            start_from_regression(network, regressed.fits)
+        elif model.likelihood.has_factors:
+            start_factors(network, regressed.fits)
     return Prepared(
         replace(model, network=network),
+        data,
         train,
         valid if held else None,
         Regression(
@@ -135,5 +145,7 @@ def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prep
     progress = replace(model.progress, split=SplitRecord())
     model = replace(_updated(model, regressed.model), progress=progress)
     return Prepared(
-        model, with_level_inputs(rows.of(trains), model, levels, regressed.effects)
+        model,
+        data,
+        with_level_inputs(rows.of(trains), model, levels, regressed.effects),
     )

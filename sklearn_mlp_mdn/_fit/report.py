@@ -109,5 +109,5 @@ def with_findings(
     # A warm fit on fewer rows than before does not show all that the model knows.
     earlier = reading.model.report
     is_whole = earlier is None or earlier.n_distinct <= report.n_distinct
-    familiarity = _familiarity(model, reading.data) if is_whole else None
+    familiarity = _familiarity(model, prepared.data) if is_whole else None
     return replace(model, report=report, familiarity=familiarity)

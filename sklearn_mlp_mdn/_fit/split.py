@@ -80,19 +80,22 @@ def _at_random(
     if is_unpinned.any() or len(sizes) == len(unit):
         is_free = is_unpinned
 
-    n_valid = min(max(1, round(fraction * len(sizes))), len(sizes) - 1)
+    n_valid = round(fraction * len(unit))
     phases = np.random.default_rng(model.seed).random(int(hashes.max()) + 1)
     for member, has_trained in enumerate(trained):
         is_new = is_free & (np.bincount(unit, has_trained) == 0)
-        if not _are_enough(is_new.sum(), min(n_valid, is_free.sum())):
+        if not _are_enough(sizes @ is_new, min(n_valid, sizes @ is_free)):
             is_new = is_free
         candidates = np.flatnonzero(is_new)[np.argsort(hashes[is_new])]
         strata = hashes[candidates].astype(int)
         quantiles = (count_earlier(strata) + phases[strata]) / np.bincount(strata)[
             strata
         ]
-        chosen = np.argsort((quantiles - member / len(trained)) % 1)[:n_valid]
-        yield np.isin(unit, candidates[chosen]) & ~must_train_alone
+        chosen = candidates[np.argsort((quantiles - member / len(trained)) % 1)]
+        count = max(
+            1, (sizes[chosen].cumsum() - sizes[chosen] / 2).searchsorted(n_valid)
+        )
+        yield np.isin(unit, chosen[: min(count, len(sizes) - 1)]) & ~must_train_alone
 
 
 def _first_of_late_levels(model: Model, data: Data, rows: Array, held: Array) -> Array:

@@ -5,14 +5,18 @@ from dataclasses import replace
 import torch
 
 from sklearn_mlp_mdn._fit.blend import REGRESSION
-from sklearn_mlp_mdn._fit.calibrate import calibrate_chunk, choose, keep
+from sklearn_mlp_mdn._fit.calibrate import (
+    calibrate_chunk,
+    choose,
+    keep,
+    with_intercept_in_head,
+)
 from sklearn_mlp_mdn._fit.data import Reading
+from sklearn_mlp_mdn._fit.finish import finish
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length
 from sklearn_mlp_mdn._fit.prepare import prepare_chunk, prepare_table
 from sklearn_mlp_mdn._fit.report import count_rows, with_findings, with_score
-from sklearn_mlp_mdn._fit.several import settled
-from sklearn_mlp_mdn._fit.totals import match_totals
 from sklearn_mlp_mdn._fit.train import (
     fitted_net,
     train,
@@ -41,7 +45,7 @@ def fit_table(
         warn_if_diverged(run, plan)
         warn_if_cut_short(run, plan)
     model = keep(run.model, plan.n_kept, prepared, choice, judged)
-    model = match_totals(model, data, departs=choice.departure != REGRESSION)
+    model = finish(model, prepared.data, has_network=choice.departure != REGRESSION)
     model = with_score(model, reading, prepared, run, choice)
     model = with_findings(model, reading, prepared, choice, judged)
     return model, fitted_net(model, run.net)
@@ -50,9 +54,11 @@ def fit_table(
 def fit_chunk(
     settings: SharedParameters, reading: Reading, device: torch.device
 ) -> tuple[Model, Net]:
-    start, plan = plan_chunk(settings, reading.model, reading.data)
+    start, plan = plan_chunk(
+        settings, with_intercept_in_head(reading.model), reading.data
+    )
     prepared = prepare_chunk(reading._replace(model=start), device, plan.n_visits)
     run = train(settings, prepared, plan)
     warn_if_diverged(run, plan)
-    model = calibrate_chunk(settled(run.model), prepared.train, plan.weight_factor)
+    model = calibrate_chunk(run.model, prepared.train, plan.weight_factor)
     return replace(model, report=count_rows(reading, start.report)), run.net

@@ -8,12 +8,12 @@ from scipy.special import logit
 
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._fit.data import Data
-from sklearn_mlp_mdn._fit.several import alone, columns_of, target_of, with_each_target
 from sklearn_mlp_mdn._likelihoods import (
     MixtureDensity,
     PointMasses,
     SeveralTargets,
     Support,
+    Target,
 )
 from sklearn_mlp_mdn._likelihoods.point_masses import base_of
 from sklearn_mlp_mdn._likelihoods.support import find_support
@@ -82,45 +82,55 @@ def _with_point_mass(model: Model, value: float, share: float) -> Model:
     )
 
 
-def admitting(model: Model, data: Data, is_chunk: bool = False) -> Model:
+def _widened(target: Target, y: Array) -> Target:
+    """Widen an inferred support to hold these values, or refuse them."""
+    if not len(y):
+        return target
+    if not target.is_inferred:
+        if target.support != Support():
+            check_within(target.support, y)
+        return target
+    support = target.support.widened(y)
+    return replace(
+        target, support=support, likelihood=target.likelihood.within(support)
+    )
+
+
+def widen_support(model: Model, data: Data, is_chunk: bool = False) -> Model:
     """Return the model that can train on these rows."""
-    if isinstance(model.likelihood, SeveralTargets):
-        # The head has no room for another point mass, as a chunk could bring.
-        likelihood = with_each_target(
-            model.likelihood,
-            data,
-            lambda target, own: target_of(admitting(alone(model, target), own)),
-        )
-        return replace(model, likelihood=likelihood)
-    y = data.y[data.rows]
-    if model.log_outside == -np.inf:
-        if model.support != Support():
-            check_within(model.support, y)
-        return model
-    support = model.support.widened(y)
-    model = replace(model, support=support, likelihood=model.likelihood.within(support))
+    y, likelihood = data.y[data.rows], model.likelihood
+    if isinstance(likelihood, SeveralTargets):  # Its head has no room for a new heap.
+        each = zip(likelihood.targets, likelihood.scaling.columns(y).T, strict=True)
+        targets = [_widened(target, own[~np.isnan(own)]) for target, own in each]
+        return replace(model, likelihood=likelihood.with_targets(targets))
+    model = model.with_target(_widened(model.target, y))
     # The levels' effects are inputs, one for each predictor, so those cannot grow.
-    if is_chunk and not model.encoder.effects:
+    if is_chunk and model.target.is_inferred and not model.encoder.effects:
         for value in _new_heaps(model, y).tolist():
             model = _with_point_mass(model, value, (y == value).sum() / (len(y) + 1))
     return model
 
 
-def brought_within(model: Model, data: Data) -> Data:
-    """Return rows that only validate, and so have no say in the support, inside it."""
-    if isinstance(model.likelihood, SeveralTargets):
-        whole = replace(data, y=model.likelihood.scaling.columns(data.y))
-        each = zip(model.likelihood.targets, columns_of(whole), strict=True)
-        columns = [brought_within(alone(model, target), own).y for target, own in each]
-        return replace(data, y=np.column_stack(columns))
-    support = model.support
+def _clipped(target: Target, y: Array, rows: Array) -> Array:
+    support = target.support
     if not support.bounds:
-        return data
-    if model.log_outside == -np.inf:
-        check_within(support, data.y[data.rows])
-    y = data.y.copy()
+        return y
+    if not target.is_inferred:
+        check_within(
+            support, y[rows] if is_censored(y) else y[rows][~np.isnan(y[rows])]
+        )
+    y = y.copy()
     for values in [y[name] for name in y.dtype.names or ()] or [y]:
         np.clip(
             values, support.lower, support.upper, out=values, where=np.isfinite(values)
         )
-    return replace(data, y=y)
+    return y
+
+
+def brought_within(model: Model, data: Data) -> Data:
+    """Return rows that only validate, and so have no say in the support, inside it."""
+    likelihood = model.likelihood
+    if not isinstance(likelihood, SeveralTargets):
+        return replace(data, y=_clipped(model.target, data.y, data.rows))
+    each = zip(likelihood.targets, likelihood.scaling.columns(data.y).T, strict=True)
+    return replace(data, y=np.column_stack([_clipped(*own, data.rows) for own in each]))

@@ -72,7 +72,7 @@ def train(
 
     Rows that were given or chosen to validate also test it beyond its inputs' range.
     """
-    model, rows, valid, _ = prepared
+    model, _, rows, valid, _ = prepared
     before, network = model.progress, model.network.trainable_copy()
     network.freeze(plan.n_frozen_layers)
     seen = rows.members

@@ -338,7 +338,11 @@ def _estimator_from_3(old: State) -> State:
 
 
 _ADDED_IN_5: dict[str, State] = {
-    "model": {"usual_exposure": 1.0},
+    "calibration": {"intercept": ()},
+    "continuation": {"holds_weights": False},
+    "model": {"part": "format_4_model", "usual_exposure": 1.0},
+    "scaling": {"mass_width": 1.0},
+    "shape": {"part": "format_4_shape", "row_bounds": None},
     "schema": {"identifiers": []},
 }
 

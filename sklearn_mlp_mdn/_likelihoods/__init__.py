@@ -23,11 +23,11 @@ from sklearn_mlp_mdn._likelihoods.several import (
     BoundedMixture,
     BoundedSquaredError,
     SeveralTargets,
-    Target,
 )
 from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
 from sklearn_mlp_mdn._likelihoods.support import Support
+from sklearn_mlp_mdn._likelihoods.target import Target
 
 __all__ = [
     "COUNT_FAMILIES",

@@ -3,28 +3,41 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, Self, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Evaluated, Widening
+from sklearn_mlp_mdn._likelihoods.corrections import (
+    Calibration,
+    Evaluated,
+    Widening,
+    with_intercept,
+)
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
+from sklearn_mlp_mdn.distributions._cells import Cells
 
 Prediction = TypeVar("Prediction", Distribution, Array)
 # The outputs of an exported graph, by name.
 Named: TypeAlias = dict[str, Tensor]
-# From a scaling, its floors and the rows that it describes, to new ones of the two.
-Rescale: TypeAlias = Callable[
-    [TargetScaling, tuple[float, ...], Array], tuple[TargetScaling, tuple[float, ...]]
-]
+# From a scaling, and the values and weights that it describes, to a new scaling.
+Rescale: TypeAlias = Callable[[TargetScaling, Array, Array], TargetScaling]
+
+
+class LogLink(NamedTuple):
+    """A shift d of the locations multiplies ``mean + offset`` by exp(slope * d)."""
+
+    slope: float
+    offset: float = 0.0
+    # Whether log y has Gaussian components, which can be skewed after training.
+    can_skew: bool = False
 
 
 class Likelihood(ABC, Generic[Prediction]):
@@ -70,7 +83,7 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return what turns each row's ``log_prob`` into a log density in y's units."""
         return np.zeros(len(y))
 
-    def rescaled(self, change: Rescale, y: Array, rows: Array) -> Self:
+    def rescaled(self, change: Rescale, y: Array, weights: Array) -> Self:
         """Return the likelihood with this change to how it standardises y, if so."""
         return self
 
@@ -80,8 +93,18 @@ class Likelihood(ABC, Generic[Prediction]):
 
     @property
     def is_reshaped(self) -> bool:
-        """Whether the prediction has bounds or tails that ``log_prob`` knows not of."""
+        """Whether the prediction has bounds or a skew that ``log_prob`` lacks."""
         return False
+
+    @property
+    def is_scored_by_distribution(self) -> bool:
+        """Whether scores need the prediction itself, and not only ``log_prob``."""
+        return self.is_reshaped
+
+    @property
+    def cells(self) -> Cells:
+        """The widths by which scores divide the probabilities of point masses."""
+        return Cells()
 
     def prepare(self, observed: Observation) -> Observation:
         """Return encoded arrays of the type and the range that training works in."""
@@ -130,6 +153,10 @@ class Likelihood(ABC, Generic[Prediction]):
     def has_crps(self, observed: Observation) -> bool:
         """Tell whether ``crps_and_gradient`` serves these rows, and quickly."""
         return False
+
+    def crps_rows(self, observed: Observation) -> Tensor | None:
+        """Mark the values that the CRPS term counts, unless it counts them all."""
+        return None if observed.is_missing is None else ~observed.is_missing
 
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
@@ -204,9 +231,9 @@ class Likelihood(ABC, Generic[Prediction]):
         """The share of the predictors that the rows can determine."""
         return 1.0
 
-    def outliers(self, observed: Observation, weights: Array) -> Array:
-        """Mark the rows whose y is too far out to be anything but an error."""
-        return np.zeros(len(weights), bool)
+    def location_unit(self, null_outputs: Tensor) -> float:
+        """Return the size that effects on a location are expected to have."""
+        return 1.0
 
     # Calibration
 
@@ -278,7 +305,17 @@ class Likelihood(ABC, Generic[Prediction]):
                 widening.estimation / min(1.0, float(calibration.scale_factor)) ** 2
             )
             outputs = self.widened(outputs, widening._replace(estimation=estimation))
-        return self.calibrated(outputs, calibration)
+        outputs = self.calibrated(outputs, calibration)
+        return with_intercept(outputs, calibration.intercept)
+
+    @property
+    def log_link(self) -> LogLink | None:
+        """How the locations move y's mean, if they are those of its logarithm."""
+        return None
+
+    def longest_shift(self, outputs: Tensor) -> float:
+        """Return how far the locations may move to match y's total."""
+        return math.inf
 
     @property
     def has_plain_mean(self) -> bool:

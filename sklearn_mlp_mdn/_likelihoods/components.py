@@ -60,6 +60,10 @@ class ComponentLikelihood(ConditionalLikelihood):
     def exported_parts(self, outputs: Tensor) -> Named:
         """Return ``weights``, ``means`` and the family's other parameters."""
 
+    def exported_mixture(self, parts: Named) -> Named:
+        """Return the components that a graph shows, in the prediction's shape."""
+        return parts
+
     def exported_components(self, parts: Named) -> Named:
         """Return the components of the prediction, which the next three take."""
         return parts
@@ -92,7 +96,7 @@ class ComponentLikelihood(ConditionalLikelihood):
         parts["weights"] = parts["weights"] / outputs.shape[0]
         components = self.exported_components(parts)
         mean = (components["weights"] * self.exported_means(components)).sum((0, 1))
-        return self.shaped(mean, parts)
+        return self.shaped(mean, self.exported_mixture(parts))
 
     def calibrated_with_same_mean(
         self, outputs: Tensor, calibration: Calibration

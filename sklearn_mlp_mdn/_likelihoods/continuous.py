@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods.base import Named, Rescale
+from sklearn_mlp_mdn._likelihoods.base import LogLink, Named, Rescale
 from sklearn_mlp_mdn._likelihoods.components import (
     ComponentLikelihood,
     constant,
@@ -19,12 +19,13 @@ from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._likelihoods.shape import Shape
+from sklearn_mlp_mdn._likelihoods.slices import as_mixture
 from sklearn_mlp_mdn._likelihoods.support import Support, rank_cuts
 from sklearn_mlp_mdn._likelihoods.supported import supported
 from sklearn_mlp_mdn._likelihoods.traced import rounded_excess, tail
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import find_extremes
 from sklearn_mlp_mdn.distributions import Distribution
+from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
 
 # Under a transform, an exported mean sums this many cells of a grid on each side.
@@ -62,6 +63,29 @@ class ContinuousLikelihood(ComponentLikelihood):
     def is_reshaped(self) -> bool:
         return bool(self.support.bounds) or self.shape.adds_components
 
+    @property
+    def is_scored_by_distribution(self) -> bool:
+        return self.is_reshaped or self.support != Support()
+
+    @property
+    def cells(self) -> Cells:
+        return self.scaling.cells
+
+    @property
+    def log_link(self) -> LogLink | None:
+        if self.scaling.transform not in ("log", "log1p"):
+            return None
+        offset = float(self.scaling.transform == "log1p")
+        return LogLink(float(self.scaling.scale[0]), offset, self.has_own_density)
+
+    def longest_shift(self, outputs: Tensor) -> float:
+        """A typical row may move by a share of its narrower components' scale."""
+        dist: Any = self.distribution(outputs).marginal(0)
+        precisions = (dist.weights / dist.scales**2).sum(axis=1)
+        return (
+            recipe.MAX_STRETCH / np.median(np.sqrt(precisions)) / self.scaling.scale[0]
+        )
+
     def within(self, support: Support) -> Self:
         own, scaling = self.support, self.scaling
         if own.step:
@@ -94,11 +118,10 @@ class ContinuousLikelihood(ComponentLikelihood):
     def log_jacobian(self, y: Array) -> Array:
         return self.scaling.log_jacobian(y)
 
-    def rescaled(self, change: Rescale, y: Array, rows: Array) -> Self:
-        if not (self.scaling.standardized and len(rows)):
+    def rescaled(self, change: Rescale, y: Array, weights: Array) -> Self:
+        if not (self.scaling.standardized and len(y)):
             return self
-        scaling, floor = change(self.scaling, self.floor, rows)
-        return replace(self, scaling=scaling, floor=floor)
+        return replace(self, scaling=change(self.scaling, y, weights))
 
     def prepare(self, observed: Observation) -> Observation:
         with np.errstate(over="ignore"):
@@ -112,13 +135,6 @@ class ContinuousLikelihood(ComponentLikelihood):
         return observed._replace(
             value=value, lower=observed.lower + shift, upper=observed.upper + shift
         )
-
-    def outliers(self, observed: Observation, weights: Array) -> Array:
-        marked = super().outliers(observed, weights)
-        is_far = np.abs(observed.value) > recipe.REACH * self.scaling.standardized
-        for j in np.flatnonzero(is_far.any(axis=0)):
-            marked |= is_far[:, j] & find_extremes(observed.value[:, j], weights)
-        return marked
 
     @property
     def widening_limit(self) -> float:
@@ -138,7 +154,7 @@ class ContinuousLikelihood(ComponentLikelihood):
     ) -> Array:
         """Skip the scales if they play no part: they take a third of a row's time."""
         scaling, n_components = self.scaling, self.layout.n_components
-        if not self.has_plain_mean:
+        if not self.has_plain_mean or calibration.intercept:
             return super().mean(outputs, widening, calibration)
         values = outputs.numpy()
         if n_components > 1:
@@ -169,6 +185,13 @@ class ContinuousLikelihood(ComponentLikelihood):
         above = self._masses_past(parts, rank_cuts(levels), 1)
         above = (parts["weights"][..., None] * above).sum((0, 1, 2)) / len(outputs)
         return results | {"point_probabilities": above[:, :-1] - above[:, 1:]}
+
+    def exported_mixture(self, parts: Named) -> Named:
+        if not (self.is_reshaped and self.is_gaussian):
+            return parts
+        return as_mixture(
+            parts, Support() if self.scaling.transform else self.support, self.shape
+        )
 
     def exported_components(self, parts: Named) -> Named:
         """Unless truncation leaves the means, note what it keeps, and what it moves."""

@@ -1,6 +1,7 @@
 """The ways in which a prediction departs from what the head says."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias
 
@@ -31,6 +32,8 @@ class Calibration:
     noise_scale: tuple[float, ...] = ()
     # Whether light components' scales are capped.
     is_capped: bool = False
+    # What is added to each output, so that the totals under a link are right.
+    intercept: tuple[float, ...] = ()
 
     def pooled(self, n_members: int) -> Self:
         """Adapt what suits one member to the members' pooled density."""
@@ -42,6 +45,14 @@ class Calibration:
             floor_factor=max(1.0, float(self.floor_factor) * power),
             temperature=min(temperature, temperature**power),
         )
+
+
+def with_intercept(outputs: Tensor, intercept: Sequence[float]) -> Tensor:
+    """Add one number to each of the first outputs."""
+    if not intercept:
+        return outputs
+    padded = [*intercept, *[0.0] * (outputs.shape[1] - len(intercept))]
+    return outputs + outputs.new_tensor(padded)[:, None]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import censored, is_censored
-from sklearn_mlp_mdn._likelihoods.base import Named
+from sklearn_mlp_mdn._likelihoods.base import LogLink, Named
 from sklearn_mlp_mdn._likelihoods.components import (
     ComponentLikelihood,
     component_weights,
@@ -282,6 +282,10 @@ class CountMixture(ComponentLikelihood):
         added = self.scale**2 * widening.added(own / self.scale**2)
         scales = torch.where(added > 0, (own + added).log(), parts.scales)
         return parts._replace(scales=scales).joined()
+
+    @property
+    def log_link(self) -> LogLink:
+        return LogLink(self.scale)
 
     def exported_parts(self, outputs: Tensor) -> Named:
         log_weights, log_means, log_dispersions = self.components(outputs)

@@ -93,7 +93,10 @@ class Layout:
         Both are ``(members, predictors, rows)``, and all the components share them.
         """
         if self.n_outputs == self.n_predictors:
-            return shift + (outputs if factor is None else factor * outputs)
+            # Constant noise has its scales after the predictors, once it is calibrated.
+            own, rest = outputs[:, : self.n_outputs], outputs[:, self.n_outputs :]
+            own = shift + (own if factor is None else factor * own)
+            return torch.cat([own, rest], 1) if rest.shape[1] else own
         parts, n = self.split(outputs), self.n_logits
         logits, locations = parts.logits, parts.locations
         if factor is not None:

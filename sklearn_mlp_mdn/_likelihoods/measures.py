@@ -13,11 +13,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES, LOG_2PI
 from sklearn_mlp_mdn._likelihoods.mixture import standard_score
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.point_masses import PointMasses
-from sklearn_mlp_mdn._likelihoods.several import BoundedMixture, Target
+from sklearn_mlp_mdn._likelihoods.several import BoundedMixture
+from sklearn_mlp_mdn._likelihoods.target import Target
+from sklearn_mlp_mdn._recipe import SearchRange
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._copula import LEAST_WIDTH
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
@@ -194,8 +197,32 @@ class MixedMeasures(BoundedMixture):
             total = total + _log_ratio(*ends, *copula, order.tolist())
         return total.logsumexp(1)
 
+    @cached_property
+    def _has_crps(self) -> Array:
+        """Mark the targets that are exact, or rounded to a grid without ends."""
+        return np.array(
+            [t.base is t.likelihood and not t.base.scaling.levels for t in self.targets]
+        )
+
     def has_crps(self, observed: Observation) -> bool:
-        return False
+        return bool(self._has_crps.any()) and super().has_crps(
+            Observation(observed.value)
+        )
+
+    def crps_rows(self, observed: Observation) -> Tensor:
+        return ~observed.is_missing & constant(
+            self._has_crps[:, None], observed.is_missing
+        )
+
+    def calibration_ranges(self, observed: Observation) -> dict[str, SearchRange]:
+        """A cell of a grid is no censored value, so the weights get a temperature.
+
+        Beside point masses they get none, since it would move those masses' totals.
+        """
+        has_masses = self._counts.any()
+        return super().calibration_ranges(
+            observed if has_masses else Observation(observed.value)
+        )
 
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
         is_own = observed.explains.unflatten(1, (len(self.targets), -1))[:, :, -1]

@@ -30,7 +30,11 @@ from sklearn_mlp_mdn._likelihoods.families import FAMILIES
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import center_and_spread, weighted_quantile
+from sklearn_mlp_mdn._utils.moments import (
+    center_and_spread,
+    find_extremes,
+    weighted_quantile,
+)
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
@@ -109,11 +113,18 @@ class MixtureDensity(ContinuousLikelihood):
         return Components(log_weights, mean, scale, covariance, extra)
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
+        """Components start at y's quantiles, and one at any far values."""
         n_logits, _, _, n_covariance, _ = self._sizes
         columns = list(observed.columns(weights))
-        levels = (np.arange(self.n_components) + 0.5) / self.n_components
+        is_far = self._far_rows(observed, weights)
+        count, is_robust = (
+            self.n_components - int(is_far.any()),
+            n_logits or not self.is_gaussian,
+        )
+        levels = (np.arange(count) + 0.5) / count
         means = np.transpose([weighted_quantile(*own, levels) for own in columns])
-        scales = np.maximum([center_and_spread(*own)[1] for own in columns], self.floor)
+        spreads = [center_and_spread(*own, bool(is_robust))[1] for own in columns]
+        scales = np.maximum(spreads, self.floor)
         is_open = (
             observed.lower is not None
             and np.isinf(observed.upper - observed.lower).any()
@@ -122,13 +133,34 @@ class MixtureDensity(ContinuousLikelihood):
             # These values tell less than the scaling does, or will.
             means = np.outer(ndtri(levels), np.ones(len(columns)))
             scales = np.ones(len(columns))
+        logits, scales = np.zeros((count, 1)), np.tile(scales, (count, 1))
+        if is_far.any():
+            values, share = observed.value[is_far], np.average(is_far, weights=weights)
+            mean = np.average(values, axis=0, weights=weights[is_far])
+            # So few values understate their spread, by about as much as it could be.
+            spread = np.hypot(values.std(axis=0, dtype=float), mean / 4 / len(values))
+            logits = np.vstack([logits, np.log(count * share / (1 - share))])
+            means, scales = (
+                np.vstack([means, mean]),
+                np.vstack([scales, np.hypot(spread, scales[0])]),
+            )
         raw_scales = scales + np.log(-np.expm1(-scales))  # The inverse of softplus.
-        rest = [
-            *raw_scales,
-            *[0.0] * n_covariance,
-            *FAMILIES[self.family].initial_extra,
-        ]
-        return np.concatenate([[*[0.0] * n_logits, *mean, *rest] for mean in means])
+        rest = [*[0.0] * n_covariance, *FAMILIES[self.family].initial_extra]
+        parts = logits[:, :n_logits], means, raw_scales, np.tile(rest, (len(means), 1))
+        return np.hstack(parts).ravel()
+
+    def _far_rows(self, observed: Observation, weights: Array) -> Array:
+        """Mark the rows that are too far for a component to reach in training."""
+        marked = np.zeros(len(weights), bool)
+        if self.n_components > 1 and self.is_gaussian and self.scaling.standardized:
+            is_far = np.abs(observed.value) > recipe.REACH
+            for j in np.flatnonzero(is_far.any(axis=0)):
+                marked |= is_far[:, j] & find_extremes(observed.value[:, j], weights)
+        return marked
+
+    def location_unit(self, null_outputs: Tensor) -> float:
+        """Far values make y's deviation exceed the robust one that scales it."""
+        return max(1.0, self.components(null_outputs.view(1, -1, 1)).scale.max().item())
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
         log_weights, mean, scale, covariance, extra = self.components(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import censored, ends_of
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named, Rescale
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, LogLink, Named, Rescale
 from sklearn_mlp_mdn._likelihoods.classes import shrunken
 from sklearn_mlp_mdn._likelihoods.components import (
     ComponentLikelihood,
@@ -30,6 +30,7 @@ from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
+from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._grid import snap
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
 
@@ -65,6 +66,24 @@ class PointMasses(ConditionalLikelihood):
     @property
     def is_reshaped(self) -> bool:
         return self.base.is_reshaped
+
+    @property
+    def is_scored_by_distribution(self) -> bool:
+        return self.base.is_scored_by_distribution or not self.base.is_discrete
+
+    @property
+    def cells(self) -> Cells:
+        return self.base.cells
+
+    @property
+    def log_link(self) -> LogLink | None:
+        return self.base.log_link
+
+    def longest_shift(self, outputs: Tensor) -> float:
+        return self.base.longest_shift(self.split(outputs)[1])
+
+    def location_unit(self, null_outputs: Tensor) -> float:
+        return self.base.location_unit(null_outputs[len(self.values) :])
 
     def within(self, support: Support) -> Self:
         return replace(
@@ -106,16 +125,20 @@ class PointMasses(ConditionalLikelihood):
 
     def log_jacobian(self, y: Array) -> Array:
         z, is_possible = self._for_base(y)
+        lower, upper = one_target(y)
         if self.base.is_discrete:  # A bound's probability is over the step as well.
-            lower, upper = one_target(y)
             return self.base.log_jacobian(censored(lower, upper))
-        return np.where(is_possible, self.base.log_jacobian(z), 0.0)
+        is_mass = (lower == upper) & np.isin(
+            lower, [*self.values, self.lower, self.upper]
+        )
+        of_base = np.where(is_possible, self.base.log_jacobian(z), 0.0)
+        return np.where(is_mass, -self.cells.log_widths(lower), of_base)
 
-    def rescaled(self, change: Rescale, y: Array, rows: Array) -> Self:
-        lower, upper = one_target(y[rows])
-        is_own = (lower < upper) | ~np.isin(lower, self.values)
-        own = rows[is_own | (self.base.is_discrete and self.base.domain[0] == -np.inf)]
-        return replace(self, base=self.base.rescaled(change, y, own))
+    def rescaled(self, change: Rescale, y: Array, weights: Array) -> Self:
+        lower, upper = one_target(y)
+        own = (lower < upper) | ~np.isin(lower, self.values)
+        own |= self.base.is_discrete and self.base.domain[0] == -np.inf
+        return replace(self, base=self.base.rescaled(change, y[own], weights[own]))
 
     def prepare(self, observed: Observation) -> Observation:
         n_beyond = (~observed.explains.any(axis=1)).sum()
@@ -255,6 +278,9 @@ class PointMasses(ConditionalLikelihood):
             observed.map(lambda part: part[is_own])
         )
 
+    def crps_rows(self, observed: Observation) -> Tensor:
+        return ~observed.explains[:, :-1].any(1, keepdim=True)
+
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
@@ -279,13 +305,6 @@ class PointMasses(ConditionalLikelihood):
 
     def simplest(self) -> Self:
         return replace(self, base=cast(ComponentLikelihood, self.base.simplest()))
-
-    def outliers(self, observed: Observation, weights: Array) -> Array:
-        marked, own = super().outliers(observed, weights), observed.explains[:, -1]
-        marked[own] = self.base.outliers(
-            observed.map(lambda part: part[own]), weights[own]
-        )
-        return marked
 
     def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
         return self.base.initial_calibration()
@@ -331,7 +350,7 @@ class PointMasses(ConditionalLikelihood):
         mean = mean + (weights * means).sum((0, 1))
         weights = trained["weights"] * shares[:, -1:, None]
         trained["weights"] = weights / weights.sum((0, 1), keepdim=True)
-        results = base.shaped(mean, trained)
+        results = base.shaped(mean, base.exported_mixture(trained))
         if masses:
             results["point_probabilities"] = torch.stack([*masses.values()], 1)
         return results

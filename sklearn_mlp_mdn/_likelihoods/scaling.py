@@ -10,9 +10,10 @@ from scipy.special import log_ndtr
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
-from sklearn_mlp_mdn._likelihoods.support import rank_cuts, rank_of
+from sklearn_mlp_mdn._likelihoods.support import rank_cuts
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 from sklearn_mlp_mdn._utils.moments import center_and_spread
+from sklearn_mlp_mdn.distributions._cells import Cells, rank_of
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 
@@ -59,6 +60,12 @@ class TargetScaling:
     rounds_up: bool = False
     # The few values that y takes. Their ranks stand for them, as in an ordered probit.
     levels: tuple[float, ...] = ()
+    # The width of a point mass's cell: the median gap between y's distinct values.
+    mass_width: float = 1.0
+
+    @property
+    def cells(self) -> Cells:
+        return Cells(self.mass_width, self.levels)
 
     @classmethod
     def learn(
@@ -69,7 +76,9 @@ class TargetScaling:
         transform: str | None,
         resolution: float | None = None,
         levels: tuple[float, ...] = (),
+        is_robust: bool = True,
     ) -> Self:
+        """Only if ``is_robust`` do the centre and the scale ignore extreme values."""
         n_targets = y.size // len(y)
         center, scale = np.zeros(n_targets), np.ones(n_targets)
         is_vector, transform = y.ndim == 2, None if levels else transform
@@ -79,7 +88,9 @@ class TargetScaling:
         if standardize:
             for j, values in enumerate(scaling.latent(y).T):
                 own = ~np.isnan(values)
-                center[j], spread = center_and_spread(values[own], weights[own])
+                center[j], spread = center_and_spread(
+                    values[own], weights[own], is_robust
+                )
                 size = abs(center[j])  # All that a constant says of its units.
                 scale[j] = spread or np.clip(1.0, 1e-6 * size, size) or 1.0
             if is_censored(y):
@@ -189,7 +200,7 @@ class TargetScaling:
     def log_jacobian(self, y: Array) -> Array:
         is_exact = y["lower"] == y["upper"] if is_censored(y) else np.ones(len(y), bool)
         if self.levels:
-            return np.zeros(len(y))
+            return -self.cells.log_widths(ends_of(y)[0]) * is_exact
         if self.resolution is not None:
             count = is_exact if is_censored(y) else (~np.isnan(self.columns(y))).sum(1)
             return -np.log(self.resolution) * count

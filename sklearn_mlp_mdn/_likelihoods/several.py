@@ -6,7 +6,7 @@ the correlations join those as a copula. Training knows nothing of bounds.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -15,42 +15,23 @@ from scipy.special import ndtr
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named
+from sklearn_mlp_mdn._likelihoods.base import Named, Rescale
 from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
 from sklearn_mlp_mdn._likelihoods.layout import Outputs
 from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity, inverse_softplus
-from sklearn_mlp_mdn._likelihoods.point_masses import base_of, with_base
+from sklearn_mlp_mdn._likelihoods.point_masses import with_base
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
 from sklearn_mlp_mdn._likelihoods.support import Support
+from sklearn_mlp_mdn._likelihoods.target import Target
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution, Mixture
 from sklearn_mlp_mdn.distributions._copula import Copula
 from sklearn_mlp_mdn.distributions._coupled import CoupledMixture
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a model of this target alone would hold."""
-
-    likelihood: Likelihood
-    support: Support
-    log_outside: float
-    # Further bounds, by name, which count only if the trained model shows them.
-    walls: dict[str, float] = field(default_factory=dict)
-
-    @property
-    def base(self) -> ContinuousLikelihood:
-        return cast(ContinuousLikelihood, base_of(self.likelihood))
-
-    @property
-    def has_masses(self) -> bool:
-        """Whether training gives some of its values a probability."""
-        return self.base is not self.likelihood or self.base.is_discrete
 
 
 def joint_scaling(targets: list[Target]) -> tuple[TargetScaling, tuple[float, ...]]:
@@ -68,18 +49,6 @@ def joint_scaling(targets: list[Target]) -> tuple[TargetScaling, tuple[float, ..
 
 
 @dataclass(frozen=True)
-class _ShapeApart(Shape):
-    """For components that stand as rows: a bound gives way as in their ``whole``."""
-
-    whole: Named = field(default_factory=dict)
-
-    def _bounds(self, parts: Named, support: Support) -> Named:
-        count = self.whole["means"].shape[:2].numel()
-        bounds = super()._bounds(self.whole, support)
-        return {k: end.repeat(count) if end.ndim else end for k, end in bounds.items()}
-
-
-@dataclass(frozen=True)
 class SeveralTargets(ContinuousLikelihood):
     """The prediction of a joint likelihood, which comes next among the bases."""
 
@@ -92,13 +61,19 @@ class SeveralTargets(ContinuousLikelihood):
         scaling, floor = joint_scaling(targets)
         return replace(self, targets=targets, scaling=scaling, floor=floor)
 
-    def settled(self) -> Likelihood:
-        """Return it without untried walls; as the joint one, if no support is left."""
-        return self
-
     @property
     def is_reshaped(self) -> bool:
         return True
+
+    def rescaled(self, change: Rescale, y: Array, weights: Array) -> Self:
+        targets = []
+        for target, own in zip(self.targets, self.scaling.columns(y).T, strict=True):
+            is_known = ~np.isnan(own)
+            likelihood = target.likelihood.rescaled(
+                change, own[is_known], weights[is_known]
+            )
+            targets.append(replace(target, likelihood=likelihood))
+        return self.with_targets(targets)
 
     def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
         """Yield the finished outputs of each target's own likelihood."""
@@ -130,9 +105,12 @@ class SeveralTargets(ContinuousLikelihood):
             name: torch.tensor(getattr(whole, name)).reshape(size)
             for name in ("weights", "means", "scales")
         }
-        changes: dict[str, Any] = {
-            "shape": _ShapeApart(**vars(base.shape), whole=parts)
+        # A bound gives way by the whole row's mean, and not by one component's.
+        bounds, count = base.shape.bounds(parts, base.support), len(apart)
+        bounds = {
+            k: end.repeat(count) if end.ndim else end for k, end in bounds.items()
         }
+        changes: dict[str, Any] = {"shape": replace(base.shape, row_bounds=bounds)}
         if isinstance(base, MixtureDensity):
             changes["n_components"] = 1
         rows = apart.transpose(0, 1).flatten(1)[None]
@@ -145,8 +123,7 @@ class SeveralTargets(ContinuousLikelihood):
         for target, *own in zip(
             self.targets, self.by_target(outputs), apart, strict=True
         ):
-            marginals.append(target.likelihood.distribution(own[0]))
-            marginals[-1]._log_outside = target.log_outside
+            marginals.append(target.distribution(own[0]))
             components.append(self._components(target, *own))
         weights, copula = mixture._parts.weights, self._copula(outputs)
         return CoupledMixture(weights, marginals, components, copula, mixture)
@@ -205,13 +182,6 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
                 masses = pooled[:, :-1] - pooled[:, -1:]
             parts = means[:, :, j : j + 1], raw[:, :, j : j + 1], raw[:, :, :0]
             yield Outputs(masses, weights, *parts).joined()
-
-    def settled(self) -> Likelihood:
-        if any(target.support != Support() for target in self.targets):
-            return self.with_targets([replace(t, walls={}) for t in self.targets])
-        return MixtureDensity(
-            **{each.name: getattr(self, each.name) for each in fields(MixtureDensity)}
-        )
 
     def finished(
         self, outputs: Tensor, widening: Widening | None, calibration: Calibration

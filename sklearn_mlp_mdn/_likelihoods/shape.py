@@ -8,7 +8,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy.special import gammaincinv, ndtr, softmax
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from sklearn_mlp_mdn._likelihoods.base import Named
 from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
 
 # A bound that gives way retreats this many times as fast as the mean approaches.
@@ -40,7 +40,7 @@ def _log_gamma_slices(skew: float) -> tuple[Array, Array, Array]:
 
 @dataclass(frozen=True)
 class Shape:
-    """What the training rows said of one target's bounds and tails, after training.
+    """What the training rows said of one target's bounds and skew, after training.
 
     Attributes
     ----------
@@ -49,28 +49,25 @@ class Shape:
         for the bound to hold. It is minus infinity for a firm one.
     least_room
         How far inside a bound a mean is put that has crossed it, at the most.
-    crowding
-        From 0 to 1, how much steeper than a truncated Gaussian y is at a bound.
     skew
         How much longer each component's lower tail is than its upper.
-    tail
-        The share, the mean and the scale of each group of rare and far values.
+    row_bounds
+        Each row's bounds, where they follow from more than the given components.
     """
 
     clearance: tuple[float, float] = (-math.inf, -math.inf)
     least_room: float = math.inf
-    crowding: float = 0.0
     skew: float = 0.0
-    tail: tuple[tuple[float, float, float], ...] = ()
+    row_bounds: Named | None = None
 
     @property
     def adds_components(self) -> bool:
-        return bool(self.skew or self.tail)
+        return bool(self.skew)
 
     def applied(self, parts: Named, support: Support) -> Named:
         """Return the components to predict from, and ``lower`` and ``upper`` by row."""
-        bounds = self._bounds(parts, support)
-        parts = self._with_tail(self._skewed(parts) if self.skew else parts)
+        bounds = self.row_bounds or self.bounds(parts, support)
+        parts = self.components(parts)
         if not support.bounds:
             return parts | bounds
         lower, upper, scales = bounds["lower"], bounds["upper"], parts["scales"]
@@ -82,7 +79,14 @@ class Shape:
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
         return parts | bounds | {"means": means, "scales": scales}
 
-    def _bounds(self, parts: Named, support: Support) -> Named:
+    def before_truncation(
+        self, mixture: ContinuousMixture, lower: Array, upper: Array
+    ) -> ContinuousMixture:
+        """Return the Gaussians that the bounds then cut. Format 4 splits them first."""
+        return mixture
+
+    def bounds(self, parts: Named, support: Support) -> Named:
+        """Return each row's ``lower`` and ``upper``, after a weak one has given way."""
         weights, means = parts["weights"], parts["means"]
         bounds = {"lower": constant(support.lower), "upper": constant(support.upper)}
         if max(self.clearance) == -math.inf:
@@ -102,8 +106,10 @@ class Shape:
                 bounds[name] = bounds[name] + side * retreat
         return bounds
 
-    def _skewed(self, parts: Named) -> Named:
-        """Slice each component into a log-gamma of the same mean and variance."""
+    def components(self, parts: Named) -> Named:
+        """Under a skew, slice each into a log-gamma of the same mean and variance."""
+        if not self.skew:
+            return parts
         weights, offsets, scales = (
             parts[name].unsqueeze(2) * constant(factors[:, None, None])
             for name, factors in zip(
@@ -118,14 +124,3 @@ class Shape:
         means = parts["means"].unsqueeze(2) + offsets
         slices = {"weights": weights, "means": means, "scales": scales}
         return {name: part.flatten(1, 2) for name, part in slices.items()}
-
-    def _with_tail(self, parts: Named) -> Named:
-        for share, mean, scale in self.tail:
-            weights, total = parts["weights"], parts["weights"].sum(1, keepdim=True)
-            zeros = torch.zeros_like(total)
-            parts = {
-                "weights": torch.cat([weights * (1 - share), total * share], 1),
-                "means": torch.cat([parts["means"], zeros + constant(mean)], 1),
-                "scales": torch.cat([parts["scales"], zeros + constant(scale)], 1),
-            }
-        return parts

@@ -15,6 +15,7 @@ from sklearn_mlp_mdn._likelihoods.corrections import (
     Calibration,
     Evaluated,
     Widening,
+    with_intercept,
 )
 from sklearn_mlp_mdn._likelihoods.families import LOG_2PI
 from sklearn_mlp_mdn._likelihoods.layout import Layout
@@ -44,7 +45,10 @@ class SquaredError(ContinuousLikelihood):
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         return np.array(
-            [center_and_spread(*own)[0] for own in observed.columns(weights)]
+            [
+                center_and_spread(*own, is_robust=False)[0]
+                for own in observed.columns(weights)
+            ]
         )
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
@@ -122,6 +126,7 @@ class SquaredError(ContinuousLikelihood):
 
         That scale is the residuals', so it holds the regression's variance already.
         """
+        outputs = with_intercept(outputs, calibration.intercept)
         calibrated = self.calibrated(outputs, calibration)
         if widening is None:
             return calibrated

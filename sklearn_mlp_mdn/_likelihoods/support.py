@@ -1,7 +1,7 @@
 """The values that y can take, and how the training y shows them.
 
 The *measure* says which values have a probability and which a density. It is read from
-y alone, so that all the models of one y have scores in the same units. A *bound* found
+y alone, in which a value counts once for each independent observation. A *bound* found
 here is only a candidate: ``_fit/bounds.py`` weighs it against the fit.
 """
 
@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._cells import rank_of
 from sklearn_mlp_mdn.distributions._grid import in_steps, multiples, snap
 
 # No common step is sought below this share of the greatest value.
@@ -75,12 +76,6 @@ class Support:
             step=step,
             levels=levels,
         )
-
-
-def rank_of(levels: tuple[float, ...], y: Array) -> Array:
-    """Return the position of the level that is nearest to each value."""
-    values = np.array(levels)
-    return np.searchsorted(values[:-1] / 2 + values[1:] / 2, y)
 
 
 def rank_cuts(levels: tuple[float, ...]) -> Array:
@@ -164,17 +159,6 @@ def find_period(y: Array) -> float | None:
     values, counts = np.unique(y["lower"][y["lower"] == y["upper"]], return_counts=True)
     recurs = counts.sum() >= max(recipe.MIN_DISTINCT_ROWS, 2 * len(values))
     return common_step(values) if recurs else None
-
-
-def find_walls(y: Array) -> dict[str, float]:
-    """Return the ends, by name, at which y's density stops without thinning out."""
-    values, count, walls = np.sort(y), recipe.WALL_ROWS, {}
-    for name, own in ("lower", values), ("upper", values[::-1]):
-        if len(own) > 4 * count:
-            last, before = own[0] - own[count], own[count] - own[2 * count]
-            if 0 < abs(last) < 2 * abs(before):
-                walls[name] = float(own[0] + recipe.WALL_GAPS * last / count)
-    return walls
 
 
 def find_support(y: Array) -> Support:

@@ -49,7 +49,9 @@ def _reshaped(mixture: ContinuousMixture, support: Support, shape: Shape) -> Any
     if not held.bounds:
         return piled(Truncated(shaped, lower, upper), piles)
     if isinstance(mixture, GaussianMixture) and not support.step:
-        return restricted(shaped, lower, upper, piles, shape.crowding)
+        return restricted(
+            shape.before_truncation(shaped, lower, upper), lower, upper, piles
+        )
     half, parts = (support.step or 0.0) / 2, shaped._parts
     lower, upper = lower - half, upper + half
     kept, _ = parts.family.between(parts.standardize(lower), parts.standardize(upper))

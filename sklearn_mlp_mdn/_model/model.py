@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,8 +19,8 @@ from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._likelihoods import (
     Calibration,
     Likelihood,
-    SeveralTargets,
     Support,
+    Target,
     Widening,
 )
 from sklearn_mlp_mdn._model.findings import Importance, Report
@@ -114,6 +114,13 @@ class Model:
     report: Report | None = None
 
     @property
+    def target(self) -> Target:
+        return Target(self.likelihood, self.support, self.log_outside)
+
+    def with_target(self, target: Target) -> Self:
+        return replace(self, **vars(target))
+
+    @property
     def n_features(self) -> int:
         return len(self.schema.categories)
 
@@ -201,38 +208,47 @@ class Model:
     def distribution(self, matrix: Matrix) -> Distribution:
         """Return a regressor's prediction for all the rows."""
         with plain_torch():
-            dist = self.likelihood.distribution(self.outputs(matrix))
+            dist = self.target.distribution(self.outputs(matrix))
         dist.target_names = self.target_names
-        if self.support != Support():
-            dist._log_outside = self.log_outside
         return dist
 
     def log_likelihood(self, matrix: Matrix, y: Array) -> Array:
+        """Return each row's log density of y, or the log-probability of its label."""
+        log_jacobian = self.likelihood.log_jacobian(y)  # It also checks y's domain.
+        if self.likelihood.is_scored_by_distribution:
+            return self._by_distribution(
+                matrix, y, lambda dist, y: dist._log_likelihood(y)
+            )
+        logs = self._log_probs(matrix, y) + log_jacobian
+        return np.where(logs == -np.inf, self.log_outside, logs)
+
+    def _by_distribution(
+        self, matrix: Matrix, y: Array, score: Callable[[Any, Array], Array]
+    ) -> Array:
+        def of_rows(rows: slice, inputs: Tensor) -> Array:
+            dist = self.target.distribution(self._outputs(matrix, rows, inputs))
+            return score(
+                dist, y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
+            )
+
+        return np.concatenate(list(self._forward(matrix, of_rows)))
+
+    def _log_probs(self, matrix: Matrix, y: Array) -> Array:
+        """Pool the members' ``log_prob`` of the encoded y."""
         likelihood, encoded = self.likelihood, self.likelihood.encode(y)
 
         def pooled(rows: slice, inputs: Tensor) -> Array:
             outputs = self._outputs(matrix, rows, inputs)
-            if isinstance(likelihood, SeveralTargets):
-                return likelihood.distribution(outputs)._log_likelihood(y[rows])
-            if likelihood.is_reshaped:
-                dist = likelihood.distribution(outputs)
-                own = y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
-                return dist.logpdf(own) - np.log(dist.step or 1.0)
             observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
-            members = likelihood.log_prob(outputs, observed)
-            logs = members.logsumexp(0).numpy() - np.log(len(members))
-            if observed.entry is not None and len(members) > 1:
-                # A member counts by its own chance that the row lasts.
-                plain = observed._replace(entry=None), observed.lasting()
-                both = (likelihood.log_prob(outputs, own).logsumexp(0) for own in plain)
-                logs = torch.sub(*both).numpy()
-            return logs + likelihood.log_jacobian(y[rows])
+            if observed.entry is None:
+                logs = likelihood.log_prob(outputs, observed).logsumexp(0)
+                return logs.numpy() - np.log(len(outputs))
+            # A member counts by its own chance that the row lasts.
+            plain = observed._replace(entry=None), observed.lasting()
+            both = (likelihood.log_prob(outputs, own).logsumexp(0) for own in plain)
+            return torch.sub(*both).numpy()
 
-        values = np.concatenate(list(self._forward(matrix, pooled)))
-        if self.support == Support():
-            return values
-        outside = self.log_outside - np.log(self.support.step or 1.0)
-        return np.where(self.support.can_take(y) & (values != -np.inf), values, outside)
+        return np.concatenate(list(self._forward(matrix, pooled)))
 
     def novelty(self, matrix: Matrix) -> Array:
         assert self.familiarity is not None

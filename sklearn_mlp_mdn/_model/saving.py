@@ -9,7 +9,8 @@ none of this if its default keeps the old behaviour.
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,8 +20,6 @@ from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.familiarity import Familiarity
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._legacy.hashed_split import HashedSplit
-from sklearn_mlp_mdn._legacy.migrations import MIGRATIONS, State
 from sklearn_mlp_mdn._model.findings import Importance, Report
 from sklearn_mlp_mdn._model.model import Model, Progress, Trend, TrunkParts
 from sklearn_mlp_mdn._model.network import Architecture, Network
@@ -30,6 +29,7 @@ from sklearn_mlp_mdn._model.split_record import SplitRecord
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
 FORMAT_VERSION = 5
+State: TypeAlias = dict[str, Any]
 
 
 class Part(NamedTuple):
@@ -64,7 +64,6 @@ PARTS = {
     ),
     "report": Part(Report, "n_given n_distinct network_share scores coverage"),
     "split": Part(SplitRecord, "n_rows checksums by_position by_hash"),
-    "sides": Part(HashedSplit, "seen held"),
     "schema": Part(Schema, "categories many constant pooled identifiers"),
     "encoder": Part(
         Encoder,
@@ -85,7 +84,9 @@ PARTS = {
     "network": Part(
         Network, "architecture n_members layout basis beyond rising posterior_rank"
     ),
-    "continuation": Part(Continuation, "growth limit follows_trend slows"),
+    "continuation": Part(
+        Continuation, "growth limit follows_trend slows holds_weights"
+    ),
     "layout": Part(
         _likelihoods.Layout, "n_logits n_components n_locations n_scales n_others"
     ),
@@ -98,7 +99,7 @@ PARTS = {
     "scaling": Part(
         _likelihoods.TargetScaling,
         "center scale is_vector standardized transform resolution n_rows rounds_up "
-        "levels",
+        "levels mass_width",
     ),
     "squared_error": Part(_likelihoods.SquaredError, "scaling floor support shape"),
     "mixture": Part(_likelihoods.MixtureDensity, _OF_MIXTURES),
@@ -109,22 +110,29 @@ PARTS = {
         _likelihoods.BoundedMixture, f"{_OF_MIXTURES} targets slack"
     ),
     "mixed_measures": Part(_likelihoods.MixedMeasures, f"{_OF_MIXTURES} targets slack"),
-    "target": Part(_likelihoods.Target, "likelihood support log_outside walls"),
+    "target": Part(_likelihoods.Target, "likelihood support log_outside"),
     "counts": Part(
         _likelihoods.CountMixture, "n_components family is_vector center scale"
     ),
     "point_masses": Part(_likelihoods.PointMasses, "base values lower upper exposure"),
     "support": Part(_likelihoods.Support, "lower upper step point_masses levels"),
-    "shape": Part(_likelihoods.Shape, "clearance least_room crowding skew tail"),
+    "shape": Part(_likelihoods.Shape, "clearance least_room skew row_bounds"),
     "exposure": Part(_likelihoods.ExposureLaw, "log_unit power narrowing"),
     "categorical": Part(_likelihoods.Categorical, "classes"),
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
     "calibration": Part(
         _likelihoods.Calibration,
-        "scale_factor floor_factor temperature center noise_scale is_capped",
+        "scale_factor floor_factor temperature center noise_scale is_capped intercept",
     ),
 }
-_NAMES = {part.cls: name for name, part in PARTS.items()}
+
+
+@cache
+def _all_parts() -> dict[str, Part]:
+    from sklearn_mlp_mdn._legacy.parts import LEGACY_PARTS
+
+    return PARTS | LEGACY_PARTS
+
 
 # Every format has these parameters, so a state that lacks one is damaged. Any other
 # that it lacks is newer than the state, and takes its default.
@@ -143,13 +151,16 @@ def _write(value: Any) -> Any:
         return [_write(item) for item in value]
     if not hasattr(value, "__dict__") or isinstance(value, np.ndarray):
         return value
-    if type(value) not in _NAMES:
+    names = {part.cls: name for name, part in _all_parts().items()}
+    if type(value) not in names:
         raise TypeError(
             f"{type(value).__name__} cannot be saved until it is listed, with its "
             "keys, in sklearn_mlp_mdn._model.saving.PARTS."
         )
-    name = _NAMES[type(value)]
-    state = {key: _write(getattr(value, key)) for key in PARTS[name].keys.split()}
+    name = names[type(value)]
+    state = {
+        key: _write(getattr(value, key)) for key in _all_parts()[name].keys.split()
+    }
     if isinstance(value, Network):
         state["weights"] = value.to_arrays()
     return {"part": name, **state}
@@ -160,7 +171,7 @@ def _read(state: Any) -> Any:
         return [_read(item) for item in state]
     if not isinstance(state, dict) or "part" not in state:
         return state
-    cls, keys = PARTS[state["part"]]
+    cls, keys = _all_parts()[state["part"]]
     for name, array in state.get("weights", {}).items():
         if not np.isfinite(array).all():
             raise ValueError(f"the weights {name} are not finite")
@@ -173,6 +184,8 @@ def _read(state: Any) -> Any:
 @contextmanager
 def _opened(state: Any, kind: str, name: str) -> Iterator[State]:
     """Yield a state in the current format, and report whatever it turns out to lack."""
+    from sklearn_mlp_mdn._legacy.migrations import MIGRATIONS
+
     version = state.get("format_version") if isinstance(state, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError(

@@ -72,6 +72,12 @@ def _expected(estimator: Any, X: Table, names: list[str]) -> dict[str, Array]:
     expected = {"mean": dist.mean(), "deviation": dist.std()}
     if "point_probabilities" in names:
         expected["point_probabilities"] = dist.pmf(dist.point_masses[None])
+    if (
+        dist.n_targets == 1
+        and "df" not in names
+        and estimator._model.likelihood.is_reshaped
+    ):
+        return expected  # The graph's components are slices of the model's.
     dist = getattr(dist, "_mixture", dist)
     return expected | {name: getattr(dist, name) for name in set(names) - set(expected)}
 
@@ -132,8 +138,9 @@ def check(
         {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         for parts in (feeds, answers)
     )
-    for name, actual in run(graph, rows).items():
-        errors = _errors(name, actual, expected)
+    actual = run(graph, rows)
+    for name in filter(expected.__contains__, names):
+        errors = _errors(name, actual[name], expected)
         if not (errors <= TOLERANCE).all():
             row = np.argmin(errors <= TOLERANCE)
             where = (

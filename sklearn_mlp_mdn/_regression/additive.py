@@ -24,6 +24,7 @@ from sklearn_mlp_mdn._regression.sample import (
 )
 from sklearn_mlp_mdn._regression.solver import Solution, solve, solve_again
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
+from sklearn_mlp_mdn._utils.moments import find_extremes
 
 
 class Solved(NamedTuple):
@@ -43,6 +44,23 @@ class Solved(NamedTuple):
         residuals = np.zeros((len(self.table.rows), len(errors)), np.float32)
         residuals[self.positions] = (errors * (problem.weights > 0)).T.numpy()
         return residuals
+
+    def explains_far_values(self) -> bool:
+        """Tell whether a target has extreme values, and the regression predicts them.
+
+        A network would learn so large an effect from so few rows only in part.
+        """
+        problem, layout = self.problem, self.problem.likelihood.layout
+        predictors = problem.outputs(self.solution.parameters)[0, : layout.n_predictors]
+        for y, fitted in zip(
+            problem.observed.value[0].numpy(),
+            predictors[layout.n_logits :].numpy(),
+            strict=False,
+        ):
+            far, offsets = find_extremes(y, problem.weights.numpy()), y - np.median(y)
+            if far.any() and (np.abs(y - fitted) < np.abs(offsets) / 4)[far].all():
+                return True
+        return False
 
     def marks(self, rows: Array) -> Tensor:
         """Mark the problem's rows that are among these of the fit."""

@@ -93,15 +93,9 @@ class Problems:
 
     @cached_property
     def weights(self) -> Tensor:
-        """1 is an independent row. Gross outliers have none."""
-        table = self.table
-        weights = table.weights[self.rows].cpu().double() * (
-            table.unit_weight / self.row_weight
-        )
-        observed = table.observed.map(lambda part: part[self.rows].cpu().numpy())
-        return weights * torch.from_numpy(
-            ~self.likelihood.outliers(observed, weights.numpy())
-        )
+        """1 is an independent row."""
+        weights = self.table.weights[self.rows].cpu().double()
+        return weights * (self.table.unit_weight / self.row_weight)
 
     def marks(self, rows: Array) -> Tensor:
         """Mark those that are among these rows of the fit."""

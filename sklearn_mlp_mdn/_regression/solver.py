@@ -75,14 +75,16 @@ def _restricted(
 class _Groups:
     """The prior variances of one block's groups of columns, and the columns in use."""
 
-    def __init__(self, design: Design, block: slice, free_share: float) -> None:
+    def __init__(
+        self, design: Design, block: slice, free_share: float, unit: float
+    ) -> None:
         self.of_column, self.kinds = design.groups, design.kinds
         self.block, self.free_share = block, free_share
         self.size = block.stop - block.start
         n_plain = int((self.kinds[self.of_column] == Kind.PLAIN).sum())
-        self.expected = recipe.plain_variance(n_plain) * free_share
-        of_curve, of_kernel = recipe.plain_variance(1), design.kernel_variance
-        first = [1 / INTERCEPT_PRECISION, self.expected, of_curve, of_kernel]
+        self.expected = recipe.plain_variance(n_plain) * free_share * unit**2
+        of_curve, of_kernel = recipe.plain_variance(1) * unit**2, design.kernel_variance
+        first = [unit**2 / INTERCEPT_PRECISION, self.expected, of_curve, of_kernel]
         self.variances = torch.tensor(first, dtype=torch.float64)[self.kinds]
         self.freedom = torch.zeros_like(self.variances)
         self.active = torch.arange(len(self.of_column))
@@ -118,7 +120,7 @@ class _Groups:
         variances = torch.where(is_plain, pooled, squares / (freedom + 1e-9))
         # A dropped group keeps its last variance, which the rows cannot rule out.
         in_use = self._by_group(torch.ones_like(self.active, dtype=torch.float64)) > 0
-        self.variances[1:] = variances.clamp(1e-14, 1e8).where(in_use, self.variances)[
+        self.variances[1:] = variances.clamp(1e-14, 1e14).where(in_use, self.variances)[
             1:
         ]
 
@@ -169,7 +171,13 @@ def solve(
     Any solution of the ``first`` columns lends its variances, and what it has dropped.
     """
     likelihood, count = problem.likelihood, problem.likelihood.layout.n_predictors
-    blocks = [_Groups(design, own, likelihood.free_share) for own in blocks_of(problem)]
+    unit, n_logits = likelihood.location_unit(null_outputs), likelihood.layout.n_logits
+    blocks = [
+        _Groups(
+            design, own, likelihood.free_share, unit if own.stop > n_logits else 1.0
+        )
+        for own in blocks_of(problem)
+    ]
     if first:
         for block, own in zip(blocks, first.active, strict=True):
             block.resume(own, first.prior.precision.coefficients[block.block.start])
@@ -177,7 +185,7 @@ def solve(
     coefficients[:, 0] = null_outputs[:count]
     effects = [torch.zeros_like(levels.totals) for levels in earlier]
     null = parameters = Parameters(coefficients, null_outputs[count:], effects)
-    held = torch.full_like(null.constants, CONSTANT_PRECISION)
+    held = torch.full_like(null.constants, CONSTANT_PRECISION / unit**2)
     penalties = [torch.ones_like(own[:, 0]) for own in effects]
     posterior, before = None, null_outputs.new_zeros(())
 

@@ -2,6 +2,8 @@
 
 The likelihood cares as much for a quiet row's last digit as for a loud row's first.
 Both are proper scores, so their sum still has the true distribution as its minimum.
+Where the family cannot follow a skewed y, the CRPS would draw the mean towards the
+median. So its slopes by the locations are centred, and the likelihood sets their level.
 """
 
 from torch import Tensor
@@ -25,16 +27,18 @@ class CrpsTerm:
             outputs, observed.value.to(outputs)
         )
         weight: Tensor | float = self.weight
-        is_own = None if observed.is_missing is None else ~observed.is_missing
-        if observed.explains is not None:  # A point mass's rows have no part in it.
-            is_own = ~observed.explains[:, :-1].any(1, keepdim=True)
-        if is_own is not None:
+        if (is_own := self.likelihood.crps_rows(observed)) is not None:
             weights, weight = weights * is_own, weight * is_own.unsqueeze(1)
             weights /= weights.sum(2, keepdim=True).clamp_(min=1e-12)
         mean = crps.mul_(weights.unsqueeze(1)).sum(3, keepdim=True).clamp_(min=1e-12)
         if self._mean is not None:
             mean = self._mean.lerp(mean, recipe.CRPS_MEAN_RATE)
         self._mean, own = mean, self.likelihood.layout.components(grad)
-        for part, slope in zip(own, slopes(weight / mean), strict=False):
-            if part.shape[2]:
+        by_part = slopes(weight / mean)
+        usual = (by_part[1] * weights.unsqueeze(1)).sum(3, keepdim=True)
+        by_part[1].sub_(usual if is_own is None else usual * is_own.unsqueeze(1))
+        for part, slope in zip(own, by_part, strict=False):
+            if part.shape[2] == slope.shape[2]:
                 part.add_(slope)
+            elif part.shape[2]:  # The logits of point masses follow the correlations.
+                part[:, :, : slope.shape[2]].add_(slope)

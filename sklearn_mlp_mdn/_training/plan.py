@@ -70,7 +70,6 @@ class Plan:
     dropout: float = 0.0
     n_frozen_layers: int | str = 0
     crps_weight: float = 0.0
-    share_penalty: float = 0.0
     # The weight, at the first step, of a prior that a mixture's shares are even.
     evening: float = 0.0
     lasso: float = 0.0

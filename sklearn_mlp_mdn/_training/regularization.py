@@ -46,20 +46,3 @@ def add_evening_gradient(
     """Add each row's gradient of ``-weight`` times the mean log share to ``grad``."""
     shares = layout.components(outputs)[0].softmax(1)
     layout.components(grad)[0].add_(shares.sub_(1 / layout.n_components), alpha=weight)
-
-
-def add_share_gradient(
-    grad: Tensor, outputs: Tensor, weights: Tensor, layout: Layout, penalty: float
-) -> None:
-    """Add each row's gradient of ``penalty * c * log(1 + s / c)`` to ``grad``.
-
-    s is the deviation of a mixture's logits over the batch. The penalty holds the
-    components' shares constant against chance runs of rows, and fades where they vary.
-    """
-    logits, weights = layout.components(outputs)[0], weights.unsqueeze(1)
-    offsets = logits - logits.mean(1, keepdim=True)
-    total = weights.sum(3, keepdim=True).clamp_(min=1e-12)
-    offsets -= (offsets * weights).sum(3, keepdim=True).div_(total)
-    s = (offsets * offsets).mul_(weights).sum((1, 3), keepdim=True).add_(1e-6).sqrt_()
-    divisor = s.addcmul(s, s, value=1 / recipe.SHARE_DEVIATION)
-    layout.components(grad)[0].addcdiv_(offsets, divisor, value=penalty)

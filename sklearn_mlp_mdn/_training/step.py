@@ -17,7 +17,6 @@ from sklearn_mlp_mdn._training.regularization import (
     add_evening_gradient,
     add_l2_gradient,
     add_lasso_gradient,
-    add_share_gradient,
 )
 from sklearn_mlp_mdn._training.rows import Batch, Rows
 from sklearn_mlp_mdn._training.soap import FlatSoap
@@ -142,10 +141,6 @@ class Stepper:
         losses, grad = self.likelihood.loss_and_gradient(outputs, observed)
         if self._crps:
             self._crps.add_gradient(grad, outputs, observed, weights)
-        if plan.share_penalty:
-            add_share_gradient(
-                grad, outputs, weights, network.layout, plan.share_penalty
-            )
         last = recipe.EVENING_SHARE * plan.epochs * plan.steps_per_epoch
         if plan.evening and self.n_steps < last:
             weight = plan.evening * (1 - self.n_steps / last)

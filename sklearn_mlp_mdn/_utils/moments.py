@@ -45,14 +45,17 @@ def find_extremes(values: Array, weights: Array) -> Array:
     return np.abs(offsets) / EXTREME > reach
 
 
-def center_and_spread(values: Array, weights: Array) -> tuple[float, float]:
-    """Return the weighted mean and standard deviation of all but the extreme values.
+def center_and_spread(
+    values: Array, weights: Array, is_robust: bool = True
+) -> tuple[float, float]:
+    """Return the weighted mean and deviation; if ``is_robust``, without extreme values.
 
     The spread is 0 where the values differ by rounding error at most.
     """
     median, offsets, reach = _offsets(values, weights)
     if not reach:
         return median, 0.0
+    reach = reach if is_robust else np.abs(offsets).max()
     tame = np.abs(offsets) / EXTREME <= reach
     # In units of the reach, squares neither overflow nor vanish.
     offsets, weights = offsets[tame] / reach, weights[tame]

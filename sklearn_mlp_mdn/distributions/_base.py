@@ -27,6 +27,7 @@ from sklearn_mlp_mdn.distributions._arguments import (
     check_rows,
     check_target,
 )
+from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._decisions import least_cost
 from sklearn_mlp_mdn.distributions._derived import Derived
 from sklearn_mlp_mdn.distributions._integrals import Detail
@@ -105,7 +106,10 @@ class Distribution(Derived):
         Distribution
         """
         part = Truncated(self, *check_bounds(lower, upper, self.y_shape))
-        part.target_names = self.target_names
+        part.target_names, part._cells = (
+            self.target_names,
+            Cells(self._cells.mass_width),
+        )
         return part
 
     def mean(self) -> Array:
@@ -166,6 +170,18 @@ class Distribution(Derived):
             for rows, part in self._chunks(4):
                 logs[rows] = part._log_censored(y[rows])
         return np.where(logs == -np.inf, self._log_outside, logs)
+
+    def _log_likelihood(self, y: Array) -> Array:
+        """Return what is scored for each row's y: always a log density."""
+        if self.n_targets > 1:
+            return self.logpdf(y)
+        if is_censored(y):  # An interval keeps its probability.
+            is_exact = y["lower"] == y["upper"]
+            return self.logpdf(y) + np.where(
+                is_exact, self._as_density(y["lower"])[1], 0
+            )
+        values, added = self._as_density(y.ravel())
+        return self.logpdf(values.reshape(self.y_shape)) + added
 
     def pdf(self, y: ArrayLike) -> Array:
         """Return the exponential of `logpdf`, (n,) or (n, m)."""

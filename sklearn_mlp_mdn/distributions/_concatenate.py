@@ -115,11 +115,11 @@ class Concatenated(Distribution):
     def _take(self, rows: RowIndex) -> Self:
         position = self._gather(lambda rows, part: np.arange(len(rows)))[rows]
         owner = self._owner[rows]
-        parts = [part._take(position[owner == i]) for i, part in enumerate(self._parts)]
+        parts = [part[position[owner == i]] for i, part in enumerate(self._parts)]
         return type(self)(parts, owner)
 
     def _target(self, j: int) -> Self:
-        return self._map(lambda rows, part: part._target(j))
+        return self._map(lambda rows, part: part.marginal(j))
 
     def _steps(self) -> Array:
         return self._gather(lambda rows, part: part._steps())
@@ -138,6 +138,9 @@ class Concatenated(Distribution):
 
     def _ppf(self, q: Array) -> Array:
         return self._call("_ppf", q)
+
+    def _log_likelihood(self, y: Array) -> Array:
+        return self._gather(lambda rows, part: part._log_likelihood(y[rows]))
 
     def mean(self) -> Array:
         return self._gather(lambda rows, part: part.mean())

@@ -134,8 +134,8 @@ class CoupledMixture(Distribution):
 
     def marginal(self, j: int | str) -> Self:
         j = check_target(j, self.n_targets, self.target_names)
-        one = self._labelled(self._target(j), [j])
-        one._log_outside = self._marginals[j]._log_outside
+        one = self._marginals[j]._labelled(self._target(j))
+        one.target_names = self.target_names and self.target_names[j : j + 1]
         return one
 
     def _per_target(
@@ -214,13 +214,14 @@ class CoupledMixture(Distribution):
         return logs + np.where(is_outside, costs, 0).sum(axis=-1)
 
     def _log_likelihood(self, y: Array) -> Array:
-        """Return what an estimator scores: per unit of any grid, and despite gaps."""
+        each = [
+            one._as_density(own) for one, own in zip(self._marginals, y.T, strict=True)
+        ]
+        values, added = np.where(np.isnan(y), np.nan, np.transpose(each, (1, 2, 0)))
         result = np.empty(len(self))
         for rows, part in self._chunks(4):
-            result[rows] = part._joint_logpdf(y[rows])
-        return result - ~np.isnan(y) @ np.log(
-            [one.step or 1 for one in self._marginals]
-        )
+            result[rows] = part._joint_logpdf(values[rows])
+        return result + np.nansum(added, axis=1)
 
     def _height(self, points: Array) -> Array:
         """A point mass beside a density takes no volume, so it ranks above that."""

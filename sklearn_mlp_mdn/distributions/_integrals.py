@@ -304,7 +304,9 @@ def crps(dist: Primitives, y: Array) -> Array:
         total += step * sums
     # A tail that still counts at the last knot is too heavy for the score to exist.
     tails = dist._cdf(before(first, step)) ** 2 + dist._sf(last) ** 2
-    return np.where(tails * (last - first) > 1e-4 * total, np.inf, total)
+    return np.where(
+        tails * (last - first) > 1e-4 * (total + (step or 0)), np.inf, total
+    )
 
 
 def is_inexact(mass: Array, tail: Array) -> Array:

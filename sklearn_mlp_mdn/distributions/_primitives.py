@@ -15,7 +15,9 @@ from scipy.special import expit, logit
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._arguments import check_points, check_row_levels
+from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._family import RowIndex
+from sklearn_mlp_mdn.distributions._grid import in_steps, multiples
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS
 
 Other = TypeVar("Other", bound="Primitives")
@@ -42,6 +44,8 @@ class Primitives(ABC):
     target_names: tuple[str, ...] | None = None
     # What ``logpdf`` gives where y cannot be. It is finite if that was only inferred.
     _log_outside = -np.inf
+    # The widths by which scores divide the probabilities of its point masses.
+    _cells = Cells()
     # Whether y has an axis of targets, as a column has.
     _is_vector = False
     _n_members = 1
@@ -97,6 +101,7 @@ class Primitives(ABC):
         if names and targets is not None:
             names = tuple(names[j] for j in targets)
         other.target_names, other._log_outside = names, self._log_outside
+        other._cells = self._cells
         return other
 
     def _target(self, j: int) -> Self:
@@ -138,6 +143,18 @@ class Primitives(ABC):
 
     def _joint_logpdf(self, points: Array) -> Array:
         return self._logpdf(points[..., 0])
+
+    def _as_density(self, y: Array) -> tuple[Array, Array]:
+        """Return the values at which y is scored, and what to add to their ``logpdf``.
+
+        Between the values of an inferred grid, or of levels, y takes the nearest.
+        """
+        if self.step:
+            if self._log_outside > -np.inf:
+                y = multiples(np.rint(in_steps(y, self.step)), self.step)
+            return y, np.full(y.shape, -np.log(self.step))
+        y, decay = self._cells.nearest_level(y) if self._cells.levels else (y, 0.0)
+        return y, -self._cells.log_widths(y) * np.isin(y, self.point_masses) - decay
 
     def _height(self, points: Array) -> Array:
         """Rank points as highest-density regions do."""

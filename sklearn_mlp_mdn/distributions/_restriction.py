@@ -24,10 +24,6 @@ Kind = TypeVar("Kind", bound=ContinuousMixture)
 LEAST_ROOM = 0.1
 # A bound this many scales from a mean takes nothing that float64 could show.
 OUT_OF_REACH = 9.0
-# No truncated Gaussian is steeper than an exponential. A y that crowds a bound gets
-# further exponentials, at these shares of a component's distance and in these parts.
-CROWD_DISTANCES = np.array([1e-1, 1e-2, 1e-3, 1e-5])
-CROWD_WEIGHTS = np.array([0.5, 0.25, 0.15, 0.1])
 
 
 def with_components(mixture: Kind, weights: Array, means: Array, scales: Array) -> Kind:
@@ -70,20 +66,6 @@ def _centers(room: Array, width: Array, piles: Array) -> tuple[Array, Array]:
     return centers, _moments(centers, width, piles)[2]
 
 
-def _crowded(
-    weights: Array, room: Array, scales: Array, width: Array, crowding: float
-) -> list[Array]:
-    """Move part of each component towards the bound, and the rest as far away."""
-    share = np.minimum(2 * crowding * ndtr(-room / scales), 1 - 2 * room / width)
-    rest = (1 - share * (CROWD_WEIGHTS @ CROWD_DISTANCES)) / (1 - share)
-    parts = (
-        weights * [1 - share, *np.multiply.outer(CROWD_WEIGHTS, share)],
-        [room * rest, *np.multiply.outer(CROWD_DISTANCES, room)],
-        [scales] * (1 + len(CROWD_WEIGHTS)),
-    )
-    return [np.stack(part, axis=1).reshape(-1, room.shape[1]) for part in parts]
-
-
 def piled(dist: Distribution, bounds: tuple[float, float]) -> Distribution:
     """Clip a distribution to bounds, which have only what is piled on them."""
     if not (values := [bound for bound in bounds if np.isfinite(bound)]):
@@ -106,7 +88,6 @@ def restricted(
     lower: Array,
     upper: Array,
     piles: tuple[float, float],
-    crowding: float = 0.0,
 ) -> Distribution:
     """Return Gaussians, whose means lie between the bounds, held within them.
 
@@ -116,9 +97,6 @@ def restricted(
     weights, means, scales = one.weights, one.means, one.scales
     is_low = means - lower < upper - means
     room = np.minimum(means - lower, upper - means)
-    if crowding:
-        weights, room, scales = _crowded(weights, room, scales, width, crowding)
-        is_low = np.repeat(is_low, len(room) // len(means), axis=0)
     does_pile = np.isfinite(piles)[:, None, None]
     does_pile = np.where(is_low, does_pile, does_pile[::-1])
     scales = np.where(does_pile[0], scales, np.minimum(scales, room / LEAST_ROOM))
@@ -126,8 +104,6 @@ def restricted(
     kept, near = np.ones(room.shape), room < OUT_OF_REACH * scales
     in_scales = (room / scales)[near], np.minimum(width / scales, 100)[near]
     centers, kept[near] = _centers(*in_scales, does_pile[:, near])
-    if crowding:
-        means = np.where(is_low, lower + room, upper - room)
     moves = np.zeros(room.shape)
     moves[near] = centers * scales[near] - room[near]
     moved = with_components(

@@ -161,14 +161,15 @@ class Truncation(Wrapper):
             mass = np.exp(self._log_between(*ends))
         return np.where(above, mass <= q, mass >= q)
 
-    def _quantile(self, q: Array, above: Array, resolution: float = 1e-7) -> Array:
+    def _quantile(self, q: Array, above: Array, is_rough: bool = False) -> Array:
         """Return the base's quantile at the matching level, or else bisect for it.
 
-        Bisection also takes over where q is under ``resolution`` of that level.
+        Bisection also takes over where that level cannot resolve q. If ``is_rough``,
+        it need only resolve the whole probability between the bounds.
         """
         if q.shape != (len(self),):
             rows = np.broadcast_to(np.arange(len(self)), q.shape).ravel()
-            flat = self._take(rows)._quantile(q.ravel(), above.ravel(), resolution)
+            flat = self._take(rows)._quantile(q.ravel(), above.ravel(), is_rough)
             return flat.reshape(q.shape)
         if not self.step:  # Each is solved in its own tail, where a small q is exact.
             q, above = np.minimum(q, 1 - q), above ^ (q > 0.5)
@@ -188,7 +189,7 @@ class Truncation(Wrapper):
             is_exact &= self._reached(y, q, above)
             is_exact &= ~self._reached(before(y, self.step), q, above)
         else:
-            is_exact &= q * mass >= resolution * level
+            is_exact &= (1 if is_rough else q) * mass >= 1e-7 * level
             for value in self.point_masses:  # Rounding must not carry a level past one.
                 at_value = self._reached(np.full(len(q), value), q, above) & is_inner
                 y = np.where(at_value & self._holds(value), np.minimum(y, value), y)
@@ -210,7 +211,7 @@ class Truncation(Wrapper):
 
     def _quantiles_at(self, log_odds: Array) -> Array:
         # Nodes and knots that crowd against a bound need not be told apart.
-        return self._quantile(expit(-np.abs(log_odds)), log_odds >= 0, resolution=0)
+        return self._quantile(expit(-np.abs(log_odds)), log_odds >= 0, is_rough=True)
 
     def _knots(self) -> Array:
         own = self._quantiles_at(spread_log_odds(13, len(self)))

@@ -6,7 +6,7 @@ The pinball loss, the log loss, the Brier score and reliability curves are in
 
 from functools import partial
 
-from sklearn_mlp_mdn import _moved
+from sklearn_mlp_mdn._legacy import moved as _moved
 from sklearn_mlp_mdn.metrics._classification import expected_calibration_error
 from sklearn_mlp_mdn.metrics._distribution import (
     crps,

@@ -63,7 +63,8 @@ def negative_log_likelihood(
     """Return minus the mean log density. Lower is better.
 
     This is minus the estimator's ``score``, unless that has a ``target_resolution``.
-    A count, a point mass or a censored row has a probability in place of a density.
+    The probability of a count or a point mass is divided by the width of its cell, so
+    any two models of one y compare. A censored row keeps its probability.
 
     Parameters
     ----------
@@ -86,7 +87,7 @@ def negative_log_likelihood(
     0.919
     """
     y = _observed(y_true, dist, takes_censored=True)
-    return _average(-dist.logpdf(y), sample_weight)
+    return _average(-dist._log_likelihood(y), sample_weight)
 
 
 def crps(

@@ -47,6 +47,14 @@ def test_a_gaussian_matches_scipy_far_into_the_tails(lower, upper):
     assert_allclose(np.diff(oracle.cdf(piece)), 0.8, rtol=1e-7)
 
 
+def test_a_light_component_between_two_heavy_ones_has_a_finite_crps():
+    whole = GaussianMixture([[0.5, 1e-20, 0.5]], [[-12, 2, 16]], [[1, 0.5, 1]])
+    part = whole.truncated(0, 4)
+    assert_allclose(
+        part.crps(2.0), GaussianMixture([[1]], [[2]], [[0.5]]).crps(2.0), 1e-3
+    )
+
+
 def test_tiny_levels_and_narrow_ranges_are_exact():
     assert_allclose(NORMAL.truncated(0).ppf(1e-30), 1e-30 * np.sqrt(np.pi / 2))
     expected = -special.ndtri_exp(special.log_ndtr(-30) + np.log(1e-200))

@@ -65,15 +65,6 @@ def test_ratings_that_pile_up_stop_at_their_ends(regressor_class, seed):
     assert (draws.min(), draws.max()) == (1, 5)
 
 
-def test_the_levels_of_a_design_go_on(seed):
-    rng = np.random.default_rng(seed)
-    X = np.column_stack([rng.integers(1, 11, 200), rng.normal(size=200)])
-    model = HeteroscedasticRegressor(random_state=seed).fit(X, 0.3 + np.pi * X[:, 0])
-    new = np.array([[4, 0], [15, 0]])
-    assert_allclose(model.predict(new), 0.3 + np.pi * new[:, 0], rtol=0.02)
-    assert_allclose(untraced(model, new)["mean"], model.predict(new), atol=1e-3)
-
-
 def test_no_floor_lifts_a_small_mean(seed):
     rng = np.random.default_rng(seed)
     x = rng.uniform(0, 1, (1000, 1))

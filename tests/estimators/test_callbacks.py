@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -239,14 +240,16 @@ def test_the_net_s_own_fit_points_to_the_estimator_s(method):
         {},
     ],
 )
-@pytest.mark.usefixtures("_totals_unmatched")
 def test_a_scoring_callback_gives_the_estimator_s_own_value(options, use_caching):
     rng = np.random.default_rng(0)
     X = rng.uniform(0.2, 3, (400, 3))
     y = rng.poisson(X[:, 0] ** 2 * X[:, 2])
     scoring = callbacks.EpochScoring("neg_mean_absolute_error", use_caching=use_caching)
     model = quick(MDNRegressor, early_stopping=False, callbacks=[scoring], **options)
-    errors = model.fit(X, y, X_val=X[:99], y_val=y[:99]).predict(X[:99]) - y[:99]
+    fitted = model.fit(X, y, X_val=X[:99], y_val=y[:99])._model
+    # The intercept that matches the totals comes after the last epoch.
+    trained = replace(fitted, calibration=replace(fitted.calibration, intercept=()))
+    errors = trained.mean(X[:99]) - y[:99]
     recorded = model.net_.history[-1, "neg_mean_absolute_error"]
     assert recorded == pytest.approx(-np.abs(errors).mean(), rel=1e-3)
 

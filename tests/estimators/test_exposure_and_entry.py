@@ -10,7 +10,7 @@ from sklearn.linear_model import TweedieRegressor
 from sklearn.metrics import mean_tweedie_deviance
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, censored, metrics
-from tests.helpers import quick, short_fits
+from tests.helpers import log_densities, quick, short_fits
 
 pytestmark = short_fits
 LOG, SEEDS = {"target_transform": "log"}, range(3)
@@ -63,7 +63,9 @@ def test_twice_the_exposure_is_twice_the_amount(masses):
     )
     assert_allclose(model.predict(X * [1, 1, 2]), 2 * model.predict(X), rtol=1e-5)
     assert_allclose(
-        model.log_likelihood(X, y), model.predict_dist(X).logpdf(y), atol=1e-6
+        model.log_likelihood(X, y),
+        log_densities(model.predict_dist(X), y, y),
+        atol=1e-6,
     )
     days = X * [1, 1, 365]
     again = quick(MDNRegressor, n_members=2, **CLAIMS | {"point_masses": masses}).fit(
@@ -153,6 +155,8 @@ def test_a_row_s_score_is_given_its_entry(options):
     lasts = dist.sf(entry) + dist.pmf(entry)
     expected = dist.logpdf(censored(y["lower"], y["upper"])) - np.log(lasts)
     assert_allclose(dist.logpdf(y), expected, atol=1e-8)
+    is_mass = ("point_masses" in options) & (time == 12)
+    expected -= is_mass * np.log(np.median(np.diff(np.unique(time))))
     assert_allclose(model.log_likelihood(X, y), expected, atol=1e-5)
     pit = metrics.pit_values(y, dist)
     exact = died & (dist.pmf(time) == 0)

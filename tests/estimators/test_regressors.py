@@ -134,7 +134,6 @@ def test_correlated_targets(covariance_type):
 
 
 @pytest.mark.study
-@pytest.mark.usefixtures("_totals_unmatched")
 def test_a_log_normal_target_keeps_its_jacobian_and_its_mean(regressor_class):
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (2000, 1))

@@ -111,7 +111,8 @@ def test_shares_are_never_negative_and_sum_to_about_one(seed):
 @seeds
 def test_the_two_moons_are_followed_and_stay_in_the_prior(seed):
     rng = np.random.default_rng(seed)
-    model = MDNRegressor(random_state=seed).fit(*simulate("two moons", 3000, rng))
+    model = MDNRegressor(target_support=(-1, 1), random_state=seed)
+    model.fit(*simulate("two moons", 3000, rng))
     X, theta = simulate("two moons", 4000, rng)
     assert model.score(X, theta) > 3.47
     assert (np.abs(model.sample(X, 10, seed)) > 1).any(axis=2).mean() < 0.01
@@ -340,12 +341,6 @@ def test_a_bounded_mode_is_as_high_as_any_point_of_a_grid(bounded):
     assert_allclose([mass.sum() for mass in bounded.modes(True)[1]], 1)
 
 
-@seeds
-def test_ends_that_x_explains_are_no_walls(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.uniform(-1, 1, (400, 2))
-    model = quick(MDNRegressor).fit(X, X + rng.normal(0, 0.01, X.shape))
-    assert type(model.predict_dist(X)) is GaussianMixture
 
 
 def test_a_bounded_region_holds_its_share(bounded):

@@ -24,6 +24,7 @@ from sklearn_mlp_mdn import (
     metrics,
     predict_dist,
 )
+from sklearn_mlp_mdn._data.censoring import ends_of
 from tests.helpers import quick, short_fits
 
 pytestmark = short_fits
@@ -96,8 +97,10 @@ def test_the_score_is_the_distribution_s_and_probabilities_sum_to_1(
     model = quick(cls, n_members=n_members, max_iter=30, **options)
     model.fit(X, y, 1 + np.arange(400) % 2)
     dist = model.predict_dist(X)
-    assert_allclose(model.log_likelihood(X, y), dist.logpdf(y), rtol=1e-6, atol=1e-7)
-    assert model.score(X, y) == pytest.approx(dist.logpdf(y).mean())
+    logs, (lower, upper) = model.log_likelihood(X, y), ends_of(y)
+    is_mass = (lower == upper) & np.isin(lower, dist.point_masses) & (not dist.step)
+    assert_allclose(logs[~is_mass], dist.logpdf(y)[~is_mass], rtol=1e-6, atol=1e-7)
+    assert model.score(X, y) == pytest.approx(-metrics.negative_log_likelihood(y, dist))
     assert model.loss_curve_[-1] < model.loss_curve_[0] - 0.05
     assert stats.kstest(metrics.pit_values(y, dist), "uniform").statistic < 0.1
     row = dist[0]

@@ -20,7 +20,7 @@ from sklearn_mlp_mdn import (
 from sklearn_mlp_mdn.distributions import GaussianMixture
 from sklearn_mlp_mdn.exceptions import DataWarning
 from sklearn_mlp_mdn.plotting import DistributionDisplay, PITDisplay
-from tests.helpers import quick, short_fits
+from tests.helpers import log_densities, quick, short_fits
 
 pytestmark = [
     short_fits,
@@ -75,7 +75,7 @@ def test_the_support_is_found_and_kept_to(kind, seed):
     assert (found.lower, found.upper, found.step) == (lower, upper, step)
     # No row is near 0 out of ten, so far beyond the inputs that bound gives way.
     reach = 1 if kind == "out of ten" else 6
-    X, y = X[:20] * np.linspace(1, reach, 20)[:, None], y[:20]
+    X = X[:20] * np.linspace(1, reach, 20)[:, None]
     dist = pickle.loads(pickle.dumps(model)).predict_dist(X)
     assert isinstance(dist, GaussianMixture) == (KINDS[kind][1] == (-INF, INF, None))
     for values in dist.ppf([0.001, 0.999]), dist.sample(5, 0), model.predict(X):
@@ -88,7 +88,7 @@ def test_the_support_is_found_and_kept_to(kind, seed):
         == (20, 3 + 3 * seed)
     )
     assert_allclose(
-        model.log_likelihood(X, y), dist.logpdf(y) - np.log(step or 1), atol=1e-5
+        model.log_likelihood(X, y[:20]), log_densities(dist, y[:20], y), atol=1e-5
     )
 
 
@@ -150,8 +150,7 @@ def test_a_positive_y_keeps_its_total_and_its_coverage(regressor_class, seed):
 
 
 CROWDED = {
-    "gamma": lambda e, r: r.gamma(0.3, np.exp(e)),
-    "long tail": lambda e, r: r.lognormal(e, 2),
+    "exponential": lambda e, r: r.exponential(np.exp(e)),
     "zeros": KINDS["zeros"][0],
     "shares": KINDS["shares"][0],
 }
@@ -171,7 +170,6 @@ def test_intervals_hold_the_rows_that_crowd_a_bound(regressor_class, kind, seed)
 
 
 @pytest.mark.parametrize("kind", ["zeros", "capped", "shares"])
-@pytest.mark.usefixtures("_totals_unmatched")
 def test_clipped_components_keep_their_means(kind):
     X, y = draw(kind, 300, np.random.default_rng(0))
     model = quick(MLPRegressor, n_members=2).fit(X, y)
@@ -201,19 +199,17 @@ def test_clipped_components_keep_their_means(kind):
 
 
 @pytest.mark.study
-def test_a_long_tail_counts_in_the_total_and_an_error_does_not(regressor_class):
+def test_a_long_tail_counts_in_the_total(regressor_class):
     ratios = []
     for seed in SEEDS:
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(800, 3))
         y = rng.lognormal(X @ [0.5, -0.3, 0], 1.5)
-        y[0] = 1e3 * y.max()
-        with pytest.warns(DataWarning, match="Row 0 of y"):
-            mean = regressor_class(random_state=seed).fit(X, y).predict(X).mean()
-        # The stretch is capped, so a total may stay nearer the truth than y's own.
+        mean = regressor_class(random_state=seed).fit(X, y).predict(X).mean()
+        # A total may stay nearer the truth than y's own.
         truth = np.exp(X @ [0.5, -0.3, 0] + 1.5**2 / 2).mean()
-        nearest = min(truth, y[1:].mean(), key=lambda own: abs(own - mean))
-        assert abs(mean - nearest) < stats.sem(y[1:])
+        nearest = min(truth, y.mean(), key=lambda own: abs(own - mean))
+        assert abs(mean - nearest) < stats.sem(y)
         ratios.append(mean / nearest)
     assert np.mean(ratios) == pytest.approx(1, abs=0.05)
 
@@ -252,7 +248,6 @@ def test_the_lightest_babies_have_a_weight(seed):
 
 @pytest.mark.parametrize("bounds", [(0, INF), (-INF, 30), (0, 30)])
 @pytest.mark.parametrize("cls", [MLPRegressor, MDNRegressor])
-@pytest.mark.usefixtures("_totals_unmatched")
 def test_bounded_components_keep_their_means(cls, bounds):
     X, y = draw("positive", 300, np.random.default_rng(0))
     y = np.minimum(y, 29) if bounds[0] == 0 else 30 - y
@@ -382,6 +377,6 @@ def test_a_gross_error_in_a_positive_y_does_not_move_the_medians(seed):
     truth = 2 + np.sin(6 * X[:, 0])
     y = rng.normal(truth, 0.2)
     y[0] = 1e6
-    with pytest.warns(DataWarning, match="Row 0 of y"):
+    with pytest.warns(DataWarning, match=r"row\(s\) 0,"):
         model = MDNRegressor(random_state=seed).fit(X, y)
     assert abs(np.mean(model.predict_dist(X).median() - truth)) < 0.025

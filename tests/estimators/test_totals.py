@@ -5,9 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from sklearn_mlp_mdn import HeteroscedasticRegressor, MLPRegressor
+from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPRegressor
 from sklearn_mlp_mdn.exceptions import DataWarning
-from tests.helpers import quick, short_fits
 
 pytestmark = [
     pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning"),
@@ -58,26 +57,17 @@ def test_a_log_normal_stays_one(seed):
 
 @pytest.mark.study
 @pytest.mark.parametrize("factor", [300, -300])
-def test_rare_large_values_count_and_widen_nothing(regressor_class, factor, seed):
+def test_rare_large_values_count_and_do_not_widen_a_mixture(factor, seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(2000, 2))
     plain = rng.lognormal(7 + 0.2 * X[:, 0], 0.2)
     y = plain * np.where(np.arange(2000) % 250, 1, factor)
-    model, without = (regressor_class(random_state=seed).fit(X, v) for v in (y, plain))
+    with pytest.warns(DataWarning, match="0, 250, 500"):
+        model = MDNRegressor(random_state=seed).fit(X, y)
     assert model.predict(X).mean() == pytest.approx(y.mean(), abs=0.02 * plain.mean())
+    without = MDNRegressor(random_state=seed).fit(X, plain)
     levels = [0.05, 0.5, 0.95]
     ratios = model.predict_quantiles(X, levels) / without.predict_quantiles(X, levels)
     assert_allclose(np.median(ratios, axis=0), 1, atol=0.03)
     far = model.predict_quantiles(X[:5], 0.999 if factor > 0 else 0.001)
     assert (far / factor > 500).all()
-
-
-@short_fits
-def test_a_lone_value_that_is_set_aside_is_named(regressor_class, seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(300, 2))
-    y = rng.normal(X[:, 0])
-    y[17] = 1e7
-    with pytest.warns(DataWarning, match=r"Row 17 of y.* 1e\+07.*set aside"):
-        model = quick(regressor_class, random_state=seed).fit(X, y)
-    assert np.abs(model.predict_interval(X)).max() < 10

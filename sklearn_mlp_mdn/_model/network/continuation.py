@@ -33,13 +33,15 @@ class Continuation:
 
     Each stride adds ``growth`` of a scale to it, in quadrature, and all that is added
     to a variance is at most ``limit``. Some models of earlier formats do not widen,
-    which a limit of 0 says, or stay level, or go on straight where the trend slows.
+    which a limit of 0 says, or stay level, or go on straight where the trend slows,
+    or count a change of the components' weights as a trend of their locations.
     """
 
     growth: float = recipe.SCALE_GROWTH
     limit: float = math.inf
     follows_trend: bool = True
     slows: bool = True
+    holds_weights: bool = True
 
 
 def with_variance(
@@ -244,6 +246,9 @@ class InputRange(nn.Module):
         )
         probes = _soften(probes, LINEAR_RANGE) if self.compressed else probes
         probed = function(torch.cat([probes, torch.cat([rest, rest], 2)], 1))
+        if how.holds_weights:  # A light, far component's weight would set the trend.
+            weights = torch.cat([layout.split(outputs).weights] * 2, 3)
+            probed = layout.split(probed)._replace(weights=weights).joined()
         near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
         slope = layout.predictors(outputs) - near
         earlier = (near - far) / span

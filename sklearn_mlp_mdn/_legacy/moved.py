@@ -9,6 +9,7 @@ from functools import partial
 from importlib import import_module
 from types import ModuleType
 
+PACKAGE = "sklearn_mlp_mdn"
 # For each earlier module, the present module of each class that has left it, and
 # after a colon any other name that it now has.
 MOVED = {
@@ -28,16 +29,14 @@ PUBLIC = {"metrics"}
 def find(module: str, name: str) -> type:
     """Return the class that a saved file means by this module and name."""
     if name not in MOVED[module]:
-        raise AttributeError(
-            f"module '{__package__}.{module}' has no attribute {name!r}"
-        )
+        raise AttributeError(f"module '{PACKAGE}.{module}' has no attribute {name!r}")
     present, _, other_name = MOVED[module][name].partition(":")
-    return getattr(import_module(f"{__package__}.{present}"), other_name or name)
+    return getattr(import_module(f"{PACKAGE}.{present}"), other_name or name)
 
 
 def register() -> None:
     """Let the modules that are gone be imported, with no other import as yet."""
     for module in MOVED.keys() - PUBLIC:
-        stand_in = ModuleType(f"{__package__}.{module}")
+        stand_in = ModuleType(f"{PACKAGE}.{module}")
         vars(stand_in)["__getattr__"] = partial(find, module)
         sys.modules[stand_in.__name__] = stand_in

@@ -1,0 +1,166 @@
+"""What the training rows settle after training: y's bounds, its skew and its totals."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.censoring import entry_of, is_censored
+from sklearn_mlp_mdn._data.copies import once_per_unit
+from sklearn_mlp_mdn._data.exposure import log_exposure
+from sklearn_mlp_mdn._fit.bounds import weigh_bounds
+from sklearn_mlp_mdn._fit.data import TrainingData
+from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
+from sklearn_mlp_mdn._likelihoods import MixtureDensity, SeveralTargets, Target
+from sklearn_mlp_mdn._likelihoods.corrections import with_intercept
+from sklearn_mlp_mdn._likelihoods.point_masses import base_of
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
+from sklearn_mlp_mdn._utils.moments import find_extremes
+
+# Totals are matched on as many rows as have this many outputs. Bounds and the skew are
+# judged on a sample of those.
+MAX_OUTPUTS, SAMPLE_ROWS = 2**25, 1000
+
+
+def _has_far_values(model: Model, data: TrainingData) -> bool:
+    """Tell whether the weight of a light component may decide the mean of y."""
+    y, layout = data.y[data.rows], model.likelihood.layout
+    base = base_of(model.likelihood)
+    is_plain = (
+        isinstance(base, MixtureDensity)
+        and base.is_gaussian
+        and not base.scaling.transform
+    )
+    if (
+        not is_plain
+        or layout.n_components == 1
+        or layout.n_locations > 1
+        or is_censored(y)
+    ):
+        return False
+    return bool(find_extremes(y.ravel(), data.weights[data.rows]).any())
+
+
+def _finish_target(
+    model: Model,
+    target: Target,
+    data: TrainingData,
+    rows: Array,
+    outputs: Tensor,
+    has_network: bool,
+    matches_total: bool,
+) -> tuple[Target, Tensor]:
+    """Return one target and its intercept, from the ``outputs`` of some ``rows``.
+
+    Those are the outputs before any exposure.
+    """
+    y, weights, some = data.y[rows], data.weights[rows], some_of(len(rows), SAMPLE_ROWS)
+    likelihood, is_exposed = target.likelihood, model.exposure_column is not None
+
+    def predict(intercept: Tensor, positions: Array | slice = slice(None)) -> Tensor:
+        shifted = with_intercept(outputs[..., positions], intercept.flatten().tolist())
+        if model.exposure_column is None:
+            return shifted
+        logs = log_exposure(data.matrix, model.exposure_column, rows[positions])
+        return likelihood.with_exposure(shifted, torch.from_numpy(logs).T[None])
+
+    sample = predict(torch.zeros(0), some)
+    if target.support.bounds:
+        independent = once_per_unit(data.y[data.rows], data.units[data.rows])
+        is_monotone = model.network.monotone is not None
+        target = weigh_bounds(
+            target, sample, y[some], independent, len(data.rows), is_monotone
+        )
+    likelihood, layout = target.likelihood, target.likelihood.layout
+    link = likelihood.log_link if matches_total and not is_censored(y) else None
+    # Under an exposure a skew would make the mean depend on how the scale narrows.
+    can_skew = link is not None and link.can_skew and not is_exposed
+    if link and can_skew:
+        likelihood = with_skew(likelihood, link, sample, y[some].ravel(), weights[some])
+    is_alone = layout == model.likelihood.layout
+    totals = Totals(
+        of_events=is_alone
+        and bool(layout.n_logits and model.network.regression)
+        and entry_of(y) is None,
+        of_components=is_alone and _has_far_values(model, data),
+        link=link,
+        # A correct log-normal regression knows the total better than y's sum does.
+        is_exact=has_network or likelihood.is_reshaped or not can_skew,
+    )
+    intercept = find_intercept(likelihood, predict, y, weights, totals)
+    return replace(target, likelihood=likelihood), intercept
+
+
+def _with_slack(model: Model, data: TrainingData) -> Model:
+    """Loosen the correlations near the bounds as far as the rows gain by it."""
+    likelihood, rows = model.likelihood, data.rows[data.sample]
+    assert isinstance(likelihood, SeveralTargets)
+    outputs, best = model.outputs(data.matrix[rows]), -np.inf
+    for slack in recipe.SLACKS:
+        trial = replace(likelihood, slack=slack)
+        logs = trial.distribution(outputs)._log_likelihood(data.y[rows])
+        score = np.average(logs, weights=data.weights[rows])
+        if score < best + 1 / len(rows):
+            break
+        model, best = replace(model, likelihood=trial), score
+    return model
+
+
+def _with_intercept(model: Model, shift: Tensor) -> Model:
+    intercept = tuple(shift.flatten().tolist()) if shift.any() else ()
+    return replace(model, calibration=replace(model.calibration, intercept=intercept))
+
+
+@torch.no_grad()
+def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
+    """Return the model with its bounds weighed, and its totals right.
+
+    ``has_network`` says whether the network has any part beside the regression.
+    """
+    likelihood, layout = model.likelihood, model.likelihood.layout
+    width = model.network.n_members * layout.n_outputs
+    has_link = layout.n_logits or likelihood.log_link or _has_far_values(model, data)
+    if not (has_link or model.support.bounds or isinstance(likelihood, SeveralTargets)):
+        return model
+    rows = data.rows[
+        some_of(len(data.rows), MAX_OUTPUTS // width if has_link else SAMPLE_ROWS)
+    ]
+    plain = replace(_with_intercept(model, torch.zeros(0)), exposure_column=None)
+    parts = chunks(len(rows), data.matrix.shape[1], min_rows=256)
+    outputs = torch.cat([plain.outputs(data.matrix[rows[part]]) for part in parts], 2)
+    if not isinstance(likelihood, SeveralTargets):
+        target, shift = _finish_target(
+            model,
+            model.target,
+            data,
+            rows,
+            outputs,
+            has_network,
+            layout.n_locations == 1,
+        )
+        return _with_intercept(model.with_target(target), shift)
+
+    targets, shift = list(likelihood.targets), outputs.new_zeros(1, layout.n_outputs, 1)
+    for j, own in enumerate(likelihood.by_target(outputs)):
+        column = replace(data, y=data.y[:, j]).measured()
+        if (is_measured := ~np.isnan(column.y[rows])).any():
+            # Moving one density by itself would break its relation to the others.
+            matches_total = targets[j].has_masses or not likelihood.is_correlated
+            targets[j], alone = _finish_target(
+                model,
+                targets[j],
+                column,
+                rows[is_measured],
+                own[..., is_measured],
+                has_network,
+                matches_total,
+            )
+            locations = targets[j].likelihood.layout.split(alone).locations
+            layout.split(shift).locations[:, :, j] = locations[:, :, 0]
+    model = _with_intercept(
+        replace(model, likelihood=likelihood.with_targets(targets)), shift
+    )
+    return _with_slack(model, data) if likelihood.is_correlated else model

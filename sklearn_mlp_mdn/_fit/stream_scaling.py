@@ -1,0 +1,46 @@
+"""Let y's centre and scale follow the first chunks of a stream."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._likelihoods import Likelihood, Observation, TargetScaling
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import center_and_spread, pooled_moments
+
+
+def _pooled(
+    scaling: TargetScaling, n_before: int, y: Array, weights: Array
+) -> TargetScaling:
+    values = scaling.latent(y)
+    is_missing = np.isnan(values)
+    observed = Observation(np.nan_to_num(values), is_missing=is_missing)
+    center, spread = np.transpose(
+        [center_and_spread(*own) for own in observed.columns(weights)]
+    )
+    earlier = scaling.scale * (n_before > 1)  # One row has only a stand-in.
+    share = (counts := (~is_missing).sum(axis=0)) / (n_before + counts)
+    center, spread = pooled_moments((scaling.center, earlier), (center, spread), share)
+    return replace(
+        scaling, center=center, scale=np.where(spread > 0, spread, scaling.scale)
+    )
+
+
+def following_a_stream(
+    likelihood: Likelihood, data: Data, is_first: bool
+) -> Likelihood:
+    """Let the centre and the scale take in chunks until they rest on enough rows."""
+
+    def change(scaling: TargetScaling, y: Array, weights: Array) -> TargetScaling:
+        n_rows = len(y)
+        if not is_first:
+            if (n_before := scaling.n_rows) is None:
+                return scaling
+            scaling, n_rows = _pooled(scaling, n_before, y, weights), n_before + n_rows
+        return replace(
+            scaling, n_rows=None if n_rows >= recipe.SETTLED_ROWS else n_rows
+        )
+
+    return likelihood.rescaled(change, data.y[data.rows], data.weights[data.rows])

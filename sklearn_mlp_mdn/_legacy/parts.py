@@ -1,0 +1,12 @@
+"""The saved parts that only models of earlier formats have."""
+
+from sklearn_mlp_mdn._legacy.hashed_split import HashedSplit
+from sklearn_mlp_mdn._legacy.model import Format4Model
+from sklearn_mlp_mdn._legacy.shape import Format4Shape
+from sklearn_mlp_mdn._model.saving import PARTS, Part
+
+LEGACY_PARTS = {
+    "sides": Part(HashedSplit, "seen held"),
+    "format_4_model": Part(Format4Model, PARTS["model"].keys),
+    "format_4_shape": Part(Format4Shape, f"{PARTS['shape'].keys} crowding tail"),
+}

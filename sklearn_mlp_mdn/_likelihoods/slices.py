@@ -1,0 +1,78 @@
+"""Export a skewed or bounded prediction as a plain mixture of Gaussians.
+
+ONNX has no truncated Gaussian, so a component that a bound cuts is given as narrow
+Gaussians, side by side. Tensors are ``(members, components, 1, rows)``, and the slices
+lie on a further, last axis.
+"""
+
+import math
+
+import numpy as np
+from torch import Tensor
+
+from sklearn_mlp_mdn._likelihoods.base import Named
+from sklearn_mlp_mdn._likelihoods.components import constant
+from sklearn_mlp_mdn._likelihoods.shape import Shape
+from sklearn_mlp_mdn._likelihoods.support import Support
+from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
+
+# The centre that keeps a component's mean is found on finer slices than are exported.
+N_SLICES, N_FINE_SLICES, NEWTON_STEPS = 64, 256, 5
+# The slices reach this many scales from a component's peak, and each has a scale of
+# this share of the distance to the next.
+REACH, SLICE_SCALE = 4.5, 0.5
+
+
+def _slices(
+    centers: Tensor, scales: Tensor, lower: Tensor, upper: Tensor, count: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the shares, places and spacing of the slices of truncated Gaussians."""
+    a, b = (lower - centers) / scales, (upper - centers) / scales
+    first = a.maximum(-(b.clamp(max=0).square() + REACH**2).sqrt())
+    last = b.minimum((a.clamp(min=0).square() + REACH**2).sqrt())
+    # They are closest at the ends, where a bound's edge has to stay sharp.
+    angles = np.pi * (np.arange(count) + 0.5) / count
+    z = first + (last - first) * constant((1 - np.cos(angles)) / 2)
+    spacing = (last - first) * constant(np.sin(angles) * np.pi / 2 / count)
+    # The slices' own variance is part of the Gaussian's.
+    logs = z.square() / (2 * (SLICE_SCALE * spacing).square() - 2)
+    return (logs + spacing.log()).softmax(-1), centers + scales * z, scales * spacing
+
+
+def as_mixture(parts: Named, support: Support, shape: Shape) -> Named:
+    """Return ``weights``, ``means`` and ``scales`` in the prediction's own shape."""
+    parts = shape.applied(parts, support)
+    weights, means, scales = (
+        parts[k][..., None] for k in ("weights", "means", "scales")
+    )
+    if support.bounds:
+        half = (support.step or 0.0) / 2
+        ends = [parts["lower"][..., None] - half, parts["upper"][..., None] + half]
+        # A bound with a point mass clips, so the slices go on past it.
+        lower, upper = [
+            constant(side * math.inf) if bound in support.point_masses else end
+            for side, bound, end in zip(
+                (-1, 1), (support.lower, support.upper), ends, strict=True
+            )
+        ]
+        centers = means
+        if not support.step:  # Find the centres at which the means stay as they are.
+            room = (means - lower).minimum(upper - means)
+            scales = scales.minimum(room / LEAST_ROOM)
+            centers = means + scales.square() * (
+                1 / (upper - means) - 1 / (means - lower)
+            )
+            for _ in range(NEWTON_STEPS):
+                shares, places, _ = _slices(
+                    centers, scales, lower, upper, N_FINE_SLICES
+                )
+                values = places.maximum(ends[0]).minimum(ends[1])
+                mean = (shares * values).sum(-1, keepdim=True)
+                covariance = (shares * (values - mean) * places).sum(-1, keepdim=True)
+                centers = centers + (means - mean) * scales.square() / covariance
+        shares, places, spacing = _slices(centers, scales, lower, upper, N_SLICES)
+        is_cut = (centers - lower).minimum(upper - centers) < REACH * scales
+        weights, means = weights * shares, places.where(is_cut, centers)
+        scales = (SLICE_SCALE * spacing).where(is_cut, scales)
+    mixture = {"weights": weights, "means": means, "scales": scales}
+    return {name: part.movedim(-1, 2).flatten(1, 2) for name, part in mixture.items()}
