@@ -14,8 +14,9 @@ from sklearn_mlp_mdn.distributions._modes import Points
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 
 MAX_CLIMBING_STEPS = 500
-# Points that no peak has caught after so many plain steps go on with Newton's.
-MAX_PLAIN_STEPS = 30
+# A climb ends at this squared step, in units of a peak's width. A rough one need only
+# tell which peak it is near.
+EXACT, ROUGH = 1e-14, 1e-2
 # A row's precision matrices, K * d * d numbers, are held at once.
 MAX_PRECISION_VALUES = 2**22
 POINTS_PER_COMPONENT = 128
@@ -97,7 +98,9 @@ def _rows_of(mixture: Joint, precision: Array, rows: Array) -> tuple[Joint, Arra
     return mixture.take(rows), precision[:, rows]
 
 
-def _climb(mixture: Joint, precision: Array, rows: Array, t: Array) -> Array:
+def _climb(
+    mixture: Joint, precision: Array, rows: Array, t: Array, tolerance: float
+) -> Array:
     """Move the points t uphill, and tell which of them end at a maximum.
 
     The fixed-point step of Carreira-Perpiñán (2000) never descends, but is slow on a
@@ -116,7 +119,7 @@ def _climb(mixture: Joint, precision: Array, rows: Array, t: Array) -> Array:
         newton, safe = part.log_density(t[active] + steps)
         use_newton = (newton >= safe - 1e-13) & (lengths[0] < 1)
         t[active] += np.where(use_newton[:, None], steps[0], steps[1])
-        active = active[lengths[0] > 1e-14]
+        active = active[lengths[0] > np.where(concave, tolerance, EXACT)]
         if not len(active):
             break
     is_peak[active] = False
@@ -124,13 +127,17 @@ def _climb(mixture: Joint, precision: Array, rows: Array, t: Array) -> Array:
 
 
 def _climb_all(
-    mixture: Joint, precision: Array, rows: Array, starts: Array
+    mixture: Joint,
+    precision: Array,
+    rows: Array,
+    starts: Array,
+    tolerance: float = EXACT,
 ) -> tuple[Points, Array]:
     """Climb from points ``(points, targets)``, in batches of bounded memory."""
     t = starts.copy()
     is_peak, heights = np.empty(len(t), bool), np.empty(len(t))
     for batch in chunks(len(t), precision[:, 0].size // 4):
-        is_peak[batch] = _climb(mixture, precision, rows[batch], t[batch])
+        is_peak[batch] = _climb(mixture, precision, rows[batch], t[batch], tolerance)
         part, _ = _rows_of(mixture, precision, rows[batch])
         heights[batch] = part.log_density(t[batch])
     return Points(rows, t, heights), is_peak
@@ -160,98 +167,22 @@ def _find_peaks(mixture: Joint, precision: Array) -> Points:
     return ends.take(order[keep])
 
 
-class _Traps:
-    """A row's peaks, each with a neighbourhood that lies well within its basin."""
-
-    def __init__(self, row: Joint, precision: Array, peaks: Array) -> None:
-        _, concavity, self.metric = _derivatives(row, precision, peaks)
-        self.peaks = peaks
-        # The flatter a top is, the nearer to it a saddle may lie.
-        curvatures = np.linalg.eigvals(np.linalg.solve(self.metric, concavity)).real
-        gaps = np.sort(self.distances(peaks.T), axis=1)[:, 1]
-        self.reach = np.minimum(gaps / 16, 1) * curvatures.min(axis=1).clip(0, 1) ** 2
-
-    def distances(self, t: Array) -> Array:
-        """Return squared distances ``(peaks, points)``, in units of peaks' widths."""
-        offsets = t - self.peaks[..., None]
-        return np.einsum("mip,mip->mp", offsets, self.metric @ offsets)
-
-
-def _solve(matrices: Array, vectors: Array) -> Array:
-    """Solve positive definite systems, laid side by side along the last axis."""
-    if len(vectors) > 6:  # For fewer unknowns, calling LAPACK costs more than the work.
-        return np.linalg.solve(matrices.T, vectors.T[..., None])[..., 0].T
-    for i in range(len(vectors) - 1):
-        factors = matrices[i + 1 :, i] / matrices[i, i]
-        matrices[i + 1 :] -= factors[:, None] * matrices[i]
-        vectors[i + 1 :] -= factors * vectors[i]
-    for i in reversed(range(len(vectors))):
-        vectors[i] /= matrices[i, i]
-        vectors[:i] -= matrices[:i, i] * vectors[i]
-    return vectors
-
-
-def _approach(
-    row: Joint, precision: Array, traps: _Traps, t: Array, weights: Array
-) -> tuple[Array, Array, Array]:
-    """Move one row's weighted points ``(targets, points)`` by fixed-point steps.
-
-    Return the weight that each peak has caught, and the other points and weights.
-    """
-    caught, d = np.zeros(len(traps.peaks)), row.n_targets
-    matrices, centers = precision[:, 0], row.means.mT
-    with np.errstate(divide="ignore"):
-        log_heights = np.log(row.weights) - row.covariance.measure(row.means)[1]
-    for _ in range(MAX_PLAIN_STEPS):
-        is_caught = traps.distances(t) < traps.reach[:, None]
-        catchers = is_caught.sum(axis=0)
-        caught += is_caught @ (weights * (catchers == 1))
-        free = np.flatnonzero(catchers != 1)
-        t, weights = t.take(free, axis=1), weights[free]
-        if not len(free):
-            break
-        offsets = t - centers
-        outward = matrices @ offsets
-        distance = np.einsum("kip,kip->kp", offsets, outward)
-        shares = log_heights + row.family.log_density(distance, d)
-        shares -= shares.max(axis=0)
-        # The exponential is slow where it underflows.
-        np.exp(np.maximum(shares, -700, out=shares), out=shares)
-        pulls = -2 * row.family.slopes(distance, d)[0] * shares
-        gradient = row.transform.slopes(t)[0] * shares.sum(axis=0)
-        gradient = gradient - np.einsum("kp,kip->ip", pulls, outward)
-        t += _solve((matrices.reshape(-1, d * d).T @ pulls).reshape(d, d, -1), gradient)
-    return caught, t.T, weights
-
-
 def _basin_mass(mixture: Joint, precision: Array, peaks: Points) -> Array:
     """Share each component's weight among the peaks that its points climb to."""
-    n_components, n_rows, n_targets = mixture.means.shape
-    counts = np.bincount(peaks.rows, minlength=n_rows)
-    first, mass = counts.cumsum() - counts, np.where(counts[peaks.rows] > 1, 0.0, 1.0)
-    several = np.flatnonzero(counts > 1)
-    if not len(several):
-        return mass
+    counts = np.bincount(peaks.rows, minlength=len(mixture))
+    mass = np.where(counts[peaks.rows] > 1, 0.0, 1.0)
     points = spread_normals(POINTS_PER_COMPONENT, mixture.covariance.n_noises + 1)
     noise, uniform = points[:, None, None, 1:], ndtr(points[:, :1, None])
-    components = np.arange(n_components)[:, None]
-    traps, slow = {}, []
-    for row in several:
+    components = np.arange(len(mixture.weights))[:, None]
+    for row in np.flatnonzero(counts > 1):
         one, matrices = mixture.take(slice(row, row + 1)), precision[:, row : row + 1]
-        traps[row] = _Traps(one, matrices, peaks.t[first[row] :][: counts[row]])
-        t = one.place(components, noise, uniform).reshape(-1, n_targets)
-        weights = np.tile(one.weights[:, 0], len(points)) / len(points)
-        for batch in chunks(len(t), n_targets * (n_components + n_targets)):
-            caught, *rest = _approach(
-                one, matrices, traps[row], t[batch].T, weights[batch]
-            )
-            mass[first[row] :][: counts[row]] += caught
-            slow.append((np.full(len(rest[0]), row), *rest))
-    rows, t, weights = map(np.concatenate, zip(*slow, strict=True))
-    ends = _climb_all(mixture, precision, rows, t)[0].t if len(rows) else t
-    for row in np.unique(rows):
-        nearest = traps[row].distances(ends[rows == row].T).argmin(axis=0)
-        np.add.at(mass, first[row] + nearest, weights[rows == row])
+        t = one.place(components, noise, uniform).reshape(-1, one.n_targets)
+        ends = _climb_all(one, matrices, np.zeros(len(t), int), t, ROUGH)[0].t
+        own = np.flatnonzero(peaks.rows == row)
+        nearest = _distances(one, matrices, peaks.t[own], ends[:, None]).argmin(axis=1)
+        np.add.at(
+            mass, own[nearest], np.tile(one.weights[:, 0], len(points)) / len(points)
+        )
     return mass
 
 

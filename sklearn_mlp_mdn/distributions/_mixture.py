@@ -313,7 +313,13 @@ class ContinuousMixture(Mixture):
         return result
 
     def _crps(self, y: Array) -> Array:
-        return integrals.crps(self._one, y)
+        one = self._one
+        if one.transform.name is None:
+            exact = one.family.crps(one.weights, one.means, one.scales, y)
+            if exact is not None:
+                return exact
+        has_mean = np.isfinite(one.family.moments()[0]) | (one.weights == 0)
+        return np.where(has_mean.all(axis=0), super()._crps(y), np.nan)
 
     def _knots(self) -> Array:
         one = self._one

@@ -341,8 +341,6 @@ def test_a_bounded_mode_is_as_high_as_any_point_of_a_grid(bounded):
     assert_allclose([mass.sum() for mass in bounded.modes(True)[1]], 1)
 
 
-
-
 def test_a_bounded_region_holds_its_share(bounded):
     inside = bounded.hdr(0.8).contains(bounded.sample(4000, 1))
     assert_allclose(inside.mean(axis=1), 0.8, atol=0.03)
