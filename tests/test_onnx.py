@@ -466,4 +466,6 @@ def test_supports_constraints_and_exposed_amounts(kind, options):
     later = X[:50] * np.linspace(1, 5, 50)[:, None]
     outputs, dist = run(to_onnx(model, X[:9]), later), model.predict_dist(later)
     assert_allclose((outputs["mean"] - dist.mean()) / dist.std(), 0, atol=5e-4)
-    assert_allclose(outputs["weights"], dist.weights, atol=1e-4)
+    # A bounded component comes as a run of slices.
+    weights = outputs["weights"].reshape(*dist.weights.shape, -1).sum(axis=2)
+    assert_allclose(weights, dist.weights, atol=1e-4)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.copies import count_earlier, find_distinct
-from sklearn_mlp_mdn._data.hashing import hash_rows, mix
+from sklearn_mlp_mdn._data.hashing import hash_labels, hash_rows, mix
 from sklearn_mlp_mdn._data.tables import take_rows
 from sklearn_mlp_mdn._fit.data import Data, TrainingData
 from sklearn_mlp_mdn._model.model import Model
@@ -90,7 +90,11 @@ def in_random_order(model: Model, data: TrainingData) -> TrainingData:
         values = values.clip(-1e38, 1e38).astype(np.float32)
         cells[part] = hash_rows(values, np.arange(len(values)))
     if data.unit_kind == "cell":
-        units[rows] = cells
+        # New rows will fall in a cell that has many, so it is not held out as a whole.
+        _, _, cell, sizes = np.unique_all(cells)
+        units[rows] = (
+            cells + hash_labels(data.y[rows]) * (sizes >= recipe.TELLING_ROWS)[cell]
+        )
     targets = model.likelihood.encode(data.y[rows]).value[:, 0]
     return replace(
         data, units=units, rows=rows[np.lexsort((targets, cells, units[rows]))]

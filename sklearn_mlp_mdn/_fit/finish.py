@@ -12,7 +12,7 @@ from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._fit.bounds import weigh_bounds
 from sklearn_mlp_mdn._fit.data import TrainingData
-from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
+from sklearn_mlp_mdn._fit.totals import SAMPLE_ROWS, Totals, find_intercept, with_skew
 from sklearn_mlp_mdn._likelihoods import MixtureDensity, SeveralTargets, Target
 from sklearn_mlp_mdn._likelihoods.corrections import with_intercept
 from sklearn_mlp_mdn._likelihoods.point_masses import base_of
@@ -20,9 +20,8 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.moments import find_extremes
 
-# Totals are matched on as many rows as have this many outputs. Bounds and the skew are
-# judged on a sample of those.
-MAX_OUTPUTS, SAMPLE_ROWS = 2**25, 1000
+# Totals are matched on as many rows as have this many outputs.
+MAX_OUTPUTS = 2**25
 
 
 def _has_far_values(model: Model, data: TrainingData) -> bool:
@@ -75,18 +74,20 @@ def _finish_target(
             target, sample, y[some], independent, len(data.rows), is_monotone
         )
     likelihood, layout = target.likelihood, target.likelihood.layout
-    link = likelihood.log_link if matches_total and not is_censored(y) else None
+    of_y = matches_total and likelihood.matches_total and not is_censored(y)
+    link = likelihood.log_link if of_y else None
     # Under an exposure a skew would make the mean depend on how the scale narrows.
     can_skew = link is not None and link.can_skew and not is_exposed
     if link and can_skew:
         likelihood = with_skew(likelihood, link, sample, y[some].ravel(), weights[some])
     is_alone = layout == model.likelihood.layout
+    of_components = is_alone and _has_far_values(model, data)
     totals = Totals(
         of_events=is_alone
         and bool(layout.n_logits and model.network.regression)
         and entry_of(y) is None,
-        of_components=is_alone and _has_far_values(model, data),
-        link=link,
+        of_components=of_components,
+        of_y=of_y and not of_components,
         # A correct log-normal regression knows the total better than y's sum does.
         is_exact=has_network or likelihood.is_reshaped or not can_skew,
     )
@@ -122,12 +123,10 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
     """
     likelihood, layout = model.likelihood, model.likelihood.layout
     width = model.network.n_members * layout.n_outputs
-    has_link = layout.n_logits or likelihood.log_link or _has_far_values(model, data)
-    if not (has_link or model.support.bounds or isinstance(likelihood, SeveralTargets)):
+    is_needed = layout.n_logits or likelihood.matches_total or model.support.bounds
+    if not (is_needed or _has_far_values(model, data)):
         return model
-    rows = data.rows[
-        some_of(len(data.rows), MAX_OUTPUTS // width if has_link else SAMPLE_ROWS)
-    ]
+    rows = data.rows[some_of(len(data.rows), MAX_OUTPUTS // width)]
     plain = replace(_with_intercept(model, torch.zeros(0)), exposure_column=None)
     parts = chunks(len(rows), data.matrix.shape[1], min_rows=256)
     outputs = torch.cat([plain.outputs(data.matrix[rows[part]]) for part in parts], 2)

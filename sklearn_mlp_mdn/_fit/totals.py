@@ -1,16 +1,18 @@
 """Find the intercept at which a model's predicted totals are the observed ones.
 
-Under a logit or a log link, early stopping leaves the totals off, since a network
-learns rare events and long tails last. Without a link, no intercept is needed.
+Where a link, a bound or a grid lies between the outputs and y's mean, a good likelihood
+does not imply the right total. Early stopping adds to the error, since a network learns
+rare events and long tails last.
 """
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq, minimize_scalar
 from torch import Tensor
 from torch.nn.functional import softplus
 
@@ -19,7 +21,10 @@ from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._likelihoods.base import LogLink
 from sklearn_mlp_mdn._likelihoods.corrections import with_intercept
 from sklearn_mlp_mdn._likelihoods.point_masses import with_shape
-from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array, some_of
+
+# Bounds, the skew and the effect of a shift are judged on this many rows.
+SAMPLE_ROWS = 1000
 
 
 class Totals(NamedTuple):
@@ -28,8 +33,8 @@ class Totals(NamedTuple):
     # The number of rows in each class, label or point mass, and in each component.
     of_events: bool
     of_components: bool
-    # The sum of y, under this link. Unless exactly, only as far as y proves it wrong.
-    link: LogLink | None
+    # The sum of y. Unless exactly, only as far as y proves it wrong.
+    of_y: bool
     is_exact: bool
 
 
@@ -86,16 +91,37 @@ def _log_ratios(gradient: Tensor, probabilities: Tensor, shares: Array) -> Tenso
     return (excess / (predicted + shares @ shares)).log1p()[..., None]
 
 
-def _location_shift(y: Array, means: Array, shares: Array, is_exact: bool) -> float:
-    """Return the log of y's total over the predicted one."""
+def _location_shift(
+    likelihood: Likelihood, outputs: Tensor, y: Array, shares: Array, is_exact: bool
+) -> float:
+    """Return how far the locations have to move for y's total."""
+    means, limit = _means(likelihood, outputs), likelihood.longest_shift(outputs)
     observed, predicted = shares @ y, shares @ means
-    if not (observed > 0 and 0 < predicted < np.inf and observed != predicted):
+    gap = observed - predicted
+    if not 0 < abs(gap) < np.inf:
         return 0.0
     if not is_exact:
         error = np.linalg.norm(shares * (y - means * observed / predicted))
-        chance = min(1.0, (recipe.TOTAL_EVIDENCE * error / (observed - predicted)) ** 2)
-        observed += chance * (predicted - observed)
-    return float(np.log(observed / predicted))
+        gap *= max(0.0, 1 - (recipe.TOTAL_EVIDENCE * error / gap) ** 2)
+    if link := likelihood.log_link:
+        ratio = 1 + gap / (predicted + link.offset)
+        return (
+            float(np.clip(np.log(ratio) / link.slope, -limit, limit))
+            if ratio > 0
+            else 0.0
+        )
+    some, layout = some_of(len(y), SAMPLE_ROWS), likelihood.layout
+
+    @cache
+    def error_at(shift: float) -> float:
+        shifts = outputs.new_tensor([0.0] * layout.n_logits + [shift])[None, :, None]
+        moved = _means(likelihood, layout.moved(outputs[..., some], shifts))
+        return float(np.average(moved - means[some], weights=shares[some]) - gap)
+
+    end = math.copysign(limit, gap)
+    if error_at(end) * error_at(0.0) > 0:
+        return end
+    return float(brentq(error_at, 0.0, end, xtol=limit / 100))
 
 
 def find_intercept(
@@ -136,9 +162,8 @@ def find_intercept(
             )
             parts.locations.sub_((slope / curvature)[..., None])
         outputs = predict(intercept)
-    if link := totals.link:
-        y, means = y.ravel() + link.offset, _means(likelihood, outputs) + link.offset
-        shift = _location_shift(y, means, shares, totals.is_exact) / link.slope
-        limit = likelihood.longest_shift(outputs)
-        parts.locations.fill_(np.clip(shift, -limit, limit))
+    if totals.of_y:
+        parts.locations.fill_(
+            _location_shift(likelihood, outputs, y.ravel(), shares, totals.is_exact)
+        )
     return intercept

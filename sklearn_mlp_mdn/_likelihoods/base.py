@@ -313,6 +313,11 @@ class Likelihood(ABC, Generic[Prediction]):
         """How the locations move y's mean, if they are those of its logarithm."""
         return None
 
+    @property
+    def matches_total(self) -> bool:
+        """Whether y's total needs an intercept, as it does under a link."""
+        return self.log_link is not None
+
     def longest_shift(self, outputs: Tensor) -> float:
         """Return how far the locations may move to match y's total."""
         return math.inf

@@ -78,6 +78,11 @@ class ContinuousLikelihood(ComponentLikelihood):
         offset = float(self.scaling.transform == "log1p")
         return LogLink(float(self.scaling.scale[0]), offset, self.has_own_density)
 
+    @property
+    def matches_total(self) -> bool:
+        """Student's t is chosen to ignore far values, which the total would let in."""
+        return self.is_gaussian and not self.has_plain_mean
+
     def longest_shift(self, outputs: Tensor) -> float:
         """A typical row may move by a share of its narrower components' scale."""
         dist: Any = self.distribution(outputs).marginal(0)

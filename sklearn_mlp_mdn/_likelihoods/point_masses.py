@@ -79,6 +79,10 @@ class PointMasses(ConditionalLikelihood):
     def log_link(self) -> LogLink | None:
         return self.base.log_link
 
+    @property
+    def matches_total(self) -> bool:
+        return self.base.matches_total or getattr(self.base, "is_gaussian", False)
+
     def longest_shift(self, outputs: Tensor) -> float:
         return self.base.longest_shift(self.split(outputs)[1])
 

@@ -2,8 +2,6 @@
 
 The likelihood cares as much for a quiet row's last digit as for a loud row's first.
 Both are proper scores, so their sum still has the true distribution as its minimum.
-Where the family cannot follow a skewed y, the CRPS would draw the mean towards the
-median. So its slopes by the locations are centred, and the likelihood sets their level.
 """
 
 from torch import Tensor
@@ -34,10 +32,7 @@ class CrpsTerm:
         if self._mean is not None:
             mean = self._mean.lerp(mean, recipe.CRPS_MEAN_RATE)
         self._mean, own = mean, self.likelihood.layout.components(grad)
-        by_part = slopes(weight / mean)
-        usual = (by_part[1] * weights.unsqueeze(1)).sum(3, keepdim=True)
-        by_part[1].sub_(usual if is_own is None else usual * is_own.unsqueeze(1))
-        for part, slope in zip(own, by_part, strict=False):
+        for part, slope in zip(own, slopes(weight / mean), strict=False):
             if part.shape[2] == slope.shape[2]:
                 part.add_(slope)
             elif part.shape[2]:  # The logits of point masses follow the correlations.

@@ -9,7 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from benchmarks.several_targets import simulate
-from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPRegressor
+from sklearn_mlp_mdn import (
+    HeteroscedasticRegressor,
+    MDNRegressor,
+    MLPRegressor,
+    metrics,
+)
 from sklearn_mlp_mdn.distributions import GaussianMixture, concatenate
 from sklearn_mlp_mdn.inspection import mean_draws, summary
 from tests.helpers import quick, short_fits
@@ -268,9 +273,9 @@ def test_one_measured_target_is_scored_by_its_marginal(mixed):
     y = dist.sample(1, 0)[:, 0]
     for j, name in enumerate("abcde"):
         alone = np.where(np.arange(5) == j, y, np.nan)
-        expected = dist.marginal(name).logpdf(y[:, j])
-        assert_allclose(model.log_likelihood(X, alone), expected, atol=1e-8)
-    assert_allclose(model.log_likelihood(X, y), dist.logpdf(y))
+        loss = metrics.negative_log_likelihood(y[:, j], dist.marginal(name))
+        assert model.score(X, alone) == pytest.approx(-loss)
+    assert model.score(X, y) == pytest.approx(-metrics.negative_log_likelihood(y, dist))
     joined = concatenate([dist[:5], dist[5:]])
     assert_allclose(joined.logpdf(y), dist.logpdf(y))
 

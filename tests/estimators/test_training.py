@@ -70,6 +70,8 @@ def test_divergence_is_reported(estimator_class):
 )
 def test_units_do_not_matter(a, b, shift):
     X, y = hetero()
+    # The rows' hashes must not depend on how the shift rounds X, or its median.
+    X, y = X[1:] + shift - shift, y[1:]
     plain = quick(MDNRegressor).fit(X, y)
     moved = quick(MDNRegressor).fit(X + shift, a * y + b)
     quantiles = (moved.predict_quantiles(X + shift, [0.1, 0.9]) - b) / a
