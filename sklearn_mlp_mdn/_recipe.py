@@ -278,10 +278,10 @@ MAX_NARROWING, AMOUNT_POWERS, COUNT_POWERS = 4.0, (0.0, 1.0), (-1.0, 3.0)
 # The network beside the regression
 
 # Besides 1, the shares of the way from the regression to the network that are tried.
-DEPARTURES = (0.75, 0.5, 0.25, 0.0)
-# What a departure has to gain in nats, over all the validation rows. It is more than a
+NETWORK_SHARES = (0.75, 0.5, 0.25, 0.0)
+# What the network has to gain in nats, over all the validation rows. It is more than a
 # curve's, because those rows have also chosen the epoch and the calibration.
-DEPARTURE_EVIDENCE = 3.5
+NETWORK_EVIDENCE = 3.5
 # The steps towards the observed totals of events, and of a mixture's components.
 EVENT_STEPS, COMPONENT_STEPS = 3, 8
 # Under a logarithm, y moves towards its total by at most this many scales. The total
@@ -291,9 +291,9 @@ MAX_STRETCH, TOTAL_EVIDENCE = 0.25, 2.0
 SKEWS = -1.5, 4.0
 
 
-def departure_cost(*shares: float) -> float:
+def share_cost(share: float) -> float:
     """A prior's penalty in nats, which expects a blend to do best."""
-    return sum(15 * (share - 0.65) ** 2 for share in shares)
+    return 30 * (share - 0.65) ** 2
 
 
 # Beyond the training inputs
@@ -375,24 +375,13 @@ MAX_SEARCH_STEPS = 50
 # so that one gross outlier decides neither the calibration nor the best epoch. Among
 # many rows one weighs less, and the range grows to let rare large errors be heard.
 LOSS_RANGE, LOSS_RANGE_PER_ROW = 50.0, 0.1
-# No row is held out from all members, so this is a rule: their disagreement supplies
-# part of the widening, and a factor c > 1 becomes c ** (n_members ** -POOLING_POWER).
-POOLING_POWER = 0.25
-# Constant noise has its variance raised by this much over the number of independent
-# rows, less what it would be if all the rows were.
-NOISE_INFLATION = 6.0
 # The least constant noise, as a share of y's standard deviation.
 MIN_NOISE = 1e-3
 # In a stream, the noise estimate so far counts as this many rows.
 NOISE_PRIOR_WEIGHT = 100
 
-# Unfamiliar rows
+# Draws of the mean
 
-# A row's novelty is judged by a kernel of this length, in units of the rows' spread, as
-# so many waves, with this much noise; and by its Mahalanobis distance over this one.
-NOVELTY_LENGTH, NOVELTY_WAVES, NOVELTY_NOISE, NOVELTY_DISTANCE = 0.7, 96, 1.0, 10.0
-# It rests on at most so many rows and inputs.
-NOVELTY_ROWS, NOVELTY_INPUTS = 2000, 256
-# In draws of the mean: the error of the network as a share of its distance from the
+# The error of the network as a share of its distance from the
 # regression, and as a multiple of the spread among the folds.
 NETWORK_BIAS, NETWORK_SPREAD = 0.5, 1.0

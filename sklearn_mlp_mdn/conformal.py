@@ -1,7 +1,6 @@
 """Prediction sets whose coverage is guaranteed, however wrong the model is."""
 
 import math
-import warnings
 from copy import deepcopy
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -27,6 +26,7 @@ from sklearn_mlp_mdn._compose.wrapper import Wrapper
 from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._utils.arrays import Array, Table, check_coverage, check_weights
 from sklearn_mlp_mdn._utils.sklearn import HasMethods, Interval, num_samples
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.distributions import Region
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
@@ -65,21 +65,19 @@ def _threshold(scores: Array, weights: Array | float, coverage: float) -> Array:
         found = f"there are {len(scores)}"
         if not math.isclose(total, len(scores)):
             found += f", which by their groups or weights count as {total:.3g}"
-        warnings.warn(
+        warn(
             f"coverage={coverage:g} needs at least {needed} calibration rows and "
             f"{found}, so the answer is unbounded. Add rows, raise "
             "calibration_fraction, or lower coverage.",
             DataWarning,
-            stacklevel=3,
         )
         return np.zeros_like(scores[0])
     threshold = np.take_along_axis(scores, position[None], axis=0)[0]
     if np.any(threshold <= NEGLIGIBLE_MASS):
-        warnings.warn(
+        warn(
             "The model gives too many calibration rows no probability at all, so the "
             "answer may be unbounded. Check that they are like the training rows.",
             DriftWarning,
-            stacklevel=3,
         )
     # The margin keeps a y that ties with the threshold inside, despite rounding.
     return threshold * (1 - 1e-8)

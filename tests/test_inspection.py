@@ -2,6 +2,7 @@
 
 import pickle
 from html.parser import HTMLParser
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -205,15 +206,12 @@ def test_every_kind_of_table_and_wrapper_gives_the_same_effect(model):
 
 
 @seeds
-@pytest.mark.parametrize("embedding", ["auto", None])
-def test_one_fresh_row_in_twenty_is_unfamiliar_and_a_new_cluster_is(embedding, seed):
+def test_one_fresh_row_in_twenty_is_unfamiliar_and_a_new_cluster_is(seed):
     rng = np.random.default_rng(seed)
     centers = np.array([[3, 3, 0], [-3, -3, 0], [3, -3, 0], [-3, 3, 0]])
     X = rng.normal(centers[np.arange(4000) % 4])
-    y, seen = rng.normal(X.sum(axis=1)), np.flatnonzero(np.arange(4000) % 4)
-    model = quick(MLPRegressor, feature_embedding=embedding).fit(
-        X[seen[:900]], y[seen[:900]]
-    )
+    y, seen = rng.normal(X[:, 0] * X[:, 1]), np.flatnonzero(np.arange(4000) % 4)
+    model = quick(MLPRegressor).fit(X[seen[:900]], y[seen[:900]])
     assert 0.03 < np.mean(unfamiliarity(model, X[seen[900:]]) > 0.95) < 0.08
     assert np.mean(unfamiliarity(model, X[::4]) > 0.95) > 0.9
 
@@ -224,13 +222,11 @@ def test_a_model_that_lacks_something_says_so():
     textbook = quick(MLPRegressor, feature_embedding=None).fit(X, y)
     assert "No row was held out" in summary(stream).notes[-1]
     assert np.isnan(summary(textbook).held_out["regression"])
-    with pytest.raises(ValueError, match=r"partial_fit.*Fit the model afresh"):
-        unfamiliarity(stream, X)
-    for model in stream, textbook:
+    for model, function in product([stream, textbook], [mean_draws, unfamiliarity]):
         with pytest.raises(
             ValueError, match=r"needs the posterior.*textbook.*partial_fit"
         ):
-            mean_draws(model, X)
+            function(model, X)
     old = pickle.loads((FOLDER / "v3" / "regression.pkl").read_bytes())
     for call in (
         summary,

@@ -25,8 +25,8 @@ pytestmark = [pytest.mark.parametrize("seed", range(2)), short_fits]
 @pytest.fixture(autouse=True)
 def _regression_alone(monkeypatch):
     """One step of training, after which the network has earned nothing."""
-    monkeypatch.setattr(recipe, "DEPARTURES", ())
-    monkeypatch.setattr(recipe, "departure_cost", lambda *shares: 0.0)
+    monkeypatch.setattr(recipe, "NETWORK_SHARES", ())
+    monkeypatch.setattr(recipe, "share_cost", lambda share: 0.0)
 
 
 def fitted(estimator, X, y, **options):

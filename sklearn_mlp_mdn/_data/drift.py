@@ -1,6 +1,5 @@
 """What the training columns were like, and whether later rows are far from that."""
 
-import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from scipy import special
 from sklearn_mlp_mdn._data.columns import MISSING, describe_column
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.exceptions import DriftWarning
 
 # A value is far, or absurd, this many times the training range beyond that range.
@@ -167,4 +167,4 @@ def warn_of_drift(found: dict[int, str], names: Any, validation: bool) -> None:
         "confident. Check the units and spelling, or fit again on rows like these."
     )
     said = _describe(found, names, "_val" if validation else "")
-    warnings.warn(f"{said} {advice}", DriftWarning, stacklevel=2)
+    warn(f"{said} {advice}", DriftWarning)

@@ -1,6 +1,5 @@
 """Which columns a table has, and which of them hold categories."""
 
-import warnings
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -27,6 +26,7 @@ from sklearn_mlp_mdn._data.tables import (
     frame_columns,
 )
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
 # A column is one-hot encoded if it has at most this many levels, and at most this
@@ -85,12 +85,11 @@ def _count(column: Column, rows: Array) -> dict[str, int]:
 
 def _commonest(name: str, counts: dict[str, int], room: int) -> list[str]:
     if len(counts) > room:
-        warnings.warn(
+        warn(
             f"{name} has more levels than the limit of {MAX_LEVELS:,}, so the "
             f"{len(counts) - room:,} rarest are pooled. Group them into coarser "
             "levels, or drop the column.",
             DataWarning,
-            stacklevel=2,
         )
     return sorted(label for label, _ in Counter(counts).most_common(room))
 
@@ -204,13 +203,12 @@ class Schema:
                 lost.append((column.name, min(new)))
         if lost:
             found = "; ".join(f"{name} holds {label!r}" for name, label in lost[:5])
-            warnings.warn(
+            warn(
                 f"{found}. The first call to fit or partial_fit did not see that, so "
                 "the model has no input for it, and new labels are not told apart. "
                 "Fit afresh, or start a stream with a categorical dtype that declares "
                 "every level.",
                 DriftWarning,
-                stacklevel=2,
             )
         return replace(self, categories=categories)
 
@@ -316,11 +314,10 @@ def _check_numbers_as_labels(column: Column, levels: Levels) -> None:
         )
     for label in numbers:
         if len(known := levels.spellings(label)) > 1:
-            warnings.warn(
+            warn(
                 f"{column.name} holds the number {label}, which could be any of the "
                 f"labels {known}. Read the column as text (with read_csv, set dtype=).",
                 DriftWarning,
-                stacklevel=2,
             )
             return
 

@@ -1,6 +1,5 @@
 """Read a user's y as a checked array. A likelihood then encodes it."""
 
-import warnings
 from numbers import Real
 from typing import Any
 
@@ -12,6 +11,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn_mlp_mdn._data.columns import as_array, find_missing
 from sklearn_mlp_mdn._data.tables import is_frame
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.exceptions import DataWarning
 
 
@@ -160,7 +160,7 @@ def check_for_events(y: Any, numbers: Array, name: str, *, takes_zero: bool) -> 
         if not takes_zero:
             raise ValueError(message)
         if is_frame(y) and nw.from_native(y).schema.dtypes()[j] == nw.Boolean:
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warn(message, DataWarning)
 
 
 def read_labels(y: Any, name: str, n_rows: int) -> Array:

@@ -1,6 +1,5 @@
 """Notice a fit whose score or whose means are not to be trusted."""
 
-import warnings
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,6 +11,7 @@ from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._likelihoods import MixtureDensity
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.distributions import Distribution, concatenate
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 from sklearn_mlp_mdn.exceptions import DataWarning
@@ -76,13 +76,12 @@ def warn_of_spikes(
             floor,
         )
         if (share := spiked.mean()) > SPIKED_SHARE:
-            warnings.warn(
+            warn(
                 "Components have collapsed into spikes on repeated values of y, for "
                 f"{share:.0%} of the rows, which inflates the score. If y is rounded, "
                 "set target_resolution to its step (1 for integers); if a few values "
                 "recur, list them in point_masses.",
                 DataWarning,
-                stacklevel=2,
             )
             return
 
@@ -112,25 +111,23 @@ def warn_of_far_values(model: Model, data: TrainingData, transform: str | None) 
         if len(rows := np.unique(data.origin[rows[is_missed]])):
             listed = ", ".join(map(str, rows[:10])) + ", ..." * (len(rows) > 10)
             name = f"y[:, {j}]" if latent.shape[1] > 1 else "y"
-            warnings.warn(
+            warn(
                 f"In row(s) {listed}, counted from 0, {name} is as far out as "
                 f"{y[0]:g}, which dwarfs its other values, and X does not explain "
                 "that. If these are errors, or codes for a missing value, correct or "
                 'drop them, or use family="student_t". If they are real, it takes '
                 "MDNRegressor to get both the mean and the intervals right.",
                 DataWarning,
-                stacklevel=2,
             )
 
 
 def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:
     """Warn if the means of some training rows rest on values that never occur."""
     if (means.max(axis=0) > MEAN_OVER_LARGEST * np.nanmax(np.abs(y), axis=0)).any():
-        warnings.warn(
+        warn(
             f"Under target_transform={transform!r} a wide component sets the mean: "
             f"predictions for the training rows reach {means.max():.3g}, where y "
             f"reaches {np.nanmax(y):.3g}. Their upper quantiles may be too high as "
             "well. Compare the CRPS with that under target_transform=None.",
             DataWarning,
-            stacklevel=2,
         )

@@ -1,6 +1,5 @@
 """The life cycle that all four estimators share."""
 
-import warnings
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from copy import copy, deepcopy
@@ -54,6 +53,7 @@ from sklearn_mlp_mdn._utils.runtime import (
     resolve_device,
     trainable_torch,
 )
+from sklearn_mlp_mdn._utils.warn import warn
 
 FITTED = (
     "_model",
@@ -83,7 +83,7 @@ def _fitted_attributes(model: Model, net: Net | None = None) -> dict[str, Any]:
         "n_parameters_": model.network.n_parameters,
         "loss_curve_": [epoch["train_loss"] for epoch in history],
         "validation_scores_": scores or None,
-        "best_validation_score_": model.progress.validation_score,
+        "best_validation_score_": max(scores, default=None),
     }
     if model.feature_names is not None:
         attributes["feature_names_in_"] = np.array(model.feature_names, dtype=object)
@@ -422,12 +422,11 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         # An unfitted estimator keeps its callbacks: a search sends it to its workers.
         if model is not None and self.callbacks:
             parameters["callbacks"] = None
-            warnings.warn(
+            warn(
                 "A fitted model is saved without its callbacks, which are code. Set "
                 "them again with set_params(callbacks=...) before you train the "
                 "loaded model.",
                 UserWarning,
-                stacklevel=2,
             )
         return saving.write_estimator(
             saving.SavedEstimator(parameters, trunk, model, attributes)

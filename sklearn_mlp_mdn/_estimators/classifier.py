@@ -1,6 +1,5 @@
 """The classifier."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, cast
 
@@ -33,6 +32,7 @@ from sklearn_mlp_mdn._utils.arrays import (
     make_generator,
 )
 from sklearn_mlp_mdn._utils.sklearn import StrOptions
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
 UNSEEN_PROBABILITY = 1e-16
@@ -122,21 +122,19 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
     def _make_likelihood(self, y: Array, weights: Array) -> LabelLikelihood:
         if y.ndim == 2:
             if len(y) > 20 and (y.sum(axis=1) == 1).all():
-                warnings.warn(
+                warn(
                     "Every row of y has exactly one 1, like one-hot classes. "
                     "It is read as independent labels, and a row may be given none or "
                     "several. Pass one column of classes, such as y.argmax(axis=1).",
                     DataWarning,
-                    stacklevel=2,
                 )
             return Bernoulli(np.arange(y.shape[1]), y.dtype.str)
         classes = np.unique(y)
         if len(y) > 20 and len(classes) > len(y) / 2:
-            warnings.warn(
+            warn(
                 f"y has {len(classes)} classes in {len(y)} rows, so it looks like an "
                 "identifier or a regression target. Check which column is the target.",
                 DataWarning,
-                stacklevel=2,
             )
         return _categorical(classes)
 
@@ -184,11 +182,10 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         if known.all() or not known.any():
             return super()._log_likelihood(model, data)
         # A fold can lack a rare class. A floor keeps a search's scores comparable.
-        warnings.warn(
+        warn(
             f"{(~known).sum()} row(s) have a label that fit did not see. Each is "
             f"scored as having a probability of {UNSEEN_PROBABILITY:.0e}.",
             DriftWarning,
-            stacklevel=3,
         )
         values = np.full(len(known), np.log(UNSEEN_PROBABILITY))
         values[known] = super()._log_likelihood(

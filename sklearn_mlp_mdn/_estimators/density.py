@@ -1,6 +1,5 @@
 """The regressors whose noise depends on x."""
 
-import warnings
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -41,6 +40,7 @@ from sklearn_mlp_mdn._likelihoods.support import find_period
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.sklearn import Interval, StrOptions
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.distributions._arguments import as_floats
 from sklearn_mlp_mdn.exceptions import DataWarning
 
@@ -203,12 +203,11 @@ class BaseDensityRegressor(ContinuousRegressor):
         absent = np.setdiff1d(given, exact)
         if len(absent) and len(exact) >= advice.TELLING_ROWS:
             nearest = exact[np.abs(exact - absent[0]).argmin()]
-            warnings.warn(
+            warn(
                 f"No y equals {absent[0].item()!r}, which point_masses lists; the "
                 f"nearest is {nearest.item()!r}. Give the exact value, or leave it "
                 "out.",
                 DataWarning,
-                stacklevel=2,
             )
 
     def _read_point_masses(self) -> Array:

@@ -153,8 +153,8 @@ validation_scores_ : list of float or None
     Each epoch's validation score, in the units of `score`. For an ensemble it is
     the mean of the members' own scores.
 best_validation_score_ : float or None
-    The greatest of them in the last fit: that of the model that was kept, once it was
-    combined with the regression.
+    The greatest of them. Like them it is the network's own, before any blend with the
+    regression; `inspection.summary` has the finished model's score.
 n_parameters_ : int
     The number of learned parameters, over all members.
 n_layers_ : int

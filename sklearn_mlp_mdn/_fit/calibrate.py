@@ -7,16 +7,15 @@ import torch
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.blend import (
-    NETWORK,
-    REGRESSION,
     Choice,
     blended,
-    choose_departure,
+    choose_share,
 )
 from sklearn_mlp_mdn._fit.importance import measure_importance
 from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._likelihoods import Calibration
+from sklearn_mlp_mdn._model.findings import Familiarity
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training import Rows
@@ -36,29 +35,27 @@ def _unvalidated(model: Model, train: Rows) -> Calibration:
 
 
 def choose(run: Run, prepared: Prepared) -> tuple[Choice, Network]:
-    """Choose the departure and the calibration, and return the members under those.
+    """Choose the network's share and the calibration, and return the blended members.
 
-    With no rows to earn a departure on, the network yields to the regression.
+    With no rows to judge it by, the network yields to the regression.
     """
     network, likelihood = run.model.network, run.model.likelihood
     _, _, train, valid, regression = prepared
     if valid:
         rows = evaluate(network, likelihood, valid)
         choice = Choice(
-            NETWORK, *fit_calibration(likelihood, run.outcome.calibration, rows)
+            1.0, *fit_calibration(likelihood, run.outcome.calibration, rows)
         )
         if regression:
-            choice = choose_departure(
-                network, likelihood, regression.fits, valid, choice
-            )
+            choice = choose_share(network, likelihood, regression.fits, valid, choice)
         losses = np.subtract(choice[2:], valid.log_jacobian).tolist()
-        choice = Choice(choice.departure, choice.calibration, *losses)
+        choice = Choice(choice.share, choice.calibration, *losses)
     elif regression:
-        choice = Choice(REGRESSION, regression.whole.calibration)
+        choice = Choice(0.0, regression.whole.calibration)
     else:
-        choice = Choice(NETWORK, _unvalidated(run.model, train))
+        choice = Choice(1.0, _unvalidated(run.model, train))
     return choice, blended(
-        network, regression.fits, choice.departure
+        network, regression.fits, choice.share
     ) if regression else network
 
 
@@ -71,7 +68,6 @@ def keep(
         choice.calibration,
         prepared,
     )
-    calibration = calibration.pooled(n_kept) if valid else calibration
     if regression is None:
         network = trained.with_members(n_kept).to(trained.head.bias.device)
         others = trained if trained.n_members > n_kept else None
@@ -89,19 +85,22 @@ def keep(
         calibration = regression.whole.calibration
     # A network that beats the regression is surer than that one's posterior says.
     n_targets = max(1, trained.layout.n_locations)
-    lead = 0.0 if choice.departure == REGRESSION else lead / n_targets
+    lead = lead / n_targets if choice.share else 0.0
     posterior = regression.posterior | {
         "factor": torch.tensor(np.exp(-recipe.POSTERIOR_FADING * lead)),
         "relevance": torch.from_numpy(
             importance.relevance[model.encoder.numeric, None]
         ),
     }
-    network = blended(trained, [regression.whole] * n_kept, choice.departure, posterior)
+    network = blended(trained, [regression.whole] * n_kept, choice.share, posterior)
     return replace(
         model,
         network=network.double(),
         calibration=calibration,
         importance=importance,
+        familiarity=Familiarity(posterior["novelties"].numpy())
+        if len(posterior["root"])
+        else None,
         trained=trained,
     )
 

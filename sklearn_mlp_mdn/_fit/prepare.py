@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._fit.blend import (
-    NETWORK,
     blended,
     start_factors,
     start_from_regression,
@@ -117,7 +116,7 @@ def prepare_table(
         if settings.early_stopping and not held:
             warn_of_few_rows()
         return Prepared(model, data, train, valid if held else None)
-    network = blended(model.network, regressed.fits, NETWORK)
+    network = blended(model.network, regressed.fits, 1.0)
     if not model.progress.n_steps:
         if solved.explains_far_values():
             start_from_regression(network, regressed.fits)

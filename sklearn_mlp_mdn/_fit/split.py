@@ -1,6 +1,5 @@
 """Which rows train and which validate."""
 
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.split_record import RowCoordinates
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.exceptions import DataWarning
 
 
@@ -162,12 +162,11 @@ def _are_enough(n_untrained: int, n_wanted: int) -> bool:
     """Tell whether enough rows that have not trained can validate, and warn if not."""
     if 4 * n_untrained >= n_wanted:
         return True
-    warnings.warn(
+    warn(
         "Under warm_start, too few of these rows are known to be new to the model. If "
         "it validates on rows that it has trained on, it will be overconfident. Pass "
         "new rows as X_val, or fit with warm_start=False.",
         DataWarning,
-        stacklevel=2,
     )
     return False
 
@@ -179,12 +178,11 @@ def _check_groups(n_groups: int) -> None:
             "groups out, or pass X_val."
         )
     if n_groups < recipe.MIN_GROUPS:
-        warnings.warn(
+        warn(
             f"There are only {n_groups} groups, too few to tell how much a new one may "
             "differ, so its intervals may be far off. Add groups; or, to predict for "
             "these same ones, make them a categorical column.",
             DataWarning,
-            stacklevel=2,
         )
 
 
@@ -228,10 +226,9 @@ def split_rows(
 
 
 def warn_of_few_rows() -> None:
-    warnings.warn(
+    warn(
         "There are too few rows to hold any out, so the model trains on all of them "
         "and its probabilities will be overconfident. Add rows, or set "
         "early_stopping=False to accept this.",
         DataWarning,
-        stacklevel=2,
     )

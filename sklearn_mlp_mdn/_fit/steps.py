@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 
-from sklearn_mlp_mdn._fit.blend import REGRESSION
 from sklearn_mlp_mdn._fit.calibrate import (
     calibrate_chunk,
     choose,
@@ -16,7 +15,7 @@ from sklearn_mlp_mdn._fit.finish import finish
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length
 from sklearn_mlp_mdn._fit.prepare import prepare_chunk, prepare_table
-from sklearn_mlp_mdn._fit.report import count_rows, with_findings, with_score
+from sklearn_mlp_mdn._fit.report import count_rows, with_findings
 from sklearn_mlp_mdn._fit.train import (
     fitted_net,
     train,
@@ -45,8 +44,7 @@ def fit_table(
         warn_if_diverged(run, plan)
         warn_if_cut_short(run, plan)
     model = keep(run.model, plan.n_kept, prepared, choice, judged)
-    model = finish(model, prepared.data, has_network=choice.departure != REGRESSION)
-    model = with_score(model, reading, prepared, run, choice)
+    model = finish(model, prepared.data, has_network=choice.share > 0)
     model = with_findings(model, reading, prepared, choice, judged)
     return model, fitted_net(model, run.net)
 

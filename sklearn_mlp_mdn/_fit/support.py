@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
+from sklearn_mlp_mdn._fit.calibrate import with_intercept_in_head
 from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._likelihoods import (
     MixtureDensity,
@@ -48,6 +49,7 @@ def _new_heaps(model: Model, y: Array) -> Array:
 
 def _with_point_mass(model: Model, value: float, share: float) -> Model:
     """Return the model with one more logit, which starts from this share of rows."""
+    model = with_intercept_in_head(model)
     old, members = model.likelihood, np.arange(model.network.n_members)
     network = model.network.select(members, posterior_rank=None)
     if not isinstance(old, PointMasses):

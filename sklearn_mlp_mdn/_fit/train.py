@@ -1,6 +1,5 @@
 """Train a copy of a model's network according to a plan."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ from sklearn_mlp_mdn._training.net import Outcome
 from sklearn_mlp_mdn._training.plan import StreamSchedule
 from sklearn_mlp_mdn._training.scoring import Criterion
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
+from sklearn_mlp_mdn._utils.warn import warn
 
 
 class Run(NamedTuple):
@@ -116,7 +116,6 @@ def train(
         history=list(net.history),
         n_steps=before.n_steps + outcome.n_steps,
         n_iter=outcome.n_epochs,
-        validation_score=None,
         optimizer=optimizer,
         stream_weight=before.stream_weight if is_stream else (0.0, 0),
         schedules=save_schedules(net.callbacks_, net.optimizer_),
@@ -138,7 +137,7 @@ def warn_if_diverged(run: Run, plan: Plan) -> None:
     first, last = run.losses
     if min(plan.weight_factor, 1) * (last - max(first, 0)) > recipe.DIVERGED:
         message = _describe_divergence(run.net, first, last)
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message, ConvergenceWarning)
 
 
 def warn_if_cut_short(run: Run, plan: Plan) -> None:
@@ -150,10 +149,9 @@ def warn_if_cut_short(run: Run, plan: Plan) -> None:
     half = len(losses) // 2
     gain = min(losses[:half], default=np.inf) - min(losses[half:])
     if gain > max(recipe.IMPROVING, plan.tol):
-        warnings.warn(
+        warn(
             f"Training reached max_iter={plan.epochs} while the loss was still "
             f'falling. Raise max_iter, or use "auto", which is {advised} for this '
             "table.",
             ConvergenceWarning,
-            stacklevel=2,
         )

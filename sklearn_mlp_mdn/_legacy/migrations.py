@@ -69,7 +69,7 @@ def _estimator_from_1(old: State) -> State:
     if fitted is not None:
         names = attributes.pop("feature_names_in_", None)
         derived = "n_features_in_", "n_parameters_", "loss_curve_", "validation_scores_"
-        for key in derived:
+        for key in (*derived, "best_validation_score_"):
             del attributes[key]
         fitted = {
             "part": "model",
@@ -94,7 +94,6 @@ def _estimator_from_1(old: State) -> State:
                 "history": fitted["history"],
                 "n_steps": fitted["n_steps"],
                 "n_iter": attributes.pop("n_iter_"),
-                "validation_score": attributes.pop("best_validation_score_"),
                 "optimizer": _optimizer_from_1(fitted["optimizer"]),
                 "schedules": None,
                 "sides": {"part": "sides", "seen": np.empty(0, np.uint32), "held": []},
@@ -338,6 +337,8 @@ def _estimator_from_3(old: State) -> State:
 
 
 _ADDED_IN_5: dict[str, State] = {
+    "basis": {"part": "format_4_basis"},
+    "familiarity": {"part": "format_4_familiarity"},
     "calibration": {"intercept": ()},
     "continuation": {"holds_weights": False},
     "model": {"part": "format_4_model", "usual_exposure": 1.0},
@@ -355,7 +356,13 @@ def _parts_from_4(old: Any) -> Any:
     own = {key: _parts_from_4(value) for key, value in old.items()}
     if old["part"] == "progress":
         own["split"] = own["sides"]
+    if old["part"] == "architecture" and old["n_curves"] is None:
+        own["part"] = "format_1_architecture"
     return own | _ADDED_IN_5.get(old["part"], {})
+
+
+def _trunk_from_4(old: State) -> State:
+    return _parts_from_4(old | {"part": "trunk"})
 
 
 def _estimator_from_4(old: State) -> State:
@@ -367,5 +374,5 @@ MIGRATIONS: dict[int, dict[str, Callable[[State], State]]] = {
     1: {"estimator": _estimator_from_1, "trunk": _trunk_from_1},
     2: {"estimator": _estimator_from_2, "trunk": _trunk_from_2},
     3: {"estimator": _estimator_from_3, "trunk": _trunk_from_3},
-    4: {"estimator": _estimator_from_4, "trunk": _parts_from_4},
+    4: {"estimator": _estimator_from_4, "trunk": _trunk_from_4},
 }

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeAlias
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 
 # During a search a factor is a tensor of shape ``(candidates, 1, 1, 1)``, which
@@ -34,17 +33,6 @@ class Calibration:
     is_capped: bool = False
     # What is added to each output, so that the totals under a link are right.
     intercept: tuple[float, ...] = ()
-
-    def pooled(self, n_members: int) -> Self:
-        """Adapt what suits one member to the members' pooled density."""
-        power = n_members**-recipe.POOLING_POWER
-        scale, temperature = float(self.scale_factor), float(self.temperature)
-        return replace(
-            self,
-            scale_factor=min(scale, scale**power),
-            floor_factor=max(1.0, float(self.floor_factor) * power),
-            temperature=min(temperature, temperature**power),
-        )
 
 
 def with_intercept(outputs: Tensor, intercept: Sequence[float]) -> Tensor:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods.base import Named
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.corrections import (
@@ -110,8 +109,6 @@ class SquaredError(ContinuousLikelihood):
             earlier = variance.new_tensor(calibration.noise_scale).square()
             variance *= rows.weights.sum() / measured
             variance = variance.where(measured > 0, earlier)
-        shortfall = 1 / rows.n_independent - 1 / len(rows.weights)
-        variance *= 1 + recipe.NOISE_INFLATION * shortfall
         scale = np.maximum(variance.sqrt().cpu().numpy(), self.floor)
         return replace(calibration, noise_scale=tuple(scale.tolist()))
 

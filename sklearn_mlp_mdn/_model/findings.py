@@ -5,8 +5,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
+from torch import Tensor
 
 from sklearn_mlp_mdn import _frozen as frozen
+from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -29,6 +31,29 @@ class Importance:
         """The probability that each column matters."""
         log_odds = (self.gains - frozen.RELEVANT_GAIN) / 2
         return expit(np.nan_to_num(log_odds, nan=np.inf))
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """A row's *novelty* is its predictors' posterior variance, over the usual one."""
+
+    # Evenly spaced quantiles of the training rows' novelty, each row left out in turn.
+    quantiles: Array
+
+    def novelty(self, network: Network, x: Tensor) -> Array:
+        assert network.uncertainty is not None
+        variance = network.uncertainty.variance(network.posterior_terms(x))[0]
+        return (variance / network.uncertainty.usual).mean(0).cpu().numpy()
+
+    def ranks(self, novelty: Array) -> Array:
+        """Return the share of rows like the training ones that have less of it."""
+        levels = np.linspace(0, 1, len(self.quantiles))
+        return np.interp(novelty, self.quantiles, levels)
+
+    @property
+    def limit(self) -> float:
+        """The novelty beyond which a row is unlike any in training."""
+        return frozen.FOREIGN_NOVELTY * self.quantiles[-1]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Everything that a fit produces."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -13,7 +12,6 @@ from torch import Tensor
 from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
-from sklearn_mlp_mdn._data.familiarity import Familiarity
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._likelihoods import (
@@ -23,13 +21,14 @@ from sklearn_mlp_mdn._likelihoods import (
     Target,
     Widening,
 )
-from sklearn_mlp_mdn._model.findings import Importance, Report
+from sklearn_mlp_mdn._model.findings import Familiarity, Importance, Report
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.network.continuation import with_variance
 from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._model.split_record import SplitRecord
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.runtime import plain_torch
+from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.exceptions import DriftWarning
 
@@ -42,7 +41,6 @@ class Progress:
     n_steps: int = 0
     # Of the last call to fit or partial_fit.
     n_iter: int = 0
-    validation_score: float | None = None
     # What a chunk of a stream left in the optimiser, and where schedulers are.
     optimizer: dict[str, Any] | None = None
     schedules: dict[str, Any] | None = None
@@ -252,9 +250,8 @@ class Model:
 
     def novelty(self, matrix: Matrix) -> Array:
         assert self.familiarity is not None
-        parts = chunks(matrix.shape[0], self.network.values_per_row, min_rows=32)
-        inputs = (self.encoder.encode(matrix, rows) for rows in parts)
-        return np.concatenate([*map(self.familiarity.novelty, inputs)])
+        novelty = partial(self.familiarity.novelty, self.network)
+        return np.concatenate([*self._forward(matrix, lambda _, x: novelty(x))])
 
     def check_familiarity(self, matrix: Matrix) -> None:
         """Warn if a good part of the rows is clearly unlike the training rows.
@@ -265,20 +262,19 @@ class Model:
             return
         if matrix.shape[0] > frozen.NOVELTY_CHECKED:
             matrix = matrix[some_of(matrix.shape[0], frozen.NOVELTY_CHECKED)]
-        is_foreign = self.familiarity.is_foreign(self.novelty(matrix))
+        is_foreign = self.novelty(matrix) > self.familiarity.limit
         if (
             is_foreign.any()
             and (unknown := self.unknown(take_rows(matrix, slice(None)))) is not None
         ):
             is_foreign &= ~unknown.any(axis=1)  # A gap or a new label is ordinary.
         if (share := is_foreign.mean()) >= frozen.FOREIGN_SHARE:
-            warnings.warn(
+            warn(
                 f"{share:.0%} of the rows of X are unlike any training row, in the "
                 "columns that the model uses or in their combination. Their "
                 "predictions are extrapolations, and may be off by more than their "
                 "intervals say. inspection.unfamiliarity tells which rows they are.",
                 DriftWarning,
-                stacklevel=2,
             )
 
     def hidden_features(self, matrix: Matrix) -> Array:

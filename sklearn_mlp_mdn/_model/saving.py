@@ -18,9 +18,8 @@ from sklearn_mlp_mdn import _likelihoods
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
-from sklearn_mlp_mdn._data.familiarity import Familiarity
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._model.findings import Importance, Report
+from sklearn_mlp_mdn._model.findings import Familiarity, Importance, Report
 from sklearn_mlp_mdn._model.model import Model, Progress, Trend, TrunkParts
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.network.continuation import Continuation
@@ -55,13 +54,10 @@ PARTS = {
     ),
     "progress": Part(
         Progress,
-        "history n_steps n_iter validation_score optimizer schedules split "
-        "stream_weight has_runs",
+        "history n_steps n_iter optimizer schedules split stream_weight has_runs",
     ),
     "importance": Part(Importance, "gains variances"),
-    "familiarity": Part(
-        Familiarity, "inputs center factors frequencies of_waves of_inputs quantiles"
-    ),
+    "familiarity": Part(Familiarity, "quantiles"),
     "report": Part(Report, "n_given n_distinct network_share scores coverage"),
     "split": Part(SplitRecord, "n_rows checksums by_position by_hash"),
     "schema": Part(Schema, "categories many constant pooled identifiers"),
@@ -78,7 +74,7 @@ PARTS = {
     "trend": Part(Trend, "basis warp frequencies weight constants n_rows row_weight"),
     "basis": Part(
         Basis,
-        "n_inputs n_continuous degree n_shapes compressed n_level_inputs signs "
+        "n_inputs n_continuous n_shapes compressed n_level_inputs signs "
         "kernel_inputs n_waves",
     ),
     "network": Part(

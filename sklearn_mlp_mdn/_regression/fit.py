@@ -163,7 +163,7 @@ def follow_levels(table: Problems, members: list[Array]) -> Regressed:
     """Fit any levels' effects alone, from the trend that the model has."""
     if not (table.sums and (trend := table.model.trend)):
         return Regressed(table.model, [None] * len(members))
-    terms, weight = Terms(trend.basis).double(), torch.tensor(trend.weight)
+    terms, weight = trend.basis.terms().double(), torch.tensor(trend.weight)
     terms.warp.copy_(torch.tensor(trend.warp))
     terms.frequencies.copy_(torch.tensor(trend.frequencies))
     problem = table.levels_problem(terms, weight)

@@ -56,7 +56,8 @@ def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
     """Return the posterior under weaker penalties, and how far its mode lies.
 
     The penalties are only estimates. A curve that lacked evidence may still be there,
-    as large as the rows could overlook, so its first terms come back.
+    as large as the rows could overlook, so its first terms come back. Their prior is
+    no wider than y's deviation, which matters for a term that vanishes at every row.
     """
     _, _, design, problem, (parameters, prior, active, posterior, _) = solved
     kinds = design.kinds[design.groups]
@@ -65,7 +66,7 @@ def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
     precisions = prior.precision.coefficients.clone()
     precisions[:, kinds == Kind.PLAIN] /= recipe.WEAKER_PENALTY
     of_rows = posterior.curvature @ problem.columns[:, is_broad].square()
-    precisions[:, is_broad] = precisions[:, is_broad].minimum(of_rows.clamp(min=1e-8))
+    precisions[:, is_broad] = precisions[:, is_broad].minimum(of_rows.clamp(min=1))
     prior = prior._replace(precision=prior.precision._replace(coefficients=precisions))
     active = [torch.cat([own, is_broad.nonzero()[:, 0]]).unique() for own in active]
     posterior = Posterior(problem, prior, parameters, active, blur=_blur(problem))
@@ -79,6 +80,7 @@ def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
 def posterior_of(solved: Solved, clusters: Array) -> dict[str, Tensor]:
     """Return the buffers of an ``Uncertainty`` that describe the regression.
 
+    With them come the quantiles of the rows' ``novelties``.
     ``clusters`` label the first of the table's rows. Those of one belong together.
     """
     design, problem, (posterior, bias) = (
@@ -119,10 +121,14 @@ def posterior_of(solved: Solved, clusters: Array) -> dict[str, Tensor]:
     rows = rows[some_of(len(rows), 1000)]
     variance = shares @ (root @ problem.columns[rows].T).square()
     leverage = (variance * posterior.curvature[:, rows]).clamp(max=recipe.MAX_LEVERAGE)
-    usual = (variance / (1 - leverage)).quantile(recipe.USUAL_SHARE, 1, keepdim=True)
+    variance = variance / (1 - leverage)
+    usual = variance.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
     return {
         "root": design.of_terms(root),
         "shares": shares,
         "usual": usual,
+        "novelties": (variance / usual)
+        .mean(0)
+        .quantile(torch.linspace(0, 1, 201).to(usual)),
         "center": null_outputs_of(problem)[:count, None],
     }

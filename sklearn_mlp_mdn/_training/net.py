@@ -27,10 +27,6 @@ class Outcome(NamedTuple):
 
     n_epochs: int
     n_steps: int
-    # Positions in the history.
-    first_epoch: int
-    kept_epoch: int
-    # The kept epoch's.
     calibration: Calibration
 
 
@@ -126,7 +122,7 @@ class Net(ScorableNet):
         self.stop_training = False
         stepper.regularize(0.0)
 
-        epochs, first = range(1, self.max_epochs + 1), len(self.history)
+        epochs = range(1, self.max_epochs + 1)
         with tqdm(epochs, unit="epoch", disable=not self.verbose) as bar:
             for epoch in bar:
                 if stepper.average:
@@ -145,7 +141,7 @@ class Net(ScorableNet):
                     bar.set_postfix(losses, refresh=False)
                 loss = losses.get("valid_loss", losses["train_loss"])
                 if not best or best.update(loss, state):
-                    kept = len(self.history) - 1, self.calibration_
+                    kept = self.calibration_
                 if plan.regularization:
                     stepper.regularize(plan.regularization.strength(loss))
                 self.stop_training |= bool(best and best.out_of_patience)
@@ -154,7 +150,7 @@ class Net(ScorableNet):
         if best:
             best.restore(state)
         network.set_dropout(0.0, 0.0, None)
-        return Outcome(epoch, stepper.n_steps, first, *kept)
+        return Outcome(epoch, stepper.n_steps, kept)
 
     def _validate(self, valid: Rows, epoch: int, events: BatchEvents | None) -> float:
         """Return the calibrated loss. The calibration moves slowly, and is dear."""

@@ -19,7 +19,7 @@ from sklearn_mlp_mdn._utils.arrays import (
     make_generator,
 )
 from sklearn_mlp_mdn._utils.runtime import plain_torch
-from sklearn_mlp_mdn.inspection._reach import Reached, reach
+from sklearn_mlp_mdn.inspection._reach import NO_POSTERIOR, Reached, reach
 
 # A regressor's mean is computed at these numbers of standard errors, and interpolated.
 NODES = np.linspace(-3.6, 3.6, 7)
@@ -39,9 +39,7 @@ class Draws:
             raise reached.lacks(
                 function,
                 "the posterior of the regression",
-                "There is none in a textbook or affine network, with early_stopping="
-                "False, after partial_fit or a warm fit on fewer rows, or beyond about "
-                "2,000 inputs. Fit afresh with the defaults, or bootstrap the fit.",
+                NO_POSTERIOR,
             )
         n_predictors, rng = model.likelihood.layout.n_predictors, make_generator(seed)
         check_n_samples(count, uncertainty.shares.numel())
@@ -95,13 +93,10 @@ class Draws:
     def _errors(self, matrix: Matrix) -> Array:
         """Return the errors of the predictors, as ``(draws, predictors, rows)``."""
         model, network = self.model, self.model.network
-        assert network.input_range is not None
-        assert network.regression is not None
         assert network.uncertainty is not None
         values = take_rows(matrix, slice(None))
         x = network.share(torch.from_numpy(model.encoder.encode(matrix, slice(None))))
-        x = network.input_range.drawn_in(x, network.uncertainty.relevance)
-        turned = network.uncertainty.root @ network.regression.terms(x[:1])[0]
+        turned = network.uncertainty.root @ network.posterior_terms(x)[0]
         errors = self._coefficients @ turned.cpu().numpy()
         errors += np.tensordot(self._of_members, self._of_the_network(x), 1)
         for j, by_level in self._of_levels.items():

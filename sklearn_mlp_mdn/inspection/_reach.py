@@ -11,6 +11,12 @@ from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Table
 
+NO_POSTERIOR = (
+    "There is none in a textbook or affine network, with early_stopping=False, after "
+    "partial_fit or a warm fit on fewer rows, or beyond about 2,000 inputs. Fit afresh "
+    "with the defaults."
+)
+
 
 class Reached(NamedTuple):
     """The transformers that X passes through, and the estimator at the end."""

@@ -2,15 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
+from sklearn_mlp_mdn._data.tables import take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, Table
-from sklearn_mlp_mdn.inspection._reach import reach
+from sklearn_mlp_mdn.inspection._reach import NO_POSTERIOR, reach
 
 
 def unfamiliarity(model: Any, X: Table) -> Array:
     """Return how unlike the training rows each row is, in all its inputs together.
 
-    This is the measure behind the ``DriftWarning`` about unfamiliar rows. Columns that
-    the model does not use count for little.
+    It ranks the posterior variance that also widens predictions, and that gives the
+    ``DriftWarning`` about unfamiliar rows. A label that training never saw ranks last,
+    unless the model does not use its column.
 
     Parameters
     ----------
@@ -39,8 +43,10 @@ def unfamiliarity(model: Any, X: Table) -> Array:
     if (familiarity := reached.model.familiarity) is None:
         raise reached.lacks(
             "unfamiliarity",
-            "a record of where the training rows lie",
-            "It is made by a call to fit that sees all the rows, and partial_fit or a "
-            "warm fit on fewer rows outdates it. Fit the model afresh.",
+            "the posterior of the regression",
+            NO_POSTERIOR,
         )
-    return familiarity.ranks(reached.model.novelty(reached.read(X)))
+    fitted, matrix = reached.model, reached.read(X)
+    is_new = take_rows(matrix, slice(None)) == fitted.surprise[0]
+    is_new[:, fitted.importance.idle if fitted.importance else []] = False
+    return np.maximum(familiarity.ranks(fitted.novelty(matrix)), is_new.any(axis=1))

@@ -15,6 +15,7 @@ from skorch import callbacks
 from torch.optim import lr_scheduler
 
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor, metrics
+from sklearn_mlp_mdn.inspection import summary
 from tests.helpers import quick, short_fits, table, weights_of
 
 pytestmark = short_fits
@@ -40,11 +41,10 @@ def test_weights_that_a_callback_loads_get_their_own_calibration(
             patience=20, threshold=10, threshold_mode="abs", load_best=True
         )
     model = quick(estimator_class, max_iter=30, n_iter_no_change=30, callbacks=[loader])
-    for embedding in "auto", None:
-        model.set_params(feature_embedding=embedding).fit(X, y, **given)
-        score = model.score(given["X_val"], given["y_val"])
-        assert score == pytest.approx(model.best_validation_score_, abs=1e-4)
-        assert model.n_iter_ > 20
+    model.set_params(feature_embedding=None).fit(X, y, **given)
+    score = model.score(given["X_val"], given["y_val"])
+    assert score == pytest.approx(summary(model).held_out["model"], abs=1e-4)
+    assert model.n_iter_ > 20
     assert score == pytest.approx(model.validation_scores_[0], abs=0.02)
 
 

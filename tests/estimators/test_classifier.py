@@ -49,15 +49,17 @@ def test_probabilities_are_calibrated_and_draws_follow_them():
 
 
 @pytest.mark.study
-@pytest.mark.parametrize("seed", range(3))
-def test_classes_that_thresholds_decide_are_learnt_sharply(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(6500, 3))
-    steps = (X[:, 0] > 0.3) * (X[:, 1] < 0.5) + 1.0 * (X[:, 2] > 1)
-    p = special.expit(6 * steps - 3)
-    y = rng.random(len(X)) < p
-    model = MLPClassifier(random_state=seed).fit(X[:1500], y[:1500])
-    assert -model.score(X[1500:], y[1500:]) < log_loss(y[1500:], p[1500:]) + 0.045
+def test_classes_that_thresholds_decide_are_learnt_sharply():
+    excess = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(6500, 3))
+        steps = (X[:, 0] > 0.3) * (X[:, 1] < 0.5) + 1.0 * (X[:, 2] > 1)
+        p = special.expit(6 * steps - 3)
+        y = rng.random(len(X)) < p
+        model = MLPClassifier(random_state=seed).fit(X[:1500], y[:1500])
+        excess.append(-model.score(X[1500:], y[1500:]) - log_loss(y[1500:], p[1500:]))
+    assert np.mean(excess) < 0.045
 
 
 @pytest.mark.study

@@ -144,7 +144,7 @@ def test_a_model_built_on_the_polynomial_saves_trains_on_and_transfers(cubic):
     model = quick(MLPRegressor, max_iter=60).fit(X, y, **given)
     assert uses_regression(model)
     score = model.score(*given.values())
-    assert score == pytest.approx(model.best_validation_score_, abs=1e-3)
+    assert score > model.best_validation_score_  # That is the network's own.
     loaded = pickle.loads(pickle.dumps(model))
     assert_array_equal(loaded.predict(X_test), model.predict(X_test))
 

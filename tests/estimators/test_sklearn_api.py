@@ -138,7 +138,7 @@ def test_metadata_routing_scales_the_validation_rows():
     )
     X_val = 50 * X_val + 9
     with sklearn.config_context(enable_metadata_routing=True):
-        mdn = quick(MDNRegressor).set_fit_request(
+        mdn = quick(MDNRegressor, feature_embedding=None).set_fit_request(
             X_val=True, y_val=True, sample_weight=True
         )
         mdn.set_predict_request(return_std=True).set_score_request(sample_weight=True)

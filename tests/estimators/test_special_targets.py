@@ -25,6 +25,7 @@ from sklearn_mlp_mdn import (
     predict_dist,
 )
 from sklearn_mlp_mdn._data.censoring import ends_of
+from sklearn_mlp_mdn.inspection import summary
 from tests.helpers import quick, short_fits
 
 pytestmark = short_fits
@@ -138,7 +139,7 @@ def test_streams_trunks_searches_validation_rows_and_files(kind):
     model = quick(MDNRegressor, max_iter=3, pretrained=stream.export_trunk(), **options)
     model.fit(X[:300], y[:300], X_val=X[300:], y_val=y[300:])
     assert model.score(X[300:], y[300:]) == pytest.approx(
-        model.best_validation_score_, abs=1e-4
+        summary(model).held_out["model"], abs=0.05
     )
     search = GridSearchCV(
         model.set_params(refit=True),

@@ -146,8 +146,7 @@ def test_last_takes_the_final_rows_and_a_splitter_its_last_splits(splits):
             assert_array_equal(np.concatenate(own), np.concatenate(folds[fold]))
 
 
-def test_members_with_unequal_folds_count_each_row_once(monkeypatch):
-    monkeypatch.setattr("sklearn_mlp_mdn._recipe.NOISE_INFLATION", 0.0)
+def test_members_with_unequal_folds_count_each_row_once():
     X, y = table(MLPRegressor)
     splitter = model_selection.PredefinedSplit(np.repeat([-1, 0, 1], [100, 20, 80]))
     model = quick(MLPRegressor, validation_split=splitter, n_members=2)

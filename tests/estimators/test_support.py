@@ -172,7 +172,8 @@ def test_intervals_hold_the_rows_that_crowd_a_bound(regressor_class, kind, seed)
 
 
 @pytest.mark.parametrize("kind", ["zeros", "capped", "shares"])
-def test_clipped_components_keep_their_means(kind):
+def test_clipped_components_keep_their_means(kind, monkeypatch):
+    monkeypatch.setattr("sklearn_mlp_mdn._recipe.MAX_STRETCH", 0.0)  # No intercept.
     X, y = draw(kind, 300, np.random.default_rng(0))
     model = quick(MLPRegressor, n_members=2).fit(X, y)
     free = quick(MLPRegressor, n_members=2, target_support="real").fit(X, y)
@@ -250,7 +251,8 @@ def test_the_lightest_babies_have_a_weight(seed):
 
 @pytest.mark.parametrize("bounds", [(0, INF), (-INF, 30), (0, 30)])
 @pytest.mark.parametrize("cls", [MLPRegressor, MDNRegressor])
-def test_bounded_components_keep_their_means(cls, bounds):
+def test_bounded_components_keep_their_means(cls, bounds, monkeypatch):
+    monkeypatch.setattr("sklearn_mlp_mdn._recipe.MAX_STRETCH", 0.0)  # No intercept.
     X, y = draw("positive", 300, np.random.default_rng(0))
     y = np.minimum(y, 29) if bounds[0] == 0 else 30 - y
     free, bounded = (

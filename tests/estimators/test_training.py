@@ -177,10 +177,8 @@ def test_the_best_epoch_is_kept(estimator_class, patience):
         table(estimator_class, 30),
         table(estimator_class, 200, seed=1),
     )
-    if estimator_class is MLPRegressor:  # Validation leaves its widening out.
-        X_val = X_val.clip(X.min(axis=0), X.max(axis=0))
     model = estimator_class(max_iter=150, n_iter_no_change=patience, random_state=0)
-    model.fit(X, y, X_val=X_val, y_val=y_val)
+    model.set_params(feature_embedding=None).fit(X, y, X_val=X_val, y_val=y_val)
     assert (model.n_iter_ < 150) == (patience == 5)
     assert len(model.loss_curve_) == len(model.validation_scores_) == model.n_iter_
     assert (

@@ -63,6 +63,10 @@ class PeriodicEmbedding(Stage):
         bound = (2 * recipe.N_FREQUENCIES) ** -0.5
         self.mix.uniform_(-bound, bound, generator=generator)
 
+    def rate_factors(self) -> dict[Tensor, float]:
+        """Return the parameters that learn faster than others, and by how much."""
+        return {self.frequency: recipe.FREQUENCY_RATE_FACTOR}
+
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         n_continuous = self.frequency.shape[1]
         center, scale, gain = self.warp.chunk(3, 2)

@@ -19,9 +19,8 @@ from sklearn_mlp_mdn._model.network.continuation import (
 from sklearn_mlp_mdn._model.network.embedding import PeriodicEmbedding
 from sklearn_mlp_mdn._model.network.layers import HiddenLayer, Linear, Stage, Tape
 from sklearn_mlp_mdn._model.network.monotone import MonotonePath
-from sklearn_mlp_mdn._model.network.regression import Basis, Regression
+from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._model.network.uncertainty import Uncertainty
-from sklearn_mlp_mdn._model.network.unmixed import UnmixedEmbedding
 from sklearn_mlp_mdn._model.network.vectors import LevelVectors
 from sklearn_mlp_mdn._utils.arrays import Array
 
@@ -39,7 +38,7 @@ class Architecture:
     activation: str
     normalization: str | None
     residual: bool
-    # How many curves each continuous input's waves are mixed into. None: not mixed.
+    # How many curves each continuous input's waves are mixed into, if it has any.
     n_curves: int | None = None
     # If the network is continued beyond its training inputs, how many of them have a
     # range, and whether the encoder compresses large ones.
@@ -57,12 +56,20 @@ class Architecture:
         return [j for j, sign in enumerate(self.signs) if sign]
 
     @property
+    def n_embedded(self) -> int:
+        """How many features the embedding adds to the inputs."""
+        return self.n_continuous * (self.n_curves or 0)
+
+    def embedding(self, n_members: int) -> PeriodicEmbedding | None:
+        if self.n_frequencies is None:
+            return None
+        sizes = self.n_inputs, self.n_continuous, self.n_frequencies
+        return PeriodicEmbedding(n_members, *sizes, self.n_curves or 0)
+
+    @property
     def widths(self) -> tuple[int, ...]:
         """The widths of the embedded input and of each hidden layer."""
-        each = 2 * (self.n_frequencies or 0) if self.n_curves is None else self.n_curves
-        added = (
-            each * self.n_continuous + len(self.vector_inputs) * self.vector_shape[1]
-        )
+        added = self.n_embedded + len(self.vector_inputs) * self.vector_shape[1]
         return (self.n_inputs + added, *self.hidden_layer_sizes)
 
     def count_parameters(self, n_outputs: int) -> int:
@@ -117,28 +124,23 @@ class Network(Stage):
             )
         self.architecture, self.n_members = architecture, n_members
         self.layout, self.basis, self.beyond = layout, basis, beyond or Continuation()
-        sizes = n_members, architecture.n_inputs, architecture.n_continuous
         self.input_range = None
         if (n_bounded := architecture.n_bounded) is not None:
             self.input_range = InputRange(
                 n_members, n_bounded, architecture.n_continuous, architecture.compressed
             )
-        self.regression = Regression(basis, n_members, layout) if basis else None
+        self.regression = basis.regression(n_members, layout) if basis else None
         self.posterior_rank, self.uncertainty = posterior_rank, None
         if basis and posterior_rank is not None:
             self.uncertainty = Uncertainty(
                 posterior_rank, basis.n_terms, layout.n_predictors, n_bounded or 0
             )
-        self.embedding: PeriodicEmbedding | UnmixedEmbedding | None = None
-        if (n_frequencies := architecture.n_frequencies) is not None:
-            self.embedding = (
-                UnmixedEmbedding(*sizes, n_frequencies)
-                if architecture.n_curves is None
-                else PeriodicEmbedding(*sizes, n_frequencies, architecture.n_curves)
-            )
+        self.embedding = architecture.embedding(n_members)
         self.vectors = None
         if inputs := architecture.vector_inputs:
-            self.vectors = LevelVectors(*sizes[:2], inputs, architecture.vector_shape)
+            self.vectors = LevelVectors(
+                n_members, architecture.n_inputs, inputs, architecture.vector_shape
+            )
         layers = [
             HiddenLayer(
                 Linear(n_members, n_inputs, width),
@@ -167,7 +169,7 @@ class Network(Stage):
             self.register_buffer("is_free", is_free, persistent=False)
         # Plain lists, because a module's lookups would show in a step's time.
         self._layers = layers
-        self._trunk: list[PeriodicEmbedding | UnmixedEmbedding | HiddenLayer] = (
+        self._trunk: list[PeriodicEmbedding | HiddenLayer] = (
             [self.embedding, *layers] if self.embedding else [*layers]
         )
         self._n_frozen_stages = 0
@@ -187,7 +189,7 @@ class Network(Stage):
     def reset(self, head_bias: Array, seed: int, sample: Tensor) -> None:
         """Draw starting weights, for inputs like the rows of ``sample``."""
         generator = torch.Generator().manual_seed(seed)
-        if isinstance(self.embedding, PeriodicEmbedding):
+        if self.embedding:
             self.embedding.reset(generator, sample)
         for layer in self._layers:
             layer.linear.reset(generator)
@@ -216,9 +218,7 @@ class Network(Stage):
 
     def roles(self) -> Iterator[tuple[nn.Parameter, Role]]:
         """Yield every parameter, from the input to the head."""
-        factors = {}
-        if isinstance(self.embedding, PeriodicEmbedding):
-            factors[self.embedding.frequency] = recipe.FREQUENCY_RATE_FACTOR
+        factors = self.embedding.rate_factors() if self.embedding else {}
         for module in self.modules():
             matrix = module.weight if isinstance(module, Linear) else None
             for p in module.parameters(recurse=False):
@@ -293,7 +293,7 @@ class Network(Stage):
         if uncertainty and regression and widens:
             # A width that followed a monotone input would turn some quantile back.
             free = torch.where(self.is_free, x[:1], 0.0) if self.monotone else x[:1]
-            terms = regression.terms.forward(free)
+            terms = regression.terms.forward(free, regression.basis.reach)
 
         def inner(z: Tensor) -> Tensor:
             return self.inner_outputs(z, terms=terms if z is x else None)
@@ -318,6 +318,12 @@ class Network(Stage):
                 excess = excess.expand(len(x), -1, -1)
                 widening = with_variance(widening, excess, self.beyond.limit)
         return outputs, widening
+
+    def posterior_terms(self, x: Tensor) -> Tensor:
+        """Return the ``(1, terms, rows)`` whose coefficients the posterior is of."""
+        assert self.input_range and self.regression and self.uncertainty  # noqa: PT018
+        x = self.input_range.drawn_in(x, self.uncertainty.relevance)
+        return self.regression.terms.forward(x[:1], self.regression.basis.reach)
 
     def share(self, x: Tensor) -> Tensor:
         """Give the same ``(rows, inputs)`` to every member."""
@@ -394,11 +400,7 @@ class Network(Stage):
                 regression.rescale(values)
                 if not regression.unit.any():  # Equal components could never part.
                     locations.copy_(recipe.HEAD_GAIN * apart)
-            regression.unit.fill_(1.0)
-            # Moving the mean would undo a share of every step.
-            regression.mean_share.zero_()
-            regression.level_variance.zero_()
-            regression.refresh()
+            regression.release()
         return twin
 
     def load_arrays(self, arrays: Mapping[str, Array]) -> Self:

@@ -2,8 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +17,6 @@ class Basis:
 
     n_inputs: int
     n_continuous: int
-    # The highest degree of the continuous inputs' products. Formats 2 and 3 have some.
-    degree: int = 1
     # How many terms make up each continuous input's curve: 0, or at least 2.
     n_shapes: int = 0
     # Whether the encoder compresses large inputs.
@@ -32,19 +29,22 @@ class Basis:
     kernel_inputs: tuple[int, ...] = ()
     n_waves: int = 0
 
-    def n_terms_to(self, degree: int) -> int:
-        """Count the constant, the inputs and their products up to this degree."""
-        n_products = math.comb(self.n_continuous + degree, degree) - self.n_continuous
-        return self.n_inputs + n_products
+    # For the posterior, the linear terms go on this many ranges beyond their inputs'.
+    reach: ClassVar[float] = math.inf
 
     @property
     def n_terms(self) -> int:
-        n_curves = self.n_continuous * self.n_shapes
-        return self.n_terms_to(self.degree) + n_curves + 2 * self.n_waves
+        return 1 + self.n_inputs + self.n_continuous * self.n_shapes + 2 * self.n_waves
+
+    def terms(self) -> "Terms":
+        return Terms(self)
+
+    def regression(self, n_members: int, layout: Layout) -> "Regression":
+        return Regression(self, n_members, layout)
 
 
 class Terms(nn.Module):
-    """Maps inputs to 1, the inputs, any products, their curves, and a kernel's waves.
+    """Maps inputs to 1, the inputs, their curves, and a kernel's waves.
 
     With t an input's position in its range, from 0 to 1, its curve's terms are t,
     ``u = log(1 + c t) / log(1 + c)``, and ``sin(k pi u) / k²`` for k = 1, 2, ... Equal
@@ -55,7 +55,6 @@ class Terms(nn.Module):
     """
 
     is_held: Tensor
-    factors: Tensor
     frequencies: Tensor
     kernel_inputs: Tensor
     orders: Tensor
@@ -63,19 +62,9 @@ class Terms(nn.Module):
 
     def __init__(self, basis: Basis) -> None:
         super().__init__()
-        self.basis, degree = basis, basis.degree
-        # Positions among (1, *inputs). The 1 fills up a product of a lower degree.
-        products = [
-            (*factors, *[0] * (degree - d))
-            for d in range(2, degree + 1)
-            for factors in combinations_with_replacement(
-                range(1, basis.n_continuous + 1), d
-            )
-        ]
-        factors = torch.tensor(products, dtype=torch.int64).view(-1, degree).T
+        self.basis = basis
         orders = torch.arange(1, max(1, basis.n_shapes - 1), dtype=torch.float32)
         n_curved = basis.n_continuous if basis.n_shapes else 0
-        self.register_buffer("factors", factors.contiguous(), persistent=False)
         self.register_buffer("orders", orders[:, None], persistent=False)
         is_held = torch.tensor([*basis.signs, *[0] * n_curved])[:n_curved] != 0
         self.register_buffer("is_held", is_held.view(-1, 1, 1), persistent=False)
@@ -91,22 +80,15 @@ class Terms(nn.Module):
         signs = torch.zeros(basis.n_terms, dtype=torch.float64)
         signs[1 : 1 + len(basis.signs)] = torch.tensor(basis.signs)
         curved = signs[1 : 1 + len(self.is_held)].repeat_interleave(basis.n_shapes)
-        signs[basis.n_terms_to(basis.degree) :][: len(curved)] = curved
+        signs[1 + basis.n_inputs :][: len(curved)] = curved
         return signs
 
-    def products(self, x: Tensor) -> Tensor:
-        x = torch.cat([torch.ones_like(x[:, :1]), x], 1)
-        products = x.index_select(1, self.factors[0])
-        for factor in self.factors[1:]:
-            products = products * x.index_select(1, factor)
-        return products
-
-    def curves(self, x: Tensor) -> Tensor:
+    def curves(self, x: Tensor, reach: float) -> Tensor:
         x, (least, factor, c) = x[:, : self.warp.shape[1]], self.warp
         if self.basis.compressed:
             x = uncompressed(x)
         # Further training can bring inputs beyond the range, and any rows an outlier.
-        t = ((x - least) * factor).clamp(-1, 2).unsqueeze(2)
+        t = ((x - least) * factor).clamp(-reach, 1 + reach).unsqueeze(2)
         u, c = t.clamp(0, 1), c.unsqueeze(1)
         u = torch.where(c == 0, u, (1 + c * u).log() / (1 + c + (c == 0)).log())
         sines = (math.pi * self.orders * u).sin() / self.orders.square()
@@ -121,13 +103,11 @@ class Terms(nn.Module):
             self.basis.n_waves
         )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, reach: float = 1.0) -> Tensor:
         """Map ``(members, inputs, rows)`` to ``(members, terms, rows)``."""
         parts = [torch.ones_like(x[:, :1]), x]
-        if self.factors.shape[1]:
-            parts.append(self.products(x))
         if self.warp.shape[1]:
-            parts.append(self.curves(x))
+            parts.append(self.curves(x, reach))
         if self.basis.n_waves:
             parts.append(self.waves(x))
         return torch.cat(parts, 1)
@@ -136,71 +116,50 @@ class Terms(nn.Module):
 class Regression(nn.Module):
     """With r = ``weight @ terms``, each predictor is ``share * r + unit * the head's``.
 
-    Then all the components move together: by ``mean_share`` of the way from their mean
-    to r, and by ``shift``. ``level_variance`` maps the levels' inputs to the variance
-    of their effects.
+    ``level_variance`` maps the levels' inputs to the variance of their effects.
     """
 
     weight: Tensor
     share: Tensor
     unit: Tensor
-    mean_share: Tensor
-    shift: Tensor
     level_variance: Tensor
 
     def __init__(self, basis: Basis, n_members: int, layout: Layout) -> None:
         super().__init__()
-        self.basis, self.layout, self.terms = basis, layout, Terms(basis)
+        self.basis, self.layout, self.terms = basis, layout, basis.terms()
         for name, size, value in [
             ("weight", (layout.n_predictors, basis.n_terms), 0.0),
             ("share", (1, 1), 0.0),
             ("unit", (layout.n_predictors, 1), 1.0),
-            ("mean_share", (1, 1), 0.0),
-            ("shift", (layout.n_predictors, 1), 0.0),
             ("level_variance", (layout.n_predictors, basis.n_level_inputs), 0.0),
         ]:
             buffer = torch.full((n_members, *size), value, dtype=torch.float32)
             self.register_buffer(name, buffer)
-        self._sizes = [1, basis.n_inputs, self.terms.factors.shape[1]]
-        self._sizes += [basis.n_continuous * basis.n_shapes, 2 * basis.n_waves]
         self.refresh()
 
     def refresh(self) -> None:
         """Notice new weights, so that no step has to look at them."""
-        self._moves_mean = bool(self.mean_share.any())
-        self._has_terms = self._moves_mean or bool(self.share.any())
-        self.in_use = self._has_terms or bool(self.shift.any())
-        _, _, self._has_products, self._has_curves, _ = (
-            bool(part.any()) for part in self.weight.split(self._sizes, 2)
-        )
+        self.in_use = bool(self.share.any())
         self._has_level_variance = bool(self.level_variance.any())
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         self.refresh()
 
-    def predictors(self, x: Tensor) -> Tensor:
-        parts = self.weight.split_with_sizes(self._sizes, 2)
-        constant, plain, products, curves, waves = parts
-        total = torch.baddbmm(constant, plain, x)
-        if self._has_products:
-            total = torch.baddbmm(total, products, self.terms.products(x))
-        if self._has_curves:
-            total = torch.baddbmm(total, curves, self.terms.curves(x))
-        if self.basis.n_waves:
-            total = torch.baddbmm(total, waves, self.terms.waves(x))
-        return total
+    def predictors(self, x: Tensor, terms: Tensor | None = None) -> Tensor:
+        """Return the regression's own. x's ``terms`` may be known."""
+        return self.weight @ (self.terms.forward(x) if terms is None else terms)
 
     def forward(self, x: Tensor, outputs: Tensor, terms: Tensor | None) -> Tensor:
-        """Combine it with the head's ``outputs``. x's ``terms`` may be known."""
-        if not self._has_terms:
-            return self.layout.moved(outputs, self.shift)
-        own = self.predictors(x) if terms is None else self.weight @ terms
-        offset = self.share * own
-        if self._moves_mean:
-            mean = offset + self.unit * self.layout.predictors(outputs)
-            offset = offset + self.mean_share * (own - mean)
-        return self.layout.moved(outputs, offset + self.shift, self.unit)
+        """Combine them with the head's ``outputs``."""
+        offset = self.share * self.predictors(x, terms)
+        return self.layout.moved(outputs, offset, self.unit)
+
+    def release(self) -> None:
+        """Give the head's outputs their full size, so that it can train on."""
+        self.unit.fill_(1.0)
+        self.level_variance.zero_()
+        self.refresh()
 
     def variance(self, x: Tensor) -> Tensor | None:
         """Return the predictors' variance from what is unknown of the rows' levels."""

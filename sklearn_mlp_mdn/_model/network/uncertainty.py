@@ -39,10 +39,13 @@ class Uncertainty(nn.Module):
         }.items():
             self.register_buffer(name, torch.ones(shape, dtype=torch.float32))
 
+    def variance(self, terms: Tensor) -> Tensor:
+        """Map ``(1, terms, rows)`` to the predictors' variance."""
+        return self.shares @ (self.root @ terms).square()
+
     def excess(self, terms: Tensor) -> Tensor:
-        """Map ``(1, terms, rows)`` to the predictors' variance beyond the usual."""
-        variance = self.shares @ (self.root @ terms).square()
-        return self.factor * (variance - self.usual).clamp(min=0)
+        """Return the part of that which is more than usual."""
+        return self.factor * (self.variance(terms) - self.usual).clamp(min=0)
 
     def softened(
         self, outputs: Tensor, excess: Tensor, layout: Layout

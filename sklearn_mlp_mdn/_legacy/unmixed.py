@@ -1,16 +1,34 @@
-"""Periodic input features that go to the first layer as they are."""
+"""Format 1's periodic input features, which go to the first layer as they are."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn._model.network import Architecture
 from sklearn_mlp_mdn._model.network.layers import Stage, Tape, new_parameter
 
 
-class UnmixedEmbedding(Stage):
-    """Map each input x to ``gate * (x, a sin(f x), a cos(f x))``, learning f, gate.
+@dataclass(frozen=True)
+class Format1Architecture(Architecture):
+    """Each wave is a feature of its own."""
 
-    Models and trunks saved in format 1 have this embedding.
-    """
+    @property
+    def n_embedded(self) -> int:
+        return 2 * (self.n_frequencies or 0) * self.n_continuous
+
+    def embedding(self, n_members: int) -> Any:
+        sizes = n_members, self.n_inputs, self.n_continuous
+        return (
+            None
+            if self.n_frequencies is None
+            else UnmixedEmbedding(*sizes, self.n_frequencies)
+        )
+
+
+class UnmixedEmbedding(Stage):
+    """Map each input x to ``gate * (x, a sin(f x), a cos(f x))``, learning f, gate."""
 
     amplitude: Tensor
 
@@ -22,6 +40,12 @@ class UnmixedEmbedding(Stage):
         self.frequency = new_parameter(n_members, n_frequencies, n_continuous, 1)
         amplitude = torch.ones(n_members, n_frequencies, 1, 1, dtype=torch.float32)
         self.register_buffer("amplitude", amplitude)
+
+    def reset(self, generator: torch.Generator, sample: Tensor) -> None:
+        """Do nothing: its weights always come from a saved model or a trunk."""
+
+    def rate_factors(self) -> dict[Tensor, float]:
+        return {}
 
     def forward(self, x: Tensor, tape: Tape | None = None) -> Tensor:
         n_continuous = self.frequency.shape[2]
