@@ -50,8 +50,8 @@ RULES = {
     "no lasso on inputs": ({"lasso": lambda *_: 0.0}, {}),
     "correlated inputs count in full": ({"CORRELATION_ALLOWANCE": np.inf}, {}),
     "no kernel": ({"KERNEL_INPUTS": 0}, {}),
-    "no blend with the regression": ({"DEPARTURES": ()}, {}),
-    "no balance of totals": ({"BALANCE_STEPS": 0}, {}),
+    "no blend with the regression": ({}, {"blend_regression": False}),
+    "no intercept for the totals": ({"EVENT_STEPS": 0, "MAX_STRETCH": 0.0}, {}),
     "no average of weights": ({"AVERAGED_SHARE": 0.0}, {}),
     "no clipping": ({"CLIP_FACTOR": 1e6, "CLIP_RATE": 0.0}, {}),
     "no calibration": (dict.fromkeys(FACTORS, recipe.SearchRange(1.0, 1.0, 0.05)), {}),
@@ -67,7 +67,7 @@ GROUPS = {
 }
 KNOWN_KINDS = "gaussian", "counts", "censored", "binary"
 # These change nothing in the classifier.
-FOR_MIXTURES = "no CRPS term", "no penalty on shares", "any real y"
+FOR_MIXTURES = "no CRPS term", "any real y"
 
 
 def evaluate(task: str, rule: str, seed: int, split: Split) -> dict:

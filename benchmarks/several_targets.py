@@ -68,18 +68,23 @@ def two_sample_accuracy(exact: np.ndarray, draws: np.ndarray) -> float:
         return cross_val_score(classifier, points, labels, cv=2).mean()
 
 
-def timed_fit(X: np.ndarray, y: np.ndarray, seed: int) -> tuple[MDNRegressor, float]:
+def timed_fit(
+    X: np.ndarray, y: np.ndarray, seed: int, **options
+) -> tuple[MDNRegressor, float]:
     start = time.process_time()
-    return MDNRegressor(random_state=seed).fit(X, y), time.process_time() - start
+    model = MDNRegressor(random_state=seed, **options).fit(X, y)
+    return model, time.process_time() - start
 
 
 def posteriors(seeds: range) -> None:
-    for task in ("two moons", "gaussian mixture"):
+    for task, edge in ("two moons", 1), ("gaussian mixture", 10):
         for n_rows in (1000, 10_000):
             for seed in seeds:
                 rng = np.random.default_rng(seed)
                 X, theta = simulate(task, 4000, rng)
-                model, seconds = timed_fit(*simulate(task, n_rows, rng), seed)
+                model, seconds = timed_fit(
+                    *simulate(task, n_rows, rng), seed, target_support=(-edge, edge)
+                )
                 seen = X[:N_OBSERVATIONS]
                 accuracies = [
                     two_sample_accuracy(posterior(task, x, N_DRAWS, rng), draws)

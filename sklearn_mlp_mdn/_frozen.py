@@ -17,7 +17,7 @@ LIGHT_SCALE = 2.0
 MONOTONE_PATH = 12, 32
 # A column is as likely to matter as not if shuffling it costs this many nats.
 RELEVANT_GAIN = 6.0
-# A row is unfamiliar if it has this many times the novelty of any training row.
+# A row is unfamiliar if it has this many times the novelty of the 99th percentile.
 FOREIGN_NOVELTY = 3.0
 # Of a batch so many rows are checked, and this share of unfamiliar ones is drift.
 NOVELTY_CHECKED, FOREIGN_SHARE = 200, 0.25

@@ -98,7 +98,7 @@ MAX_VALIDATION_ROWS = 10_000
 MIN_DISTINCT_ROWS = 20
 # Fewer groups than this say little of a new one.
 MIN_GROUPS = 8
-# Rows with an outlying input all train, unless they are more than this share.
+# The regression leaves out rows with an outlying input, up to this share of the rows.
 MAX_OUTLIER_SHARE = 0.1
 # A merged row stands for at most this many times the median number of copies.
 MAX_RELATIVE_COPIES = 4
@@ -174,6 +174,11 @@ def learning_rate(solver: str, is_label: bool) -> float:
     if solver == "adam":
         return 0.005
     return 0.015 if is_label else 0.01
+
+
+def pretrained_rate_factor(n_rows: float) -> float:
+    """A few rows would soon undo what a trunk knows. More can add to it."""
+    return min(0.3, (n_rows / 800) ** 2)
 
 
 BETAS, EPS = (0.9, 0.95), 1e-8
@@ -282,9 +287,12 @@ NETWORK_SHARES = (0.75, 0.5, 0.25, 0.0)
 # What the network has to gain in nats, over all the validation rows. It is more than a
 # curve's, because those rows have also chosen the epoch and the calibration.
 NETWORK_EVIDENCE = 3.5
+# With no rows to judge it by, a classifier's network moves a logit by at most this.
+# That breaks the regression's ties, and costs a row at most twice as many nats.
+UNVALIDATED_LOGIT = 0.1
 # The steps towards the observed totals of events, and of a mixture's components.
 EVENT_STEPS, COMPONENT_STEPS = 3, 8
-# Under a logarithm, y moves towards its total by at most this many scales. The total
+# y moves towards its total by at most this many scales. Under a logarithm, the total
 # moves a plain regression only if that is off by this many standard errors.
 MAX_STRETCH, TOTAL_EVIDENCE = 0.25, 2.0
 # The range of a logarithm's skew.

@@ -142,8 +142,10 @@ def test_the_regression_and_rows_outside_the_training_range(seed):
     model = quick(MDNRegressor, max_iter=30, n_members=1 + seed).fit(X, y)
     assert model.net_.module_.regression.share.all()
     exported = to_onnx(model, X[:1])
-    for reach in (1, 1.5, 10):
-        assert_same_mixture(model, exported, X * [reach, 1, reach, 1], y * reach)
+    for reach in (1, 1.5, 10):  # Each stride beyond the range adds a rounding error.
+        assert_same_mixture(
+            model, exported, X * [reach, 1, reach, 1], y * (2 * reach - 1)
+        )
     assert run(exported, X[:0])["means"].shape == (0, 3 * model.n_members)
     many = np.tile(X, (20, 1))
     assert_allclose(run(exported, many)["mean"], model.predict(many), atol=1e-4)

@@ -53,7 +53,7 @@ def test_partial_unfreezing_and_the_trunk_s_own_rate():
 
     for name, moved in movement(n_frozen_layers=1).items():
         assert (moved == 0) == name.startswith(("embedding", "layers.0"))
-    full, gentle = movement(), movement(trunk_learning_rate_factor=0.01)
+    full, gentle = (movement(trunk_learning_rate_factor=f) for f in (1, 0.01))
     assert 0 < gentle["layers.0.linear.weight"] < full["layers.0.linear.weight"] / 20
     with pytest.raises(ValueError, match="n_frozen_layers=3 exceeds"):
         movement(n_frozen_layers=3)

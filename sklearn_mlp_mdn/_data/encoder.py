@@ -16,7 +16,6 @@ from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
 from sklearn_mlp_mdn._data.tables import Matrix, dense_columns, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.moments import (
-    EXTREME,
     center_and_spread,
     pooled_moments,
     weighted_quantile,
@@ -258,15 +257,6 @@ class Encoder:
             n_values=n_values,
             profile=profile,
         )
-
-    def find_extremes(self, matrix: Matrix, rows: Array) -> Array:
-        """Mark the rows that have an input far outside its column's usual range."""
-        extreme = np.zeros(len(rows), bool)
-        if self.compress:
-            for part in chunks(len(rows), matrix.shape[1]):
-                inputs = np.abs(self._scaled(take_rows(matrix, rows[part])))
-                extreme[part] = (inputs > LINEAR_RANGE + np.log1p(EXTREME)).any(axis=1)
-        return extreme
 
     def _scaled(self, values: Array) -> Array:
         if len(self.sentinels):

@@ -68,6 +68,10 @@ def _probabilities(log_proba: Array) -> Array:
 class MLPClassifier(ClassifierMixin, BaseNetwork):
     """A network for class probabilities: binary, multiclass or multilabel.
 
+    By default the network is blended with a penalised regression. For the network
+    alone set ``blend_regression=False``, and for the textbook one
+    ``feature_embedding=None``.
+
     It minimises the cross-entropy, and then fits a temperature to its validation
     rows. Unlike scikit-learn's class of this name, its `score` is the **mean
     log-likelihood, not accuracy**.

@@ -319,6 +319,10 @@ class BaseDensityRegressor(ContinuousRegressor):
 class HeteroscedasticRegressor(BaseDensityRegressor):
     """A network for the mean and the scale of y, both as functions of x.
 
+    By default the network is blended with a penalised regression. For the network
+    alone set ``blend_regression=False``, and for the textbook one
+    ``feature_embedding=None``.
+
     It is :class:`MDNRegressor` with one component. Its `score` is the **mean
     log-likelihood, not R²**.
 
@@ -355,6 +359,10 @@ class HeteroscedasticRegressor(BaseDensityRegressor):
 @dataclass(kw_only=True, repr=False, eq=False)
 class MDNRegressor(BaseDensityRegressor):
     """A mixture density network: y given x is a mixture whose shape depends on x.
+
+    By default the network is blended with a penalised regression. For the network
+    alone set ``blend_regression=False``, and for the textbook one
+    ``feature_embedding=None``.
 
     Its `score` is the **mean log-likelihood, not R²**. `predict` gives the mean,
     which can fall between branches; `predict_dist` gives modes, regions and draws.

@@ -23,8 +23,13 @@ feature_embedding : {"auto", "periodic"} or None, default="auto"
     "periodic" joins each continuous input by learned curves of sines and cosines, and
     gives every input a learned gate. "auto" does so unless the network is affine, and
     leaves the curves out of a very wide table. Both bring the rest of the recipe: a
-    regression from which the network departs as far as validation rows support, and
-    predictions that widen away from the training rows. None gives the textbook network.
+    regression to blend with, and predictions that widen away from the training rows.
+    None gives the textbook network.
+blend_regression : bool or "auto", default="auto"
+    Whether the prediction blends the network with a penalised regression, in the shares
+    that held-out rows support. False gives the network alone, still validated and
+    calibrated. "auto" is True, but not with `pretrained`, with ``early_stopping=False``
+    or for a textbook or affine network. The last three refuse True.
 monotonic_cst : array-like of shape (n_features,) or dict, default=None
     1 or -1 for a numeric column with which y may only rise or only fall, else 0; or a
     dict of those by name. It holds for every quantile of y, or for the second class's
@@ -83,8 +88,9 @@ pretrained : Trunk, default=None
     `feature_embedding` replace this estimator's.
 n_frozen_layers : int or "all", default=0
     How many of the pretrained hidden layers, counted from the input, stay fixed.
-trunk_learning_rate_factor : float, default=1.0
-    The hidden layers' learning rate, as a multiple of the head's.
+trunk_learning_rate_factor : float or "auto", default="auto"
+    The hidden layers' learning rate, as a multiple of the head's. "auto" is 1, or less
+    for a `pretrained` trunk.
 device : str or torch.device, default="cpu"
     Where to train and predict. "auto" takes a CUDA device if there is one.
 callbacks : list of skorch callbacks, default=None

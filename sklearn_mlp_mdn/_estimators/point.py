@@ -25,6 +25,10 @@ from sklearn_mlp_mdn._utils.arrays import Array
 class MLPRegressor(ContinuousRegressor):
     """A network for the mean of y, with Gaussian noise of constant variance.
 
+    By default the network is blended with a penalised regression. For the network
+    alone set ``blend_regression=False``, and for the textbook one
+    ``feature_embedding=None``.
+
     It minimises the mean squared error. Unlike scikit-learn's class of this name,
     its `score` is the **mean log-likelihood, not R²**.
 

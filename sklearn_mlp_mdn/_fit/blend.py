@@ -83,6 +83,14 @@ def start_from_regression(network: Network, fits: list[Fit]) -> None:
     network.head.bias.copy_(torch.cat([fit.constants for fit in fits]))
 
 
+def regression_loss(
+    network: Network, likelihood: Likelihood, fits: list[Fit], valid: Rows
+) -> float:
+    """Judge the regression as it is, with no help from the validation rows."""
+    rows = evaluate(blended(network, fits, 0.0), likelihood, valid)
+    return calibrated_loss(likelihood, fits[valid.first_member].calibration, rows)
+
+
 def choose_share(
     network: Network, likelihood: Likelihood, fits: list[Fit], valid: Rows, own: Choice
 ) -> Choice:
@@ -107,19 +115,17 @@ def choose_share(
         (choice for choice in found if choice.loss <= ends),
         key=lambda choice: choice.loss + recipe.share_cost(choice.share) / n_rows,
     )
-    # The regression is judged as it is, with no help from the validation rows.
-    rows = evaluate(blended(network, fits, 0.0), likelihood, valid)
-    loss = calibrated_loss(likelihood, fits[valid.first_member].calibration, rows)
     # Correlated rows count as fewer independent ones. If those are too few to show the
     # network's gain, they may still show that the regression needs a calibration.
     if valid.are_related and not (alone := found[-1]).share:
         ours, theirs = (
-            likelihood.residuals(own.outputs, own.observed)
-            for own in (evaluate(network, likelihood, valid), rows)
+            likelihood.residuals(*evaluate(end, likelihood, valid)[:2])
+            for end in (network, blended(network, fits, 0.0))
         )
         n_independent = n_rows / redundancy(ours * (theirs - ours))
         if (alone.loss - best.loss) * n_independent <= recipe.NETWORK_EVIDENCE:
             best = alone
+    loss = own.regression_loss
     if (loss - best.loss) * n_rows > recipe.NETWORK_EVIDENCE:
         return best._replace(regression_loss=loss)
     return Choice(0.0, fits[0].calibration, loss, loss)

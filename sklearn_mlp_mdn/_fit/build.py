@@ -125,7 +125,7 @@ def build_model(
         logs = log_exposure(data.matrix, exposure, data.rows)[:, 0]
         unit = float(np.average(logs, weights=data.weights[data.rows]))
         likelihood = likelihood.exposed_as(log_unit=unit)
-    beyond = Continuation(recipe.SCALE_GROWTH, likelihood.widening_limit)
+    beyond = Continuation(limit=likelihood.widening_limit)
     network = Network(
         architecture,
         int(settings.n_members),

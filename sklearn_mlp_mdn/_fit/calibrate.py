@@ -10,6 +10,7 @@ from sklearn_mlp_mdn._fit.blend import (
     Choice,
     blended,
     choose_share,
+    regression_loss,
 )
 from sklearn_mlp_mdn._fit.importance import measure_importance
 from sklearn_mlp_mdn._fit.prepare import Prepared
@@ -34,6 +35,14 @@ def _unvalidated(model: Model, train: Rows) -> Calibration:
     return model.likelihood.estimated(model.calibration, rows)
 
 
+def _unvalidated_share(model: Model, train: Rows) -> float:
+    """Return a share that is too small to do harm, and decides a table such as XOR."""
+    if not model.likelihood.layout.is_labels:
+        return 0.0
+    logits = evaluate(model.network, model.likelihood, train).outputs
+    return recipe.UNVALIDATED_LOGIT / max(1.0, logits.abs().max().item())
+
+
 def choose(run: Run, prepared: Prepared) -> tuple[Choice, Network]:
     """Choose the network's share and the calibration, and return the blended members.
 
@@ -47,11 +56,15 @@ def choose(run: Run, prepared: Prepared) -> tuple[Choice, Network]:
             1.0, *fit_calibration(likelihood, run.outcome.calibration, rows)
         )
         if regression:
-            choice = choose_share(network, likelihood, regression.fits, valid, choice)
+            given = network, likelihood, regression.fits, valid
+            choice = choice._replace(regression_loss=regression_loss(*given))
+            choice = choose_share(*given, choice) if regression.is_blended else choice
         losses = np.subtract(choice[2:], valid.log_jacobian).tolist()
         choice = Choice(choice.share, choice.calibration, *losses)
     elif regression:
-        choice = Choice(0.0, regression.whole.calibration)
+        choice = Choice(
+            _unvalidated_share(run.model, train), regression.whole.calibration
+        )
     else:
         choice = Choice(1.0, _unvalidated(run.model, train))
     return choice, blended(
@@ -63,11 +76,8 @@ def keep(
     model: Model, n_kept: int, prepared: Prepared, choice: Choice, judged: Network
 ) -> Model:
     """Return the model of the kept members, and of any regression on all the rows."""
-    trained, calibration, (_, _, train, valid, regression) = (
-        model.network,
-        choice.calibration,
-        prepared,
-    )
+    trained, calibration = model.network, choice.calibration
+    _, _, train, valid, regression = prepared
     if regression is None:
         network = trained.with_members(n_kept).to(trained.head.bias.device)
         others = trained if trained.n_members > n_kept else None
@@ -81,11 +91,11 @@ def keep(
     importance = measure_importance(
         model, judged, choice.calibration, train, valid or train
     )
-    if not (lead := choice.regression_loss - choice.loss) > 0:
-        calibration = regression.whole.calibration
     # A network that beats the regression is surer than that one's posterior says.
-    n_targets = max(1, trained.layout.n_locations)
-    lead = lead / n_targets if choice.share else 0.0
+    lead = np.fmax(choice.regression_loss - choice.loss, 0) if choice.share else 0.0
+    if regression.is_blended and not choice.regression_loss > choice.loss:
+        calibration = regression.whole.calibration
+    lead /= max(1, trained.layout.n_locations)
     posterior = regression.posterior | {
         "factor": torch.tensor(np.exp(-recipe.POSTERIOR_FADING * lead)),
         "relevance": torch.from_numpy(

@@ -71,6 +71,7 @@ class SharedParameters(BaseEstimator):
     normalization: str | None = None
     residual: bool = False
     feature_embedding: str | None = "auto"
+    blend_regression: bool | str = "auto"
     monotonic_cst: Any = None
     n_members: int = 1
     solver: str = "auto"
@@ -89,7 +90,7 @@ class SharedParameters(BaseEstimator):
     standardize: bool = True
     pretrained: Trunk | None = None
     n_frozen_layers: int | str = 0
-    trunk_learning_rate_factor: float = 1.0
+    trunk_learning_rate_factor: float | str = "auto"
     device: str | torch.device = "cpu"
     callbacks: list[Any] | None = None
     verbose: int = 0
@@ -102,6 +103,7 @@ class SharedParameters(BaseEstimator):
         "normalization": [StrOptions({"layer", "batch"}), None],
         "residual": ["boolean"],
         "feature_embedding": [StrOptions({"auto", "periodic"}), None],
+        "blend_regression": ["boolean", AUTO],
         "monotonic_cst": ["array-like", dict, None],
         "n_members": [COUNT],
         "solver": [StrOptions({"auto", "adam", "soap"})],
@@ -127,7 +129,7 @@ class SharedParameters(BaseEstimator):
             Interval(Integral, 0, None, closed="left"),
             StrOptions({"all"}),
         ],
-        "trunk_learning_rate_factor": [POSITIVE],
+        "trunk_learning_rate_factor": [POSITIVE, AUTO],
         "device": [str, torch.device],
         "callbacks": [list, tuple, None],
         "verbose": ["verbose"],

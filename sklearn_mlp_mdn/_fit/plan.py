@@ -1,9 +1,10 @@
 """Resolve every "auto" into the plan of one run."""
 
+import math
 from dataclasses import replace
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._fit.data import Data
+from sklearn_mlp_mdn._fit.data import Data, TrainingData
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._model.model import Model
@@ -33,7 +34,11 @@ def _l2(settings: SharedParameters, n_rows: int) -> float:
 
 
 def _plan_pass(
-    settings: SharedParameters, model: Model, n_rows: int, auto_solver: str
+    settings: SharedParameters,
+    model: Model,
+    n_rows: int,
+    auto_solver: str,
+    is_chunk: bool = False,
 ) -> Plan:
     """Plan one pass over some rows, with no regulariser of its own."""
     n_steps = model.progress.n_steps
@@ -44,6 +49,10 @@ def _plan_pass(
     if rate == "auto":
         is_label = model.likelihood.layout.is_labels
         rate = recipe.learning_rate(solver, is_label)
+    factor = settings.trunk_learning_rate_factor
+    if factor == "auto":
+        n_in_all = math.inf if is_chunk else n_rows
+        factor = recipe.pretrained_rate_factor(n_in_all) if settings.pretrained else 1.0
     return Plan(
         n_kept=model.network.n_members,
         batch_size=batch_size,
@@ -51,7 +60,7 @@ def _plan_pass(
         steps_per_epoch=-(-n_rows // batch_size),
         schedule=StreamSchedule(n_steps),
         learning_rate=float(rate),
-        trunk_learning_rate_factor=float(settings.trunk_learning_rate_factor),
+        trunk_learning_rate_factor=float(factor),
         solver=solver,
         weight_decay=recipe.PLAIN_WEIGHT_DECAY if decay == "auto" else float(decay),
         dropout=0.0 if settings.dropout == "auto" else float(settings.dropout),
@@ -67,7 +76,7 @@ def plan_chunk(
 
     The model that is returned remembers that weight.
     """
-    plan = _plan_pass(settings, model, len(data.rows), "adam")
+    plan = _plan_pass(settings, model, len(data.rows), "adam", is_chunk=True)
     weight = float(data.weights[data.rows].sum()) / plan.steps_per_epoch
     usual, n_chunks = model.progress.stream_weight
     n_chunks = min(n_chunks + 1, recipe.STREAM_MEMORY)
@@ -77,12 +86,10 @@ def plan_chunk(
     return replace(model, progress=progress), plan
 
 
-def plan_length(
-    settings: SharedParameters, model: Model, n_rows: int, is_tiny: bool
-) -> Plan:
+def plan_length(settings: SharedParameters, model: Model, data: TrainingData) -> Plan:
     """Plan how long a fit is, which needs only the number of its training rows."""
-    solver = "adam" if _is_textbook(model) or is_tiny else "soap"
-    plan = _plan_pass(settings, model, n_rows, solver)
+    solver = "adam" if _is_textbook(model) or data.is_tiny else "soap"
+    plan = _plan_pass(settings, model, len(data.rows), solver)
     epochs = _resolve(
         settings.max_iter,
         recipe.epochs(plan.steps_per_epoch, plan.batch_size, plan.solver),
@@ -92,11 +99,9 @@ def plan_length(
     )
 
 
-def plan_fit(
-    settings: SharedParameters, prepared: Prepared, plan: Plan, is_tiny: bool
-) -> Plan:
+def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan:
     """Plan the rest. The textbook network and a tiny table get no regulariser."""
-    model, _, rows, valid, _ = prepared
+    model, data, rows, valid, _ = prepared
     epochs, n_steps = plan.epochs, plan.epochs * plan.steps_per_epoch
     patience = _resolve(settings.n_iter_no_change, recipe.patience(epochs))
     plan = replace(
@@ -107,7 +112,7 @@ def plan_fit(
     )
     if settings.n_iter_no_change == "auto" and plan.solver == "soap":
         plan = replace(plan, least_patience=recipe.least_patience(plan.steps_per_epoch))
-    if _is_textbook(model) or is_tiny:
+    if _is_textbook(model) or data.is_tiny:
         return plan
     if model.likelihood.has_crps(rows.observed.map(lambda part: part[rows.first])):
         plan = replace(plan, crps_weight=recipe.CRPS_WEIGHT)
@@ -118,11 +123,10 @@ def plan_fit(
         wait = round(patience * min(1, len(rows) / recipe.PATIENT_ROWS))
         least = plan.least_patience and max(plan.least_patience, wait)
         plan = replace(plan, evening=recipe.EVENING, least_patience=least)
-    if settings.n_frozen_layers:
+    if settings.pretrained is not None:  # Regularisers would erase what it knows.
         return plan
     plan = _regularized(plan, settings, model, rows)
-    # A lasso would erase what a trunk knows, and it needs inputs of one size.
-    if settings.pretrained is None and model.encoder.compress:
+    if model.encoder.compress:  # A lasso needs inputs of one size.
         return replace(plan, lasso=_lasso(rows, model.network.architecture.n_inputs))
     return plan
 
@@ -132,11 +136,12 @@ def _regularized(
 ) -> Plan:
     if settings.weight_decay == "auto":
         plan = replace(plan, weight_decay=recipe.LEAST_WEIGHT_DECAY)
+    sample = rows.of([rows.first]).sample(2048)
     regularization = Regularization(
         recipe.MAX_DROPOUT * (settings.dropout == "auto"),
         recipe.MAX_ADDED_WEIGHT_DECAY * (settings.weight_decay == "auto"),
         model.likelihood,
-        null_loss(model.likelihood, rows.sample(2048)),
+        null_loss(model.likelihood, sample, sample),
         rows.effective_size,
         model.network.architecture.n_inputs,
     )

@@ -33,6 +33,8 @@ class Regression(NamedTuple):
     whole: Fit
     fits: list[Fit]
     posterior: dict[str, Tensor]
+    # If not, the network predicts alone, and the regression only says how unsure it is.
+    is_blended: bool
 
 
 class Prepared(NamedTuple):
@@ -46,13 +48,23 @@ class Prepared(NamedTuple):
     regression: Regression | None = None
 
 
-def _blends(settings: SharedParameters, reading: Reading) -> bool:
-    """With no rows to judge by, a pretrained network does not yield to a regression."""
-    is_unjudged = reading.data.is_tiny and reading.given_valid is None
+def _is_blended(settings: SharedParameters) -> bool:
+    if settings.blend_regression == "auto":
+        return settings.pretrained is None
+    return bool(settings.blend_regression)
+
+
+def _has_regression(settings: SharedParameters, reading: Reading) -> bool:
+    """A network that stands alone on a tiny table has no rows to compare the two on."""
+    if reading.model.network.regression is None or not settings.early_stopping:
+        if settings.blend_regression in (True,):
+            raise ValueError(
+                "blend_regression=True needs early_stopping=True, and a network that "
+                'is neither affine nor the textbook one. Leave it at "auto".'
+            )
+        return False
     return (
-        reading.model.network.regression is not None
-        and bool(settings.early_stopping)
-        and not (is_unjudged and settings.pretrained is not None)
+        _is_blended(settings) or not reading.data.is_tiny or bool(reading.given_valid)
     )
 
 
@@ -88,7 +100,7 @@ def prepare_table(
 
     # The additive terms' residuals show whether rows are related that nobody declared.
     table = Problems.of(model, rows, levels, accumulates=False)
-    blends = _blends(settings, reading) and table.model.trend is None
+    blends = _has_regression(settings, reading) and table.model.trend is None
     is_declared = not (given is data.groups is settings.validation_split is None)
     is_random = settings.early_stopping and not (is_declared or data.is_tiny)
     may_be_serial = is_random and has_wandering_input(model, data)
@@ -118,7 +130,7 @@ def prepare_table(
         return Prepared(model, data, train, valid if held else None)
     network = blended(model.network, regressed.fits, 1.0)
     if not model.progress.n_steps:
-        if solved.explains_far_values():
+        if _is_blended(settings) and solved.explains_far_values():
             start_from_regression(network, regressed.fits)
         elif model.likelihood.has_factors:
             start_factors(network, regressed.fits)
@@ -128,7 +140,10 @@ def prepare_table(
         train,
         valid if held else None,
         Regression(
-            regressed.whole, regressed.fits, posterior_of(solved, data.units[data.rows])
+            regressed.whole,
+            regressed.fits,
+            posterior_of(solved, data.units[data.rows]),
+            _is_blended(settings),
         ),
     )
 

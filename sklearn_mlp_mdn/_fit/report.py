@@ -3,18 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._fit.blend import Choice
 from sklearn_mlp_mdn._fit.data import Reading
 from sklearn_mlp_mdn._fit.prepare import Prepared
+from sklearn_mlp_mdn._likelihoods import Calibration
 from sklearn_mlp_mdn._model.findings import Report
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._training.calibration import tempered_mean
-from sklearn_mlp_mdn._training.evaluation import evaluate, null_outputs
+from sklearn_mlp_mdn._training.evaluation import evaluate, null_loss
 
 
 def count_rows(reading: Reading, earlier: Report | None = None) -> Report:
@@ -25,24 +25,25 @@ def count_rows(reading: Reading, earlier: Report | None = None) -> Report:
     )
 
 
-def _constant_score(model: Model, train: Rows, valid: Rows) -> float:
-    likelihood, rows = model.likelihood.simplest(), np.concatenate(valid.members)
-    observed = valid.observed.map(lambda part: part[rows].cpu().T[None])
-    outputs = torch.tensor(null_outputs(likelihood, train.sample(10_000)))
-    losses = likelihood.loss(outputs.view(1, -1, 1).repeat(1, 1, len(rows)), observed)
-    return valid.log_jacobian - tempered_mean(losses, valid.weights[rows]).item()
-
-
-def _coverage(model: Model, network: Network, choice: Choice, valid: Rows) -> float:
+def _finished(
+    model: Model, network: Network, calibration: Calibration, valid: Rows
+) -> list[float]:
+    """Return what y's bounds and skew add to the score, and the intervals' coverage."""
     likelihood = model.likelihood
     outputs, observed, weights, _ = evaluate(network, likelihood, valid.sample(400))
-    outputs = likelihood.calibrated(outputs.cpu().double(), choice.calibration)
+    observed = observed.map(Tensor.cpu)
+    outputs = likelihood.calibrated(outputs.cpu().double(), calibration)
+    y = observed.shown[0].T.numpy()
+    before = likelihood.log_prob(outputs, observed)[0].numpy()
     if observed.log_exposure is not None:
-        outputs = likelihood.with_exposure(outputs, observed.log_exposure.cpu())
-    dist, y = likelihood.distribution(outputs), observed.shown[0].T.cpu().numpy()
+        outputs = likelihood.with_exposure(outputs, observed.log_exposure)
+    dist = model.target.distribution(outputs)
     lower, upper = dist.interval(0.9).reshape(len(y), 2, -1).swapaxes(0, 1)
     is_inside = ((lower <= y) & (y <= upper)).mean(axis=1, where=~np.isnan(y))
-    return float(np.average(is_inside, weights=weights.cpu()))
+    gains = np.zeros(len(y))
+    if likelihood.is_reshaped:
+        gains = dist._log_likelihood(y) - before - likelihood.log_jacobian(y)
+    return np.average([gains, is_inside], axis=1, weights=weights.cpu()).tolist()
 
 
 def with_findings(
@@ -51,10 +52,14 @@ def with_findings(
     """``judged`` has the members that the validation rows are new to."""
     report = replace(count_rows(reading), network_share=choice.share)
     if valid := prepared.valid:
-        constant = _constant_score(model, prepared.train, valid)
-        report = replace(
-            report, scores=(constant, -choice.regression_loss, -choice.loss)
-        )
+        gain, coverage = 0.0, None
         if not (model.likelihood.layout.is_labels or is_censored(reading.data.y)):
-            report = replace(report, coverage=_coverage(model, judged, choice, valid))
+            gain, coverage = _finished(model, judged, choice.calibration, valid)
+        constant = -null_loss(
+            model.likelihood.simplest(), prepared.train.sample(10_000), valid
+        )
+        regression = (0.0 if choice.share else gain) - choice.regression_loss
+        report = replace(
+            report, scores=(constant, regression, gain - choice.loss), coverage=coverage
+        )
     return replace(model, report=report)

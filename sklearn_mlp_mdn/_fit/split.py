@@ -67,10 +67,7 @@ def _at_random(
     np.maximum.at(hashes, unit, rows.hashes)
 
     must_train = _one_of_each_class(model, rows, np.argsort(-rows.hashes))
-    # A few outlying rows would set the calibration for all the others.
-    outlying = model.encoder.find_extremes(data.matrix, data.rows)
-    must_train |= outlying & (outlying.mean() < recipe.MAX_OUTLIER_SHARE)
-    # So would one group that is larger than the whole validation share.
+    # A group larger than the whole validation share would set the calibration alone.
     is_free = sizes <= np.ceil(fraction * len(unit))
     if sizes[is_free].sum() < fraction * len(unit):
         is_free = sizes <= np.median(sizes)

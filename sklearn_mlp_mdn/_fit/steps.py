@@ -29,10 +29,9 @@ from sklearn_mlp_mdn._training import Net
 def fit_table(
     settings: SharedParameters, reading: Reading, device: torch.device
 ) -> tuple[Model, Net]:
-    data, is_tiny = reading.data, reading.data.is_tiny
-    plan = plan_length(settings, reading.model, len(data.rows), is_tiny)
+    plan = plan_length(settings, reading.model, reading.data)
     prepared = prepare_table(settings, reading, device, plan.n_visits)
-    plan = plan_fit(settings, prepared, plan, is_tiny)
+    plan = plan_fit(settings, prepared, plan)
     run = train(
         settings,
         prepared,

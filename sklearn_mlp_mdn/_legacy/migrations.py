@@ -7,6 +7,16 @@ import numpy as np
 
 State: TypeAlias = dict[str, Any]
 
+
+def _upgraded(old: Any, step: Callable[[State], State]) -> Any:
+    """Apply a step to a copy of every part, from the inside out."""
+    if isinstance(old, list):
+        return [_upgraded(item, step) for item in old]
+    if not isinstance(old, dict) or "part" not in old:
+        return old
+    return step({key: _upgraded(value, step) for key, value in old.items()})
+
+
 # Format 1 to 2
 
 
@@ -288,20 +298,15 @@ _RENAMED_IN_4 = {
 }
 
 
-def _parts_from_3(old: Any) -> Any:
-    if isinstance(old, list):
-        return [_parts_from_3(item) for item in old]
-    if not isinstance(old, dict) or "part" not in old:
-        return old
-    own = {key: _parts_from_3(value) for key, value in old.items()}
+def _part_from_3(old: State) -> State:
     if old["part"] == "network":
         weights = old["weights"].items()
-        own["weights"] = {_RENAMED_IN_4.get(key, key): array for key, array in weights}
-    return own | _ADDED_IN_4.get(old["part"], {})
+        old["weights"] = {_RENAMED_IN_4.get(key, key): array for key, array in weights}
+    return old | _ADDED_IN_4.get(old["part"], {})
 
 
 def _trunk_from_3(old: State) -> State:
-    return _parts_from_3(old | {"part": "trunk"})
+    return _upgraded(old | {"part": "trunk"}, _part_from_3)
 
 
 def _trained_from_3(fitted: State) -> State:
@@ -325,12 +330,12 @@ def _trained_from_3(fitted: State) -> State:
 
 
 def _estimator_from_3(old: State) -> State:
-    if (fitted := _parts_from_3(old["fitted"])) is not None:
+    if (fitted := _upgraded(old["fitted"], _part_from_3)) is not None:
         fitted |= _trained_from_3(fitted) | {
             "likelihood": _likelihood_from_3(fitted["likelihood"]),
             "support": fitted["support"] | {"levels": ()},
         }
-    return old | {"fitted": fitted, "trunk": _parts_from_3(old["trunk"])}
+    return old | {"fitted": fitted, "trunk": _upgraded(old["trunk"], _part_from_3)}
 
 
 # Format 4 to 5
@@ -348,25 +353,24 @@ _ADDED_IN_5: dict[str, State] = {
 }
 
 
-def _parts_from_4(old: Any) -> Any:
-    if isinstance(old, list):
-        return [_parts_from_4(item) for item in old]
-    if not isinstance(old, dict) or "part" not in old:
-        return old
-    own = {key: _parts_from_4(value) for key, value in old.items()}
+def _part_from_4(old: State) -> State:
     if old["part"] == "progress":
-        own["split"] = own["sides"]
+        old["split"] = old["sides"]
     if old["part"] == "architecture" and old["n_curves"] is None:
-        own["part"] = "format_1_architecture"
-    return own | _ADDED_IN_5.get(old["part"], {})
+        old["part"] = "format_1_architecture"
+    return old | _ADDED_IN_5.get(old["part"], {})
 
 
 def _trunk_from_4(old: State) -> State:
-    return _parts_from_4(old | {"part": "trunk"})
+    return _upgraded(old | {"part": "trunk"}, _part_from_4)
 
 
 def _estimator_from_4(old: State) -> State:
-    return old | {key: _parts_from_4(old[key]) for key in ("fitted", "trunk")}
+    """A pretrained network that was blended with a regression stays so."""
+    new = old | {key: _upgraded(old[key], _part_from_4) for key in ("fitted", "trunk")}
+    if old["trunk"] and old["fitted"] and old["fitted"]["importance"]:
+        new["parameters"] = old["parameters"] | {"blend_regression": True}
+    return new
 
 
 # For each old version, the step to the next for each kind of state that changed.

@@ -52,8 +52,8 @@ class Familiarity:
 
     @property
     def limit(self) -> float:
-        """The novelty beyond which a row is unlike any in training."""
-        return frozen.FOREIGN_NOVELTY * self.quantiles[-1]
+        """The novelty beyond which a row is clearly unlike those in training."""
+        return frozen.FOREIGN_NOVELTY * self.quantiles[-3]
 
 
 @dataclass(frozen=True)

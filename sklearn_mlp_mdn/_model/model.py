@@ -263,14 +263,12 @@ class Model:
         if matrix.shape[0] > frozen.NOVELTY_CHECKED:
             matrix = matrix[some_of(matrix.shape[0], frozen.NOVELTY_CHECKED)]
         is_foreign = self.novelty(matrix) > self.familiarity.limit
-        if (
-            is_foreign.any()
-            and (unknown := self.unknown(take_rows(matrix, slice(None)))) is not None
-        ):
-            is_foreign &= ~unknown.any(axis=1)  # A gap or a new label is ordinary.
-        if (share := is_foreign.mean()) >= frozen.FOREIGN_SHARE:
+        # A gap or a new label is ordinary.
+        if (unknown := self.unknown(take_rows(matrix, slice(None)))) is not None:
+            is_foreign &= ~unknown.any(axis=1)
+        if (share := is_foreign.mean()) >= frozen.FOREIGN_SHARE + 1 / len(is_foreign):
             warn(
-                f"{share:.0%} of the rows of X are unlike any training row, in the "
+                f"{share:.0%} of the rows of X are unlike the training rows, in the "
                 "columns that the model uses or in their combination. Their "
                 "predictions are extrapolations, and may be off by more than their "
                 "intervals say. inspection.unfamiliarity tells which rows they are.",

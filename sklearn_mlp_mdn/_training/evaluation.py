@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -68,16 +69,11 @@ def uncalibrated_loss(network: Network, likelihood: Likelihood, rows: Rows) -> f
     return likelihood.as_nll(tempered_mean(losses, weights).item())
 
 
-def _first_member(rows: Rows) -> tuple[Observation, Tensor]:
-    own = rows.first
-    return rows.observed.map(lambda part: part[own].cpu()), rows.weights[own].cpu()
-
-
 def null_outputs(likelihood: Likelihood, rows: Rows) -> Array:
     """Return the outputs of a model that ignores X."""
-    observed, weights = _first_member(rows)
+    observed = rows.observed.map(lambda part: part[rows.first].cpu().numpy())
     return likelihood.initial_outputs(
-        observed.map(torch.Tensor.numpy), weights.double().numpy()
+        observed, rows.weights[rows.first].cpu().double().numpy()
     )
 
 
@@ -88,12 +84,11 @@ def first_calibration(likelihood: Likelihood, train: Rows) -> Calibration:
     return likelihood.initial_calibration(null_outputs(likelihood, train))
 
 
-def null_loss(likelihood: Likelihood, rows: Rows) -> float:
+def null_loss(likelihood: Likelihood, train: Rows, judged: Rows) -> float:
     """Return the loss, in y's units, of a model that ignores X."""
-    observed, weights = _first_member(rows)
-    outputs = torch.tensor(null_outputs(likelihood, rows))
-    outputs = outputs.float()[None, :, None]
-    losses = likelihood.loss(
-        outputs.repeat(1, 1, len(weights)), observed.map(lambda part: part.T[None])
-    )
-    return likelihood.as_nll(tempered_mean(losses, weights).item()) - rows.log_jacobian
+    rows = np.concatenate(judged.members)
+    observed = judged.observed.map(lambda part: part[rows].cpu().T[None])
+    outputs = torch.tensor(null_outputs(likelihood, train)).float().view(1, -1, 1)
+    losses = likelihood.loss(outputs.repeat(1, 1, len(rows)), observed)
+    loss = tempered_mean(losses, judged.weights[rows]).item()
+    return likelihood.as_nll(loss) - judged.log_jacobian

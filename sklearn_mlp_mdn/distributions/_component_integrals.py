@@ -24,6 +24,7 @@ from sklearn_mlp_mdn.distributions._transforms import Transform
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 TAIL_MASSES = (0.2, 0.03, 1e-3, 1e-5, 1e-8, 1e-11, LAST_TAIL)
+_PANEL_NODES, _PANEL_WEIGHTS = np.polynomial.legendre.leggauss(8)
 
 
 def fixed_rule(joint: Joint, seed: int) -> Rule:
@@ -151,9 +152,41 @@ def expect_several(joint: Joint, function: Function) -> Array:
     return total
 
 
+def crps(mixture: Univariate, y: Array) -> Array:
+    """Return the CRPS at ``y`` of shape ``(points, rows)``."""
+    if mixture.transform.name is None:
+        exact = mixture.family.crps(mixture.weights, mixture.means, mixture.scales, y)
+        if exact is not None:
+            return exact
+    integrals = np.array([_integrate_crps(mixture, point) for point in y])
+    has_mean = np.isfinite(mixture.family.moments()[0]) | (mixture.weights == 0)
+    return np.where(has_mean.all(axis=0), integrals.reshape(y.shape), np.nan)
+
+
 def tail_knots(mixture: Univariate) -> Array:
     """Return quantiles of each component, out to the ends of its tails, unsorted."""
     widths = [mixture.scales * mixture.family.ppf(q) for q in TAIL_MASSES]
     return np.concatenate(
         [mixture.means + sign * w for w in widths for sign in (1, -1)]
     )
+
+
+def _integrate_crps(mixture: Univariate, y: Array) -> Array:
+    """Integrate ``(cdf - step)**2`` on panels that end at components' quantiles."""
+    knots = np.concatenate([tail_knots(mixture), mixture.means])
+    t = np.clip(mixture.transform.forward(y), knots.min(axis=0), knots.max(axis=0))
+    knots = np.sort(np.concatenate([knots, t[None]]), axis=0)
+    half, middle = np.diff(knots, axis=0) / 2, (knots[1:] + knots[:-1]) / 2
+    side = np.where(middle < t, 1.0, -1.0)[:, None]
+    # Beyond the outermost knots the integrand is 1 all the way to y.
+    total = np.abs(y - mixture.transform.inverse(t))
+    for node, weight in zip(_PANEL_NODES, _PANEL_WEIGHTS, strict=True):
+        points = middle + half * node
+        z = side * (points[:, None] - mixture.means) / mixture.scales
+        tail = (mixture.weights * mixture.family.cdf(z)).sum(axis=1)
+        with np.errstate(divide="ignore", over="ignore"):
+            integrand = np.exp(
+                2 * np.log(tail) - mixture.transform.log_jacobian(points)
+            )
+        total += weight * (half * integrand).sum(axis=0)
+    return total

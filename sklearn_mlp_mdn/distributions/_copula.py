@@ -5,15 +5,14 @@ that has a probability has a *cell* of scores, and a missing one has them all.
 """
 
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri, ndtri_exp
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._base import Distribution, Truncated
+from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
-from sklearn_mlp_mdn.distributions._gaussian import GaussianMixture
 from sklearn_mlp_mdn.distributions._grid import before
 
 # The probability of two or more cells is a mean over this many Sobol' points.
@@ -26,28 +25,8 @@ def _score(below: Array, above: Array) -> Array:
     return np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
 
 
-def _is_one_gaussian(dist: object) -> bool:
-    if not isinstance(dist, GaussianMixture):
-        return False
-    return len(dist._parts.weights) == 1 and dist._parts.transform.name is None
-
-
-def _truncated_scores(dist: Truncated, y: Array) -> Array:
-    """Take one tail of the Gaussian for each value, where ``_cdf`` would take many."""
-    one = cast(GaussianMixture, dist._base)._one
-    a, b, z = (
-        (v - one.means[0]) / one.scales[0] for v in (dist._lower, dist._upper, y)
-    )
-    tail, is_right, kept = ndtr(-np.abs(z)), z > 0, np.exp(dist._log_mass)
-    below = np.where(is_right, ndtr(-a) - tail, tail - ndtr(a))
-    above = np.where(is_right, tail - ndtr(-b), ndtr(b) - tail)
-    return _score(below.clip(min=0) / kept, above.clip(min=0) / kept)
-
-
 def scores_of(dist: Distribution, y: Array) -> Array:
     """Return the two ends of the scores of y. They are equal under a density."""
-    if isinstance(dist, Truncated) and _is_one_gaussian(dist._base):
-        return np.stack([_truncated_scores(dist, y)] * 2)
     lower = upper = _score(dist._cdf(y), dist._sf(y))
     if (has_mass := bool(dist.step) | np.isin(y, dist.point_masses)).any():
         last = before(y, dist.step)

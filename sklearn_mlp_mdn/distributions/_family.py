@@ -103,24 +103,11 @@ class Family(ABC):
     def cdf(self, z: Array) -> Array:
         """Return one target's cdf, with full relative accuracy in the left tail."""
 
-    def log_cdf(self, z: Array) -> Array:
-        return np.log(self.cdf(z))
-
     def between(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Return the probability between two scores, and the greater of its terms."""
         first, second = self.cdf(-np.abs(a)), self.cdf(-np.abs(b))
         near = np.where(a > 0, first, np.where(b > 0, 1 - second, second))
         return np.maximum(near - np.where(a > 0, second, first), 0) * (a < b), near
-
-    def log_between(self, a: Array, b: Array, width: Array) -> Array:
-        """Return the log of that probability, given ``width = b - a`` exactly."""
-        near = self.log_cdf(np.where(a > 0, -a, b))
-        fall = self.log_cdf(np.where(a > 0, -b, a)) - near
-        # Where the tails nearly cancel, Gauss's rule of two nodes is exact.
-        nodes = (a + width * (0.5 + side / np.sqrt(12)) for side in (-1, 1))
-        narrow = np.logaddexp(*(self.log_density(z * z, 1) for z in nodes))
-        wide = near + np.log(np.fmax(-np.expm1(fall), 0))
-        return np.where(fall > -1e-3, narrow + np.log(width / 2), wide)
 
     @abstractmethod
     def ppf(self, q: Array | float) -> Array:

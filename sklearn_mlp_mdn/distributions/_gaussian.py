@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import erf, log_ndtr, ndtr, ndtri
+from scipy.special import erf, ndtr, ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters
@@ -29,9 +29,6 @@ class Gaussian(Family):
 
     def cdf(self, z: Array) -> Array:
         return ndtr(z)
-
-    def log_cdf(self, z: Array) -> Array:
-        return log_ndtr(z)
 
     def ppf(self, q: Array | float) -> Array:
         return ndtri(q)

@@ -18,15 +18,12 @@ from sklearn_mlp_mdn.distributions._basins import Basins, Bound, LevelSets, Peak
 from sklearn_mlp_mdn.distributions._family import (
     Components,
     RowIndex,
-    log_sum_exp,
     map_arrays,
 )
 from sklearn_mlp_mdn.distributions._integrals import (
     Detail,
     Function,
     Rule,
-    is_inexact,
-    log_between,
 )
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets, joint_peaks
@@ -36,7 +33,6 @@ from sklearn_mlp_mdn.distributions._modes import (
     mixture_basins,
 )
 from sklearn_mlp_mdn.distributions._quadrature import weigh
-from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 
@@ -281,28 +277,6 @@ class ContinuousMixture(Mixture):
         mass, tail = ((parts.weights * values).sum(axis=-2) for values in both)
         return mass, tail
 
-    def _log_between(self, lower: Array, upper: Array) -> Array:
-        mass, tail = self._between(lower, upper)
-        with np.errstate(divide="ignore"):
-            result = np.log(mass)
-        at = np.nonzero((lower < upper) & is_inexact(mass, tail))
-        if len(at[0]):
-            start, stop = (np.broadcast_to(y, mass.shape)[at] for y in (lower, upper))
-            result[at] = self._take(at[-1])._log_small(start, stop)
-        return result
-
-    def _log_small(self, lower: Array, upper: Array) -> Array:
-        """Return ``_log_between`` where the tails cancel or underflow."""
-        one, ends = self._one, np.stack([lower, upper])
-        t, (a, b) = one.transform.forward(ends), self._parts.standardize(ends)
-        with np.errstate(all="ignore"):
-            logs = one.family.log_between(a, b, (t[1] - t[0]) / one.scales)
-            result = log_sum_exp(np.log(one.weights) + logs)
-        if len(rows := np.flatnonzero((t[0] < t[1]) & ~(result > -np.inf))):
-            latent = replace(self._parts.take(rows), transform=TRANSFORMS[None])
-            result[rows] = log_between(self._with(latent), *t[:, rows])
-        return result
-
     def _partial_variance(self, center: Array, lower: Array, upper: Array) -> Array:
         with np.errstate(all="ignore"):
             both = self._parts.partial_variances(center, lower, upper)
@@ -313,13 +287,7 @@ class ContinuousMixture(Mixture):
         return result
 
     def _crps(self, y: Array) -> Array:
-        one = self._one
-        if one.transform.name is None:
-            exact = one.family.crps(one.weights, one.means, one.scales, y)
-            if exact is not None:
-                return exact
-        has_mean = np.isfinite(one.family.moments()[0]) | (one.weights == 0)
-        return np.where(has_mean.all(axis=0), super()._crps(y), np.nan)
+        return integrals.crps(self._one, y)
 
     def _knots(self) -> Array:
         one = self._one

@@ -53,7 +53,7 @@ def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...
         left, right = np.diff(s, axis=0) / np.diff(t, axis=0)
         vertex = (t[0] + t[1] + (t[2] - t[0]) * left / (left - right)) / 2
     tried = np.vstack([np.fmax(vertex, t[0]), np.linspace(t[0], t[2], 10)[1:-1]])
-    slopes = np.sign(s[1]) * mixture.take(rows).log_density_and_slopes(tried)[1]
+    slopes = np.sign(s[1]) * mixture.take(rows).rise(tried)
     i = np.flatnonzero(slopes.min(axis=0) < 0)
     middle = tried[slopes[:, i].argmin(axis=0), i]
     is_peak = np.append(s[1, i] > 0, s[1, i] < 0)
@@ -64,7 +64,7 @@ def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...
 def _brackets(mixture: Univariate) -> list[Array]:
     """Return the rows, the kinds and the bounds of the turning points, in order."""
     knots = np.sort(central_knots(mixture), axis=0)
-    rise = mixture.log_density_and_slopes(knots)[1]
+    rise = mixture.rise(knots)
     rising = rise > 0
     # True in exact arithmetic, but a scale can be below the mean's last digit.
     rising[0], rising[-1] = True, False

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Self
 
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._family import Family, log_sum_exp
+from sklearn_mlp_mdn.distributions._family import Family, log_sum_exp, map_arrays
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
 from sklearn_mlp_mdn.distributions._transforms import Transform
 
@@ -77,6 +78,32 @@ class Univariate:
             slope + first,
             curvature + second,
         )
+
+    def rise(self, t: Array) -> Array:
+        """Return a positive multiple of the density's slope, near components' peaks.
+
+        That needs no logarithm, and one component at a time stays in
+        the processor's cache.
+        """
+        log_heights = self._log_heights - self._log_heights.max(axis=0)
+        slope, jacobian = np.zeros(t.shape), self.transform.slopes(t)[0]
+        with np.errstate(over="ignore", invalid="ignore"):
+            for k, inverse in enumerate(1 / self.scales):
+                family = map_arrays(itemgetter(k), self.family)
+                z = t - self.means[k]
+                z *= inverse
+                distance = z * z
+                height = family.log_density(distance, 1)
+                height += log_heights[k]
+                np.exp(np.maximum(height, -700, out=height), out=height)
+                z *= 2 * inverse * family.slopes(distance, 1)[0]
+                height *= z + jacobian if self.transform.name else z
+                slope += height
+        is_faint = ~(np.abs(slope) > 1e-200)
+        if is_faint.any():
+            faint = np.nonzero(is_faint)
+            slope[faint] = self.take(faint[1]).log_density_and_slopes(t[faint])[1]
+        return slope
 
     def cdf(self, t: Array) -> Array:
         total = (self.weights * self.family.cdf(self._standardize(t))).sum(axis=-2)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -158,10 +159,15 @@ def _interpolated_means(model: Model, outputs: Tensor, errors: Array) -> Array:
             [mean(node * shift) - center if node else 0 * center for node in NODES]
         )
         changes = changes.reshape(len(NODES), len(center), -1).swapaxes(1, 2)
+        is_positive = (start > 0) & (start + changes > 0).all(axis=0)
+        # The prediction is already a mean over these errors, so they must not move it.
+        bias = np.tensordot(softmax(-(NODES**2) / 2), changes, 1)
+        changes = (changes - bias) / (
+            1 + np.divide(bias, start, 0 * bias, where=is_positive)
+        )
         place = np.interp(errors[:, part] / sizes[part], NODES, np.arange(len(NODES)))
         left = np.minimum(place.astype(np.intp), len(NODES) - 2)
         below, above = (np.take_along_axis(changes, i, 0) for i in (left, left + 1))
-        is_positive = (start > 0) & (start + changes > 0).all(axis=0)
         factor = np.divide(draws, start, np.ones_like(draws), where=is_positive)
         draws += factor * (below + (place - left) * (above - below))
     return draws.transpose(2, 0, 1).reshape(len(center), len(errors), *center.shape[1:])

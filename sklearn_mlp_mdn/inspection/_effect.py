@@ -222,6 +222,8 @@ def effect(
         check_weights(sample_weight, X.shape[0], "sample_weight"),
     )
     cells, is_numeric = _values_of(X, j)
+    if values is None and not len(cells):
+        raise ValueError(f"Column {column!r} of X is empty. Give its values to try.")
     grid = _default_values(cells, is_numeric) if values is None else as_array(values)
     if grid.ndim != 1 or not len(grid):
         raise ValueError(

@@ -73,7 +73,7 @@ def test_correlations_are_learnt_as_far_as_the_rows_support_them(
 ):
     X, y = two_targets(name, lambda: request.getfixturevalue("data_folder"))
     gains = []
-    for seed in range(2):
+    for seed in range(4):
         test = np.arange(len(y)) % 4 == seed
         auto, diag = (
             MDNRegressor(n_components=3, covariance_type=kind, random_state=seed)

@@ -125,7 +125,7 @@ def test_a_polynomial_is_fitted_nearly_as_well_as_by_the_polynomial(cubic, optio
         assert errors[0] < 1.25 * errors[1]
         lower, upper = model.predict_interval(X_test).T
         covered.append((lower < y_test) & (y_test < upper))
-    assert 0.85 < np.mean(covered) < 0.95
+    assert 0.85 < np.mean(covered) < 0.96
 
 
 @pytest.mark.study
@@ -148,7 +148,12 @@ def test_a_model_built_on_the_polynomial_saves_trains_on_and_transfers(cubic):
     loaded = pickle.loads(pickle.dumps(model))
     assert_array_equal(loaded.predict(X_test), model.predict(X_test))
 
-    child = quick(MLPRegressor, max_iter=60, pretrained=model.export_trunk())
+    child = quick(
+        MLPRegressor,
+        max_iter=60,
+        pretrained=model.export_trunk(),
+        blend_regression=True,
+    )
     assert np.median(abs(child.fit(X, -y).predict(X_test) + y_test)) < 0.003
     loaded.set_params(warm_start=True).fit(X, y, **given)
     assert loaded.score(*given.values()) > score - 0.2

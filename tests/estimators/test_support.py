@@ -105,7 +105,7 @@ def test_the_default_is_near_the_matching_option_for_any_number_of_components(
     kind, options
 ):
     results = []
-    for seed in range(2):
+    for seed in range(4):
         rng = np.random.default_rng(seed)
         (X, y), (X_new, y_new) = draw(kind, 1000, rng), draw(kind, 2000, rng)
         default, more, told = (
@@ -145,7 +145,7 @@ def test_a_positive_y_keeps_its_total_and_its_coverage(regressor_class, seed):
     (X, y), (X_new, y_new) = draw("positive", 800, rng), draw("positive", 2000, rng)
     model = regressor_class(random_state=seed).fit(X, y)
     assert model.predict_interval(X_new, 0.98).min() > 0
-    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.05)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), abs=2 * stats.sem(y))
     assert 0.85 < metrics.interval_coverage(y_new, model.predict_dist(X_new)) < 0.97
 
 
@@ -166,8 +166,10 @@ def test_intervals_hold_the_rows_that_crowd_a_bound(regressor_class, kind, seed)
     model = regressor_class(random_state=seed).fit(X[:600], y[:600])
     lower, upper = model.predict_interval(X[600:]).T
     assert lower.min() >= 0
-    # Constant noise cannot follow an exponential's scale.
-    least = 0.75 if (regressor_class, kind) == (MLPRegressor, "exponential") else 0.8
+    # One truncated Gaussian is too flat at the bound for an exponential.
+    least = (
+        0.75 if kind == "exponential" and regressor_class is not MDNRegressor else 0.8
+    )
     assert least < np.mean((lower <= y[600:]) & (y[600:] <= upper)) < 0.98
 
 

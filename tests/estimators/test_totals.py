@@ -1,5 +1,7 @@
 """The mean holds y's whole total, and the quantiles do not pay for it."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -21,6 +23,10 @@ def test_a_gamma_under_a_logarithm(regressor_class, shape, seed):
     X = rng.normal(size=(1000, 2))
     truth = stats.gamma(shape, scale=np.exp(X[:, 0] / 2))
     y = truth.rvs(random_state=rng)
+    if (
+        shape < 0.2
+    ):  # log y has a deviation of 7, and one row's mean can be far too high.
+        warnings.filterwarnings("ignore", ".*a wide component sets the mean")
     model = regressor_class(target_transform="log", random_state=seed).fit(X, y)
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
     lower, upper, top = model.predict_quantiles(X, [0.05, 0.95, 0.99]).T

@@ -186,8 +186,9 @@ def test_the_best_epoch_is_kept(estimator_class, patience):
         == max(model.validation_scores_)
         > model.validation_scores_[-1]
     )
+    # The calibration is fitted once more, to the epoch that is kept.
     assert model.score(X_val, y_val) == pytest.approx(
-        model.best_validation_score_, abs=1e-4
+        model.best_validation_score_, abs=2e-3
     )
 
 

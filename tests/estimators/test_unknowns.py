@@ -44,7 +44,7 @@ def test_a_broken_correlation_is_drift_and_fresh_rows_are_not(seed):
     model = MDNRegressor(random_state=seed).fit(
         X[:500], rng.normal(X[:500].prod(axis=1), 0.1)
     )
-    with pytest.warns(DriftWarning, match="unlike any training row"):
+    with pytest.warns(DriftWarning, match="unlike the training rows"):
         model.predict(X * [1, -1])
     with warnings.catch_warnings(action="error"):
         for batch in X[500:], *np.split(X[500:], 100):
