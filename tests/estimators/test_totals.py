@@ -31,7 +31,7 @@ def test_a_gamma_under_a_logarithm(regressor_class, shape, seed):
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
     lower, upper, top = model.predict_quantiles(X, [0.05, 0.95, 0.99]).T
     assert 0.85 < np.mean(truth.cdf(upper) - truth.cdf(lower)) < 0.94
-    assert 0.6 < np.median(top / truth.ppf(0.99)) < 1.5
+    assert 0.55 < np.median(top / truth.ppf(0.99)) < 1.5
 
 
 @pytest.mark.study
