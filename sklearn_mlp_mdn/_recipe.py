@@ -236,8 +236,9 @@ SHARPNESS_PRICE, IDLE_SHARPNESS = 0.3, 0.05
 N_WAVES = 128
 # This share of new rows is no less sure than the calibrated noise allows for.
 USUAL_SHARE = 0.9
-# The most that a row is taken to weigh in its own fit.
-MAX_LEVERAGE = 0.9
+# The most that a row is taken to weigh in its own fit: for widening, and for the ranks
+# of unfamiliarity, where too low a limit would make ordinary rows look new.
+MAX_LEVERAGE, MAX_RANKED_LEVERAGE = 0.9, 0.99
 # Each nat by which the model beats the regression, per row, cuts that variance by this
 # power of e. Between two Gaussians, 2 is the ratio of their noise variances.
 POSTERIOR_FADING = 2.0

@@ -16,7 +16,7 @@ from sklearn_mlp_mdn._fit.importance import measure_importance
 from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._likelihoods import Calibration
-from sklearn_mlp_mdn._model.findings import Familiarity
+from sklearn_mlp_mdn._model.findings import LEVELS, Familiarity
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._training import Rows
@@ -108,7 +108,7 @@ def keep(
         network=network.double(),
         calibration=calibration,
         importance=importance,
-        familiarity=Familiarity(posterior["novelties"].numpy())
+        familiarity=Familiarity(np.quantile(posterior["novelties"].numpy(), LEVELS))
         if len(posterior["root"])
         else None,
         trained=trained,

@@ -78,9 +78,11 @@ class Format4Regression(Regression):
 
     def forward(self, x: Tensor, outputs: Tensor, terms: Tensor | None) -> Tensor:
         own = self.predictors(x, terms)
-        mean = self.share * own + self.unit * self.layout.predictors(outputs)
-        offset = self.share * own + self.mean_share * (own - mean) + self.shift
-        return self.layout.moved(outputs, offset, self.unit)
+        offset = self.share * own
+        gap = own - offset - self.unit * self.layout.predictors(outputs)
+        return self.layout.moved(
+            outputs, offset + self.mean_share * gap + self.shift, self.unit
+        )
 
     def release(self) -> None:
         """Moving the mean would undo a share of every step."""

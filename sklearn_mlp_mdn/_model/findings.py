@@ -11,6 +11,9 @@ from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._utils.arrays import Array
 
+# The levels of the quantiles that a model keeps of its rows' novelty.
+LEVELS = np.linspace(0, 1, 201)
+
 
 @dataclass(frozen=True)
 class Importance:
@@ -47,8 +50,7 @@ class Familiarity:
 
     def ranks(self, novelty: Array) -> Array:
         """Return the share of rows like the training ones that have less of it."""
-        levels = np.linspace(0, 1, len(self.quantiles))
-        return np.interp(novelty, self.quantiles, levels)
+        return np.interp(novelty, self.quantiles, LEVELS)
 
     @property
     def limit(self) -> float:

@@ -80,7 +80,7 @@ def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
 def posterior_of(solved: Solved, clusters: Array) -> dict[str, Tensor]:
     """Return the buffers of an ``Uncertainty`` that describe the regression.
 
-    With them come the quantiles of the rows' ``novelties``.
+    With them come some rows' ``novelties``.
     ``clusters`` label the first of the table's rows. Those of one belong together.
     """
     design, problem, (posterior, bias) = (
@@ -120,15 +120,16 @@ def posterior_of(solved: Solved, clusters: Array) -> dict[str, Tensor]:
     (rows,) = problem.weights.nonzero(as_tuple=True)
     rows = rows[some_of(len(rows), 1000)]
     variance = shares @ (root @ problem.columns[rows].T).square()
-    leverage = (variance * posterior.curvature[:, rows]).clamp(max=recipe.MAX_LEVERAGE)
-    variance = variance / (1 - leverage)
-    usual = variance.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
+    leverage = variance * posterior.curvature[:, rows]
+    usual, left_out = (
+        variance / (1 - leverage.clamp(max=most))
+        for most in (recipe.MAX_LEVERAGE, recipe.MAX_RANKED_LEVERAGE)
+    )
+    usual = usual.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
     return {
         "root": design.of_terms(root),
         "shares": shares,
         "usual": usual,
-        "novelties": (variance / usual)
-        .mean(0)
-        .quantile(torch.linspace(0, 1, 201).to(usual)),
+        "novelties": (left_out / usual).mean(0),
         "center": null_outputs_of(problem)[:count, None],
     }

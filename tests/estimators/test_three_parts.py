@@ -109,6 +109,16 @@ def test_a_new_label_is_unfamiliar_where_its_column_matters(seed):
     assert (unfamiliarity(model, X.assign(level="new")) > 0.95).all()
 
 
+@study
+@seeds
+def test_ordinary_rows_of_a_small_wide_table_are_no_drift(seed):
+    players = data("wooldridge", "mlb1").dropna().sample(frac=1, random_state=seed)
+    X, y = players.drop(columns=["rownames", "runs"]), players["runs"]
+    model = HeteroscedasticRegressor(random_state=seed).fit(X[:100], y[:100])
+    with warnings.catch_warnings(action="error", category=DriftWarning):
+        assert np.corrcoef(model.predict(X[100:]), y[100:])[0, 1] > 0.9
+
+
 def test_the_network_can_stand_alone_and_is_still_calibrated(estimator_class):
     X, y = table(estimator_class)
     model = quick(estimator_class, blend_regression=False, max_iter=2).fit(X, y)

@@ -89,10 +89,11 @@ def test_counts_grow_as_the_rows_show(seed):
         HeteroscedasticRegressor(family="negative_binomial", random_state=seed),
     )
     x = rng.uniform(0, 10, (600, 1))
+    lower, upper = (
+        model.fit(x, rng.poisson(2 + 3 * x[:, 0])).predict_interval([[20], [50]]).T
+    )
     with pytest.warns(DriftWarning):
-        lower, upper = (
-            model.fit(x, rng.poisson(2 + 3 * x[:, 0])).predict_interval([[20], [50]]).T
-        )
+        model.predict([[40], [50]])
     assert (lower < [62, 152]).all()
     assert (upper > [62, 152]).all()
     assert upper[1] < 1000

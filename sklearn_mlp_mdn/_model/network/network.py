@@ -63,8 +63,13 @@ class Architecture:
     def embedding(self, n_members: int) -> PeriodicEmbedding | None:
         if self.n_frequencies is None:
             return None
-        sizes = self.n_inputs, self.n_continuous, self.n_frequencies
-        return PeriodicEmbedding(n_members, *sizes, self.n_curves or 0)
+        return PeriodicEmbedding(
+            n_members,
+            self.n_inputs,
+            self.n_continuous,
+            self.n_frequencies,
+            self.n_curves or 0,
+        )
 
     @property
     def widths(self) -> tuple[int, ...]:
