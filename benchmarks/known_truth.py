@@ -137,8 +137,13 @@ def measure_ours(scenario: Scenario, **parameters: object) -> dict:
         means = model.predict_dist(test.X).cdf(kind.end)
     else:
         means = model.predict(test.X)
+    # The truth gives a zero its probability, which `score` would divide by a width.
+    if isinstance(kind, Binary):
+        score = model.score(test.X, y_test)
+    else:
+        score = model.predict_dist(test.X).logpdf(y_test).mean()
     return {
-        "log-likelihood": float(model.score(test.X, y_test)),
+        "log-likelihood": float(score),
         "mean": float(means.mean()),
         "seconds": seconds,
     }
