@@ -16,6 +16,7 @@ from sklearn_mlp_mdn import (
     metrics,
 )
 from sklearn_mlp_mdn.distributions import GaussianMixture, concatenate
+from sklearn_mlp_mdn.exceptions import DriftWarning
 from sklearn_mlp_mdn.inspection import mean_draws, summary
 from tests.helpers import quick, short_fits
 
@@ -362,8 +363,8 @@ def test_a_bound_that_the_fit_crosses_gives_way_in_draws_as_in_marginals():
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 1, (300, 1))
     y = 1 + 5 * X + rng.normal(0, 0.1, (300, 2))
-    with pytest.warns(UserWarning, match="training"):
-        dist = quick(MDNRegressor).fit(X, y).predict_dist([[-1.0], [-0.2]])
+    with pytest.warns(DriftWarning, match="training"):
+        dist = quick(MDNRegressor).fit(X, y).predict_dist([[-1.0], [-0.9], [-0.2]])
     assert (dist.mean()[0] < -2).all()
     below = dist.sample(20_000, 0) <= dist.median()[:, None]
     assert_allclose(below.mean(axis=1), 0.5, atol=0.015)
