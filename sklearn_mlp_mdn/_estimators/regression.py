@@ -263,9 +263,8 @@ class ContinuousRegressor(BaseRegressor):
             likelihood = with_base(
                 likelihood, scaling=replace(base.scaling, mass_width=float(width))
             )
-        return Target(
-            likelihood, self._shown(support), self._log_outside(self._shown(support), y)
-        )
+        shown = self._shown(support)
+        return Target(likelihood, shown, self._log_outside(shown, y))
 
     def _shown(self, support: Support) -> Support:
         """Return the part of a support that the prediction keeps to."""

@@ -24,6 +24,8 @@ MAX_DENSE_VALUES = 2**22
 MAX_ADDED_VALUES = 2**26
 # Beside a weight of 1, a smaller one than this is lost in float32.
 LEAST_WEIGHT = 1e-30
+# What follows training is judged on this many rows.
+SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ class Data:
 
     @property
     def sample(self) -> Array:
-        """Up to 1,000 random positions in ``rows``, to check the result on."""
-        return some_of(len(self.rows), 1000)
+        """Random positions in ``rows``, to check the result on."""
+        return some_of(len(self.rows), SAMPLE_ROWS)
 
 
 @dataclass(frozen=True, kw_only=True)

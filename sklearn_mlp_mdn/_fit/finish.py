@@ -11,8 +11,8 @@ from sklearn_mlp_mdn._data.censoring import entry_of, is_censored
 from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._fit.bounds import weigh_bounds
-from sklearn_mlp_mdn._fit.data import TrainingData
-from sklearn_mlp_mdn._fit.totals import SAMPLE_ROWS, Totals, find_intercept, with_skew
+from sklearn_mlp_mdn._fit.data import SAMPLE_ROWS, TrainingData
+from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
 from sklearn_mlp_mdn._likelihoods import MixtureDensity, SeveralTargets, Target
 from sklearn_mlp_mdn._likelihoods.corrections import with_intercept
 from sklearn_mlp_mdn._likelihoods.point_masses import base_of

@@ -100,23 +100,23 @@ def prepare_table(
 
     # The additive terms' residuals show whether rows are related that nobody declared.
     table = Problems.of(model, rows, levels, accumulates=False)
-    blends = _has_regression(settings, reading) and table.model.trend is None
+    has_regression = _has_regression(settings, reading) and table.model.trend is None
     is_declared = not (given is data.groups is settings.validation_split is None)
     is_random = settings.early_stopping and not (is_declared or data.is_tiny)
     may_be_serial = is_random and has_wandering_input(model, data)
-    solved = _solve(table, n_visits, blends or may_be_serial)
+    solved = _solve(table, n_visits, has_regression or may_be_serial)
     if solved and may_be_serial:
         data = with_runs(data, solved.residuals())
 
     # The split keeps relatives together.
-    if model.network.regression and not blends:
+    if model.network.regression and not has_regression:
         model = replace(model, trained=None)
     model, splits = split_members(settings, Reading(model, data, given))
     trains, held = [s.train for s in splits], [s for s in splits if len(s.valid)]
     are_related = is_declared or data.unit_kind == "run"
 
     # Each member gets the regression of its own training rows.
-    if solved and blends:
+    if solved and has_regression:
         solved = with_kernel(solved, held if are_related else [])
     regressed = fit_members(solved, trains) if solved else follow_levels(table, trains)
     model = _updated(model, regressed.model)
@@ -124,7 +124,7 @@ def prepare_table(
     valid = replace(
         train.of([s.valid for s in splits]), are_related=are_related and not given
     )
-    if not (solved and blends and regressed.whole and regressed.fits):
+    if not (solved and has_regression and regressed.whole and regressed.fits):
         if settings.early_stopping and not held:
             warn_of_few_rows()
         return Prepared(model, data, train, valid if held else None)

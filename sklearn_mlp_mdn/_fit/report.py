@@ -32,9 +32,8 @@ def _finished(
     likelihood = model.likelihood
     outputs, observed, weights, _ = evaluate(network, likelihood, valid.sample(400))
     observed = observed.map(Tensor.cpu)
-    outputs = likelihood.calibrated(outputs.cpu().double(), calibration)
+    outputs = plain = likelihood.calibrated(outputs.cpu().double(), calibration)
     y = observed.shown[0].T.numpy()
-    before = likelihood.log_prob(outputs, observed)[0].numpy()
     if observed.log_exposure is not None:
         outputs = likelihood.with_exposure(outputs, observed.log_exposure)
     dist = model.target.distribution(outputs)
@@ -42,6 +41,7 @@ def _finished(
     is_inside = ((lower <= y) & (y <= upper)).mean(axis=1, where=~np.isnan(y))
     gains = np.zeros(len(y))
     if likelihood.is_reshaped:
+        before = likelihood.log_prob(plain, observed)[0].numpy()
         gains = dist._log_likelihood(y) - before - likelihood.log_jacobian(y)
     return np.average([gains, is_inside], axis=1, weights=weights.cpu()).tolist()
 

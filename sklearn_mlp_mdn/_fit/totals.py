@@ -17,14 +17,11 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._fit.data import SAMPLE_ROWS
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._likelihoods.base import LogLink
-from sklearn_mlp_mdn._likelihoods.corrections import with_intercept
 from sklearn_mlp_mdn._likelihoods.point_masses import with_shape
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
-
-# Bounds, the skew and the effect of a shift are judged on this many rows.
-SAMPLE_ROWS = 1000
 
 
 class Totals(NamedTuple):
@@ -38,8 +35,10 @@ class Totals(NamedTuple):
     is_exact: bool
 
 
-def _no_intercept(likelihood: Likelihood) -> Tensor:
-    return torch.zeros(1, likelihood.n_outputs, 1, dtype=torch.float64)
+def _shifted(likelihood: Likelihood, outputs: Tensor, shift: float) -> Tensor:
+    """Move all the locations by the same amount."""
+    shifts = outputs.new_tensor([0.0] * likelihood.layout.n_logits + [shift])
+    return likelihood.layout.moved(outputs, shifts[None, :, None])
 
 
 def _means(likelihood: Likelihood, outputs: Tensor) -> Array:
@@ -57,7 +56,7 @@ def with_skew(
     """
 
     def loss(skew: float) -> float:
-        trial, shift = with_shape(likelihood, skew=skew), _no_intercept(likelihood)
+        trial = with_shape(likelihood, skew=skew)
         ratio = (
             weights
             @ (y + link.offset)
@@ -65,12 +64,8 @@ def with_skew(
         )
         if not 0 < ratio < np.inf:
             return 1e300
-        trial.layout.split(shift).locations.fill_(math.log(ratio) / link.slope)
-        logs = (
-            trial.distribution(with_intercept(outputs, shift.flatten().tolist()))
-            .marginal(0)
-            .logpdf(y)
-        )
+        shifted = _shifted(trial, outputs, math.log(ratio) / link.slope)
+        logs = trial.distribution(shifted).marginal(0).logpdf(y)
         logs = np.maximum(logs, np.median(logs) - recipe.LOSS_RANGE)
         return -float(logs @ weights * weights.sum() / (weights @ weights))
 
@@ -110,12 +105,11 @@ def _location_shift(
             if ratio > 0
             else 0.0
         )
-    some, layout = some_of(len(y), SAMPLE_ROWS), likelihood.layout
+    some = some_of(len(y), SAMPLE_ROWS)
 
     @cache
     def error_at(shift: float) -> float:
-        shifts = outputs.new_tensor([0.0] * layout.n_logits + [shift])[None, :, None]
-        moved = _means(likelihood, layout.moved(outputs[..., some], shifts))
+        moved = _means(likelihood, _shifted(likelihood, outputs[..., some], shift))
         return float(np.average(moved - means[some], weights=shares[some]) - gap)
 
     end = math.copysign(limit, gap)
@@ -136,15 +130,16 @@ def find_intercept(
     ``predict`` maps such an intercept to the outputs of the rows of y.
     """
     layout, shares = likelihood.layout, weights / weights.sum()
-    intercept = _no_intercept(likelihood)
+    intercept = torch.zeros(1, layout.n_outputs, 1, dtype=torch.float64)
     parts, outputs = layout.split(intercept), predict(intercept)
 
     def by_member(part: Array) -> Tensor:
         return torch.tensor(part).T.expand(len(outputs), -1, -1)
 
     n_steps = recipe.EVENT_STEPS * totals.of_events
-    for _ in range(recipe.COMPONENT_STEPS if totals.of_components else n_steps):
+    if n_steps := recipe.COMPONENT_STEPS if totals.of_components else n_steps:
         observed = likelihood.encode(y).map(by_member)
+    for _ in range(n_steps):
         slopes = layout.split(likelihood.loss_and_gradient(outputs, observed)[1])
         events = likelihood.probabilities(outputs)
         if totals.of_events:
