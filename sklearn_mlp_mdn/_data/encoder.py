@@ -85,6 +85,8 @@ class Encoder:
     n_values: Array | None = None
     profile: Profile | None = None
     effects: Effects | None = None
+    # For each of ``numeric``, the cycle of a date that it stands for, if any does.
+    cycles: Array | None = None
 
     @property
     def n_inputs(self) -> int:

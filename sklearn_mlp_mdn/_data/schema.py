@@ -143,6 +143,9 @@ class Schema:
     pooled: list[str] = field(default_factory=list)
     # The columns of a frame that number its rows.
     identifiers: list[int] = field(default_factory=list)
+    # The columns that hold dates, and the time zone of each.
+    dates: list[int] = field(default_factory=list)
+    time_zones: list[str | None] = field(default_factory=list)
 
     @classmethod
     def learn(

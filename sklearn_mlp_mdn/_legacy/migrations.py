@@ -349,7 +349,8 @@ _ADDED_IN_5: dict[str, State] = {
     "model": {"part": "format_4_model", "usual_exposure": 1.0},
     "scaling": {"mass_width": 1.0},
     "shape": {"part": "format_4_shape", "row_bounds": None},
-    "schema": {"identifiers": []},
+    "schema": {"identifiers": [], "dates": [], "time_zones": []},
+    "encoder": {"cycles": None},
 }
 
 

@@ -60,11 +60,13 @@ PARTS = {
     "familiarity": Part(Familiarity, "quantiles"),
     "report": Part(Report, "n_given n_distinct network_share scores coverage"),
     "split": Part(SplitRecord, "n_rows checksums by_position by_hash"),
-    "schema": Part(Schema, "categories many constant pooled identifiers"),
+    "schema": Part(
+        Schema, "categories many constant pooled identifiers dates time_zones"
+    ),
     "encoder": Part(
         Encoder,
         "numeric n_continuous center scale fill compress with_gaps coded "
-        "with_sentinel sentinels onsets n_values profile effects",
+        "with_sentinel sentinels onsets n_values profile effects cycles",
     ),
     "profile": Part(Profile, "n_rows least greatest n_missing n_unseen"),
     "effects": Part(Effects, "columns sums is_fixed"),
