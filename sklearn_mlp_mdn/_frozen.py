@@ -8,6 +8,11 @@ To retune one, make it a saved field and give earlier formats the value below.
 # input's range. It is extrapolated linearly for this many strides, and then
 # logarithmically.
 STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
+# Each stride adds this share to a scale, in quadrature. Under a transform or a log link
+# all that is added is at most y's whole variance, or the mean would explode.
+SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
+# The regression's linear terms go on for this many ranges, and so stay within float32.
+LINEAR_REACH = 1e4
 # A missing cell or a new label adds half as much variance if training saw this many.
 UNKNOWN_ROWS = 10
 # Under a logarithm, a scale is at most this many times the root of y's variance plus

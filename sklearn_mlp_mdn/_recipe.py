@@ -307,10 +307,6 @@ def share_cost(share: float) -> float:
 
 # Beyond the training inputs
 
-# Each stride adds this share to a scale, in quadrature. Under a transform or a log
-# link the addition is at most y's whole variance, or the mean would explode.
-SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
-
 
 def most_outliers(n_rows: int) -> int:
     """How many values at each end a range may leave out: one in 100, from 20 rows."""
@@ -391,6 +387,5 @@ NOISE_PRIOR_WEIGHT = 100
 
 # Draws of the mean
 
-# The error of the network as a share of its distance from the
-# regression, and as a multiple of the spread among the folds.
-NETWORK_BIAS, NETWORK_SPREAD = 0.5, 1.0
+# The error of the network, as a share of its distance from the regression.
+NETWORK_BIAS = 0.5

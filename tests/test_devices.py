@@ -13,7 +13,6 @@ from sklearn_mlp_mdn._likelihoods import (
     PointMasses,
     Support,
     TargetScaling,
-    Widening,
 )
 from tests.test_likelihoods import COUNTS, TABLE, describe, random_batch, unscaled
 
@@ -61,13 +60,13 @@ def test_the_watch_notices_a_constant_on_the_cpu():
 )
 def test_a_step_stays_on_its_inputs_device(likelihood):
     outputs, observed, has_crps = on_meta(likelihood)
-    estimation = outputs[:, : likelihood.layout.n_predictors]
+    variance = outputs[:, : likelihood.layout.n_predictors]
     calibration = Calibration(1.5, noise_scale=(1.0,) * likelihood.n_outputs)
     with OneDevice():
         results = [
             *likelihood.loss_and_gradient(outputs, observed),
             likelihood.log_prob(likelihood.calibrated(outputs, calibration), observed),
-            likelihood.widened(outputs, Widening.of_estimates(estimation)),
+            likelihood.widened(outputs, variance),
             likelihood.residuals(outputs, observed),
         ]
         if has_crps:

@@ -144,9 +144,8 @@ def test_calibration_mends_what_is_too_sure(kind):
     noisier = likelihood.prepare(
         likelihood.encode(KINDS[kind][2](rng.normal(X[:, 0], 1.2), rng))
     )
-    inputs = torch.from_numpy(model.encoder.encode(X, slice(None)))
     with torch.no_grad():
-        outputs, _ = model.network.outputs(model.network.share(inputs))
+        outputs, _ = model.predictor(model.inputs(X).x)
     observed = noisier.map(lambda part: torch.from_numpy(part).T[None])
     rows = Evaluated(outputs, observed, torch.ones(800))
     gain = (

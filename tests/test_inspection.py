@@ -218,7 +218,7 @@ def test_one_fresh_row_in_twenty_is_unfamiliar_and_a_new_cluster_is(seed):
 
 def test_a_model_that_lacks_something_says_so():
     X, y = table(MLPRegressor)
-    stream = quick(MLPRegressor).fit(X, y).partial_fit(X, y)
+    stream = quick(MLPRegressor).partial_fit(X, y)
     textbook = quick(MLPRegressor, feature_embedding=None).fit(X, y)
     assert "No row was held out" in summary(stream).notes[-1]
     assert np.isnan(summary(textbook).held_out["regression"])

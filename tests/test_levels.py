@@ -254,15 +254,15 @@ def test_the_vectors_gradient_agrees_with_autograd():
     X, y = Shops(0).draw(1000)
     model = small(n_members=2, max_iter=2, refit=False)
     model.fit(X.assign(name=X["shop"].sample(frac=1, random_state=0).to_numpy()), y)
-    network = model.net_.module_.trainable_copy().double()
+    network = model.net_.module_.select().double()
     x = torch.randn(2, network.architecture.n_inputs, 7, dtype=torch.float64)
     x[:, network.vectors.index] = torch.randint(4, (2, 2, 7), dtype=torch.float64)
-    outputs, parameters, tape = network.inner_outputs(x), [*network.parameters()], []
+    outputs, parameters, tape = network.outputs(x), [*network.parameters()], []
     grad = torch.randn_like(outputs)
     for p in parameters:
         p.grad = torch.ones_like(p)
     with torch.no_grad():
-        network.inner_outputs(x, tape)
+        network.outputs(x, tape)
         network.backward(grad, tape)
     for p, wanted in zip(
         parameters, torch.autograd.grad(outputs, parameters, grad), strict=True

@@ -168,8 +168,7 @@ def test_mixtures_match_scipy(likelihood):
     pooled = likelihood.log_prob(outputs, observed).logsumexp(0) - np.log(2)
     assert_allclose(pooled, expected)
     assert_allclose(dist.logpdf(y), expected)
-    unfinished = outputs, None, Calibration()
-    assert_allclose(likelihood.mean(*unfinished), dist.mean())
+    assert_allclose(likelihood.mean(outputs), dist.mean())
 
 
 @pytest.mark.parametrize("likelihood", ROUNDED, ids=describe)

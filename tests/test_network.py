@@ -9,7 +9,6 @@ from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPRegressor
 from sklearn_mlp_mdn._likelihoods import Layout
 from sklearn_mlp_mdn._model.network import ACTIVATIONS, Architecture, Network
 from sklearn_mlp_mdn._model.network.layers import BatchNorm, LayerNorm
-from sklearn_mlp_mdn._model.network.regression import Basis
 from sklearn_mlp_mdn._recipe import BETAS
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from tests.helpers import quick, short_fits, table, weights_of
@@ -32,14 +31,8 @@ def test_closed_form_backward_matches_autograd(
     shape = Architecture(
         4, 3, n_frequencies, (4, 6, 6), activation, None, residual, n_curves
     )
-    network = Network(shape, 2, Layout(0, 2, 2, 2), Basis(4, 3, 2, 4))
+    network = Network(shape, 2, Layout(0, 2, 2, 2))
     network.reset(np.zeros(10), 0, torch.linspace(0, 5, 60).view(20, 3).exp())
-    if n_curves:
-        regression = network.regression
-        for part in regression.weight, regression.share, regression.terms.warp:
-            part.fill_(0.7)
-        regression.unit.copy_(torch.tensor([[0.3], [0.5]]))
-        regression.refresh()
     network.double().freeze(n_frozen)
     generator = torch.Generator().manual_seed(0)
     x, grad = (
@@ -51,10 +44,10 @@ def test_closed_form_backward_matches_autograd(
         p.grad = torch.full_like(p, np.nan)
 
     network.set_dropout(dropout, dropout, generator.manual_seed(1))
-    expected = torch.autograd.grad(network.inner_outputs(x), parameters, grad)
+    expected = torch.autograd.grad(network.outputs(x), parameters, grad)
     generator.manual_seed(1)
     with torch.no_grad():
-        network.inner_outputs(x, tape := [])
+        network.outputs(x, tape := [])
         network.backward(grad, tape)
     for p, wanted in zip(parameters, expected, strict=True):
         assert_allclose(p.grad, wanted, atol=1e-12)

@@ -140,7 +140,7 @@ def test_the_regression_and_rows_outside_the_training_range(seed):
     X = np.column_stack([rng.uniform(-1, 1, (600, 3)), rng.random(600) < 0.5])
     y = X[:, 0] * X[:, 1] + X[:, 2] ** 3 + X[:, 3] + rng.normal(0, 0.01, 600)
     model = quick(MDNRegressor, max_iter=30, n_members=1 + seed).fit(X, y)
-    assert model.net_.module_.regression.share.all()
+    assert model._model.calibration.network_share < 1
     exported = to_onnx(model, X[:1])
     for reach in (1, 1.5, 10):  # Each stride beyond the range adds a rounding error.
         assert_same_mixture(

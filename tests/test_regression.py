@@ -17,6 +17,7 @@ from sklearn_mlp_mdn import (
     censored,
 )
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn.inspection import summary
 from tests.helpers import short_fits
 
 pytestmark = [pytest.mark.parametrize("seed", range(2)), short_fits]
@@ -32,7 +33,7 @@ def _regression_alone(monkeypatch):
 def fitted(estimator, X, y, **options):
     model = estimator((2,), max_iter=1, batch_size=10**6, random_state=0, **options)
     model.fit(X, y)
-    assert not model.net_.module_.regression.unit.any()
+    assert summary(model).network_share == 0
     return model
 
 

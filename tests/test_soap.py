@@ -89,7 +89,7 @@ def test_the_textbook_network_is_trained_by_plain_adamw(estimator_class):
     assert_array_equal(auto.log_likelihood(X, y), named.log_likelihood(X, y))
     plan, network = auto.net_.plan, auto.net_.module_
     assert not any(
-        [plan.crps_weight, plan.lasso, network.input_range, network.regression]
+        [plan.crps_weight, plan.lasso, network.input_range, auto._model.regression]
     )
 
 

@@ -1,20 +1,22 @@
-"""Notice a fit whose score or whose means are not to be trusted."""
+"""Warn of a fit, or of rows, for which the predictions are not to be trusted."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._data.copies import once_per_unit
+from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._likelihoods import MixtureDensity
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.arrays import Array, some_of
 from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.distributions import Distribution, concatenate
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
-from sklearn_mlp_mdn.exceptions import DataWarning
+from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
 # The warning of spikes needs this share of rows to sit under one.
 SPIKED_SHARE = 0.05
@@ -130,4 +132,26 @@ def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:
             f"reaches {np.nanmax(y):.3g}. Their upper quantiles may be too high as "
             "well. Compare the CRPS with that under target_transform=None.",
             DataWarning,
+        )
+
+
+def warn_of_unfamiliar_rows(model: Model, matrix: Matrix) -> None:
+    """Warn if a good part of the rows is clearly unlike the training rows.
+
+    One row is no batch, and other libraries probe a model with a row of zeros.
+    """
+    if model.familiarity is None or matrix.shape[0] < 2:
+        return
+    matrix = matrix[some_of(matrix.shape[0], frozen.NOVELTY_CHECKED)]
+    is_foreign = model.novelty(matrix) > model.familiarity.limit
+    # A gap or a new label is ordinary.
+    if (unknown := model.unknown(take_rows(matrix, slice(None)))) is not None:
+        is_foreign &= ~unknown.any(axis=1)
+    if (share := is_foreign.mean()) >= frozen.FOREIGN_SHARE + 1 / len(is_foreign):
+        warn(
+            f"{share:.0%} of the rows of X are unlike the training rows, in the "
+            "columns that the model uses or in their combination. Their "
+            "predictions are extrapolations, and may be off by more than their "
+            "intervals say. inspection.unfamiliarity tells which rows they are.",
+            DriftWarning,
         )

@@ -25,6 +25,7 @@ from sklearn_mlp_mdn._data.tables import (
     string_names,
 )
 from sklearn_mlp_mdn._data.targets import check_column_order, column_names
+from sklearn_mlp_mdn._estimators.advice import warn_of_unfamiliar_rows
 from sklearn_mlp_mdn._estimators.sklearn_mlp import MLPAttributes
 from sklearn_mlp_mdn._fit.build import Columns, build_model
 from sklearn_mlp_mdn._fit.copies import merge_copies
@@ -262,7 +263,7 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         exposure = find_exposure(self._exposure_column(), feature_names, schema)
         columns = Columns(*names, exposure)
         model = build_model(self, schema, data, likelihood, weighted, columns)
-        model = model.with_target(replace(target, likelihood=model.likelihood))
+        model = replace(model, support=target.support, log_outside=target.log_outside)
         if self.pretrained is not None:
             model = extend_encoder(self, model, data)
         return model, data
@@ -311,7 +312,7 @@ class BaseNetwork(MLPAttributes, SharedParameters, ABC):
         if not model.encoder.check_drift(
             model.schema, matrix, model.feature_names, idle=idle
         ):
-            model.check_familiarity(matrix)
+            warn_of_unfamiliar_rows(model, matrix)
         return model, matrix
 
     def _read(self, X: Table, y: Any, sample_weight: Any) -> tuple[Model, Data]:

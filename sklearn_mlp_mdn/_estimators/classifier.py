@@ -47,8 +47,8 @@ def _categorical(classes: Array) -> Categorical:
     return Categorical(classes)
 
 
-def _labels(model: Model) -> LabelLikelihood:
-    return cast(LabelLikelihood, model.likelihood)
+def _labels(model: Model) -> Any:
+    return model.likelihood
 
 
 def _pooled(members: Array) -> Array:
@@ -145,7 +145,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
     def _weigh(self, likelihood: Likelihood, data: AnyData, training: Data) -> AnyData:
         if self.class_weight is None:
             return data
-        if not isinstance(likelihood, Categorical):
+        if likelihood.is_multilabel:
             raise ValueError(
                 "class_weight does not support multilabel y. Use sample_weight."
             )
@@ -153,7 +153,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         def codes(part: Data) -> Array:
             return likelihood.encode(part.y[part.rows]).value[:, 0]
 
-        labels = likelihood.classes.tolist()
+        labels = cast(LabelLikelihood, likelihood).classes.tolist()
         if isinstance(self.class_weight, dict):
             factors = np.array(
                 [self.class_weight.get(label, 1) for label in labels], float
@@ -307,7 +307,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
 
         def decide(members: Array) -> Array:
             log_proba = _pooled(members)
-            if isinstance(model.likelihood, Bernoulli):
+            if model.likelihood.is_multilabel:
                 # Near 0, a log-probability still holds 1 - p to full precision.
                 absent = np.log(-np.expm1(np.minimum(members, -1e-300)))
                 return log_proba - _pooled(absent)
@@ -333,7 +333,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         labels = _labels(model)
 
         def most_probable(log_proba: Array) -> Array:
-            if isinstance(labels, Bernoulli):
+            if labels.is_multilabel:
                 return (log_proba > np.log(0.5)).astype(labels.dtype)
             return labels.classes[log_proba.argmax(axis=1)]
 
@@ -358,12 +358,12 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         """
         (model, matrix), rng = self._read_X(X), make_generator(random_state)
         labels = _labels(model)
-        n_columns = len(labels.classes) if isinstance(labels, Bernoulli) else 1
+        n_columns = len(labels.classes) if labels.is_multilabel else 1
         check_n_samples(n_samples, matrix.shape[0] * n_columns)
         draws = []
         for proba in map(np.exp, model.distributions(matrix)):
             n_members, n_rows, _ = proba.shape
-            if isinstance(labels, Bernoulli):
+            if labels.is_multilabel:
                 # All the labels of one draw come from the same member.
                 members = rng.integers(n_members, size=(n_rows, n_samples))
                 chosen = proba[members, np.arange(n_rows)[:, None]]

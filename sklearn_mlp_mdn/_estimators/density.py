@@ -24,17 +24,17 @@ from sklearn_mlp_mdn._likelihoods import (
     COVARIANCES,
     FAMILIES,
     BoundedMixture,
-    ComponentLikelihood,
     CountMixture,
     ExposureLaw,
     Likelihood,
     MixedMeasures,
     MixtureDensity,
     PointMasses,
+    RegressorLikelihood,
     Support,
     Target,
 )
-from sklearn_mlp_mdn._likelihoods.point_masses import one_target, with_base
+from sklearn_mlp_mdn._likelihoods.point_masses import one_target
 from sklearn_mlp_mdn._likelihoods.several import joint_scaling
 from sklearn_mlp_mdn._likelihoods.support import find_period
 from sklearn_mlp_mdn._model.model import Model
@@ -139,10 +139,7 @@ class BaseDensityRegressor(ContinuousRegressor):
             count,
             "gaussian",
             *self._covariance(*y.shape),
-            targets=[
-                replace(t, likelihood=with_base(t.likelihood, n_components=count))
-                for t in targets
-            ],
+            targets=[target.with_base(n_components=count) for target in targets],
         )
 
     def _likelihood_on(self, support: Support, y: Array, weights: Array) -> Likelihood:
@@ -229,7 +226,7 @@ class BaseDensityRegressor(ContinuousRegressor):
 
     def _make_base(
         self, y: Array, weights: Array, support: Support
-    ) -> ComponentLikelihood:
+    ) -> RegressorLikelihood:
         if self.family not in COUNT_FAMILIES:
             return self._make_density(y, weights, support)
         for name in ("target_transform", "target_resolution"):
@@ -300,13 +297,13 @@ class BaseDensityRegressor(ContinuousRegressor):
 
     def _check_result(self, model: Model, reading: Reading) -> None:
         super()._check_result(model, reading)
-        data, likelihood = reading.data, model.likelihood
-        if not isinstance(likelihood, MixtureDensity) or likelihood.is_discrete:
+        data, likelihood = reading.data, model.likelihood.base
+        if model.target.has_masses:
             return
         if not is_censored(data.y):
             dists = model.distributions(data.matrix[data.rows[data.sample]])
             y = data.y[data.rows]
-            if isinstance(likelihood, MixedMeasures):
+            if likelihood.targets:
                 y = np.where([t.has_masses for t in likelihood.targets], np.nan, y)
             advice.warn_of_spikes(
                 likelihood, dists, y, data.units[data.rows], data.sample

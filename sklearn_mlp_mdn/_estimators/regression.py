@@ -22,13 +22,11 @@ from sklearn_mlp_mdn._fit.support import check_within
 from sklearn_mlp_mdn._likelihoods import (
     ContinuousLikelihood,
     Likelihood,
-    SeveralTargets,
     Support,
     Target,
     TargetScaling,
 )
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
-from sklearn_mlp_mdn._likelihoods.point_masses import base_of, with_base
 from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, Seed, Table
@@ -194,7 +192,7 @@ class ContinuousRegressor(BaseRegressor):
     def target_support_(self) -> Support | tuple[Support, ...]:
         """What was found of each target: its bounds, grid, point masses and levels."""
         model = self._fitted()
-        if isinstance(model.likelihood, SeveralTargets):
+        if model.likelihood.targets:
             return tuple(target.support for target in model.likelihood.targets)
         n_targets = model.likelihood.layout.n_locations
         return (Support(),) * n_targets if n_targets > 1 else model.support
@@ -256,12 +254,12 @@ class ContinuousRegressor(BaseRegressor):
             return Target(self._join(targets, y))
         support = self._find_support(once_per_unit(y, units))
         likelihood = self._likelihood_on(support, y, weights)
-        base = base_of(likelihood)
+        base = likelihood.base
         if isinstance(base, ContinuousLikelihood) and y.size == len(y):
             gaps = np.diff(np.unique(typical_values(*ends_of(y))))
             width = np.median(gaps) if len(gaps) else base.scaling.scale[0]
-            likelihood = with_base(
-                likelihood, scaling=replace(base.scaling, mass_width=float(width))
+            likelihood = likelihood.with_base(
+                scaling=replace(base.scaling, mass_width=float(width))
             )
         shown = self._shown(support)
         return Target(likelihood, shown, self._log_outside(shown, y))

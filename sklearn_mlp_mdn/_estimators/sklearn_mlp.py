@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._fit.parameters import refuse_foreign_parameters
-from sklearn_mlp_mdn._likelihoods import Categorical
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 
@@ -25,10 +24,6 @@ def naming_alternatives(cls: T) -> T:
 
     cls.__init__ = __init__  # type: ignore[misc]
     return cls
-
-
-def _is_binary(likelihood: object) -> bool:
-    return isinstance(likelihood, Categorical) and likelihood.n_outputs == 2
 
 
 class MLPAttributes:
@@ -55,7 +50,7 @@ class MLPAttributes:
         """The number of targets, labels or classes; 1 for two classes."""
         likelihood = self._fitted().likelihood
         layout = likelihood.layout
-        return layout.n_locations or (1 if _is_binary(likelihood) else layout.n_logits)
+        return layout.n_locations or (1 if likelihood.is_binary else layout.n_logits)
 
     def _affine_maps(self, name: str) -> list[Array]:
         """Return each layer's weights as ``(inputs + 1, units)``, intercepts last."""
@@ -90,7 +85,7 @@ class MLPAttributes:
             )
             maps[-1][-1] += np.multiply(center, temperature - 1)
             maps[-1] /= temperature
-        if _is_binary(model.likelihood):
+        if model.likelihood.is_binary:
             maps[-1] = np.diff(maps[-1])
         for copy in maps:  # Writing to it would change nothing.
             copy.flags.writeable = False

@@ -1,131 +1,83 @@
-"""Combine the regression and the network, as far as held-out rows support each."""
+"""Choose the network's share beside the regression, on held-out rows."""
 
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood
-from sklearn_mlp_mdn._model.network import Network
-from sklearn_mlp_mdn._regression.fit import Fit
+from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
 from sklearn_mlp_mdn._training.evaluation import evaluate, redundancy
 
 
 class Choice(NamedTuple):
-    """The network's share, the calibration that suits it, and their validation loss."""
+    """All the members under one calibration, and their loss on the held-out rows."""
 
-    share: float
-    calibration: Calibration
+    predictor: Predictor
     loss: float = np.nan
     # That of the regression alone.
     regression_loss: float = np.nan
 
+    @property
+    def share(self) -> float:
+        return self.predictor.calibration.network_share
 
-@torch.no_grad()
-def blended(
-    network: Network,
-    fits: list[Fit],
-    share: float,
-    posterior: dict[str, Tensor] | None = None,
-) -> Network:
-    """Return a copy in which each member has this share beside its regression."""
-    terms, rank = fits[0].terms, len(posterior["root"]) if posterior else None
-    # The posterior speaks for the regression's share, and only the rest widens by rule.
-    growth = network.beyond.growth * (share if posterior else 1)
-    twin = network.select(
-        np.arange(len(fits)),
-        basis=terms.basis,
-        posterior_rank=rank,
-        beyond=replace(network.beyond, growth=growth),
+
+def with_calibration(predictor: Predictor, **changes: object) -> Predictor:
+    """Return the predictor with other fields in its calibration."""
+    calibration = replace(predictor.calibration, **changes)  # type: ignore[arg-type]
+    return replace(predictor, calibration=calibration)
+
+
+def calibrate(predictor: Predictor, valid: Rows) -> Choice:
+    """Fit the scales and the temperature to the held-out rows, from where they are."""
+    rows = evaluate(predictor, valid)
+    calibration, loss = fit_calibration(
+        predictor.likelihood, predictor.calibration, rows
     )
-    if twin.uncertainty and posterior:
-        twin.uncertainty.load_state_dict(posterior, strict=False)
-    regression, head, layout = twin.regression, twin.head, twin.layout
-    assert regression is not None
-    regression.share.lerp_(torch.ones_like(regression.share), 1 - share)
-    regression.unit.mul_(share)
-    regression.terms.load_state_dict(terms.state_dict())
-    regression.weight.copy_(torch.stack([fit.weight for fit in fits]))
-    if share < 1:
-        # A network learns little of how unsure a new level is, from few hidden rows.
-        variance = torch.stack([fit.level_variance for fit in fits])
-        regression.level_variance.copy_((1 - share / 2) * variance)
-    regression.refresh()
-    constants = torch.cat([fit.constants for fit in fits]).to(head.bias)
-    weights, biases, targets = map(layout.split, (head.weight, head.bias, constants))
-    for name in "weights", "scales", "others":
-        getattr(weights, name).mul_(share)
-        getattr(biases, name).lerp_(getattr(targets, name), 1 - share)
-    return twin.to(network.head.bias.device).eval()
+    return Choice(replace(predictor, calibration=calibration), loss)
 
 
-@torch.no_grad()
-def start_factors(network: Network, fits: list[Fit]) -> None:
-    """Start from the regression's factors, or the two could cancel in a blend."""
-    constants = torch.cat([fit.constants for fit in fits])
-    own, start = (
-        network.layout.split(a).others for a in (network.head.bias, constants)
+def as_it_is(predictor: Predictor, valid: Rows) -> Choice:
+    """Score a predictor on the held-out rows, and fit nothing to them."""
+    rows = evaluate(predictor, valid)
+    return Choice(
+        predictor, calibrated_loss(predictor.likelihood, predictor.calibration, rows)
     )
-    own.copy_(start)
 
 
-@torch.no_grad()
-def start_from_regression(network: Network, fits: list[Fit]) -> None:
-    """Let each member add to its regression, so that it has only the rest to learn."""
-    assert network.regression is not None
-    network.regression.share.fill_(1.0)
-    network.regression.refresh()
-    network.head.bias.copy_(torch.cat([fit.constants for fit in fits]))
+def choose_share(network: Choice, regression: Choice, valid: Rows) -> Choice:
+    """Return the best blend of the two, or the regression unless that is clearly worse.
 
-
-def regression_loss(
-    network: Network, likelihood: Likelihood, fits: list[Fit], valid: Rows
-) -> float:
-    """Judge the regression as it is, with no help from the validation rows."""
-    rows = evaluate(blended(network, fits, 0.0), likelihood, valid)
-    return calibrated_loss(likelihood, fits[valid.first_member].calibration, rows)
-
-
-def choose_share(
-    network: Network, likelihood: Likelihood, fits: list[Fit], valid: Rows, own: Choice
-) -> Choice:
-    """Return the network's best share, or 0 unless that clearly beats the regression.
-
-    ``own`` is the network's choice of itself. Two models that err differently are
-    better together, so a prior leans to a blend, among those that beat both.
+    Two models that err differently are better together, so a prior leans to a blend,
+    among those that beat both.
     """
     # The members' validation rows may differ, but their errors on them are related:
     # each member has trained on the others'.
     n_sets = len(np.unique(np.concatenate(valid.members))) / len(valid.first)
-    found, n_rows = [own], valid.effective_size / n_sets**0.5
+    found, n_rows = [network], valid.effective_size / n_sets**0.5
     for share in recipe.NETWORK_SHARES:
-        rows = evaluate(blended(network, fits, share), likelihood, valid)
         found.append(
-            Choice(share, *fit_calibration(likelihood, found[-1].calibration, rows))
+            calibrate(with_calibration(found[-1].predictor, network_share=share), valid)
         )
-        if found[-1].loss > own.loss + 1:  # Nothing further on will be better.
+        if found[-1].loss > network.loss + 1:  # No smaller share will be better.
             break
-    ends = min(choice.loss for choice in found if choice.share in (0, 1))
+    better_end = min(choice.loss for choice in found if choice.share in (0, 1))
     best = min(
-        (choice for choice in found if choice.loss <= ends),
+        (choice for choice in found if choice.loss <= better_end),
         key=lambda choice: choice.loss + recipe.share_cost(choice.share) / n_rows,
     )
     # Correlated rows count as fewer independent ones. If those are too few to show the
     # network's gain, they may still show that the regression needs a calibration.
     if valid.are_related and not (alone := found[-1]).share:
-        ours, theirs = (
-            likelihood.residuals(*evaluate(end, likelihood, valid)[:2])
-            for end in (network, blended(network, fits, 0.0))
+        of_network, of_regression = (
+            end.predictor.likelihood.residuals(*evaluate(end.predictor, valid)[:2])
+            for end in (network, regression)
         )
-        n_independent = n_rows / redundancy(ours * (theirs - ours))
+        n_independent = n_rows / redundancy(of_network * (of_regression - of_network))
         if (alone.loss - best.loss) * n_independent <= recipe.NETWORK_EVIDENCE:
             best = alone
-    loss = own.regression_loss
-    if (loss - best.loss) * n_rows > recipe.NETWORK_EVIDENCE:
-        return best._replace(regression_loss=loss)
-    return Choice(0.0, fits[0].calibration, loss, loss)
+    is_shown = (regression.loss - best.loss) * n_rows > recipe.NETWORK_EVIDENCE
+    return best if is_shown else regression

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of
-from sklearn_mlp_mdn._likelihoods import Likelihood, PointMasses, Support, Target
+from sklearn_mlp_mdn._likelihoods import Support, Target
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
-from sklearn_mlp_mdn._likelihoods.point_masses import with_base, with_shape
 from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
@@ -23,19 +22,19 @@ from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
 SIDES = {"lower": -1, "upper": 1}
 
 
-def _giving_way(target: Target, name: str, bound: float) -> Likelihood:
-    """Return the likelihood in which this bound truncates, and so can move by row."""
-    likelihood, base, none = (
-        target.likelihood,
-        target.base,
-        {name: SIDES[name] * np.inf},
-    )
-    if isinstance(likelihood, PointMasses):
-        likelihood = replace(likelihood, **none)  # type: ignore[arg-type]
-    piles = tuple(value for value in base.support.point_masses if value != bound)
-    ends: dict[str, Any] = none if base.scaling.transform else {name: bound}
-    support = replace(base.support, point_masses=piles, **ends)
-    return with_base(likelihood, support=support)
+def _giving_way(target: Target, name: str, bound: float) -> Target:
+    """Return the target in which this bound truncates, and so can move by row."""
+    likelihood: Any = target.likelihood
+    if target.base is not likelihood:  # The point masses no longer clip there.
+        target = replace(
+            target, likelihood=replace(likelihood, **{name: SIDES[name] * np.inf})
+        )
+    support = target.base.support
+    piles = tuple(value for value in support.point_masses if value != bound)
+    ends: dict[str, Any] = {
+        name: SIDES[name] * np.inf if target.base.scaling.transform else bound
+    }
+    return target.with_base(support=replace(support, point_masses=piles, **ends))
 
 
 def _least_room(mixture: Any, support: Support, y: Array) -> float:
@@ -84,22 +83,22 @@ def weigh_bounds(
     if not support.bounds or support.levels:
         return target
     base, values = target.base, typical_values(*ends_of(y))
-    is_own = base.is_discrete | ~np.isin(values, support.point_masses)
-    is_own |= base is target.likelihood
-    if not is_own.any():
+    from_base = base.is_discrete | ~np.isin(values, support.point_masses)
+    from_base |= base is target.likelihood
+    if not from_base.any():
         return target
     dist, weak = target.likelihood.distribution(outputs).marginal(0), {}
-    mixture = getattr(dist, "_mixture", dist)[is_own]
+    mixture = getattr(dist, "_mixture", dist)[from_base]
     # A given bound is firm, and a monotone Student's t piles up at its bounds.
     if target.is_inferred and (base.is_gaussian or not is_monotone):
         weak = _clearances(support, find_support(independent), mixture, n_rows / len(y))
     for name in weak if base.has_own_density else ():
         # Under a transform a bound cannot move by row. One at 0 stays as it is.
         if (bound := getattr(support, name)) or not base.scaling.transform:
-            target = replace(target, likelihood=_giving_way(target, name, bound))
+            target = _giving_way(target, name, bound)
     changes: dict[str, Any] = {
         "clearance": tuple(weak.get(name, -np.inf) for name in SIDES)
     }
     if base.support.bounds and not (base.is_discrete or base.scaling.transform):
-        changes["least_room"] = _least_room(mixture, support, values[is_own])
-    return replace(target, likelihood=with_shape(target.likelihood, **changes))
+        changes["least_room"] = _least_room(mixture, support, values[from_base])
+    return target.with_shape(**changes)

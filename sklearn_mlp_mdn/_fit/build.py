@@ -24,9 +24,7 @@ from sklearn_mlp_mdn._fit.parameters import (
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Architecture, Network
-from sklearn_mlp_mdn._model.network.continuation import Continuation
 from sklearn_mlp_mdn._model.trunk import copy_into, parts_of
-from sklearn_mlp_mdn._regression.additive import choose_basis
 from sklearn_mlp_mdn._utils.arrays import chunks, draw_seed
 
 
@@ -119,19 +117,15 @@ def build_model(
                 "count it twice. Export the trunk from a model with the same "
                 "exposure_column."
             )
-    basis = choose_basis(encoder, signs) if architecture.n_bounded is not None else None
     unit = 0.0
     if exposure is not None:
         logs = log_exposure(data.matrix, exposure, data.rows)[:, 0]
         unit = float(np.average(logs, weights=data.weights[data.rows]))
         likelihood = likelihood.exposed_as(log_unit=unit)
-    beyond = Continuation(limit=likelihood.widening_limit)
     network = Network(
         architecture,
         int(settings.n_members),
         likelihood.layout,
-        basis,
-        beyond,
         likelihood.rising * bool(signs),
     )
     model = Model(
@@ -151,4 +145,5 @@ def build_model(
     network.reset(outputs, model.seed, sample)
     if trunk is not None:
         copy_into(trunk, network)
-    return model
+    center = tuple(outputs[: likelihood.layout.n_logits].tolist()) or (0.0,)
+    return replace(model, calibration=replace(model.calibration, center=center))

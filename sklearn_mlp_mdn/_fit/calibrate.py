@@ -8,20 +8,21 @@ import torch
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.blend import (
     Choice,
-    blended,
+    as_it_is,
+    calibrate,
     choose_share,
-    regression_loss,
+    with_calibration,
 )
+from sklearn_mlp_mdn._fit.data import Data
 from sklearn_mlp_mdn._fit.importance import measure_importance
 from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._likelihoods import Calibration
-from sklearn_mlp_mdn._model.findings import LEVELS, Familiarity
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._training.calibration import fit_calibration
 from sklearn_mlp_mdn._training.evaluation import evaluate
+from sklearn_mlp_mdn._utils.runtime import converted
 
 # Without validation rows, constant noise is estimated on this many training rows.
 NOISE_ROWS = 20_000
@@ -31,100 +32,95 @@ def _unvalidated(model: Model, train: Rows) -> Calibration:
     """Keep the calibration, but for the noise of a network that gives no scale."""
     if not model.calibration.noise_scale:
         return model.calibration
-    rows = evaluate(model.network, model.likelihood, train.sample(NOISE_ROWS))
+    rows = evaluate(model.predictor, train.sample(NOISE_ROWS))
     return model.likelihood.estimated(model.calibration, rows)
 
 
-def _unvalidated_share(model: Model, train: Rows) -> float:
+def _unvalidated_share(network: Predictor, train: Rows) -> float:
     """Return a share that is too small to do harm, and decides a table such as XOR."""
-    if not model.likelihood.layout.is_labels:
+    if not network.likelihood.layout.is_labels:
         return 0.0
-    logits = evaluate(model.network, model.likelihood, train).outputs
+    logits = evaluate(network, train).outputs
     return recipe.UNVALIDATED_LOGIT / max(1.0, logits.abs().max().item())
 
 
-def choose(run: Run, prepared: Prepared) -> tuple[Choice, Network]:
-    """Choose the network's share and the calibration, and return the blended members.
+def choose(run: Run, prepared: Prepared) -> Choice:
+    """Choose the network's share and the calibration.
 
     With no rows to judge it by, the network yields to the regression.
     """
-    network, likelihood = run.model.network, run.model.likelihood
-    _, _, train, valid, regression = prepared
-    if valid:
-        rows = evaluate(network, likelihood, valid)
-        choice = Choice(
-            1.0, *fit_calibration(likelihood, run.outcome.calibration, rows)
-        )
-        if regression:
-            given = network, likelihood, regression.fits, valid
-            choice = choice._replace(regression_loss=regression_loss(*given))
-            choice = choose_share(*given, choice) if regression.is_blended else choice
-        losses = np.subtract(choice[2:], valid.log_jacobian).tolist()
-        choice = Choice(choice.share, choice.calibration, *losses)
-    elif regression:
-        choice = Choice(
-            _unvalidated_share(run.model, train), regression.whole.calibration
-        )
-    else:
-        choice = Choice(1.0, _unvalidated(run.model, train))
-    return choice, blended(
-        network, regression.fits, choice.share
-    ) if regression else network
-
-
-def keep(
-    model: Model, n_kept: int, prepared: Prepared, choice: Choice, judged: Network
-) -> Model:
-    """Return the model of the kept members, and of any regression on all the rows."""
-    trained, calibration = model.network, choice.calibration
-    _, _, train, valid, regression = prepared
-    if regression is None:
-        network = trained.with_members(n_kept).to(trained.head.bias.device)
-        others = trained if trained.n_members > n_kept else None
-        return replace(
-            model,
-            network=network.eval().double(),
-            calibration=calibration,
-            trained=others,
-        )
-
-    importance = measure_importance(
-        model, judged, choice.calibration, train, valid or train
+    _, _, train, valid, regressions = prepared
+    start = run.net.predictor_
+    start = replace(start, regression=converted(start.regression, torch.float64))
+    if regressions:
+        noise = regressions.held_out_noise
+        regression = with_calibration(start, network_share=0.0, noise_scale=noise)
+    if not valid:
+        if regressions:
+            share = _unvalidated_share(start, train)
+            return Choice(with_calibration(regression, network_share=share))
+        return Choice(replace(start, calibration=_unvalidated(run.model, train)))
+    choice, alone = (
+        calibrate(replace(start, calibration=run.outcome.calibration), valid),
+        None,
     )
-    # A network that beats the regression is surer than that one's posterior says.
-    lead = np.fmax(choice.regression_loss - choice.loss, 0) if choice.share else 0.0
-    if regression.is_blended and not choice.regression_loss > choice.loss:
-        calibration = regression.whole.calibration
-    lead /= max(1, trained.layout.n_locations)
-    posterior = regression.posterior | {
-        "factor": torch.tensor(np.exp(-recipe.POSTERIOR_FADING * lead)),
-        "relevance": torch.from_numpy(
-            importance.relevance[model.encoder.numeric, None]
-        ),
-    }
-    network = blended(trained, [regression.whole] * n_kept, choice.share, posterior)
-    return replace(
-        model,
-        network=network.double(),
-        calibration=calibration,
-        importance=importance,
-        familiarity=Familiarity(np.quantile(posterior["novelties"].numpy(), LEVELS))
-        if len(posterior["root"])
-        else None,
-        trained=trained,
+    if regressions:
+        alone = as_it_is(regression, valid)
+        choice = (
+            choose_share(choice, alone, valid) if regressions.is_blended else choice
+        )
+    losses = np.subtract(
+        [choice.loss, alone.loss if alone else np.nan], valid.log_jacobian
     )
+    return Choice(choice.predictor, *losses.tolist())
 
 
-@torch.no_grad()
-def with_intercept_in_head(model: Model) -> Model:
-    """Move the calibration's intercept to the head, where more training corrects it."""
-    if not (intercept := model.calibration.intercept):
+def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model:
+    """Return the model of the kept members, under the chosen calibration."""
+    _, data, train, valid, regressions = prepared
+    members, calibration = model.network, choice.predictor.calibration
+    importance = regressions and measure_importance(
+        model, choice.predictor, train, valid or train
+    )
+    network, folds = members.select(slice(n_kept)), None
+    if members.n_members > n_kept:
+        folds = members.select(slice(n_kept, None))
+    network = network.to(members.head.bias).eval()
+    model = replace(model, network=network, folds=folds, importance=importance or None)
+    regression = model.regression
+    if regressions is None or regression is None:
+        return with_rows_in_posterior(replace(model, calibration=calibration), data)
+    if regressions.is_blended and not choice.regression_loss > choice.loss:
+        calibration = replace(calibration, noise_scale=regressions.noise)
+    if regression.posterior and choice.share:
+        # A network that beats the regression is surer than that one's posterior says.
+        lead = np.fmax(choice.regression_loss - choice.loss, 0)
+        lead /= max(1, network.layout.n_locations)
+        factor = float(np.exp(-recipe.POSTERIOR_FADING * lead))
+        regression = replace(
+            regression, posterior=replace(regression.posterior, factor=factor)
+        )
+    return replace(model, regression=regression, calibration=calibration)
+
+
+def with_rows_in_posterior(model: Model, data: Data) -> Model:
+    """Update the posterior of an earlier fit by those rows that are unfamiliar.
+
+    The others may be the earlier rows again, which must not count twice.
+    """
+    regression, familiarity = model.regression, model.familiarity
+    if not (regression and regression.posterior and familiarity):
         return model
-    network, likelihood = model.network.trainable_copy(), model.likelihood
-    factor = float(model.calibration.temperature) if likelihood.layout.is_labels else 1
-    network.head.bias.add_(factor * torch.tensor(intercept)[:, None])
-    calibration = replace(model.calibration, intercept=())
-    return replace(model, network=network, calibration=calibration)
+    posterior, rows = regression.posterior, data.rows
+    matrix = data.matrix[rows[model.novelty(data.matrix[rows]) > familiarity.rare]]
+    if not matrix.shape[0]:
+        return model
+    for terms in model.in_chunks(
+        matrix, lambda _, inputs: model.posterior_terms(inputs.x)
+    ):
+        posterior = posterior.given(terms)
+    posterior = converted(converted(posterior, torch.float32), torch.float64)
+    return replace(model, regression=replace(regression, posterior=posterior))
 
 
 def calibrate_chunk(model: Model, rows: Rows, weight_factor: float) -> Model:

@@ -13,9 +13,8 @@ from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._fit.bounds import weigh_bounds
 from sklearn_mlp_mdn._fit.data import SAMPLE_ROWS, TrainingData
 from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
-from sklearn_mlp_mdn._likelihoods import MixtureDensity, SeveralTargets, Target
-from sklearn_mlp_mdn._likelihoods.corrections import with_intercept
-from sklearn_mlp_mdn._likelihoods.point_masses import base_of
+from sklearn_mlp_mdn._likelihoods import Target
+from sklearn_mlp_mdn._likelihoods.calibration import with_intercept
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.moments import find_extremes
@@ -27,18 +26,9 @@ MAX_OUTPUTS = 2**25
 def _has_far_values(model: Model, data: TrainingData) -> bool:
     """Tell whether the weight of a light component may decide the mean of y."""
     y, layout = data.y[data.rows], model.likelihood.layout
-    base = base_of(model.likelihood)
-    is_plain = (
-        isinstance(base, MixtureDensity)
-        and base.is_gaussian
-        and not base.scaling.transform
-    )
-    if (
-        not is_plain
-        or layout.n_components == 1
-        or layout.n_locations > 1
-        or is_censored(y)
-    ):
+    base = model.likelihood.base
+    is_plain = base.is_gaussian and not (base.scaling.transform or is_censored(y))
+    if not (is_plain and layout.n_components > layout.n_locations == 1):
         return False
     return bool(find_extremes(y.ravel(), data.weights[data.rows]).any())
 
@@ -79,12 +69,13 @@ def _finish_target(
     # Under an exposure a skew would make the mean depend on how the scale narrows.
     can_skew = link is not None and link.can_skew and not is_exposed
     if link and can_skew:
-        likelihood = with_skew(likelihood, link, sample, y[some].ravel(), weights[some])
+        target = with_skew(target, link, sample, y[some].ravel(), weights[some])
+        likelihood = target.likelihood
     is_alone = layout == model.likelihood.layout
     of_components = is_alone and _has_far_values(model, data)
     totals = Totals(
         of_events=is_alone
-        and bool(layout.n_logits and model.network.regression)
+        and bool(layout.n_logits and model.network.input_range)
         and entry_of(y) is None,
         of_components=of_components,
         of_y=of_y and not of_components,
@@ -92,13 +83,12 @@ def _finish_target(
         is_exact=has_network or likelihood.is_reshaped or not can_skew,
     )
     intercept = find_intercept(likelihood, predict, y, weights, totals)
-    return replace(target, likelihood=likelihood), intercept
+    return target, intercept
 
 
 def _with_slack(model: Model, data: TrainingData) -> Model:
     """Loosen the correlations near the bounds as far as the rows gain by it."""
-    likelihood, rows = model.likelihood, data.rows[data.sample]
-    assert isinstance(likelihood, SeveralTargets)
+    likelihood, rows = model.likelihood.base, data.rows[data.sample]
     outputs, best = model.outputs(data.matrix[rows]), -np.inf
     for slack in recipe.SLACKS:
         trial = replace(likelihood, slack=slack)
@@ -130,7 +120,7 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
     plain = replace(_with_intercept(model, torch.zeros(0)), exposure_column=None)
     parts = chunks(len(rows), data.matrix.shape[1], min_rows=256)
     outputs = torch.cat([plain.outputs(data.matrix[rows[part]]) for part in parts], 2)
-    if not isinstance(likelihood, SeveralTargets):
+    if not likelihood.targets:
         target, shift = _finish_target(
             model,
             model.target,
@@ -140,10 +130,10 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
             has_network,
             layout.n_locations == 1,
         )
-        return _with_intercept(model.with_target(target), shift)
+        return _with_intercept(model.with_targets([target]), shift)
 
     targets, shift = list(likelihood.targets), outputs.new_zeros(1, layout.n_outputs, 1)
-    for j, own in enumerate(likelihood.by_target(outputs)):
+    for j, of_target in enumerate(likelihood.by_target(outputs)):
         column = replace(data, y=data.y[:, j]).measured()
         if (is_measured := ~np.isnan(column.y[rows])).any():
             # Moving one density by itself would break its relation to the others.
@@ -153,13 +143,11 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
                 targets[j],
                 column,
                 rows[is_measured],
-                own[..., is_measured],
+                of_target[..., is_measured],
                 has_network,
                 matches_total,
             )
             locations = targets[j].likelihood.layout.split(alone).locations
             layout.split(shift).locations[:, :, j] = locations[:, :, 0]
-    model = _with_intercept(
-        replace(model, likelihood=likelihood.with_targets(targets)), shift
-    )
+    model = _with_intercept(model.with_targets(targets), shift)
     return _with_slack(model, data) if likelihood.is_correlated else model

@@ -1,22 +1,21 @@
-"""How much each column matters, by giving held-out rows other rows' values of it."""
+"""The permutation importance of each column, on held-out rows."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Calibration
 from sklearn_mlp_mdn._model.findings import Importance
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
 
 
-def _columns_to_try(model: Model, network: Network) -> list[int]:
+def _columns_to_try(model: Model) -> list[int]:
     """Of a wide table, take the columns with the greatest linear effects."""
-    assert network.regression is not None
+    assert model.regression is not None
     sources = model.encoder.sources
-    slopes = network.regression.weight[0, :, 1 : 1 + len(sources)].square().sum(0)
+    slopes = model.regression.weight[0, :, 1 : 1 + len(sources)].square().sum(0)
     sizes = np.bincount(sources, slopes.cpu().numpy())
     order = sorted(set(sources.tolist()), key=lambda j: -sizes[j])
     return order[: recipe.n_columns_tried(len(sources))]
@@ -24,9 +23,10 @@ def _columns_to_try(model: Model, network: Network) -> list[int]:
 
 @torch.no_grad()
 def measure_importance(
-    model: Model, network: Network, calibration: Calibration, train: Rows, held: Rows
+    model: Model, predictor: Predictor, train: Rows, held: Rows
 ) -> Importance:
-    """Judge the members of ``network`` on their ``held`` rows."""
+    """Shuffle each column in turn in the rows that the members have ``held`` out."""
+    network = predictor.network
     assert network.input_range is not None
     likelihood, layout, rng = model.likelihood, network.layout, np.random.default_rng(0)
     held = held.sample(recipe.IMPORTANCE_ROWS // sum(len(i) > 0 for i in held.members))
@@ -37,16 +37,18 @@ def measure_importance(
     shares = weights[:, 0] / weights.sum()
 
     def judge(x: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = network.inner_outputs(x)
-        calibrated = likelihood.calibrated(outputs, calibration)
+        outputs = predictor.blend(x.double())
+        calibrated = likelihood.calibrated(outputs, predictor.calibration)
         return likelihood.log_prob(calibrated, observed), layout.predictors(outputs)
 
     log_probs, predictors = judge(inputs)
     gains = np.full(model.n_features, np.nan)
     variances = np.zeros((layout.n_predictors, model.n_features))
-    for j in _columns_to_try(model, network):
-        is_own = torch.from_numpy(model.encoder.sources == j).to(inputs.device)[:, None]
-        other_log_probs, moved = judge(torch.where(is_own, others.inputs, inputs))
+    for j in _columns_to_try(model):
+        is_shuffled = torch.from_numpy(model.encoder.sources == j).to(inputs.device)[
+            :, None
+        ]
+        other_log_probs, moved = judge(torch.where(is_shuffled, others.inputs, inputs))
         losses = (log_probs - other_log_probs).nan_to_num().clamp(-10, 10)
         gains[j] = (losses * shares).sum().item() * held.effective_size
         squares = (moved - predictors).square() * shares[:, None]

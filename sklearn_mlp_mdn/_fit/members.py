@@ -20,13 +20,13 @@ from sklearn_mlp_mdn._utils.runtime import SMALL_NETWORK
 
 def _has_folds(settings: SharedParameters, reading: Reading) -> bool:
     """Folds serve a small table, unless the user has said which rows validate."""
-    network, trained = reading.model.network, reading.model.trained
+    network = reading.model.network
     # A table that grows keeps its folds: no other member has rows to validate on.
-    had_folds = trained is not None and trained.n_members > network.n_members
+    had_folds = reading.model.folds is not None
     return (
         (settings.validation_fraction, settings.validation_split) == ("auto", None)
         and reading.given_valid is None
-        and network.regression is not None
+        and network.input_range is not None
         and (had_folds or len(reading.data.rows) < recipe.MAX_FOLDED_ROWS)
         and network.n_parameters <= network.n_members * SMALL_NETWORK
     )
@@ -38,8 +38,8 @@ def _validating_members(settings: SharedParameters, reading: Reading) -> Array:
     kept, is_asked = np.arange(model.network.n_members), settings.refit in (True,)
     if not (is_asked or (settings.refit == "auto" and has_folds)):
         return kept[:0]
-    if model.trained and model.trained.n_members > len(kept):
-        return np.arange(len(kept), model.trained.n_members)
+    if model.folds:
+        return len(kept) + np.arange(model.folds.n_members)
     if has_folds and not model.progress.n_steps:
         return np.arange(recipe.N_FOLDS) % len(kept)
     return kept if is_asked else kept[:0]
@@ -79,8 +79,8 @@ def split_members(
     is_random = settings.validation_split is None and data.unit_kind != "run"
     record = SplitRecord.of(rows, trained, is_random, bool(settings.warm_start))
     progress = replace(model.progress, split=record, has_runs=data.unit_kind == "run")
-    network = (model.trained or model.network).select(members)
-    return replace(model, network=network, trained=None, progress=progress), splits
+    network = model.all_members().select(members)
+    return replace(model, network=network, folds=None, progress=progress), splits
 
 
 def learnt_rows(settings: SharedParameters, reading: Reading) -> Array:

@@ -1,16 +1,11 @@
 """All that comes before training: the regression, the split, and each member's rows."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from sklearn_mlp_mdn._fit.blend import (
-    blended,
-    start_factors,
-    start_from_regression,
-)
 from sklearn_mlp_mdn._fit.copies import in_random_order
 from sklearn_mlp_mdn._fit.data import Data, Reading, TrainingData, to_rows
 from sklearn_mlp_mdn._fit.dependence import has_wandering_input, with_runs
@@ -18,21 +13,26 @@ from sklearn_mlp_mdn._fit.levels import level_codes, with_level_inputs
 from sklearn_mlp_mdn._fit.members import learnt_rows, split_members
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.split import warn_of_few_rows
+from sklearn_mlp_mdn._model.findings import LEVELS, Familiarity
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.regression import Regression
 from sklearn_mlp_mdn._model.split_record import SplitRecord
 from sklearn_mlp_mdn._regression.additive import Solved, solve_additive, with_kernel
-from sklearn_mlp_mdn._regression.fit import Fit, fit_members, follow_levels
-from sklearn_mlp_mdn._regression.sample import Problems
+from sklearn_mlp_mdn._regression.fit import Fit, Regressed, fit_members, follow_levels
+from sklearn_mlp_mdn._regression.sample import Problems, keeps_regression
 from sklearn_mlp_mdn._regression.uncertainty import posterior_of
 from sklearn_mlp_mdn._training import Rows
 
 
-class Regression(NamedTuple):
-    """The regression on all the rows, on each member's, and the former's posterior."""
+class Regressions(NamedTuple):
+    """What the network is compared with. The model has the regression on all rows."""
 
-    whole: Fit
-    fits: list[Fit]
-    posterior: dict[str, Tensor]
+    # Each member's, on its training rows.
+    of_members: Regression
+    # Where the head gives no scales, those of the first validating member's regression,
+    # and those of the model's.
+    held_out_noise: tuple[float, ...]
+    noise: tuple[float, ...]
     # If not, the network predicts alone, and the regression only says how unsure it is.
     is_blended: bool
 
@@ -44,8 +44,8 @@ class Prepared(NamedTuple):
     data: TrainingData
     train: Rows
     valid: Rows | None = None
-    # None if the network stands alone.
-    regression: Regression | None = None
+    # None if the network is compared with no regression.
+    regressions: Regressions | None = None
 
 
 def _is_blended(settings: SharedParameters) -> bool:
@@ -56,7 +56,7 @@ def _is_blended(settings: SharedParameters) -> bool:
 
 def _has_regression(settings: SharedParameters, reading: Reading) -> bool:
     """A network that stands alone on a tiny table has no rows to compare the two on."""
-    if reading.model.network.regression is None or not settings.early_stopping:
+    if reading.model.network.input_range is None or not settings.early_stopping:
         if settings.blend_regression in (True,):
             raise ValueError(
                 "blend_regression=True needs early_stopping=True, and a network that "
@@ -72,18 +72,57 @@ def _solve(table: Problems, n_visits: int, is_wanted: bool) -> Solved | None:
     """Levels' effects and a new model's exposure need the regression too."""
     model = table.model
     is_exposed = model.exposure_column is not None and not model.progress.n_steps
-    if model.trend is None and (is_wanted or table.sums or is_exposed):
+    if is_wanted or table.sums or is_exposed:
         return solve_additive(table, n_visits)
     return None
 
 
-def _updated(model: Model, regressed: Model) -> Model:
+def _updated(model: Model, regressed: Regressed) -> Model:
     """Take over what the regression has learnt."""
+    learnt = regressed.model
     return replace(
         model,
-        encoder=regressed.encoder,
-        likelihood=regressed.likelihood,
-        trend=regressed.trend or model.trend,
+        encoder=learnt.encoder,
+        likelihood=learnt.likelihood,
+        regression=learnt.regression,
+        familiarity=None if regressed.fits else model.familiarity,
+    )
+
+
+def _stacked(fits: list[Fit]) -> Regression:
+    """Return one regression with a member for each fit."""
+    names = "weight", "constants", "level_variance"
+    parts: Any = {
+        n: torch.cat([getattr(fit.regression, n) for fit in fits]) for n in names
+    }
+    return replace(fits[0].regression, **parts)
+
+
+@torch.no_grad()
+def _started(model: Model, regression: Regression, adds_to_it: bool) -> Model:
+    """Set an untrained network's head from its members' regressions, where that helps.
+
+    A network that ``adds_to_it`` has only the regression's residuals to learn.
+    """
+    bias, layout = model.network.head.bias, model.likelihood.layout
+    if adds_to_it:
+        bias.copy_(regression.constants)
+        return replace(model, offset=1.0)
+    if model.likelihood.has_factors:  # Else the two could cancel in a blend.
+        layout.split(bias).others.copy_(layout.split(regression.constants).others)
+    return model
+
+
+def _with_posterior(model: Model, solved: Solved, data: TrainingData) -> Model:
+    """Give the regression its posterior, with the rows of a unit as a cluster."""
+    assert model.regression is not None
+    if (found := posterior_of(solved, data.units[data.rows])) is None:
+        return model
+    posterior, novelties = found
+    return replace(
+        model,
+        regression=replace(model.regression, posterior=posterior),
+        familiarity=Familiarity(np.quantile(novelties, LEVELS)),
     )
 
 
@@ -97,20 +136,23 @@ def prepare_table(
     tables: list[Data] = [data, given] if given else [data]
     rows = to_rows(model, tables, device).of([learnt_rows(settings, reading)])
     levels = level_codes(model, data, given)
+    keeps = keeps_regression(model, len(rows), is_chunk=False)
+    has_regression = _has_regression(settings, reading) and not keeps
+    if has_regression or model.network.input_range is None:
+        model = model.for_new_regression()
+    else:
+        model = model.with_blend_in_head()
 
     # The additive terms' residuals show whether rows are related that nobody declared.
     table = Problems.of(model, rows, levels, accumulates=False)
-    has_regression = _has_regression(settings, reading) and table.model.trend is None
     is_declared = not (given is data.groups is settings.validation_split is None)
     is_random = settings.early_stopping and not (is_declared or data.is_tiny)
     may_be_serial = is_random and has_wandering_input(model, data)
-    solved = _solve(table, n_visits, has_regression or may_be_serial)
+    solved = None if keeps else _solve(table, n_visits, has_regression or may_be_serial)
     if solved and may_be_serial:
         data = with_runs(data, solved.residuals())
 
     # The split keeps relatives together.
-    if model.network.regression and not has_regression:
-        model = replace(model, trained=None)
     model, splits = split_members(settings, Reading(model, data, given))
     trains, held = [s.train for s in splits], [s for s in splits if len(s.valid)]
     are_related = is_declared or data.unit_kind == "run"
@@ -119,45 +161,36 @@ def prepare_table(
     if solved and has_regression:
         solved = with_kernel(solved, held if are_related else [])
     regressed = fit_members(solved, trains) if solved else follow_levels(table, trains)
-    model = _updated(model, regressed.model)
+    model = _updated(model, regressed)
     train = with_level_inputs(rows.of(trains), model, levels, regressed.effects)
     valid = replace(
         train.of([s.valid for s in splits]), are_related=are_related and not given
     )
-    if not (solved and has_regression and regressed.whole and regressed.fits):
+    if not (solved and has_regression):
         if settings.early_stopping and not held:
             warn_of_few_rows()
         return Prepared(model, data, train, valid if held else None)
-    network = blended(model.network, regressed.fits, 1.0)
+
+    of_members, is_blended = _stacked(regressed.fits), _is_blended(settings)
     if not model.progress.n_steps:
-        if _is_blended(settings) and solved.explains_far_values():
-            start_from_regression(network, regressed.fits)
-        elif model.likelihood.has_factors:
-            start_factors(network, regressed.fits)
-    return Prepared(
-        replace(model, network=network),
-        data,
-        train,
-        valid if held else None,
-        Regression(
-            regressed.whole,
-            regressed.fits,
-            posterior_of(solved, data.units[data.rows]),
-            _is_blended(settings),
-        ),
-    )
+        model = _started(model, of_members, is_blended and solved.explains_far_values())
+    noise = regressed.fits[valid.first_member if held else 0].noise_scale
+    regressions = Regressions(of_members, noise, regressed.noise_scale, is_blended)
+    model = _with_posterior(model, solved, data)
+    return Prepared(model, data, train, valid if held else None, regressions)
 
 
 def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prepared:
     """Every member trains on every row, and the rows add to their levels' effects."""
-    model, data = replace(reading.model, trained=None), reading.data
+    model, data = reading.model, reading.data
     rows, levels = to_rows(model, [data], device), level_codes(model, data)
     trains = [data.rows] * model.network.n_members
     table = Problems.of(model, rows, levels, accumulates=True)
-    solved = _solve(table, n_visits, is_wanted=False)
+    keeps = keeps_regression(model, len(rows), is_chunk=True)
+    solved = None if keeps else _solve(table, n_visits, is_wanted=False)
     regressed = fit_members(solved, trains) if solved else follow_levels(table, trains)
     progress = replace(model.progress, split=SplitRecord())
-    model = replace(_updated(model, regressed.model), progress=progress)
+    model = replace(_updated(model, regressed), progress=progress)
     return Prepared(
         model,
         data,

@@ -9,10 +9,9 @@ from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._fit.blend import Choice
 from sklearn_mlp_mdn._fit.data import Reading
 from sklearn_mlp_mdn._fit.prepare import Prepared
-from sklearn_mlp_mdn._likelihoods import Calibration
 from sklearn_mlp_mdn._model.findings import Report
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.evaluation import evaluate, null_loss
 
@@ -25,14 +24,14 @@ def count_rows(reading: Reading, earlier: Report | None = None) -> Report:
     )
 
 
-def _finished(
-    model: Model, network: Network, calibration: Calibration, valid: Rows
-) -> list[float]:
+def _finished(model: Model, predictor: Predictor, valid: Rows) -> list[float]:
     """Return what y's bounds and skew add to the score, and the intervals' coverage."""
     likelihood = model.likelihood
-    outputs, observed, weights, _ = evaluate(network, likelihood, valid.sample(400))
+    outputs, observed, weights, _ = evaluate(predictor, valid.sample(400))
     observed = observed.map(Tensor.cpu)
-    outputs = plain = likelihood.calibrated(outputs.cpu().double(), calibration)
+    outputs = plain = likelihood.calibrated(
+        outputs.cpu().double(), predictor.calibration
+    )
     y = observed.shown[0].T.numpy()
     if observed.log_exposure is not None:
         outputs = likelihood.with_exposure(outputs, observed.log_exposure)
@@ -47,14 +46,14 @@ def _finished(
 
 
 def with_findings(
-    model: Model, reading: Reading, prepared: Prepared, choice: Choice, judged: Network
+    model: Model, reading: Reading, prepared: Prepared, choice: Choice
 ) -> Model:
-    """``judged`` has the members that the validation rows are new to."""
+    """Return the model with the report of this fit."""
     report = replace(count_rows(reading), network_share=choice.share)
     if valid := prepared.valid:
         gain, coverage = 0.0, None
         if not (model.likelihood.layout.is_labels or is_censored(reading.data.y)):
-            gain, coverage = _finished(model, judged, choice.calibration, valid)
+            gain, coverage = _finished(model, choice.predictor, valid)
         constant = -null_loss(
             model.likelihood.simplest(), prepared.train.sample(10_000), valid
         )

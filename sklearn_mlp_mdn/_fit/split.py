@@ -30,7 +30,11 @@ def locate_rows(model: Model, data: TrainingData) -> RowCoordinates:
     """Give each row a number that depends only on its class, its unit and the seed."""
     y, seed = data.y[data.rows], mix(np.array([model.seed]))
     uniform = (mix(data.units[data.rows] + seed) >> 32) / 2**32
-    hashes = model.likelihood.strata(y) + uniform
+    # The class, or the number of labels. The validation rows mirror their shares.
+    is_labels = model.likelihood.layout.is_labels
+    hashes = uniform + (
+        model.likelihood.encode(y).value.sum(axis=1) if is_labels else 0
+    )
     return RowCoordinates(data, hashes, data.origin[data.rows], hash_labels(y))
 
 

@@ -8,7 +8,7 @@ from sklearn_mlp_mdn._fit.calibrate import (
     calibrate_chunk,
     choose,
     keep,
-    with_intercept_in_head,
+    with_rows_in_posterior,
 )
 from sklearn_mlp_mdn._fit.data import Reading
 from sklearn_mlp_mdn._fit.finish import finish
@@ -38,24 +38,23 @@ def fit_table(
         plan,
         is_split_at_random=reading.given_valid is settings.validation_split is None,
     )
-    choice, judged = choose(run, prepared)
-    if prepared.valid or not prepared.regression:  # Else the network has no part.
+    choice = choose(run, prepared)
+    if prepared.valid or not prepared.regressions:  # Else the network has no part.
         warn_if_diverged(run, plan)
         warn_if_cut_short(run, plan)
-    model = keep(run.model, plan.n_kept, prepared, choice, judged)
+    model = keep(run.model, plan.n_kept, prepared, choice)
     model = finish(model, prepared.data, has_network=choice.share > 0)
-    model = with_findings(model, reading, prepared, choice, judged)
+    model = with_findings(model, reading, prepared, choice)
     return model, fitted_net(model, run.net)
 
 
 def fit_chunk(
     settings: SharedParameters, reading: Reading, device: torch.device
 ) -> tuple[Model, Net]:
-    start, plan = plan_chunk(
-        settings, with_intercept_in_head(reading.model), reading.data
-    )
+    start, plan = plan_chunk(settings, reading.model.with_blend_in_head(), reading.data)
     prepared = prepare_chunk(reading._replace(model=start), device, plan.n_visits)
     run = train(settings, prepared, plan)
     warn_if_diverged(run, plan)
     model = calibrate_chunk(run.model, prepared.train, plan.weight_factor)
+    model = with_rows_in_posterior(model, reading.data)
     return replace(model, report=count_rows(reading, start.report)), run.net

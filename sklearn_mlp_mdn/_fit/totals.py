@@ -18,9 +18,8 @@ from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.data import SAMPLE_ROWS
-from sklearn_mlp_mdn._likelihoods import Likelihood
+from sklearn_mlp_mdn._likelihoods import Likelihood, Target
 from sklearn_mlp_mdn._likelihoods.base import LogLink
-from sklearn_mlp_mdn._likelihoods.point_masses import with_shape
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
 
@@ -38,17 +37,17 @@ class Totals(NamedTuple):
 def _shifted(likelihood: Likelihood, outputs: Tensor, shift: float) -> Tensor:
     """Move all the locations by the same amount."""
     shifts = outputs.new_tensor([0.0] * likelihood.layout.n_logits + [shift])
-    return likelihood.layout.moved(outputs, shifts[None, :, None])
+    return likelihood.layout_of(outputs).moved(outputs, shifts[None, :, None])
 
 
 def _means(likelihood: Likelihood, outputs: Tensor) -> Array:
     with np.errstate(all="ignore"):
-        return likelihood.distribution(outputs).mean().ravel()
+        return likelihood.mean(outputs).ravel()
 
 
 def with_skew(
-    likelihood: Likelihood, link: LogLink, outputs: Tensor, y: Array, weights: Array
-) -> Likelihood:
+    target: Target, link: LogLink, outputs: Tensor, y: Array, weights: Array
+) -> Target:
     """Skew the components of log y as far as the rows show, given y's total.
 
     A Gaussian that covers a long lower tail puts as long a one above, and there the
@@ -56,7 +55,7 @@ def with_skew(
     """
 
     def loss(skew: float) -> float:
-        trial = with_shape(likelihood, skew=skew)
+        trial = target.with_shape(skew=skew).likelihood
         ratio = (
             weights
             @ (y + link.offset)
@@ -71,7 +70,7 @@ def with_skew(
 
     best = minimize_scalar(loss, bounds=recipe.SKEWS, options={"xatol": 0.05})
     is_shown = best.fun < loss(0.0) - recipe.EVIDENCE
-    return with_shape(likelihood, skew=float(best.x) if is_shown else 0.0)
+    return target.with_shape(skew=float(best.x) if is_shown else 0.0)
 
 
 def _log_ratios(gradient: Tensor, probabilities: Tensor, shares: Array) -> Tensor:

@@ -13,13 +13,15 @@ from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Net, Plan, Rows
 from sklearn_mlp_mdn._training.callbacks import prepare, save_again, save_schedules
-from sklearn_mlp_mdn._training.evaluation import uncalibrated_loss
+from sklearn_mlp_mdn._training.evaluation import first_calibration, uncalibrated_loss
 from sklearn_mlp_mdn._training.net import Outcome
 from sklearn_mlp_mdn._training.plan import StreamSchedule
 from sklearn_mlp_mdn._training.scoring import Criterion
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
+from sklearn_mlp_mdn._utils.runtime import converted
 from sklearn_mlp_mdn._utils.warn import warn
 
 
@@ -38,6 +40,7 @@ def make_net(model: Model, **options: Any) -> Net:
     criterion = Criterion(model.likelihood)
     options = {"device": model.network.head.bias.device, "verbose": 0, **options}
     net = Net(model.network, criterion, **options).initialize()
+    net.predictor_ = model.predictor
     net.history = History(model.progress.history)
     return net
 
@@ -52,13 +55,13 @@ def _extend_range(network: Network, rows: Rows) -> None:
 def fitted_net(model: Model, trained: Net) -> Net:
     """Return the fitted model's net, and write it to the checkpoints of the best."""
     net = make_net(model, lr=trained.lr)
-    own, net.optimizer_, net.callbacks_ = (
+    fresh, net.optimizer_, net.callbacks_ = (
         net.optimizer_,
         trained.optimizer_,
         trained.callbacks_,
     )
     save_again(net.callbacks_, net)
-    net.optimizer_ = own
+    net.optimizer_ = fresh
     return net
 
 
@@ -72,20 +75,28 @@ def train(
 
     Rows that were given or chosen to validate also test it beyond its inputs' range.
     """
-    model, _, rows, valid, _ = prepared
-    before, network = model.progress, model.network.trainable_copy()
+    model, _, rows, valid, regressions = prepared
+    before, network = model.progress, model.network.select()
     network.freeze(plan.n_frozen_layers)
     seen = rows.members
     if valid and is_split_at_random:
         seen = [*map(np.append, rows.members, valid.members)]
     _extend_range(network, rows.of(seen))
-    model = replace(model, network=network, importance=None, familiarity=None)
+    model = replace(model, network=network, importance=None)
     net = make_net(
         model,
         plan=plan,
         device=rows.weights.device,
         callbacks=prepare(settings.callbacks, valid is not None, bool(before.history)),
         verbose=settings.verbose,
+    )
+    regression = regressions.of_members if regressions else model.regression
+    net.predictor_ = predictor = Predictor(
+        network,
+        model.likelihood,
+        first_calibration(model.likelihood, rows),
+        converted(regression and replace(regression, posterior=None), rows.weights),
+        model.offset,
     )
     # A stream keeps the optimiser's moments, unless these settings lay them out anew.
     is_stream = isinstance(plan.schedule, StreamSchedule)
@@ -101,9 +112,9 @@ def train(
         net.optimizer_.load_memory({k: torch.tensor(v) for k, v in memory.items()})
 
     probe = rows.sample(256)
-    first_loss = uncalibrated_loss(network, model.likelihood, probe)
+    first_loss = uncalibrated_loss(predictor, probe)
     outcome = net.run(rows, valid, before.schedules)
-    last_loss = uncalibrated_loss(network, model.likelihood, probe)
+    last_loss = uncalibrated_loss(predictor, probe)
     if not (np.isfinite(last_loss) and net.optimizer_.weights.isfinite().all()):
         raise ValueError(_describe_divergence(net, first_loss, last_loss))
 
@@ -122,7 +133,12 @@ def train(
     )
     network.zero_grad()
     network.eval().double()
-    return Run(replace(model, progress=progress), net, outcome, (first_loss, last_loss))
+    # Round the regression as saving will, and put it where the network is.
+    regression = converted(
+        converted(model.regression, torch.float32), network.head.bias
+    )
+    model = replace(model, regression=regression, progress=progress)
+    return Run(model, net, outcome, (first_loss, last_loss))
 
 
 def _describe_divergence(net: Net, first: float, last: float) -> str:

@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor
 
 from sklearn_mlp_mdn._model.findings import Familiarity
-from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -23,7 +22,7 @@ class Format4Familiarity(Familiarity):
     of_waves: Array
     of_inputs: Array
 
-    def novelty(self, network: Network, x: Tensor) -> Array:
+    def novelty(self, x: Tensor) -> Array:
         z = (x[0].T.cpu().numpy()[:, self.inputs] - self.center) * self.factors
         angles = z @ self.frequencies
         waves = np.hstack([np.sin(angles), np.cos(angles)]) / np.sqrt(angles.shape[1])

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from sklearn_mlp_mdn._model.saving import write_tensor
+
 State: TypeAlias = dict[str, Any]
 
 
@@ -342,11 +344,8 @@ def _estimator_from_3(old: State) -> State:
 
 
 _ADDED_IN_5: dict[str, State] = {
-    "basis": {"part": "format_4_basis"},
     "familiarity": {"part": "format_4_familiarity"},
-    "calibration": {"intercept": ()},
-    "continuation": {"holds_weights": False},
-    "model": {"part": "format_4_model", "usual_exposure": 1.0},
+    "calibration": {"intercept": (), "network_share": 1.0},
     "scaling": {"mass_width": 1.0},
     "shape": {"part": "format_4_shape", "row_bounds": None},
     "schema": {"identifiers": [], "dates": [], "time_zones": []},
@@ -354,7 +353,84 @@ _ADDED_IN_5: dict[str, State] = {
 }
 
 
+def _tensors(part: str, arrays: State) -> State:
+    return {"part": part} | {
+        name: write_tensor(array) for name, array in arrays.items()
+    }
+
+
+def _take_apart(network: State) -> tuple[State, State]:
+    """Return the layers and the head, and the arrays that the network also held."""
+    layout, weights = network["layout"], dict(network["weights"])
+    zeros = np.zeros((1, layout["n_logits"] + layout["n_locations"], 1))
+    others = {"share": zeros, "unit": zeros + 1, "mean_share": zeros, "shift": zeros}
+    for name in network["weights"]:
+        if name.startswith(("regression.", "uncertainty.")):
+            others[name.rpartition(".")[2]] = weights.pop(name)
+    mixing = {name: others[name] for name in ("share", "unit", "mean_share", "shift")}
+    return network | {"weights": weights}, others | {
+        "mixing": _tensors("mixing", mixing)
+    }
+
+
+def _regression_from_4(old: State, arrays: State) -> State | None:
+    """Join the regression that the network held and the one that levels rest on."""
+    trend, basis, posterior = old["trend"], old["network"]["basis"], None
+    if not ("root" in arrays or np.any(arrays.get("weight"))):
+        if trend is None:
+            return None
+        basis, arrays = trend["basis"], trend | {"weight": trend["weight"][None]}
+    if len(arrays.get("root", ())):
+        ones = dict.fromkeys(["excess_weight", "row_precision"], np.ones((1, 1)))
+        kept = {name: arrays[name] for name in ("root", "shares", "usual")}
+        posterior = _tensors("posterior", kept | ones) | {
+            "factor": float(arrays["factor"])
+        }
+    trend = trend or {"constants": np.zeros(0), "n_rows": 0, "row_weight": 1.0}
+    terms = {
+        "warp": arrays["warp"],
+        "frequencies": arrays.get("frequencies", np.zeros(0)),
+    }
+    tensors = {
+        "weight": arrays["weight"],
+        "constants": np.zeros((1, 1, 1)),
+        "level_variance": arrays.get("level_variance", arrays["weight"][..., :0]),
+        "simplest_constants": trend["constants"],
+    }
+    terms = _tensors("format_4_terms", terms) | {
+        "basis": basis,
+        "degree": basis["degree"],
+    }
+    return (
+        trend
+        | _tensors("regression", tensors)
+        | {"terms": terms, "posterior": posterior}
+    )
+
+
+def _model_from_4(old: State) -> State:
+    network, arrays = _take_apart(old["network"])
+    trained, of_trained = _take_apart(old["trained"]) if old["trained"] else (None, {})
+    new = {
+        "part": "format_4_model",
+        "network": network,
+        "regression": _regression_from_4(old, arrays),
+        "offset": 0.0,
+        "folds": None,
+        "usual_exposure": 1.0,
+        "mixing": arrays["mixing"],
+        "beyond": network["beyond"],
+        "trained": trained,
+        "trained_mixing": of_trained.get("mixing"),
+    }
+    for name in "relevance", "center":
+        new[name] = write_tensor(arrays[name]) if name in arrays else None
+    return old | new
+
+
 def _part_from_4(old: State) -> State:
+    if old["part"] == "model":
+        return _model_from_4(old)
     if old["part"] == "progress":
         old["split"] = old["sides"]
     if old["part"] == "architecture" and old["n_curves"] is None:

@@ -7,9 +7,9 @@ import torch
 from scipy.special import ndtr
 
 from sklearn_mlp_mdn._likelihoods.base import Named
-from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._restriction import with_components
 

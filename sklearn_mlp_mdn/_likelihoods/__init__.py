@@ -1,15 +1,12 @@
 """What the head's outputs mean: one small, immutable object per kind of target."""
 
 from sklearn_mlp_mdn._likelihoods.base import Likelihood
-from sklearn_mlp_mdn._likelihoods.classes import Bernoulli, Categorical, LabelLikelihood
-from sklearn_mlp_mdn._likelihoods.components import ComponentLikelihood
-from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
-from sklearn_mlp_mdn._likelihoods.corrections import (
+from sklearn_mlp_mdn._likelihoods.calibration import (
     Calibration,
     Evaluated,
-    ExposureLaw,
-    Widening,
 )
+from sklearn_mlp_mdn._likelihoods.classes import Bernoulli, Categorical, LabelLikelihood
+from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.counts import COUNT_FAMILIES, CountMixture
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
@@ -18,6 +15,7 @@ from sklearn_mlp_mdn._likelihoods.measures import MixedMeasures
 from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.point_masses import PointMasses
+from sklearn_mlp_mdn._likelihoods.regressor import ExposureLaw, RegressorLikelihood
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._likelihoods.several import (
     BoundedMixture,
@@ -38,7 +36,6 @@ __all__ = [
     "BoundedSquaredError",
     "Calibration",
     "Categorical",
-    "ComponentLikelihood",
     "ContinuousLikelihood",
     "CountMixture",
     "Evaluated",
@@ -50,11 +47,11 @@ __all__ = [
     "MixtureDensity",
     "Observation",
     "PointMasses",
+    "RegressorLikelihood",
     "SeveralTargets",
     "Shape",
     "SquaredError",
     "Support",
     "Target",
     "TargetScaling",
-    "Widening",
 ]

@@ -1,20 +1,21 @@
-"""What a likelihood is. Whatever trains, calibrates, continues or exports asks it."""
+"""The interface of a likelihood, which gives the head's outputs their meaning."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Generic, NamedTuple, Self, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods.corrections import (
+from sklearn_mlp_mdn._likelihoods.calibration import (
     Calibration,
     Evaluated,
-    Widening,
-    with_intercept,
 )
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
@@ -25,7 +26,7 @@ from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._cells import Cells
 
 Prediction = TypeVar("Prediction", Distribution, Array)
-# The outputs of an exported graph, by name.
+# Tensors by name, such as the ``weights``, ``means`` and ``scales`` of components.
 Named: TypeAlias = dict[str, Tensor]
 # From a scaling, and the values and weights that it describes, to a new scaling.
 Rescale: TypeAlias = Callable[[TargetScaling, Array, Array], TargetScaling]
@@ -40,6 +41,11 @@ class LogLink(NamedTuple):
     can_skew: bool = False
 
 
+def shrunken(logits: Tensor, variance: Tensor) -> Tensor:
+    """Average over Gaussian errors in logits, by MacKay's (1992) approximation."""
+    return logits / (1 + math.pi / 8 * variance).sqrt()
+
+
 class Likelihood(ABC, Generic[Prediction]):
     """Gives meaning to the head's ``outputs``, of shape ``(members, n_outputs, rows)``.
 
@@ -47,6 +53,9 @@ class Likelihood(ABC, Generic[Prediction]):
     members are abstract. The others have defaults that hold for any likelihood, and a
     subclass replaces those that it can do faster or better.
     """
+
+    # Of several targets that each have a support of their own, the ``Target`` of each.
+    targets: Sequence[Any] = ()
 
     @property
     @abstractmethod
@@ -76,6 +85,45 @@ class Likelihood(ABC, Generic[Prediction]):
     def n_outputs(self) -> int:
         """How many numbers the head gives for each row."""
         return self.layout.n_outputs
+
+    def layout_of(self, outputs: Tensor) -> Layout:
+        """Return the layout of these outputs, to which calibration may have added."""
+        return self.layout
+
+    # The parts that it is composed of
+
+    @cached_property  # Unlike a property, it lets a subclass have a field of this name.
+    def base(self) -> Any:
+        """The likelihood behind any point masses."""
+        return self
+
+    def with_base(self, **changes: Any) -> Self:
+        """Return the likelihood with other fields in its ``base``."""
+        return replace(self, **changes)  # type: ignore[type-var]
+
+    def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
+        """Yield the outputs of each of the ``targets``, or else the outputs whole."""
+        yield outputs
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the components are Gaussian, in y or in its transform."""
+        return False
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether y is counted or rounded, so that its values have probabilities."""
+        return False
+
+    @property
+    def is_multilabel(self) -> bool:
+        """Whether each logit is that of a label of its own."""
+        return False
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether the two logits are those of two classes."""
+        return False
 
     # Reading y
 
@@ -112,10 +160,6 @@ class Likelihood(ABC, Generic[Prediction]):
         if observed.lower is not None or observed.value.dtype.kind != "f":
             return observed
         return observed._replace(value=observed.value.astype(np.float32))
-
-    def strata(self, y: Array) -> Array:
-        """Number the classes whose shares the validation rows should mirror."""
-        return np.zeros(len(y))
 
     # Training
 
@@ -184,15 +228,6 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return the form with one component, whose outputs include any scales."""
         return self
 
-    def from_simplest(self, outputs: Tensor) -> Tensor:
-        """Return the outputs that say what these of the simplest form say."""
-        layout, given = self.layout, self.simplest().layout.split(outputs)
-        result = outputs.new_zeros(len(outputs), layout.n_outputs, outputs.shape[2])
-        for part, values in zip(layout.split(result), given, strict=True):
-            if size := min(part.shape[-2], values.shape[-2]):
-                part[..., -size:, :] = values
-        return result
-
     @property
     def is_correlated(self) -> bool:
         """Whether it has correlations of targets, which the simplest form lacks."""
@@ -207,9 +242,9 @@ class Likelihood(ABC, Generic[Prediction]):
         """Give one row of outputs the correlations that the simplest form leaves."""
         return outputs
 
-    def calibration_from_simplest(self, outputs: Tensor) -> Calibration:
-        """Return the calibration that goes with those outputs, of one row."""
-        return self.initial_calibration()
+    def constant_noise(self, outputs: Tensor) -> tuple[float, ...]:
+        """Return the ``noise_scale`` in one row of the simplest form's outputs."""
+        return ()
 
     def curvature(self, outputs: Tensor, observed: Observation) -> Tensor:
         """Return about the loss's second derivative by each output, in float64.
@@ -237,8 +272,8 @@ class Likelihood(ABC, Generic[Prediction]):
 
     # Calibration
 
-    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
-        """Return the calibration to search from, given any ``initial_outputs``."""
+    def initial_calibration(self) -> Calibration:
+        """Return the calibration that a search starts from."""
         return Calibration()
 
     def calibration_ranges(
@@ -288,25 +323,39 @@ class Likelihood(ABC, Generic[Prediction]):
 
     @property
     def widening_limit(self) -> float:
-        """The most variance that going beyond the inputs adds to a location."""
-        return recipe.MAX_ADDED_VARIANCE
+        """The most variance that is added to a location."""
+        return frozen.MAX_ADDED_VARIANCE
 
-    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
-        """Return the outputs that allow for this uncertainty of the predictors."""
-        return outputs
+    def noise_variances(self, scales: Tensor) -> Tensor:
+        """Map the outputs called ``scales`` to variances, in the locations' units."""
+        return scales.square()
 
-    def finished(
-        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
+    def widened_scales(self, scales: Tensor, added: Tensor) -> Tensor:
+        """Return the outputs called ``scales``, after adding to their variances."""
+        return (scales.square() + added).sqrt()
+
+    def widened(
+        self, outputs: Tensor, variance: Tensor, center: Sequence[float] = (0.0,)
     ) -> Tensor:
-        """Return the outputs to predict from."""
-        if widening is not None:
-            # What held-out rows find too wide is the noise, not a new level's variance.
-            estimation = (
-                widening.estimation / min(1.0, float(calibration.scale_factor)) ** 2
-            )
-            outputs = self.widened(outputs, widening._replace(estimation=estimation))
-        outputs = self.calibrated(outputs, calibration)
-        return with_intercept(outputs, calibration.intercept)
+        """Return outputs that allow for a ``(members, predictors, rows)`` variance.
+
+        Scales grow, and logits move towards ``center``, the logits of the base rates.
+        Towards even odds, a rare event would grow likelier the less is known of it.
+        """
+        layout = self.layout_of(outputs)
+        parts, n_logits = layout.split(outputs), layout.n_logits
+        if n_logits:  # One factor for all the logits keeps their order.
+            usual = outputs.new_tensor(center)[:, None]
+            mean = variance[:, :n_logits].mean(1, keepdim=True) / self.free_share
+            parts = parts._replace(logits=usual + shrunken(parts.logits - usual, mean))
+        if layout.n_scales:
+            added = variance[:, None, n_logits:].clamp(max=self.widening_limit)
+            parts = parts._replace(scales=self.base.widened_scales(parts.scales, added))
+        return parts.joined()
+
+    def faded(self, outputs: Tensor) -> Tensor:
+        """Lower the weights of the components that lie outside y's support."""
+        return outputs
 
     @property
     def log_link(self) -> LogLink | None:
@@ -322,22 +371,20 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return how far the locations may move to match y's total."""
         return math.inf
 
+    def mean(self, outputs: Tensor) -> Array:
+        """Return the mean of y, from the outputs that ``distribution`` takes."""
+        return np.asarray(self.distribution(outputs).mean())
+
+    def plain_mean(
+        self, outputs: Tensor, calibration: Calibration
+    ) -> tuple[Array, Array]:
+        """Return the mean from uncalibrated outputs, and mark the rows that it is for.
+
+        In those rows no change of the scales moves it. Call this if ``has_plain_mean``.
+        """
+        raise NotImplementedError
+
     @property
     def has_plain_mean(self) -> bool:
-        """Whether the mean is the same however wide the prediction is."""
+        """Whether, away from any bound, the mean is that of the locations."""
         return False
-
-    def mean(
-        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
-    ) -> Array:
-        """Return the mean of y in its own units, from outputs not yet finished."""
-        prediction = self.distribution(self.finished(outputs, widening, calibration))
-        return np.asarray(prediction.mean())
-
-    def encoded_prediction(self, mean: Array) -> Array:
-        """Return what is predicted at this ``mean``; a class comes as its position."""
-        return mean
-
-    def exported(self, outputs: Tensor) -> Named:
-        """Return the predictions for finished outputs, by operations that ONNX has."""
-        raise TypeError(f"to_onnx cannot export the likelihood {type(self).__name__}.")

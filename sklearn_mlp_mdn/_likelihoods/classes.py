@@ -12,11 +12,10 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Named
-from sklearn_mlp_mdn._likelihoods.corrections import (
+from sklearn_mlp_mdn._likelihoods.base import Likelihood
+from sklearn_mlp_mdn._likelihoods.calibration import (
     Calibration,
     Evaluated,
-    Widening,
 )
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
@@ -53,7 +52,7 @@ class LabelLikelihood(Likelihood[Array]):
         return self.log_proba(outputs).mT.numpy()
 
     def unexplained(self, nll: float, null_nll: float) -> float:
-        """A label's loss has a natural zero."""
+        """Compare the losses by their ratio, since a perfect classifier's is 0."""
         return math.sqrt(max(0, nll) / max(null_nll, 1e-12))
 
     def probabilities(self, outputs: Tensor) -> Tensor:
@@ -62,12 +61,6 @@ class LabelLikelihood(Likelihood[Array]):
     def curvature(self, outputs: Tensor, observed: Observation) -> Tensor:
         proba = self.log_proba(outputs).exp_()
         return proba.mul_(1 - proba).div_(self.free_share)
-
-    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
-        """A temperature draws the logits toward those of the base rates."""
-        if null_outputs is None:
-            return Calibration()
-        return Calibration(center=tuple(null_outputs.tolist()))
 
     def calibration_ranges(
         self, observed: Observation
@@ -82,9 +75,9 @@ class LabelLikelihood(Likelihood[Array]):
     def calibration_prior(
         self, calibration: Calibration, rows: Evaluated, log_factors: Array
     ) -> Array:
-        """As if each class had a few more rows, at inputs drawn at random.
+        """Add the loss of a few more rows of each class, at inputs drawn at random.
 
-        Then one lucky row of a rare class cannot vouch for the network. A
+        Then one well predicted row of a rare class cannot justify a sharp model. A
         temperature under 1 needs further evidence.
         """
         n_rows = rows.n_independent
@@ -103,17 +96,9 @@ class LabelLikelihood(Likelihood[Array]):
         )
         return (costs.mean(2) @ added / n_rows).cpu().numpy() + sharpening
 
-    def mean(
-        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
-    ) -> Array:
+    def mean(self, outputs: Tensor) -> Array:
         """Return each class's probability."""
-        finished = self.finished(outputs, widening, calibration)
-        return np.exp(self.distribution(finished)).mean(axis=0)
-
-
-def shrunken(logits: Tensor, variance: Tensor) -> Tensor:
-    """Average over Gaussian errors in logits, by MacKay's (1992) approximation."""
-    return logits / (1 + math.pi / 8 * variance).sqrt()
+        return np.exp(self.distribution(outputs)).mean(axis=0)
 
 
 def _check_shape(y: Array, row_shape: tuple[int, ...]) -> None:
@@ -164,16 +149,17 @@ class Categorical(LabelLikelihood):
         return 1 - 1 / self.n_outputs
 
     @property
+    def is_binary(self) -> bool:
+        return self.n_outputs == 2
+
+    @property
     def rising(self) -> tuple[float, ...]:
-        return (-1.0, 1.0) if self.n_outputs == 2 else super().rising
+        return (-1.0, 1.0) if self.is_binary else super().rising
 
     @property
     def l2_factors(self) -> tuple[float, float]:
         """Each of two logits holds half of the one that scikit-learn penalises."""
-        return 1.0, 2.0 if self.n_outputs == 2 else 1.0
-
-    def strata(self, y: Array) -> Array:
-        return self.encode(y).value[:, 0]
+        return 1.0, 1.0 + self.is_binary
 
     def _costs_and_rates(
         self, logits: Tensor, labels: Tensor, shares: Tensor
@@ -183,25 +169,16 @@ class Categorical(LabelLikelihood):
         )
         return -logits.log_softmax(1), is_class @ shares, self.n_outputs
 
-    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
-        # Only the logits' differences count, so all take the same factor.
-        variance = widening.of_logits(self.n_outputs).mean(1, keepdim=True)
-        return shrunken(outputs, 2 * variance)
-
-    def encoded_prediction(self, mean: Array) -> Array:
-        return mean.argmax(1)
-
-    def exported(self, outputs: Tensor) -> Named:
-        """A class comes as its ``position``."""
-        probabilities = outputs.softmax(1).mean(0).T.double()
-        return {"position": probabilities.argmax(1), "probabilities": probabilities}
-
 
 @dataclass(frozen=True)
 class Bernoulli(LabelLikelihood):
     """Independent labels, each 0 or 1. Predictions have y's ``dtype``."""
 
     dtype: str
+
+    @property
+    def is_multilabel(self) -> bool:
+        return True
 
     def encode(self, y: Array) -> Observation:
         _check_shape(y, self.classes.shape)
@@ -222,21 +199,8 @@ class Bernoulli(LabelLikelihood):
     ) -> tuple[Tensor, Tensor]:
         return self.loss(outputs, observed), outputs.sigmoid() - observed.value
 
-    def strata(self, y: Array) -> Array:
-        return self.encode(y).value.sum(axis=1)
-
     def _costs_and_rates(
         self, logits: Tensor, labels: Tensor, shares: Tensor
     ) -> tuple[Tensor, Tensor, int]:
         rates = torch.cat([labels, 1 - labels]).to(shares) @ shares
         return softplus(torch.cat([-logits, logits], 1)), rates, 2
-
-    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
-        return shrunken(outputs, widening.of_logits(self.n_outputs))
-
-    def encoded_prediction(self, mean: Array) -> Array:
-        return (mean > 0.5).astype(int)
-
-    def exported(self, outputs: Tensor) -> Named:
-        probabilities = outputs.sigmoid().mean(0).T.double()
-        return {"label": (probabilities > 0.5).long(), "probabilities": probabilities}

@@ -1,6 +1,5 @@
 """Mixtures of Poisson or negative binomial counts, with a log link."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -11,20 +10,14 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import censored, is_censored
-from sklearn_mlp_mdn._likelihoods.base import LogLink, Named
-from sklearn_mlp_mdn._likelihoods.components import (
-    ComponentLikelihood,
-    component_weights,
-    constant,
-    refuse_bound,
-)
-from sklearn_mlp_mdn._likelihoods.corrections import (
+from sklearn_mlp_mdn._likelihoods.base import LogLink
+from sklearn_mlp_mdn._likelihoods.calibration import (
     Calibration,
-    Widening,
 )
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
+from sklearn_mlp_mdn._likelihoods.regressor import RegressorLikelihood
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import weighted_quantile
 from sklearn_mlp_mdn.distributions import (
@@ -91,7 +84,7 @@ def _log_pmf(k: Tensor, log_mean: Tensor, log_dispersion: Tensor | None) -> Tens
 
 
 @dataclass(frozen=True)
-class CountMixture(ComponentLikelihood):
+class CountMixture(RegressorLikelihood):
     """``sum_k softmax(logit)_k * family(exposure * exp(center + scale * raw_k))``.
 
     A negative binomial's variance is ``mean + dispersion * mean**2``.
@@ -128,10 +121,6 @@ class CountMixture(ComponentLikelihood):
     @property
     def is_shifted_by_exposure(self) -> bool:
         return True
-
-    @property
-    def has_target_axis(self) -> bool:
-        return self.is_vector
 
     @property
     def domain(self) -> tuple[float, float]:
@@ -273,45 +262,14 @@ class CountMixture(ComponentLikelihood):
         factor = outputs.new_ones(()) * calibration.scale_factor
         return parts._replace(scales=parts.scales + 2 * factor.log()).joined()
 
-    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
-        """A dispersion is about the variance of a log rate. A Poisson has none."""
-        if not self.layout.n_scales:
-            return outputs
-        parts = self.layout.split(outputs)
-        own = parts.scales.clamp(*LOG_DISPERSION_RANGE).exp()
-        added = self.scale**2 * widening.added(own / self.scale**2)
-        scales = torch.where(added > 0, (own + added).log(), parts.scales)
-        return parts._replace(scales=scales).joined()
+    def noise_variances(self, scales: Tensor) -> Tensor:
+        """A dispersion is about the variance of a log rate."""
+        return scales.clamp(*LOG_DISPERSION_RANGE).exp() / self.scale**2
+
+    def widened_scales(self, scales: Tensor, added: Tensor) -> Tensor:
+        dispersions = self.scale**2 * (self.noise_variances(scales) + added)
+        return torch.where(added > 0, dispersions.log(), scales)
 
     @property
     def log_link(self) -> LogLink:
         return LogLink(self.scale)
-
-    def exported_parts(self, outputs: Tensor) -> Named:
-        log_weights, log_means, log_dispersions = self.components(outputs)
-        parts = {
-            "weights": component_weights(log_weights, log_means),
-            "means": log_means.exp(),
-        }
-        if log_dispersions is not None:
-            parts["dispersions"] = log_dispersions.exp()
-        return parts
-
-    def exported_pmf(self, parts: Named, value: float) -> Tensor:
-        means, count = parts["means"], int(value)
-        log_factorial = math.lgamma(count + 1)
-        if "dispersions" not in parts:
-            return (count * means.log() - means - log_factorial).exp()
-        dispersions = parts["dispersions"]
-        # The ratio of gamma functions, as a product: ONNX has none.
-        ways = (1 + dispersions[..., None] * constant(range(count + 1))).log()
-        ways = ways.sum(-1) - ways[..., -1]
-        decay = (count + 1 / dispersions) * (1 + dispersions * means).log()
-        return (count * means.log() + ways - decay - log_factorial).exp()
-
-    def exported_beyond(
-        self, parts: Named, bound: float, side: int
-    ) -> tuple[Tensor, Tensor]:
-        if side > 0 or bound > 0:
-            raise refuse_bound(bound, f"family={self.family!r}")
-        return torch.zeros_like(parts["means"]), torch.zeros_like(parts["means"])

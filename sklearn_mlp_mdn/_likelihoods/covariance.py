@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.correlations import (
     shared_factors,
     shrunken_correlations,
 )
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions import _covariance as predicted
 
 

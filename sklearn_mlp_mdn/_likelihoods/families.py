@@ -41,7 +41,7 @@ class TrainedFamily(ABC):
     def predict(self, extra: Tensor) -> Family:
         """Return the same family in NumPy."""
 
-    def exported(self, extra: Tensor) -> dict[str, Tensor]:
+    def named_parameters(self, extra: Tensor) -> dict[str, Tensor]:
         """Return the family's own parameters, by name."""
         return {}
 
@@ -102,7 +102,7 @@ class TrainedStudentT(TrainedFamily):
     def predict(self, extra: Tensor) -> Family:
         return StudentT(to_components(self._df(extra).squeeze(2)))
 
-    def exported(self, extra: Tensor) -> dict[str, Tensor]:
+    def named_parameters(self, extra: Tensor) -> dict[str, Tensor]:
         return {"df": self._df(extra).double()}
 
 

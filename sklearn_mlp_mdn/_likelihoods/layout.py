@@ -1,6 +1,7 @@
 """The names of a head's outputs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -43,32 +44,30 @@ class Layout:
     n_scales: int = 0
     n_others: int = 0
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[int, int, int, int]:
         """How many weights, locations, scales and others one component has."""
         n_weights = int(self.n_components > 1)
         return n_weights, self.n_locations, self.n_scales, self.n_others
 
-    @property
+    @cached_property
     def n_outputs(self) -> int:
         return self.n_logits + self.n_components * sum(self.sizes)
 
-    @property
+    @cached_property
     def n_predictors(self) -> int:
         return self.n_logits + self.n_locations
 
-    @property
+    @cached_property
     def is_labels(self) -> bool:
         """Whether the logits are all that there is."""
         return self.n_logits == self.n_outputs
 
     def components(self, outputs: Tensor) -> tuple[Tensor, ...]:
         """Return views of the weights, the locations, the scales and the others."""
-        own, sizes = (
-            outputs[:, self.n_logits :] if self.n_logits else outputs,
-            self.sizes,
-        )
-        return own.unflatten(1, (self.n_components, sum(sizes))).split_with_sizes(
+        sizes = self.sizes
+        outputs = outputs[:, self.n_logits :] if self.n_logits else outputs
+        return outputs.unflatten(1, (self.n_components, sum(sizes))).split_with_sizes(
             sizes, 2
         )
 
@@ -85,21 +84,30 @@ class Layout:
             locations = locations * weights.softmax(1)
         return torch.cat([logits, locations.sum(1)], 1)
 
-    def moved(
-        self, outputs: Tensor, shift: Tensor, factor: Tensor | None = None
-    ) -> Tensor:
-        """Return outputs with each predictor p as ``shift + factor * p``.
-
-        Both are ``(members, predictors, rows)``, and all the components share them.
-        """
+    def moved(self, outputs: Tensor, shift: Tensor) -> Tensor:
+        """Add ``(members, predictors, rows)`` to the logits and all the locations."""
         if self.n_outputs == self.n_predictors:
-            # Constant noise has its scales after the predictors, once it is calibrated.
-            own, rest = outputs[:, : self.n_outputs], outputs[:, self.n_outputs :]
-            own = shift + (own if factor is None else factor * own)
-            return torch.cat([own, rest], 1) if rest.shape[1] else own
-        parts, n = self.split(outputs), self.n_logits
-        logits, locations = parts.logits, parts.locations
-        if factor is not None:
-            logits, locations = logits * factor[:, :n], locations * factor[:, None, n:]
-        logits, locations = shift[:, :n] + logits, shift[:, None, n:] + locations
-        return parts._replace(logits=logits, locations=locations).joined()
+            return outputs + shift
+        parts, n_logits = self.split(outputs), self.n_logits
+        return parts._replace(
+            logits=parts.logits + shift[:, :n_logits],
+            locations=parts.locations + shift[:, None, n_logits:],
+        ).joined()
+
+    def rearranged(self, outputs: Tensor, source: "Layout") -> Tensor:
+        """Copy the outputs of a layout of one component into each component of this."""
+        result = outputs.new_zeros(len(outputs), self.n_outputs, outputs.shape[2])
+        for part, values in zip(self.split(result), source.split(outputs), strict=True):
+            if size := min(part.shape[-2], values.shape[-2]):
+                part[..., -size:, :] = values
+        return result
+
+
+def pooled_weights(log_weights: Tensor, like: Tensor) -> Tensor:
+    """Return weights in float64 that sum to 1 over all the members' components.
+
+    In float32 they would miss 1 by enough to show in the mean, if y is far from 0.
+    """
+    if like.shape[1] == 1:
+        return torch.ones_like(like[:, :, :1], dtype=torch.float64) / len(like)
+    return log_weights.double().softmax(1) / len(like)

@@ -7,13 +7,13 @@ copula's share. Tensors are ``(members, components, targets, rows)``, in float64
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES, LOG_2PI
 from sklearn_mlp_mdn._likelihoods.mixture import standard_score
 from sklearn_mlp_mdn._likelihoods.observation import Observation
@@ -22,6 +22,7 @@ from sklearn_mlp_mdn._likelihoods.several import BoundedMixture
 from sklearn_mlp_mdn._likelihoods.target import Target
 from sklearn_mlp_mdn._recipe import SearchRange
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._copula import LEAST_WIDTH
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
@@ -83,9 +84,9 @@ def _encode(target: Target, y: Array, width: int) -> tuple[Array, Array, Array, 
     own, explains = target.likelihood.encode(y), np.ones((len(y), width), np.int8)
     value = own.value[:, 0]
     lower, upper = (value if end is None else end[:, 0] for end in own[1:3])
-    if not isinstance(target.likelihood, PointMasses):
+    if target.base is target.likelihood:
         return value, lower, upper, explains
-    values, scaling = target.likelihood.values, target.base.scaling
+    values, scaling = cast(PointMasses, target.likelihood).values, target.base.scaling
     explains[:, : len(values)] = np.sign(values - y[:, None]) * ~own.explains[:, :-1]
     explains[:, -1] = is_own = own.explains[:, -1]
     # A point mass that the base has no part in still has a place among its values.

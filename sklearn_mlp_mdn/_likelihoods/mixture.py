@@ -15,20 +15,16 @@ from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import gaussian_gradients
 from sklearn_mlp_mdn._likelihoods.base import Named
-from sklearn_mlp_mdn._likelihoods.components import (
-    component_weights,
-)
-from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
-from sklearn_mlp_mdn._likelihoods.corrections import (
+from sklearn_mlp_mdn._likelihoods.calibration import (
     Calibration,
     Evaluated,
-    ExposureLaw,
-    Widening,
 )
+from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES, Diagonal, to_components
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
-from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.layout import Layout, pooled_weights
 from sklearn_mlp_mdn._likelihoods.observation import Observation
+from sklearn_mlp_mdn._likelihoods.regressor import ExposureLaw
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import (
     center_and_spread,
@@ -321,9 +317,11 @@ class MixtureDensity(ContinuousLikelihood):
 
         return crps, slopes
 
-    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
-        """Nothing holds the scale of a component where it is light. Under a logarithm
-        it could still set the mean, so there it is capped.
+    def initial_calibration(self) -> Calibration:
+        """Cap the scales under a logarithm.
+
+        Training leaves a component's scale free where it has little weight, and under
+        a logarithm such a scale could still set the mean.
         """
         is_log = self.scaling.transform in ("log", "log1p")
         return Calibration(is_capped=is_log and self.n_components > 1)
@@ -400,23 +398,20 @@ class MixtureDensity(ContinuousLikelihood):
             raw = inverse_softplus(scale * share.sqrt())
         return parts._replace(locations=locations, scales=raw).joined()
 
-    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
-        parts = self.layout.split(outputs)
-        raw, scale = parts.scales, softplus(parts.scales)
-        added = widening.added(scale.square())
-        gain = (scale.square() + added).sqrt() - scale
-        # softplus(raw + d) = softplus(raw) + gain, solved for d.
-        lost = (1 - (-gain).exp()).clamp(min=1e-30).log()
-        raw = torch.where(
-            (added > 0) & (gain > 0), raw + gain + softplus(lost - raw), raw
-        )
-        return parts._replace(scales=raw).joined()
+    def noise_variances(self, scales: Tensor) -> Tensor:
+        return softplus(scales).square()
 
-    def exported_parts(self, outputs: Tensor) -> Named:
-        # A runtime's softplus needs float32.
-        log_weights, means, scales, covariance, extra = self.components(outputs.float())
-        parts = self._in_units(
-            means, self.covariance.marginal_scales(scales, covariance)
-        )
-        weights = component_weights(log_weights, parts["means"])
-        return {"weights": weights} | parts | FAMILIES[self.family].exported(extra)
+    def widened_scales(self, scales: Tensor, added: Tensor) -> Tensor:
+        before = softplus(scales)
+        gain = (before.square() + added).sqrt() - before
+        # softplus(scales + d) = softplus(scales) + gain, solved for d.
+        lost = (1 - (-gain).exp()).clamp(min=1e-30).log()
+        after = scales + gain + softplus(lost - scales)
+        return torch.where((added > 0) & (gain > 0), after, scales)
+
+    def parts(self, outputs: Tensor) -> Named:
+        log_weights, means, scales, covariance, extra = self.components(outputs)
+        scales = self.covariance.marginal_scales(scales, covariance)
+        weights = pooled_weights(log_weights, means)
+        others = FAMILIES[self.family].named_parameters(extra)
+        return {"weights": weights} | self._in_units(means, scales) | others

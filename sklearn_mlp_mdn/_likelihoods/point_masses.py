@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,24 +11,16 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import censored, ends_of
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, LogLink, Named, Rescale
-from sklearn_mlp_mdn._likelihoods.classes import shrunken
-from sklearn_mlp_mdn._likelihoods.components import (
-    ComponentLikelihood,
-    constant,
-)
-from sklearn_mlp_mdn._likelihoods.conditional import ConditionalLikelihood
-from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
-from sklearn_mlp_mdn._likelihoods.corrections import (
+from sklearn_mlp_mdn._likelihoods.base import LogLink, Rescale
+from sklearn_mlp_mdn._likelihoods.calibration import (
     Calibration,
-    ExposureLaw,
-    Widening,
 )
 from sklearn_mlp_mdn._likelihoods.layout import Layout
-from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
 from sklearn_mlp_mdn._likelihoods.observation import Observation
+from sklearn_mlp_mdn._likelihoods.regressor import ExposureLaw, RegressorLikelihood
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._grid import snap
@@ -48,7 +40,7 @@ def one_target(y: Array) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class PointMasses(ConditionalLikelihood):
+class PointMasses(RegressorLikelihood):
     """Y is ``values[j]`` with probability ``softmax([*logits, 0])_j``.
 
     Otherwise it is ``clip(Z, lower, upper)``, with Z from ``base``. A bound need
@@ -57,11 +49,14 @@ class PointMasses(ConditionalLikelihood):
     The outputs are the logits, and then the base's.
     """
 
-    base: ComponentLikelihood
+    base: Any = field()  # A mixture of densities or of counts.
     values: Array
     lower: float
     upper: float
     exposure: ExposureLaw = field(default_factory=ExposureLaw)
+
+    def with_base(self, **changes: Any) -> Self:
+        return replace(self, base=replace(self.base, **changes))
 
     @property
     def is_reshaped(self) -> bool:
@@ -81,7 +76,7 @@ class PointMasses(ConditionalLikelihood):
 
     @property
     def matches_total(self) -> bool:
-        return self.base.matches_total or getattr(self.base, "is_gaussian", False)
+        return self.base.matches_total or self.base.is_gaussian
 
     def longest_shift(self, outputs: Tensor) -> float:
         return self.base.longest_shift(self.split(outputs)[1])
@@ -140,9 +135,11 @@ class PointMasses(ConditionalLikelihood):
 
     def rescaled(self, change: Rescale, y: Array, weights: Array) -> Self:
         lower, upper = one_target(y)
-        own = (lower < upper) | ~np.isin(lower, self.values)
-        own |= self.base.is_discrete and self.base.domain[0] == -np.inf
-        return replace(self, base=self.base.rescaled(change, y[own], weights[own]))
+        of_base = (lower < upper) | ~np.isin(lower, self.values)
+        of_base |= self.base.is_discrete and self.base.domain[0] == -np.inf
+        return replace(
+            self, base=self.base.rescaled(change, y[of_base], weights[of_base])
+        )
 
     def prepare(self, observed: Observation) -> Observation:
         n_beyond = (~observed.explains.any(axis=1)).sum()
@@ -160,9 +157,9 @@ class PointMasses(ConditionalLikelihood):
         # Where the base can explain a row too, it starts with half of that row.
         shares = explains / explains.sum(axis=1, keepdims=True)
         totals = weights @ shares + 0.5
-        own = shares[:, -1] > 0
+        rows = shares[:, -1] > 0
         of_base = self.base.initial_outputs(
-            observed.map(lambda part: part[own]), (weights * shares[:, -1])[own]
+            observed.map(lambda part: part[rows]), (weights * shares[:, -1])[rows]
         )
         return np.concatenate([np.log(totals[:-1] / totals[-1]), of_base])
 
@@ -201,7 +198,7 @@ class PointMasses(ConditionalLikelihood):
             return logits - growth * is_zero, rest
         log_rate = (growth - logits).clamp(*LOG_RATE_RANGE)
         log_any = (1 - (-log_rate.exp()).exp()).log()
-        unit = float(cast(ContinuousLikelihood, self.base).scaling.scale[0])
+        unit = float(self.base.scaling.scale[0])
         shift = (log_rate - log_any - growth) / unit
         return -log_rate.exp() - log_any, self.base.layout.moved(rest, shift)
 
@@ -275,11 +272,11 @@ class PointMasses(ConditionalLikelihood):
 
     def has_crps(self, observed: Observation) -> bool:
         """The base has one, on the rows that are no point mass's value."""
-        is_own = ~observed.explains[:, :-1].any(1)
+        is_base = ~observed.explains[:, :-1].any(1)
         if self._piles:
-            is_own &= abs(observed.upper - observed.lower)[:, 0] < np.inf
-        return bool(is_own.any()) and self.base.has_crps(
-            observed.map(lambda part: part[is_own])
+            is_base &= abs(observed.upper - observed.lower)[:, 0] < np.inf
+        return bool(is_base.any()) and self.base.has_crps(
+            observed.map(lambda part: part[is_base])
         )
 
     def crps_rows(self, observed: Observation) -> Tensor:
@@ -290,9 +287,7 @@ class PointMasses(ConditionalLikelihood):
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         rest = self.split(outputs)[1]
         if self._piles:
-            return cast(MixtureDensity, self.base).crps_and_gradient(
-                rest, y, self._piles
-            )
+            return self.base.crps_and_gradient(rest, y, self._piles)
         return self.base.crps_and_gradient(rest, y)
 
     @cached_property
@@ -300,17 +295,15 @@ class PointMasses(ConditionalLikelihood):
         """The encoded edges of a grid's bounds, if it has any."""
         if not self.base.support.step or np.isinf([self.lower, self.upper]).all():
             return None
-        return cast(MixtureDensity, self.base).scaling.cell_edges(
-            self.lower, self.upper
-        )
+        return self.base.scaling.cell_edges(self.lower, self.upper)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         return self.log_shares(self.split(outputs)[0])[:, :-1].exp()
 
     def simplest(self) -> Self:
-        return replace(self, base=cast(ComponentLikelihood, self.base.simplest()))
+        return replace(self, base=self.base.simplest())
 
-    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
+    def initial_calibration(self) -> Calibration:
         return self.base.initial_calibration()
 
     def calibration_ranges(
@@ -324,55 +317,3 @@ class PointMasses(ConditionalLikelihood):
         logits, rest = self.split(outputs)
         rest = self.base.calibrated_with_same_mean(rest, calibration)
         return torch.cat([logits.expand(len(rest), -1, -1), rest], 1)
-
-    def widened(self, outputs: Tensor, widening: Widening) -> Tensor:
-        (logits, rest), n_logits = self.split(outputs), len(self.values)
-        logits = shrunken(logits, widening.of_logits(n_logits))
-        return torch.cat([logits, self.base.widened(rest, widening.after(n_logits))], 1)
-
-    def exported(self, outputs: Tensor) -> Named:
-        base, (logits, rest) = self.base, self.split(outputs)
-        shares = self.log_shares(logits).double().softmax(1) / outputs.shape[0]
-        trained = base.exported_parts(rest)
-        parts = base.exported_components(trained)
-        weights = parts["weights"] * shares[:, -1:, None]
-        means, mean = base.exported_means(parts), constant(0.0)
-        masses = {
-            value: (weights * base.exported_pmf(parts, value)).sum((0, 1, 2))
-            for value in sorted({*self.values.tolist(), self.lower, self.upper})
-            if np.isfinite(value)
-        }
-        for j, value in enumerate(self.values.tolist()):
-            own = shares[:, j].sum(0)
-            mean, masses[value] = mean + own * constant([[value]]), masses[value] + own
-        least, most = base.domain
-        for side, bound in (-1, self.lower), (1, self.upper):
-            if least < bound < most:
-                mass, shift = base.exported_beyond(parts, float(bound), side)
-                masses[bound] = masses[bound] + (weights * mass).sum((0, 1, 2))
-                means = means + shift
-        mean = mean + (weights * means).sum((0, 1))
-        weights = trained["weights"] * shares[:, -1:, None]
-        trained["weights"] = weights / weights.sum((0, 1), keepdim=True)
-        results = base.shaped(mean, base.exported_mixture(trained))
-        if masses:
-            results["point_probabilities"] = torch.stack([*masses.values()], 1)
-        return results
-
-
-def base_of(likelihood: Likelihood) -> Likelihood:
-    """Return the likelihood behind any point masses."""
-    return likelihood.base if isinstance(likelihood, PointMasses) else likelihood
-
-
-def with_base(likelihood: Likelihood, **changes: Any) -> Likelihood:
-    """Return the likelihood with other fields in the one behind any point masses."""
-    base = replace(cast(Any, base_of(likelihood)), **changes)
-    is_wrapped = isinstance(likelihood, PointMasses)
-    return replace(cast(PointMasses, likelihood), base=base) if is_wrapped else base
-
-
-def with_shape(likelihood: Likelihood, **changes: Any) -> Likelihood:
-    """Return a continuous likelihood with other fields in its ``Shape``."""
-    shape = cast(ContinuousLikelihood, base_of(likelihood)).shape
-    return with_base(likelihood, shape=replace(shape, **changes))

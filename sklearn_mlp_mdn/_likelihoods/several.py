@@ -15,20 +15,16 @@ from scipy.special import ndtr
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from sklearn_mlp_mdn._likelihoods.base import Named, Rescale
-from sklearn_mlp_mdn._likelihoods.components import constant
+from sklearn_mlp_mdn._likelihoods.base import Rescale
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
-from sklearn_mlp_mdn._likelihoods.corrections import Calibration, Widening
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
 from sklearn_mlp_mdn._likelihoods.layout import Outputs
 from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity, inverse_softplus
-from sklearn_mlp_mdn._likelihoods.point_masses import with_base
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
-from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
-from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._likelihoods.target import Target
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions import Distribution, Mixture
 from sklearn_mlp_mdn.distributions._copula import Copula
 from sklearn_mlp_mdn.distributions._coupled import CoupledMixture
@@ -76,9 +72,9 @@ class SeveralTargets(ContinuousLikelihood):
             targets.append(replace(target, likelihood=likelihood))
         return self.with_targets(targets)
 
-    def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
-        """Yield the finished outputs of each target's own likelihood."""
-        raise NotImplementedError
+    @property
+    def has_plain_mean(self) -> bool:
+        return False
 
     def _apart(self, outputs: Tensor) -> Tensor:
         """Return the outputs with each component as a member."""
@@ -97,25 +93,17 @@ class SeveralTargets(ContinuousLikelihood):
     ) -> Distribution:
         """Return a target's components, one after another, as rows."""
         base = target.base
-        own = pooled[:, target.likelihood.layout.n_logits :]
-        whole = cast(
-            Any, replace(base, support=Support(), shape=Shape()).distribution(own)
-        )._one
-        size = len(own), -1, 1, own.shape[2]
-        parts = {
-            name: torch.tensor(getattr(whole, name)).reshape(size)
-            for name in ("weights", "means", "scales")
-        }
+        parts = base.parts(pooled[:, target.likelihood.layout.n_logits :])
         # A bound gives way by the whole row's mean, and not by one component's.
         bounds, count = base.shape.bounds(parts, base.support), len(apart)
         bounds = {
             k: end.repeat(count) if end.ndim else end for k, end in bounds.items()
         }
         changes: dict[str, Any] = {"shape": replace(base.shape, row_bounds=bounds)}
-        if isinstance(base, MixtureDensity):
+        if base.layout.n_components > 1:
             changes["n_components"] = 1
         rows = apart.transpose(0, 1).flatten(1)[None]
-        return with_base(target.likelihood, **changes).distribution(rows)
+        return target.likelihood.with_base(**changes).distribution(rows)
 
     def distribution(self, outputs: Tensor) -> CoupledMixture:
         mixture = cast(Mixture, super().distribution(outputs))  # type: ignore[safe-super]
@@ -132,24 +120,10 @@ class SeveralTargets(ContinuousLikelihood):
     def _supported(self, mixture: Any) -> Distribution:
         return mixture
 
-    def mean(
-        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
-    ) -> Array:
-        each = self.by_target(self.finished(outputs, widening, calibration))
-        means = [
-            target.likelihood.distribution(own).mean()
-            for target, own in zip(self.targets, each, strict=True)
-        ]
+    def mean(self, outputs: Tensor) -> Array:
+        pairs = zip(self.targets, self.by_target(outputs), strict=True)
+        means = [target.likelihood.mean(part) for target, part in pairs]
         return np.stack(means, axis=1)
-
-    def exported(self, outputs: Tensor) -> Named:
-        means = [
-            target.likelihood.exported(own)["mean"]
-            for target, own in zip(self.targets, self.by_target(outputs), strict=True)
-        ]
-        parts = self.exported_parts(outputs)
-        parts["weights"] = parts["weights"] / outputs.shape[0]
-        return self.shaped(torch.stack(means), parts)
 
 
 @dataclass(frozen=True)
@@ -184,14 +158,12 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
             parts = means[:, :, j : j + 1], raw[:, :, j : j + 1], raw[:, :, :0]
             yield Outputs(masses, weights, *parts).joined()
 
-    def finished(
-        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
-    ) -> Tensor:
-        """A component that has crossed a firm bound fades, lest it pile up there.
+    def faded(self, outputs: Tensor) -> Tensor:
+        """Lower the weight of a component that has crossed a firm bound.
 
-        That gains 0.04 nats a row on the two moons, within their prior's box.
+        Otherwise it would pile up there. This gains 0.04 nats a row on the two moons,
+        within their prior's box.
         """
-        outputs = super().finished(outputs, widening, calibration)
         bounds = self._bounds(only_firm=True)
         if self.n_components == 1 or np.isinf(bounds).all():
             return outputs

@@ -12,9 +12,9 @@ from scipy.special import gammaincinv, ndtr, softmax
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods.base import Named
-from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
 

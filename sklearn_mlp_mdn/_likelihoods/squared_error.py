@@ -9,15 +9,13 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods.base import Named
-from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
-from sklearn_mlp_mdn._likelihoods.corrections import (
+from sklearn_mlp_mdn._likelihoods.calibration import (
     Calibration,
     Evaluated,
-    Widening,
-    with_intercept,
 )
+from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.families import LOG_2PI
-from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.layout import Layout, pooled_weights
 from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -37,6 +35,9 @@ class SquaredError(ContinuousLikelihood):
     def layout(self) -> Layout:
         return Layout(n_locations=len(self.floor))
 
+    def layout_of(self, outputs: Tensor) -> Layout:
+        return replace(self.layout, n_scales=outputs.shape[1] - self.n_outputs)
+
     def means_and_scales(self, outputs: Tensor) -> tuple[Tensor, ...]:
         if outputs.shape[1] == self.n_outputs:
             return outputs, torch.ones_like(outputs)
@@ -45,8 +46,8 @@ class SquaredError(ContinuousLikelihood):
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         return np.array(
             [
-                center_and_spread(*own, is_robust=False)[0]
-                for own in observed.columns(weights)
+                center_and_spread(*column, is_robust=False)[0]
+                for column in observed.columns(weights)
             ]
         )
 
@@ -93,11 +94,10 @@ class SquaredError(ContinuousLikelihood):
     def simplest(self) -> MixtureDensity:
         return MixtureDensity(self.scaling, self.floor, n_components=1)
 
-    def calibration_from_simplest(self, outputs: Tensor) -> Calibration:
-        scales = self.simplest().components(outputs).scale
-        return Calibration(noise_scale=tuple(scales.flatten().tolist()))
+    def constant_noise(self, outputs: Tensor) -> tuple[float, ...]:
+        return tuple(self.simplest().components(outputs).scale.flatten().tolist())
 
-    def initial_calibration(self, null_outputs: Array | None = None) -> Calibration:
+    def initial_calibration(self) -> Calibration:
         return Calibration(noise_scale=(1.0,) * self.n_outputs)
 
     def estimated(self, calibration: Calibration, rows: Evaluated) -> Calibration:
@@ -116,24 +116,6 @@ class SquaredError(ContinuousLikelihood):
         scales = outputs.new_tensor(calibration.noise_scale)[:, None]
         return torch.cat([outputs, scales.expand_as(outputs)], 1)
 
-    def finished(
-        self, outputs: Tensor, widening: Widening | None, calibration: Calibration
-    ) -> Tensor:
-        """There is no scale to widen until calibration has supplied it.
-
-        That scale is the residuals', so it holds the regression's variance already.
-        """
-        outputs = with_intercept(outputs, calibration.intercept)
-        calibrated = self.calibrated(outputs, calibration)
-        if widening is None:
-            return calibrated
-        widening = widening._replace(estimation=torch.zeros_like(widening.estimation))
-        variance = calibrated[:, None, self.n_outputs :].square()
-        return torch.cat(
-            [outputs, (variance + widening.added(variance))[:, 0].sqrt()], 1
-        )
-
-    def exported_parts(self, outputs: Tensor) -> Named:
-        means, scales = self.means_and_scales(outputs)
-        parts = self._in_units(means[:, None], scales[:, None])
-        return {"weights": torch.ones_like(parts["means"][:, :, :1])} | parts
+    def parts(self, outputs: Tensor) -> Named:
+        means, scales = (part[:, None] for part in self.means_and_scales(outputs))
+        return {"weights": pooled_weights(means, means)} | self._in_units(means, scales)

@@ -1,20 +1,19 @@
 """One target's likelihood, together with the values that it can take."""
 
-from dataclasses import dataclass, field
-from typing import Any, cast
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods.base import Likelihood
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
-from sklearn_mlp_mdn._likelihoods.point_masses import base_of
 from sklearn_mlp_mdn._likelihoods.support import Support
 
 
 @dataclass(frozen=True)
 class Target:
-    """What a model of this target alone would hold."""
+    """The likelihood of one target, and the support that was found or given for it."""
 
     likelihood: Likelihood
     support: Support = field(default_factory=Support)
@@ -23,7 +22,15 @@ class Target:
 
     @property
     def base(self) -> ContinuousLikelihood:
-        return cast(ContinuousLikelihood, base_of(self.likelihood))
+        return self.likelihood.base
+
+    def with_base(self, **changes: Any) -> Self:
+        """Return the target with other fields in its ``base``."""
+        return replace(self, likelihood=self.likelihood.with_base(**changes))
+
+    def with_shape(self, **changes: Any) -> Self:
+        """Return the target with other fields in its base's ``Shape``."""
+        return self.with_base(shape=replace(self.base.shape, **changes))
 
     @property
     def is_inferred(self) -> bool:

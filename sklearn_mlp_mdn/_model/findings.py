@@ -5,10 +5,8 @@ from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
-from torch import Tensor
 
 from sklearn_mlp_mdn import _frozen as frozen
-from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._utils.arrays import Array
 
 # The levels of the quantiles that a model keeps of its rows' novelty.
@@ -17,7 +15,7 @@ LEVELS = np.linspace(0, 1, 201)
 
 @dataclass(frozen=True)
 class Importance:
-    """What each column of X is worth: how much worse held-out rows fare without it."""
+    """How much the loss on held-out rows rises when each column of X is shuffled."""
 
     # In nats over those rows. NaN for a column that was not tried.
     gains: Array
@@ -43,19 +41,19 @@ class Familiarity:
     # Evenly spaced quantiles of the training rows' novelty, each row left out in turn.
     quantiles: Array
 
-    def novelty(self, network: Network, x: Tensor) -> Array:
-        assert network.uncertainty is not None
-        variance = network.uncertainty.variance(network.posterior_terms(x))[0]
-        return (variance / network.uncertainty.usual).mean(0).cpu().numpy()
-
     def ranks(self, novelty: Array) -> Array:
         """Return the share of rows like the training ones that have less of it."""
         return np.interp(novelty, self.quantiles, LEVELS)
 
     @property
+    def rare(self) -> float:
+        """The novelty that one training row in a hundred exceeds."""
+        return self.quantiles[-3]
+
+    @property
     def limit(self) -> float:
         """The novelty beyond which a row is clearly unlike those in training."""
-        return frozen.FOREIGN_NOVELTY * self.quantiles[-3]
+        return frozen.FOREIGN_NOVELTY * self.rare
 
 
 @dataclass(frozen=True)

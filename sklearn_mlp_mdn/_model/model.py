@@ -1,36 +1,32 @@
 """Everything that a fit produces."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _frozen as frozen
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
-from sklearn_mlp_mdn._likelihoods import (
-    Calibration,
-    Likelihood,
-    Support,
-    Target,
-    Widening,
-)
+from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Support, Target
+from sklearn_mlp_mdn._likelihoods.calibration import with_intercept
 from sklearn_mlp_mdn._model.findings import Familiarity, Importance, Report
 from sklearn_mlp_mdn._model.network import Architecture, Network
-from sklearn_mlp_mdn._model.network.continuation import with_variance
-from sklearn_mlp_mdn._model.network.regression import Basis
+from sklearn_mlp_mdn._model.predictor import Predictor
+from sklearn_mlp_mdn._model.regression import Regression
 from sklearn_mlp_mdn._model.split_record import SplitRecord
-from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
-from sklearn_mlp_mdn._utils.runtime import plain_torch
-from sklearn_mlp_mdn._utils.warn import warn
+from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn._utils.runtime import constant, plain_torch
 from sklearn_mlp_mdn.distributions import Distribution
-from sklearn_mlp_mdn.exceptions import DriftWarning
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -52,20 +48,6 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Trend:
-    """The regression but for its levels. Later rows' effects are measured from it."""
-
-    basis: Basis
-    warp: Array
-    frequencies: Array
-    weight: Array  # (predictors, terms)
-    constants: Array
-    # How many rows it rests on, and the weight that counts as one of them.
-    n_rows: int
-    row_weight: float
-
-
-@dataclass(frozen=True)
 class TrunkParts:
     """A model's input handling and hidden layers."""
 
@@ -77,9 +59,19 @@ class TrunkParts:
     weights: dict[str, Array]
 
 
+class Inputs(NamedTuple):
+    """All that a prediction needs of some rows of X."""
+
+    # The network's inputs: (members, inputs, rows).
+    x: Tensor
+    # How far each cell is unknown, if any is: (columns, rows).
+    unknown: Tensor | None = None
+    log_exposure: Tensor | None = None  # (1, 1, rows)
+
+
 @dataclass(frozen=True)
 class Model:
-    """A table goes through schema, encoder, network, calibration and likelihood.
+    """A network, a regression and a calibration, with what reads X and describes y.
 
     Nothing changes a model: more training makes a new one. The network trains in
     float32 and is then held in float64, so that a row's prediction does not depend
@@ -97,26 +89,44 @@ class Model:
     seed: int
     # The parameters that shaped the model, which continued training cannot change.
     structure: dict[str, Any]
+    regression: Regression | None = None
+    # The share of the regression's predictors that the network has trained to add to.
+    offset: float = 0.0
+    # The members that only validated. A warm fit and ``mean_draws`` need them.
+    folds: Network | None = None
     # The geometric mean of any exposure in the first fit.
     usual_exposure: float = 1.0
-    trend: Trend | None = None
     progress: Progress = field(default_factory=Progress)
     support: Support = field(default_factory=Support)
-    # The log density of a y outside it, which is finite if it is inferred.
+    # The log density of a y outside the support, which is finite if that is inferred.
     log_outside: float = -np.inf
-    # The members as training left them, for a warm fit to go on from: the kept ones
-    # before they met the regression, and then those that only validated.
-    trained: Network | None = None
     importance: Importance | None = None
     familiarity: Familiarity | None = None
     report: Report | None = None
+
+    # Its parts
 
     @property
     def target(self) -> Target:
         return Target(self.likelihood, self.support, self.log_outside)
 
-    def with_target(self, target: Target) -> Self:
-        return replace(self, **vars(target))
+    @property
+    def targets(self) -> Sequence[Target]:
+        """Each target that has a support of its own, or else y as a whole."""
+        return self.likelihood.targets or [self.target]
+
+    def with_targets(self, targets: list[Target]) -> Self:
+        if self.likelihood.targets:
+            return replace(self, likelihood=self.likelihood.base.with_targets(targets))
+        return replace(self, **vars(targets[0]))
+
+    def split_y(self, y: Array) -> list[Array]:
+        """Return the part of y that each of ``targets`` describes."""
+        return (
+            [*self.likelihood.base.scaling.columns(y).T]
+            if self.likelihood.targets
+            else [y]
+        )
 
     @property
     def n_features(self) -> int:
@@ -125,169 +135,33 @@ class Model:
     @property
     def n_hidden_features(self) -> int:
         shape = self.network.architecture
-        return self.network.n_members * (shape.widths[-1] + len(shape.held))
-
-    def _forward(
-        self, matrix: Matrix, function: Callable[[slice, Tensor], Any]
-    ) -> Iterator[Any]:
-        """Yield ``function(rows, inputs)`` for a few rows at a time."""
-        for rows in chunks(matrix.shape[0], self.network.values_per_row, min_rows=32):
-            inputs = torch.from_numpy(self.encoder.encode(matrix, rows))
-            with plain_torch(), torch.inference_mode():
-                result = function(rows, self.network.share(inputs))
-            yield result
+        return self.network.n_members * (shape.widths[-1] + len(shape.constrained))
 
     @cached_property
-    def surprise(self) -> tuple[Array, Array]:
-        """Each column's code for an unseen label, or NaN; and how far such a cell, or a
-        missing number, is still unknown after those in training.
-        """
-        profile, unseen = self.encoder.profile, np.full(self.n_features, np.nan)
-        assert profile is not None
-        for j, levels in self.schema.levels.items():
-            unseen[j] = levels.unseen
-        n_seen = np.where(np.isnan(unseen), profile.n_missing, profile.n_unseen)
-        shares = frozen.UNKNOWN_ROWS / (frozen.UNKNOWN_ROWS + n_seen)
-        # A head with scales has learnt of new levels from some that were hidden.
-        shares[self.schema.many] = bool(self.calibration.noise_scale)
-        return unseen, shares
-
-    def unknown(self, values: Array) -> Array | None:
-        """Return how far each cell is unknown, if any is."""
-        unseen, shares = self.surprise
-        is_unknown = np.isnan(values) | (values == unseen)
-        return is_unknown * shares if is_unknown.any() else None
-
-    def _unfinished(
-        self, matrix: Matrix, rows: slice, inputs: Tensor, widens: bool = True
-    ) -> tuple[Tensor, Widening | None, Calibration]:
-        """Return the arguments of the likelihood's ``finished``, on the CPU."""
-        outputs, widening = self.network.outputs(inputs, widens)
-        widening = widening and widening.cpu()
-        if (
-            widens
-            and self.importance
-            and (unknown := self.unknown(take_rows(matrix, rows))) is not None
-        ):
-            variance = torch.from_numpy(self.importance.variances @ unknown.T)
-            variance = variance.expand(len(outputs), -1, -1)
-            widening = with_variance(widening, variance, self.network.beyond.limit)
-        return outputs.cpu(), widening, self.calibration
-
-    def _outputs(self, matrix: Matrix, rows: slice, inputs: Tensor) -> Tensor:
-        outputs = self.likelihood.finished(*self._unfinished(matrix, rows, inputs))
-        if self.exposure_column is None:
-            return outputs
-        offset = torch.from_numpy(log_exposure(matrix, self.exposure_column, rows))
-        return self.likelihood.with_exposure(outputs, offset.T[None])
-
-    def distributions(self, matrix: Matrix) -> Iterator[Any]:
-        """Yield the prediction for a few rows at a time, in bounded memory."""
-        return self._forward(
-            matrix,
-            lambda *part: self.likelihood.distribution(self._outputs(matrix, *part)),
-        )
-
-    def mean(self, matrix: Matrix) -> Array:
-        """Return the mean of y."""
-        widens = not self.likelihood.has_plain_mean
-        unfinished = partial(self._unfinished, matrix, widens=widens)
-        parts = self._forward(
-            matrix, lambda *part: self.likelihood.mean(*unfinished(*part))
-        )
-        if self.exposure_column is not None:
-            parts = (dist.mean() for dist in self.distributions(matrix))
-        return np.concatenate(list(parts))
-
-    def outputs(self, matrix: Matrix) -> Tensor:
-        """Return the outputs that the likelihood predicts from, on the CPU."""
-        return torch.cat([*self._forward(matrix, partial(self._outputs, matrix))], 2)
-
-    def distribution(self, matrix: Matrix) -> Distribution:
-        """Return a regressor's prediction for all the rows."""
-        with plain_torch():
-            dist = self.target.distribution(self.outputs(matrix))
-        dist.target_names = self.target_names
-        return dist
-
-    def log_likelihood(self, matrix: Matrix, y: Array) -> Array:
-        """Return each row's log density of y, or the log-probability of its label."""
-        log_jacobian = self.likelihood.log_jacobian(y)  # It also checks y's domain.
-        if self.likelihood.is_scored_by_distribution:
-            return self._by_distribution(
-                matrix, y, lambda dist, y: dist._log_likelihood(y)
+    def predictor(self) -> Predictor:
+        network, relevance = self.network, None
+        if self.importance:
+            numeric = self.encoder.numeric[: network.architecture.n_bounded]
+            relevance = constant(
+                self.importance.relevance[numeric, None], network.head.bias
             )
-        logs = self._log_probs(matrix, y) + log_jacobian
-        return np.where(logs == -np.inf, self.log_outside, logs)
+        parts = self.likelihood, self.calibration, self.regression, self.offset
+        return Predictor(network, *parts, relevance)
 
-    def _by_distribution(
-        self, matrix: Matrix, y: Array, score: Callable[[Any, Array], Array]
-    ) -> Array:
-        def of_rows(rows: slice, inputs: Tensor) -> Array:
-            dist = self.target.distribution(self._outputs(matrix, rows, inputs))
-            return score(
-                dist, y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
-            )
-
-        return np.concatenate(list(self._forward(matrix, of_rows)))
-
-    def _log_probs(self, matrix: Matrix, y: Array) -> Array:
-        """Pool the members' ``log_prob`` of the encoded y."""
-        likelihood, encoded = self.likelihood, self.likelihood.encode(y)
-
-        def pooled(rows: slice, inputs: Tensor) -> Array:
-            outputs = self._outputs(matrix, rows, inputs)
-            observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
-            if observed.entry is None:
-                logs = likelihood.log_prob(outputs, observed).logsumexp(0)
-                return logs.numpy() - np.log(len(outputs))
-            # A member counts by its own chance that the row lasts.
-            plain = observed._replace(entry=None), observed.lasting()
-            both = (likelihood.log_prob(outputs, own).logsumexp(0) for own in plain)
-            return torch.sub(*both).numpy()
-
-        return np.concatenate(list(self._forward(matrix, pooled)))
-
-    def novelty(self, matrix: Matrix) -> Array:
-        assert self.familiarity is not None
-        novelty = partial(self.familiarity.novelty, self.network)
-        return np.concatenate([*self._forward(matrix, lambda _, x: novelty(x))])
-
-    def check_familiarity(self, matrix: Matrix) -> None:
-        """Warn if a good part of the rows is clearly unlike the training rows.
-
-        One row is no batch, and other libraries probe a model with a row of zeros.
-        """
-        if self.familiarity is None or matrix.shape[0] < 2:
-            return
-        if matrix.shape[0] > frozen.NOVELTY_CHECKED:
-            matrix = matrix[some_of(matrix.shape[0], frozen.NOVELTY_CHECKED)]
-        is_foreign = self.novelty(matrix) > self.familiarity.limit
-        # A gap or a new label is ordinary.
-        if (unknown := self.unknown(take_rows(matrix, slice(None)))) is not None:
-            is_foreign &= ~unknown.any(axis=1)
-        if (share := is_foreign.mean()) >= frozen.FOREIGN_SHARE + 1 / len(is_foreign):
-            warn(
-                f"{share:.0%} of the rows of X are unlike the training rows, in the "
-                "columns that the model uses or in their combination. Their "
-                "predictions are extrapolations, and may be off by more than their "
-                "intervals say. inspection.unfamiliarity tells which rows they are.",
-                DriftWarning,
-            )
-
-    def hidden_features(self, matrix: Matrix) -> Array:
-        features = np.empty((matrix.shape[0], self.n_hidden_features))
-        parts = self._forward(matrix, lambda rows, x: (rows, self.network.features(x)))
-        for rows, hidden in parts:
-            features[rows] = hidden.flatten(0, 1).T.cpu().numpy()
-        return features
+    def all_members(self) -> Network:
+        """Return the kept members and then the folds, in float32 on the CPU."""
+        each = [
+            network.to_arrays() for network in (self.network, self.folds) if network
+        ]
+        joined = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+        return self.network.with_arrays(joined)
 
     def trunk_parts(self) -> TrunkParts:
         network = self.network
         weights = {
             name: array
             for name, array in network.to_arrays().items()
-            if not name.startswith(("head", "regression", "monotone", "uncertainty"))
+            if not name.startswith(("head", "monotone"))
         }
         return TrunkParts(
             self.feature_names,
@@ -297,3 +171,221 @@ class Model:
             network.n_members,
             weights,
         )
+
+    # Further training
+
+    def for_new_regression(self) -> "Model":
+        """Return the model that trains on beside a new regression."""
+        return self
+
+    @torch.no_grad()
+    def with_blend_in_head(self) -> "Model":
+        """Return a model that predicts the same, and whose network can train on alone.
+
+        The regression's share becomes a fixed offset. The intercept moves to the head,
+        where more training corrects it.
+        """
+        calibration, layout = self.calibration, self.likelihood.layout
+        share, network = calibration.network_share, self.network
+        if share < 1 or calibration.intercept:
+            network = network.select()
+            head, before = network.head, self.network.head.bias.float().cpu()
+            if self.regression:
+                head.bias.lerp_(self.regression.constants.to(before), 1 - share)
+            head.weight.mul_(share)
+            if network.monotone:
+                network.monotone.outer.mul_(share)
+            if not share:  # Equal components could never part.
+                locations = layout.split(before).locations
+                apart = locations - locations.mean(1, keepdim=True)
+                layout.split(head.bias).locations.add_(recipe.HEAD_GAIN * apart)
+            factor = float(calibration.temperature) if layout.is_labels else 1
+            intercept = [factor * value for value in calibration.intercept]
+            head.bias.copy_(with_intercept(head.bias, intercept))
+        return replace(
+            self,
+            network=network,
+            calibration=replace(calibration, network_share=1.0, intercept=()),
+            offset=1 - share + share * self.offset,
+            folds=None,
+        )
+
+    # From X to the outputs
+
+    @cached_property
+    def unseen_codes(self) -> Array:
+        """Each column's code for a label that training did not see; NaN for numbers."""
+        codes = np.full(self.n_features, np.nan)
+        for j, levels in self.schema.levels.items():
+            codes[j] = levels.unseen
+        return codes
+
+    @cached_property
+    def unknown_shares(self) -> Array:
+        """How far a gap or a new label is still unknown, after those in training."""
+        profile = self.encoder.profile
+        assert profile is not None
+        is_number = np.isnan(self.unseen_codes)
+        n_seen = np.where(is_number, profile.n_missing, profile.n_unseen)
+        shares = frozen.UNKNOWN_ROWS / (frozen.UNKNOWN_ROWS + n_seen)
+        # A head with scales has learnt of new levels from some that were hidden.
+        shares[self.schema.many] = bool(self.calibration.noise_scale)
+        return shares
+
+    def unknown(self, values: Array) -> Array | None:
+        """Return how far each cell of ``(rows, columns)`` is unknown, if any is."""
+        is_unknown = np.isnan(values) | (values == self.unseen_codes)
+        return is_unknown * self.unknown_shares if is_unknown.any() else None
+
+    def inputs(self, matrix: Matrix, rows: slice | Array = slice(None)) -> Inputs:
+        """Encode some rows of the schema's matrix."""
+        x = self.network.for_members(
+            torch.from_numpy(self.encoder.encode(matrix, rows))
+        )
+        inputs = Inputs(x)
+        if (
+            self.importance
+            and (cells := self.unknown(take_rows(matrix, rows))) is not None
+        ):
+            inputs = Inputs(x, torch.from_numpy(cells).T)
+        if self.exposure_column is None:
+            return inputs
+        logs = log_exposure(matrix, self.exposure_column, rows)
+        return inputs._replace(log_exposure=torch.from_numpy(logs).T[None])
+
+    def unknown_variance(self, inputs: Inputs) -> Tensor | float:
+        """Return the variance of the predictors that the unknown cells account for."""
+        if inputs.unknown is None or self.importance is None:
+            return 0.0
+        return constant(self.importance.variances, inputs.unknown) @ inputs.unknown
+
+    def _widened(self, inputs: Inputs) -> Tensor:
+        """Return the outputs, calibrated and then widened by their variance."""
+        outputs, variance = (part.cpu() for part in self.predictor(inputs.x))
+        outputs = self.likelihood.calibrated(outputs, self.calibration)
+        variance = variance + self.unknown_variance(inputs)
+        if torch.compiler.is_compiling() or variance.any():
+            return self.likelihood.widened(outputs, variance, self.calibration.center)
+        return outputs
+
+    def finished(self, inputs: Inputs) -> Tensor:
+        """Return the outputs that the likelihood predicts from, on the CPU."""
+        outputs = with_intercept(self._widened(inputs), self.calibration.intercept)
+        outputs = self.likelihood.faded(outputs)
+        if inputs.log_exposure is None:
+            return outputs
+        return self.likelihood.with_exposure(outputs.double(), inputs.log_exposure)
+
+    @property
+    def values_per_row(self) -> int:
+        """The size of the largest tensor that one row gives rise to."""
+        n_terms = self.regression.terms.basis.n_terms if self.regression else 0
+        return max(self.network.values_per_row, n_terms)
+
+    def in_chunks(
+        self, matrix: Matrix, function: Callable[[slice, Inputs], T]
+    ) -> Iterator[T]:
+        """Yield ``function(rows, inputs)`` for a few rows at a time."""
+        for rows in chunks(matrix.shape[0], self.values_per_row // 4, min_rows=32):
+            with plain_torch(), torch.inference_mode():
+                result = function(rows, self.inputs(matrix, rows))
+            yield result
+
+    def outputs(self, matrix: Matrix) -> Tensor:
+        """Return the ``finished`` outputs of all the rows."""
+        return torch.cat([*self.in_chunks(matrix, lambda _, x: self.finished(x))], 2)
+
+    # Predictions
+
+    def distributions(self, matrix: Matrix) -> Iterator[Any]:
+        """Yield the prediction for a few rows at a time, in bounded memory."""
+        return self.in_chunks(
+            matrix, lambda _, x: self.likelihood.distribution(self.finished(x))
+        )
+
+    def distribution(self, matrix: Matrix) -> Distribution:
+        """Return a regressor's prediction for all the rows."""
+        with plain_torch():
+            dist = self.target.distribution(self.outputs(matrix))
+        dist.target_names = self.target_names
+        return dist
+
+    def mean(self, matrix: Matrix) -> Array:
+        """Return the mean of y. Rows in which no variance can move it skip that."""
+        likelihood, calibration = self.likelihood, self.calibration
+
+        def from_all_stages(_: slice, inputs: Inputs) -> Array:
+            return likelihood.mean(self.finished(inputs))
+
+        if not likelihood.has_plain_mean:
+            return np.concatenate([*self.in_chunks(matrix, from_all_stages)])
+
+        def from_locations(_: slice, inputs: Inputs) -> tuple[Array, Array]:
+            outputs = self.predictor(inputs.x, with_variance=False)[0].cpu()
+            return likelihood.plain_mean(outputs, calibration)
+
+        parts = zip(*self.in_chunks(matrix, from_locations), strict=True)
+        means, is_exact = map(np.concatenate, parts)
+        if len(rows := np.flatnonzero(~is_exact)):
+            means[rows] = np.concatenate(
+                [*self.in_chunks(matrix[rows], from_all_stages)]
+            )
+        return means
+
+    def log_likelihood(self, matrix: Matrix, y: Array) -> Array:
+        """Return each row's log density of y, or the log-probability of its label."""
+        log_jacobian = self.likelihood.log_jacobian(y)  # It also checks y's domain.
+        if self.likelihood.is_scored_by_distribution:
+            return self._by_distribution(matrix, y, lambda d, y: d._log_likelihood(y))
+        logs = self._log_probs(matrix, y) + log_jacobian
+        return np.where(logs == -np.inf, self.log_outside, logs)
+
+    def _by_distribution(
+        self, matrix: Matrix, y: Array, score: Callable[[Any, Array], Array]
+    ) -> Array:
+        def of_rows(rows: slice, inputs: Inputs) -> Array:
+            dist = self.target.distribution(self.finished(inputs))
+            values = y[rows] if y.dtype.names else y[rows].reshape(dist.y_shape)
+            return score(dist, values)
+
+        return np.concatenate([*self.in_chunks(matrix, of_rows)])
+
+    def _log_probs(self, matrix: Matrix, y: Array) -> Array:
+        """Pool the members' ``log_prob`` of the encoded y."""
+        likelihood, encoded = self.likelihood, self.likelihood.encode(y)
+
+        def pooled(rows: slice, inputs: Inputs) -> Array:
+            outputs = self.finished(inputs)
+            observed = encoded.map(lambda part: torch.tensor(part[rows]).T[None])
+            logs = likelihood.log_prob(outputs, observed._replace(entry=None))
+            # A member counts by its own chance that the row reaches its entry.
+            reaches = torch.zeros_like(logs)
+            if observed.entry is not None:
+                reaches = likelihood.log_prob(outputs, observed.lasting())
+            return (logs.logsumexp(0) - reaches.logsumexp(0)).numpy()
+
+        return np.concatenate([*self.in_chunks(matrix, pooled)])
+
+    def posterior_terms(self, x: Tensor) -> Tensor:
+        """Return the ``(1, terms, rows)`` whose coefficients the posterior is of."""
+        assert self.regression is not None
+        return self.regression.terms(self.predictor.drawn_in(x)[:1])
+
+    def _novelty(self, x: Tensor) -> Array:
+        assert self.regression and self.regression.posterior  # noqa: PT018
+        return self.regression.posterior.novelty(self.posterior_terms(x)).cpu().numpy()
+
+    def novelty(self, matrix: Matrix) -> Array:
+        """Return each row's posterior variance, over the usual one."""
+        return np.concatenate(
+            [*self.in_chunks(matrix, lambda _, i: self._novelty(i.x))]
+        )
+
+    def hidden_features(self, matrix: Matrix) -> Array:
+        features = np.empty((matrix.shape[0], self.n_hidden_features))
+        parts = self.in_chunks(
+            matrix, lambda rows, i: (rows, self.network.features(i.x))
+        )
+        for rows, hidden in parts:
+            features[rows] = hidden.flatten(0, 1).T.cpu().numpy()
+        return features

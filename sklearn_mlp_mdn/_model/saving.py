@@ -9,10 +9,10 @@ none of this if its default keeps the old behaviour.
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 
 from sklearn_mlp_mdn import _likelihoods
 from sklearn_mlp_mdn._data.drift import Profile
@@ -20,11 +20,12 @@ from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._model.findings import Familiarity, Importance, Report
-from sklearn_mlp_mdn._model.model import Model, Progress, Trend, TrunkParts
+from sklearn_mlp_mdn._model.model import Model, Progress, TrunkParts
 from sklearn_mlp_mdn._model.network import Architecture, Network
-from sklearn_mlp_mdn._model.network.continuation import Continuation
-from sklearn_mlp_mdn._model.network.regression import Basis
+from sklearn_mlp_mdn._model.posterior import Posterior
+from sklearn_mlp_mdn._model.regression import Basis, Regression, Terms
 from sklearn_mlp_mdn._model.split_record import SplitRecord
+from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.runtime import plain_torch
 
 FORMAT_VERSION = 5
@@ -46,8 +47,8 @@ PARTS = {
     "model": Part(
         Model,
         "feature_names target_names exposure_column schema encoder network "
-        "calibration likelihood seed structure trend progress support log_outside "
-        "usual_exposure trained importance familiarity report",
+        "calibration likelihood seed structure regression offset progress support "
+        "log_outside usual_exposure folds importance familiarity report",
     ),
     "trunk": Part(
         TrunkParts, "feature_names schema encoder architecture n_members weights"
@@ -73,18 +74,21 @@ PARTS = {
     "level_sums": Part(
         LevelSums, "counts precisions totals penalty prior_rows vectors"
     ),
-    "trend": Part(Trend, "basis warp frequencies weight constants n_rows row_weight"),
+    "regression": Part(
+        Regression,
+        "terms weight constants level_variance simplest_constants n_rows row_weight "
+        "posterior",
+    ),
+    "terms": Part(Terms, "basis warp frequencies"),
+    "posterior": Part(
+        Posterior, "root shares usual excess_weight row_precision factor"
+    ),
     "basis": Part(
         Basis,
         "n_inputs n_continuous n_shapes compressed n_level_inputs signs "
         "kernel_inputs n_waves",
     ),
-    "network": Part(
-        Network, "architecture n_members layout basis beyond rising posterior_rank"
-    ),
-    "continuation": Part(
-        Continuation, "growth limit follows_trend slows holds_weights"
-    ),
+    "network": Part(Network, "architecture n_members layout rising"),
     "layout": Part(
         _likelihoods.Layout, "n_logits n_components n_locations n_scales n_others"
     ),
@@ -120,16 +124,18 @@ PARTS = {
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
     "calibration": Part(
         _likelihoods.Calibration,
-        "scale_factor floor_factor temperature center noise_scale is_capped intercept",
+        "scale_factor floor_factor temperature center noise_scale is_capped intercept "
+        "network_share",
     ),
 }
 
 
-@cache
-def _all_parts() -> dict[str, Part]:
+def _parts() -> Iterator[tuple[str, Part]]:
+    """Yield the parts by name. Those of earlier formats are imported last."""
+    yield from PARTS.items()
     from sklearn_mlp_mdn._legacy.parts import LEGACY_PARTS
 
-    return PARTS | LEGACY_PARTS
+    yield from LEGACY_PARTS.items()
 
 
 # Every format has these parameters, so a state that lacks one is damaged. Any other
@@ -144,21 +150,40 @@ _FIRST_PARAMETERS = """
 """.split()  # noqa: SIM905
 
 
+def write_tensor(values: Array) -> State:
+    """Return the state of a tensor, in float32. Its zeros take one bit each."""
+    is_stored = values != 0
+    return {
+        "part": "tensor",
+        "shape": values.shape,
+        "is_stored": np.packbits(is_stored),
+        "values": values[is_stored].astype(np.float32),
+    }
+
+
+def _read_tensor(state: State) -> torch.Tensor:
+    values = np.zeros(state["shape"])
+    is_stored = np.unpackbits(state["is_stored"], count=values.size).view(bool)
+    values.flat[is_stored] = np.asarray_chkfinite(state["values"])
+    return torch.from_numpy(values)
+
+
 def _write(value: Any) -> Any:
     if isinstance(value, list):
         return [_write(item) for item in value]
+    if isinstance(value, torch.Tensor):
+        return write_tensor(value.cpu().numpy())
     if not hasattr(value, "__dict__") or isinstance(value, np.ndarray):
         return value
-    names = {part.cls: name for name, part in _all_parts().items()}
-    if type(value) not in names:
+    for name, part in _parts():  # noqa: B007
+        if part.cls is type(value):
+            break
+    else:
         raise TypeError(
             f"{type(value).__name__} cannot be saved until it is listed, with its "
             "keys, in sklearn_mlp_mdn._model.saving.PARTS."
         )
-    name = names[type(value)]
-    state = {
-        key: _write(getattr(value, key)) for key in _all_parts()[name].keys.split()
-    }
+    state = {key: _write(getattr(value, key)) for key in part.keys.split()}
     if isinstance(value, Network):
         state["weights"] = value.to_arrays()
     return {"part": name, **state}
@@ -169,7 +194,9 @@ def _read(state: Any) -> Any:
         return [_read(item) for item in state]
     if not isinstance(state, dict) or "part" not in state:
         return state
-    cls, keys = _all_parts()[state["part"]]
+    if state["part"] == "tensor":
+        return _read_tensor(state)
+    cls, keys = PARTS.get(state["part"]) or dict(_parts())[state["part"]]
     for name, array in state.get("weights", {}).items():
         if not np.isfinite(array).all():
             raise ValueError(f"the weights {name} are not finite")
@@ -182,8 +209,6 @@ def _read(state: Any) -> Any:
 @contextmanager
 def _opened(state: Any, kind: str, name: str) -> Iterator[State]:
     """Yield a state in the current format, and report whatever it turns out to lack."""
-    from sklearn_mlp_mdn._legacy.migrations import MIGRATIONS
-
     version = state.get("format_version") if isinstance(state, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ValueError(
@@ -194,6 +219,8 @@ def _opened(state: Any, kind: str, name: str) -> Iterator[State]:
         if not isinstance(version, int) or version < 1:
             raise KeyError("format_version")
         for older in range(version, FORMAT_VERSION):
+            from sklearn_mlp_mdn._legacy.migrations import MIGRATIONS
+
             state = MIGRATIONS[older].get(kind, dict)(state)
         with plain_torch():
             yield {key: state[key] for key in state if key != "format_version"}

@@ -1,6 +1,7 @@
 """A model from the schema's matrix to its predictions, in torch, to be traced."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,9 +10,9 @@ from torch import Tensor, nn
 from sklearn_mlp_mdn._data.encoder import LINEAR_RANGE, Encoder
 from sklearn_mlp_mdn._data.sentinels import TOLERANCE
 from sklearn_mlp_mdn._likelihoods.base import Named
-from sklearn_mlp_mdn._likelihoods.components import constant
-from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._model.network.continuation import with_variance
+from sklearn_mlp_mdn._model.model import Inputs, Model
+from sklearn_mlp_mdn._onnx.heads import graph_outputs
+from sklearn_mlp_mdn._utils.runtime import constant, converted
 
 
 def _columns(matrix: Tensor, numbers: Any) -> Tensor:
@@ -67,24 +68,18 @@ class Predictor(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         network = deepcopy(model.network).to("cpu", torch.float32).requires_grad_(False)
+        model = replace(converted(model, network.head.bias), network=network)
 
         def predict(matrix: Tensor) -> Named:
-            outputs, widening = network.outputs(
-                network.share(encode(model.encoder, matrix))
-            )
+            inputs = Inputs(network.for_members(encode(model.encoder, matrix)))
             if model.importance:
-                unseen, shares = map(constant, model.surprise)
-                unknown = (matrix.isnan() | (matrix == unseen)) * shares
-                variance = constant(model.importance.variances) @ unknown.T
-                variance = variance.float().expand(network.n_members, -1, -1)
-                widening = with_variance(widening, variance, network.beyond.limit)
-            outputs = model.likelihood.finished(
-                outputs.contiguous(), widening, model.calibration
-            )
+                is_unknown = matrix.isnan() | (matrix == constant(model.unseen_codes))
+                unknown = is_unknown * constant(model.unknown_shares)
+                inputs = inputs._replace(unknown=unknown.T.float())
             if model.exposure_column is not None:
-                offset = matrix[None, None, :, model.exposure_column].log()
-                outputs = model.likelihood.with_exposure(outputs.double(), offset)
-            return model.likelihood.exported(outputs)
+                logs = matrix[None, None, :, model.exposure_column].log()
+                inputs = inputs._replace(log_exposure=logs)
+            return graph_outputs(model.likelihood, model.finished(inputs))
 
         # As a closure, the weights are constants of the graph, however they are held.
         self.predict = predict

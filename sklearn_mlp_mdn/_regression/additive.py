@@ -10,8 +10,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.encoder import Encoder
-from sklearn_mlp_mdn._likelihoods import Widening
-from sklearn_mlp_mdn._model.network.regression import Basis
+from sklearn_mlp_mdn._model.regression import Basis
 from sklearn_mlp_mdn._regression.design import Design, Kind
 from sklearn_mlp_mdn._regression.exposure import fit_exposure
 from sklearn_mlp_mdn._regression.kernel import Kernel, learn_kernel
@@ -150,7 +149,7 @@ def _held_out_loss(solved: Solved, splits: Sequence[tuple[Array, Array]]) -> flo
     problem, total = solved.problem, 0.0
     for train, valid in splits:
         own = solve_again(problem.among(solved.marks(train)), solved.solution)
-        variance = Widening.of_estimates(own.posterior.variances(problem.columns)[None])
+        variance = own.posterior.variances(problem.columns)[None]
         outputs = problem.likelihood.widened(problem.outputs(own.parameters), variance)
         losses = problem.likelihood.loss(outputs, problem.observed)[0]
         total += (losses @ (problem.weights * solved.marks(valid))).item()

@@ -9,9 +9,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._model.network.continuation import uncompressed
-from sklearn_mlp_mdn._model.network.regression import Basis, Terms
+from sklearn_mlp_mdn._model.network.input_range import uncompressed
+from sklearn_mlp_mdn._model.regression import Basis, Terms
 from sklearn_mlp_mdn._regression.kernel import Kernel
+
+# In the fit, an outlying input counts as at most this many ranges beyond the others.
+FITTED_REACH = 1.0
 
 
 class Kind(IntEnum):
@@ -29,8 +32,8 @@ def make_terms(basis: Basis, x: Tensor, low: Tensor, high: Tensor) -> Terms:
     A skewed input's c takes its median to the middle. For a log-normal input that
     makes u its logarithm, even after a scaler has moved it.
     """
-    terms = Terms(basis)
-    for j in range(terms.warp.shape[1]):
+    warp = torch.zeros(3, basis.n_curves, 1, dtype=torch.float32)  # As it is saved.
+    for j in range(basis.n_curves):
         values = torch.cat([low[j], high[j], x[j].clamp(low[j], high[j])]).double()
         values = (uncompressed(values) if basis.compressed else values).unique()
         if len(values) > 1:
@@ -38,8 +41,8 @@ def make_terms(basis: Basis, x: Tensor, low: Tensor, high: Tensor) -> Terms:
             middle = (values.quantile(0.5) - values[0]) * factor
             is_skewed = abs(middle - 0.5) > recipe.SKEW
             c = ((1 - 2 * middle) / middle**2).clamp(-1 + 1e-4, 1e10) * is_skewed
-            terms.warp[:, j, 0] = torch.stack([values[0], factor, c])
-    return terms.double()
+            warp[:, j, 0] = torch.stack([values[0], factor, c])
+    return Terms(basis, warp.double(), x.new_zeros(0, 0))
 
 
 def _principal_axes(columns: Tensor) -> Tensor:
@@ -77,7 +80,7 @@ class Design:
 
         Inputs with the same source share a penalty, and one with None is left out.
         """
-        basis, values = terms.basis, terms(x[None].double())[0]
+        basis, values = terms.basis, terms(x[None].double(), FITTED_REACH)[0]
         spread, start = values.std(1, correction=0), 1 + basis.n_inputs
         scale, n_curved = torch.ones_like(spread), terms.warp.shape[1]
         scale[1 : 1 + basis.n_continuous] = spread[1 : 1 + basis.n_continuous]
@@ -117,12 +120,11 @@ class Design:
     def with_kernel(self, kernel: Kernel) -> Self:
         """Return the design with one more group: the kernel's waves."""
         before, n_waves = self.terms.basis, len(kernel.frequencies)
-        terms = Terms(replace(before, kernel_inputs=kernel.inputs, n_waves=n_waves))
-        terms.warp.copy_(self.terms.warp)
-        terms.frequencies.copy_(kernel.frequencies)
+        basis = replace(before, kernel_inputs=kernel.inputs, n_waves=n_waves)
+        terms = Terms(basis, self.terms.warp, kernel.frequencies.float().double())
         waves = torch.arange(before.n_terms, terms.basis.n_terms)
         return type(self)(
-            terms.double(),
+            terms,
             torch.cat([self.used, waves]),
             pad(self.center, (0, len(waves))),
             pad(self.scale, (0, len(waves)), value=1.0),
@@ -142,7 +144,7 @@ class Design:
     def columns(self, x: Tensor) -> Tensor:
         """Map ``(inputs, rows)`` to ``(rows, columns)``."""
         values = (
-            self.terms(x[None].double())[0, self.used].T - self.center
+            self.terms(x[None].double(), FITTED_REACH)[0, self.used].T - self.center
         ) / self.scale
         parts = [values.new_ones(len(values), 1), values]
         if self.axes is not None:

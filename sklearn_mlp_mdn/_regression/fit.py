@@ -1,4 +1,4 @@
-"""Put the regression in the network's terms: on all the rows, and on each member's."""
+"""Turn a solution into a ``Regression``, on all the rows and on each member's."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from torch.nn.functional import pad
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.effects import PRIOR_SCALE, Effects
-from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Widening
-from sklearn_mlp_mdn._model.model import Model, Trend
-from sklearn_mlp_mdn._model.network.regression import Terms
+from sklearn_mlp_mdn._likelihoods import Evaluated
+from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.regression import Regression
 from sklearn_mlp_mdn._regression.additive import Solved
 from sklearn_mlp_mdn._regression.levels import cross_fit, settle_effects
 from sklearn_mlp_mdn._regression.monotone import held_in_order
@@ -20,28 +20,24 @@ from sklearn_mlp_mdn._regression.objective import Parameters, Problem
 from sklearn_mlp_mdn._regression.sample import Problems
 from sklearn_mlp_mdn._regression.solver import Solution, solve_again
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.runtime import converted
 
 
 class Fit(NamedTuple):
-    """One regression, in the terms of the network that will hold it."""
+    """A regression, and its noise's scales where the model's head gives none."""
 
-    terms: Terms
-    weight: Tensor  # (predictors, terms)
-    # From the levels' inputs to the variance of their effects: (predictors, inputs).
-    level_variance: Tensor
-    # The outputs that are no predictors, in the head's layout: (1, outputs, 1).
-    constants: Tensor
-    calibration: Calibration
+    regression: Regression
+    noise_scale: tuple[float, ...]
 
 
 class Regressed(NamedTuple):
-    """The model with its new trend and effects, and each member's own."""
+    """The model with its new regression and levels' effects, and each member's own."""
 
     model: Model
     effects: list[Effects | None]
-    # None if there is no regression, or an earlier call's stays.
-    whole: Fit | None = None
-    fits: list[Fit] | None = None
+    # Empty if the model has no new regression.
+    fits: list[Fit]
+    noise_scale: tuple[float, ...] = ()
 
 
 def _of_levels(table: Problems, effects: Effects) -> tuple[Tensor, Tensor, Tensor]:
@@ -81,23 +77,27 @@ def _to_fit(solved: Solved, solution: Solution, effects: Effects | None) -> Fit:
     outputs = torch.cat([torch.zeros_like(variance), solution.parameters.constants])
 
     def widened(variance: Tensor) -> Tensor:
-        widening = Widening.of_estimates(variance.view(1, -1, 1))
-        return table.likelihood.widened(outputs.view(1, -1, 1), widening)
+        return table.likelihood.widened(outputs.view(1, -1, 1), variance.view(1, -1, 1))
 
     likelihood = table.model.likelihood
-    constants = likelihood.from_simplest(widened(variance))
+    constants = likelihood.layout.rearranged(widened(variance), table.likelihood.layout)
     if likelihood.is_correlated:
         problem = posterior.problem
         fitted = problem.outputs(solution.parameters)
         rows = Evaluated(fitted, problem.observed, problem.weights)
         constants = likelihood.correlated(constants, rows)
-    return Fit(
+    noise_scale = likelihood.constant_noise(widened(variance + usual_of_levels))
+    regression = Regression(
         design.terms,
-        weight,
-        of_levels,
+        weight[None],
         constants,
-        likelihood.calibration_from_simplest(widened(variance + usual_of_levels)),
+        # Constant noise is that of the residuals, so it holds this variance already.
+        of_levels[None] * (not noise_scale),
+        solution.parameters.constants,
+        len(table.rows),
+        table.row_weight,
     )
+    return Fit(regression, noise_scale)
 
 
 def _learn_effects(
@@ -145,30 +145,22 @@ def fit_members(solved: Solved, members: list[Array]) -> Regressed:
         return _to_fit(solved, solution, own), own
 
     fits, own_effects = zip(*map(of_member, members), strict=True)
-    terms = design.terms
-    trend = Trend(
-        terms.basis,
-        terms.warp.numpy(),
-        terms.frequencies.numpy(),
-        weight.numpy(),
-        parameters.constants.numpy(),
-        len(table.rows),
-        table.row_weight,
-    )
-    model = replace(_with_effects(table.model, effects), trend=trend)
-    return Regressed(model, list(own_effects), whole, list(fits))
+    regression = replace(whole.regression, simplest_constants=parameters.constants)
+    model = replace(_with_effects(table.model, effects), regression=regression)
+    return Regressed(model, list(own_effects), list(fits), whole.noise_scale)
 
 
 def follow_levels(table: Problems, members: list[Array]) -> Regressed:
-    """Fit any levels' effects alone, from the trend that the model has."""
-    if not (table.sums and (trend := table.model.trend)):
-        return Regressed(table.model, [None] * len(members))
-    terms, weight = trend.basis.terms().double(), torch.tensor(trend.weight)
-    terms.warp.copy_(torch.tensor(trend.warp))
-    terms.frequencies.copy_(torch.tensor(trend.frequencies))
+    """Fit any levels' effects alone, against the regression that the model has."""
+    if not (table.sums and table.model.regression):
+        return Regressed(table.model, [None] * len(members), [])
+    regression = converted(table.model.regression, table.weights)
+    terms, weight = regression.terms, regression.weight[0].clone()
+    end = 1 + terms.basis.n_inputs
+    weight[:, end - terms.basis.n_level_inputs : end] = 0
     problem = table.levels_problem(terms, weight)
     means = [torch.tensor(own.table[:, : len(own.penalty)].T) for own in table.sums]
-    start = Parameters(weight, torch.tensor(trend.constants), means)
+    start = Parameters(weight, regression.simplest_constants, means)
     penalties = [torch.tensor(own.penalty) for own in table.sums]
     start, penalties = settle_effects(problem, start, table.sums, penalties)
     whole = _learn_effects(table, problem, start, penalties)
@@ -178,4 +170,4 @@ def follow_levels(table: Problems, members: list[Array]) -> Regressed:
         else _learn_effects(table, problem.among(mask), start, penalties)
         for mask in map(table.marks, members)
     ]
-    return Regressed(_with_effects(table.model, whole), effects)
+    return Regressed(_with_effects(table.model, whole), effects, [])

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Widening
 from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem
 
 # A Gram matrix serves until this share of the rows' curvature has moved among them.
@@ -85,11 +84,11 @@ class Posterior:
         parameters: Parameters,
         active: list[Tensor] | None = None,
         last: "Posterior | None" = None,
-        blur: Widening | None = None,
+        blur: Tensor | None = None,
     ) -> None:
         self.problem, self.blocks = problem, blocks_of(problem)
         self.outputs = problem.outputs(parameters)
-        if blur:
+        if blur is not None:
             self.outputs = problem.likelihood.widened(self.outputs, blur)
         curvature, count = problem.curvature(self.outputs), len(parameters.coefficients)
         self.curvature = curvature[:count]

@@ -16,9 +16,9 @@ from sklearn_mlp_mdn._data.effects import LevelCodes, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._model.network.continuation import InputRange
-from sklearn_mlp_mdn._model.network.regression import Basis, Terms
-from sklearn_mlp_mdn._regression.design import Design, make_terms
+from sklearn_mlp_mdn._model.network.input_range import InputRange
+from sklearn_mlp_mdn._model.regression import Basis, Terms
+from sklearn_mlp_mdn._regression.design import FITTED_REACH, Design, make_terms
 from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
@@ -35,6 +35,17 @@ def _sources(encoder: Encoder) -> list[int | None]:
     for position in effects.vector_inputs if effects else ():
         last[position] = None
     return [*range(n_first), *coded, *last]
+
+
+def keeps_regression(model: Model, n_rows: int, is_chunk: bool) -> bool:
+    """Tell whether the model's regression stays, and is not fitted to these rows anew.
+
+    It stays if it rests on more rows. No chunk replaces one that predictions rest on.
+    """
+    if (regression := model.regression) is None:
+        return False
+    is_in_use = bool(model.offset or regression.posterior)
+    return regression.n_rows >= n_rows + (not is_chunk) or (is_chunk and is_in_use)
 
 
 @dataclass(frozen=True)
@@ -56,15 +67,13 @@ class Problems:
     ) -> Self:
         """Unless the rows add to what was known of their levels, they replace it.
 
-        A trend that rests on more rows stays, and these are measured by its weights.
+        If the model's regression stays, the rows are measured by its unit of weight.
         """
-        effects, trend = model.encoder.effects, model.trend
-        if trend is None or trend.n_rows < len(rows) + (not accumulates):
-            model = replace(model, trend=None)
-            total = rows.unit_weight * rows.weights[rows.first].double().sum().item()
-        row_weight = (
-            model.trend.row_weight if model.trend else total / rows.effective_size
-        )
+        effects, regression = model.encoder.effects, model.regression
+        total = rows.unit_weight * rows.weights[rows.first].double().sum().item()
+        row_weight = total / rows.effective_size
+        if regression and keeps_regression(model, len(rows), accumulates):
+            row_weight = regression.row_weight
         if not (effects and levels) or effects.is_fixed:
             return cls(model, rows, None, [], row_weight)
         levels = LevelCodes(*(part[rows.first] for part in levels))
@@ -127,7 +136,9 @@ class Problems:
         """Return all the rows, with everything but the levels' effects as an offset."""
         positions = np.arange(len(self.rows))
         parts = self.in_chunks(positions, terms.basis.n_terms)
-        offset = torch.cat([weight @ terms(x[None].double())[0] for x in parts], 1)
+        offset = torch.cat(
+            [weight @ terms(x[None].double(), FITTED_REACH)[0] for x in parts], 1
+        )
         return replace(
             self.problem(positions, offset.new_zeros(len(positions), 0)), offset=offset
         )

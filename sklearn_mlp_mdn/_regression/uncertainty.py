@@ -1,16 +1,17 @@
 """The regression's posterior, as a model keeps it."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Widening
+from sklearn_mlp_mdn._model import posterior as kept
 from sklearn_mlp_mdn._regression.additive import Solved
 from sklearn_mlp_mdn._regression.design import Kind
 from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._regression.posterior import Factor, Posterior
-from sklearn_mlp_mdn._regression.sample import null_outputs_of
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
 
@@ -38,7 +39,7 @@ def _clustered(
     return factor.axes @ (vectors * (1 + values.clamp(min=0)).sqrt()) @ vectors.T
 
 
-def _blur(problem: Problem) -> Widening | None:
+def _blur(problem: Problem) -> Tensor | None:
     """Return noise of a sixth of the cells that y is rounded to, if it is.
 
     Without any, a cell's likelihood is flat on top, as if the row told nothing.
@@ -49,7 +50,7 @@ def _blur(problem: Problem) -> Widening | None:
     widths = (observed.upper - observed.lower).nan_to_num(posinf=torch.nan)
     variance = (widths.nanmedian(2, keepdim=True).values / 6).square().nan_to_num()
     variance = torch.nn.functional.pad(variance, (0, 0, layout.n_logits, 0))
-    return Widening.of_estimates(variance.expand(-1, -1, len(problem.weights)))
+    return variance
 
 
 def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
@@ -77,10 +78,11 @@ def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
     return posterior, posterior.times_covariance(gradient).coefficients
 
 
-def posterior_of(solved: Solved, clusters: Array) -> dict[str, Tensor]:
-    """Return the buffers of an ``Uncertainty`` that describe the regression.
+def posterior_of(
+    solved: Solved, clusters: Array
+) -> tuple[kept.Posterior, Array] | None:
+    """Return the posterior and some rows' novelties, unless it is too large to keep.
 
-    With them come some rows' ``novelties``.
     ``clusters`` label the first of the table's rows. Those of one belong together.
     """
     design, problem, (posterior, bias) = (
@@ -91,7 +93,7 @@ def posterior_of(solved: Solved, clusters: Array) -> dict[str, Tensor]:
     sizes = [len(factor.active) for factor in posterior.factors]
     n_terms, count = design.terms.basis.n_terms, len(posterior.curvature)
     if sum(sizes) * n_terms > recipe.MAX_POSTERIOR_SIZE:
-        return {"root": torch.zeros(0, n_terms), "shares": torch.zeros(count, 0)}
+        return None
     axes = [factor.axes for factor in posterior.factors]
     if len(np.unique(clusters)) < len(clusters):
         numbers = len(clusters) + np.arange(len(solved.table.rows))
@@ -126,10 +128,8 @@ def posterior_of(solved: Solved, clusters: Array) -> dict[str, Tensor]:
         for most in (recipe.MAX_LEVERAGE, recipe.MAX_RANKED_LEVERAGE)
     )
     usual = usual.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
-    return {
-        "root": design.of_terms(root),
-        "shares": shares,
-        "usual": usual,
-        "novelties": (left_out / usual).mean(0),
-        "center": null_outputs_of(problem)[:count, None],
-    }
+    is_logit = torch.arange(count)[:, None] < problem.likelihood.layout.n_logits
+    excess_weight = 1 / (1 + math.pi / 8 * usual * is_logit)
+    row_precision = posterior.curvature.sum(1, keepdim=True) / problem.weights.sum()
+    parts = design.of_terms(root), shares, usual, excess_weight, row_precision
+    return kept.Posterior(*parts), (left_out / usual).mean(0).numpy()

@@ -1,5 +1,6 @@
-"""The network's outputs on some rows, outside of training."""
+"""A predictor's outputs and losses on some rows, outside of training."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood, Observation
-from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training.calibration import tempered_mean
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.rows import Rows
@@ -18,12 +19,12 @@ MIN_BATCH_SIZE = 256
 
 @torch.no_grad()
 def evaluate(
-    network: Network,
-    likelihood: Likelihood,
+    predictor: Predictor,
     rows: Rows,
     events: BatchEvents | None = None,
 ) -> Evaluated:
-    """Return every member's rows, one member after another."""
+    """Return every member's rows, one member after another, not yet calibrated."""
+    network, likelihood = predictor.network, predictor.likelihood
     # Switching modes takes time, and matters only for dropout and normalisation.
     if network.depends_on_mode:
         network.eval()
@@ -32,9 +33,11 @@ def evaluate(
     for batch in rows.batches(size, network.architecture.n_inputs):
         if events:
             events.begin(batch, training=False)
-        outputs, widening = network.outputs(batch.inputs.to(network.head.bias.dtype))
-        if widening is not None:
-            outputs = likelihood.widened(outputs, widening)
+        outputs, variance = predictor(batch.inputs.to(network.head.bias.dtype))
+        if variance.any():
+            outputs = likelihood.widened(
+                outputs, variance, predictor.calibration.center
+            )
         if events:
             events.end(likelihood.loss(outputs, batch.observed), outputs)
         results.append((outputs, batch.weights, *batch.observed))
@@ -62,9 +65,12 @@ def redundancy(residuals: Tensor) -> float:
     return (1 + r) / max(1 - r, 1e-6)
 
 
-def uncalibrated_loss(network: Network, likelihood: Likelihood, rows: Rows) -> float:
+def uncalibrated_loss(predictor: Predictor, rows: Rows) -> float:
     """Return the rows' mean loss, as a negative log-likelihood of the encoded y."""
-    outputs, observed, weights, _ = evaluate(network, likelihood, rows)
+    (outputs, observed, weights, _), likelihood = (
+        evaluate(predictor, rows),
+        predictor.likelihood,
+    )
     losses = likelihood.loss(outputs, observed)
     return likelihood.as_nll(tempered_mean(losses, weights).item())
 
@@ -79,9 +85,11 @@ def null_outputs(likelihood: Likelihood, rows: Rows) -> Array:
 
 def first_calibration(likelihood: Likelihood, train: Rows) -> Calibration:
     """Base rates come from training, since a rare class may have no validation row."""
-    if not likelihood.layout.is_labels:
-        return likelihood.initial_calibration()
-    return likelihood.initial_calibration(null_outputs(likelihood, train))
+    calibration = likelihood.initial_calibration()
+    if n_logits := likelihood.layout.n_logits:
+        center = null_outputs(likelihood, train)[:n_logits]
+        return replace(calibration, center=tuple(center.tolist()))
+    return calibration
 
 
 def null_loss(likelihood: Likelihood, train: Rows, judged: Rows) -> float:

@@ -13,7 +13,7 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Calibration
 from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
 from sklearn_mlp_mdn._training.callbacks import load_schedules
-from sklearn_mlp_mdn._training.evaluation import evaluate, first_calibration
+from sklearn_mlp_mdn._training.evaluation import evaluate
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.plan import Plan
 from sklearn_mlp_mdn._training.rows import Rows
@@ -72,24 +72,21 @@ class Net(ScorableNet):
     partial_fit = fit_loop = fit
 
     def load_params(self, *args: Any, **kwargs: Any) -> None:
-        """A checkpoint holds the fitted model: the kept members, with the regression.
+        """Load a checkpoint, which holds only the kept members.
 
-        The other members' weights come with the optimiser's state, and the regression
-        is fitted afresh.
+        The other members' weights come with the optimiser's state.
         """
 
         def fill(network: Any, state: dict[str, Any], *_: Any) -> None:
-            for name in [
-                name for name in state if name.startswith(("regression", "uncertainty"))
-            ]:
-                del state[name]
-            for name, own in network.state_dict().items():
-                if name.startswith("regression"):
-                    state[name] = own
-                elif name in state:
-                    state[name] = torch.cat(
-                        [state[name].to(own), own[len(state[name]) :]]
-                    )
+            current = network.state_dict()
+            for name in state.keys() - current.keys():
+                if name.startswith(
+                    ("regression", "uncertainty")
+                ):  # Version 0.4 saved these.
+                    del state[name]
+            for name in state.keys() & current.keys():
+                folds = current[name][len(state[name]) :]
+                state[name] = torch.cat([state[name].to(folds), folds])
 
         with self.module_._register_load_state_dict_pre_hook(fill, with_module=True):
             super().load_params(*args, **kwargs)
@@ -108,16 +105,16 @@ class Net(ScorableNet):
         return outcome
 
     def _run_epochs(self, train: Rows, valid: Rows | None) -> Outcome:
-        network, plan, likelihood = self.module_, self.plan, self.likelihood
+        network, plan = self.module_, self.plan
         events = BatchEvents(self, plan.n_kept) if self.callbacks_ else None
         scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
-        stepper = Stepper(network, likelihood, self.optimizer_, plan, events, scheduled)
+        stepper = Stepper(self.predictor_, self.optimizer_, plan, events, scheduled)
         best = None
         if plan.patience and valid:
             best = BestEpoch(plan.patience, plan.tol, plan.least_patience)
         state = [self.optimizer_.weights, *network.buffers()]
         datasets = {"dataset_train": train, "dataset_valid": valid}
-        self.calibration_ = first_calibration(likelihood, train)
+        self.calibration_ = self.predictor_.calibration
         self._lowest: dict[str, float] = {}
         self.stop_training = False
         stepper.regularize(0.0)
@@ -155,7 +152,7 @@ class Net(ScorableNet):
     def _validate(self, valid: Rows, epoch: int, events: BatchEvents | None) -> float:
         """Return the calibrated loss. The calibration moves slowly, and is dear."""
         likelihood = self.likelihood
-        rows = evaluate(self.module_, likelihood, valid, events)
+        rows = evaluate(self.predictor_, valid, events)
         if epoch % math.ceil(self.max_epochs / recipe.N_CALIBRATIONS):
             calibration = likelihood.estimated(self.calibration_, rows)
             loss = calibrated_loss(likelihood, calibration, rows)

@@ -9,6 +9,7 @@ from skorch import NeuralNet
 from torch import Tensor, nn
 
 from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood, Observation
+from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -34,6 +35,8 @@ class Criterion(nn.Module):
 class ScorableNet(NeuralNet):
     """Predicts y, or a class's position, from encoded inputs."""
 
+    # What blends ``module_`` with any regression, and the latest calibration.
+    predictor_: Predictor
     calibration_ = Calibration()
     # The members whose outputs callbacks are shown.
     shown_ = slice(None)
@@ -58,19 +61,25 @@ class ScorableNet(NeuralNet):
         """A column beyond the network's inputs is the logarithm of the exposure."""
         x = torch.as_tensor(x, device=self.device)
         width = self.module_.architecture.n_inputs
-        outputs = self.module_(x[:, :width])[:, self.shown_]
-        if x.shape[1] == width:
-            return outputs
-        parts = outputs.permute(1, 2, 0).double(), x[None, :, width:].mT.double()
-        return self.likelihood.with_exposure(*parts).permute(2, 0, 1)
+        outputs = self.predictor_(self.module_.for_members(x[:, :width]))[0][
+            self.shown_
+        ]
+        if x.shape[1] > width:
+            logs = x[None, :, width:].mT.double()
+            outputs = self.likelihood.with_exposure(outputs.double(), logs)
+        return outputs.permute(2, 0, 1)
 
     def predict_proba(self, X: Any) -> Array:
         """Return class probabilities or means, for scoring callbacks."""
         outputs = torch.cat(list(self.forward_iter(X))).cpu().permute(1, 2, 0)
-        mean = self.likelihood.mean(
-            outputs.double().contiguous(), None, self.calibration_
+        outputs = self.likelihood.calibrated(
+            outputs.double().contiguous(), self.calibration_
         )
+        mean = self.likelihood.mean(outputs)
         return mean[:, 0] if mean.shape[1:] == (1,) else mean
 
     def predict(self, X: Any) -> Array:
-        return self.likelihood.encoded_prediction(self.predict_proba(X))
+        mean = self.predict_proba(X)
+        if self.likelihood.is_multilabel:
+            return (mean > 0.5).astype(int)
+        return mean.argmax(1) if self.likelihood.layout.is_labels else mean

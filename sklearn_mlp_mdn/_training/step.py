@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._model.network.layers import Tape
+from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training.averaging import WeightAverage
 from sklearn_mlp_mdn._training.crps import CrpsTerm
 from sklearn_mlp_mdn._training.events import BatchEvents
@@ -58,14 +58,14 @@ class Stepper:
 
     def __init__(
         self,
-        network: Network,
-        likelihood: Likelihood,
+        predictor: Predictor,
         optimizer: FlatAdamW,
         plan: Plan,
         events: BatchEvents | None,
         scheduled: bool,
     ) -> None:
-        self.network, self.likelihood, self.optimizer = network, likelihood, optimizer
+        self.network, self.likelihood = predictor.network, predictor.likelihood
+        self.predictor, self.optimizer = predictor, optimizer
         self.plan, self.events, self.scheduled = plan, events, scheduled
         self.rng = np.random.default_rng(plan.seed)
         self.generator = torch.Generator(optimizer.weights.device).manual_seed(
@@ -97,7 +97,7 @@ class Stepper:
         if events or not network.training:
             network.train()
         losses = []
-        # Training leaves whole the gradient of one row at the edge of y's reach.
+        # Never clip below the gradient of one row that is REACH deviations out.
         row = rows.heaviest * -(-len(rows) // batch_size) / len(rows)
         self._least_limit = 2 * recipe.REACH * row
         lean = network.has_closed_form and not events
@@ -134,10 +134,10 @@ class Stepper:
         tape: Tape = []
         closed_form = network.has_closed_form
         if closed_form:
-            outputs = network.inner_outputs(inputs, tape)
+            outputs = self.predictor.blend(inputs, tape)
         else:
             with torch.enable_grad():
-                outputs = network.inner_outputs(inputs)
+                outputs = self.predictor.blend(inputs)
         losses, grad = self.likelihood.loss_and_gradient(outputs, observed)
         if self._crps:
             self._crps.add_gradient(grad, outputs, observed, weights)

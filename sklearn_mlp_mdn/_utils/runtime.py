@@ -1,11 +1,18 @@
-"""Keep torch's global settings from changing a model, and leave them as they were."""
+"""Devices, types and threads, whatever torch's global settings are."""
 
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import fields, is_dataclass, replace
 from threading import Thread
+from typing import TypeVar, cast
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+T = TypeVar("T")
 
 # Parameters per member, up to which a network gains little from threads.
 SMALL_NETWORK = 200_000
@@ -70,3 +77,23 @@ def limit_threads(parameters_per_member: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def constant(values: ArrayLike, like: Tensor | torch.dtype = torch.float64) -> Tensor:
+    """Return a tensor that a traced graph holds as it is.
+
+    It takes the type and the device of a tensor, or else a type on the CPU.
+    """
+    if isinstance(like, Tensor):
+        return torch.tensor(np.array(values), dtype=like.dtype, device=like.device)
+    return torch.tensor(np.array(values), dtype=like, device="cpu")
+
+
+def converted(value: T, to: Tensor | torch.dtype) -> T:
+    """Call ``Tensor.to`` on every tensor in a dataclass, and in those that it holds."""
+    if isinstance(value, Tensor):
+        return cast(T, value.to(to))
+    if not is_dataclass(value) or isinstance(value, type):
+        return value
+    parts = {f.name: converted(getattr(value, f.name), to) for f in fields(value)}
+    return replace(value, **parts)

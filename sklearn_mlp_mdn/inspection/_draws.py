@@ -35,25 +35,25 @@ class Draws:
 
     def __init__(self, reached: Reached, function: str, count: int, seed: Seed) -> None:
         self.model = model = reached.model
-        uncertainty = model.network.uncertainty
-        if uncertainty is None or not len(uncertainty.root):
+        regression = model.regression
+        if regression is None or (posterior := regression.posterior) is None:
             raise reached.lacks(
-                function,
-                "the posterior of the regression",
-                NO_POSTERIOR,
+                function, "the posterior of the regression", NO_POSTERIOR
             )
+        self._regression, self._root = regression, posterior.root
+        self._members = model.all_members().to(posterior.root).eval()
         n_predictors, rng = model.likelihood.layout.n_predictors, make_generator(seed)
-        check_n_samples(count, uncertainty.shares.numel())
+        check_n_samples(count, posterior.shares.numel())
 
         def normal(*shape: int) -> Array:
             """Draws come in opposite pairs, so that they centre on the prediction."""
             half = rng.standard_normal((-(-count // 2), *shape))
             return np.concatenate([half, -half])[:count]
 
-        deviations = (uncertainty.factor * uncertainty.shares).sqrt().cpu().numpy()
+        deviations = (posterior.factor * posterior.shares).sqrt().cpu().numpy()
         self._coefficients = normal(*deviations.shape) * deviations
         self._of_columns = normal(n_predictors, model.n_features)
-        self._of_members = normal(1 + (model.trained.n_members if model.trained else 0))
+        self._of_members = normal(1 + self._members.n_members)
         effects = model.encoder.effects
         self._of_levels = {
             j: normal(*sums.totals.shape[1:])
@@ -70,34 +70,24 @@ class Draws:
         That is how the members that saw other rows differ from it, and some of its
         distance from the regression, since held-out rows only roughly set its share.
         """
-        network, trained, report = (
-            self.model.network,
-            self.model.trained,
-            self.model.report,
-        )
-        assert network.input_range is not None
-        assert network.regression is not None
-        assert trained is not None
-        assert report is not None
-        x = network.input_range.clamped(x)[:1]
-        each = x.to(trained.head.bias).expand(trained.n_members, -1, -1)
-        each = trained.layout.predictors(trained.inner_outputs(each)).to(x)
-        center = each[: network.n_members].mean(0)
+        model, members, regression = self.model, self._members, self._regression
+        assert model.network.input_range and model.report  # noqa: PT018
+        x = model.network.input_range.clamped(x)[:1]
+        each = members.outputs(x.expand(members.n_members, -1, -1))
+        each = members.layout.predictors(each)
+        center = each[: model.network.n_members].mean(0)
         spread = (each - center) / max(1, len(each) - 1) ** 0.5
-        distance = (
-            center
-            - network.regression.predictors(x.expand(network.n_members, -1, -1))[0]
-        )
-        parts = recipe.NETWORK_BIAS * distance[None], recipe.NETWORK_SPREAD * spread
-        return report.network_share * torch.cat(parts).cpu().numpy()
+        distance = center - (1 - model.offset) * regression.weight[
+            0
+        ] @ regression.terms(x)
+        parts = recipe.NETWORK_BIAS * distance, spread
+        return model.report.network_share * torch.cat(parts).cpu().numpy()
 
     def _errors(self, matrix: Matrix) -> Array:
         """Return the errors of the predictors, as ``(draws, predictors, rows)``."""
-        model, network = self.model, self.model.network
-        assert network.uncertainty is not None
-        values = take_rows(matrix, slice(None))
-        x = network.share(torch.from_numpy(model.encoder.encode(matrix, slice(None))))
-        turned = network.uncertainty.root @ network.posterior_terms(x)[0]
+        model, values = self.model, take_rows(matrix, slice(None))
+        x = model.inputs(matrix).x
+        turned = self._root @ model.posterior_terms(x)[0]
         errors = self._coefficients @ turned.cpu().numpy()
         errors += np.tensordot(self._of_members, self._of_the_network(x), 1)
         for j, by_level in self._of_levels.items():
@@ -123,7 +113,7 @@ class Draws:
         """Yield a few rows at a time, with their ``(rows, draws, ...)`` means."""
         width = self._of_columns[..., 0].size // 8
         for rows in chunks(
-            matrix.shape[0], max(width, self.model.network.values_per_row // 4), 32
+            matrix.shape[0], max(width, self.model.values_per_row // 4), 32
         ):
             yield rows, self._means(matrix[rows])
 
@@ -139,11 +129,11 @@ def _interpolated_means(model: Model, outputs: Tensor, errors: Array) -> Array:
 
     They multiply a positive mean, as the parts of a hurdle do, and add to any other.
     """
-    likelihood, layout = model.likelihood, model.likelihood.layout
+    likelihood, layout = model.likelihood, model.likelihood.layout_of(outputs)
 
     def mean(shift: Array) -> Array:
         moved = layout.moved(outputs, torch.from_numpy(shift)[None])
-        return np.asarray(likelihood.distribution(moved).mean())
+        return likelihood.mean(moved)
 
     sizes = np.sqrt(np.square(errors).mean(axis=0)) + 1e-300
     center = mean(0 * sizes)

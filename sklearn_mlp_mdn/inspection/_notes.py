@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 
 from sklearn_mlp_mdn._compose.pipeline import is_search
 from sklearn_mlp_mdn._fit.parameters import defaults_of
-from sklearn_mlp_mdn._likelihoods import SeveralTargets, Support
+from sklearn_mlp_mdn._likelihoods import Support
 from sklearn_mlp_mdn._model.model import Model
 
 MAX_LISTED = 5
@@ -63,15 +63,12 @@ def _on_rows(model: Model) -> Iterator[str]:
 
 
 def notes_on(model: Model, names: list[str]) -> Iterator[str]:
-    if model.log_outside > -np.inf:
-        yield from _on_support("y", model.support)
-    if isinstance(model.likelihood, SeveralTargets):
-        for j, target in enumerate(model.likelihood.targets):
-            if target.log_outside > -np.inf:
-                name = (
-                    repr(model.target_names[j]) if model.target_names else f"y[:, {j}]"
-                )
-                yield from _on_support(name, target.support)
+    for j, target in enumerate(model.targets):
+        if target.is_inferred:
+            name = repr(model.target_names[j]) if model.target_names else f"y[:, {j}]"
+            yield from _on_support(
+                name if model.likelihood.targets else "y", target.support
+            )
     yield from _on_rows(model)
     for j in model.schema.identifiers:
         yield (

@@ -12,8 +12,8 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Table
 
 NO_POSTERIOR = (
-    "There is none in a textbook or affine network, with early_stopping=False, after "
-    "partial_fit or a warm fit on fewer rows, or beyond about 2,000 inputs. Fit afresh "
+    "There is none in a textbook or affine network, with early_stopping=False, in a "
+    "model that only partial_fit has trained, or beyond about 1,000 inputs. Call fit "
     "with the defaults."
 )
 

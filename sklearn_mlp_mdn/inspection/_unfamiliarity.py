@@ -47,6 +47,6 @@ def unfamiliarity(model: Any, X: Table) -> Array:
             NO_POSTERIOR,
         )
     fitted, matrix = reached.model, reached.read(X)
-    is_new = take_rows(matrix, slice(None)) == fitted.surprise[0]
+    is_new = take_rows(matrix, slice(None)) == fitted.unseen_codes
     is_new[:, fitted.importance.idle if fitted.importance else []] = False
     return np.maximum(familiarity.ranks(fitted.novelty(matrix)), is_new.any(axis=1))

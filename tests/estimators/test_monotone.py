@@ -95,15 +95,15 @@ def test_the_gradient_agrees_with_autograd():
     X, y = contrary(60, np.random.default_rng(0))
     model = quick(MDNRegressor, monotonic_cst=SIGNS, n_members=2, max_iter=2)
     model.set_params(early_stopping=False).fit(X, y)
-    network = model.net_.module_.trainable_copy().double()
+    network = model.net_.module_.select().double()
     x = torch.randn(2, network.architecture.n_inputs, 7, dtype=torch.float64)
-    outputs = network.inner_outputs(x)
+    outputs = network.outputs(x)
     grad, parameters = torch.randn_like(outputs), list(network.parameters())
     expected, tape = torch.autograd.grad(outputs, parameters, grad), []
     for p in parameters:
         p.grad = torch.zeros_like(p)
     with torch.no_grad():
-        network.inner_outputs(x, tape)
+        network.outputs(x, tape)
         network.backward(grad, tape)
     for p, wanted in zip(parameters, expected, strict=True):
         assert_allclose(p.grad, wanted, atol=1e-10)

@@ -221,3 +221,20 @@ def test_an_effect_on_constant_noise_moves_only_the_means():
         for cls in (MLPRegressor, HeteroscedasticRegressor)
     ]
     assert widths[0] == pytest.approx(widths[1], rel=0.3)
+
+
+@seeds
+def test_a_chunk_keeps_the_posterior_and_adds_its_new_rows(regressor_class, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.random((400, 1))
+    x[200:] += 5
+    y = rng.normal(2 * x[:, 0] - 5, 0.3)
+    model = quick(regressor_class, random_state=seed).fit(x[:200], y[:200])
+    model.partial_fit(x[:200], y[:200])
+    assert (deviations(model, [[10], [100]])[1] > [0.7, 7]).all()
+    assert mean_draws(model, [[0.5]], random_state=0).std() < 0.15
+    assert unfamiliarity(model, x[200:]).min() > 0.99
+    with warnings.catch_warnings(action="error", category=DriftWarning):
+        model = pickle.loads(pickle.dumps(model.partial_fit(x[200:], y[200:])))
+        assert model.predict(x[200:], return_std=True)[1].mean() < 0.5
+    assert np.mean(unfamiliarity(model, x[200:]) > 0.95) < 0.2

@@ -1,26 +1,19 @@
-"""The whole network: embedding, hidden layers and a linear head."""
+"""The network: an embedding, hidden layers and a linear head."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Layout, Widening
-from sklearn_mlp_mdn._model.network.continuation import (
-    Continuation,
-    InputRange,
-    with_variance,
-)
+from sklearn_mlp_mdn._likelihoods import Layout
 from sklearn_mlp_mdn._model.network.embedding import PeriodicEmbedding
+from sklearn_mlp_mdn._model.network.input_range import InputRange
 from sklearn_mlp_mdn._model.network.layers import HiddenLayer, Linear, Stage, Tape
 from sklearn_mlp_mdn._model.network.monotone import MonotonePath
-from sklearn_mlp_mdn._model.network.regression import Basis
-from sklearn_mlp_mdn._model.network.uncertainty import Uncertainty
 from sklearn_mlp_mdn._model.network.vectors import LevelVectors
 from sklearn_mlp_mdn._utils.arrays import Array
 
@@ -40,8 +33,8 @@ class Architecture:
     residual: bool
     # How many curves each continuous input's waves are mixed into, if it has any.
     n_curves: int | None = None
-    # If the network is continued beyond its training inputs, how many of them have a
-    # range, and whether the encoder compresses large ones.
+    # If predictions are extrapolated, how many of the inputs have a range, and
+    # whether the encoder compresses large ones.
     n_bounded: int | None = None
     compressed: bool = False
     # The way in which y must move with each numeric input, if with any.
@@ -51,8 +44,8 @@ class Architecture:
     vector_shape: tuple[int, int] = (0, 0)
 
     @property
-    def held(self) -> list[int]:
-        """The inputs that have a sign, to which the trunk is blind."""
+    def constrained(self) -> list[int]:
+        """The inputs that have a sign. They bypass the hidden layers."""
         return [j for j, sign in enumerate(self.signs) if sign]
 
     @property
@@ -100,10 +93,8 @@ class Role(NamedTuple):
 class Network(Stage):
     """``n_members`` networks of one architecture, evaluated together.
 
-    With a ``basis``, a regression on its terms has a part in the outputs. ``beyond``
-    says how they go on outside the range of the inputs, if the architecture has one.
-    ``rising`` is the likelihood's, for inputs that have a sign. With a
-    ``posterior_rank``, the outputs are less sure where the regression is.
+    ``rising`` is the likelihood's, for the inputs that have a monotonic constraint. The
+    network records the range of its training inputs, if the architecture has one.
     """
 
     is_free: Tensor
@@ -113,10 +104,7 @@ class Network(Stage):
         architecture: Architecture,
         n_members: int,
         layout: Layout,
-        basis: Basis | None = None,
-        beyond: Continuation | None = None,
         rising: tuple[float, ...] = (),
-        posterior_rank: int | None = None,
     ) -> None:
         super().__init__()
         n_outputs = layout.n_outputs
@@ -128,17 +116,10 @@ class Network(Stage):
                 "outputs (n_components, covariance_type)."
             )
         self.architecture, self.n_members = architecture, n_members
-        self.layout, self.basis, self.beyond = layout, basis, beyond or Continuation()
-        self.input_range = None
+        self.layout, self.input_range = layout, None
         if (n_bounded := architecture.n_bounded) is not None:
             self.input_range = InputRange(
                 n_members, n_bounded, architecture.n_continuous, architecture.compressed
-            )
-        self.regression = basis.regression(n_members, layout) if basis else None
-        self.posterior_rank, self.uncertainty = posterior_rank, None
-        if basis and posterior_rank is not None:
-            self.uncertainty = Uncertainty(
-                posterior_rank, basis.n_terms, layout.n_predictors, n_bounded or 0
             )
         self.embedding = architecture.embedding(n_members)
         self.vectors = None
@@ -158,7 +139,7 @@ class Network(Stage):
         self.layers = nn.ModuleList(layers)
         self.head = Linear(n_members, architecture.widths[-1], n_outputs)
         self.rising, self.monotone = rising, None
-        if architecture.held:
+        if architecture.constrained:
             is_affine = not layers or architecture.activation == "identity"
             self.monotone = MonotonePath(
                 n_members,
@@ -170,7 +151,7 @@ class Network(Stage):
             )
             self.n_parameters += sum(p.numel() for p in self.monotone.parameters())
             is_free = torch.ones(architecture.n_inputs, 1, dtype=torch.bool)
-            is_free[architecture.held] = False
+            is_free[architecture.constrained] = False
             self.register_buffer("is_free", is_free, persistent=False)
         # Plain lists, because a module's lookups would show in a step's time.
         self._layers = layers
@@ -182,13 +163,9 @@ class Network(Stage):
     @property
     def values_per_row(self) -> int:
         """The size of the largest tensor that one row gives rise to."""
-        shape, regression = self.architecture, self.regression
+        shape = self.architecture
         n_waves = 2 * (shape.n_frequencies or 0) * shape.n_continuous
-        n_terms = regression.basis.n_terms if regression and regression.in_use else 0
-        n_terms = self.uncertainty.root.shape[1] if self.uncertainty else n_terms
-        return self.n_members * max(
-            *shape.widths, self.layout.n_outputs, n_waves, n_terms
-        )
+        return self.n_members * max(*shape.widths, self.layout.n_outputs, n_waves)
 
     @torch.no_grad()
     def reset(self, head_bias: Array, seed: int, sample: Tensor) -> None:
@@ -244,6 +221,11 @@ class Network(Stage):
             layer.generator = generator
 
     @property
+    def has_hooks(self) -> bool:
+        """Whether a user's forward hook expects the layers to run."""
+        return any(stage._forward_hooks for stage in (*self._trunk, self.head))
+
+    @property
     def depends_on_mode(self) -> bool:
         """Whether ``train`` and ``eval`` make any difference."""
         return any(layer.dropout or layer.norm for layer in self._layers)
@@ -269,75 +251,25 @@ class Network(Stage):
         return x
 
     def features(self, x: Tensor) -> Tensor:
-        """Return the last hidden layer, and then the inputs that it is blind to."""
-        return torch.cat([self.hidden(x), x[:, self.architecture.held]], 1)
+        """Return the last hidden layer, and then the inputs that bypass it."""
+        return torch.cat([self.hidden(x), x[:, self.architecture.constrained]], 1)
 
-    def inner_outputs(
-        self, x: Tensor, tape: Tape | None = None, terms: Tensor | None = None
-    ) -> Tensor:
-        """Return the outputs for inputs within the range, as all training rows are."""
+    def outputs(self, x: Tensor, tape: Tape | None = None) -> Tensor:
+        """Map ``(members, inputs, rows)`` to ``(members, outputs, rows)``."""
         hidden = self.hidden(x, tape)
         outputs = self.head(hidden) if tape is None else self.head.forward(hidden, tape)
         if self.monotone:
             outputs = outputs + self.monotone.forward(x, hidden, tape)
-        if self.regression and self.regression.in_use:
-            return self.regression.forward(x, outputs, terms)
         return outputs
 
-    def outputs(self, x: Tensor, widens: bool = True) -> tuple[Tensor, Widening | None]:
-        """Map ``(members, inputs, rows)`` to ``(members, outputs, rows)``.
-
-        With them comes how unsure they are, where that is more than they say. Only if
-        it ``widens`` is that complete.
-        """
-        if self.input_range is None:
-            return self.inner_outputs(x), None
-        uncertainty, regression, terms = self.uncertainty, self.regression, None
-        if uncertainty:
-            x = self.input_range.drawn_in(x, uncertainty.relevance)
-        if uncertainty and regression and widens:
-            # A width that followed a monotone input would turn some quantile back.
-            free = torch.where(self.is_free, x[:1], 0.0) if self.monotone else x[:1]
-            terms = regression.terms.forward(free, regression.basis.reach)
-
-        def inner(z: Tensor) -> Tensor:
-            return self.inner_outputs(z, terms=terms if z is x else None)
-
-        arguments = inner, x, self.layout, self.beyond
-        if self.monotone:
-            outputs, widening = self.input_range.continued_in_order(
-                *arguments, self.is_free
-            )
-        else:
-            outputs, widening = self.input_range.continued(*arguments)
-        if regression and (estimation := regression.variance(x)) is not None:
-            widening = (
-                widening._replace(estimation=estimation)
-                if widening
-                else Widening.of_estimates(estimation)
-            )
-        if uncertainty and terms is not None:
-            excess = uncertainty.excess(terms)
-            if torch.compiler.is_compiling() or excess.any():
-                outputs, excess = uncertainty.softened(outputs, excess, self.layout)
-                excess = excess.expand(len(x), -1, -1)
-                widening = with_variance(widening, excess, self.beyond.limit)
-        return outputs, widening
-
-    def posterior_terms(self, x: Tensor) -> Tensor:
-        """Return the ``(1, terms, rows)`` whose coefficients the posterior is of."""
-        assert self.input_range and self.regression and self.uncertainty  # noqa: PT018
-        x = self.input_range.drawn_in(x, self.uncertainty.relevance)
-        return self.regression.terms.forward(x[:1], self.regression.basis.reach)
-
-    def share(self, x: Tensor) -> Tensor:
-        """Give the same ``(rows, inputs)`` to every member."""
+    def for_members(self, x: Tensor) -> Tensor:
+        """Turn ``(rows, inputs)`` into the same ``(inputs, rows)`` for every member."""
         x = x.T.to(self.head.bias, copy=True, memory_format=torch.contiguous_format)
         return x.expand(self.n_members, -1, -1)
 
     def forward(self, x: Tensor) -> Tensor:
         """Map ``(rows, inputs)`` to ``(rows, members, outputs)``, as skorch expects."""
-        return self.outputs(self.share(x))[0].permute(2, 0, 1)
+        return self.outputs(self.for_members(x)).permute(2, 0, 1)
 
     @property
     def has_closed_form(self) -> bool:
@@ -347,8 +279,6 @@ class Network(Stage):
     def backward(self, grad: Tensor, tape: Tape) -> None:
         """Write every unfrozen parameter's gradient, given that of the outputs."""
         stages = self._trunk[self._n_frozen_stages :]
-        if self.regression and self.regression.in_use:
-            grad = self.regression.rescale(grad.clone())
         lateral = self.monotone.backward(grad, tape) if self.monotone else None
         grad = self.head.backward(grad, tape, bool(stages))
         if stages and lateral is not None:
@@ -367,47 +297,16 @@ class Network(Stage):
             for name, tensor in self.state_dict().items()
         }
 
-    def with_members(self, count: int) -> Self:
-        """Return a copy in float32 on the CPU, of as many members, taken in turn."""
-        return self.select(np.arange(count) % self.n_members)
-
-    def select(self, members: Array, **changes: Any) -> Self:
-        """Return a copy of some members, in float32 on the CPU.
-
-        Weights whose shape is altered by ``changes`` of its arguments start afresh.
-        """
-        kept = "architecture", "layout", "basis", "beyond", "rising", "posterior_rank"
-        arguments = {name: getattr(self, name) for name in kept} | changes
-        twin = type(self)(n_members=len(members), **arguments)
-        own = self.state_dict()
-        for name, tensor in twin.state_dict().items():
-            is_shared = name.startswith(("regression.terms", "uncertainty"))
-            if (
-                name in own
-                and own[name].shape[not is_shared :] == tensor.shape[not is_shared :]
-            ):
-                tensor.copy_(own[name] if is_shared else own[name][members])
-        if twin.regression:
-            twin.regression.refresh()
-        return twin
-
-    @torch.no_grad()
-    def trainable_copy(self) -> Self:
-        """Return an unfrozen copy in float32, on the CPU, with no posterior."""
-        twin = self.select(np.arange(self.n_members), posterior_rank=None)
-        if regression := twin.regression:
-            if twin.monotone:
-                regression.rescale(twin.monotone.outer)
-            # New rows may lie far from the regression, so the head gets its full steps.
-            for values in twin.head.weight, twin.head.bias:
-                locations = twin.layout.split(values).locations
-                apart = locations - locations.mean(1, keepdim=True)
-                regression.rescale(values)
-                if not regression.unit.any():  # Equal components could never part.
-                    locations.copy_(recipe.HEAD_GAIN * apart)
-            regression.release()
-        return twin
-
     def load_arrays(self, arrays: Mapping[str, Array]) -> Self:
         self.load_state_dict({name: torch.tensor(a) for name, a in arrays.items()})
         return self
+
+    def with_arrays(self, arrays: Mapping[str, Array]) -> Self:
+        """Return a network like this, with these members, in float32 on the CPU."""
+        n_members = len(arrays["head.bias"])
+        twin = type(self)(self.architecture, n_members, self.layout, self.rising)
+        return twin.load_arrays(arrays)
+
+    def select(self, members: Array | slice = slice(None)) -> Self:
+        """Return an unfrozen copy of some members, in float32 on the CPU."""
+        return self.with_arrays({k: a[members] for k, a in self.to_arrays().items()})

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from sklearn_mlp_mdn._likelihoods.components import constant
+from sklearn_mlp_mdn._utils.runtime import constant
 
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(32)
 # How many cells around a peak are summed one by one.

@@ -11,9 +11,9 @@ import numpy as np
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods.base import Named
-from sklearn_mlp_mdn._likelihoods.components import constant
 from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._likelihoods.support import Support
+from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
 
 # The centre that keeps a component's mean is found on finer slices than are exported.

@@ -1,6 +1,7 @@
-"""Likelihoods that allow for how long each row was exposed, and from when watched."""
+"""What the regressors' likelihoods share: exposures, and delayed entry."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -8,13 +9,42 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._data.censoring import censored, entry_of
 from sklearn_mlp_mdn._likelihoods.base import Likelihood
+from sklearn_mlp_mdn._likelihoods.calibration import Calibration
 from sklearn_mlp_mdn._likelihoods.observation import Observation
+from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution
 
 
-class ConditionalLikelihood(Likelihood[Distribution]):
-    """A subclass describes a plain row: of unit exposure, watched from the start."""
+@dataclass(frozen=True)
+class ExposureLaw:
+    """What an exposure e does beside multiplying a mean, with e in its usual unit.
+
+    The odds, or the rate, of a y that is not zero grow as ``e ** power``. The variance
+    of an amount's logarithm falls as ``1 / (1 + narrowing * e)``, as a sum's does.
+    """
+
+    log_unit: float = 0.0
+    power: float = 0.0
+    narrowing: float = 0.0
+
+
+class RegressorLikelihood(Likelihood[Distribution]):
+    """A subclass describes a *plain* row: of unit exposure, watched from the start."""
+
+    # The bounds and the grid of the prediction, beyond those of the family itself.
+    support: Support = Support()
+
+    @property
+    def domain(self) -> tuple[float, float]:
+        """The open interval that y lies in."""
+        return -np.inf, np.inf
+
+    def calibrated_with_same_mean(
+        self, outputs: Tensor, calibration: Calibration
+    ) -> Tensor:
+        """Like ``calibrated``, where a factor on the scales must not move the mean."""
+        return self.calibrated(outputs, calibration)
 
     @abstractmethod
     def encode_plain(self, y: Array) -> Observation:
@@ -41,9 +71,9 @@ class ConditionalLikelihood(Likelihood[Distribution]):
             return observed
         lasting = self.encode_plain(censored(entry, np.inf))
         # The cell of a rounded time may begin before the entry.
-        own = observed.value if observed.lower is None else observed.lower
-        is_own = True if observed.explains is None else observed.explains[:, -1:]
-        start = np.where(is_own, np.minimum(lasting.lower, own), lasting.lower)
+        least = observed.value if observed.lower is None else observed.lower
+        from_base = True if observed.explains is None else observed.explains[:, -1:]
+        start = np.where(from_base, np.minimum(lasting.lower, least), lasting.lower)
         return observed._replace(entry=start, lasts=lasting.explains)
 
     def exposed(self, outputs: Tensor, observed: Observation) -> Tensor:
@@ -62,6 +92,7 @@ class ConditionalLikelihood(Likelihood[Distribution]):
     def _at_exposure(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
+        """Return the loss and its gradient, from outputs at the rows' exposures."""
         loss, gradient = self.plain_loss_and_gradient(outputs, observed.plain())
         if observed.entry is None:
             return loss, gradient
@@ -72,8 +103,6 @@ class ConditionalLikelihood(Likelihood[Distribution]):
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
         if observed.log_exposure is None:
-            if observed.entry is None:
-                return self.plain_loss_and_gradient(outputs, observed)
             return self._at_exposure(outputs, observed)
         if self.is_shifted_by_exposure:
             loss, gradient = self._at_exposure(

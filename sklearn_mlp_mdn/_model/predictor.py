@@ -1,0 +1,127 @@
+"""From the network's inputs to the blended outputs, and to their one variance.
+
+Tensors are ``(members, size, rows)``.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn import _frozen as frozen
+from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood
+from sklearn_mlp_mdn._model.extrapolation import Extrapolation
+from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._model.network.layers import Tape
+from sklearn_mlp_mdn._model.regression import Regression
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A network and a regression, blended in the share that a calibration gives."""
+
+    network: Network
+    likelihood: Likelihood
+    calibration: Calibration
+    regression: Regression | None = None
+    # The share of the regression's predictors that the network has trained to add to.
+    offset: float = 0.0
+    # How surely each numeric input matters, as (inputs, 1), if that was measured.
+    relevance: Tensor | None = None
+
+    def blend(
+        self, x: Tensor, tape: Tape | None = None, terms: Tensor | None = None
+    ) -> Tensor:
+        """Interpolate the outputs of the two. The regression's ``terms`` may be known.
+
+        This alone serves inputs within the range, as all training rows are.
+        """
+        network, regression = self.network, self.regression
+        share = self.calibration.network_share
+        if regression is None or (share == 1 and not self.offset):
+            return network.outputs(x, tape)
+        outputs = regression.constants.expand(len(x), -1, x.shape[2])
+        if share or network.has_hooks:
+            outputs = outputs.lerp(network.outputs(x, tape), share)
+        predictors = regression.weight @ (
+            regression.terms(x) if terms is None else terms
+        )
+        return network.layout.moved(
+            outputs, (1 - share + share * self.offset) * predictors
+        )
+
+    def drawn_in(self, x: Tensor) -> Tensor:
+        """Bring an input back to its range, as far as it is unlikely to matter."""
+        if self.relevance is None or self.network.input_range is None:
+            return x
+        return self.network.input_range.drawn_in(x, self.relevance)
+
+    def _estimation(
+        self, x: Tensor, with_variance: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the variance of the regression's estimates, and any terms of x."""
+        network, regression, terms = self.network, self.regression, None
+        variance = x.new_zeros(len(x), network.layout.n_predictors, x.shape[2])
+        if not (with_variance and regression):
+            return variance, None
+        if regression.posterior:
+            # A width that followed a constrained input would turn some quantile back.
+            terms = regression.terms(
+                x[:1] * network.is_free if network.monotone else x[:1]
+            )
+            variance = variance + regression.posterior.excess(terms)
+        share = self.calibration.network_share
+        if share < 1 and (count := regression.level_variance.shape[2]):
+            # The network learns only about half of how unsure a new level is.
+            variance = (
+                variance + (1 - share / 2) * regression.level_variance @ x[:, -count:]
+            )
+        return variance, None if network.monotone else terms
+
+    def _within_range(self, x: Tensor, with_variance: bool) -> tuple[Tensor, Tensor]:
+        variance, terms = self._estimation(x, with_variance)
+        return self.blend(x, terms=terms), variance
+
+    def _noise(self, outputs: Tensor) -> Tensor | float:
+        """Return each predictor's calibrated noise variance, which is 0 for a logit."""
+        outputs = self.likelihood.calibrated(outputs, self.calibration)
+        layout = self.likelihood.layout_of(outputs)
+        if not layout.n_scales:
+            return 0.0
+        # The geometric mean over the components, which no rare wide one dominates.
+        parts = layout.split(outputs)
+        logs = self.likelihood.base.noise_variances(parts.scales).clamp(min=1e-30).log()
+        means = layout.predictors(parts._replace(locations=logs).joined())
+        noise = means[:, layout.n_logits :].exp()
+        return torch.nn.functional.pad(noise, (0, 0, layout.n_logits, 0))
+
+    def _anywhere(self, x: Tensor, with_variance: bool) -> tuple[Tensor, Tensor]:
+        """Also extrapolate. The trend's bend and the distance add to the variance."""
+        network, x = self.network, self.drawn_in(x)
+        assert network.input_range is not None
+        can_explode = self.likelihood.widening_limit < math.inf
+        outputs, squared_bend, n_strides = Extrapolation(
+            self.blend, network, network.input_range, can_explode
+        )(x)
+        # The posterior grows for the regression's share, and this for the network's.
+        growth = frozen.SCALE_GROWTH * self.calibration.network_share * n_strides
+        variance = squared_bend + growth.square() * self._noise(outputs)
+        return outputs, variance + self._estimation(x, with_variance)[0]
+
+    def __call__(self, x: Tensor, with_variance: bool = True) -> Sequence[Tensor]:
+        """Return the uncalibrated outputs, and the predictors' variance.
+
+        That is the part which the noise does not hold already. It is complete only
+        ``with_variance``.
+        """
+        inside, anywhere = (
+            partial(method, with_variance=with_variance)
+            for method in (self._within_range, self._anywhere)
+        )
+        input_range = self.network.input_range
+        if input_range is None or not input_range.low.shape[1]:
+            return inside(x)
+        return input_range.evaluate(x, inside, anywhere)

@@ -1,0 +1,124 @@
+"""A fitted regression: its terms, their coefficients, and its constant outputs."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from sklearn_mlp_mdn import _frozen as frozen
+from sklearn_mlp_mdn._model.network.input_range import uncompressed
+from sklearn_mlp_mdn._model.posterior import Posterior
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Which terms a regression has."""
+
+    n_inputs: int
+    n_continuous: int
+    # How many terms make up each continuous input's curve: 0, or at least 2.
+    n_shapes: int = 0
+    # Whether the encoder compresses large inputs.
+    compressed: bool = False
+    # How many of the last inputs describe levels' effects.
+    n_level_inputs: int = 0
+    # The way in which y must move with each of the first inputs, or 0.
+    signs: tuple[int, ...] = ()
+    # The inputs that the kernel varies with, and how many frequencies stand for it.
+    kernel_inputs: tuple[int, ...] = ()
+    n_waves: int = 0
+
+    @property
+    def n_curves(self) -> int:
+        return self.n_continuous * bool(self.n_shapes)
+
+    @property
+    def n_terms(self) -> int:
+        return 1 + self.n_inputs + self.n_continuous * self.n_shapes + 2 * self.n_waves
+
+
+@dataclass(frozen=True)
+class Terms:
+    """Maps inputs to 1, the inputs, their curves, and a kernel's waves.
+
+    With t an input's position in its range, from 0 to 1, its curve's terms are t,
+    ``u = log(1 + c t) / log(1 + c)``, and ``sin(k pi u) / k²`` for k = 1, 2, ... Equal
+    penalties on the sines are a penalty on the curve's squared second derivative, as a
+    smoothing spline has. An input that has a sign gets ramps over equal parts of u in
+    place of the sines, so that all its terms rise.
+    """
+
+    basis: Basis
+    # (3, curves, 1): each input's least value, 1 over its range, and c, which is 0
+    # unless the input is skewed.
+    warp: Tensor
+    frequencies: Tensor  # (waves, kernel inputs)
+
+    @cached_property
+    def _orders(self) -> Tensor:
+        return torch.arange(1, max(1, self.basis.n_shapes - 1)).to(self.warp)[:, None]
+
+    @cached_property
+    def _kernel_inputs(self) -> Tensor:
+        return torch.tensor(self.basis.kernel_inputs, device=self.warp.device)
+
+    def signs(self) -> Tensor:
+        """Return the sign of each term's input; 0 if it has none, or several."""
+        basis = self.basis
+        signs = torch.zeros(basis.n_terms, dtype=torch.float64)
+        signs[1 : 1 + len(basis.signs)] = torch.tensor(basis.signs)
+        curved = signs[1 : 1 + basis.n_curves].repeat_interleave(basis.n_shapes)
+        signs[1 + basis.n_inputs :][: len(curved)] = curved
+        return signs
+
+    def curves(self, x: Tensor, reach: float) -> Tensor:
+        """Return the curves' terms. t goes on for ``reach`` ranges beyond its own."""
+        basis, orders, (least, factor, c) = self.basis, self._orders, self.warp
+        x = x[:, : basis.n_curves]
+        x = uncompressed(x) if basis.compressed else x
+        t = ((x - least) * factor).clamp(-reach, 1 + reach).unsqueeze(2)
+        u, c = t.clamp(0, 1), c.unsqueeze(1)
+        u = torch.where(c == 0, u, (1 + c * u).log() / (1 + c + (c == 0)).log())
+        sines = (math.pi * orders * u).sin() / orders.square()
+        if basis.signs and (count := len(orders)):
+            ramps = (count * u - (orders - 1)).clamp(0, 1) / math.sqrt(count)
+            has_sign = u.new_tensor(basis.signs[: basis.n_curves]).view(-1, 1, 1) != 0
+            sines = torch.where(has_sign, ramps, sines)
+        return torch.cat([t, u, sines], 2).flatten(1, 2)
+
+    def waves(self, x: Tensor) -> Tensor:
+        """Return the kernel's random Fourier features."""
+        angles = self.frequencies @ x.index_select(1, self._kernel_inputs)
+        return torch.cat([angles.sin(), angles.cos()], 1) / self.basis.n_waves**0.5
+
+    def __call__(self, x: Tensor, reach: float = frozen.LINEAR_REACH) -> Tensor:
+        """Map ``(members, inputs, rows)`` to ``(members, terms, rows)``."""
+        parts = [torch.ones_like(x[:, :1]), x]
+        if self.basis.n_curves:
+            parts.append(self.curves(x, reach))
+        if self.basis.n_waves:
+            parts.append(self.waves(x))
+        return torch.cat(parts, 1)
+
+
+@dataclass(frozen=True)
+class Regression:
+    """Its predictors are ``weight @ terms(x)``, and its other outputs are constant.
+
+    A first axis has one entry for each member, or one that all the members share.
+    """
+
+    terms: Terms
+    weight: Tensor  # (members, predictors, terms)
+    # In the head's layout, with 0 for the predictors: (members, outputs, 1).
+    constants: Tensor
+    # From the levels' inputs to their effects' variance: (members, predictors, inputs).
+    level_variance: Tensor
+    # Later rows' levels are fitted against this regression. For that it keeps the
+    # constants of its own likelihood, its number of rows, and the weight of one row.
+    simplest_constants: Tensor
+    n_rows: int
+    row_weight: float
+    posterior: Posterior | None = None
