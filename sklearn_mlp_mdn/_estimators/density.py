@@ -31,6 +31,7 @@ from sklearn_mlp_mdn._likelihoods import (
     MixtureDensity,
     PointMasses,
     RegressorLikelihood,
+    Shape,
     Support,
     Target,
 )
@@ -293,6 +294,7 @@ class BaseDensityRegressor(ContinuousRegressor):
             covariance_type,
             rank,
             support=support,
+            shape=Shape(keeps_variance=self.family == "gaussian"),
         )
 
     def _check_result(self, model: Model, reading: Reading) -> None:

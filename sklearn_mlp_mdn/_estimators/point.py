@@ -11,6 +11,7 @@ from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
 from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
 from sklearn_mlp_mdn._likelihoods import (
     BoundedSquaredError,
+    Shape,
     SquaredError,
     Support,
     Target,
@@ -76,7 +77,9 @@ class MLPRegressor(ContinuousRegressor):
         scaling = self._learn_scaling(y, weights)
         floor = scaling.floor(recipe.MIN_NOISE, y, weights)
         support = replace(self._shown(support), point_masses=support.piles(y))
-        return SquaredError(scaling, floor, support=support)
+        return SquaredError(
+            scaling, floor, support=support, shape=Shape(keeps_variance=True)
+        )
 
     def _shown(self, support: Support) -> Support:
         """Least squares takes only the bounds."""

@@ -38,6 +38,17 @@ def _log_gamma_slices(skew: float) -> tuple[Array, Array, Array]:
     return weights, means / unit, scales / unit
 
 
+def _before_truncation(deviations: Tensor, rooms: Tensor) -> Tensor:
+    """Return the scales of Gaussians that have these deviations after truncation.
+
+    ``rooms`` are the distances of their means from the bound. The formula is within 12%
+    of the exact scale. As the ratio nears 1, the result nears an exponential, which is
+    the widest that a truncated Gaussian can be.
+    """
+    ratios = (deviations / rooms).clamp(max=0.97)
+    return deviations * (1 + ratios**4 / (1 - ratios).sqrt())
+
+
 @dataclass(frozen=True)
 class Shape:
     """What the training rows said of one target's bounds and skew, after training.
@@ -53,12 +64,15 @@ class Shape:
         How much longer each component's lower tail is than its upper.
     row_bounds
         Each row's bounds, where they follow from more than the given components.
+    keeps_variance
+        Whether truncation keeps each Gaussian's variance as well as its mean.
     """
 
     clearance: tuple[float, float] = (-math.inf, -math.inf)
     least_room: float = math.inf
     skew: float = 0.0
     row_bounds: Named | None = None
+    keeps_variance: bool = False
 
     @property
     def adds_components(self) -> bool:
@@ -77,6 +91,16 @@ class Shape:
             scales = scales.minimum(upper - lower)
             margin = (LEAST_ROOM * scales).minimum(constant(self.least_room))
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
+        if self.keeps_variance and not support.step:
+            # A bound with a point mass clips, and is no truncation.
+            pairs = (support.lower, means - lower), (support.upper, upper - means)
+            rooms = [
+                room + (math.inf if end in support.point_masses else 0)
+                for end, room in pairs
+            ]
+            scales = _before_truncation(scales, rooms[0].minimum(rooms[1])).minimum(
+                upper - lower
+            )
         return parts | bounds | {"means": means, "scales": scales}
 
     def before_truncation(

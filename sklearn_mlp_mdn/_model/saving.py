@@ -118,7 +118,9 @@ PARTS = {
     ),
     "point_masses": Part(_likelihoods.PointMasses, "base values lower upper exposure"),
     "support": Part(_likelihoods.Support, "lower upper step point_masses levels"),
-    "shape": Part(_likelihoods.Shape, "clearance least_room skew row_bounds"),
+    "shape": Part(
+        _likelihoods.Shape, "clearance least_room skew row_bounds keeps_variance"
+    ),
     "exposure": Part(_likelihoods.ExposureLaw, "log_unit power narrowing"),
     "categorical": Part(_likelihoods.Categorical, "classes"),
     "bernoulli": Part(_likelihoods.Bernoulli, "classes dtype"),
