@@ -27,7 +27,6 @@ UCI = {
 }
 SMALL_OR_WIDE = ("geyser", "mcycle", "diabetes", "noisy", "wide")
 CLASSIFICATION = ("phoneme", "adult", "satimage", "letter", "mammography")
-MORE_CLASSIFICATION = ("yeast_multilabel", "breast_cancer", "digits", "wide_classes")
 N_TARGETS = {"enb": 2, "jura": 3, "yeast_multilabel": 14}
 # Each table's task, source, target, dropped columns, size and credit, by name.
 SUITE = pd.read_csv(Path(__file__).with_name("suite.csv"), index_col="name").fillna("")
@@ -46,10 +45,8 @@ def load_table(folder: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
         )
     elif name == "wide":
         X, y = datasets.make_friedman1(2000, 500, noise=1.0, random_state=0)
-    elif name == "wide_classes":
-        X, y = datasets.make_classification(2000, 500, n_informative=10, random_state=0)
-    elif name in ("diabetes", "breast_cancer", "digits"):
-        X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    elif name == "diabetes":
+        X, y = datasets.load_diabetes(return_X_y=True)
     else:
         table = pd.read_csv(folder / "tables" / f"{name}.csv")
         n_targets = N_TARGETS.get(name, 1)
@@ -79,9 +76,8 @@ def splits(folder: Path, name: str) -> Iterator[Split]:
         rows = [(fold != i, fold == i) for i in range(n_splits)]
     else:
         X, y = load_table(folder, name)
-        if name in CLASSIFICATION + MORE_CLASSIFICATION:
-            kind = StratifiedShuffleSplit if y.ndim == 1 else ShuffleSplit
-            splitter = kind(3, test_size=0.2, random_state=0)
+        if name in CLASSIFICATION:
+            splitter = StratifiedShuffleSplit(3, test_size=0.2, random_state=0)
         elif len(y) < 1000:
             splitter = RepeatedKFold(n_splits=5, n_repeats=4, random_state=0)
         else:

@@ -157,14 +157,6 @@ def timed(function: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def fastest(runs: dict[str, Callable], repeats: int) -> dict[str, float]:
-    """Warm each run up, then time them in turns, so that all see the same machine."""
-    rounds = [
-        {name: timed(run) for name, run in runs.items()} for _ in range(repeats + 1)
-    ]
-    return {name: min(times[name] for times in rounds[1:]) for name in runs}
-
-
 def run_on_splits(
     options: argparse.Namespace,
     name: str,

@@ -1,6 +1,7 @@
 """Other libraries' regressors. Each function fits one and returns its predictor.
 
-A predictor maps ``X`` to the mean and the standard deviation of a Gaussian.
+A predictor maps ``X`` to the mean and the standard deviation of a Gaussian, except that
+the quantile forest's returns the quantiles at ``LEVELS``.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 Predictor = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 MAX_POLYNOMIAL_TERMS = 2000
+# The midpoints of 50 equal steps, which include 0.05 and 0.95.
+LEVELS = (np.arange(50) + 0.5) / 50
 
 
 def polynomial(X: np.ndarray, y: np.ndarray, seed: int) -> Predictor:
@@ -105,10 +108,20 @@ def catboost(X: np.ndarray, y: np.ndarray, seed: int, **options: object) -> Pred
     ).fit(X_fit, y_fit, eval_set=(X_val, y_val), early_stopping_rounds=50)
 
     def predict(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mean, variance = model.predict(X).T
+        mean, variance = model.predict(X, thread_count=1).T
         return mean, np.sqrt(variance)
 
     return predict
+
+
+def quantile_forest(X: np.ndarray, y: np.ndarray, seed: int) -> Callable:
+    """A quantile regression forest of 100 trees, with five rows or more in a leaf."""
+    from quantile_forest import RandomForestQuantileRegressor
+
+    forest = RandomForestQuantileRegressor(
+        min_samples_leaf=5, max_samples_leaf=None, random_state=seed
+    ).fit(X, y)
+    return lambda X: forest.predict(X, quantiles=list(LEVELS), weighted_leaves=True)
 
 
 GAUSSIAN_PEERS = {

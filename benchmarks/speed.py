@@ -1,129 +1,309 @@
-"""Training and prediction speed, as ratios to peers that run the same network."""
+"""The time of every public call, beside earlier checkouts and other libraries.
 
+    python -m benchmarks.speed [--beside REVISION_OR_FOLDER ...] [--sections NAME ...]
+
+Each checkout has a process of its own, and the peers share this checkout's. They take
+turns at each call, on one thread. The column "now" is this checkout's figure, and the
+others are its ratios to theirs, so a ratio under 1 is in its favour. A call that an
+earlier checkout lacks is skipped.
+
+Models have their defaults, and those that are queried were fitted on 1,000 rows. The
+tables "pandas" and "polars" are real hotel bookings, and the others are generated
+arrays. A ~ marks a slow call that was timed on fewer rows and scaled up.
+
+A rerun skips what is finished, unless a checkout's source has changed. The sections
+"columns", "rows" and "labels" measure memory and need Linux. The last two run only if
+they are named.
+"""
+
+import argparse
+import hashlib
+import io
+import subprocess
+import sys
+import tarfile
 import warnings
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
-from sklearn import neural_network
-from sklearn.datasets import make_friedman1
-from sklearn.exceptions import ConvergenceWarning
-from skorch import NeuralNet
-from torch.distributions import Categorical, MixtureSameFamily, Normal
+from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import Store, fastest, parse_options, threads
-from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
+from benchmarks import speed_cases as cases
+from benchmarks.harness import Store, make_parser
+from benchmarks.speed_cases import CLASSIFIER, MDN, peers_of
 
-N_COMPONENTS, N_BATCHES = 5, 50
-# Features, hidden layers, batch size and epochs.
-CASES = {
-    "small": (8, (64, 64), 128, 20),
-    "medium": (20, (128, 128), 256, 10),
-    "large": (100, (512, 512), 512, 2),
+ROOT, PACKAGE, NOW = Path(__file__).resolve().parents[1], "sklearn_mlp_mdn", "now"
+# What a checkout raises for a call that it lacks.
+CALL_ERRORS = AttributeError, ImportError, TypeError, ValueError
+SIMPLER_REGRESSORS = "HeteroscedasticRegressor", "MLPRegressor"
+ESTIMATORS = MDN, *SIMPLER_REGRESSORS, CLASSIFIER
+OTHER_TARGETS = "positive", "counts", "two counts", "5 targets"
+QUERIES = "predict", "interval", "score", "10 draws", "crps", "mode"
+# The call, the estimator and the table.
+PREDICTIONS = [
+    *((call, MDN, table) for table in ("plain", *OTHER_TARGETS) for call in QUERIES),
+    *((call, MDN, "plain") for call in ("cdf", "hdr", "decide", "unfamiliarity")),
+    *((call, name, "plain") for name in SIMPLER_REGRESSORS for call in QUERIES),
+    *((call, CLASSIFIER, "plain") for call in ("predict", "predict_proba", "score")),
+    *(("predict", name, "pandas") for name in (MDN, *SIMPLER_REGRESSORS)),
+    ("predict_proba", CLASSIFIER, "pandas"),
+    ("interval", MDN, "pandas"),
+    ("predict", MDN, "polars"),
+]
+PREDICTIONS.remove(("mode", MDN, "two counts"))  # Discrete targets have no joint mode.
+
+
+class Case(NamedTuple):
+    """One measurement: ``measure(peer, *arguments)``, from ``speed_cases``."""
+
+    name: str
+    measure: Callable[..., dict]
+    arguments: tuple
+    peers: tuple[str, ...] = ()
+
+
+def fit_cases(options: argparse.Namespace) -> Iterator[Case]:
+    fits = [(name, "plain", n) for name in ESTIMATORS for n in (100, 1000, 10_000)]
+    fits.insert(3, (MDN, "plain", 100_000))
+    fits += [(MDN, table, 1000) for table in OTHER_TARGETS]
+    fits += [(name, "pandas", 1000) for name in ESTIMATORS]
+    for estimator, table, n_rows in fits:
+        if not options.quick or n_rows == 100:
+            name, peers = (
+                f"{estimator}, {table}, {n_rows:,}",
+                peers_of(estimator, table),
+            )
+            yield Case(name, cases.time_fit, (estimator, table, n_rows), peers)
+
+
+def call_case(
+    options: argparse.Namespace, call: str, estimator: str, table: str, *rows: float
+) -> Case:
+    """Return the case of a call. `rows` are the last arguments of ``time_call``."""
+    return Case(
+        f"{estimator}, {table}: {call}",
+        cases.time_call,
+        (call, estimator, table, options.n_train, *rows),
+        peers_of(estimator, table, call),
+    )
+
+
+def one_row_cases(options: argparse.Namespace) -> Iterator[Case]:
+    for prediction in PREDICTIONS:
+        yield call_case(options, *prediction, 1)
+
+
+def batch_cases(options: argparse.Namespace) -> Iterator[Case]:
+    n_rows = 300 if options.quick else 100_000
+    for prediction in PREDICTIONS:
+        yield call_case(options, *prediction, n_rows, options.limit)
+
+
+def inspection_cases(options: argparse.Namespace) -> Iterator[Case]:
+    models = [(name, "plain") for name in ESTIMATORS]
+    models += [(MDN, table) for table in ("positive", "counts", "two counts", "pandas")]
+    for estimator, table in models:
+        yield call_case(options, "effect", estimator, table, options.n_train)
+    yield call_case(options, "summary", MDN, "plain", 1)
+
+
+def saving_cases(options: argparse.Namespace) -> Iterator[Case]:
+    for estimator, table in *((name, "plain") for name in ESTIMATORS), (MDN, "pandas"):
+        for call in "save", "load":
+            yield Case(
+                f"{estimator}, {table}: {call}",
+                cases.time_pickle,
+                (call, estimator, table, options.n_train),
+                peers_of(estimator, table, call),
+            )
+
+
+def onnx_cases(options: argparse.Namespace) -> Iterator[Case]:
+    yield Case("1 target", cases.time_export, (MDN, "plain", options.n_train))
+    table = "3 targets" if options.quick else "100 targets"
+    yield Case(table, cases.time_export, (MDN, table, min(options.n_train, 300)))
+
+
+def step_cases(options: argparse.Namespace) -> Iterator[Case]:
+    for network in cases.NETWORKS:
+        arguments = network, 2 if options.quick else 10
+        yield Case(network, cases.time_step, arguments, (cases.SKORCH,))
+
+
+def growth_cases(sizes: dict[Callable, int], options: argparse.Namespace) -> Iterator:
+    for prepare, size in sizes.items():
+        size //= 100 if options.quick else 1
+        name = f"{size:,} {prepare.__name__.removeprefix('many_').replace('_', ' ')}"
+        yield Case(name, cases.measure_growth, (prepare, size))
+
+
+# Each section's title, and its cases.
+SECTIONS = {
+    "fit": ("Default fits, by the number of rows", fit_cases),
+    "row": ("One row", one_row_cases),
+    "batch": ("100,000 rows", batch_cases),
+    "inspection": ("Inspection, on 1,000 rows", inspection_cases),
+    "saving": ("Pickles", saving_cases),
+    "onnx": ("to_onnx", onnx_cases),
+    "steps": ("A training step", step_cases),
+    "columns": ("Many columns", partial(growth_cases, {cases.many_columns: 20_000})),
+    "rows": (
+        "Many rows",
+        partial(growth_cases, {cases.many_rows: 10**6, cases.streamed_rows: 10**6}),
+    ),
+    "labels": (
+        "Many labels",
+        partial(growth_cases, {cases.many_levels: 70_000, cases.many_classes: 2000}),
+    ),
 }
+OPTIONAL_SECTIONS = "rows", "labels"
 
 
-class StockMixtureLoss(torch.nn.Module):
-    def forward(self, outputs: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        logits, means, raw = outputs.chunk(3, dim=1)
-        components = Normal(means, torch.nn.functional.softplus(raw) + 1e-3)
-        mixture = MixtureSameFamily(Categorical(logits=logits), components)
-        return -mixture.log_prob(y).mean()
-
-
-def stock_skorch(widths: tuple[int, ...], batch_size: int, epochs: int) -> NeuralNet:
-    layers = []
-    for n_inputs, n_outputs in pairwise(widths):
-        layers += [torch.nn.Linear(n_inputs, n_outputs), torch.nn.ReLU()]
-    return NeuralNet(
-        torch.nn.Sequential(*layers[:-1]),
-        StockMixtureLoss,
-        optimizer=torch.optim.AdamW,
-        lr=1e-3,
-        batch_size=batch_size,
-        max_epochs=epochs,
-        train_split=None,
-        iterator_train__shuffle=True,
-        verbose=0,
+def find_checkout(name: str, scratch: Path) -> Path:
+    """Return the folder `name`, or else extract that git revision under `scratch`."""
+    if (Path(name) / PACKAGE).is_dir():
+        return Path(name).resolve()
+    archive = subprocess.run(
+        ["git", "archive", name, PACKAGE], cwd=ROOT, capture_output=True
     )
+    if archive.returncode:
+        raise SystemExit(f"{name} is neither a checkout of {PACKAGE} nor a revision.")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(scratch / name, filter="data")
+    return (scratch / name).resolve()
 
 
-def matrix_products(widths: tuple[int, ...], batch_size: int, n_steps: int) -> Callable:
-    """Return a function that does a fit's matrix products and nothing else."""
-    products = []
-    for depth, (n_inputs, n_outputs) in enumerate(pairwise(widths)):
-        weight = torch.randn(n_outputs, n_inputs)
-        x, grad = torch.randn(n_inputs, batch_size), torch.randn(n_outputs, batch_size)
-        products += [(weight, x), (grad, x.T)] + [(weight.T, grad)] * (depth > 0)
-
-    def run() -> None:
-        for _ in range(n_steps):
-            for left, right in products:
-                torch.mm(left, right)
-
-    return run
+def source_digest(folder: Path) -> str:
+    sources = (path.read_bytes() for path in sorted((folder / PACKAGE).rglob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
 
 
-def measure(case: str, repeats: int) -> dict:
-    n_features, hidden, batch_size, epochs = CASES[case]
-    X, y = make_friedman1(N_BATCHES * batch_size, n_features, noise=1.0, random_state=0)
-    X, y = (X - X.mean(0)) / X.std(0), (y - y.mean()) / y.std()
-    X32, y32 = X.astype(np.float32), y.astype(np.float32)
-    same = {
-        "hidden_layer_sizes": hidden,
-        "activation": "relu",
-        "batch_size": batch_size,
-        "max_iter": epochs,
-        "early_stopping": False,
-        "random_state": 0,
-    }
-    mdn = MDNRegressor(n_components=N_COMPONENTS, feature_embedding=None, **same)
-    mlp = MLPRegressor(feature_embedding=None, **same)
-    peer = neural_network.MLPRegressor(n_iter_no_change=epochs, **same)
-    widths, n_steps = (n_features, *hidden, 3 * N_COMPONENTS), epochs * N_BATCHES
-    fit = fastest(
-        {
-            "mdn": lambda: mdn.fit(X, y),
-            "skorch": lambda: stock_skorch(widths, batch_size, epochs).fit(X32, y32),
-            "products": matrix_products(widths, batch_size, n_steps),
-            "mlp": lambda: mlp.fit(X, y),
-            "sklearn32": lambda: peer.fit(X32, y32),
-            "sklearn": lambda: peer.fit(X, y),
-        },
-        repeats,
+def use_checkout(folder: Path) -> None:
+    """Import the package from `folder`, on one thread, and warm it up."""
+    sys.path.insert(0, str(folder))
+    if not Path(cases.package().__file__).is_relative_to(folder):
+        raise ImportError(f"{PACKAGE} was not imported from {folder}.")
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    cases.package().MDNRegressor(max_iter=2).fit(*cases.float32_table(100, 4))
+
+
+def make_process(folder: Path) -> ProcessPoolExecutor:
+    """Return a process for one checkout, which starts when it is first used."""
+    return ProcessPoolExecutor(1, get_context("spawn"), use_checkout, (folder,))
+
+
+def measure_case(
+    case: Case, folders: dict[str, Path], processes: dict[str, ProcessPoolExecutor]
+) -> dict:
+    """Return each checkout's and each peer's figures for one case."""
+    figures = {}
+    for name in *folders, *case.peers:
+        task = case.measure, None if name in folders else name, *case.arguments
+        try:
+            if case.measure is cases.measure_growth:  # Memory needs a new process.
+                with make_process(folders[name]) as process:
+                    figures[name] = process.submit(*task).result()
+            else:
+                process = processes.get(name, processes[NOW])
+                figures[name] = process.submit(*task).result()
+        except CALL_ERRORS as error:
+            if name == NOW:
+                raise
+            print(f"Skipping {case.name} for {name}: {error!r:.100}", file=sys.stderr)
+    return {"figures": figures}
+
+
+def format_figure(value: float, unit: str) -> str:
+    if not unit.startswith("seconds"):
+        return f"{value:,.0f}"
+    if value < 1e-3:
+        return f"{1e6 * value:.0f} µs"
+    return f"{1e3 * value:.3g} ms" if value < 1 else f"{value:.1f} s"
+
+
+def table_rows(name: str, figures: dict[str, dict]) -> Iterator[dict]:
+    """Yield a row for each of a case's figures: this checkout's, and its ratios."""
+    for unit, value in figures[NOW].items():
+        if unit == "is_scaled":
+            continue
+        row = {"": name if unit == "seconds" else f"{name}, {unit}"}
+        for contender, found in figures.items():
+            mark = "~" if found.get("is_scaled") else ""
+            if contender == NOW:
+                row[NOW] = mark + format_figure(value, unit)
+            elif found[unit] > 0:
+                row[f"/ {contender}"] = f"{mark}{value / found[unit]:.2f}"
+        yield row
+
+
+def parse_options() -> argparse.Namespace:
+    parser = make_parser(__doc__)
+    parser.add_argument(
+        "--beside",
+        nargs="+",
+        default=[],
+        metavar="CHECKOUT",
+        help="earlier versions, as git revisions or folders",
     )
-    row = X[:1]
-    predict = fastest(
-        {
-            name: lambda model=model: [model.predict(row) for _ in range(200)]
-            for name, model in {"mdn": mdn, "mlp": mlp, "sklearn": peer}.items()
-        },
-        3 * repeats,
+    parser.add_argument(
+        "--sections",
+        nargs="+",
+        choices=SECTIONS,
+        default=[name for name in SECTIONS if name not in OPTIONAL_SECTIONS],
     )
-    return {
-        "MDN step, µs": 1e6 * fit["mdn"] / n_steps,
-        "stock skorch / MDN": fit["skorch"] / fit["mdn"],
-        "MDN / matrix products alone": fit["mdn"] / fit["products"],
-        "scikit-learn / MLP": fit["sklearn"] / fit["mlp"],
-        "scikit-learn on float32 / MLP": fit["sklearn32"] / fit["mlp"],
-        "one row: MLP / scikit-learn": predict["mlp"] / predict["sklearn"],
-        "one row: MDN / scikit-learn": predict["mdn"] / predict["sklearn"],
-    }
+    parser.add_argument("--no-peers", action="store_true", help="time only checkouts")
+    parser.add_argument(
+        "--limit",
+        type=float,
+        default=0.75,
+        help="the seconds above which a call on 100,000 rows gets fewer; inf for never",
+    )
+    options = parser.parse_args()
+    options.n_train = 100 if options.quick else 1000
+    return options
 
 
 def main() -> None:
-    options = parse_options(__doc__)
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    store, columns = Store(options, "speed"), {}
-    for n_threads in (1,) if options.quick else (1, 2):
-        for case in list(CASES)[: 2 if options.quick else None]:
-            key = {"case": f"{case}, {n_threads} thread{'s' * (n_threads > 1)}"}
-            with threads(n_threads):
-                record = store.measure(key, measure, case, 1 if options.quick else 3)
-            columns[record.pop("case")] = record
-    print(pd.DataFrame(columns).to_markdown(floatfmt=".2f"))
+    options = parse_options()
+    store, failures = Store(options, "speed"), []
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory()))
+        folders = {NOW: ROOT}
+        folders |= {name: find_checkout(name, scratch) for name in options.beside}
+        sources = {name: source_digest(folder) for name, folder in folders.items()}
+        processes = {
+            name: stack.enter_context(make_process(folder))
+            for name, folder in folders.items()
+        }
+        for section in options.sections:
+            (title, make_cases), rows = SECTIONS[section], []
+            for case in make_cases(options):
+                if options.no_peers:
+                    case = case._replace(peers=())
+                key = {"section": section, "case": case.name, "limit": options.limit}
+                key |= {"sources": sources, "peers": list(case.peers)}
+                try:
+                    record = store.measure(key, measure_case, case, folders, processes)
+                    rows += table_rows(case.name, record["figures"])
+                except CALL_ERRORS as error:
+                    failures.append(f"{title}, {case.name}: {error!r}")
+                    rows.append({"": case.name, NOW: "fails"})
+            table = pd.DataFrame(rows).fillna("")
+            text = table.to_markdown(index=False, disable_numparse=True)
+            print(f"\n{title}{' (smaller, for --quick)' * options.quick}\n\n{text}")
+            sys.stdout.flush()
+    if failures:
+        raise SystemExit("\n".join(failures))
 
 
 if __name__ == "__main__":

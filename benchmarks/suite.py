@@ -3,13 +3,15 @@
 ``python -m benchmarks.suite_tables`` builds the tables. To compare with an earlier
 version, run this first with ``--released`` and the folder of its checkout.
 A ± is the standard error over seeds, which change the fits and not the splits.
+The time to predict is that of the test rows' 90% intervals, or their probabilities.
 """
 
 import argparse
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -28,7 +30,8 @@ from benchmarks.harness import (
     run_on_splits,
     with_error,
 )
-from benchmarks.suite_peers import CLASSIFIERS, LEVELS, REGRESSORS, realmlp
+from benchmarks.regression_peers import LEVELS
+from benchmarks.suite_peers import CLASSIFIERS, REGRESSORS
 
 SEEDS = 0, 1, 2
 # Name: the estimator's class, and its parameters.
@@ -45,7 +48,7 @@ OURS = {
         "MLPClassifier x5": ("MLPClassifier", {"n_members": 5}),
     },
 }
-PEERS = {"regression": [*REGRESSORS, "RealMLP-TD"], "classification": [*CLASSIFIERS]}
+PEERS = {"regression": [*REGRESSORS], "classification": [*CLASSIFIERS]}
 # The metric, and the model that it is divided by.
 YARDSTICK = {
     "regression": ("CRPS", "polynomial"),
@@ -84,41 +87,52 @@ def score_quantiles(y: np.ndarray, quantiles: np.ndarray) -> dict:
     }
 
 
+def with_seconds(function: Callable, *arguments: object) -> tuple[Any, float]:
+    """Return a call's result, and the processor time that it took."""
+    start = time.process_time()
+    return function(*arguments), time.process_time() - start
+
+
 def evaluate_regressor(model: BaseEstimator, split: Split) -> dict:
     X, y, X_test, y_test = split
-    start = time.process_time()
-    model.fit(X, y)
-    result = {"seconds": time.process_time() - start}
-    return result | score_distribution(y_test, model.predict_dist(X_test))
+    times = {
+        "seconds": with_seconds(model.fit, X, y)[1],
+        "predict seconds": with_seconds(model.predict_interval, X_test)[1],
+    }
+    return times | score_distribution(y_test, model.predict_dist(X_test))
+
+
+def evaluate_peer(fit: Callable, seed: int, split: Split) -> dict:
+    """Score a peer that predicts quantiles, or a Gaussian's mean and deviation."""
+    from sklearn_mlp_mdn.distributions import GaussianMixture
+
+    X, y, X_test, y_test = split
+    predict, fit_seconds = with_seconds(fit, X, y, seed)
+    prediction, predict_seconds = with_seconds(predict, X_test)
+    times = {"seconds": fit_seconds, "predict seconds": predict_seconds}
+    if not isinstance(prediction, tuple):
+        return times | score_quantiles(y_test, prediction)
+    mean, std = (part[:, None] for part in prediction)
+    dist = GaussianMixture(np.ones_like(mean), mean, std)
+    return times | score_distribution(y_test, dist)
 
 
 def evaluate_classifier(model: BaseEstimator, split: Split) -> dict:
     X, y, X_test, y_test = split
-    start = time.process_time()
-    model.fit(X, y)
-    seconds = time.process_time() - start
-    proba = model.predict_proba(X_test)
+    _, seconds = with_seconds(model.fit, X, y)
+    proba, predict_seconds = with_seconds(model.predict_proba, X_test)
     return {
         "log loss": log_loss(y_test, proba, labels=model.classes_),
         "accuracy": 100 * np.mean(model.classes_[proba.argmax(axis=1)] == y_test),
         "seconds": seconds,
+        "predict seconds": predict_seconds,
     }
 
 
 def evaluate_regression(name: str, seed: int, split: Split) -> dict:
-    from sklearn_mlp_mdn.distributions import GaussianMixture
-
-    if name not in PEERS["regression"]:
-        return evaluate_regressor(build("regression", name, seed), split)
-    X, y, X_test, y_test = split
-    start = time.process_time()
-    predict = REGRESSORS.get(name, realmlp)(X, y, seed)
-    result = {"seconds": time.process_time() - start}
-    if name == "RealMLP-TD":
-        return result | score_quantiles(y_test, predict(X_test))
-    mean, std = (part[:, None] for part in predict(X_test))
-    dist = GaussianMixture(np.ones_like(mean), mean, std)
-    return result | score_distribution(y_test, dist)
+    if name in REGRESSORS:
+        return evaluate_peer(REGRESSORS[name], seed, split)
+    return evaluate_regressor(build("regression", name, seed), split)
 
 
 def evaluate_classification(name: str, seed: int, split: Split) -> dict:
@@ -202,11 +216,11 @@ def report(task: str, records: pd.DataFrame, folder: Path, yardstick: str) -> No
         "median": table.median().map("{:.3f}".format),
         "worst": table.max().map("{:.3f}".format),
         "fit time": mean_ratio_with_error(records, "seconds", yardstick),
-        "seconds": geometric_mean(
-            records.pivot_table("seconds", "dataset", "model")
-        ).round(2),
         "fits": records.model.value_counts(),
     }
+    for column in records.columns.intersection(["seconds", "predict seconds"]):
+        by_table = records.pivot_table(column, "dataset", "model")
+        summary[column] = geometric_mean(by_table).map("{:.2g}".format)
     if "coverage" in records:
         summary["coverage"] = records.groupby("model").coverage.mean().round(1)
     cells = ratios_with_errors(records, metric, yardstick)
@@ -229,6 +243,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     warnings.filterwarnings("ignore", "Training reached max_iter")
+    warnings.filterwarnings("ignore", "Stochastic Optimizer: Maximum iterations")
     for task, evaluate in EVALUATE.items():
         datasets = [name for name in options.datasets if SUITE.task[name] == task]
         models = chosen_models(options, OURS[task], PEERS[task])

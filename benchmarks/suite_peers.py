@@ -10,13 +10,12 @@ from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks.data import careful_preprocessing
-from benchmarks.regression_peers import GAUSSIAN_PEERS
-
-LEVELS = (np.arange(50) + 0.5) / 50
+from benchmarks.regression_peers import GAUSSIAN_PEERS, LEVELS, quantile_forest
 
 
 def _text_columns(X: pd.DataFrame) -> list[str]:
@@ -82,6 +81,8 @@ REGRESSORS = {
     ),
     "CatBoost": _catboost_regressor,
     "NGBoost": partial(_on_encoded, GAUSSIAN_PEERS["NGBoost"]),
+    "quantile-forest": partial(_on_encoded, quantile_forest),
+    "RealMLP-TD": realmlp,
 }
 CLASSIFIERS = {
     "logistic regression": lambda X, seed: make_pipeline(
@@ -94,4 +95,10 @@ CLASSIFIERS = {
         ),
     ),
     "CatBoost": _catboost_classifier,
+    "sklearn-MLP": lambda X, seed: make_pipeline(
+        careful_preprocessing(), MLPClassifier(random_state=seed)
+    ),
+    "sklearn-MLP, early stopping": lambda X, seed: make_pipeline(
+        careful_preprocessing(), MLPClassifier(early_stopping=True, random_state=seed)
+    ),
 }
