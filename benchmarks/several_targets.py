@@ -114,9 +114,9 @@ def tables(seeds: range) -> None:
         scores, seconds = [], 0.0
         for seed in seeds:
             X, X_new, y, y_new = train_test_split(*real_table(name), random_state=seed)
-            model, own = timed_fit(X, y, seed)
+            model, fit_seconds = timed_fit(X, y, seed)
             scores.append(model.score(X_new, y_new))
-            seconds += own / len(seeds)
+            seconds += fit_seconds / len(seeds)
         each = np.round(scores, 2)
         print(
             f"{name}: score {np.mean(scores):.3f} {each}, {seconds:.1f} s", flush=True

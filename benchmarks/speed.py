@@ -2,10 +2,10 @@
 
     python -m benchmarks.speed [--beside REVISION_OR_FOLDER ...] [--sections NAME ...]
 
-Each checkout has a process of its own, and the peers share this checkout's. They take
+Each checkout runs in a separate process, and the peers share this checkout's. They take
 turns at each call, on one thread. The column "now" is this checkout's figure, and the
-others are its ratios to theirs, so a ratio under 1 is in its favour. A call that an
-earlier checkout lacks is skipped.
+other columns divide it by theirs, so a ratio under 1 is in its favour. A call that an
+earlier checkout lacks is skipped. Times are processor times, except for a step's.
 
 Models have their defaults, and those that are queried were fitted on 1,000 rows. The
 tables "pandas" and "polars" are real hotel bookings, and the others are generated
@@ -19,6 +19,7 @@ they are named.
 import argparse
 import hashlib
 import io
+import logging
 import subprocess
 import sys
 import tarfile
@@ -41,8 +42,6 @@ from benchmarks.harness import Store, make_parser
 from benchmarks.speed_cases import CLASSIFIER, MDN, peers_of
 
 ROOT, PACKAGE, NOW = Path(__file__).resolve().parents[1], "sklearn_mlp_mdn", "now"
-# What a checkout raises for a call that it lacks.
-CALL_ERRORS = AttributeError, ImportError, TypeError, ValueError
 SIMPLER_REGRESSORS = "HeteroscedasticRegressor", "MLPRegressor"
 ESTIMATORS = MDN, *SIMPLER_REGRESSORS, CLASSIFIER
 OTHER_TARGETS = "positive", "counts", "two counts", "5 targets"
@@ -142,7 +141,7 @@ def growth_cases(sizes: dict[Callable, int], options: argparse.Namespace) -> Ite
     for prepare, size in sizes.items():
         size //= 100 if options.quick else 1
         name = f"{size:,} {prepare.__name__.removeprefix('many_').replace('_', ' ')}"
-        yield Case(name, cases.measure_growth, (prepare, size))
+        yield Case(name, cases.measure_memory, (prepare, size))
 
 
 # Each section's title, and its cases.
@@ -192,6 +191,7 @@ def use_checkout(folder: Path) -> None:
     if not Path(cases.package().__file__).is_relative_to(folder):
         raise ImportError(f"{PACKAGE} was not imported from {folder}.")
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)  # The ONNX exporter logs each step that it skips.
     torch.set_num_threads(1)
     threadpool_limits(1)
     cases.package().MDNRegressor(max_iter=2).fit(*cases.float32_table(100, 4))
@@ -202,30 +202,58 @@ def make_process(folder: Path) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, get_context("spawn"), use_checkout, (folder,))
 
 
+class CallError(Exception):
+    """A measurement raised. Unlike the original error, any process can unpickle it."""
+
+
+def attempt(case: Case, peer: str | None) -> dict:
+    try:
+        return case.measure(peer, *case.arguments)
+    except Exception as error:
+        raise CallError(repr(error)) from error
+
+
+def measure_growth(case: Case, folder: Path) -> dict:
+    """Measure a case at its size and at a tenth of it, and compare the two.
+
+    Each has a new process, in which no memory is left over from an earlier fit.
+    """
+    prepare, size = case.arguments
+    results = []
+    for count in size, size // 10:
+        with make_process(folder) as process:
+            sized = case._replace(arguments=(prepare, count))
+            results.append(process.submit(attempt, sized, None).result())
+    whole, tenth = results
+    return whole | {
+        "time over a tenth's": whole["seconds"] / tenth["seconds"],
+        "peak over a tenth's": whole["peak MB"] / max(tenth["peak MB"], 1),
+    }
+
+
 def measure_case(
     case: Case, folders: dict[str, Path], processes: dict[str, ProcessPoolExecutor]
 ) -> dict:
     """Return each checkout's and each peer's figures for one case."""
     figures = {}
     for name in *folders, *case.peers:
-        task = case.measure, None if name in folders else name, *case.arguments
+        peer = None if name in folders else name
         try:
-            if case.measure is cases.measure_growth:  # Memory needs a new process.
-                with make_process(folders[name]) as process:
-                    figures[name] = process.submit(*task).result()
+            if case.measure is cases.measure_memory:
+                figures[name] = measure_growth(case, folders[name])
             else:
-                process = processes.get(name, processes[NOW])
-                figures[name] = process.submit(*task).result()
-        except CALL_ERRORS as error:
+                process = processes[NOW if peer else name]
+                figures[name] = process.submit(attempt, case, peer).result()
+        except CallError as error:
             if name == NOW:
                 raise
-            print(f"Skipping {case.name} for {name}: {error!r:.100}", file=sys.stderr)
+            print(f"Skipping {case.name} for {name}: {error!s:.150}", file=sys.stderr)
     return {"figures": figures}
 
 
 def format_figure(value: float, unit: str) -> str:
-    if not unit.startswith("seconds"):
-        return f"{value:,.0f}"
+    if unit != "seconds":
+        return f"{value:,.1f}"
     if value < 1e-3:
         return f"{1e6 * value:.0f} µs"
     return f"{1e3 * value:.3g} ms" if value < 1 else f"{value:.1f} s"
@@ -265,7 +293,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--limit",
         type=float,
-        default=0.75,
+        default=1.5,
         help="the seconds above which a call on 100,000 rows gets fewer; inf for never",
     )
     options = parser.parse_args()
@@ -295,8 +323,8 @@ def main() -> None:
                 try:
                     record = store.measure(key, measure_case, case, folders, processes)
                     rows += table_rows(case.name, record["figures"])
-                except CALL_ERRORS as error:
-                    failures.append(f"{title}, {case.name}: {error!r}")
+                except CallError as error:
+                    failures.append(f"{title}, {case.name}: {error}")
                     rows.append({"": case.name, NOW: "fails"})
             table = pd.DataFrame(rows).fillna("")
             text = table.to_markdown(index=False, disable_numparse=True)
