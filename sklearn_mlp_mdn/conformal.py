@@ -1,4 +1,4 @@
-"""Prediction sets whose coverage is guaranteed, however wrong the model is."""
+"""Split-conformal intervals and regions, whose coverage holds for any model."""
 
 import math
 from copy import deepcopy
@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.base import MetaEstimatorMixin, RegressorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import GroupShuffleSplit
 from sklearn.utils import Tags, _safe_indexing, indexable
@@ -15,13 +15,13 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._compose.conformal_split import (
+    choose_calibration_rows,
     find_units,
     has_found_runs,
     is_in_time_order,
-    split_for_calibration,
 )
 from sklearn_mlp_mdn._compose.pipeline import predict_dist
-from sklearn_mlp_mdn._compose.routing import find, take_params
+from sklearn_mlp_mdn._compose.routing import find, fit_on_rows
 from sklearn_mlp_mdn._compose.wrapper import Wrapper
 from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._utils.arrays import Array, Table, check_coverage, check_weights
@@ -30,12 +30,13 @@ from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.distributions import Region
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
-from sklearn_mlp_mdn.metrics._distribution import _observed
+from sklearn_mlp_mdn.metrics._distribution import _observed, at_least
 
 __all__ = ["ConformalRegressor"]
 
 
 def _check_exact(y: ArrayLike) -> None:
+    """Raise for a censored y."""
     if is_censored(y):
         raise ValueError(
             "ConformalRegressor cannot calibrate on a censored y: it needs to see "
@@ -55,12 +56,14 @@ def _threshold(scores: Array, weights: Array | float, coverage: float) -> Array:
 
     It is the greatest of the sorted scores with ``coverage * (total + 1)`` of the
     weight at or above it. The 1 stands for the new row, whose score may be the least.
+    `scores` has shape (n,) or (n, d), and the result lacks its first axis.
     """
     coverage = check_coverage(coverage)
     above = np.broadcast_to(weights, scores.shape)[::-1].cumsum(axis=0)[::-1]
     total = above.max()
-    position = (above >= coverage * (total + 1) - 1e-9).sum(axis=0) - 1
-    if position.min() < 0:
+    is_low_enough = above >= coverage * (total + 1) - 1e-9
+    threshold = scores.max(axis=0, where=is_low_enough, initial=0)
+    if not is_low_enough.any():
         needed = math.ceil(coverage / (1 - coverage) - 1e-9)
         found = f"there are {len(scores)}"
         if not math.isclose(total, len(scores)):
@@ -71,9 +74,7 @@ def _threshold(scores: Array, weights: Array | float, coverage: float) -> Array:
             "calibration_fraction, or lower coverage.",
             DataWarning,
         )
-        return np.zeros_like(scores[0])
-    threshold = np.take_along_axis(scores, position[None], axis=0)[0]
-    if np.any(threshold <= NEGLIGIBLE_MASS):
+    elif np.any(threshold <= NEGLIGIBLE_MASS):
         warn(
             "The model gives too many calibration rows no probability at all, so the "
             "answer may be unbounded. Check that they are like the training rows.",
@@ -235,29 +236,18 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         rows, name = np.flatnonzero(weights), "sample" if groups is None else "group"
         units = find_units(X, y, rows, groups)
         for in_order in is_in_time_order(self.estimator), True:
-            train, held = split_for_calibration(
-                in_order,
-                rows,
-                units,
-                name,
-                self.calibration_fraction,
-                self.random_state,
+            is_held = choose_calibration_rows(
+                units, name, self.calibration_fraction, in_order, self.random_state
             )
-            model = clone(self.estimator).fit(
-                _safe_indexing(X, train),
-                _safe_indexing(y, train),
-                **take_params(params, X, train),
-            )
-            # Rows from among their own neighbours would not be new to the model.
+            model = fit_on_rows(self.estimator, X, y, rows[~is_held], params)
+            # If the rows prove to be serially correlated, random ones are not
+            # independent of the training rows. Then split again, in order.
             if in_order or groups is not None or not has_found_runs(model):
                 break
-        return self._calibrate(
-            model,
-            _safe_indexing(X, held),
-            _safe_indexing(y, held),
-            weights[held],
-            units[held],
+        X, y, weights = (
+            _safe_indexing(part, rows[is_held]) for part in (X, y, weights)
         )
+        return self._calibrate(model, X, y, weights, units[is_held])
 
     def conformalize(
         self,
@@ -299,21 +289,22 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         sample_weight: ArrayLike | None,
         groups: ArrayLike | None,
     ) -> Self:
+        """Store the rows' conformity scores under `trained`, or else `estimator`."""
         # A copy, because refitting the original would void the calibration.
         model = deepcopy(self.estimator) if trained is None else trained
         dist = predict_dist(model, X)
         y = _observed(y, dist)
         weights = check_weights(sample_weight, len(y), "sample_weight")
         rows = np.flatnonzero(weights)
-        dist, y, units = dist[rows], y[rows], find_units(X, y, rows, groups)[rows]
+        dist, y, units = dist[rows], y[rows], find_units(X, y, rows, groups)
+        # A unit has its rows' mean weight, and the heaviest unit has 1.
         weights = weights[rows] / np.bincount(units)[units]
         weights /= np.bincount(units, weights).max()
 
         # Each row's score is the most mass that a set can leave out and still hold y.
-        tails = np.minimum(dist.cdf(y), dist.sf(y) + dist.pmf(y)).reshape(len(y), -1)
-        outside = dist.hdr_outside(y)
+        tails = np.minimum(dist.cdf(y), at_least(dist, y)).reshape(len(y), -1)
         self._tails, self._tail_weights = _sort(tails, weights)
-        self._outside, self._outside_weights = _sort(outside, weights)
+        self._outside, self._outside_weights = _sort(dist.hdr_outside(y), weights)
         self.estimator_, self.n_calibration_ = model, len(y)
         self._trained = trained is not None
         return self
@@ -353,8 +344,11 @@ class ConformalRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         check_is_fitted(self)
         tails = _threshold(self._tails, self._tail_weights, coverage)
         dist = predict_dist(self.estimator_, X)
-        targets = map(dist.marginal, range(dist.n_targets))
-        ends = [(one.ppf(p), one.isf(p)) for one, p in zip(targets, tails, strict=True)]
+        marginals = map(dist.marginal, range(dist.n_targets))
+        ends = [
+            (marginal.ppf(tail), marginal.isf(tail))
+            for marginal, tail in zip(marginals, tails, strict=True)
+        ]
         return np.sort(np.transpose(ends), axis=1).reshape(-1, 2, *dist.y_shape[1:])
 
     def predict_region(self, X: Table, coverage: float = 0.9) -> Region:

@@ -1,4 +1,4 @@
-"""Small generated problems in which one number is not enough of an answer."""
+"""Generated regression problems with multimodal or heteroscedastic targets."""
 
 from numbers import Integral, Real
 

@@ -1,1 +1,1 @@
-"""Working inside and around scikit-learn's pipelines, searches and routing."""
+"""Meta-estimators, and support for pipelines, searches and metadata routing."""

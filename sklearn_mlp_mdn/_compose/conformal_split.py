@@ -1,4 +1,7 @@
-"""Which rows calibrate a conformal model. They must be as new to it as future rows."""
+"""The split of a conformal model's rows into training and calibration rows.
+
+A *unit* is a set of rows that must stay on one side: a group, or the copies of a row.
+"""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -8,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.model_selection import GroupShuffleSplit, TimeSeriesSplit
-from sklearn.utils import _safe_indexing
+from sklearn.model_selection import TimeSeriesSplit
+from sklearn.utils import _safe_indexing, check_random_state
 
 from sklearn_mlp_mdn._compose.pipeline import unwrap
 from sklearn_mlp_mdn._data.copies import find_distinct
@@ -28,38 +31,33 @@ def _number(keys: Iterable[Hashable]) -> Array:
 
 
 def _as_numbers(table: Table, rows: Array) -> tuple[Matrix, list[int]]:
-    """Return some rows as a matrix, and which of its columns number labels."""
+    """Return some rows as a numeric matrix, and which columns are codes of labels."""
     if sparse.issparse(table):
         return table.tocsr()[rows], []
     block = _safe_indexing(table, rows)
     cells = np.asarray(block, None if hasattr(block, "shape") else object)
+    matrix = cells.reshape(len(rows), -1)
     if cells.dtype.kind in "biuf":
-        return cells.reshape(len(rows), -1), []
-    if cells.ndim != 2:  # Documents, which are no labels.
-        return hash_labels(np.array([*map(repr, cells.tolist())]))[:, None] / 2**64, []
-    labelled = [j for j, x in enumerate(cells.T) if not all(map(_is_number, x))]
-    columns = [
-        _number(map(repr, column)) if j in labelled else column
-        for j, column in enumerate(cells.T)
-    ]
-    return np.array(columns, float).T, labelled
-
-
-def _is_number(cell: object) -> bool:
-    return cell is None or isinstance(cell, Real)
+        return matrix, []
+    numbers, labelled = np.empty(matrix.shape), []
+    for j, column in enumerate(matrix.T):
+        if not all(isinstance(cell, Real | None) for cell in column):
+            column = _number(map(repr, column))
+            labelled.append(j)
+        numbers[:, j] = column
+    # A flat X holds documents, which are not categories.
+    return numbers, labelled if cells.ndim == 2 else []
 
 
 def find_units(X: Table, y: Table, rows: Array, groups: ArrayLike | None) -> Array:
-    """Return a number for each row, equal for `rows` that count as one."""
-    units = np.zeros(num_samples(y), int)
-    if (labels := read_groups(groups, len(units))) is not None:
+    """Return the unit of each of `rows`, numbered from 0."""
+    if (labels := read_groups(groups, num_samples(y))) is not None:
         hashes = hash_labels(labels[rows])
     else:
         (matrix, labelled), (targets, _) = _as_numbers(X, rows), _as_numbers(y, rows)
         positions, ones = np.arange(len(rows)), np.ones(len(rows))
         hashes = find_distinct(matrix, positions, targets, ones, labelled).units
-    units[rows] = np.unique(hashes, return_inverse=True)[1]
-    return units
+    return np.unique_inverse(hashes).inverse_indices
 
 
 def is_in_time_order(estimator: Any) -> bool:
@@ -72,22 +70,19 @@ def is_in_time_order(estimator: Any) -> bool:
 
 
 def has_found_runs(fitted: Any) -> bool:
-    """Tell whether a fitted network's rows proved to resemble their neighbours."""
+    """Tell whether a fitted network found its rows to be serially correlated."""
     model = getattr(unwrap(fitted)[1], "_model", None)
     return model is not None and model.progress.has_runs
 
 
-def split_for_calibration(
-    in_order: bool,
-    rows: Array,
-    units: Array,
-    unit_name: str,
-    fraction: float,
-    random_state: Any,
-) -> tuple[Array, Array]:
-    """Return the `rows` that train and those that calibrate, if `in_order` the last."""
-    units = units[rows]
-    n_units = len(np.unique(units))
+def choose_calibration_rows(
+    units: Array, unit_name: str, fraction: float, in_order: bool, random_state: Any
+) -> Array:
+    """Return a mask of the rows that calibrate, which are a `fraction` of the units.
+
+    These are the units that end last if `in_order`, and otherwise random ones.
+    """
+    n_units = units.max() + 1
     n_held = math.ceil(fraction * n_units)
     if n_held == n_units:
         raise ValueError(
@@ -95,12 +90,10 @@ def split_for_calibration(
             "nothing to train on. Add data, or lower calibration_fraction."
         )
     if in_order:
-        from_the_end = _number(units[::-1].tolist())[::-1]
-        return rows[from_the_end >= n_held], rows[from_the_end < n_held]
+        return _number(units[::-1])[::-1] < n_held
     # A tiny table's units stay in the order of their hashes, so that it splits alike
     # whether its rows are weighted or repeated.
     if n_units >= MIN_DISTINCT_ROWS:
-        units = _number(units.tolist())
-    splitter = GroupShuffleSplit(1, test_size=n_held, random_state=random_state)
-    train, held = next(splitter.split(rows, groups=units))
-    return np.sort(rows[train]), rows[held]
+        units = _number(units)
+    shuffled = check_random_state(random_state).permutation(n_units)
+    return np.isin(units, shuffled[:n_held])

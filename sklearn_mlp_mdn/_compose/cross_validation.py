@@ -20,9 +20,9 @@ from sklearn_mlp_mdn._compose.pipeline import predict_dist
 from sklearn_mlp_mdn._compose.routing import (
     address,
     find,
+    fit_on_rows,
     open_to_groups,
     requests_groups,
-    take_params,
 )
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn._utils.sklearn import HasMethods, num_samples, validate_params
@@ -32,10 +32,11 @@ from sklearn_mlp_mdn.distributions import Distribution, concatenate
 def _route(model: Any, cv: Any, groups: Any, params: dict[str, Any]) -> tuple[Any, Any]:
     """Return the keywords for the splitter's `split` and the model's `fit`."""
     if not get_config()["enable_metadata_routing"]:
-        others = {name: value for name, value in params.items() if name != "groups"}
-        addressed, own = address(model, others), params.get("groups", groups)
-        keys = [] if own is None else open_to_groups(model)
-        return {}, dict.fromkeys(keys, own) | addressed
+        others = dict(params)
+        fit_groups = others.pop("groups", groups)
+        addressed = address(model, others)
+        keys = [] if fit_groups is None else open_to_groups(model)
+        return {}, dict.fromkeys(keys, fit_groups) | addressed
     if groups is not None and requests_groups(model, "fit"):
         params = {"groups": groups} | params
     router = MetadataRouter(owner="cross_val_predict_dist")
@@ -48,6 +49,7 @@ def _route(model: Any, cv: Any, groups: Any, params: dict[str, Any]) -> tuple[An
 
 
 def _check_partition(cv: Any, splits: list[list[Array]], n_rows: int) -> None:
+    """Raise unless each row is tested once, by a split that does not train on it."""
     name = type(cv).__name__
     name = "this cv" if name.startswith("_") else name
     counts = np.zeros(n_rows, int)
@@ -67,9 +69,9 @@ def _check_partition(cv: Any, splits: list[list[Array]], n_rows: int) -> None:
 def _fit_and_predict(
     model: Any, X: Table, y: Table, train: Array, test: Array, params: dict[str, Any]
 ) -> Distribution:
-    X_train, y_train = _safe_indexing(X, train), _safe_indexing(y, train)
-    model.fit(X_train, y_train, **take_params(params, X, train))
-    return predict_dist(model, _safe_indexing(X, test))
+    return predict_dist(
+        fit_on_rows(model, X, y, train, params), _safe_indexing(X, test)
+    )
 
 
 @validate_params(
@@ -143,7 +145,7 @@ def cross_val_predict_dist(
     ]
     _check_partition(cv, splits, len(rows))
     dists = Parallel(n_jobs=n_jobs)(
-        delayed(_fit_and_predict)(clone(model), X, y, train, test, fit_params)
+        delayed(_fit_and_predict)(model, X, y, train, test, fit_params)
         for train, test in splits
     )
     return concatenate(dists)[np.argsort(np.concatenate([test for _, test in splits]))]

@@ -1,4 +1,4 @@
-"""Reach a regressor through scikit-learn's wrappers."""
+"""Finding the estimator inside pipelines, searches and ``FrozenEstimator``."""
 
 from typing import Any, Self
 
@@ -13,11 +13,12 @@ from sklearn_mlp_mdn.distributions import Distribution
 
 
 def is_search(model: Any) -> bool:
+    """Tell whether `model` is a hyperparameter search, from any library."""
     return hasattr(model, "refit") and hasattr(model, "estimator")
 
 
 class GroupsRelay:
-    """Stands in for a search's estimator, and hands it `row_groups` under `keys`.
+    """A proxy for a search's estimator, which passes it `row_groups` under `keys`.
 
     With routing off, a search keeps the keyword `groups` for its splitter.
     """
@@ -84,6 +85,7 @@ def find_regressor(model: Any) -> tuple[list[Any], Any]:
 
 
 def transform(transformers: list[Any], X: Table) -> Table:
+    """Pass X through fitted transformers, in order."""
     for transformer in transformers:
         X = transformer.transform(X)
     return X

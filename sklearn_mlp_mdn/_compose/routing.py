@@ -1,9 +1,11 @@
-"""The keywords of a wrapped `fit`: their names in a pipeline, and their rows."""
+"""Passing keywords to a wrapped `fit`, through pipelines and searches."""
 
 from typing import Any
 
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -15,6 +17,7 @@ VALIDATION = ("X_val", "y_val", "sample_weight_val")
 
 
 def _plain(name: str) -> str:
+    """Return ``step__name`` without its steps."""
     return name.rpartition("__")[2]
 
 
@@ -23,13 +26,18 @@ def find(params: dict[str, Any], name: str) -> Any:
     return next((value for key, value in params.items() if _plain(key) == name), None)
 
 
-def take_params(params: dict[str, Any], X: Table, rows: Array) -> dict[str, Any]:
-    """Select `rows` of what has a value for each row of X.
+def fit_on_rows(
+    model: Any, X: Table, y: Table, rows: Array, params: dict[str, Any]
+) -> Any:
+    """Fit a clone of `model` on `rows` of X, of y and of each keyword that has rows.
 
     A validation set stays whole, even if it happens to be as long as X.
     """
     whole = {key: value for key, value in params.items() if _plain(key) in VALIDATION}
-    return check_method_params(X, params, rows) | whole
+    params = check_method_params(X, params, rows) | whole
+    model = clone(model)
+    model.fit(_safe_indexing(X, rows), _safe_indexing(y, rows), **params)
+    return model
 
 
 def address(model: Any, params: dict[str, Any]) -> dict[str, Any]:
@@ -66,9 +74,10 @@ def requests_groups(consumer: Any, method: str) -> bool:
 
 
 def open_to_groups(model: Any) -> list[str]:
-    """Return the keywords that bring groups to all that takes them, with routing off.
+    """Return the keywords of ``model.fit`` that pass groups to each part using them.
 
-    Where a search would keep them from its estimator, this puts a relay in `model`.
+    This is for routing off. A search then keeps `groups` for its splitter, so its
+    estimator is wrapped in a `GroupsRelay`, in place.
     """
     if isinstance(model, FrozenEstimator) or not hasattr(model, "fit"):
         return []
@@ -83,7 +92,8 @@ def open_to_groups(model: Any) -> list[str]:
     keys = open_to_groups(model.estimator)
     if "groups" in keys:
         model.estimator, keys = GroupsRelay(model.estimator, keys), ["row_groups"]
-    # scikit-learn's splitters say whether they use groups, and warn if they do not.
+    # scikit-learn's splitters declare whether they use groups, and warn of unused ones.
+    # Any other splitter gets them.
     cv = getattr(model, "cv", None)
-    is_silent = hasattr(cv, "split") and not hasattr(cv, "get_metadata_routing")
-    return [*keys, "groups"] if is_silent or requests_groups(cv, "split") else keys
+    may_use_groups = hasattr(cv, "split") and not hasattr(cv, "get_metadata_routing")
+    return [*keys, "groups"] if may_use_groups or requests_groups(cv, "split") else keys

@@ -82,6 +82,7 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         return tags
 
     def __getattr__(self, name: str) -> Any:
+        """Use a frozen `estimator` as `estimator_`, so that it needs no `fit`."""
         given = vars(self).get("estimator")
         if name == "estimator_" and isinstance(given, FrozenEstimator):
             return given
@@ -104,9 +105,9 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Return where metadata goes: from `fit` to the estimator, and to `score`."""
-        own = MetadataRequest(owner=self)
-        own.score = BaseEstimator.get_metadata_routing(self).score
-        return super().get_metadata_routing().add_self_request(own)
+        request = MetadataRequest(owner=self)
+        request.score = BaseEstimator.get_metadata_routing(self).score
+        return super().get_metadata_routing().add_self_request(request)
 
     def fit(
         self,
@@ -142,7 +143,7 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
             sample_weight, groups, X_val, y_val, sample_weight_val, params
         )
         model = clone(self.estimator).fit(X, y, **params)
-        find_regressor(model)
+        find_regressor(model)  # Raises if it predicts no distribution.
         self.estimator_ = model
         return self
 

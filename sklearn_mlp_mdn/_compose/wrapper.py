@@ -1,4 +1,4 @@
-"""What the meta-estimators share."""
+"""The meta-estimators' base class: metadata routing, copying and saving."""
 
 from copy import deepcopy
 from inspect import signature
@@ -23,7 +23,7 @@ from sklearn_mlp_mdn._utils.arrays import Array, Table
 
 
 class Wrapper(BaseEstimator):
-    """Passes X on unread, and so accepts what its estimator does. Routes metadata."""
+    """A meta-estimator that passes X to its estimator unchecked, with any metadata."""
 
     estimator: Any
     estimator_: Any
@@ -47,17 +47,17 @@ class Wrapper(BaseEstimator):
         -------
         MetadataRouter
         """
-        own, mapping = super().get_metadata_routing(), MethodMapping()
+        requests, mapping = super().get_metadata_routing(), MethodMapping()
         inner = get_routing_for_object(self.estimator)
         for caller, callee in self._routes.items():
             mapping.add(caller=caller, callee=callee)
             if isinstance(inner, MetadataRequest):
-                theirs = getattr(inner, callee)
-                if theirs.requests.get("sample_weight") is None:
-                    theirs.add_request(param="sample_weight", alias=True)
-                for name, alias in getattr(own, callee).requests.items():
+                inner_requests = getattr(inner, callee)
+                if inner_requests.requests.get("sample_weight") is None:
+                    inner_requests.add_request(param="sample_weight", alias=True)
+                for name, alias in getattr(requests, callee).requests.items():
                     if alias is not None:
-                        theirs.add_request(param=name, alias=alias)
+                        inner_requests.add_request(param=name, alias=alias)
         return MetadataRouter(owner=self).add(estimator=inner, method_mapping=mapping)
 
     def _fit_params(
@@ -69,6 +69,7 @@ class Wrapper(BaseEstimator):
         sample_weight_val: ArrayLike | None,
         params: dict[str, Any],
     ) -> dict[str, Any]:
+        """Return the keywords for the estimator's `fit`."""
         return self._route(
             "fit",
             sample_weight=sample_weight,
@@ -101,9 +102,9 @@ class Wrapper(BaseEstimator):
         if isinstance(frozen, FrozenEstimator) and id(frozen) not in memo:
             # It would forward __deepcopy__ to a network, whose copy is not frozen.
             memo[id(frozen)] = FrozenEstimator(deepcopy(frozen.estimator, memo))
-        memo[id(self)] = twin = object.__new__(type(self))
-        twin.__dict__.update(deepcopy(vars(self), memo))
-        return twin
+        memo[id(self)] = copy = object.__new__(type(self))
+        copy.__dict__.update(deepcopy(vars(self), memo))
+        return copy
 
     def __getstate__(self) -> dict[str, Any]:
         return write_wrapper(vars(self))

@@ -11,9 +11,7 @@ from sklearn.utils import (
     column_or_1d,
 )
 
-from sklearn_mlp_mdn._utils.arrays import (
-    check_weights,
-)
+from sklearn_mlp_mdn._utils.arrays import check_weights
 
 
 def expected_calibration_error(
@@ -24,7 +22,7 @@ def expected_calibration_error(
     n_bins: int = 10,
     labels: ArrayLike | None = None,
 ) -> float:
-    """Return the mean gap between stated probabilities and observed frequencies.
+    """Return the mean gap between predicted probabilities and observed frequencies.
 
     Parameters
     ----------
@@ -52,31 +50,37 @@ def expected_calibration_error(
     0.2
     """
     check_scalar(n_bins, "n_bins", Integral, min_val=1)
-    stated = check_array(proba, ensure_2d=False, dtype=np.float64, input_name="proba")
+    predicted = check_array(
+        proba, ensure_2d=False, dtype=np.float64, input_name="proba"
+    )
     y = check_array(y_true, ensure_2d=False, dtype=None, input_name="y_true")
-    check_consistent_length(y, stated)
-    if ((stated < 0) | (stated > 1)).any():
+    check_consistent_length(y, predicted)
+    if ((predicted < 0) | (predicted > 1)).any():
         raise ValueError("proba must hold probabilities between 0 and 1.")
     if y.ndim == 2 and y.shape[1] > 1:
-        if y.shape != stated.shape or not np.isin(y, (0, 1)).all():
+        if y.shape != predicted.shape or not np.isin(y, (0, 1)).all():
             raise ValueError(
                 "A two-dimensional y_true must be a 0/1 matrix shaped like proba."
             )
-        happened = y
+        outcomes = y
     else:
         y = column_or_1d(y)
         classes = np.unique(y) if labels is None else np.asarray(labels)
-        n_classes = 2 if stated.ndim == 1 else stated.shape[1]
+        n_classes = 2 if predicted.ndim == 1 else predicted.shape[1]
         if len(classes) != n_classes or not np.isin(y, classes).all():
             raise ValueError(
                 f"proba describes {n_classes} classes, but the labels are "
                 f"{classes.tolist()}. Pass labels=model.classes_."
             )
-        named = classes[1 if stated.ndim == 1 else stated.argmax(axis=1)]
-        happened = (y == named)[:, None]
-        stated = stated.reshape(len(y), -1).max(axis=1, keepdims=True)
+        predicted_class = classes[
+            1 if predicted.ndim == 1 else predicted.argmax(axis=1)
+        ]
+        outcomes = (y == predicted_class)[:, None]
+        predicted = predicted.reshape(len(y), -1).max(axis=1, keepdims=True)
     weights = check_weights(sample_weight, len(y), "sample_weight")
-    bins = np.minimum((stated * n_bins).astype(int), n_bins - 1)
-    bins += n_bins * np.arange(bins.shape[1])
-    gaps = np.bincount(bins.ravel(), (weights[:, None] * (happened - stated)).ravel())
+    bins = np.minimum((predicted * n_bins).astype(int), n_bins - 1)
+    bins += n_bins * np.arange(bins.shape[1])  # Each label has its own bins.
+    gaps = np.bincount(
+        bins.ravel(), (weights[:, None] * (outcomes - predicted)).ravel()
+    )
     return float(np.abs(gaps).sum() / (weights.sum() * bins.shape[1]))

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import (
-    check_scalar,
-)
+from sklearn.utils import check_scalar
 
 from sklearn_mlp_mdn._data.censoring import (
+    ends_of,
     entry_of,
     is_censored,
     read_censored,
@@ -26,13 +25,21 @@ from sklearn_mlp_mdn._utils.arrays import (
 from sklearn_mlp_mdn.distributions import Distribution
 
 
-def _observed(y_true: Any, dist: Distribution, takes_censored: bool = False) -> Array:
-    """Return one observation for each row, shaped like the distribution's mean."""
+def check_distribution(dist: Distribution) -> None:
+    """Raise a TypeError for anything but a distribution."""
     if not isinstance(dist, Distribution):
         raise TypeError(
             "dist must be a distribution, as from predict_dist; got "
             f"{type(dist).__name__}."
         )
+
+
+def _observed(y_true: Any, dist: Distribution, takes_censored: bool = False) -> Array:
+    """Check `y_true`, and return it in the shape of the distribution's mean.
+
+    A censored y is returned as a structured array of shape (n,).
+    """
+    check_distribution(dist)
     if not is_censored(y_true):
         y = read_numbers(y_true, "y_true", len(dist))
     elif takes_censored:
@@ -48,6 +55,11 @@ def _observed(y_true: Any, dist: Distribution, takes_censored: bool = False) -> 
             f"y_true has shape {y.shape}, but dist has {dist.n_targets} target(s)."
         )
     return y if is_censored(y) else y.reshape(dist.y_shape)
+
+
+def at_least(dist: Distribution, y: Array) -> Array:
+    """Return P(Y >= y), which unlike ``sf`` includes any point mass at y."""
+    return dist.sf(y) + dist.pmf(y)
 
 
 def _average(values: Array, sample_weight: ArrayLike | None) -> float:
@@ -191,7 +203,7 @@ def interval_coverage(
     sample_weight : array-like of shape (n,), default=None
         The rows' weights.
     coverage : float, default=0.9
-        The intervals' nominal coverage, which an honest model's share is near.
+        The intervals' nominal coverage, which a calibrated model attains.
 
     Returns
     -------
@@ -294,7 +306,7 @@ def mode_recall(
 def pit_values(
     y_true: ArrayLike, dist: Distribution, *, random_state: Seed = 0
 ) -> Array:
-    """Return the probability integral transform: uniform if the model is honest.
+    """Return the probability integral transform: uniform for a calibrated model.
 
     At a count or a point mass the cdf jumps, and over a censored row's interval it
     rises. The value is then drawn uniformly within that rise.
@@ -320,16 +332,15 @@ def pit_values(
     >>> metrics.pit_values([0.0, 1.96], dist).round(3)
     array([0.5  , 0.975])
     """
-    lower = upper = y = _observed(y_true, dist, takes_censored=True)
-    if is_censored(y):
-        lower, upper = (y[end].reshape(dist.y_shape) for end in ("lower", "upper"))
-    top = dist.cdf(upper)
-    bottom = np.maximum(dist.cdf(lower) - dist.pmf(lower), 0)
-    if (entry := entry_of(y)) is not None:
-        start = entry.reshape(dist.y_shape)
-        lasts = np.maximum(dist.sf(start) + dist.pmf(start), 1e-300)
-        tails = dist.sf(upper), dist.sf(lower) + dist.pmf(lower)
-        top, bottom = (np.maximum(1 - tail / lasts, 0) for tail in tails)
-    # A stream of its own: data simulated from the same seed must not line up with it.
+    y = _observed(y_true, dist, takes_censored=True)
+    lower, upper = np.reshape(ends_of(y), (2, *dist.y_shape))
+    if (entry := entry_of(y)) is None:
+        ends = dist.cdf(lower) - dist.pmf(lower), dist.cdf(upper)
+    else:
+        # Condition on survival until entry, by tails so that a late entry is precise.
+        survival = np.maximum(at_least(dist, entry.reshape(dist.y_shape)), 1e-300)
+        ends = 1 - at_least(dist, lower) / survival, 1 - dist.sf(upper) / survival
+    bottom, top = np.maximum(ends, 0)
+    # Derive a new seed, so that the draws are independent of data from the same one.
     rng = np.random.default_rng([draw_seed(random_state), len(dist)])
     return top - rng.random(top.shape) * (top - bottom)

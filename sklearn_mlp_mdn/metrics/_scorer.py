@@ -1,4 +1,4 @@
-"""Scorers that hand a metric the estimator's distribution."""
+"""Scorers for metrics of the predicted distribution."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from sklearn_mlp_mdn._compose.pipeline import predict_dist
-from sklearn_mlp_mdn._utils.arrays import (
-    Table,
-)
+from sklearn_mlp_mdn._utils.arrays import Table
 from sklearn_mlp_mdn._utils.sklearn import BaseScorer
 
 
 class _DistScorer(BaseScorer):
+    """A scikit-learn scorer whose metric takes ``(y_true, dist)``."""
+
     def _score(
         self,
         method_caller: Any,
@@ -36,7 +36,7 @@ def make_dist_scorer(
 ) -> Callable[..., float]:
     """Make a scorer, for ``scoring=``, from a metric of ``(y_true, dist)``.
 
-    It reaches through pipelines, and takes weights as scikit-learn's scorers do.
+    It accepts pipelines and searches, and takes weights like any other scorer.
 
     Parameters
     ----------

@@ -1,42 +1,34 @@
-"""What the displays share."""
+"""The displays' base class, and how they select and name one target."""
 
 from abc import ABC, abstractmethod
 from numbers import Integral
 from typing import Any, Self
 
 import narwhals as nw
-import numpy as np
 from sklearn.utils import check_scalar
 
-from sklearn_mlp_mdn._data.censoring import ends_of, is_censored, read_censored
 from sklearn_mlp_mdn._data.tables import is_frame
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution, _arguments
-from sklearn_mlp_mdn.metrics._distribution import _observed
+from sklearn_mlp_mdn.metrics._distribution import _observed, check_distribution
 
 
 def check_target(target: int | str, dist: Distribution) -> int:
     """Return the number of a target that is given by number or by name."""
-    if not isinstance(dist, Distribution):
-        raise TypeError(
-            "dist must be a distribution, as from predict_dist; got "
-            f"{type(dist).__name__}."
-        )
+    check_distribution(dist)
     if isinstance(target, str):
         return _arguments.check_target(target, dist.n_targets, dist.target_names)
     last = dist.n_targets - 1
     return check_scalar(target, "target", Integral, min_val=0, max_val=last)
 
 
-def observed_range(y: Table, dist: Distribution, target: int) -> tuple[Array, Array]:
-    """Return the least and the greatest value that one target may have had."""
-    if is_censored(y):
-        return ends_of(read_censored(y, "y", len(dist), dist.step))
-    values = np.reshape(_observed(y, dist), (len(dist), -1))[:, target]
-    return values, values
+def observed_target(y: Table, dist: Distribution, target: int) -> Array:
+    """Return one target's observations, of shape (n,). They may be censored."""
+    return _observed(y, dist, takes_censored=True).reshape(len(dist), -1)[:, target]
 
 
 def target_name(y: Table, target: int, dist: Distribution) -> str:
+    """Return a target's axis label: its name in `dist` or in y, or else a default."""
     if dist.target_names:
         return dist.target_names[target]
     if is_frame(y):
@@ -47,13 +39,14 @@ def target_name(y: Table, target: int, dist: Distribution) -> str:
 
 
 class Display(ABC):
-    """Holds what it shows, and after ``plot`` its ``ax_`` and ``figure_``."""
+    """Base class of the displays. ``plot`` sets ``ax_`` and ``figure_``."""
 
     @abstractmethod
     def plot(self, ax: Any = None) -> Self:
         """Draw on `ax`, or in a new figure, and return self."""
 
     def _use_axes(self, ax: Any) -> Any:
+        """Store and return `ax`, or new axes if it is None."""
         try:
             import matplotlib.pyplot as plt
         except ImportError as error:

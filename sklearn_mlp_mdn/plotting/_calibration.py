@@ -1,4 +1,4 @@
-"""Plots that show whether a model's probabilities are honest."""
+"""Plots that show whether a model's probabilities are calibrated."""
 
 from typing import Any, Self
 
@@ -7,43 +7,53 @@ from numpy.typing import ArrayLike
 from scipy.stats import binom
 
 from sklearn_mlp_mdn._compose.pipeline import predict_dist, unwrap
-from sklearn_mlp_mdn._data.censoring import censored, entry_of, is_censored
+from sklearn_mlp_mdn._data.censoring import censored, ends_of, entry_of
 from sklearn_mlp_mdn._utils.arrays import Array, Seed, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import pit_values
-from sklearn_mlp_mdn.plotting._base import Display, check_target, observed_range
+from sklearn_mlp_mdn.plotting._base import Display, check_target, observed_target
 
-_BAND = {"color": "gray", "alpha": 0.25, "linewidth": 0, "label": "95% range if honest"}
+_BAND = {
+    "color": "gray",
+    "alpha": 0.25,
+    "linewidth": 0,
+    "label": "95% range if calibrated",
+}
 
 
 def _pit(
     y: Table, dist: Distribution, target: int | str, resolution: Any, random_state: Seed
 ) -> Array:
-    """Return one target's PIT, taking a rounded y for the cell that rounds to it."""
-    target, entry = check_target(target, dist), entry_of(y) if is_censored(y) else None
-    lower, upper = observed_range(y, dist, target)
+    """Return one target's probability integral transform, of shape (n,).
+
+    With a `resolution`, an exact y is censored to the interval that rounds to it.
+    """
+    target = check_target(target, dist)
+    y = observed_target(y, dist, target)
     if resolution is not None:
+        (lower, upper), entry = ends_of(y), entry_of(y)
         half = np.broadcast_to(resolution, dist.n_targets)[target] / 2
-        margin = np.where(lower == upper, half, 0)
-        lower, upper = lower - margin, upper + margin
-    return pit_values(
-        censored(
-            lower, upper, entry=entry if entry is None else np.minimum(entry, lower)
-        ),
-        dist.marginal(target),
-        random_state=random_state,
-    )
+        margin = half * (lower == upper)
+        if entry is not None:
+            entry = np.minimum(entry, lower - margin)
+        y = censored(lower - margin, upper + margin, entry=entry)
+    return pit_values(y, dist.marginal(target), random_state=random_state)
 
 
 class CalibrationDisplay(Display):
     """A display that is computed from the probability integral transform.
 
     Where the cdf jumps, or y is censored or rounded, the transform is drawn uniformly
-    from its possible values, so that it stays uniform for an honest model.
+    from its possible values, so that it stays uniform for a calibrated model.
     """
 
     def __init__(self, pit: ArrayLike) -> None:
         self.pit = np.asarray(pit)
+
+    def _chance_range(self, probability: ArrayLike) -> Array:
+        """Return the 95% range of the share of rows with an event of `probability`."""
+        n_rows = len(self.pit)
+        return np.divide(binom.interval(0.95, n_rows, probability), n_rows)
 
     @classmethod
     def from_estimator(
@@ -106,8 +116,8 @@ class CalibrationDisplay(Display):
 class PITDisplay(CalibrationDisplay):
     """The histogram of the probability integral transform.
 
-    It is flat if the model is honest, a U if the model is overconfident, and a hump
-    if it is too cautious.
+    It is flat if the model is calibrated, a U if its distributions are too narrow, and
+    a hump if they are too wide.
 
     Parameters
     ----------
@@ -134,7 +144,7 @@ class PITDisplay(CalibrationDisplay):
         self.n_bins = n_bins
 
     def plot(self, ax: Any = None) -> Self:
-        ax, n = self._use_axes(ax), len(self.pit)
+        ax = self._use_axes(ax)
         *_, self.bars_ = ax.hist(
             self.pit,
             bins=self.n_bins,
@@ -143,10 +153,7 @@ class PITDisplay(CalibrationDisplay):
             color="skyblue",
             rwidth=0.95,
         )
-        ax.axhspan(
-            *np.multiply(binom.interval(0.95, n, 1 / self.n_bins), self.n_bins / n),
-            **_BAND,
-        )
+        ax.axhspan(*self._chance_range(1 / self.n_bins) * self.n_bins, **_BAND)
         ax.axhline(1, color="black", linestyle=":")
         ax.set(xlabel="Probability integral transform", ylabel="Density", xlim=(0, 1))
         ax.legend(loc="lower center")
@@ -186,18 +193,13 @@ class CoverageDisplay(CalibrationDisplay):
     def __init__(self, pit: ArrayLike, *, name: str = "model") -> None:
         super().__init__(pit)
         self.name, self.nominal = name, np.linspace(0, 1, 51)
-        needed = np.sort(np.abs(2 * self.pit - 1))
-        n_inside = np.searchsorted(needed, self.nominal, side="right")
-        self.observed = n_inside / len(needed)
+        # A row lies inside every interval whose coverage is at least |2 PIT - 1|.
+        self.observed = (np.abs(2 * self.pit - 1) <= self.nominal[:, None]).mean(axis=1)
 
     def plot(self, ax: Any = None) -> Self:
-        ax, n = self._use_axes(ax), len(self.pit)
+        ax = self._use_axes(ax)
         if _BAND["label"] not in ax.get_legend_handles_labels()[1]:
-            ax.fill_between(
-                self.nominal,
-                *np.divide(binom.interval(0.95, n, self.nominal), n),
-                **_BAND,
-            )
+            ax.fill_between(self.nominal, *self._chance_range(self.nominal), **_BAND)
             ax.plot([0, 1], [0, 1], color="black", linestyle=":")
         (self.line_,) = ax.plot(self.nominal, self.observed, label=self.name)
         ax.set(

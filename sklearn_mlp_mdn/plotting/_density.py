@@ -1,7 +1,7 @@
 """The conditional density along one feature."""
 
-from collections import Counter
 from numbers import Integral
+from statistics import mode
 from typing import Any, Self
 
 import narwhals as nw
@@ -12,86 +12,82 @@ from sklearn.utils import check_scalar
 
 from sklearn_mlp_mdn._compose.pipeline import predict_dist
 from sklearn_mlp_mdn._data.censoring import is_censored
-from sklearn_mlp_mdn._data.columns import MISSING, as_labels, is_frame
-from sklearn_mlp_mdn._data.tables import read_table
+from sklearn_mlp_mdn._data.columns import MISSING, as_labels
+from sklearn_mlp_mdn._data.tables import is_frame, read_table
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.metrics import pit_values
 from sklearn_mlp_mdn.plotting._base import (
     Display,
     check_target,
-    observed_range,
+    observed_target,
     target_name,
 )
 
-# A mode is drawn if it is at least this high beside the highest one.
+# A mode is drawn if its density is at least this share of the highest mode's.
 VISIBLE_MODE = 0.02
+# Quantile levels are kept this far from 0 and 1, whose quantiles may be infinite.
 TINY = 1e-12
 
 
 def _typical_row(values: Array) -> int:
     """Return a row that holds the column's median, or its most common label."""
     if values.dtype.kind in "iuf":
-        return int(np.argsort(values)[max(0, int(np.sum(values == values)) - 1) // 2])
-    labels = as_labels(values).tolist()
-    counts = Counter(labels)
-    counts[MISSING] = 0
-    return labels.index(max(counts, key=counts.__getitem__))
+        n_known = np.sum(~np.isnan(values))  # NaN sorts last.
+        return int(np.argsort(values)[(n_known - 1) // 2])
+    labels = as_labels(values)
+    return int(np.argmax(labels == mode([*labels[labels != MISSING], MISSING])))
 
 
-class _Slice:
-    """Rows in which one feature varies and the others hold their typical values."""
+def _columns(X: Table) -> dict[str, Any]:
+    """Return X's columns by name, as narwhals series or, if X is no frame, arrays."""
+    if is_frame(X):
+        return nw.from_native(X, eager_only=True).to_dict()
+    X = read_table(X).data
+    X = X.toarray() if sparse.issparse(X) else X
+    return {f"x{j}": column for j, column in enumerate(X.T)}
 
-    def __init__(self, X: Table, feature: int | str) -> None:
-        self.backend = None
-        if is_frame(X):
-            frame = nw.from_native(X, eager_only=True)
-            self.backend, names = frame.implementation, frame.columns
-            columns = [frame.get_column(name) for name in names]
-        else:
-            X = read_table(X).data
-            X = X.toarray() if sparse.issparse(X) else X
-            names, columns = [f"x{j}" for j in range(X.shape[1])], list(X.T)
-        if feature not in (names if isinstance(feature, str) else range(len(names))):
-            raise ValueError(
-                f"feature must be one of {names} or its position; got {feature!r}."
-            )
-        self.columns = dict(zip(names, columns, strict=True))
-        self.name = feature if isinstance(feature, str) else names[feature]
-        try:
-            self.observed = np.asarray(self.columns[self.name], dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"feature={feature!r} must be a column of numbers."
-            ) from error
 
-    def holds_the_data(self) -> bool:
-        """Tell whether the other features are constant, so that X lies in the slice."""
-        others = (cells for name, cells in self.columns.items() if name != self.name)
-        return all(len(set(as_labels(np.asarray(cells)))) == 1 for cells in others)
+def _read_feature(X: Table, feature: int | str) -> tuple[str, Array, bool]:
+    """Return a feature's name, its values, and whether any other column varies."""
+    columns = _columns(X)
+    names = list(columns)
+    try:
+        name = feature if isinstance(feature, str) else names[feature]
+        values = np.asarray(columns.pop(name), dtype=np.float64)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"feature must be a column of numbers, as one of {names} or its position; "
+            f"got {feature!r}."
+        ) from error
+    labels = (as_labels(np.asarray(cells)) for cells in columns.values())
+    return name, values, any(len(set(column)) > 1 for column in labels)
 
-    def at(self, values: Array) -> Table:
-        """Return a row for each of the feature's `values`."""
-        held: dict[str, Any] = {
-            name: cells[[_typical_row(np.asarray(cells))] * len(values)]
-            for name, cells in self.columns.items()
-        }
-        if self.backend is None:
-            return np.column_stack(list((held | {self.name: values}).values()))
-        held = {name: nw.maybe_reset_index(cells) for name, cells in held.items()}
-        return nw.from_dict(
-            held | {self.name: values}, backend=self.backend
-        ).to_native()
+
+def _slice_rows(X: Table, name: str, values: Array) -> Table:
+    """Return rows where the column `name` has `values`, and the others are typical."""
+    rows = {
+        column: cells[[_typical_row(np.asarray(cells))] * len(values)]
+        for column, cells in _columns(X).items()
+    }
+    if not is_frame(X):
+        return np.column_stack(list((rows | {name: values}).values()))
+    rows = {column: nw.maybe_reset_index(cells) for column, cells in rows.items()}
+    backend = nw.get_native_namespace(X)
+    return nw.from_dict(rows | {name: values}, backend=backend).to_native()
 
 
 def _edges(extent: Array, step: float | None, n_cells: int) -> Array:
-    """Return cells that span `extent`; for a discrete y, whole numbers of its steps."""
+    """Return the edges of about `n_cells` cells that span the values in `extent`.
+
+    For a discrete y, each cell holds the same number of multiples of `step`.
+    """
     low, high = extent.min(), extent.max()
     if step is None:
         margin = 0.05 * (high - low) or 0.5
         return np.linspace(low - margin, high + margin, n_cells + 1)
     first, last = round(low / step), round(high / step)
-    stride = -(-(last - first + 1) // n_cells)
+    stride = (last - first) // n_cells + 1
     return step * (np.arange(first, last + stride + 1, stride) - 0.5)
 
 
@@ -103,7 +99,7 @@ class ConditionalDensityDisplay(Display):
 
     With several features the map is one slice, in which the others are held fixed.
     Each observation is then moved into the slice at its own quantile, much as a partial
-    residual is: a point lies inside a band just when its y lies inside its own row's.
+    residual is: a point is inside a band if and only if y is inside its row's interval.
 
     Parameters
     ----------
@@ -211,22 +207,22 @@ class ConditionalDensityDisplay(Display):
         ConditionalDensityDisplay
         """
         check_scalar(grid_resolution, "grid_resolution", Integral, min_val=2)
-        sliced = _Slice(X, feature)
-        x = sliced.observed
+        name, x, others_vary = _read_feature(X, feature)
         x_grid = np.linspace(np.nanmin(x), np.nanmax(x), grid_resolution)
-        joint = predict_dist(estimator, sliced.at(x_grid))
+        joint = predict_dist(estimator, _slice_rows(X, name, x_grid))
         target = check_target(target, joint)
         dist, data, data_label = joint.marginal(target), None, None
         if y is None or is_censored(y):
             extent = dist.interval(0.99)
         else:
-            own = predict_dist(estimator, X)
-            extent, _ = observed_range(y, own, target)
-            if not sliced.holds_the_data():
-                # F_slice^-1(F_own(y)), with a level of 0 or 1 kept finite.
-                levels = pit_values(extent, own.marginal(target)).clip(TINY, 1 - TINY)
-                moved = predict_dist(estimator, sliced.at(x)).marginal(target)
-                extent = moved.ppf(levels[:, None])[:, 0]
+            at_rows = predict_dist(estimator, X)
+            extent = observed_target(y, at_rows, target)
+            if others_vary:
+                # Move each y to the quantile in the slice that it has at its own row.
+                levels = pit_values(extent, at_rows.marginal(target))
+                in_slice = predict_dist(estimator, _slice_rows(X, name, x))
+                levels = levels.clip(TINY, 1 - TINY)[:, None]
+                extent = in_slice.marginal(target).ppf(levels).ravel()
                 data_label = "data, adjusted for the other features"
             data = x, extent
         return cls(
@@ -236,7 +232,7 @@ class ConditionalDensityDisplay(Display):
             data=data,
             quantiles=quantiles,
             modes=modes,
-            labels=(str(sliced.name), target_name(y, target, joint)),
+            labels=(str(name), target_name(y, target, joint)),
             data_label=data_label,
         ).plot(ax)
 
@@ -245,27 +241,27 @@ class ConditionalDensityDisplay(Display):
         ax = self._use_axes(ax)
         peaks = self.density.max(axis=1, keepdims=True)
         shade = self.density / np.maximum(peaks, 1e-300)
-        if len(self._masses):  # Fade where the point masses leave little.
-            shade *= 1 - self.dist.pmf(self._masses[None]).sum(axis=1, keepdims=True)
-        half = (self.x_grid[1:] + self.x_grid[:-1]) / 2
-        x_edges = np.r_[
-            2 * self.x_grid[0] - half[0], half, 2 * self.x_grid[-1] - half[-1]
-        ]
+        self.lines_, self.points_, self.modes_, self.masses_ = [], None, None, None
+        if len(self._masses):
+            probabilities = self.dist.pmf(self._masses[None])
+            self._draw_masses(ax, probabilities)
+            # Fade the density where the point masses leave it little probability.
+            shade *= 1 - probabilities.sum(axis=1, keepdims=True)
+        padded = np.pad(self.x_grid, 1, "reflect", reflect_type="odd")
         # The square root keeps a minor branch visible.
         self.mesh_ = ax.pcolormesh(
-            x_edges,
+            (padded[1:] + padded[:-1]) / 2,
             self.y_edges,
             np.sqrt(shade.clip(0).T),
             cmap="Blues",
             vmin=0,
             vmax=1.6,  # Light enough for the data to show on top.
+            zorder=0.9,  # Under the point masses.
         )
-        self.lines_, self.points_, self.modes_, self.masses_ = [], None, None, None
-        if len(self._masses):
-            self._draw_masses(ax)
         if self.data is not None:
-            style = {"s": 4, "color": "black", "alpha": 0.3, "linewidths": 0}
-            self.points_ = ax.scatter(*self.data, label=self.data_label, **style)
+            self.points_ = ax.scatter(
+                *self.data, 4, "black", alpha=0.3, linewidths=0, label=self.data_label
+            )
         if self.quantiles is not None:
             levels = np.atleast_1d(self.quantiles)
             self.lines_ = ax.plot(
@@ -279,10 +275,11 @@ class ConditionalDensityDisplay(Display):
         ax.set(xlabel=self.labels[0], ylabel=self.labels[1], ylim=self.y_edges[[0, -1]])
         return self
 
-    def _draw_masses(self, ax: Any) -> None:
+    def _draw_masses(self, ax: Any, probabilities: Array) -> None:
+        """Draw a strip for each point mass. `probabilities` is (m, n_masses)."""
         self.masses_ = ax.scatter(
             *np.meshgrid(self.x_grid, self._masses, indexing="ij"),
-            c=self.dist.pmf(self._masses[None]),
+            c=probabilities,
             cmap="Greens",
             vmin=0,
             vmax=1,
@@ -294,9 +291,10 @@ class ConditionalDensityDisplay(Display):
         self.figure_.colorbar(self.masses_, label=f"Probability of exactly {values}")
 
     def _draw_modes(self, ax: Any) -> None:
+        """Mark the visible modes of the density, which exclude point masses."""
         points = []
         for i, peaks in enumerate(self.dist.modes()):
-            if len(peaks := peaks[~np.isin(peaks, self._masses)]):
+            if len(peaks := np.setdiff1d(peaks, self._masses)):
                 heights = self.dist[i].pdf(peaks[None])[0]
                 visible = peaks[heights >= VISIBLE_MODE * heights.max()]
                 points += [(self.x_grid[i], y) for y in visible]

@@ -1,4 +1,4 @@
-"""The distributions of a few rows."""
+"""A plot of the predicted distributions of a few rows."""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -8,14 +8,11 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from sklearn_mlp_mdn._compose.pipeline import predict_dist
+from sklearn_mlp_mdn._data.censoring import ends_of
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 from sklearn_mlp_mdn.distributions import Distribution
-from sklearn_mlp_mdn.plotting._base import (
-    Display,
-    check_target,
-    observed_range,
-    target_name,
-)
+from sklearn_mlp_mdn.metrics._distribution import _observed
+from sklearn_mlp_mdn.plotting._base import Display, check_target, target_name
 
 # The probability that the axes may leave out at each end.
 TAIL = 0.002
@@ -25,15 +22,16 @@ MAX_BARS = 150
 VISIBLE_BASIN = 0.02
 
 
-def _grid(dist: Distribution, span: Array, size: int) -> Array:
-    """Return even steps over `span`, and one row's quantiles for its narrow peaks."""
-    quantiles = dist.ppf(np.linspace(TAIL, 1 - TAIL, size))[0]
-    return np.union1d(np.linspace(span[0], span[1], size), quantiles)
+def _grids(dist: Distribution, margin: float, size: int = 300) -> Array:
+    """Return the values at which to draw each row, of shape (m, 2 * size).
 
-
-def _span(dist: Distribution, margin: float) -> Array:
-    ends = dist.interval(1 - 2 * TAIL)
-    return np.array([ends.min(), ends.max()]) + np.ptp(ends) * np.r_[-margin, margin]
+    Half are evenly spaced over the range of all rows, widened by the share `margin`.
+    The others are the row's quantiles, which resolve its narrow peaks.
+    """
+    quantiles = dist.ppf(np.linspace(TAIL, 1 - TAIL, size))
+    padding = margin * np.ptp(quantiles)
+    even = np.linspace(quantiles.min() - padding, quantiles.max() + padding, size)
+    return np.array([np.r_[row, even] for row in quantiles])
 
 
 class DistributionDisplay(Display):
@@ -88,12 +86,8 @@ class DistributionDisplay(Display):
                 f"One or two targets can be drawn, and there are {dist.n_targets}. "
                 "Choose one with target=j."
             )
-        self.dist, self.observed, self.labels, self.title = (
-            dist,
-            observed,
-            labels,
-            title,
-        )
+        self.dist, self.observed = dist, observed
+        self.labels, self.title = labels, title
         self.names = [f"row {i}" for i in range(len(dist))] if names is None else names
 
     @classmethod
@@ -155,10 +149,9 @@ class DistributionDisplay(Display):
         shown = range(dist.n_targets) if target is None else [chosen]
         observed = None
         if y_true is not None:
-            lower, upper = np.transpose(
-                [observed_range(y_true, dist, j) for j in shown], (1, 2, 0)
-            )
-            observed = np.where(lower == upper, lower, np.nan)[:max_rows]
+            lower, upper = ends_of(_observed(y_true, dist, takes_censored=True))
+            exact = np.where(lower == upper, lower, np.nan)
+            observed = exact.reshape(len(dist), -1)[:max_rows, shown]
         first = dist[:max_rows]
         return cls(
             first if len(shown) > 1 else first.marginal(shown[0]),
@@ -173,32 +166,35 @@ class DistributionDisplay(Display):
         ax = self._use_axes(ax)
         self.artists_: list[Any] = []
         self.probability_ax_ = None
+        observed = () if self.observed is None else self.observed
         if self.dist.n_targets == 2:
             self._draw_contours(ax)
-        elif self.dist.step is None:
-            self._draw_densities(ax)
+            mark = "*"
+            for i, point in enumerate(observed):
+                ax.plot(*point, mark, color=f"C{i}", markersize=12, mec="black")
         else:
-            self._draw_probabilities(ax, self.dist.step)
-        for i, values in enumerate(() if self.observed is None else self.observed):
-            if self.dist.n_targets == 2:
-                ax.plot(*values, "*", color=f"C{i}", markersize=12, mec="black")
+            dist, mark = self.dist.marginal(0), ":"
+            if dist.step is None:
+                self._draw_densities(ax, dist)
             else:
-                ax.axvline(values[0], color=f"C{i}", linestyle=":")
-        if self.observed is not None:
-            mark = "*" if self.dist.n_targets == 2 else ":"
+                self._draw_probabilities(ax, dist, dist.step)
+            for i, (value,) in enumerate(observed):
+                ax.axvline(value, color=f"C{i}", linestyle=mark)
+            ax.set_ylim(0)
+        if len(observed):
             ax.plot([], [], mark, color="black", label="observed")
         ax.set_xlabel(self.labels[0])
         ax.legend(title=self.title)
         return self
 
-    def _draw_densities(self, ax: Any) -> None:
-        dist = self.dist.marginal(0)
-        span, masses = _span(dist, 0.05), dist.point_masses
-        for i, name in enumerate(self.names):
-            y = np.setdiff1d(_grid(dist[i], span, 300), masses)
+    def _draw_densities(self, ax: Any, dist: Distribution) -> None:
+        """Draw a curve for each row of a continuous target, and any point masses."""
+        masses = dist.point_masses
+        for i, grid in enumerate(_grids(dist, 0.05)):
+            y = np.setdiff1d(grid, masses)
             density = dist[i].pdf(y[None])[0]
-            self.artists_ += ax.plot(y, density, color=f"C{i}", label=name)
-        ax.set(ylabel="Density", ylim=(0, None))
+            self.artists_ += ax.plot(y, density, color=f"C{i}", label=self.names[i])
+        ax.set_ylabel("Density")
         if len(masses):
             self.probability_ax_ = twin = ax.twinx()
             for i, heights in enumerate(dist.pmf(masses[None])):
@@ -208,27 +204,27 @@ class DistributionDisplay(Display):
                 twin.plot(masses, heights, "o", color=f"C{i}", clip_on=False)
             twin.set(ylabel="Probability of a point mass (dots)", ylim=(0, 1))
 
-    def _draw_probabilities(self, ax: Any, step: float) -> None:
-        dist = self.dist.marginal(0)
-        span, n_rows = _span(dist, 0), len(dist)
-        as_bars = (np.ptp(span) / step + 1) * n_rows <= MAX_BARS
+    def _draw_probabilities(self, ax: Any, dist: Distribution, step: float) -> None:
+        """Draw each row of a discrete target as bars, or as a line if they are many."""
+        multiples, n_rows = np.round(_grids(dist, 0) / step), len(dist)
         width = 0.8 * step / n_rows
         for i, name in enumerate(self.names):
-            y = step * np.unique(np.round(_grid(dist[i], span, 300) / step))
+            y = step * np.unique(multiples[i])
             heights, style = dist[i].pmf(y[None])[0], {"color": f"C{i}", "label": name}
-            if as_bars:
+            if (np.ptp(multiples) + 1) * n_rows <= MAX_BARS:
                 shift = width * (i - (n_rows - 1) / 2)
                 self.artists_.append(ax.bar(y + shift, heights, width, **style))
             else:
                 self.artists_ += ax.plot(y, heights, marker=".", markersize=3, **style)
         ax.locator_params(axis="x", integer=step % 1 == 0)
-        ax.set(ylabel="Probability", ylim=(0, None))
+        ax.set_ylabel("Probability")
 
     def _draw_contours(self, ax: Any) -> None:
+        """Draw the 50% and 90% regions and the modes of each row of two targets."""
         for i, name in enumerate(self.names):
             row, color = self.dist[i], f"C{i}"
-            margins = row.marginal(0), row.marginal(1)
-            grid = np.meshgrid(*(_grid(one, _span(one, 0.1), 80) for one in margins))
+            axes = (np.unique(_grids(row.marginal(j), 0.1, 80)) for j in (0, 1))
+            grid = np.meshgrid(*axes)
             heights = row.logpdf(np.stack(grid, -1).reshape(1, -1, 2))
             # A share p of the draws lies above the density's 1 - p quantile.
             levels = np.quantile(row.logpdf(row.sample(4096, 0)), [0.1, 0.5])
@@ -242,9 +238,9 @@ class DistributionDisplay(Display):
                 )
             )
             (peaks,), (basins,) = row.modes(return_mass=True)
-            peaks, basins = (part[basins >= VISIBLE_BASIN] for part in (peaks, basins))
-            ax.plot(*peaks.T, "o", color=color, markersize=4, label=name)
-            for peak, basin in zip(peaks, basins, strict=True):
+            visible = basins >= VISIBLE_BASIN
+            ax.plot(*peaks[visible].T, "o", color=color, markersize=4, label=name)
+            for peak, basin in zip(peaks[visible], basins[visible], strict=True):
                 ax.annotate(f"{basin:.0%}", peak, (6, 6), textcoords="offset points")
         ax.plot([], [], "-", color="black", label="50% region")
         ax.plot([], [], "--", color="black", label="90% region")

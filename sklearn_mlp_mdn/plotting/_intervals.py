@@ -1,4 +1,4 @@
-"""Prediction intervals beside what was observed."""
+"""A plot of prediction intervals and the observed values."""
 
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.plotting._base import (
     Display,
     check_target,
-    observed_range,
+    observed_target,
     target_name,
 )
 
@@ -137,7 +137,9 @@ class PredictionIntervalDisplay(Display):
             dist = predict_dist(model.estimator_, X)
         else:
             dist, intervals = predict_dist(model, X), None
-        return cls._of(y, dist, intervals, coverage, target, x=x, sort=sort).plot(ax)
+        return cls._from_dist(
+            y, dist, intervals, coverage, target, x=x, sort=sort
+        ).plot(ax)
 
     @classmethod
     def from_predictions(
@@ -152,10 +154,12 @@ class PredictionIntervalDisplay(Display):
         ax: Any = None,
     ) -> Self:
         """Like `from_estimator`, for any distributions. `y_true` may be None."""
-        return cls._of(y_true, dist, None, coverage, target, x=x, sort=sort).plot(ax)
+        return cls._from_dist(
+            y_true, dist, None, coverage, target, x=x, sort=sort
+        ).plot(ax)
 
     @classmethod
-    def _of(
+    def _from_dist(
         cls,
         y: Table,
         dist: Distribution,
@@ -164,14 +168,13 @@ class PredictionIntervalDisplay(Display):
         target: int | str,
         **options: Any,
     ) -> Self:
+        """Make the display of one target, with `dist`'s intervals unless given."""
         target = check_target(target, dist)
-        if is_censored(y):
-            y = read_censored(y, "y_true", len(dist), dist.step)
         intervals = dist.interval(coverage) if intervals is None else intervals
         return cls(
             intervals.reshape(len(dist), 2, -1)[..., target],
             dist.marginal(target).median(),
-            y if y is None or is_censored(y) else observed_range(y, dist, target)[0],
+            None if y is None else observed_target(y, dist, target),
             name=f"{100 * coverage:g}% interval",
             label=target_name(y, target, dist),
             **options,
@@ -215,6 +218,7 @@ class PredictionIntervalDisplay(Display):
         return self
 
     def _draw_points(self, ax: Any, x: Array, missed: Array) -> list[Any]:
+        """Draw the observations, in a collection for each marker and colour."""
         least, most = self._known
         exact, has_least = least == most, np.isfinite(least)
         y = np.where(has_least, least, most)

@@ -1,4 +1,4 @@
-"""The course of training."""
+"""A plot of the loss by epoch."""
 
 from collections.abc import Sequence
 from typing import Any, Self
