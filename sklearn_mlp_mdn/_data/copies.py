@@ -1,7 +1,8 @@
 """The rule that says which equal rows are copies, and which are separate observations.
 
 A *distinct row* is a distinct (X, y), and a *cell* is a distinct X. A cell is *mixed*
-if it has several values of y, and a value of y is *common* if several cells have it.
+if it has several values of y, and a value of y is *common* if several cells have it or
+it is censored.
 """
 
 from collections.abc import Collection
@@ -10,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._data.hashing import hash_labels, hash_rows, mix
 from sklearn_mlp_mdn._data.tables import Matrix, dense_columns
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -70,6 +72,8 @@ def find_distinct(
     _, _, cell, n_targets = np.unique_all(cells[first])
     _, _, target, n_cells = np.unique_all(targets[first])
     is_mixed, is_common = n_targets[cell] > 1, n_cells[target] > 1
+    if is_censored(y):  # An end of follow-up is shared by design, even within one cell.
+        is_common |= (y["lower"] < y["upper"])[rows[first]]
 
     is_mostly_mixed = is_mixed.mean() >= 0.5
     is_repetitive = len(rows) >= recipe.LOOKUP_REPEATS * len(first)

@@ -1,22 +1,28 @@
 """One screen on what a fit found."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.inspection._notes import notes_on, notes_on_search
 from sklearn_mlp_mdn.inspection._reach import Reached, reach
 from sklearn_mlp_mdn.inspection._tables import Cells, as_html, as_text
 
 MAX_SHOWN_COLUMNS = 15
+# An effect is clear if its 90% interval, which `effect` gives by default, excludes 0.
+CLEAR_SCORE = 1.645
+# The values of a standardised number that are compared.
+STANDARD_SCORES = np.linspace(-2, 2, 5)
 
 
 class Column(NamedTuple):
-    """How a column was read, and whether held-out rows show that it matters."""
+    """How a column was read, and whether the data show that it matters."""
 
     read_as: str
     # None if that was not measured.
@@ -44,6 +50,8 @@ class Summary:
         From 0, the regression alone, to 1, the network alone.
     columns : dict
         By name, the most useful first: how it was ``read_as``, and if it is ``used``.
+        It is if shuffling it costs held-out rows much, or if its effect is clear. The
+        report also prints each column's share of all that cost, as its importance.
     notes : list of str
         What the fit inferred or set aside, and the option that overrides each.
 
@@ -63,6 +71,7 @@ class Summary:
     network_share: float
     columns: dict[str, Column]
     notes: list[str]
+    _importances: list[float] = field(default_factory=list)
 
     def _lead(self) -> str:
         share = self.network_share
@@ -84,17 +93,18 @@ class Summary:
             if not np.isnan(score)
         ]
         words = {True: "yes", False: "not clearly", None: "not measured"}
+        shares = ["" if np.isnan(s) else f"{s:.0%}" for s in self._importances]
         columns = [
-            [name, how, words[used]] for name, (how, used) in self.columns.items()
+            [name, how, words[used], share]
+            for (name, (how, used)), share in zip(
+                self.columns.items(), shares, strict=False
+            )
         ]
         if n_more := len(columns[MAX_SHOWN_COLUMNS:]):
-            columns[MAX_SHOWN_COLUMNS:] = [[f"and {n_more} more", "", ""]]
+            columns[MAX_SHOWN_COLUMNS:] = [[f"and {n_more} more", "", "", ""]]
         tables = (
             [["On held-out rows", "Log-likelihood (higher is better)"], *scores],
-            [
-                ["Column", "Read as", "Matters"],
-                *columns,
-            ],
+            [["Column", "Read as", "Matters", "Importance"], *columns],
         )
         return [table for table in tables if len(table) > 1]
 
@@ -143,16 +153,41 @@ def _read_as(model: Model, j: int) -> str:
     return kind + ", with gaps" * bool(j in encoder.with_gaps)
 
 
-def _columns(model: Model, names: list[str]) -> dict[str, Column]:
+@torch.no_grad()
+def _has_clear_effect(model: Model, j: int) -> bool:
+    """Tell whether the regression clearly differs between two values of a column.
+
+    As in `effect`, a number's low end is compared with higher values, and a column's
+    first label with the others. All other inputs stay at their centres.
+    """
+    regression, bounds = model.regression, model.network.input_range
+    if not (regression and regression.posterior and bounds):
+        return False
+    posterior, encoder = regression.posterior, model.encoder
+    x = np.eye(encoder.n_inputs)[:, encoder.sources == j]
+    if j in encoder.numeric:
+        x = x[:, :1] * STANDARD_SCORES
+    terms = regression.terms(bounds.clamped(constant(x[None], posterior.root))[:1])
+    contrasts = terms - terms[..., :1]
+    errors = (posterior.factor * posterior.variance(contrasts)).sqrt()
+    return bool(((regression.weight @ contrasts).abs() > CLEAR_SCORE * errors).any())
+
+
+def _columns(model: Model, names: list[str]) -> tuple[dict[str, Column], list[float]]:
+    """Return the columns by name, the most important first, and their importances."""
     gains, idle = np.full(len(names), np.nan), []
     if importance := model.importance:
         gains, idle = importance.gains, importance.idle
-    used = [None if np.isnan(gain) else j not in idle for j, gain in enumerate(gains)]
+    used = [
+        None if np.isnan(gain) else j not in idle or _has_clear_effect(model, j)
+        for j, gain in enumerate(gains)
+    ]
     known = dict.fromkeys(model.schema.constant, False) | {model.exposure_column: True}
-    return {
-        names[j]: Column(_read_as(model, j), known.get(j, used[j]))
-        for j in np.argsort(-gains, kind="stable").tolist()
+    order, costs = np.argsort(-gains, kind="stable").tolist(), gains.clip(min=0)
+    columns = {
+        names[j]: Column(_read_as(model, j), known.get(j, used[j])) for j in order
     }
+    return columns, (costs[order] / (np.nansum(costs) or 1)).tolist()
 
 
 def summary(model: Any) -> Summary:
@@ -183,12 +218,14 @@ def summary(model: Any) -> Summary:
     if (report := reached.model.report) is None:
         raise reached.lacks("summary", "the figures of the fit", "")
     names, scores = _names(reached), report.scores or (np.nan,) * 3
+    columns, importances = _columns(reached.model, names)
     return Summary(
         type(reached.estimator).__name__,
         report.n_distinct,
         dict(zip(("constant", "regression", "model"), scores, strict=True)),
         report.coverage,
         report.network_share,
-        _columns(reached.model, names),
+        columns,
         [*notes_on(reached.model, names), *notes_on_search(model, reached.estimator)],
+        importances,
     )

@@ -218,7 +218,7 @@ def test_levels_allow_for_their_follow_up(seed):
         np.minimum(time, ends[site]), np.where(time < ends[site], time, np.inf)
     )
     model = density(seed, target_transform="log")
-    model.fit(pd.DataFrame({"site": labels(site)}), y, groups=np.arange(4000))
+    model.fit(pd.DataFrame({"site": labels(site)}), y)
     medians = model.predict_dist(pd.DataFrame({"site": labels(range(200))})).median()
     errors = np.log(medians) - effects
     assert errors.std() < 0.22
