@@ -284,6 +284,12 @@ def test_numbers_with_a_unit_are_refused(seed, form):
         [f"shop {k}" for k in range(30)],
         [f"{row}{seat}" for row in range(5) for seat in "ABCDEF"],
         [f"{k}-{k + 4} years" for k in range(0, 90, 5)],
+        [f"{year}Q{k}" for year in range(2005, 2020) for k in range(1, 5)],
+        [f"{year} Q3" for year in range(2000, 2020)],
+        [f"{year}-{year % 100 + 1:02}" for year in range(2005, 2020)],
+        [f"{row}{seat}" for row in range(20) for seat in "AB"],
+        ["136A", *map(str, range(99, 130))],
+        ["V57", *(f"250.{k}" for k in range(20))],
     ],
 )
 def test_labels_with_digits_are_labels(labels):

@@ -123,10 +123,9 @@ def test_validation_rows_teach_the_input_handling_nothing():
     ("values", "message"),
     [
         ([1.0, np.inf], "infinity.*NaN"),
-        (list(pd.date_range("2020", periods=2).date), "dates.*Derive"),
-        (["2020-01-31", "2021-12-01 10:00"], "dates"),
-        (["31/01/2020", "5 Mar 2021"], "dates"),
-        (["13:30:00", "2012-03"], "dates"),
+        (["2020-01-31", "2021-02-30"], r"dates.*pandas\.to_datetime"),
+        (["31/01/2020", "5 Mar 2021"], r"dates.*pandas\.to_datetime"),
+        (["13:30:00", "9:15"], "dates or times"),
         (["1,5", "2,25"], "numbers stored as text.*decimal="),
         (["1 200", "3\u00a0400"], "numbers stored as text"),
         (["1.5", "?", "2", "7"], r"numbers stored as text.*'\?'.*na_values="),

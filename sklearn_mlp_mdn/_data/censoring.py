@@ -75,6 +75,7 @@ def censored(
 
 
 def _read_end(values: ArrayLike, name: str) -> Array:
+    """Return one end of the intervals as float64, with no missing value."""
     array = np.ma.asarray(values if np.ma.isMA(values) else as_array(values))
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or times. Convert them to numbers.")

@@ -1,10 +1,10 @@
-"""Read one column of a frame or an object array as numbers or as labels."""
+"""Read one column of a frame or an object array as numbers, dates or labels."""
 
-import datetime
 import html
 import re
 import unicodedata
 from collections.abc import Iterator
+from datetime import timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
+from sklearn_mlp_mdn._data.dates import zone_name
 from sklearn_mlp_mdn._data.tables import frame_columns, is_frame, is_wide
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
@@ -29,23 +30,20 @@ _TYPOGRAPHY = str.maketrans(
 # HTML's tags, if one of them closes, and Markdown's bold type.
 _TAG, _BOLD = re.compile(r"</?[a-z][^<>]*>"), re.compile(r"\*\*([^*]+)\*\*")
 
-_TEMPORAL = (
-    datetime.date,
-    datetime.time,
-    datetime.timedelta,
-    np.datetime64,
-    np.timedelta64,
-)
+_DURATIONS = (timedelta, np.timedelta64)
 _NUMERIC = (Real, Decimal, np.bool_)
 _BEYOND_NUMPY = (nw.Int128, nw.UInt128)
 
 
 class Column(NamedTuple):
-    """``kind`` is "number", "text" or "category".
+    """One column of a table, whose ``kind`` is "number", "date", "text" or "category".
 
-    ``values`` holds the numbers in float64, or else positions in ``labels``. Those
-    are distinct, and include what a categorical type declares but no row has. Numbers
-    that float64 may have rounded are also kept as they came, in ``exact``.
+    ``values`` has shape ``(rows,)``. It holds float64 numbers, seconds since 1970 (in
+    UTC if the dates have a ``time_zone``), or else positions in ``labels``. Those are
+    distinct, and include what a categorical type declares but no row has. Numbers that
+    float64 may have rounded are also kept as they came, in ``exact``.
+
+    Durations are numbers of seconds. Dates among Python objects are ISO 8601 text.
     """
 
     name: str
@@ -53,6 +51,7 @@ class Column(NamedTuple):
     values: Array
     labels: tuple[str, ...] = ()
     exact: Array | None = None
+    time_zone: str | None = None
 
 
 def describe_column(names: Any, position: int) -> str:
@@ -73,13 +72,15 @@ def iter_columns(X: Table) -> Iterator[Column]:
 
 
 def _read_pandas(name: str, series: Any) -> Column:
-    if series.dtype.name.startswith("dictionary"):
+    if hasattr(series.dtype, "pyarrow_dtype") and series.dtype.kind in "OmM":
         arrow = series.array.__arrow_array__()
         return _read_series(name, nw.from_native(arrow, series_only=True))
     if series.dtype.name == "category":
         # The code of a missing cell is -1.
         cells = [*series.cat.categories.to_numpy(dtype=object), None]
         return _labelled(name, "category", cells, series.cat.codes.to_numpy())
+    if series.dtype.kind in "mM":
+        return _read_series(name, nw.from_native(series, series_only=True))
     if series.dtype.kind in "biuf":
         values = series.to_numpy(dtype=np.float64, na_value=np.nan)
         if not is_wide(values):
@@ -88,6 +89,9 @@ def _read_pandas(name: str, series: Any) -> Column:
 
 
 def _read_series(name: str, series: nw.Series[Any]) -> Column:
+    if series.dtype.is_temporal():
+        zones = map(zone_name, series.drop_nulls().head(1).to_list())
+        return _read(name, series.to_numpy())._replace(time_zone=next(zones, None))
     if series.dtype.is_numeric() and series.dtype not in _BEYOND_NUMPY:
         column = _read(name, series.to_numpy())
         if column.exact is None:
@@ -104,7 +108,7 @@ def _read_series(name: str, series: nw.Series[Any]) -> Column:
 
 
 def as_array(values: Any) -> Array:
-    """Like ``np.asarray``, which polars does not survive for integers of 128 bits."""
+    """Convert to an array, also polars' 128-bit integers, on which NumPy fails."""
     if nw.dependencies.is_polars_series(values):
         if nw.from_native(values, series_only=True).dtype in _BEYOND_NUMPY:
             return np.array(values.to_list())
@@ -116,13 +120,14 @@ def as_array(values: Any) -> Array:
 
 
 def is_missing(cell: object) -> bool:
-    if isinstance(cell, _NUMERIC):
+    """Tell whether a cell is None, NaN, NaT or pandas' NA."""
+    if isinstance(cell, (*_NUMERIC, np.datetime64)):
         return bool(cell != cell)
     return cell is None or type(cell).__name__ in ("NAType", "NaTType")
 
 
 def find_missing(cells: Array) -> Array:
-    """Mark None, NaN and pandas' own missing values in an array of any type."""
+    """Mark None, NaN and pandas' missing values in an array of any type."""
     if cells.dtype == object:
         return np.fromiter(map(is_missing, cells.flat), bool).reshape(cells.shape)
     return cells != cells
@@ -143,7 +148,7 @@ def as_labels(cells: Array) -> Array:
 
 
 def meaning(label: str) -> str | Decimal:
-    """Return what is left of a label however a file or a typist has spelt it.
+    """Return a label's normal form, which ignores case, markup and number format.
 
     "Ayr", "AYR" and "<b>Ayr</b>" mean the same, as do "01", "1.0" and "True", and "NA"
     and nothing.
@@ -160,17 +165,11 @@ def meaning(label: str) -> str | Decimal:
 
 
 def numbers_as_labels(column: Column) -> Column:
+    """Return a column of numbers as a column of their labels."""
     if column.exact is not None:
         return _factorize(column.name, column.kind, column.exact.tolist(), [])
     distinct, positions = np.unique(column.values, return_inverse=True)
     return _labelled(column.name, column.kind, distinct.tolist(), positions)
-
-
-def refuse_dates(name: str, example: object) -> ValueError:
-    return ValueError(
-        f"{name} holds dates or times, such as {example!r}. Derive numbers from them "
-        "(days since a start, month, weekday), or drop the column."
-    )
 
 
 def _labelled(name: str, kind: str, cells: list[Any], positions: Array) -> Column:
@@ -181,7 +180,7 @@ def _labelled(name: str, kind: str, cells: list[Any], positions: Array) -> Colum
 
 
 def _factorize(name: str, kind: str, cells: list[Any], declared: list[Any]) -> Column:
-    """Spell each distinct cell once, since that costs more than looking it up."""
+    """Return a column of labels, converting each distinct cell only once."""
     index = {cell: i for i, cell in enumerate(dict.fromkeys(declared + cells))}
     positions = np.fromiter(map(index.__getitem__, cells), np.intp, len(cells))
     return _labelled(name, kind, list(index), positions)
@@ -192,22 +191,31 @@ def _numbers(name: str, values: Array, cells: Array) -> Column:
 
 
 def _read(name: str, cells: Array) -> Column:
+    """Read a one-dimensional array of any type."""
     if cells.dtype.kind in "biuf":
         return _numbers(name, cells.astype(np.float64, copy=False), cells)
-    examples = dict(zip(map(type, cells), cells, strict=True))
+    if cells.dtype.kind in "mM":
+        kind = "date" if cells.dtype.kind == "M" else "number"
+        ticks = cells.astype(f"{cells.dtype.kind}8[us]").view("m8[us]")
+        return Column(name, kind, ticks / np.timedelta64(1, "s"))
+    examples = dict(zip(map(type, cells), cells, strict=True))  # One of each type.
     present = [cell for cell in examples.values() if not is_missing(cell)]
+    is_text = False
     for cell in present:
-        if isinstance(cell, _TEMPORAL):
-            raise refuse_dates(name, cell)
         if isinstance(cell, complex | np.complexfloating):
             raise ValueError(f"Complex data not supported: {name} holds {cell!r}.")
-        if not isinstance(cell, (str, bytes, *_NUMERIC)):
+        if isinstance(cell, str | bytes | np.datetime64) or hasattr(cell, "strftime"):
+            is_text = True
+        elif not isinstance(cell, _NUMERIC + _DURATIONS):
             raise TypeError(
                 f"{name} holds a {type(cell).__name__}, but every cell of this "
-                "argument must be a string, a number, a boolean or missing. Convert "
-                "or drop it."
+                "argument must be a string, a number, a boolean, a date, a duration or "
+                "missing. Convert or drop it."
             )
-    if any(isinstance(cell, str | bytes) for cell in present):
-        return _factorize(name, "text", cells.tolist(), [])
-    numbers = (np.nan if is_missing(cell) else float(cell) for cell in cells)
-    return _numbers(name, np.fromiter(numbers, np.float64, len(cells)), cells)
+    if is_text:
+        zone = next(filter(None, map(zone_name, present)), None)
+        return _factorize(name, "text", cells.tolist(), [])._replace(time_zone=zone)
+    filled = [None if is_missing(cell) else cell for cell in cells]
+    if any(isinstance(cell, _DURATIONS) for cell in present):
+        return _read(name, np.array(filled, "m8[us]"))
+    return _numbers(name, np.array(filled, np.float64), cells)

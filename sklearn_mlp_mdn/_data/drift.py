@@ -1,14 +1,16 @@
-"""What the training columns were like, and whether later rows are far from that."""
+"""Summary statistics of the training columns, and the detection of drift from them."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
 from sklearn_mlp_mdn._data.columns import MISSING, describe_column
+from sklearn_mlp_mdn._data.dates import format_date
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.warn import warn
@@ -16,8 +18,8 @@ from sklearn_mlp_mdn.exceptions import DriftWarning
 
 # A value is far, or absurd, this many times the training range beyond that range.
 FAR, ABSURD = 2.0, 1000.0
-# Odd cells are drift when their share is this much above training's, and chance is
-# this unlikely to explain it, even if the true share is at least LEAST_SHARE.
+# Missing, unseen or far cells are drift if their share exceeds training's by EXCESS,
+# and by enough for a binomial test in which that is at least LEAST_SHARE.
 EXCESS, SIGNIFICANCE, LEAST_SHARE = 0.12, 1e-7, 0.015
 # Fewer rows than this can never be significant.
 MIN_ROWS = int(np.ceil(np.log(SIGNIFICANCE) / np.log(LEAST_SHARE)))
@@ -34,7 +36,7 @@ PIPELINE_ADVICE = (
 )
 
 
-def _odd_cells(schema: Schema, values: Array) -> tuple[Array, Array]:
+def _count_missing_and_unseen(schema: Schema, values: Array) -> tuple[Array, Array]:
     """Count each column's missing cells, and its other cells of no known level."""
     n_missing, n_unseen = np.isnan(values).sum(axis=0), np.zeros(values.shape[1], int)
     for j, levels in schema.levels.items():
@@ -45,7 +47,7 @@ def _odd_cells(schema: Schema, values: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class Profile:
-    """For each column, its extremes and its counts of odd cells in ``n_rows`` rows."""
+    """For each column, its extremes and its counts of missing and unseen cells."""
 
     n_rows: int
     least: Array
@@ -55,13 +57,17 @@ class Profile:
 
     @classmethod
     def survey(cls, schema: Schema, parts: Iterable[Array]) -> Self:
-        nothing = np.full(len(schema.categories), np.nan)
-        zeros = np.zeros(len(nothing), int)
-        total = cls(0, nothing, nothing, zeros, zeros)
-        for values in parts:
-            extremes = np.fmin.reduce(values), np.fmax.reduce(values)
-            total += cls(len(values), *extremes, *_odd_cells(schema, values))
-        return total
+        """Summarise one or more ``(rows, columns)`` chunks of the schema's matrix."""
+        profiles = (
+            cls(
+                len(values),
+                np.fmin.reduce(values),
+                np.fmax.reduce(values),
+                *_count_missing_and_unseen(schema, values),
+            )
+            for values in parts
+        )
+        return reduce(add, profiles)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(
@@ -74,7 +80,7 @@ class Profile:
 
     @cached_property
     def half_range(self) -> Array:
-        """Zero for a column whose values differ by rounding error at most."""
+        """Half of each column's range, or 0 if that is only rounding error."""
         half = self.greatest / 2 - self.least / 2
         return np.where(half > 1e-15 * np.abs(self.least), half, 0.0)
 
@@ -90,6 +96,7 @@ class Profile:
         return self.bounds(ABSURD)
 
     def is_absurd(self, values: Array) -> Array:
+        """Mark the cells that are ``ABSURD`` ranges outside the training range."""
         low, high = self._absurd_bounds
         return (values < low) | (values > high)
 
@@ -120,7 +127,7 @@ class Profile:
             )
         for what, now, before in zip(
             ("missing", "missing or a label that fit did not see"),
-            _odd_cells(schema, values),
+            _count_missing_and_unseen(schema, values),
             (self.n_missing, self.n_unseen),
             strict=True,
         ):
@@ -133,28 +140,20 @@ class Profile:
         far = (values < low) | (values > high)
         # A larger unit takes a positive column close to zero, which is never far.
         is_positive = (self.least > self.half_range / 10) & np.isfinite(high)
+        is_positive[schema.dates] = False
         far |= is_positive & (values >= 0) & (values < self.least / 5)
         absurd = self.is_absurd(values)
         drifted = self._is_excess(far.sum(axis=0), n_rows, 0) | absurd.any(axis=0)
         drifted[list(idle)] = False
         for j in schema.numeric[drifted[schema.numeric]]:
             example = values[(absurd if absurd[:, j].any() else far)[:, j], j][0]
+            show = format_date if j in schema.dates else "{:.6g}".format
             found[int(j)] = (
-                f"is far outside its training range, {self.least[j]:.6g} to "
-                f"{self.greatest[j]:.6g}, in {far[:, j].sum()} of {n_rows} rows "
-                f"checked (such as {example:.6g})"
+                f"is far outside its training range, {show(self.least[j])} to "
+                f"{show(self.greatest[j])}, in {far[:, j].sum()} of {n_rows} rows "
+                f"checked (such as {show(example)})"
             )
         return found
-
-
-def _describe(found: dict[int, str], names: Any, suffix: str) -> str:
-    said = [
-        f"{describe_column(names, j)}{suffix} {what}."
-        for j, what in sorted(found.items())
-    ]
-    if len(said) > MAX_NAMED:
-        said[MAX_NAMED:] = [f"{len(said) - MAX_NAMED} more columns differ too."]
-    return " ".join(said)
 
 
 def warn_of_drift(found: dict[int, str], names: Any, validation: bool) -> None:
@@ -166,5 +165,10 @@ def warn_of_drift(found: dict[int, str], names: Any, validation: bool) -> None:
         else "Predictions for those rows are unreliable, and their probabilities too "
         "confident. Check the units and spelling, or fit again on rows like these."
     )
-    said = _describe(found, names, "_val" if validation else "")
-    warn(f"{said} {advice}", DriftWarning)
+    said = [
+        f"{describe_column(names, j)}{'_val' * validation} {what}."
+        for j, what in sorted(found.items())
+    ]
+    if len(said) > MAX_NAMED:
+        said[MAX_NAMED:] = [f"{len(said) - MAX_NAMED} more columns differ too."]
+    warn(" ".join([*said, advice]), DriftWarning)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sklearn_mlp_mdn._data import drift
+from sklearn_mlp_mdn._data import dates, drift
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.schema import Schema
@@ -25,11 +25,12 @@ from sklearn_mlp_mdn._utils.moments import (
 SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**19, 5000
 # Beyond this many standard deviations an input grows only logarithmically.
 LINEAR_RANGE = 4.0
-# In a stream, a column's centre and scale go on moving until it has this many values.
+# In a stream, a column's centre and scale are updated until it has this many values.
 SETTLED = 100
 
 
 def _parts(matrix: Matrix, rows: Array) -> Iterator[Array]:
+    """Yield these rows as dense chunks, in bounded memory."""
     for part in chunks(len(rows), matrix.shape[1]):
         yield take_rows(matrix, rows[part])
 
@@ -40,7 +41,7 @@ def _sample(rows: Array, n_columns: int) -> Array:
 
 
 def _median(values: Array, weights: Array) -> float:
-    """The middle of the least and the greatest median, as NumPy has it."""
+    """Return the midpoint of the lower and the upper weighted median."""
     lower, upper = (s * weighted_quantile(s * values, weights, 0.5) for s in (1, -1))
     return float(lower / 2 + upper / 2)
 
@@ -49,27 +50,25 @@ def _one_hot_codes(schema: Schema, profile: Profile, stream: bool) -> Array:
     """Return a (column number, code) pair for each one-hot input."""
     pairs = []
     for j, levels in schema.levels.items():
-        if j in schema.many:
-            continue
-        if stream:
-            codes = list(range(levels.unseen))
-        elif profile.half_range[j]:
-            codes = list(range(int(profile.greatest[j]) + 1))
-        else:
-            codes = [-1]  # No row has this code, so the column has no effect.
-        pairs += [(j, code) for code in codes]
+        if j not in schema.many:
+            codes = range(levels.unseen if stream else int(profile.greatest[j]) + 1)
+            # No row has the code -1, so a constant column has no effect.
+            varies = stream or profile.half_range[j]
+            pairs += [(j, code) for code in (codes if varies else [-1])]
     return np.array(pairs, dtype=np.int64).reshape(-1, 2)
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Makes the network's inputs.
+    """Turns rows of the schema's matrix into the network's inputs.
 
-    In order, those are the continuous columns, flags, "was missing", "was a sentinel",
-    one-hot codes, and the effects of levels.
+    In order, those are the cycles of dates, the continuous columns, two-valued columns,
+    indicators of missing values and of sentinels, one-hot codes, and the effects of
+    levels.
     """
 
-    numeric: Array  # Column numbers; those with more than two values come first.
+    # The column of each numeric input. A date is listed once more for each cycle input.
+    numeric: Array
     n_continuous: int
     center: Array
     scale: Array  # Infinite for a column that has been constant: its input is 0.
@@ -79,13 +78,13 @@ class Encoder:
     coded: Array  # One (column number, code) pair for each one-hot input.
     with_sentinel: Array = field(default_factory=lambda: np.zeros(0, np.intp))
     sentinels: Array = field(default_factory=lambda: np.zeros(0))  # One for each.
-    # Where each begins to count. None: only its own value does.
+    # Where each sentinel's indicator starts to rise. None: it is either 0 or 1.
     onsets: Array | None = None
-    # How many values each centre and scale rest on. None: they never change.
+    # How many values each centre and scale are estimated from. None: they never change.
     n_values: Array | None = None
     profile: Profile | None = None
     effects: Effects | None = None
-    # For each of ``numeric``, the cycle of a date that it stands for, if any does.
+    # The codes of the cycle inputs, which are the first of ``numeric``. None: no dates.
     cycles: Array | None = None
 
     @property
@@ -117,7 +116,7 @@ class Encoder:
     ) -> Self:
         """Learn from ``rows``. ``weights`` has one entry for each row of the matrix.
 
-        The ``ordered`` columns keep their order, and so have no sentinels.
+        The ``ordered`` columns keep their order, and so have no sentinels or cycles.
         """
         profile = Profile.survey(schema, _parts(matrix, rows))
         numeric = schema.numeric[schema.numeric != ignored]
@@ -129,7 +128,9 @@ class Encoder:
         varies = profile.half_range[numeric] > 0
         is_open = stream & (~varies | (n_values < SETTLED))
         is_flag = ~is_open
-        sentinels: list[tuple[int, float, float]] = []
+        with_sentinel: list[int] = []
+        sentinels: list[float] = []  # Those of a column go from the outside in.
+        onsets: list[float] = []
         columns = dense_columns(matrix[sample], numeric[varies])
         for i, values in zip(np.flatnonzero(varies), columns, strict=True):
             j, usual = numeric[i], ~np.isnan(values)
@@ -139,45 +140,57 @@ class Encoder:
                 found = find_sentinels(values[usual])
                 if len(found):
                     usual &= ~is_sentinel(values[:, None], found).any(axis=1)
-                    onsets = find_onsets(found, values[usual])
-                    inside_out = np.argsort(np.abs(found - values[usual][0]))
-                    sentinels += [(j, found[k], onsets[k]) for k in inside_out[::-1]]
+                    found = found[np.argsort(np.abs(found - values[usual][0]))[::-1]]
+                    with_sentinel += [j] * len(found)
+                    sentinels.extend(found)
+                    onsets.extend(find_onsets(found, values[usual]))
             spread = 0.0
             if usual.any():
-                own_weights = weights[sample][usual]
-                center[i], spread = center_and_spread(values[usual], own_weights)
-                fill[i] = _median(values[usual], own_weights)
-                # By its standard deviation, a rare word or flag would be a huge input.
-                if len(offsets := np.abs(values[usual] - fill[i])) and offsets.any():
-                    spread = max(spread, np.median(offsets[offsets > 0]) / 2)
+                values, usual_weights = values[usual], weights[sample][usual]
+                center[i], spread = center_and_spread(values, usual_weights)
+                fill[i] = _median(values, usual_weights)
+                # Scaled by its standard deviation, a mostly constant column would give
+                # huge inputs.
+                if len(offsets := np.abs(values - fill[i])[values != fill[i]]):
+                    spread = max(spread, np.median(offsets) / 2)
             scale[i] = profile.half_range[j] if is_flag[i] or not spread else spread
         if not standardize:
-            center[:], scale[varies] = 0.0, 1.0
-        order = np.argsort(is_flag, kind="stable")
+            is_raw = ~np.isin(numeric, schema.dates)
+            center[is_raw], scale[is_raw & varies] = 0.0, 1.0
+        cycles = [
+            (np.searchsorted(numeric, j), code)
+            for j in schema.dates
+            if j not in ordered
+            for code in dates.choose_cycles(matrix[rows, j], stream)
+        ]
+        repeated, codes = np.array(cycles, np.intp).reshape(-1, 2).T
+        order = np.append(repeated, np.argsort(is_flag, kind="stable"))
         has_gaps = (profile.n_missing[numeric] > 0) & ((n_values > 0) | stream)
         encoder = cls(
             numeric[order],
-            int((~is_flag).sum()),
+            int((~is_flag).sum()) + len(codes),
             center[order],
             scale[order],
             fill[order],
             standardize and compress,
             numeric[has_gaps],
             _one_hot_codes(schema, profile, stream),
-            np.array([j for j, _, _ in sentinels], np.intp),
-            np.array([sentinel for _, sentinel, _ in sentinels]),
-            np.array([onset for _, _, onset in sentinels]),
+            np.array(with_sentinel, np.intp),
+            np.array(sentinels),
+            np.array(onsets),
             np.where(is_open | ~varies, n_values, SETTLED)[order],
+            cycles=codes if cycles else None,
         )
         if sentinels:
             profile = encoder._survey(schema, matrix, rows)
         n_unseen = profile.n_unseen.copy()
-        # New rows have a new level about as often as these have one to themselves.
+        # Good-Turing: the share of singleton levels estimates that of unseen ones.
         for j in schema.levels if len(rows) >= MIN_ROWS_FOR_IDENTIFIER else ():
             n_unseen[j] += (np.bincount(matrix[rows, j].astype(np.intp)) == 1).sum()
         return replace(encoder, profile=replace(profile, n_unseen=n_unseen))
 
     def _survey(self, schema: Schema, matrix: Matrix, rows: Array) -> Profile:
+        """Return the profile of these rows, without their sentinels."""
         return Profile.survey(schema, map(self._usual, _parts(matrix, rows)))
 
     def sentinel_onsets(self) -> Iterator[tuple[int, float]]:
@@ -186,20 +199,19 @@ class Encoder:
         return zip(self.with_sentinel.tolist(), onsets.tolist(), strict=True)
 
     def _sentinel_shares(self, values: Array) -> Array:
-        """Return how far each row has come from each onset to its sentinel."""
-        own = values[:, self.with_sentinel]
+        """Return ``(rows, sentinels)`` indicators: 0 at an onset, 1 at its sentinel."""
+        cells = values[:, self.with_sentinel]
+        is_exact = is_sentinel(cells, self.sentinels)
         if self.onsets is None:
-            return is_sentinel(own, self.sentinels)
-        shares = (own - self.onsets) / (self.sentinels - self.onsets)
-        return np.where(
-            is_sentinel(own, self.sentinels), 1, np.nan_to_num(shares).clip(0, 1)
-        )
+            return is_exact
+        shares = (cells - self.onsets) / (self.sentinels - self.onsets)
+        return np.where(is_exact, 1, np.nan_to_num(shares).clip(0, 1))
 
     def _usual(self, values: Array) -> Array:
-        """Move values towards what fills a gap as they near a sentinel, in place."""
+        """Move values towards the fill value as they near a sentinel, in place."""
         shares = self._sentinel_shares(values).T
         for (j, onset), share in zip(self.sentinel_onsets(), shares, strict=True):
-            blend = (1 - share) * onset + share * self.fill[self.numeric == j]
+            blend = (1 - share) * onset + share * self.fill[self.numeric == j][0]
             values[:, j] = np.where(share > 0, blend, values[:, j])
         return values
 
@@ -214,43 +226,40 @@ class Encoder:
     ) -> Self:
         """Return the encoder for more training, on ``rows``.
 
-        A column that was constant comes to life once it varies, and a scale that rests
-        on few values takes in the new ones. All else stays as the network learnt it.
+        The centre and scale are updated for a column that has been constant, or has had
+        few values. All else stays as the network learnt it.
         """
         if self.profile is None or self.n_values is None:
             return self
         profile = self.profile + self._survey(schema, matrix, rows)
-        center, scale, fill = self.center.copy(), self.scale.copy(), self.fill.copy()
-        n_values, half_range = self.n_values.copy(), profile.half_range[self.numeric]
+        numeric, half_range = self.numeric, profile.half_range[self.numeric]
         is_constant = half_range == 0
-        fill[is_constant] = np.nan_to_num(profile.least[self.numeric[is_constant]])
-        n_values[is_constant] = (profile.n_rows - profile.n_missing)[
-            self.numeric[is_constant]
-        ]
+        center, scale = self.center.copy(), self.scale.copy()
+        fill = np.where(is_constant, np.nan_to_num(profile.least[numeric]), self.fill)
+        n_present = profile.n_rows - profile.n_missing[numeric]
+        n_values = np.where(is_constant, n_present, self.n_values)
         moving = np.flatnonzero(~is_constant & (np.isinf(scale) | (n_values < SETTLED)))
         sample = _sample(rows, matrix.shape[1])
-        columns = dense_columns(matrix[sample], self.numeric[moving])
+        columns = dense_columns(matrix[sample], numeric[moving])
         for i, values in zip(moving, columns, strict=True):
-            usual = ~np.isnan(values)
-            for sentinel in self.sentinels[self.with_sentinel == self.numeric[i]]:
-                usual &= ~is_sentinel(values, sentinel)
-            if not usual.any():
-                continue
-            mean, spread = center_and_spread(values[usual], weights[sample][usual])
-            old_mean, old_spread = center[i] if standardize else fill[i], scale[i]
-            if np.isinf(scale[i]):  # However long it was constant, that counts once.
-                n_values[i], old_mean, old_spread = min(n_values[i], 1), fill[i], 0.0
-            n_values[i] += usual.sum()
-            share = usual.sum() / n_values[i]
-            fill[i], pooled = pooled_moments(
-                (old_mean, old_spread), (mean, spread), share
+            j = numeric[i]
+            codes = self.sentinels[self.with_sentinel == j]
+            usual = ~(
+                np.isnan(values) | is_sentinel(values[:, None], codes).any(axis=1)
             )
-            center[i], scale[i] = fill[i], pooled or half_range[i]
-            ends = profile.least[self.numeric[i]], profile.greatest[self.numeric[i]]
-            if usual.sum() >= SETTLED and np.isin(values[usual], ends).all():
-                scale[i] = half_range[i]
-            if not standardize:
-                center[i], scale[i] = 0.0, 1.0
+            if not len(values := values[usual]):
+                continue
+            is_scaled = standardize or j in schema.dates
+            earlier = center[i] if is_scaled else fill[i], scale[i]
+            if np.isinf(scale[i]):  # However long it was constant, that counts once.
+                n_values[i], earlier = min(n_values[i], 1), (fill[i], 0.0)
+            n_values[i] += len(values)
+            later = center_and_spread(values, weights[sample][usual])
+            fill[i], spread = pooled_moments(earlier, later, len(values) / n_values[i])
+            ends = profile.least[j], profile.greatest[j]
+            if not spread or (len(values) >= SETTLED and np.isin(values, ends).all()):
+                spread = half_range[i]
+            center[i], scale[i] = (fill[i], spread) if is_scaled else (0.0, 1.0)
         return replace(
             self,
             center=center,
@@ -261,6 +270,7 @@ class Encoder:
         )
 
     def _scaled(self, values: Array) -> Array:
+        """Return the imputed and standardised ``numeric`` columns of some rows."""
         if len(self.sentinels):
             values = self._usual(values.copy())
         inputs = values.take(self.numeric, axis=1)
@@ -277,9 +287,13 @@ class Encoder:
         return inputs
 
     def encode(self, matrix: Matrix, rows: slice | Array) -> Array:
-        """Return the inputs for some rows, in float64."""
+        """Return the ``(rows, n_inputs)`` inputs for some rows, in float64."""
         values = take_rows(matrix, rows)
         parts = [self._scaled(values)]
+        if self.cycles is not None:
+            first = slice(len(self.cycles))
+            seconds = values[:, self.numeric[first]]
+            parts[0][:, first] = dates.cycle_inputs(seconds, self.cycles)
         if len(self.with_gaps):
             parts.append(np.isnan(values[:, self.with_gaps]))
         if len(self.sentinels):
@@ -298,20 +312,25 @@ class Encoder:
         validation: bool = False,
         idle: Collection[int] = (),
     ) -> bool:
-        """Warn, once, of the columns that are unlike training's. Tell if any is."""
+        """Warn, once, of the columns that are unlike training's.
+
+        Return whether the rows are known to differ from the training rows: by such a
+        column, or by being a forecast, which deserves no warning.
+        """
         profile, n_rows = self.profile, matrix.shape[0]
-        if profile is None or (
-            n_rows < drift.MIN_ROWS
-            and not validation
-            and not profile.is_absurd(take_rows(matrix, slice(None))).any()
-        ):
+        if profile is None:
             return False
         size = min(drift.MAX_ROWS, max(32, SAMPLE_VALUES // matrix.shape[1]))
-        rows = some_of(n_rows, size)
-        values = self._usual(take_rows(matrix, rows))
-        found = profile.find_drift(schema, values, idle)
-        for ignored in np.setdiff1d(schema.numeric, self.numeric):
-            found.pop(ignored, None)
-        if found:
-            drift.warn_of_drift(found, names, validation)
-        return bool(found)
+        values = take_rows(matrix, some_of(n_rows, size))
+        is_forecast = any(
+            np.mean(values[:, j] > profile.greatest[j]) > drift.EXCESS
+            for j in schema.dates
+        )
+        if n_rows >= drift.MIN_ROWS or validation or profile.is_absurd(values).any():
+            found = profile.find_drift(schema, self._usual(values), idle)
+            for ignored in np.setdiff1d(schema.numeric, self.numeric):
+                found.pop(ignored, None)
+            if found:
+                drift.warn_of_drift(found, names, validation)
+                return True
+        return is_forecast

@@ -28,10 +28,10 @@ def find_exposure(
         position = int(column) % n_columns
     else:
         raise ValueError(f"exposure_column={column} is beyond X's {n_columns} columns.")
-    if schema.categories[position] is not None:
+    if schema.categories[position] is not None or position in schema.dates:
         raise ValueError(
-            f"exposure_column={column!r} holds text or categories. Convert it to "
-            "numbers."
+            f"exposure_column={column!r} holds text, categories or dates. Convert it "
+            "to numbers."
         )
     return position
 

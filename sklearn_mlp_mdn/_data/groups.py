@@ -10,6 +10,7 @@ from sklearn_mlp_mdn._utils.arrays import Array
 
 
 def read_groups(groups: Any, n_rows: int) -> Array | None:
+    """Return ``groups`` as a checked array of shape ``(n_rows,)``."""
     if groups is None:
         return None
     labels = as_array(groups)

@@ -26,6 +26,7 @@ def _hash_numbers(values: Array) -> Array:
 
 
 def hash_rows(matrix: Matrix, rows: Array) -> Array:
+    """Return a 64-bit hash of each of these rows."""
     parts = chunks(len(rows), 4 * matrix.shape[1])
     return np.concatenate([_hash_numbers(take_rows(matrix, rows[p])) for p in parts])
 

@@ -1,15 +1,17 @@
-"""Which columns a table has, and which of them hold categories."""
+"""Which columns a table has, and which of them hold categories or dates."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from sklearn_mlp_mdn._data import suspects
+from sklearn_mlp_mdn._data import dates, suspects
 from sklearn_mlp_mdn._data.columns import (
     MISSING,
     Column,
@@ -30,7 +32,7 @@ from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
 # A column is one-hot encoded if it has at most this many levels, and at most this
-# share of its rows have a level of their own. Otherwise its levels get effects.
+# share of its rows are in levels that occur once. Otherwise its levels get effects.
 MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
 MAX_LEVELS = 100_000
 # Up to this many rows, reading cell by cell is quicker than column by column.
@@ -38,6 +40,14 @@ FEW_ROWS = 16
 
 _PLAIN_NUMBERS = {float, int, bool, type(None), np.float64, np.float32, np.int64}
 _PLAIN_CELLS = _PLAIN_NUMBERS | {str}
+_NOT_A_NUMBER = (
+    "held numbers in training, but now holds text or categories, such as {!r}. Convert "
+    "it to numbers."
+)
+_NOT_A_DATE = (
+    "held dates in training, but now holds {!r}, which is not ISO 8601. Convert it "
+    "with pandas.to_datetime, giving the format."
+)
 
 
 class Levels:
@@ -49,6 +59,7 @@ class Levels:
 
     @cached_property
     def by_meaning(self) -> dict[str | Decimal, list[str]]:
+        """The known labels, grouped by their normal form."""
         spellings: dict[str | Decimal, list[str]] = {}
         for label in self.codes:
             spellings.setdefault(meaning(label), []).append(label)
@@ -60,7 +71,7 @@ class Levels:
 
     @cached_property
     def rounded(self) -> set[float]:
-        """What float64 makes of the labels that are numbers too long for it."""
+        """The float64 values of those numeric labels that float64 cannot hold."""
         numbers = (key for key in self.by_meaning if isinstance(key, Decimal))
         wide = (key for key in numbers if abs(key) >= WIDE)
         return {float(key) for key in wide if key != Decimal(float(key))}
@@ -84,6 +95,7 @@ def _count(column: Column, rows: Array) -> dict[str, int]:
 
 
 def _commonest(name: str, counts: dict[str, int], room: int) -> list[str]:
+    """Return the ``room`` commonest labels, sorted, and warn if there are more."""
     if len(counts) > room:
         warn(
             f"{name} has more levels than the limit of {MAX_LEVELS:,}, so the "
@@ -118,7 +130,27 @@ def _learn_levels(
     return sorted(counts if stream else common), False
 
 
+def as_dates(column: Column, rows: Array) -> Column | None:
+    """Return the column with its time zone if it holds dates, typed or in ISO 8601."""
+    if column.kind != "text":
+        return column if column.kind == "date" else None
+    labels = (label for label in _count(column, rows) if not _is_missing_text(label))
+    try:
+        zones = {dates.zone_name(dates.parse_date(label)) or "" for label in labels}
+    except ValueError:
+        return None
+    # Text has only offsets, which daylight saving time changes. One stands for all.
+    zone = column.time_zone or max(zones, default="") or None
+    return column._replace(time_zone=zone) if zones else None
+
+
+def _is_missing_text(label: str) -> bool:
+    """Tell whether text spells a missing value. Digits skip the slow comparison."""
+    return not label[:1].isdigit() and meaning(label) in (MISSING, "nat")
+
+
 def _constant_columns(matrix: Matrix, rows: Array) -> list[int]:
+    """Return the columns of a numeric matrix that have one value in these rows."""
     if sparse.issparse(matrix):  # No later table of its kind can hold text.
         return []
     first, is_constant = matrix[rows[0]], np.ones(matrix.shape[1], bool)
@@ -132,7 +164,7 @@ def _constant_columns(matrix: Matrix, rows: Array) -> list[int]:
 
 @dataclass(frozen=True)
 class Schema:
-    """The categories of each column, or None for a column of numbers."""
+    """How each column is read. ``categories`` has its labels, or else None."""
 
     categories: list[list[str] | None]
     # The columns whose levels get effects, being too many to encode one-hot.
@@ -163,7 +195,10 @@ class Schema:
         schema = cls([])
         for j, column in enumerate(iter_columns(table.data)):
             values, known = column.values[rows], None
-            if column.kind != "number":
+            if dated := as_dates(column, rows):
+                schema.dates.append(j)
+                schema.time_zones.append(dated.time_zone)
+            elif column.labels:
                 known, is_many = _learn_levels(column, rows, weights, stream)
                 if is_many:
                     schema.many.append(j)
@@ -180,7 +215,7 @@ class Schema:
     def extended(self, table: ReadTable, rows: Array) -> Self:
         """Return the schema for more training, and warn of labels that it cannot learn.
 
-        A level with an effect needs no input of its own, so it can join at any time.
+        A level with an effect needs no separate input, so it can join at any time.
         """
         if not table.by_column:
             return self
@@ -188,11 +223,11 @@ class Schema:
         for j, column in enumerate(iter_columns(table.data)):
             known = categories[j]
             if known is None:
-                if column.kind != "number" and j in self.constant:
+                if column.labels and j in self.constant and j not in self.dates:
                     new = set(_count(column, rows)) - {MISSING}
                     lost += [(column.name, label) for label in sorted(new)[:1]]
                 continue
-            if column.kind == "number":
+            if not column.labels:
                 column = _as_labels(column, self.levels[j])
             counts = {
                 label: n
@@ -225,11 +260,11 @@ class Schema:
         return np.flatnonzero([known is None for known in self.categories])
 
     def to_matrix(self, table: ReadTable) -> Matrix:
-        """Return the table with each label replaced by its code."""
+        """Return the table as numbers: codes for labels, and seconds for dates."""
         X = matrix = table.data
-        if table.by_column or self.levels:
+        if table.by_column or self.levels or self.dates:
             matrix = None
-            if table.by_column and len(table) <= FEW_ROWS:
+            if table.by_column and len(table) <= FEW_ROWS and not self.dates:
                 matrix = self._look_up(table.cells())
             if matrix is None:
                 matrix = np.empty(X.shape)
@@ -268,32 +303,67 @@ class Schema:
         return matrix
 
     def _convert(self, j: int, column: Column) -> Array:
+        """Return column ``j`` of the matrix. A constant column may hold anything."""
+        strict = j not in self.constant
+        is_retyped = not column.labels and (column.kind == "date") != (j in self.dates)
+        if strict and is_retyped and not np.isnan(column.values).all():
+            raise ValueError(
+                f"{column.name} now holds {column.kind}s, unlike in training. Pass "
+                "the same columns in the same order, and dates as dates."
+            )
+        if j in self.dates:
+            zone = self.time_zones[self.dates.index(j)]
+            return wall_times(column, zone, strict)
         if j not in self.levels:
-            if column.kind == "number":
-                return column.values
-            return _parse_numbers(column, strict=j not in self.constant)
+            return _parse(column, _parse_number, strict, _NOT_A_NUMBER)
         levels = self.levels[j]
-        if column.kind == "number":
+        if not column.labels:
             column = _as_labels(column, levels)
-            if levels.codes and j not in self.constant:
+            if levels.codes and strict:
                 _check_numbers_as_labels(column, levels)
         codes = np.array([levels.code(label) for label in column.labels])
         return codes[column.values]
 
 
-def _parse_numbers(column: Column, strict: bool) -> Array:
-    """Read text that plainly spells numbers, in a column that held numbers."""
+def _parse(
+    column: Column, parse: Callable[[str], float], strict: bool, complaint: str
+) -> Array:
+    """Return a column's numbers, parsing each label once if it has labels.
+
+    A label that ``parse`` rejects is an error if ``strict``, and otherwise missing.
+    """
+    if not column.labels:
+        return column.values
     numbers = np.full(len(column.labels), np.nan)
-    for i in np.unique(column.values):
-        value = meaning(column.labels[i])
-        if isinstance(value, Decimal):
-            numbers[i] = value
-        elif value != MISSING and strict:
-            raise ValueError(
-                f"{column.name} held numbers in training, but now holds text or "
-                f"categories, such as {column.labels[i]!r}. Convert it to numbers."
-            )
+    for i in np.unique(column.values).tolist():
+        label = column.labels[i]
+        try:
+            numbers[i] = parse(label)
+        except ValueError:
+            if strict and not _is_missing_text(label):
+                raise ValueError(f"{column.name} {complaint.format(label)}") from None
     return numbers[column.values]
+
+
+def _parse_number(label: str) -> float:
+    if isinstance(number := meaning(label), Decimal):
+        return float(number)
+    raise ValueError(label)
+
+
+def wall_times(column: Column, zone_name: str | None, strict: bool) -> Array:
+    """Return a column's dates as seconds of wall time in the named zone."""
+    zone = dates.find_zone(zone_name)
+    if column.kind == "date" and column.time_zone and zone != UTC:
+        seconds = np.nan_to_num(column.values).tolist()
+        local: Iterator[Any] = (datetime.fromtimestamp(t, zone) for t in seconds)
+        return column.values + [date.utcoffset().total_seconds() for date in local]
+    return _parse(
+        column,
+        lambda label: dates.wall_time(dates.parse_date(label), zone),
+        strict,
+        _NOT_A_DATE,
+    )
 
 
 def _as_labels(column: Column, levels: Levels) -> Column:
@@ -309,6 +379,7 @@ def _as_labels(column: Column, levels: Levels) -> Column:
 
 
 def _check_numbers_as_labels(column: Column, levels: Levels) -> None:
+    """Refuse numbers where no label is one, and warn of one that matches several."""
     numbers = [label for label in column.labels if label != MISSING]
     if numbers and not levels.has_numbers:
         raise ValueError(
@@ -331,7 +402,6 @@ def _find_infinity(matrix: Matrix) -> int | None:
         found = matrix.indices[np.isinf(matrix.data)]
         return int(found[0]) if len(found) else None
     for rows in chunks(*matrix.shape):
-        infinite = np.isinf(matrix[rows])
-        if infinite.any():
+        if (infinite := np.isinf(matrix[rows])).any():
             return int(np.nonzero(infinite)[1][0])
     return None

@@ -12,12 +12,12 @@ MAX_PER_SIDE = 3
 MIN_COUNT, MIN_SHARE = 3, 0.01
 # Fewer ordinary values than this may lie close together by chance.
 MIN_ORDINARY = 10
-# A code is still itself after a trip through float32.
+# The relative tolerance for matching a code, which allows for rounding to float32.
 TOLERANCE = 2e-7
 
 
 def find_sentinels(values: Array) -> Array:
-    """Return the recurring extremes that a wide gap parts from all other values."""
+    """Return the recurring extreme values that a wide gap separates from the others."""
     distinct, counts = np.unique(values, return_counts=True)
     recurs = counts >= max(MIN_COUNT, MIN_SHARE * len(values))
     n_low, n_high = (
@@ -45,11 +45,11 @@ def is_sentinel(values: Array, sentinels: Array) -> Array:
 
 
 def find_onsets(sentinels: Array, ordinary: Array) -> Array:
-    """Return where a value begins to count as each sentinel.
+    """Return the value at which each sentinel's indicator starts to rise.
 
-    An extreme that recurs may be a code, or a true amount such as a high dose. So the
-    values between it and the others are a blend of the two. The others' trend has half
-    their range to itself, and sentinels on one side follow one another.
+    A recurring extreme may be a code, or a true amount such as a high dose, so values
+    between it and the ordinary ones are a blend of the two. The blend starts half a
+    range beyond the ordinary values, or at the previous sentinel on the same side.
     """
     reach = np.ptp(ordinary) / 2
     low, high = ordinary.min() - reach, ordinary.max() + reach

@@ -1,10 +1,10 @@
-"""Columns that are not what they seem: dates, numbers or identifiers as labels."""
+"""Detect text that should not be read as labels, and columns that number the rows."""
 
 import re
 
 import numpy as np
 
-from sklearn_mlp_mdn._data.columns import MISSING, meaning, refuse_dates
+from sklearn_mlp_mdn._data.columns import MISSING, meaning
 from sklearn_mlp_mdn._utils.arrays import Array
 
 # In fewer rows than this, a value that occurs once is neither rare nor suspect.
@@ -17,15 +17,18 @@ MAX_LENGTH = 64
 _SIGN, _UNIT = r"[-+\u2212(]?", r"\s*(?:[$€£¥%]|[A-Z]{3})?\s*"
 _DIGITS = r"[.,]?\d(?:[\d.,'\u2019_\s]*\d)?[.,]?(?:[eE][-+]?\d+)?"
 WORD = re.compile(r"[^\W_]")
+# A label made of letters and digits, such as 136A or V57.1.
+CODE = re.compile(r"\d[^\W\d_]|[^\W\d_]\d")
 NUMBER = re.compile(rf"['=\"]*{_SIGN}\s*[$€£¥]?\s*{_SIGN}{_DIGITS}{_UNIT}[-)\"]?")
 AMOUNT = re.compile(
+    r"(?!\d+[A-Z]$|\d+ ?[A-Z]\d$)"  # 12A and 2016Q3 are labels.
     rf"[<>~]?\s*(?P<before>[A-Z]{{0,2}}[$€£¥₹₩₽]|USD|EUR|GBP|CHF|Rs\.?)?\s*{_SIGN}"
     rf"{_DIGITS}\s*(?!(?:st|nd|rd|th)\b)(?P<after>[^\d\s_-]\D{{0,14}}[23]?)?"
 )
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
-    r"|(?:19|20)\d\d-(?:0[1-9]|1[0-2])|\d\d?:[0-5]\d(?::[\d.]+)?"
+    r"|\d\d?:[0-5]\d(?::[\d.]+)?"
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,].*)?",
     re.IGNORECASE,
 )
@@ -41,19 +44,25 @@ def _mostly(pattern: re.Pattern[str], counts: dict[str, int]) -> list[re.Match[s
 
 
 def check_text(name: str, counts: dict[str, int]) -> None:
-    """Object to text that is mostly dates or numbers, since categories have no order.
+    """Refuse text that is mostly amounts or dates, whose order labels would lose.
 
     ``counts`` has each label's number of rows.
     """
     counts = {label: n for label, n in counts.items() if label != MISSING}
     if dates := _mostly(DATE, counts):
-        raise refuse_dates(name, min(match.string for match in dates))
+        raise ValueError(
+            f"{name} holds dates or times, such as {dates[0].string!r}, but not all in "
+            "ISO 8601 (2024-03-01 or 2024-03-01T08:30). Convert it with "
+            "pandas.to_datetime, giving the format, or give it a categorical dtype if "
+            "these are labels."
+        )
     numbers = {match.string for match in _mostly(NUMBER, counts)}
     others = counts.keys() - numbers
-    # A few numbers beside a word that is no mark for a gap, as in 4, 6 and "rotary".
+    if numbers and any(map(CODE.search, others)):
+        return
+    # A few numbers beside a word, as in 4, 6 and "rotary", are labels too.
     words = (label for label in others if meaning(label) != MISSING)
-    are_labels = len(numbers) < MIN_AMOUNTS and any(map(WORD.search, words))
-    if numbers and not are_labels:
+    if numbers and not (len(numbers) < MIN_AMOUNTS and any(map(WORD.search, words))):
         beside = f", beside {min(others)!r}" if others else ""
         raise ValueError(
             f"{name} holds numbers stored as text, such as {max(numbers)!r}{beside}. "

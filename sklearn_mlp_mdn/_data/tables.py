@@ -41,7 +41,7 @@ def dense_columns(matrix: Matrix, columns: Array) -> Iterator[Array]:
 
 
 def is_out_of_core(matrix: Matrix) -> bool:
-    """Tell whether a dense copy in memory is what the user set out to avoid."""
+    """Tell whether a matrix is sparse or memory-mapped, so must not be made dense."""
     while isinstance(matrix, np.ndarray) and not isinstance(matrix, np.memmap):
         matrix = matrix.base
     return isinstance(matrix, np.memmap) or sparse.issparse(matrix)
@@ -76,7 +76,8 @@ def string_names(X: Table) -> tuple[str, ...] | None:
 def check_names(names: Sequence[str], known: Sequence[str]) -> None:
     """Refuse other columns than fit saw, in scikit-learn's words.
 
-    Its own check does not see the names of every kind of frame in every version.
+    scikit-learn's check does not see the names of every kind of frame in all
+    its versions.
     """
     lines = []
     for heading, odd in [
@@ -121,12 +122,13 @@ class ReadTable:
             columns = [column.to_pylist() for column in X.columns]
             cells = (cell for row in zip(*columns, strict=True) for cell in row)
         else:
-            return X.astype(object)
+            # NumPy would turn nanoseconds into plain integers.
+            return X if X.dtype.kind in "mM" else X.astype(object)
         return np.fromiter(cells, object).reshape(X.shape)
 
 
 def _refuse_unconverted(X: Table) -> None:
-    """Name the conversion for a table that is not in memory, or not yet a frame."""
+    """Refuse a table that is lazy or not yet a frame, and say how to convert it."""
     kind = f"a {type(X).__name__}"
     if isinstance(X, Mapping) and not sparse.issparse(X):
         remedy = "pandas.DataFrame(X), or pandas.DataFrame([X]) if it is one row"

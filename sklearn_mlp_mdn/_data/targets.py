@@ -139,7 +139,7 @@ def read_supports(given: Any, n_targets: int) -> list[str | tuple[float, float]]
 
 
 def check_for_events(y: Any, numbers: Array, name: str, *, takes_zero: bool) -> None:
-    """Object to an event flag and a time that are passed as if they were two targets.
+    """Refuse or warn of an event flag and a time that are passed as two targets.
 
     Where 0 is a possible target, only a flag of boolean type is suspect.
     """

@@ -116,8 +116,19 @@ def _look_up(source: str, target: str, levels: Levels, sample: Array) -> NodePro
     )
 
 
+def check_no_dates(schema: Schema) -> None:
+    """Refuse a model that reads dates, for which ONNX has no type."""
+    if schema.dates:
+        raise TypeError(
+            f"to_onnx cannot export a model that reads dates, as column "
+            f"{schema.dates[0]} of X holds. Replace them with numbers, such as the "
+            "days elapsed, the hour and the weekday, and fit again."
+        )
+
+
 def columns_graph(feed: Feed, schema: Schema) -> ModelProto:
     """Code the labels among the inputs, and put all the columns side by side."""
+    check_no_dates(schema)
     nodes, parts, width = [], [], len(schema.categories)
     sources = list(feed.items())
     # One array, of which some columns are codes.

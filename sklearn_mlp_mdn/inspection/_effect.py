@@ -1,6 +1,7 @@
 """How the mean prediction moves with one column."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,7 +11,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.columns import as_array, find_missing
+from sklearn_mlp_mdn._data.columns import as_array, find_missing, iter_columns
+from sklearn_mlp_mdn._data.dates import find_zone
+from sklearn_mlp_mdn._data.schema import as_dates, wall_times
 from sklearn_mlp_mdn._data.tables import frame_columns, is_frame, read_table
 from sklearn_mlp_mdn._likelihoods import Categorical
 from sklearn_mlp_mdn._utils.arrays import (
@@ -40,6 +43,7 @@ class Effect:
     ----------
     column : str or int
     values : ndarray of shape (v,)
+        Dates are ``datetime64``, in the wall time of the column's time zone.
     mean : ndarray of shape (v,)
     difference : ndarray of shape (v,)
         The mean, less that at the first value.
@@ -51,7 +55,7 @@ class Effect:
     outputs : tuple of str
         The names along the last axis, or the one name of what is predicted.
     is_numeric : bool
-        Whether the values are amounts and not labels.
+        Whether the values are numbers or dates, and not labels.
 
     Examples
     --------
@@ -113,6 +117,7 @@ class Effect:
 
 
 def _position(X: Table, column: str | int) -> int:
+    """Return the position of a column that is given by name or by position."""
     names, width = frame_columns(X), X.shape[1]
     if (
         names
@@ -126,6 +131,12 @@ def _position(X: Table, column: str | int) -> int:
     raise ValueError(f"column must be {known}a position under {width}; got {column!r}.")
 
 
+def _as_objects(cells: Array) -> Array:
+    """Turn NumPy's dates and durations into Python's, which every frame accepts."""
+    kind = cells.dtype.kind
+    return cells.astype(f"{kind}8[us]").astype(object) if kind in "mM" else cells
+
+
 def _values_of(X: Table, j: int) -> tuple[Array, bool]:
     """Return a column's cells that are not missing, and whether they are amounts."""
     if is_frame(X):
@@ -137,19 +148,51 @@ def _values_of(X: Table, j: int) -> tuple[Array, bool]:
             (X[:, [j]].toarray() if sparse.issparse(X) else X[:, j]).ravel(),
             True,
         )
-    cells = cells[~find_missing(cells)]
+    cells = _as_objects(cells[~find_missing(cells)])
     if cells.dtype == object and len({isinstance(cell, Real) for cell in cells}) == 1:
         cells = np.array(cells.tolist())
     return cells, may_be and cells.dtype.kind in "iuf"
 
 
 def _default_values(cells: Array, is_numeric: bool) -> Array:
+    """Return some quantiles of numbers or durations, or else the commonest values."""
+    if isinstance(cells[0], timedelta):
+        cells, is_numeric = cells.astype("m8[us]"), True
     distinct, counts = np.unique(
         cells.astype(str) if cells.dtype == object else cells, return_counts=True
     )
     if is_numeric and len(distinct) > recipe.FEW_VALUES:
         return np.unique(np.quantile(cells, LEVELS, method="nearest"))
     return distinct[np.sort(np.argsort(-counts, kind="stable")[:MAX_LABELS])]
+
+
+def _date_grid(cells: Array, given: Array | None) -> tuple[Array, list[Any]] | None:
+    """Return the dates to try, as ``datetime64`` and as cells for X.
+
+    The result is None unless the column's ``cells`` are dates.
+    """
+    column = as_dates(next(iter_columns(cells[:, None])), np.arange(len(cells)))
+    if column is None:
+        return None
+    if given is not None:
+        (tried,) = iter_columns(given[:, None])
+        if not as_dates(tried, np.arange(len(given))):
+            raise ValueError(f"values must be dates or ISO 8601 text; got {given!r}.")
+        seconds = wall_times(tried, column.time_zone, strict=True)
+        settings = _as_objects(given).tolist()
+    else:
+        every = wall_times(column, column.time_zone, strict=True)
+        seconds = _default_values(every[~np.isnan(every)], is_numeric=True)
+        settings = [cells[np.argmax(every == value)] for value in seconds]
+    grid = (seconds * 1e6).round().astype("M8[us]")
+    days = grid.astype("M8[D]")
+    # A pipeline's earlier steps may need the column to keep its type.
+    if isinstance(cells[0], str):
+        settings = [str(cell) for cell in settings]
+    elif given is not None:
+        zone = column.time_zone and find_zone(column.time_zone)
+        settings = [date and date.replace(tzinfo=zone) for date in grid.tolist()]
+    return days if (days == grid).all() else grid, settings
 
 
 def _with_value(X: Table, j: int, value: Any) -> Table:
@@ -162,8 +205,9 @@ def _with_value(X: Table, j: int, value: Any) -> Table:
         frame = nw.from_native(X, eager_only=True)
         return frame.with_columns(nw.lit(value).alias(frame.columns[j])).to_native()
     if sparse.issparse(X):
-        own = sparse.csr_array(np.full((X.shape[0], 1), value))
-        return sparse.hstack([X[:, :j], own, X[:, j + 1 :]], format="csr")
+        column = sparse.csr_array(np.full((X.shape[0], 1), value))
+        return sparse.hstack([X[:, :j], column, X[:, j + 1 :]], format="csr")
+    X = _as_objects(X)
     X = X.astype(object if X.dtype.kind in "OUS" else np.float64)
     X[:, j] = value
     return X
@@ -194,7 +238,8 @@ def effect(
     column : str or int
         The column's name or position in X.
     values : array-like of shape (v,), default=None
-        By default the column's levels, or a grid of its quantiles.
+        By default the column's levels, or a grid of its quantiles. Dates may be typed
+        or ISO 8601 text.
     coverage : float, default=0.9
         The probability inside each interval.
     sample_weight : array-like of shape (n,), default=None
@@ -224,18 +269,24 @@ def effect(
     cells, is_numeric = _values_of(X, j)
     if values is None and not len(cells):
         raise ValueError(f"Column {column!r} of X is empty. Give its values to try.")
-    grid = _default_values(cells, is_numeric) if values is None else as_array(values)
-    if grid.ndim != 1 or not len(grid):
+    given = None if values is None else as_array(values)
+    if given is not None and (given.ndim != 1 or not len(given)):
         raise ValueError(
-            f"values must be a flat list for column {column!r}; got {grid!r}."
+            f"values must be a flat list for column {column!r}; got {given!r}."
         )
+    if dated := _date_grid(cells, given):
+        (grid, settings), is_numeric = dated, True
+    else:
+        grid = _default_values(cells, is_numeric) if given is None else given
+        grid = _as_objects(grid)
+        settings = grid.tolist()
     fitted, shares = reached.model, weights / weights.sum()
     sampler, means, draws = Draws(reached, "effect", N_DRAWS, random_state), [], []
-    for value in grid.tolist():
+    for value in settings:
         matrix = reached.read(_with_value(X, j, value))
         means.append(np.tensordot(shares, fitted.mean(matrix), 1))
         draws.append(
-            sum(np.tensordot(shares[i], own, 1) for i, own in sampler.of(matrix))
+            sum(np.tensordot(shares[i], part, 1) for i, part in sampler.of(matrix))
         )
     mean, each = np.array(means), np.array(draws)
     if classes := getattr(reached.estimator, "classes_", np.empty(0)).tolist():

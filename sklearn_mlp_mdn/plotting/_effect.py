@@ -13,7 +13,7 @@ from sklearn_mlp_mdn.plotting._base import Display
 class EffectDisplay(Display):
     """The mean prediction at each value of one column, with its interval.
 
-    Amounts get a curve in a band, and labels or two values get points with bars.
+    Numbers and dates get a curve in a band. Labels or two values get points with bars.
 
     Parameters
     ----------
@@ -118,6 +118,8 @@ class EffectDisplay(Display):
             )
             ax.set_xticks(order, labels, parse_math=False, **tilt)
             ax.set_xlim(-0.5, len(values) - 0.5)
+        elif values.dtype.kind == "M":
+            ax.tick_params(axis="x", labelrotation=30)
         if self.difference:
             ax.axhline(0, color="gray", linestyle=":")
         shown = f"mean {outputs[0]}" if len(outputs) == 1 else "the mean"
