@@ -11,6 +11,8 @@ STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
 # Each stride adds this share to a scale, in quadrature. Under a transform or a log link
 # all that is added is at most y's whole variance, or the mean would explode.
 SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
+# So many strides beyond the range, half of the network's fading has taken place.
+HALF_FADED = 1 / 3
 # The regression's linear terms go on for this many ranges, and so stay within float32.
 LINEAR_REACH = 1e4
 # A missing cell or a new label adds half as much variance if training saw this many.

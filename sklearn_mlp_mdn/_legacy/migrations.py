@@ -345,7 +345,7 @@ def _estimator_from_3(old: State) -> State:
 
 _ADDED_IN_5: dict[str, State] = {
     "familiarity": {"part": "format_4_familiarity"},
-    "calibration": {"intercept": (), "network_share": 1.0},
+    "calibration": {"intercept": (), "network_share": 1.0, "fading": 0.0},
     "scaling": {"mass_width": 1.0},
     "shape": {"part": "format_4_shape", "row_bounds": None, "keeps_variance": False},
     "schema": {"identifiers": [], "dates": [], "time_zones": []},

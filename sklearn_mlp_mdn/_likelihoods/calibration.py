@@ -33,6 +33,9 @@ class Calibration:
     intercept: tuple[float, ...] = ()
     # The outputs lie this share of the way from the regression's to the network's.
     network_share: float = 1.0
+    # Far beyond the training inputs the predictors go this share of the way back. It is
+    # near 1 where the two agree on held-out rows, and 0 where they differ by much.
+    fading: float = 0.0
 
 
 def with_intercept(outputs: Tensor, intercept: Sequence[float]) -> Tensor:

@@ -205,7 +205,9 @@ class Model:
         return replace(
             self,
             network=network,
-            calibration=replace(calibration, network_share=1.0, intercept=()),
+            calibration=replace(
+                calibration, network_share=1.0, fading=0.0, intercept=()
+            ),
             offset=1 - share + share * self.offset,
             folds=None,
         )

@@ -5,7 +5,7 @@ Tensors are ``(members, size, rows)``.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn._likelihoods import Calibration, Likelihood
-from sklearn_mlp_mdn._model.extrapolation import Extrapolation
+from sklearn_mlp_mdn._model.extrapolation import Extrapolated, Extrapolation
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._model.network.layers import Tape
 from sklearn_mlp_mdn._model.regression import Regression
@@ -98,17 +98,33 @@ class Predictor:
         noise = means[:, layout.n_logits :].exp()
         return torch.nn.functional.pad(noise, (0, 0, layout.n_logits, 0))
 
+    def _extrapolated(self, x: Tensor) -> Extrapolated:
+        assert self.network.input_range is not None
+        can_explode = self.likelihood.widening_limit < math.inf
+        return Extrapolation(
+            self.blend, self.network, self.network.input_range, can_explode
+        )(x)
+
     def _anywhere(self, x: Tensor, with_variance: bool) -> tuple[Tensor, Tensor]:
         """Also extrapolate. The trend's bend and the distance add to the variance."""
-        network, x = self.network, self.drawn_in(x)
-        assert network.input_range is not None
-        can_explode = self.likelihood.widening_limit < math.inf
-        outputs, squared_bend, n_strides = Extrapolation(
-            self.blend, network, network.input_range, can_explode
-        )(x)
+        calibration, network, x = self.calibration, self.network, self.drawn_in(x)
+        outputs, variance, n_strides = self._extrapolated(x)
+        if calibration.fading:
+            # No held-out row has shown that the network is the better one out here.
+            regression = replace(
+                self, calibration=replace(calibration, network_share=0.0)
+            )
+            target, target_variance, _ = regression._extrapolated(x)
+            squares = n_strides.square()
+            weight = calibration.fading * squares / (squares + frozen.HALF_FADED**2)
+            gap = network.layout.predictors(target) - network.layout.predictors(outputs)
+            outputs = network.layout.moved(outputs, weight * gap)
+            variance = variance.lerp(target_variance, weight)
+            if not network.monotone:
+                variance = variance + weight * (1 - weight) * gap.square()
         # The posterior grows for the regression's share, and this for the network's.
-        growth = frozen.SCALE_GROWTH * self.calibration.network_share * n_strides
-        variance = squared_bend + growth.square() * self._noise(outputs)
+        growth = frozen.SCALE_GROWTH * calibration.network_share * n_strides
+        variance = variance + growth.square() * self._noise(outputs)
         return outputs, variance + self._estimation(x, with_variance)[0]
 
     def __call__(self, x: Tensor, with_variance: bool = True) -> Sequence[Tensor]:

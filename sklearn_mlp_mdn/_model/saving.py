@@ -127,7 +127,7 @@ PARTS = {
     "calibration": Part(
         _likelihoods.Calibration,
         "scale_factor floor_factor temperature center noise_scale is_capped intercept "
-        "network_share",
+        "network_share fading",
     ),
 }
 

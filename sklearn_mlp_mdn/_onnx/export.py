@@ -156,6 +156,7 @@ def export(model: Any, X_sample: Table) -> ModelProto:
             f"to_onnx cannot pass text or categories on from {type(steps[-1]).__name__}"
             ". Encode them in the pipeline, or give the estimator the frame itself."
         )
+    front.check_no_dates(fitted.schema)
     feed = front.read_feed(X_sample, fitted.schema.levels)
     predictor = Predictor(fitted).eval()
     # An example of one row would be taken for a fixed size.

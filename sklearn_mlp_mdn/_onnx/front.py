@@ -128,7 +128,6 @@ def check_no_dates(schema: Schema) -> None:
 
 def columns_graph(feed: Feed, schema: Schema) -> ModelProto:
     """Code the labels among the inputs, and put all the columns side by side."""
-    check_no_dates(schema)
     nodes, parts, width = [], [], len(schema.categories)
     sources = list(feed.items())
     # One array, of which some columns are codes.

@@ -150,6 +150,7 @@ def _read_as(model: Model, j: int) -> str:
             j in schema.many
         )
     kind = "number" if j in encoder.numeric[: encoder.n_continuous] else "two values"
+    kind = "date" if j in schema.dates else kind
     return kind + ", with gaps" * bool(j in encoder.with_gaps)
 
 
@@ -166,7 +167,7 @@ def _has_clear_effect(model: Model, j: int) -> bool:
     posterior, encoder = regression.posterior, model.encoder
     x = np.eye(encoder.n_inputs)[:, encoder.sources == j]
     if j in encoder.numeric:
-        x = x[:, :1] * STANDARD_SCORES
+        x = x[:, [np.count_nonzero(encoder.numeric == j) - 1]] * STANDARD_SCORES
     terms = regression.terms(bounds.clamped(constant(x[None], posterior.root))[:1])
     contrasts = terms - terms[..., :1]
     errors = (posterior.factor * posterior.variance(contrasts)).sqrt()
