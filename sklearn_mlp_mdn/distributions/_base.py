@@ -27,12 +27,16 @@ from sklearn_mlp_mdn.distributions._arguments import (
     check_rows,
     check_target,
 )
+from sklearn_mlp_mdn.distributions._arrays import weigh
 from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._decisions import least_cost
 from sklearn_mlp_mdn.distributions._derived import Derived
 from sklearn_mlp_mdn.distributions._integrals import Detail
-from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, SEARCH_COST
-from sklearn_mlp_mdn.distributions._quadrature import weigh
+from sklearn_mlp_mdn.distributions._primitives import (
+    BOTH_SIDES,
+    INTEGRAL_COST,
+    SEARCH_COST,
+)
 from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
 from sklearn_mlp_mdn.distributions._rounding import Rounding
 from sklearn_mlp_mdn.distributions._truncation import Truncation
@@ -123,7 +127,7 @@ class Distribution(Derived):
         """Return the variance, of shape (n,)."""
 
         def variance(part: Self) -> Array:
-            return part._partial_variance(part.mean().ravel(), *part._unbounded())
+            return part._variance_about(part.mean().ravel())
 
         return self._per_row(variance, INTEGRAL_COST).reshape(self.y_shape)
 
@@ -235,7 +239,12 @@ class Distribution(Derived):
         It includes its ends, so it holds more if one has a probability of its own.
         """
         tail = (1 - check_coverage(coverage)) / 2
-        return np.sort(np.stack([self.ppf(tail), self.isf(tail)], axis=1), axis=1)
+
+        def ends(dist: Self, q: Array) -> Array:
+            y = dist._quantile(q, BOTH_SIDES)
+            return np.array([np.minimum(*y), np.maximum(*y)])
+
+        return self._per_target(ends, np.full((2, len(self), self.n_targets), tail))
 
     def expected_shortfall(self, level: ArrayLike) -> Array:
         """Return the mean of the quantiles above `level`, with shapes as in `ppf`.

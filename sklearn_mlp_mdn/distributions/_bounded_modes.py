@@ -3,6 +3,7 @@
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import take_components
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import Peaks
 from sklearn_mlp_mdn.distributions._joint import Joint
@@ -41,8 +42,8 @@ def bounded_peaks(dist: Distribution, mixture: Joint, with_mass: bool) -> Peaks:
     """A peak has the mass of the Gaussian mixture's peaks that lead to it."""
     rows, starts, mass = joint_peaks(mixture, with_mass)
     near = mixture.take(rows)
-    nearest = near.log_components(starts)[0].argmax(axis=0), np.arange(len(rows))
-    axes = np.linalg.cholesky(near.covariance[nearest].dense())
+    nearest = near.log_components(starts)[0].argmax(axis=0)
+    axes = np.linalg.cholesky(take_components(near.covariance, nearest).dense())
     y, heights = _climb(dist._take(rows), starts, axes)
 
     order = np.lexsort((-heights, rows))

@@ -6,20 +6,18 @@ import numpy as np
 from scipy.special import gammaln, ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-from sklearn_mlp_mdn.distributions._family import Family, map_arrays
+from sklearn_mlp_mdn.distributions._arrays import map_arrays, take_rows, weigh
+from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._integrals import (
     N_NODES,
+    Detail,
     Function,
     Rule,
     landmarks_of,
 )
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._primitives import LAST_TAIL
-from sklearn_mlp_mdn.distributions._quadrature import (
-    NEGLIGIBLE_MASS,
-    integrate_line,
-    weigh,
-)
+from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS, integrate_line
 from sklearn_mlp_mdn.distributions._transforms import Transform
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
@@ -73,7 +71,7 @@ def _components(joint: Joint) -> tuple[Joint, Array]:
 
 
 def expect_one(
-    joint: Joint, function: Function, lower: Array, upper: Array, n_panels: int
+    joint: Joint, function: Function, lower: Array, upper: Array, detail: Detail
 ) -> Array:
     """Return E[function(Y); lower < Y <= upper] for one target."""
     parts, rows = _components(joint)
@@ -82,14 +80,16 @@ def expect_one(
 
     def integrand(u: Array, which: Array) -> Array:
         z = np.sinh(u)
-        density = np.exp(one.family.take(which).log_density(z * z, 1)) * np.cosh(u)
+        density = np.exp(take_rows(one.family, which).log_density(z * z, 1)) * np.cosh(
+            u
+        )
         y = _inside(one.transform, means[which] + scales[which] * z)
         return weigh(density, function(y, rows[which]))
 
     ends = (one.transform.forward(np.stack([lower, upper]))[:, rows] - means) / scales
     first, last = np.arcsinh(ends)
     reach = _reach(one.family, len(rows))
-    integrals = integrate_line(integrand, first, last, reach, n_panels)
+    integrals = integrate_line(integrand, first, last, reach, detail.n_panels)
     return np.bincount(rows, weights * integrals, len(joint))
 
 
@@ -137,7 +137,7 @@ def expect_several(joint: Joint, function: Function) -> Array:
             rows: Array = rows[owner],
         ) -> Array:
             r = unit * np.sinh(u)
-            log_density = lines.family.take(which).log_density(r * r, d)
+            log_density = take_rows(lines.family, which).log_density(r * r, d)
             log_density += log_half_sphere + (d - 1) * np.log(np.abs(r))
             t = lines.means[0, which] + r[..., None] * axes[which]
             values = function(_inside(joint.transform, t), rows[which])

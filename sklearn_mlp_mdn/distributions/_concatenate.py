@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_bounds, check_given
+from sklearn_mlp_mdn.distributions._arrays import RowIndex
 from sklearn_mlp_mdn.distributions._base import Distribution
-from sklearn_mlp_mdn.distributions._family import RowIndex
+from sklearn_mlp_mdn.distributions._derived import join
 
 
 def concatenate(dists: Iterable[Distribution]) -> Distribution:
@@ -50,13 +51,9 @@ def concatenate(dists: Iterable[Distribution]) -> Distribution:
                 "The distributions must have the same targets, but describe a y of "
                 f"shape {given[0].y_shape} and one of {dist.y_shape}."
             )
-    first, *others = given
-    if not others:
-        return first
-    joined = None
-    if all(type(other) is type(first) for other in others):
-        joined = first._joined(others)
-    if joined is None:
+    if len(given) == 1:
+        return given[0]
+    if (joined := join(given)) is None:
         owner = np.repeat(np.arange(len(given)), [len(dist) for dist in given])
         joined = Concatenated(given, owner)
     names = {dist.target_names for dist in given} - {None}

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import RowIndex, Side, log_sum_exp, weigh
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._copula import scores_of
-from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp
+from sklearn_mlp_mdn.distributions._derived import TwoSided
 from sklearn_mlp_mdn.distributions._integrals import Detail, Function
-from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
 
 
@@ -19,7 +19,7 @@ def flat_rows(n_components: int, n_rows: int, rows: RowIndex) -> Array:
     return np.arange(n_components * n_rows).reshape(n_components, -1)[:, rows].ravel()
 
 
-class Shifted(Distribution):
+class Shifted(TwoSided, Distribution):
     """The y whose score under the base is Gaussian, of each row's mean and scale."""
 
     def __init__(self, base: Distribution, mean: Array, scale: Array) -> None:
@@ -31,9 +31,6 @@ class Shifted(Distribution):
     def _take(self, rows: RowIndex) -> Self:
         return type(self)(self._base._take(rows), self._mean[rows], self._scale[rows])
 
-    def _standard(self, y: Array) -> Array:
-        return (scores_of(self._base, y)[0] - self._mean) / self._scale
-
     def _logpdf(self, y: Array) -> Array:
         score = scores_of(self._base, y)[0]
         with np.errstate(invalid="ignore"):
@@ -41,25 +38,17 @@ class Shifted(Distribution):
         logs += self._base._logpdf(y) - np.log(self._scale)
         return np.where(np.isfinite(score), logs, -np.inf)
 
-    def _cdf(self, y: Array) -> Array:
-        return ndtr(self._standard(y))
+    def _tail(self, y: Array, above: Side) -> Array:
+        z = (scores_of(self._base, y)[0] - self._mean) / self._scale
+        return ndtr(np.where(above, -z, z))
 
-    def _sf(self, y: Array) -> Array:
-        return ndtr(-self._standard(y))
-
-    def _at(self, standard: Array) -> Array:
-        score = self._mean + self._scale * standard
+    def _quantile(self, q: Array, above: Side) -> Array:
+        score = self._mean + np.where(above, -self._scale, self._scale) * ndtri(q)
         tail = np.where(np.isinf(score), 0, ndtr(-np.abs(score)).clip(min=1e-300))
-        return np.where(score < 0, self._base._ppf(tail), self._base._isf(tail))
-
-    def _ppf(self, q: Array) -> Array:
-        return self._at(ndtri(q))
-
-    def _isf(self, q: Array) -> Array:
-        return self._at(-ndtri(q))
+        return self._base._quantile(tail, score >= 0)
 
 
-class Pooled(Distribution):
+class Pooled(TwoSided, Distribution):
     """A mixture, by ``(components, rows)`` weights, of a density's ``flat_rows``."""
 
     def __init__(self, weights: Array, components: Distribution) -> None:
@@ -76,45 +65,40 @@ class Pooled(Distribution):
     def _values_per_row(self) -> int:
         return len(self._weights) * self._components._values_per_row
 
-    def _each(self, method: str, values: Array) -> Array:
-        result = getattr(self._components, method)(np.tile(values, len(self._weights)))
-        return result.reshape(*values.shape[:-1], *self._weights.shape)
+    def _per_component(self, method: str, *args: Side) -> Array:
+        """Call a method with arguments ``(..., rows)``, for ``(..., components, rows)``."""
+        tiled = (np.tile(arg, len(self._weights)) for arg in np.broadcast_arrays(*args))
+        result = getattr(self._components, method)(*tiled)
+        return result.reshape(*result.shape[:-1], *self._weights.shape)
 
     def _logpdf(self, y: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return log_sum_exp(self._each("_logpdf", y) + np.log(self._weights))
+            return log_sum_exp(
+                self._per_component("_logpdf", y) + np.log(self._weights)
+            )
 
-    def _cdf(self, y: Array) -> Array:
-        return (self._each("_cdf", y) * self._weights).sum(axis=-2).clip(max=1)
+    def _tail(self, y: Array, above: Side) -> Array:
+        tails = self._per_component("_tail", y, above)
+        return (tails * self._weights).sum(axis=-2).clip(max=1)
 
-    def _sf(self, y: Array) -> Array:
-        return (self._each("_sf", y) * self._weights).sum(axis=-2).clip(max=1)
+    def _quantile(self, q: Array, above: Side) -> Array:
+        # The mixture's quantile lies between those of its components.
+        quantiles = self._per_component("_quantile", q, above)
+        lower, upper = quantiles.min(axis=-2), quantiles.max(axis=-2)
+        result = np.where((q > 0) ^ above, upper, lower)
+        at = np.nonzero(q % 1 > 0)
+        levels, sides = q[at], np.broadcast_to(above, q.shape)[at]
 
-    def _quantile(self, q: Array, side: int) -> Array:
-        """It lies between the components' own."""
-        own = self._each("_ppf" if side > 0 else "_isf", q)
-        lower, upper, levels = (
-            own.min(axis=-2).ravel(),
-            own.max(axis=-2).ravel(),
-            q.ravel(),
-        )
-        result = np.where((levels > 0) == (side > 0), upper, lower)
-        inner = np.flatnonzero(levels % 1 > 0)
+        def equation(y: Array, active: Array) -> tuple[Array, Array]:
+            dist = self._take(at[-1][active])
+            tail = dist._tail(y, sides[active])
+            error = np.log(tail / levels[active])
+            return np.where(sides[active], -error, error), np.exp(
+                dist._logpdf(y)
+            ) / tail
 
-        def error(y: Array, which: Array) -> tuple[Array, Array]:
-            part = self._take(inner[which] % len(self))
-            mass = part._cdf(y) if side > 0 else part._sf(y)
-            slope = np.exp(part._logpdf(y)) / mass
-            return side * np.log(mass / levels[inner[which]]), slope
-
-        result[inner] = solve_increasing(error, lower[inner], upper[inner])
-        return result.reshape(q.shape)
-
-    def _ppf(self, q: Array) -> Array:
-        return self._quantile(q, 1)
-
-    def _isf(self, q: Array) -> Array:
-        return self._quantile(q, -1)
+        result[at] = solve_increasing(equation, lower[at], upper[at])
+        return result
 
     def _knots(self) -> Array:
         return np.sort(self._components._knots().reshape(-1, len(self)), axis=0)

@@ -13,6 +13,7 @@ from scipy.special import log_ndtr, logsumexp, ndtr, ndtri, ndtri_exp
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
+from sklearn_mlp_mdn.distributions._covariance import LowRank
 from sklearn_mlp_mdn.distributions._grid import before
 
 # The probability of two or more cells is a mean over this many Sobol' points.
@@ -28,7 +29,7 @@ def _score(below: Array, above: Array) -> Array:
 def scores_of(dist: Distribution, y: Array) -> Array:
     """Return the two ends of the scores of y. They are equal under a density."""
     lower = upper = _score(dist._cdf(y), dist._sf(y))
-    if (has_mass := bool(dist.step) | np.isin(y, dist.point_masses)).any():
+    if (has_mass := dist._has_mass(y)).any():
         last = before(y, dist.step)
         lower = np.where(has_mass, _score(dist._cdf(last), dist._sf(last)), upper)
     return np.stack([lower, upper])
@@ -86,16 +87,10 @@ class Copula:
     own: Array
     loadings: Array
 
-    def __getitem__(self, index: object) -> Self:
-        return type(self)(self.own[index], self.loadings[index])  # type: ignore[call-overload]
-
     @property
-    def n_noises(self) -> int:
-        return sum(self.loadings.shape[-2:])
-
-    def correlate(self, noise: Array) -> Array:
-        own, shared = np.split(noise, [self.own.shape[-1]], axis=-1)
-        return self.own * own + np.einsum("...ij,...j->...i", self.loadings, shared)
+    def correlation(self) -> LowRank:
+        """The scores' correlation matrices."""
+        return LowRank(self.own, self.loadings)
 
     def log_ratio(self, lower: Array, upper: Array) -> Array:
         """Return the log of how much likelier the cells are than if independent.

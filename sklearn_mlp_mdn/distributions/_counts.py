@@ -9,14 +9,13 @@ from scipy import special
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_mixing, check_shape
+from sklearn_mlp_mdn.distributions._arrays import log_sum_exp, take_components
 from sklearn_mlp_mdn.distributions._covariance import Diagonal
-from sklearn_mlp_mdn.distributions._family import Components, log_sum_exp
+from sklearn_mlp_mdn.distributions._family import Components
 from sklearn_mlp_mdn.distributions._grid import (
-    first_true,
-    from_index,
     in_steps,
-    to_index,
 )
+from sklearn_mlp_mdn.distributions._integrals import MEAN, Detail, Function
 from sklearn_mlp_mdn.distributions._mixture import Mixture
 from sklearn_mlp_mdn.distributions._primitives import LAST_TAIL
 
@@ -70,7 +69,14 @@ class Poisson(Components):
     def scale_matrices(self) -> Diagonal:
         return Diagonal(np.sqrt(self.component_variances()))
 
-    def tails(self, y: Array, above: bool) -> Array:
+    def tail(self, y: Array, above: bool) -> Array:
+        """Return the mixture's P(Y <= y) or, if ``above``, its P(Y > y)."""
+        return np.minimum(
+            (self.weights * self.component_tails(y, above)).sum(axis=-2), 1.0
+        )
+
+    def component_tails(self, y: Array, above: bool) -> Array:
+        """Return the same for each component, ``(..., components, rows)``."""
         k = np.floor(in_steps(y, 1))[..., None, :]
         inside = (k >= 0) & (k < 1e100)
         tails = (self.sf if above else self.cdf)(np.where(inside, k, 0))
@@ -79,12 +85,12 @@ class Poisson(Components):
     def partial_means(self, lower: Array, upper: Array) -> Array:
         # k * P(Y = k) is the mean times the size-biased probability of k - 1.
         biased, ends = self.size_biased(), np.stack([lower, upper]) - 1
-        below, above = (biased.tails(ends, side) for side in (False, True))
+        below, above = (biased.component_tails(ends, side) for side in (False, True))
         mass = np.where(below[1] < above[0], below[1] - below[0], above[0] - above[1])
         return self.means * np.maximum(mass, 0)
 
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
-        rates = self.draw_rates((components, np.arange(len(self))), rng)
+        rates = take_components(self, components).draw_rates(rng)
         # NumPy refuses a rate near 2**63, where the noise is a billionth of it.
         counts = np.where(rates < 1e18, rng.poisson(np.minimum(rates, 1e18)), rates)
         return counts[..., None]
@@ -108,11 +114,9 @@ class Poisson(Components):
         """Return the components of Y - 1, where Y is weighted by its value."""
         return self
 
-    def draw_rates(
-        self, picked: tuple[Array, Array], rng: np.random.Generator
-    ) -> Array:
-        """Return the Poisson means of draws from the picked (component, row)."""
-        return self.means[picked]
+    def draw_rates(self, rng: np.random.Generator) -> Array:
+        """Draw a Poisson mean from each component."""
+        return self.means
 
 
 @dataclass(frozen=True)
@@ -149,11 +153,8 @@ class NegativeBinomial(Poisson):
         factor = 1 + self.dispersions
         return type(self)(self.weights, self.means * factor, self.dispersions / factor)
 
-    def draw_rates(
-        self, picked: tuple[Array, Array], rng: np.random.Generator
-    ) -> Array:
-        dispersions = self.dispersions[picked]
-        return rng.gamma(1 / dispersions, self.means[picked] * dispersions)
+    def draw_rates(self, rng: np.random.Generator) -> Array:
+        return rng.gamma(1 / self.dispersions, self.means * self.dispersions)
 
 
 class CountMixture(Mixture):
@@ -181,30 +182,34 @@ class CountMixture(Mixture):
         upper = means + np.sqrt(2 * means * ratios * right) + ratios * right
         return np.floor(lower), np.ceil(upper)
 
-    def _quantile(self, q: Array, above: bool) -> Array:
-        rows = np.broadcast_to(np.arange(len(self)), q.shape).ravel()
-        flat, levels = self._take(rows), q.ravel()
-        under, over = (1 - levels, levels) if above else (levels, 1 - levels)
-        lower, upper = flat._bounds(under, over)
+    def _cdf(self, y: Array) -> Array:
+        return self._parts.tail(y, above=False)
 
-        def reached(k: Array, which: Array) -> Array:
-            part = flat._take(which)
-            return (
-                part._sf(k) <= levels[which] if above else part._cdf(k) >= levels[which]
-            )
+    def _sf(self, y: Array) -> Array:
+        return self._parts.tail(y, above=True)
 
-        ends = to_index(lower.min(axis=0), 1), to_index(upper.max(axis=0), 1)
-        is_inner = (under > 0) & (over > 0)
-        k = from_index(first_true(reached, ends[0], np.where(is_inner, ends[1], 0)), 1)
-        return np.where((over == 0) & (flat.mean().ravel() > 0), np.inf, k).reshape(
-            q.shape
-        )
+    def _search(self, q: Array, above: bool) -> Array:
+        """Bisect for quantiles, between counts that bound those of the components."""
+        flat, levels = self._take(np.arange(q.size) % len(self)), q.ravel()
+        q_below, q_above = (1 - levels, levels) if above else (levels, 1 - levels)
+        lower, upper = flat._bounds(q_below, q_above)
+        upper = np.where(levels % 1 > 0, upper.max(axis=0), 0)
+        k = flat._bisect_quantile(levels, above, lower.min(axis=0), upper)
+        is_endless = (q_above == 0) & (flat.mean().ravel() > 0)
+        return np.where(is_endless, np.inf, k).reshape(q.shape)
+
+    def _expect(
+        self, function: Function, lower: Array, upper: Array, detail: Detail
+    ) -> Array:
+        if function is MEAN:
+            return self._average(self._parts.partial_means(lower, upper))
+        return super()._expect(function, lower, upper, detail)
 
     def _ppf(self, q: Array) -> Array:
-        return self._quantile(q, above=False)
+        return self._search(q, above=False)
 
     def _isf(self, q: Array) -> Array:
-        return self._quantile(q, above=True)
+        return self._search(q, above=True)
 
     def _knots(self) -> Array:
         ratios = self._parts.variance_ratios

@@ -9,18 +9,23 @@ from scipy.special import softmax
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, draw_categories
 from sklearn_mlp_mdn.distributions._arguments import check_given, check_target
+from sklearn_mlp_mdn.distributions._arrays import (
+    RowIndex,
+    log_sum_exp,
+    take_components,
+    take_rows,
+    weigh,
+)
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, Bound, LevelSets, Peaks
 from sklearn_mlp_mdn.distributions._bounded_modes import bounded_peaks
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
 from sklearn_mlp_mdn.distributions._conditioned import Pooled, Shifted, flat_rows
 from sklearn_mlp_mdn.distributions._copula import N_POINTS, Copula, scores_of, values_at
-from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp
 from sklearn_mlp_mdn.distributions._integrals import Detail, Function, Rule
-from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint
+from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint, stratified_components
 from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets
 from sklearn_mlp_mdn.distributions._mixture import Mixture
-from sklearn_mlp_mdn.distributions._quadrature import weigh
 
 # Covariances take so many Hermite polynomials, on a grid of so many scores.
 N_POLYNOMIALS, N_NODES = 64, 1025
@@ -109,7 +114,7 @@ class CoupledMixture(Distribution):
 
     @property
     def _n_with_masses(self) -> int:
-        return sum(bool(one.step or len(one.point_masses)) for one in self._marginals)
+        return sum(not one._is_continuous for one in self._marginals)
 
     @property
     def _values_per_row(self) -> int:
@@ -123,7 +128,7 @@ class CoupledMixture(Distribution):
             self._weights[:, rows],
             [one._labelled(one._take(rows)) for one in self._marginals],
             [one._take(own) for one in self._components],
-            self._copula[:, rows],
+            take_rows(self._copula, rows),
             None if self._made_from is None else self._made_from._take(rows),
         )
 
@@ -233,9 +238,8 @@ class CoupledMixture(Distribution):
 
     def _place(self, components: Array, noise: Array) -> Array:
         """Turn Gaussian noise into values of the ``(count, rows)`` components."""
-        rows = np.arange(len(self))
-        scores = self._copula[components, rows].correlate(noise)
-        own = (components * len(self) + rows).ravel()
+        scores = take_components(self._copula.correlation, components).correlate(noise)
+        own = (components * len(self) + np.arange(len(self))).ravel()
         for j, one in enumerate(self._components):
             values = values_at(one._take(own), scores[..., j].ravel())
             scores[..., j] = values.reshape(components.shape)
@@ -243,14 +247,15 @@ class CoupledMixture(Distribution):
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         components = draw_categories(self._weights.T, count, rng).T
-        noise = rng.standard_normal((*components.shape, self._copula.n_noises))
+        noise = rng.standard_normal(
+            (*components.shape, self._copula.correlation.n_noises)
+        )
         return self._place(components, noise)
 
     def _common_draws(self, seed: int) -> Array:
         """Return draws from the same numbers for every row, as ``Joint`` does."""
-        levels = (np.arange(N_DRAWS) + 0.5) / N_DRAWS
-        components = (levels[:, None, None] > self._weights.cumsum(axis=0)[:-1]).sum(1)
-        shape = N_DRAWS, 1, self._copula.n_noises
+        components = stratified_components(self._weights)
+        shape = N_DRAWS, 1, self._copula.correlation.n_noises
         return self._place(
             components, np.random.default_rng(seed).standard_normal(shape)
         )
@@ -267,7 +272,7 @@ class CoupledMixture(Distribution):
     def _expect(
         self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
-        noise = spread_normals(N_DRAWS, self._copula.n_noises)[:, None]
+        noise = spread_normals(N_DRAWS, self._copula.correlation.n_noises)[:, None]
         total, rows = np.zeros(len(self)), np.arange(len(self))
         for k, weights in enumerate(self._weights):
             y = self._place(np.full((N_DRAWS, len(self)), k), noise)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,10 +16,6 @@ def _apply(matrices: Array, vectors: Array) -> Array:
 
 class Covariance(ABC):
     """One positive definite matrix for each component of each row."""
-
-    @abstractmethod
-    def __getitem__(self, index: Any) -> Self:
-        """Index the first two axes."""
 
     @property
     @abstractmethod
@@ -61,9 +57,6 @@ class Covariance(ABC):
 class Diagonal(Covariance):
     diagonal: Array
 
-    def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.diagonal[index])
-
     @property
     def scales(self) -> Array:
         return self.diagonal
@@ -90,9 +83,6 @@ class Full(Covariance):
     """``cholesky @ cholesky.T``."""
 
     cholesky: Array
-
-    def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.cholesky[index])
 
     @cached_property
     def scales(self) -> Array:
@@ -137,9 +127,6 @@ class LowRank(Covariance):
 
     diagonal: Array
     factors: Array
-
-    def __getitem__(self, index: Any) -> Self:
-        return type(self)(self.diagonal[index], self.factors[index])
 
     @cached_property
     def scales(self) -> Array:

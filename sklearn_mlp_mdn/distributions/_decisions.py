@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn.distributions._arrays import weigh
 from sklearn_mlp_mdn.distributions._integrals import Rule
-from sklearn_mlp_mdn.distributions._quadrature import weigh
 
 # ``cost(action, y)``, with the result in y's shape less any axis of targets.
 Cost: TypeAlias = Callable[[Any, Array], Array]

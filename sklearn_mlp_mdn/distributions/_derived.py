@@ -1,6 +1,6 @@
 """What follows from the primitives by integration or search."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from sklearn_mlp_mdn._data.censoring import entry_of
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import _integrals
+from sklearn_mlp_mdn.distributions._arrays import RowIndex, Side, weigh
 from sklearn_mlp_mdn.distributions._basins import (
     Basins,
     BisectedLevelSets,
@@ -17,10 +18,12 @@ from sklearn_mlp_mdn.distributions._basins import (
     find_basins,
     ranked_peaks,
 )
-from sklearn_mlp_mdn.distributions._grid import before
+from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples
 from sklearn_mlp_mdn.distributions._integrals import Detail
 from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, Primitives
-from sklearn_mlp_mdn.distributions._quadrature import weigh
+
+# A level this far from a jump of the cdf is beyond the reach of rounding error.
+MIN_MARGIN = 1e-9
 
 
 class Derived(Primitives):
@@ -56,22 +59,20 @@ class Derived(Primitives):
 
     def _partial_mean(self, lower: Array, upper: Array) -> Array:
         """Return E[Y; lower < Y <= upper]."""
-        return self._expect(lambda y, rows: y, lower, upper, Detail.SMOOTH)
+        return self._expect(_integrals.MEAN, lower, upper, Detail.SMOOTH)
 
-    def _partial_variance(self, center: Array, lower: Array, upper: Array) -> Array:
-        """Return E[(Y - center)**2; lower < Y <= upper]."""
-        return self._expect(
-            lambda y, rows: (y - center[rows]) ** 2, lower, upper, Detail.SMOOTH
-        )
+    def _variance_about(self, center: Array) -> Array:
+        """Return E[(Y - center)**2], of shape (rows,)."""
+        moment = _integrals.Moment(2, center)
+        return self._expect(moment, *self._unbounded(), Detail.SMOOTH)
 
     def _member_moments(self) -> tuple[Array, Array]:
         """Return the members' means and variances, ``(members, rows, targets)``."""
         means, variances = np.empty((2, self._n_members, len(self), 1))
         for rows, part in self._chunks(INTEGRAL_COST):
-            for i, shares in enumerate(np.eye(self._n_members)):
-                member, ends = part._reweighted(shares[:, None]), part._unbounded()
-                means[i, rows, 0] = mean = member._partial_mean(*ends)
-                variances[i, rows, 0] = member._partial_variance(mean, *ends)
+            for i, member in enumerate(part._members()):
+                means[i, rows, 0] = mean = member._partial_mean(*part._unbounded())
+                variances[i, rows, 0] = member._variance_about(mean)
         return means, variances
 
     def _shortfall(self, levels: Array) -> Array:
@@ -106,12 +107,43 @@ class Derived(Primitives):
         return None
 
 
-class Wrapper(Derived):
+def join(dists: Sequence[Any]) -> Any:
+    """Return one distribution of the same class with all the rows, if there is one."""
+    first, *others = dists
+    if all(type(other) is type(first) for other in others):
+        return first._joined(others)
+    return None
+
+
+class TwoSided(Derived):
+    """A base for classes that write ``_tail`` and ``_quantile`` for both tails at once."""
+
+    def _cdf(self, y: Array) -> Array:
+        return self._tail(y, above=False)
+
+    def _sf(self, y: Array) -> Array:
+        return self._tail(y, above=True)
+
+    def _ppf(self, q: Array) -> Array:
+        return self._quantile(q, above=False)
+
+    def _isf(self, q: Array) -> Array:
+        return self._quantile(q, above=True)
+
+
+class Wrapper(TwoSided):
     """A distribution of one target that is made from another, and shows its mixture."""
 
     _base: Derived
     # The mixture to show, where the base's components were derived from another's.
     _given: Any = None
+    # The attributes that hold distributions, and those that hold arrays (..., rows).
+    _nested: tuple[str, ...] = ("_base", "_given")
+    _row_arrays: tuple[str, ...] = ()
+
+    def __init__(self, base: Derived) -> None:
+        self._base, self.step = base, base.step
+        self._is_vector, self._n_members = base._is_vector, base._n_members
 
     def __len__(self) -> int:
         return len(self._base)
@@ -141,8 +173,38 @@ class Wrapper(Derived):
             return self._given
         return getattr(self._base, "_mixture", self._base)
 
-    def _showing(self, other: Self, change: Callable[[Any], Any]) -> Self:
-        """Return ``other``, which shows this one's mixture after the same change."""
-        if self._given is not None:
-            other._given = change(self._given)
-        return other
+    def _map_nested(self, change: Callable[[Any], Any]) -> Self:
+        """Return a shallow copy, with ``change`` applied to the nested distributions."""
+        result = object.__new__(type(self))
+        vars(result).update(vars(self))
+        for name in self._nested:
+            if (dist := getattr(self, name)) is not None:
+                setattr(result, name, change(dist))
+        return result
+
+    def _take(self, rows: RowIndex) -> Self:
+        result = self._map_nested(lambda dist: dist._take(rows))
+        for name in self._row_arrays:
+            setattr(result, name, getattr(self, name)[..., rows])
+        return result
+
+    def _target(self, j: int) -> Self:
+        result = self._map_nested(lambda dist: dist._target(j))
+        result._is_vector = False
+        return result
+
+    def _corrected(
+        self, y: Array, margin: Array | float, q: Array, above: Side
+    ) -> Array:
+        """Correct discrete quantiles y that rounding error has left one step off.
+
+        Only those with a tiny ``margin`` are checked; see ``_quantile_with_margin``.
+        """
+        is_doubtful = (q > 0) & (q < 1) & np.logical_not(margin > MIN_MARGIN)
+        if self.step and is_doubtful.any():
+            at = np.nonzero(is_doubtful)
+            near = multiples(in_steps(y[at], self.step) + np.c_[-1:2], self.step)
+            sides = np.broadcast_to(above, q.shape)[at]
+            reached = self._take(at[-1])._reaches(near[:2], q[at], sides)
+            y[at] = np.select(list(reached), list(near[:2]), near[2])
+        return y

@@ -1,16 +1,14 @@
 """What a mixture needs to know about its components."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import RowIndex, take_rows
 from sklearn_mlp_mdn.distributions._covariance import Covariance
-
-RowIndex: TypeAlias = slice | Array
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,8 @@ class Components(ABC):
         return (type(self),)
 
     def take(self, rows: RowIndex) -> Self:
-        return map_arrays(lambda a: a[:, rows], self)
+        """Return the components of the given rows."""
+        return take_rows(self, rows)
 
     def marginal(self, j: int) -> Self:
         return self
@@ -62,14 +61,6 @@ class Components(ABC):
         return self.component_variances()[..., None]
 
     @abstractmethod
-    def tails(self, y: Array, above: bool) -> Array:
-        """Return P(Y > y) or P(Y <= y)."""
-
-    @abstractmethod
-    def partial_means(self, lower: Array, upper: Array) -> Array | None:
-        """Return E[Y; lower < Y <= upper], or None if that has no closed form."""
-
-    @abstractmethod
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
         """Draw ``(count, rows, targets)`` from the components ``(count, rows)``."""
 
@@ -80,10 +71,6 @@ class Family(ABC):
     Arguments end in the axes ``(components, rows)``, as a family's parameters do.
     ``distance`` is always the squared Mahalanobis distance from the centre.
     """
-
-    def take(self, rows: RowIndex) -> Self:
-        """Return the family of some rows."""
-        return self
 
     def given(self, distance: Array, n_given: int) -> tuple[Self, Array | float]:
         """Return the family of the other targets, and a factor for their scales."""
@@ -103,11 +90,15 @@ class Family(ABC):
     def cdf(self, z: Array) -> Array:
         """Return one target's cdf, with full relative accuracy in the left tail."""
 
+    def fast_cdf(self, z: Array, density: Array) -> Array:
+        """Return an approximation of ``cdf``, given the density at z."""
+        return self.cdf(z)
+
     def between(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Return the probability between two scores, and the greater of its terms."""
-        first, second = self.cdf(-np.abs(a)), self.cdf(-np.abs(b))
-        near = np.where(a > 0, first, np.where(b > 0, 1 - second, second))
-        return np.maximum(near - np.where(a > 0, second, first), 0) * (a < b), near
+        sign = 1.0 - 2 * (a > 0)  # Mirror the upper tail, so that both terms are small.
+        first, second = self.cdf(sign * a), self.cdf(sign * b)
+        return np.maximum(sign * (second - first), 0), np.maximum(first, second)
 
     @abstractmethod
     def ppf(self, q: Array | float) -> Array:
@@ -129,38 +120,12 @@ class Family(ABC):
     def moments(self) -> tuple[Array | float, Array | float]:
         """Return the mean and the variance: NaN or infinite where they do not exist."""
 
-    @abstractmethod
-    def stretch(self, uniform: Array, picked: tuple[Array, Array]) -> Array | float:
-        """Return the factors that turn Gaussian draws into this family's draws.
-
-        ``picked`` indexes the (component, row) that each draw comes from.
-        """
+    def stretch(self, uniform: Array) -> Array | float:
+        """Return the factors that turn Gaussian draws into this family's draws."""
+        return 1.0
 
     def crps(
         self, weights: Array, means: Array, scales: Array, y: Array
     ) -> Array | None:
         """Return a mixture's CRPS in closed form, or None to have it integrated."""
         return None
-
-
-def log_sum_exp(values: Array) -> Array:
-    """Add over the components' axis in the log domain, faster than SciPy does."""
-    top = values.max(axis=-2)
-    top = np.where(np.isfinite(top), top, 0.0)
-    with np.errstate(divide="ignore"):
-        return top + np.log(np.exp(values - top[..., None, :]).sum(axis=-2))
-
-
-def map_arrays(function: Callable[..., Array], first: Any, *others: Any) -> Any:
-    """Rebuild a dataclass from a function of each array in it, and in others alike."""
-    if isinstance(first, np.ndarray):
-        return function(first, *others)
-    if not is_dataclass(first) or isinstance(first, type):
-        return first
-    mapped = {
-        field.name: map_arrays(
-            function, *(getattr(x, field.name) for x in (first, *others))
-        )
-        for field in fields(first)
-    }
-    return replace(first, **mapped)

@@ -6,10 +6,10 @@ from scipy.special import erf, ndtr, ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters
+from sklearn_mlp_mdn.distributions._arrays import weigh
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
-from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 
@@ -30,6 +30,15 @@ class Gaussian(Family):
     def cdf(self, z: Array) -> Array:
         return ndtr(z)
 
+    def fast_cdf(self, z: Array, density: Array) -> Array:
+        """Return the cdf to 1e-7, by formula 26.2.17 of Abramowitz and Stegun."""
+        x = 1 / (1 + 0.2316419 * np.abs(z))
+        tail = 1.330274429 * x
+        for coefficient in (-1.821255978, 1.781477937, -0.356563782, 0.319381530):
+            tail += coefficient
+            tail *= x
+        return np.abs((z > 0) - tail * density)
+
     def ppf(self, q: Array | float) -> Array:
         return ndtri(q)
 
@@ -41,9 +50,6 @@ class Gaussian(Family):
 
     def moments(self) -> tuple[float, float]:
         return 0.0, 1.0
-
-    def stretch(self, uniform: Array, picked: tuple[Array, Array]) -> float:
-        return 1.0
 
     def crps(self, weights: Array, means: Array, scales: Array, y: Array) -> Array:
         # E|Y - y| - E|Y - Y'| / 2. A difference of two components is Gaussian too.

@@ -3,7 +3,7 @@
 Both are numbered in order by integers, so one bisection searches either.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import lru_cache
 
@@ -88,7 +88,8 @@ def first_true(
     return upper
 
 
-def settle(y: Array, step: float, reached: Callable[[Array], Array]) -> Array:
-    """Move a discrete quantile that rounding error has left one step off."""
-    below, above = (multiples(in_steps(y, step) + move, step) for move in (-1, 1))
-    return np.where(reached(below), below, np.where(reached(y), y, above))
+def snap_to(y: Array, values: Iterable[Array | float]) -> Array:
+    """Put y exactly on any of the values that a transform's rounding made it miss."""
+    for value in values:
+        y = np.where(np.isclose(y, value, rtol=1e-14, atol=1e-300), value, y)
+    return y

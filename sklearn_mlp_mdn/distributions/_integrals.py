@@ -9,8 +9,10 @@ import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors, weigh
 from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples
 from sklearn_mlp_mdn.distributions._primitives import (
+    BOTH_SIDES,
     LAST_TAIL,
     Primitives,
     spread_log_odds,
@@ -23,7 +25,6 @@ from sklearn_mlp_mdn.distributions._quadrature import (
     integrate_line,
     panel_rule,
     remainder,
-    weigh,
 )
 
 # ``function(y, rows)``: the last axis of y, before any of targets, has those rows.
@@ -47,6 +48,44 @@ class Detail(Enum):
     @property
     def n_panels(self) -> int:
         return 8 if self is Detail.SMOOTH else 32
+
+
+class Moment(NamedTuple):
+    """The function ``(y - center)**power``, for which closed forms may exist.
+
+    ``power`` is 1 or 2. ``center`` is one number for all rows, or has shape (rows,).
+    """
+
+    power: int
+    center: Array | float
+
+    def __call__(self, y: Array, rows: Array) -> Array:
+        return (y - self.take(rows).center) ** self.power
+
+    def take(self, rows: Array) -> "Moment":
+        """Return the function for the given rows."""
+        if isinstance(self.center, float):
+            return self
+        return Moment(self.power, self.center[rows])
+
+
+MEAN = Moment(1, 0.0)
+
+
+def restrict(function: Function, lower: Array, upper: Array, rows: Array) -> Function:
+    """Return ``function`` for the given rows, never called beyond their bounds.
+
+    Rounding error can put a quadrature node just outside, where a user's function may
+    be undefined.
+    """
+    if isinstance(function, Moment):
+        return function.take(rows)
+
+    def restricted(y: Array, positions: Array) -> Array:
+        at = rows[positions]
+        return function(np.clip(y, lower[at], upper[at]), at)
+
+    return restricted
 
 
 class Rule(NamedTuple):
@@ -91,8 +130,7 @@ def where_possible(function: Function, y: Array, rows: Array, mass: Array) -> Ar
 
 def _support(dist: Primitives, step: float) -> tuple[Array, Array]:
     """Return each row's least and greatest value, in steps."""
-    zeros = np.zeros(len(dist))
-    ends = np.stack([dist._ppf(zeros), dist._isf(zeros)])
+    ends = dist._quantile(np.zeros((2, len(dist))), BOTH_SIDES)
     # SciPy's quantile at 0, for one, lies a step short of the support.
     is_finite = np.isfinite(ends)
     is_short = is_finite & (dist._logpdf(np.where(is_finite, ends, 0)) == -np.inf)
@@ -280,28 +318,25 @@ def crps(dist: Primitives, y: Array) -> Array:
     split = np.clip(y, first, last)
     total = np.abs(y - split)
 
-    def squared(tail: str) -> Callable[[Array, Array], Array]:
-        def integrand(x: Array, which: Array) -> Array:
-            points = x if step is None else multiples(x, step)
-            return getattr(dist._take(which), tail)(points) ** 2
+    def squared_tail(above: bool, x: Array, rows: Array) -> Array:
+        return dist._take(rows)._tail(multiples(x, step) if step else x, above) ** 2
 
-        return integrand
-
-    area = partial(integrate, discrete=step is not None, monotone=True)
-    if step is None:
-        total += area(squared("_cdf"), np.minimum(edges, split))
-        total += area(squared("_sf"), np.maximum(edges, split))
-    else:
+    cdf_squared, sf_squared = partial(squared_tail, False), partial(squared_tail, True)
+    stop = start = split
+    if step:
         # The cdf is constant from one value to the next, and y splits one such run.
         edges, position = np.floor(in_steps(edges, step)), in_steps(split, step)
         edges[-1] += 1
         edges[1:-1] -= (edges[1:-1] - edges[0]) % ORDER  # Fewer, fuller panels.
-        run, rows = np.floor(position), np.arange(len(dist))
-        sums = (position - run) * squared("_cdf")(run, rows)
-        sums += (run + 1 - position) * squared("_sf")(run, rows)
-        sums += area(squared("_cdf"), np.minimum(edges, run))
-        sums += area(squared("_sf"), np.maximum(edges, run + 1))
-        total += step * sums
+        stop, rows = np.floor(position), np.arange(len(dist))
+        start = stop + 1
+        total += step * (position - stop) * cdf_squared(stop, rows)
+        total += step * (start - position) * sf_squared(stop, rows)
+    area = partial(integrate, discrete=bool(step), monotone=True)
+    total += (step or 1) * (
+        area(cdf_squared, np.minimum(edges, stop))
+        + area(sf_squared, np.maximum(edges, start))
+    )
     # A tail that still counts at the last knot is too heavy for the score to exist.
     tails = dist._cdf(before(first, step)) ** 2 + dist._sf(last) ** 2
     return np.where(
@@ -309,27 +344,26 @@ def crps(dist: Primitives, y: Array) -> Array:
     )
 
 
-def is_inexact(mass: Array, tail: Array) -> Array:
-    """Tell where a difference of terms of the size ``tail`` cancels or underflows."""
-    return mass < 1e-6 * tail + 1e-280
-
-
+@ignore_float_errors
 def log_between(dist: Primitives, lower: Array, upper: Array) -> Array:
     """Return log P(lower < Y <= upper), also where differences of the cdf fail.
 
-    They underflow far in a tail, and cancel over a narrow interval or a gap.
+    They underflow far in a tail, and cancel over a narrow interval or between modes.
+    There the density is integrated instead.
     """
-    mass, tail = dist._between(lower, upper)
-    lower, upper = np.broadcast_arrays(lower, upper)
-    with np.errstate(divide="ignore"):
-        result = np.log(mass)
-    failed = np.nonzero((lower < upper) & is_inexact(mass, tail))
-    for batch in chunks(len(failed[0]), 16 * ORDER) if len(failed[0]) else ():
-        at = tuple(axis[batch] for axis in failed)
-        with np.errstate(all="ignore"):
-            summed = _log_integral(dist._take(at[-1]), lower[at], upper[at])
-        agrees = np.abs(np.exp(summed) - mass[at]) <= 1e-12 * tail[at] + 1e-280
-        result[at] = np.where(agrees, summed, result[at])
+    if not (is_open := lower < upper).any():
+        return np.full(is_open.shape, -np.inf)
+    mass, term_size = dist._between(lower, upper)
+    result = np.log(mass)
+    if (is_inexact := is_open & (mass < 1e-6 * term_size + 1e-280)).any():
+        lower, upper = np.broadcast_arrays(lower, upper)
+        inexact = np.nonzero(is_inexact)
+        for batch in chunks(len(inexact[0]), 16 * ORDER):
+            at = tuple(axis[batch] for axis in inexact)
+            integral = _log_integral(dist._take(at[-1]), lower[at], upper[at])
+            error = np.abs(np.exp(integral) - mass[at])
+            agrees = error <= 1e-12 * term_size[at] + 1e-280
+            result[at] = np.where(agrees, integral, result[at])
     return result
 
 
@@ -338,7 +372,18 @@ def _log_integral(dist: Primitives, lower: Array, upper: Array) -> Array:
     step, zeros = dist.step, np.zeros(len(dist))
     if step is not None:
         lower, upper = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))
+
+    def log_density(x: Array) -> Array:
+        return dist._logpdf(x if step is None else multiples(np.floor(x), step))
+
+    def variation(lower: Array, upper: Array) -> Array:
+        """Return how far the log density at the ends is from that in the middle."""
+        logs = log_density(np.stack([lower, upper, lower / 2 + upper / 2]))
+        return np.abs(logs[:2] - logs[2]).max(axis=0)
+
+    fall = variation(lower, upper)
     endless = upper - lower > 1e3 * np.minimum(np.abs(lower), np.abs(upper))
+    endless &= ~(fall < 1e-3)  # A narrow range that starts at 0 is no tail.
     if endless.any():
         # A tail ends with the support, or a million times as far from the median.
         first, center, last = (dist._ppf(zeros + q) / (step or 1) for q in (0, 0.5, 1))
@@ -349,12 +394,8 @@ def _log_integral(dist: Primitives, lower: Array, upper: Array) -> Array:
         )
         lower = np.where(endless & (upper < center), np.fmax(lower, ends[0]), lower)
         upper = np.where(endless & (lower > center), np.fmin(upper, ends[1]), upper)
+        fall = variation(lower, upper)
     half = np.maximum(upper - lower, 0) / 2
-
-    def heights(x: Array) -> Array:
-        return dist._logpdf(x if step is None else multiples(np.floor(x), step))
-
-    fall = np.abs(heights(np.stack([lower, upper])) - heights(lower + half))
     doublings = np.log2(1 + np.nan_to_num(fall).max()) + 24 * endless.any()
     # The rule for sums is of half the degree, so its panels grow half as fast.
     powers = np.arange(min(int(doublings), 64), -0.1, -1 if step is None else -0.5)
@@ -364,4 +405,4 @@ def _log_integral(dist: Primitives, lower: Array, upper: Array) -> Array:
     nodes, weights = panel_rule(edges[:-1].ravel(), edges[1:].ravel(), step is not None)
     shape = -1, len(dist)
     log_weights = np.log(np.maximum(weights, 0)).reshape(shape)
-    return logsumexp(heights(nodes.reshape(shape)) + log_weights, axis=0)
+    return logsumexp(log_density(nodes.reshape(shape)) + log_weights, axis=0)

@@ -6,20 +6,25 @@ from typing import Self
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._covariance import Covariance, Diagonal
-from sklearn_mlp_mdn.distributions._family import (
-    Components,
-    Family,
-    RowIndex,
+from sklearn_mlp_mdn.distributions._arrays import (
     log_sum_exp,
     map_arrays,
+    take_components,
+    weigh,
 )
-from sklearn_mlp_mdn.distributions._quadrature import weigh
+from sklearn_mlp_mdn.distributions._covariance import Covariance, Diagonal
+from sklearn_mlp_mdn.distributions._family import Components, Family
 from sklearn_mlp_mdn.distributions._transforms import Log, Transform
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 # Draws per row where several targets leave no way but Monte Carlo.
 N_DRAWS = 4096
+
+
+def stratified_components(weights: Array) -> Array:
+    """Return ``(N_DRAWS, rows)`` components, in proportion to their weights."""
+    levels = (np.arange(N_DRAWS) + 0.5) / N_DRAWS
+    return (levels[:, None, None] > weights.cumsum(axis=0)[:-1]).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -41,15 +46,6 @@ class Joint(Components):
     def kind(self) -> tuple[object, ...]:
         form = type(self.covariance), self.covariance.n_noises
         return self.transform.name, type(self.family), form
-
-    def take(self, rows: RowIndex) -> Self:
-        return type(self)(
-            self.weights[:, rows],
-            self.means[:, rows],
-            self.covariance[:, rows],
-            self.family.take(rows),
-            self.transform,
-        )
 
     def marginal(self, j: int) -> Self:
         scales = Diagonal(self.covariance.scales[..., j : j + 1])
@@ -130,10 +126,6 @@ class Joint(Components):
         t = self.transform.forward(y)[..., None, :]
         return (t - self.means[..., 0]) / self.covariance.scales[..., 0]
 
-    def tails(self, y: Array, above: bool) -> Array:
-        z = self.standardize(y)
-        return self.family.cdf(-z if above else z)
-
     def _partial_power(self, power: int, a: Array, b: Array) -> tuple[Array, Array]:
         """Return E[exp(power * t); a < z <= b] of Gaussians, and its terms' size."""
         means, shift = self.means[..., 0], power * self.covariance.scales[..., 0]
@@ -142,49 +134,47 @@ class Joint(Components):
         value, size = np.exp(power * means + shift**2 / 2 + logs)
         return value, size
 
-    def partial_means(self, lower: Array, upper: Array) -> Array | None:
-        family, transform = self.family, self.transform
-        means, scales = self.means[..., 0], self.covariance.scales[..., 0]
-        a, b = self.standardize(np.stack([lower, np.maximum(lower, upper)]))
-        mass, _ = family.between(a, b)
-        with np.errstate(all="ignore"):
-            if transform.name is None:
-                spread = family.moment_beyond(a) - family.moment_beyond(b)
-                return means * mass + scales * np.where(a < b, spread, 0)
-            if isinstance(transform, Log):
-                return self._partial_power(1, a, b)[0] + transform.domain[0] * mass
-        return None
-
-    def partial_variances(
-        self, center: Array, lower: Array, upper: Array
+    def partial_moments(
+        self, power: int, center: Array, lower: Array, upper: Array
     ) -> tuple[Array, Array]:
-        """Return E[(Y - center)**2; lower < Y <= upper], and the size of its terms.
+        """Return each component's E[(Y - center)**power; lower < Y <= upper].
 
-        It is NaN where it has no closed form.
+        ``power`` is 1 or 2. The result is NaN where it has no closed form. Beside it is
+        the size of the terms that may cancel in a second moment, or 0 for a first.
         """
         family, transform = self.family, self.transform
         ends = self.standardize(np.stack([lower, np.maximum(lower, upper)]))
         mass, tail = family.between(*ends)
+        # Y - center is a constant offset plus X, and `first` and `second` are X's moments.
         if isinstance(transform, Log):
-            offset = transform.domain[0] - center
-            first, _ = self._partial_power(1, *ends)
-            second, size = self._partial_power(2, *ends)
+            offset, first = (
+                transform.domain[0] - center,
+                self._partial_power(1, *ends)[0],
+            )
         elif transform.name is None:
             offset, scales = self.means[..., 0] - center, self.covariance.scales[..., 0]
             beyond = family.moment_beyond(ends)
-            edges = weigh(beyond, ends)
-            first = scales * (beyond[0] - beyond[1])
-            second = scales**2 * family.square_between(mass, edges[0] - edges[1])
-            size = scales**2 * (tail + np.abs(edges).sum(axis=0))
+            first = scales * np.where(ends[0] < ends[1], beyond[0] - beyond[1], 0)
         else:
             return np.full(mass.shape, np.nan), tail
+        if power == 1:
+            return offset * mass + first, np.zeros(mass.shape)
+        if transform.name:
+            second, size = self._partial_power(2, *ends)
+        else:
+            edges = weigh(beyond, ends)
+            second = scales**2 * family.square_between(mass, edges[0] - edges[1])
+            size = scales**2 * (tail + np.abs(edges).sum(axis=0))
         return offset**2 * mass + 2 * offset * first + second, offset**2 * tail + size
 
     def place(self, components: Array, noise: Array, uniform: Array) -> Array:
-        """Turn Gaussian and uniform numbers into points of the given components."""
-        picked = components, np.arange(len(self))
-        stretch = np.asarray(self.family.stretch(uniform, picked))[..., None]
-        return self.means[picked] + stretch * self.covariance[picked].correlate(noise)
+        """Turn Gaussian and uniform numbers into points t of components (..., rows)."""
+        means, covariance, family = (
+            take_components(a, components)
+            for a in (self.means, self.covariance, self.family)
+        )
+        stretch = np.asarray(family.stretch(uniform))[..., None]
+        return means + stretch * covariance.correlate(noise)
 
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
         noise = rng.standard_normal((*components.shape, self.covariance.n_noises))
@@ -198,8 +188,6 @@ class Joint(Components):
         drawn in proportion to their weights.
         """
         rng = np.random.default_rng(seed)
-        levels = (np.arange(N_DRAWS) + 0.5) / N_DRAWS
-        edges = self.weights.cumsum(axis=0)[:-1]
-        components = (levels[:, None, None] > edges).sum(axis=1)
+        components = stratified_components(self.weights)
         noise = rng.standard_normal((N_DRAWS, 1, self.covariance.n_noises))
         return self.place(components, noise, rng.random((N_DRAWS, 1)))

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn.distributions._arrays import log_sum_exp
 from sklearn_mlp_mdn.distributions._basins import Peaks
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
-from sklearn_mlp_mdn.distributions._family import log_sum_exp
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint
 from sklearn_mlp_mdn.distributions._modes import Points
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS

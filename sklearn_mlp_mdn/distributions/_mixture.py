@@ -13,16 +13,21 @@ from numpy.typing import ArrayLike
 from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions import _component_integrals as integrals
 from sklearn_mlp_mdn.distributions._arguments import check_given
+from sklearn_mlp_mdn.distributions._arrays import (
+    RowIndex,
+    Side,
+    ignore_float_errors,
+    map_arrays,
+    weigh,
+)
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import Basins, Bound, LevelSets, Peaks
-from sklearn_mlp_mdn.distributions._family import (
-    Components,
-    RowIndex,
-    map_arrays,
-)
+from sklearn_mlp_mdn.distributions._derived import TwoSided
+from sklearn_mlp_mdn.distributions._family import Components
 from sklearn_mlp_mdn.distributions._integrals import (
     Detail,
     Function,
+    Moment,
     Rule,
 )
 from sklearn_mlp_mdn.distributions._joint import Joint
@@ -32,7 +37,6 @@ from sklearn_mlp_mdn.distributions._modes import (
     central_knots,
     mixture_basins,
 )
-from sklearn_mlp_mdn.distributions._quadrature import weigh
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 
@@ -220,29 +224,12 @@ class Mixture(Distribution):
         padded = (_padded(one._parts, count, run) for one in mixtures)
         return self._with(map_arrays(lambda *a: np.concatenate(a, axis=1), *padded))
 
-    def _tail(self, y: Array, above: bool) -> Array:
-        total = (self._parts.weights * self._parts.tails(y, above)).sum(axis=-2)
-        return np.minimum(total, 1.0)
-
-    def _cdf(self, y: Array) -> Array:
-        return self._tail(y, above=False)
-
-    def _sf(self, y: Array) -> Array:
-        return self._tail(y, above=True)
-
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         components = draw_categories(self._parts.weights.T, count, rng).T
         return self._parts.draw(components, rng)
 
-    def _partial_mean(self, lower: Array, upper: Array) -> Array:
-        exact = self._parts.partial_means(lower, upper)
-        if exact is None:
-            return super()._partial_mean(lower, upper)
-        with np.errstate(invalid="ignore"):
-            return self._average(exact)
 
-
-class ContinuousMixture(Mixture):
+class ContinuousMixture(TwoSided, Mixture):
     """Components of a location and a scale, which searches and integrals can use."""
 
     _parts: Joint
@@ -260,31 +247,24 @@ class ContinuousMixture(Mixture):
         return self._parts.target(0)
 
     def _joint_logpdf(self, points: Array) -> Array:
+        if self.n_targets == 1:
+            return super()._joint_logpdf(points)
         return self._parts.log_density(self._parts.transform.forward(points))
 
     def _logpdf(self, y: Array) -> Array:
         return self._one.log_density(self._parts.transform.forward(y))
 
-    def _ppf(self, q: Array) -> Array:
-        return self._parts.transform.inverse(self._one.quantile(q, 1))
+    def _tail(self, y: Array, above: Side) -> Array:
+        return self._one.tail(self._parts.transform.forward(y), above)
 
-    def _isf(self, q: Array) -> Array:
-        return self._parts.transform.inverse(self._one.quantile(q, -1))
+    def _quantile(self, q: Array, above: Side) -> Array:
+        return self._parts.transform.inverse(self._one.quantile(q, above))
 
     def _between(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         parts = self._parts
         both = parts.family.between(parts.standardize(lower), parts.standardize(upper))
         mass, tail = ((parts.weights * values).sum(axis=-2) for values in both)
         return mass, tail
-
-    def _partial_variance(self, center: Array, lower: Array, upper: Array) -> Array:
-        with np.errstate(all="ignore"):
-            both = self._parts.partial_variances(center, lower, upper)
-            result, size = map(self._average, both)
-        if len(rows := np.flatnonzero(~(result > 1e-6 * size) & (size != 0))):
-            given = center[rows], lower[rows], upper[rows]
-            result[rows] = Distribution._partial_variance(self._take(rows), *given)
-        return result
 
     def _crps(self, y: Array) -> Array:
         return integrals.crps(self._one, y)
@@ -294,14 +274,27 @@ class ContinuousMixture(Mixture):
         t = np.concatenate([central_knots(one), integrals.tail_knots(one)])
         return np.clip(one.transform.inverse(np.sort(t, axis=0)), -1e300, 1e300)
 
+    @ignore_float_errors
     def _expect(
         self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
         if self.n_targets > 1:
             return integrals.expect_several(self._parts, function)
-        return integrals.expect_one(
-            self._parts, function, lower, upper, detail.n_panels
-        )
+        if not isinstance(function, Moment):
+            return integrals.expect_one(self._parts, function, lower, upper, detail)
+        closed_form = self._parts.partial_moments(*function, lower, upper)
+        result, term_size = map(self._average, closed_form)
+        # Integrate the rows that have no closed form, or whose terms cancel.
+        is_inexact = ~(result > 1e-6 * term_size) & (term_size != 0)
+        if len(rows := np.flatnonzero(is_inexact)):
+            result[rows] = integrals.expect_one(
+                self._parts.take(rows),
+                function.take(rows),
+                lower[rows],
+                upper[rows],
+                detail,
+            )
+        return result
 
     def _rule(self, seed: int) -> Rule:
         return integrals.fixed_rule(self._parts, seed)

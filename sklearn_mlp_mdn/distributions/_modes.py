@@ -53,7 +53,7 @@ def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...
         left, right = np.diff(s, axis=0) / np.diff(t, axis=0)
         vertex = (t[0] + t[1] + (t[2] - t[0]) * left / (left - right)) / 2
     tried = np.vstack([np.fmax(vertex, t[0]), np.linspace(t[0], t[2], 10)[1:-1]])
-    slopes = np.sign(s[1]) * mixture.take(rows).rise(tried)
+    slopes = np.sign(s[1]) * mixture.take(rows).scaled_slope(tried)
     i = np.flatnonzero(slopes.min(axis=0) < 0)
     middle = tried[slopes[:, i].argmin(axis=0), i]
     is_peak = np.append(s[1, i] > 0, s[1, i] < 0)
@@ -64,7 +64,7 @@ def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...
 def _brackets(mixture: Univariate) -> list[Array]:
     """Return the rows, the kinds and the bounds of the turning points, in order."""
     knots = np.sort(central_knots(mixture), axis=0)
-    rise = mixture.rise(knots)
+    rise = mixture.scaled_slope(knots)
     rising = rise > 0
     # True in exact arithmetic, but a scale can be below the mean's last digit.
     rising[0], rising[-1] = True, False
@@ -136,11 +136,9 @@ class ExactLevelSets:
         )
         self.top_level, self.foot_level = map(flanks.log_density, (self.top, self.foot))
         # Each flank's mass is a difference in the tail where it is small and exact.
-        self.side, self.end_tail = -self.outward, np.zeros(len(peak))
+        self.above, self.end_tail = self.outward > 0, np.zeros(len(peak))
         inner = np.flatnonzero(np.isfinite(self.end))
-        self.side[inner] = np.where(
-            flanks.take(inner).cdf(self.end[inner]) < 0.5, 1, -1
-        )
+        self.above[inner] = flanks.take(inner).tail(self.end[inner], False) >= 0.5
         self.end_tail[inner] = self._mass(inner, self.end[inner])
         self.whole = self._mass(np.arange(len(peak)), self.top)
         # A flank is nearly linear in its depth, sqrt(2 * fall from the top), so each
@@ -150,8 +148,7 @@ class ExactLevelSets:
 
     def _mass(self, flanks: Array, t: Array) -> Array:
         """Return the mass between points of some flanks and those flanks' ends."""
-        side = self.side[flanks]
-        tail = self.flanks.take(flanks).mirrored(side).cdf(side * t)
+        tail = self.flanks.take(flanks).tail(t, self.above[flanks])
         return np.abs(tail - self.end_tail[flanks])
 
     def _edges(self, flanks: Array, level: Array) -> tuple[Array, Array]:

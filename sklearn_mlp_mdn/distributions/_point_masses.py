@@ -1,8 +1,6 @@
 """Values of y with a probability of their own, beside any one-target distribution."""
 
-from collections.abc import Callable
 from copy import copy
-from functools import partial
 from typing import Self, cast
 
 import numpy as np
@@ -11,23 +9,24 @@ from scipy.special import log_softmax, logsumexp, softmax
 
 from sklearn_mlp_mdn._utils.arrays import Array, draw_categories
 from sklearn_mlp_mdn.distributions._arguments import as_floats
+from sklearn_mlp_mdn.distributions._arrays import (
+    Side,
+    ignore_float_errors,
+    log_sum_exp,
+    weigh,
+)
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, Bound, LevelSets, Peaks
 from sklearn_mlp_mdn.distributions._derived import Wrapper
-from sklearn_mlp_mdn.distributions._family import RowIndex, log_sum_exp
-from sklearn_mlp_mdn.distributions._grid import (
-    before,
-    in_steps,
-    settle,
-    snap,
-)
+from sklearn_mlp_mdn.distributions._grid import before, in_steps, snap, snap_to
 from sklearn_mlp_mdn.distributions._integrals import (
     Detail,
     Function,
     Rule,
+    restrict,
     where_possible,
 )
-from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS, weigh
+from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 
 
 class WithPointMasses(Wrapper, Distribution):
@@ -50,6 +49,8 @@ class WithPointMasses(Wrapper, Distribution):
     """
 
     _base: Distribution
+    _nested = ("_base", "_given", "_unpooled")
+    _row_arrays = ("_logs", "_shares", "_log_own", "_log_rest")
 
     def __init__(
         self,
@@ -87,9 +88,8 @@ class WithPointMasses(Wrapper, Distribution):
             )
         order = np.argsort(points)
         logs = np.broadcast_to(logs if logs.ndim == 3 else logs[:, None], shape)
+        super().__init__(base)
         self._values, self._lower, self._upper = points[order], lower, upper
-        self.step, self._is_vector = base.step, base._is_vector
-        self._n_members = base._n_members
         # Of shape (members, J + 1, rows).
         self._logs = log_softmax(logs[..., [*order, -1]], axis=-1).transpose(1, 2, 0)
         self._unpooled = base._target(0)
@@ -117,22 +117,12 @@ class WithPointMasses(Wrapper, Distribution):
     def _values_per_row(self) -> int:
         return self._base._values_per_row + len(self._values)
 
-    def _take(self, rows: RowIndex) -> Self:
-        part = copy(self)
-        for name in ("_logs", "_shares", "_log_own", "_log_rest"):
-            setattr(part, name, getattr(self, name)[..., rows])
-        part._base, part._unpooled = self._base._take(rows), self._unpooled._take(rows)
-        return self._showing(part, lambda given: given._take(rows))
-
-    def _target(self, j: int) -> Self:
-        alone = copy(self)
-        alone._is_vector = False
-        return self._showing(alone, lambda given: given._target(j))
-
     def _reweighted(self, shares: Array) -> Self:
         pooled = copy(self)
         pooled._pool(shares)
-        return self._showing(pooled, lambda given: given._reweighted(shares))
+        if self._given is not None:
+            pooled._given = self._given._reweighted(shares)
+        return pooled
 
     def _member_shares(self) -> Array:
         return self._shares
@@ -147,21 +137,22 @@ class WithPointMasses(Wrapper, Distribution):
         first = np.full(len(self), self._lower)
         return first, np.maximum(first, last)
 
-    def _own_mass(self, chosen: Array) -> Array:
-        """Add the own probabilities of the chosen values, ``(..., J, rows)``."""
-        return (np.exp(self._log_own) * chosen).sum(axis=-2)
+    @property
+    def _value_grid(self) -> Array:
+        """The point masses' values for each row, ``(J, rows)``."""
+        return np.repeat(self._values[:, None], len(self), axis=1)
 
-    def _cdf(self, y: Array) -> Array:
-        y = snap(y, self.step)
-        own = self._own_mass(self._values[:, None] <= y[..., None, :])
-        total = own + np.exp(self._log_rest) * self._base._cdf(self._unclipped(y))
-        return np.where(y < self._upper, np.minimum(total, 1), 1)
+    def _mass_in_tail(self, is_below: Array, above: Side) -> Array:
+        """Sum the point masses in a tail, given those below its end, (..., J, rows)."""
+        in_tail = is_below ^ np.atleast_1d(above)[..., None, :]
+        return (np.exp(self._log_own) * in_tail).sum(axis=-2)
 
-    def _sf(self, y: Array) -> Array:
+    def _tail(self, y: Array, above: Side) -> Array:
         y = snap(y, self.step)
-        own = self._own_mass(self._values[:, None] > y[..., None, :])
-        total = own + np.exp(self._log_rest) * self._base._sf(self._unclipped(y))
-        return np.where(y < self._lower, 1, np.minimum(total, 1))
+        total = self._mass_in_tail(self._values[:, None] <= y[..., None, :], above)
+        total += np.exp(self._log_rest) * self._base._tail(self._unclipped(y), above)
+        is_whole = np.where(above, y < self._lower, y >= self._upper)
+        return np.where(is_whole, 1, np.minimum(total, 1))
 
     def _log_between(self, lower: Array, upper: Array) -> Array:
         lower, upper = snap(lower, self.step), snap(upper, self.step)
@@ -171,61 +162,53 @@ class WithPointMasses(Wrapper, Distribution):
         rest = self._base._log_between(self._unclipped(lower), self._unclipped(upper))
         return np.logaddexp(own, self._log_rest + rest)
 
-    def _log_masses(self, y: Array) -> Array:
-        """Return the log-probabilities of point masses, with what the base adds."""
-        is_bound = (y == self._lower) | (y == self._upper)
-        own = self._log_own[np.searchsorted(self._values, y), np.arange(len(self))]
-        rest = self._base._logpdf(y) if self.step else np.full(len(self), -np.inf)
-        if is_bound.any():
-            ends = np.stack([before(y, self.step), y])[:, is_bound]
-            part = self._base._take(np.flatnonzero(is_bound))
-            rest[is_bound] = part._log_between(*self._unclipped(ends))
-        return np.logaddexp(own, self._log_rest + rest)
-
-    def _all_log_masses(self) -> Array:
-        """Return those of every point mass, ``(J, rows)``."""
-        return np.array([self._log_masses(np.full(len(self), v)) for v in self._values])
+    def _log_masses(self) -> Array:
+        """Return the point masses' log-probabilities with the base's part, (J, rows)."""
+        return self._logpdf(self._value_grid)
 
     def _logpdf(self, y: Array) -> Array:
         y = snap(y, self.step)
-        within = (y >= self._lower) & (y <= self._upper)
-        result = np.where(within, self._log_rest + self._base._logpdf(y), -np.inf)
-        at = np.nonzero(np.isin(y, self._values))
-        if len(at[0]):
-            result[at] = self._take(at[-1])._log_masses(y[at])
-        return result
+        clipped = np.clip(y, self._lower, self._upper)  # Far tails are costly.
+        logs = np.where(
+            y == clipped, self._log_rest + self._base._logpdf(clipped), -np.inf
+        )
+        for value, log_mass in zip(self._values, self._log_own, strict=True):
+            at = np.nonzero(y == value)
+            if not len(rows := at[-1]):
+                continue
+            if value in (self._lower, self._upper):  # The base's tail is piled on it.
+                ends = self._unclipped(np.array([before(value, self.step), value]))
+                log_tail = self._base._take(rows)._log_between(
+                    *np.outer(ends, np.ones(len(rows)))
+                )
+                logs[at] = self._log_rest[rows] + log_tail
+            elif not self.step:
+                logs[at] = -np.inf
+            logs[at] = np.logaddexp(log_mass[rows], logs[at])
+        return logs
 
     def _height(self, points: Array) -> Array:
-        y = points[..., 0]
+        logs = self._joint_logpdf(points)
         if self.step:
-            return self._logpdf(y)
-        heights = self._logpdf(y)
-        return np.where(np.isin(y, self._values), _above_densities(heights), heights)
+            return logs
+        return np.where(self._has_mass(points[..., 0]), _above_densities(logs), logs)
 
-    def _quantile(self, q: Array, above: bool) -> Array:
-        def reached(y: Array, q: Array = q) -> Array:
-            return self._sf(y) <= q if above else self._cdf(y) >= q
-
+    @ignore_float_errors
+    def _quantile(self, q: Array, above: Side) -> Array:
         # Between two point masses the quantile is the base's, at a level less theirs.
-        values = np.repeat(self._values[:, None], len(self), axis=1)
-        passed = ~reached(values, q[..., None, :])
-        spent = self._own_mass(~passed if above else passed)
-        with np.errstate(all="ignore"):
-            wanted = np.nan_to_num((q - spent) / np.exp(self._log_rest))
-        level = np.where(q % 1 > 0, np.clip(wanted, 0, 1), q)
-        z = self._base._isf(level) if above else self._base._ppf(level)
-        ends = np.array([self._lower, *self._values, self._upper])
-        count = np.where(q == (0 if above else 1), len(values), passed.sum(axis=-2))
+        sides = np.atleast_1d(above)[..., None, :]
+        is_below = ~self._reaches(self._value_grid, q[..., None, :], sides)
+        base_share = np.exp(self._log_rest)
+        level = (q - self._mass_in_tail(is_below, above)) / base_share
+        base_q = np.where((q > 0) & (q < 1), np.fmin(np.fmax(level, 0), 1), q)
+        z, margin = self._base._quantile_with_margin(base_q, above)
+        n_values = len(self._values)
+        n_below = np.where(q == 1 - above, n_values, is_below.sum(axis=-2))
         # A base whose support ends before the next point mass cannot reach the level.
-        exhausted = (wanted < 0 if above else wanted > 1) & (count < len(values))
-        y = np.clip(np.where(exhausted, np.inf, z), ends[count], ends[count + 1])
-        return np.where(q % 1 > 0, settle(y, self.step, reached), y) if self.step else y
-
-    def _ppf(self, q: Array) -> Array:
-        return self._quantile(q, above=False)
-
-    def _isf(self, q: Array) -> Array:
-        return self._quantile(q, above=True)
+        is_exhausted = np.where(above, level < 0, level > 1) & (n_below < n_values)
+        ends = np.array([self._lower, *self._values, self._upper])
+        y = np.clip(np.where(is_exhausted, np.inf, z), ends[n_below], ends[n_below + 1])
+        return self._corrected(y, margin * base_share, q, above)
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         shares = np.exp(np.vstack([self._log_own, self._log_rest]))
@@ -235,52 +218,29 @@ class WithPointMasses(Wrapper, Distribution):
         return np.where(np.isnan(own), z, own)[..., None]
 
     def _knots(self) -> Array:
-        values = np.repeat(self._values[:, None], len(self), axis=1)
+        values = self._value_grid
         near = [before(values, self.step), values, -before(-values, self.step)]
         knots = np.concatenate([self._base._knots(), *near])
         return np.sort(np.clip(knots, self._lower, self._upper), axis=0)
 
-    def _total(
-        self,
-        function: Function,
-        within: Callable[[Array, Array], Array],
-        lower: Array,
-        upper: Array,
-    ) -> Array:
-        """Add a function's share at the values to the base's between the bounds."""
-        first, last = self._inner_range()
-        mass, values = np.exp(self._log_own), self._values[:, None]
-        rest = np.exp(self._log_rest)
-        mass[0] += rest * self._base._cdf(first)
-        mass[-1] += rest * self._base._sf(last)
-        mass *= (lower < values) & (values <= upper)
-        points, rows = np.broadcast_to(values, mass.shape), np.arange(len(self))
-        with np.errstate(all="ignore"):
-            own = where_possible(function, points, rows, mass)
-        start, stop = (np.clip(end, first, last) for end in (lower, upper))
-        inner = within(start, np.where(rest > 0, stop, start))
-        with np.errstate(invalid="ignore"):
-            return own.sum(axis=0) + weigh(rest, inner)
-
+    @ignore_float_errors
     def _expect(
         self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
-        def clipped(y: Array, rows: Array) -> Array:
-            return function(np.clip(y, self._lower, self._upper), rows)
+        first, last = self._inner_range()
+        values, rows = self._value_grid, np.arange(len(self))
+        mass, base_share = np.exp(self._log_own), np.exp(self._log_rest)
+        mass[0] += base_share * self._base._cdf(first)
+        mass[-1] += base_share * self._base._sf(last)
+        mass *= (lower < values) & (values <= upper)
+        at_values = where_possible(function, values, rows, mass).sum(axis=0)
 
-        def within(lower: Array, upper: Array) -> Array:
-            return self._base._expect(clipped, lower, upper, detail)
-
-        return self._total(function, within, lower, upper)
-
-    def _partial_mean(self, lower: Array, upper: Array) -> Array:
-        return self._total(lambda y, rows: y, self._base._partial_mean, lower, upper)
-
-    def _partial_variance(self, center: Array, lower: Array, upper: Array) -> Array:
-        within = partial(self._base._partial_variance, center)
-        return self._total(
-            lambda y, rows: (y - center[rows]) ** 2, within, lower, upper
+        start, stop = (np.clip(end, first, last) for end in (lower, upper))
+        clipped = restrict(function, first, np.full(len(self), self._upper), rows)
+        inner = self._base._expect(
+            clipped, start, np.where(base_share > 0, stop, start), detail
         )
+        return at_values + weigh(base_share, inner)
 
     def _masses_between(self, lower: Array, upper: Array) -> Distribution | None:
         if self.step:
@@ -297,9 +257,10 @@ class WithPointMasses(Wrapper, Distribution):
 
     def _rule(self, seed: int) -> Rule:
         rule = self._base._rule(seed)
-        values = np.repeat(self._values[:, None], len(self), axis=1)
         y, marks = (
-            np.vstack([np.clip(cast(Array, a), self._lower, self._upper), values])
+            np.vstack(
+                [np.clip(cast(Array, a), self._lower, self._upper), self._value_grid]
+            )
             for a in (rule.y, rule.landmarks)
         )
         mass = np.vstack([np.exp(self._log_rest) * rule.mass, np.exp(self._log_own)])
@@ -308,7 +269,7 @@ class WithPointMasses(Wrapper, Distribution):
     def _peaks(self, with_mass: bool) -> Peaks:
         if self.step:
             return super()._peaks(with_mass)
-        basins, own = self._base._basins(), np.exp(self._all_log_masses())
+        basins, own = self._base._basins(), np.exp(self._log_masses())
         ends = np.clip([basins.start, basins.end], self._lower, self._upper)
         mass, _ = self._base._take(basins.rows)._between(*ends)
         mass *= np.exp(self._log_rest)[basins.rows]
@@ -344,7 +305,7 @@ class _MassesFirst:
     """The level sets of point masses on a continuous base."""
 
     def __init__(self, dist: WithPointMasses, inner: LevelSets) -> None:
-        log_masses = dist._all_log_masses()
+        log_masses = dist._log_masses()
         self.dist, self.inner = dist, inner
         self.mass, self.heights = np.exp(log_masses), _above_densities(log_masses)
         self.log_rest = np.maximum(dist._log_rest, np.log(1e-300))
@@ -369,8 +330,7 @@ class _MassesFirst:
     def pieces(self, level: Array) -> tuple[Array, Array]:
         values = self.dist._values
         rows, ends = cast(tuple[Array, Array], self.inner.pieces(level - self.log_rest))
-        for value in values:  # A bound comes back from a transform slightly off.
-            ends[np.isclose(ends, value, rtol=1e-14, atol=1e-300)] = value
+        ends = snap_to(ends, values)
         alone = (self.heights >= level) & (self.heights > -np.inf)
         j, piece = np.nonzero(
             (ends[:, 0] <= values[:, None]) & (values[:, None] <= ends[:, 1])

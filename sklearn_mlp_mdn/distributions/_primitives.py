@@ -15,9 +15,15 @@ from scipy.special import expit, logit
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._arguments import check_points, check_row_levels
+from sklearn_mlp_mdn.distributions._arrays import RowIndex, Side
 from sklearn_mlp_mdn.distributions._cells import Cells
-from sklearn_mlp_mdn.distributions._family import RowIndex
-from sklearn_mlp_mdn.distributions._grid import in_steps, multiples
+from sklearn_mlp_mdn.distributions._grid import (
+    first_true,
+    from_index,
+    in_steps,
+    multiples,
+    to_index,
+)
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS
 
 Other = TypeVar("Other", bound="Primitives")
@@ -25,6 +31,8 @@ Other = TypeVar("Other", bound="Primitives")
 SEARCH_COST, INTEGRAL_COST = 4, 128
 # The tail at which a fixed rule ends, just resolved by a level near 1.
 LAST_TAIL = 1e-15
+# As ``above``, it asks for the lower and the upper tail of arrays ``(2, rows)``.
+BOTH_SIDES = np.array([[False], [True]])
 
 
 def spread_log_odds(count: int, n_rows: int) -> Array:
@@ -90,10 +98,13 @@ class Primitives(ABC):
         return self.point_masses
 
     def _chunks(self, cost: int = 1) -> Iterator[tuple[RowIndex, Self]]:
-        """Yield a few rows at a time, given how many points each is evaluated at."""
+        """Yield rows and their distribution in chunks, given the points for each row."""
         for rows in chunks(len(self), cost * self._values_per_row):
             if rows.stop:
-                yield rows, self._take(rows)
+                yield (
+                    rows,
+                    self if rows.stop - rows.start == len(self) else self._take(rows),
+                )
 
     def _labelled(self, other: Other, targets: Iterable[int] | None = None) -> Other:
         """Return a copy of a distribution of these targets, with their names."""
@@ -112,6 +123,10 @@ class Primitives(ABC):
         """Pool an ensemble's members in these shares, ``(members, rows)``."""
         return self
 
+    def _members(self) -> Iterator[Self]:
+        """Yield the distribution of each member of an ensemble."""
+        return map(self._reweighted, np.eye(self._n_members)[..., None])
+
     def _member_shares(self) -> Array:
         """Return the shares in which they are pooled now."""
         return np.ones((1, len(self)))
@@ -128,9 +143,64 @@ class Primitives(ABC):
         """Return the least y with ``_sf(y) <= q``."""
         return self._ppf(1 - q)
 
+    def _tail(self, y: Array, above: Side) -> Array:
+        """Return ``_sf`` where ``above``, and ``_cdf`` elsewhere."""
+        return self._by_side(("_cdf", "_sf"), y, above)
+
+    def _quantile(self, q: Array, above: Side) -> Array:
+        """Return ``_isf`` where ``above``, and ``_ppf`` elsewhere."""
+        return self._by_side(("_ppf", "_isf"), q, above)
+
+    def _by_side(self, methods: tuple[str, str], values: Array, above: Side) -> Array:
+        """Call the first method on values that are not ``above``, else the second."""
+        if isinstance(above, bool):
+            return getattr(self, methods[above])(values)
+        values, above = np.broadcast_arrays(values, above)
+        result = np.empty(values.shape)
+        for method, at in zip(methods, map(np.nonzero, (~above, above)), strict=True):
+            if len(at[0]):
+                result[at] = getattr(self._take(at[-1]), method)(values[at])
+        return result
+
+    def _reaches(self, y: Array, q: Array, above: Side) -> Array:
+        """Tell whether y is at least ``_quantile(q, above)``."""
+        tail = self._tail(y, above)
+        return np.where(above, tail <= q, tail >= q)
+
+    def _bisect_quantile(
+        self, q: Array, above: Side, lower: Array, upper: Array
+    ) -> Array:
+        """Search for ``_quantile`` from ``lower`` to ``upper``; shapes are (rows,)."""
+
+        def reaches(index: Array, rows: Array) -> Array:
+            side = above if isinstance(above, bool) else above[rows]
+            return self._take(rows)._reaches(
+                from_index(index, self.step), q[rows], side
+            )
+
+        ends = to_index(lower, self.step), to_index(upper, self.step)
+        return from_index(first_true(reaches, *ends), self.step)
+
+    def _quantile_with_margin(
+        self, q: Array, above: Side
+    ) -> tuple[Array, Array | float]:
+        """Return a quantile, and about how far q may move before a discrete one changes.
+
+        Where that margin is tiny or unknown (0), the quantile may be one step off.
+        """
+        return self._quantile(q, above), 0.0
+
+    @property
+    def _is_continuous(self) -> bool:
+        """Tell whether no value has a probability of its own."""
+        return not (self.step or len(self.point_masses))
+
+    def _has_mass(self, y: Array) -> Array:
+        """Tell where ``_logpdf`` is the log of a probability, and not of a density."""
+        return bool(self.step) | np.isin(y, self.point_masses)
+
     def _pmf(self, y: Array) -> Array:
-        has_mass = bool(self.step) | np.isin(y, self.point_masses)
-        if not has_mass.any():
+        if not (has_mass := self._has_mass(y)).any():
             return np.zeros(y.shape)
         return np.exp(np.where(has_mass, self._logpdf(y), -np.inf))
 
@@ -166,8 +236,7 @@ class Primitives(ABC):
 
     def _quantiles_at(self, log_odds: Array) -> Array:
         """Return the quantiles of levels given as log-odds, exact in both tails."""
-        tail = expit(-np.abs(log_odds))
-        return np.where(log_odds < 0, self._ppf(tail), self._isf(tail))
+        return self._quantile(expit(-np.abs(log_odds)), log_odds >= 0)
 
     def _knots(self) -> Array:
         """Return increasing values, from tail to tail, that resolve the density."""
@@ -193,7 +262,8 @@ class Primitives(ABC):
         result = np.empty((len(self), len(points), self.n_targets))
         for rows, part in self._chunks(cost * len(points)):
             for j in range(self.n_targets):
-                result[rows, :, j] = function(part._target(j), points[:, rows, j]).T
+                target = part._target(j) if self._is_vector else part
+                result[rows, :, j] = function(target, points[:, rows, j]).T
         return self._shaped(result)
 
     @property
@@ -231,8 +301,9 @@ class Primitives(ABC):
 
         def in_order(one: Self, q: Array) -> Array:
             # Rounding must not let two close quantiles cross.
-            values, order = function(one, q), np.argsort(direction * q, axis=0)
-            if len(q) > 1:
+            values, keys = function(one, q), direction * q
+            if not ((values[1:] >= values[:-1]) & (keys[1:] >= keys[:-1])).all():
+                order = np.argsort(keys, axis=0)
                 ordered = np.fmax.accumulate(np.take_along_axis(values, order, 0))
                 np.put_along_axis(values, order, ordered, 0)
             return values

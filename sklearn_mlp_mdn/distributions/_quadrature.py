@@ -11,6 +11,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import weigh
 
 # ``integrand(x, which)`` evaluates the integrals numbered ``which``, x's last axis.
 Integrand: TypeAlias = Callable[[Array, Array], Array]
@@ -101,11 +102,6 @@ def integrate(
             value = estimate(lower, upper, which)
             error = np.tile(np.abs(value.reshape(2, -1).sum(axis=0) - whole), 2)
     return total
-
-
-def weigh(weights: Array, values: Array) -> Array:
-    """Multiply, where a weight of zero cancels even an infinite value."""
-    return weights * np.where(weights != 0, values, 0)
 
 
 def remainder(values: Array, u: Array) -> Array:

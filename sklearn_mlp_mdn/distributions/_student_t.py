@@ -9,7 +9,7 @@ from scipy.special import chdtri, gammaln, stdtr, stdtrit
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters, check_shape
-from sklearn_mlp_mdn.distributions._family import Family, RowIndex
+from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
@@ -18,9 +18,6 @@ from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 @dataclass(frozen=True)
 class StudentT(Family):
     df: Array
-
-    def take(self, rows: RowIndex) -> Self:
-        return type(self)(self.df[:, rows])
 
     def given(self, distance: Array, n_given: int) -> tuple[Self, Array]:
         df = self.df + n_given
@@ -55,9 +52,8 @@ class StudentT(Family):
             variance = self.df / np.maximum(self.df - 2, 0)
         return np.where(self.df > 1, 0.0, np.nan), variance
 
-    def stretch(self, uniform: Array, picked: tuple[Array, Array]) -> Array:
-        df = self.df[picked]
-        return np.sqrt(df / chdtri(df, uniform))
+    def stretch(self, uniform: Array) -> Array:
+        return np.sqrt(self.df / chdtri(self.df, uniform))
 
 
 class StudentTMixture(ContinuousMixture):

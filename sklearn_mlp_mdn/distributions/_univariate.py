@@ -1,24 +1,34 @@
-"""The arithmetic of one target's mixture: densities, tails and quantiles."""
+"""Densities, tail probabilities and quantiles of a mixture over one target."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from operator import itemgetter
 from typing import Self
 
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._family import Family, log_sum_exp, map_arrays
+from sklearn_mlp_mdn.distributions._arrays import (
+    Side,
+    ignore_float_errors,
+    log_sum_exp,
+    map_arrays,
+    take_rows,
+)
+from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
 from sklearn_mlp_mdn.distributions._transforms import Transform
+
+# Halley's method has converged when its step is under this share of the least scale.
+# The error that remains is of the order of the cube of that.
+CONVERGED_STEP = 1e-5
 
 
 @dataclass(frozen=True)
 class Univariate:
-    """Parameters of shape ``(components, rows)``.
+    """A mixture over one target, with parameters of shape ``(components, rows)``.
 
-    Points ``t`` are in the latent space, with the rows on their last axis. Densities
-    are those of y, so they include the transform's Jacobian.
+    Points ``t`` are transformed values of y, with the rows on their last axis.
+    Densities are those of y, so they include the transform's Jacobian.
     """
 
     weights: Array
@@ -31,47 +41,35 @@ class Univariate:
         return self.weights.shape[1]
 
     def take(self, rows: Array) -> Self:
-        weights, means, scales = (
-            a.take(rows, axis=1) for a in (self.weights, self.means, self.scales)
-        )
-        family = self.family.take(rows)
-        part = type(self)(weights, means, scales, family, self.transform)
-        if "_log_heights" in vars(self):  # Copying is quicker than the logarithm.
-            vars(part)["_log_heights"] = self._log_heights.take(rows, axis=1)
-        return part
+        """Return the mixture of the given rows."""
+        return take_rows(self, rows)
 
-    def mirrored(self, side: Array | int = -1) -> Self:
-        """Return the mixture of ``side * t``: for -1, its tails change places."""
-        return replace(self, means=side * self.means)
-
-    def _standardize(self, t: Array) -> Array:
+    def standardize(self, t: Array) -> Array:
+        """Return the standard scores of t, ``(..., components, rows)``."""
         return (t[..., None, :] - self.means) / self.scales
 
-    @cached_property
-    def _log_heights(self) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(self.weights / self.scales)
-
+    @ignore_float_errors
     def _log_components(self, z: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return self._log_heights + self.family.log_density(z * z, 1)
+        """Return each weighted component's log density at its standard score."""
+        return np.log(self.weights / self.scales) + self.family.log_density(z * z, 1)
 
     def log_density(self, t: Array) -> Array:
-        latent = log_sum_exp(self._log_components(self._standardize(t)))
+        """Return the log density of y at t."""
+        latent = log_sum_exp(self._log_components(self.standardize(t)))
         return self.transform.density_in_y(latent, t)
 
     def log_density_and_slopes(self, t: Array) -> tuple[Array, Array, Array]:
         """Return the log density and its first two derivatives with respect to t."""
-        z = self._standardize(t)
+        z = self.standardize(t)
         log_components = self._log_components(z)
         latent = log_sum_exp(log_components)
-        shares = np.exp(log_components - latent[..., None, :])
+        responsibilities = np.exp(log_components - latent[..., None, :])
         first, second = self.family.slopes(z * z, 1)
         slopes = 2 * first * z / self.scales
         curvatures = (2 * first + 4 * second * z * z) / self.scales**2
-        slope = (shares * slopes).sum(axis=-2)
+        slope = (responsibilities * slopes).sum(axis=-2)
         scatter = (slopes - slope[..., None, :]) ** 2
-        curvature = (shares * (curvatures + scatter)).sum(axis=-2)
+        curvature = (responsibilities * (curvatures + scatter)).sum(axis=-2)
         first, second = self.transform.slopes(t)
         return (
             latent + self.transform.log_jacobian(t),
@@ -79,62 +77,99 @@ class Univariate:
             curvature + second,
         )
 
-    def rise(self, t: Array) -> Array:
-        """Return a positive multiple of the density's slope, near components' peaks.
+    @ignore_float_errors
+    def scaled_slope(self, t: Array) -> Array:
+        """Return a positive multiple of the density's slope at t, ``(points, rows)``.
 
-        That needs no logarithm, and one component at a time stays in
-        the processor's cache.
+        This is faster than ``log_density_and_slopes``: it takes no logarithm of the
+        sum, and one component at a time stays in the processor's cache.
         """
-        log_heights = self._log_heights - self._log_heights.max(axis=0)
+        log_heights = np.log(self.weights / self.scales)
+        log_heights -= log_heights.max(axis=0)
         slope, jacobian = np.zeros(t.shape), self.transform.slopes(t)[0]
-        with np.errstate(over="ignore", invalid="ignore"):
-            for k, inverse in enumerate(1 / self.scales):
-                family = map_arrays(itemgetter(k), self.family)
-                z = t - self.means[k]
-                z *= inverse
-                distance = z * z
-                height = family.log_density(distance, 1)
-                height += log_heights[k]
-                np.exp(np.maximum(height, -700, out=height), out=height)
-                z *= 2 * inverse * family.slopes(distance, 1)[0]
-                height *= z + jacobian if self.transform.name else z
-                slope += height
-        is_faint = ~(np.abs(slope) > 1e-200)
-        if is_faint.any():
-            faint = np.nonzero(is_faint)
-            slope[faint] = self.take(faint[1]).log_density_and_slopes(t[faint])[1]
+        for k, inverse in enumerate(1 / self.scales):
+            family = map_arrays(itemgetter(k), self.family)
+            z = t - self.means[k]
+            z *= inverse
+            distance = z * z
+            height = family.log_density(distance, 1)
+            height += log_heights[k]
+            np.exp(np.maximum(height, -700, out=height), out=height)
+            z *= 2 * inverse * family.slopes(distance, 1)[0]
+            height *= z + jacobian if self.transform.name else z
+            slope += height
+        underflows = ~(np.abs(slope) > 1e-200)
+        if underflows.any():
+            at = np.nonzero(underflows)
+            slope[at] = self.take(at[1]).log_density_and_slopes(t[at])[1]
         return slope
 
-    def cdf(self, t: Array) -> Array:
-        total = (self.weights * self.family.cdf(self._standardize(t))).sum(axis=-2)
-        return np.minimum(total, 1.0)
+    def tail(self, t: Array, above: Side) -> Array:
+        """Return the probability of at most t or, where ``above``, of more than t."""
+        z = self.standardize(t) * np.atleast_1d(1.0 - 2 * above)[..., None, :]
+        return np.minimum((self.weights * self.family.cdf(z)).sum(axis=-2), 1.0)
 
-    def quantile(self, q: Array, side: int) -> Array:
-        """Return the t with mass q below it or, for side -1, above it."""
-        if q.size != len(self):
-            rows = np.tile(np.arange(len(self)), q.size // len(self))
-            return self.take(rows).quantile(q.ravel(), side).reshape(q.shape)
-        # Each is solved in its own tail, where a small mass is exact.
-        sides, tail = (
-            np.where(q <= 0.5, side, -side).ravel(),
-            np.minimum(q, 1 - q).ravel(),
-        )
-        t = self.mirrored(sides)._left_quantile(np.where(tail > 0, tail, 0.5))
-        return (sides * np.where(tail > 0, t, -np.inf)).reshape(q.shape)
+    @ignore_float_errors
+    def quantile(self, q: Array, above: Side) -> Array:
+        """Return the t with probability q below it or, where ``above``, above it."""
+        # Each level is solved in the nearer tail, where a small probability is exact.
+        # An upper tail is the lower tail of the mirrored mixture.
+        signs = 1.0 - 2 * (above ^ (q > 0.5)).ravel()
+        levels = np.minimum(q, 1 - q).ravel()
+        flat = self.take(np.arange(q.size) % len(self)) if q.size > len(self) else self
+        mirrored = replace(flat, means=signs * flat.means)
+        t = mirrored._lower_quantile(np.where(levels > 0, levels, 0.5))
+        return (signs * np.where(levels > 0, t, -np.inf)).reshape(q.shape)
 
-    def _left_quantile(self, q: Array) -> Array:
+    def _lower_quantile(self, q: Array) -> Array:
+        """Return the quantiles at levels ``(rows,)`` of at most one half.
+
+        A few steps of Halley's method solve most rows, and only the last step needs
+        the exact cdf. The other rows go on to a search within a bracket.
+        """
         # The mixture's quantile lies between those of its components.
-        own = self.means + self.scales * self.family.ppf(q)
-        if len(own) == 1:
-            return own[0]
+        z = self.family.ppf(q)
+        component_quantiles = self.means + self.scales * z
+        if len(component_quantiles) == 1:
+            return component_quantiles[0]
+        lower, upper = component_quantiles.min(axis=0), component_quantiles.max(axis=0)
 
-        def log_ratio(t: Array, which: Array) -> tuple[Array, Array]:
-            part = self if len(which) == len(self) else self.take(which)
-            z = part._standardize(t)
-            mass = np.einsum("kn,kn->n", part.weights, part.family.cdf(z))
-            heights = np.exp(part.family.log_density(z * z, 1)) / part.scales
-            slope = np.einsum("kn,kn->n", part.weights, heights) / mass
-            return np.log(mass / q[which]), slope
+        center = (self.weights * self.means).sum(axis=0)
+        variances = self.scales**2 + (self.means - center) ** 2
+        t = center + (self.weights * z).sum(axis=0) * np.sqrt(
+            (self.weights * variances).sum(axis=0)
+        )
+        for is_exact in (False, False, True):
+            error, slope = self._quantile_error(
+                np.fmin(np.fmax(t, lower), upper), q, is_exact
+            )
+            t = np.fmin(np.fmax(t, lower), upper) - error / slope
+        rows = np.flatnonzero(
+            ~(np.abs(error / slope) < CONVERGED_STEP * self.scales.min(axis=0))
+        )
 
-        start = (self.weights * own).sum(axis=0)
-        return solve_increasing(log_ratio, own.min(axis=0), own.max(axis=0), start)
+        def equation(t: Array, active: Array) -> tuple[Array, Array]:
+            return self.take(rows[active])._quantile_error(t, q[rows[active]], True)
+
+        if len(rows):
+            t[rows] = solve_increasing(
+                equation, lower[rows], upper[rows], np.fmax(t, lower)[rows]
+            )
+        return t
+
+    def _quantile_error(
+        self, t: Array, q: Array, is_exact: bool
+    ) -> tuple[Array, Array]:
+        """Return ``log(cdf(t) / q)``, and the slope that gives Halley's step on it."""
+        z = self.standardize(t)
+        distance = z * z
+        densities = np.exp(self.family.log_density(distance, 1))
+        cdfs = self.family.cdf(z) if is_exact else self.family.fast_cdf(z, densities)
+        cdf = np.einsum("kn,kn->n", self.weights, cdfs)
+        densities *= self.weights / self.scales
+        density = densities.sum(axis=0)
+        z *= self.family.slopes(distance, 1)[0] / self.scales
+        log_slope = 2 * np.einsum("kn,kn->n", densities, z) / density
+        error, slope = np.log(cdf / q), density / cdf
+        correction = 1 + error / 2 * (1 - log_slope / slope)
+        return error, slope * correction.clip(0.5, 2)
