@@ -1,6 +1,7 @@
 """Array operations that the modules of this package share."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -39,7 +40,7 @@ def map_arrays(function: Callable[..., Array], parameters: Any, *others: Any) ->
     if not hasattr(parameters, "__match_args__"):
         return parameters
     fields = [
-        map_arrays(function, *[getattr(x, name) for x in (parameters, *others)])
+        map_arrays(function, *map(attrgetter(name), (parameters, *others)))
         for name in parameters.__match_args__
     ]
     return type(parameters)(*fields)
@@ -57,8 +58,8 @@ def take_components(parameters: Parameters, components: Array) -> Parameters:
     """Select components ``(..., rows)`` of nested arrays ``(components, rows, ...)``."""
 
     def select(array: Array) -> Array:
-        n_rows = array.shape[1]
-        flat_rows = components * n_rows + np.arange(n_rows)
-        return np.concatenate(array).take(flat_rows, axis=0)
+        n_components, n_rows, *others = array.shape
+        flat = array.reshape(n_components * n_rows, *others)
+        return flat.take(components * n_rows + np.arange(n_rows), axis=0)
 
     return map_arrays(select, parameters)

@@ -27,7 +27,7 @@ from sklearn_mlp_mdn.distributions._arguments import (
     check_rows,
     check_target,
 )
-from sklearn_mlp_mdn.distributions._arrays import weigh
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors, weigh
 from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._decisions import least_cost
 from sklearn_mlp_mdn.distributions._derived import Derived
@@ -35,6 +35,7 @@ from sklearn_mlp_mdn.distributions._integrals import Detail
 from sklearn_mlp_mdn.distributions._primitives import (
     BOTH_SIDES,
     INTEGRAL_COST,
+    POINT_COST,
     SEARCH_COST,
 )
 from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
@@ -110,26 +111,23 @@ class Distribution(Derived):
         Distribution
         """
         part = Truncated(self, *check_bounds(lower, upper, self.y_shape))
-        part.target_names, part._cells = (
-            self.target_names,
-            Cells(self._cells.mass_width),
-        )
+        part.target_names = self.target_names
+        part._cells = Cells(self._cells.mass_width)
         return part
 
     def mean(self) -> Array:
         """Return the mean, of shape (n,). It can lie where no y ever occurs."""
-        means = self._per_row(
-            lambda part: part._partial_mean(*part._unbounded()), INTEGRAL_COST
+        means = self._by_chunks(
+            lambda _, part: part._partial_mean(*part._unbounded()), INTEGRAL_COST
         )
         return means.reshape(self.y_shape)
 
     def var(self) -> Array:
         """Return the variance, of shape (n,)."""
-
-        def variance(part: Self) -> Array:
-            return part._variance_about(part.mean().ravel())
-
-        return self._per_row(variance, INTEGRAL_COST).reshape(self.y_shape)
+        variances = self._by_chunks(
+            lambda _, part: part._variance_about(part.mean().ravel()), INTEGRAL_COST
+        )
+        return variances.reshape(self.y_shape)
 
     def std(self) -> Array:
         """Return the standard deviation, of shape (n,)."""
@@ -139,6 +137,7 @@ class Distribution(Derived):
         """Return the covariance between the targets, of shape (n, d, d)."""
         return self.var().reshape(len(self), 1, 1)
 
+    @ignore_float_errors
     def variance_parts(self) -> tuple[Array, Array]:
         """Split the variance into noise and the members' disagreement.
 
@@ -153,8 +152,7 @@ class Distribution(Derived):
             return self.var(), np.zeros(self.y_shape)
         shares = self._member_shares()[..., None]
         means, variances = self._member_moments()
-        with np.errstate(invalid="ignore"):
-            scatter = (means - weigh(shares, means).sum(axis=0)) ** 2
+        scatter = (means - weigh(shares, means).sum(axis=0)) ** 2
         within, between = (weigh(shares, a).sum(axis=0) for a in (variances, scatter))
         return self._shaped(within), self._shaped(between)
 
@@ -170,9 +168,10 @@ class Distribution(Derived):
         elif self.n_targets > 1:
             raise ValueError("A censored y has one target. Use marginal(j).logpdf(y).")
         else:
-            y, logs = read_censored(y, "y", len(self), self.step), np.empty(len(self))
-            for rows, part in self._chunks(4):
-                logs[rows] = part._log_censored(y[rows])
+            intervals = read_censored(y, "y", len(self), self.step)
+            logs = self._by_chunks(
+                lambda rows, part: part._log_censored(intervals[rows]), POINT_COST
+            )
         return np.where(logs == -np.inf, self._log_outside, logs)
 
     def _log_likelihood(self, y: Array) -> Array:
@@ -223,11 +222,11 @@ class Distribution(Derived):
         -------
         ndarray of shape (n,) for a scalar, else (n, m)
         """
-        return self._at_levels(lambda one, q: one._ppf(q), q, "q")
+        return self._at_levels("_ppf", q, "q")
 
     def isf(self, q: ArrayLike) -> Array:
         """Return the least y whose `sf` is at most `q`, like `ppf`; exact if tiny."""
-        return self._at_levels(lambda one, q: one._isf(q), q, "q", direction=-1)
+        return self._at_levels("_isf", q, "q", direction=-1)
 
     def median(self) -> Array:
         """Return the median, of shape (n,)."""
@@ -244,7 +243,8 @@ class Distribution(Derived):
             y = dist._quantile(q, BOTH_SIDES)
             return np.array([np.minimum(*y), np.maximum(*y)])
 
-        return self._per_target(ends, np.full((2, len(self), self.n_targets), tail))
+        tails = np.full((2, len(self), self.n_targets), tail)
+        return self._per_target(ends, tails, cost=2)
 
     def expected_shortfall(self, level: ArrayLike) -> Array:
         """Return the mean of the quantiles above `level`, with shapes as in `ppf`.
@@ -252,7 +252,7 @@ class Distribution(Derived):
         At 0.975 it is the mean of the highest 2.5% of y. It is infinite under a tail
         too heavy to have a mean.
         """
-        return self._at_levels(lambda one, q: one._shortfall(q), level, "level")
+        return self._at_levels("_shortfall", level, "level")
 
     def summary(self, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> dict[str, Array]:
         """Return ``mean``, ``std`` and quantiles named like ``q0.05``, each (n,).
@@ -409,7 +409,8 @@ class Distribution(Derived):
         ndarray of shape (n,)
         """
         given = [check_per_row(arg, "Each of args", self.y_shape) for arg in args]
-        detail, result = Detail.BY_ROW if args else Detail.SHARED, np.empty(len(self))
+        detail = Detail.BY_ROW if args else Detail.SHARED
+        result = np.empty(len(self))
 
         def values(own: list[Array], y: Array, rows: Array) -> Array:
             return call_on_points(function, "function", y, self.y_shape[1:], own, rows)
@@ -417,10 +418,10 @@ class Distribution(Derived):
         for rows, part in self._chunks(4 * INTEGRAL_COST):
             of_part = partial(values, [arg[rows] for arg in given])
             result[rows] = part._expect(of_part, *part._unbounded(), detail)
-        if np.isnan(result).any():
+        if (is_nan := np.isnan(result)).any():
             raise ValueError(
-                f"The mean of function(y) does not exist in {np.isnan(result).sum()} "
-                f"row(s), such as row {np.isnan(result).argmax()}: it is infinite with "
+                f"The mean of function(y) does not exist in {is_nan.sum()} "
+                f"row(s), such as row {is_nan.argmax()}: it is infinite with "
                 "both signs, or does not converge, as around a pole. Clip it."
             )
         return result

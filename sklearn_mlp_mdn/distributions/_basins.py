@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors
 from sklearn_mlp_mdn.distributions._grid import (
     first_true,
     from_index,
@@ -58,6 +59,7 @@ class LevelSets(Protocol):
         """Return rows and intervals ``(pieces, 2)`` in order, for one target."""
 
 
+@ignore_float_errors
 def find_basins(dist: Primitives) -> Basins:
     """Bisect between the knots at which the density changes from rising to falling."""
     step, knots = dist.step, dist._knots()
@@ -69,8 +71,7 @@ def find_basins(dist: Primitives) -> Basins:
     def rise(part: Primitives, index: Array, gap: Array) -> Array:
         y = from_index(index, step)
         ahead = y + 1e-6 * gap if step is None else from_index(index + 1, step)
-        with np.errstate(all="ignore"):
-            return part._logpdf(ahead) - part._logpdf(y)
+        return part._logpdf(ahead) - part._logpdf(y)
 
     # The density rises before the first knot and falls after the last. In between,
     # knots at which it is level say nothing.
@@ -121,11 +122,11 @@ class BisectedLevelSets:
         self.highest = np.full(self.n_rows, -HEIGHT_RANGE)
         np.maximum.at(self.highest, basins.rows, np.minimum(basins.height, 1e3))
 
+    @ignore_float_errors
     def _edges(self, level: Array, flanks: Array, inner: Array, outer: Array) -> Array:
         def is_under(index: Array, which: Array) -> Array:
             y = from_index(self.outward[flanks[which]] * index, self.step)
-            with np.errstate(all="ignore"):
-                heights = self.flanks._take(flanks[which])._logpdf(y)
+            heights = self.flanks._take(flanks[which])._logpdf(y)
             return np.fmax(heights, -np.inf) < level[self.rows[flanks[which]]]
 
         # Few edges lie beyond the last knot, and densities out there are costly.

@@ -6,7 +6,12 @@ import numpy as np
 from scipy.special import gammaln, ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-from sklearn_mlp_mdn.distributions._arrays import map_arrays, take_rows, weigh
+from sklearn_mlp_mdn.distributions._arrays import (
+    ignore_float_errors,
+    map_arrays,
+    take_rows,
+    weigh,
+)
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._integrals import (
     N_NODES,
@@ -14,6 +19,7 @@ from sklearn_mlp_mdn.distributions._integrals import (
     Function,
     Rule,
     landmarks_of,
+    rule_of_draws,
 )
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._primitives import LAST_TAIL
@@ -32,8 +38,7 @@ def fixed_rule(joint: Joint, seed: int) -> Rule:
     targets get draws instead.
     """
     if joint.n_targets > 1:
-        y = joint.transform.inverse(joint.common_draws(seed))
-        return Rule(y, np.full(y.shape[:2], 1 / len(y)), None)
+        return rule_of_draws(joint.transform.inverse(joint.common_draws(seed)))
     mixture = joint.target(0)
     reach = np.arcsinh(-mixture.family.ppf(LAST_TAIL))
     u = np.linspace(-1, 1, N_NODES)[:, None, None] * reach
@@ -115,6 +120,7 @@ def _directions(n_dimensions: int) -> tuple[Array, Array]:
     return points / lengths[:, None], lengths**2 / n_dimensions
 
 
+@ignore_float_errors
 def expect_several(joint: Joint, function: Function) -> Array:
     """Integrate along lines through each component's centre, and average the lines."""
     parts, rows = _components(joint)
@@ -147,8 +153,7 @@ def expect_several(joint: Joint, function: Function) -> Array:
         reach = np.arcsinh(1 + np.sinh(reach) / unit)
         integrals = integrate_line(integrand, -ends, ends, reach, n_panels, 1e-6)
         weights = lines.weights[0] * shares[line]
-        with np.errstate(invalid="ignore"):
-            total += np.bincount(rows[owner], weights * integrals, len(joint))
+        total += np.bincount(rows[owner], weights * integrals, len(joint))
     return total
 
 
@@ -171,6 +176,7 @@ def tail_knots(mixture: Univariate) -> Array:
     )
 
 
+@ignore_float_errors
 def _integrate_crps(mixture: Univariate, y: Array) -> Array:
     """Integrate ``(cdf - step)**2`` on panels that end at components' quantiles."""
     knots = np.concatenate([tail_knots(mixture), mixture.means])
@@ -184,9 +190,6 @@ def _integrate_crps(mixture: Univariate, y: Array) -> Array:
         points = middle + half * node
         z = side * (points[:, None] - mixture.means) / mixture.scales
         tail = (mixture.weights * mixture.family.cdf(z)).sum(axis=1)
-        with np.errstate(divide="ignore", over="ignore"):
-            integrand = np.exp(
-                2 * np.log(tail) - mixture.transform.log_jacobian(points)
-            )
+        integrand = np.exp(2 * np.log(tail) - mixture.transform.log_jacobian(points))
         total += weight * (half * integrand).sum(axis=0)
     return total

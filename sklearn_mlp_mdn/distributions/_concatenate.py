@@ -121,20 +121,10 @@ class Concatenated(Distribution):
     def _steps(self) -> Array:
         return self._gather(lambda rows, part: part._steps())
 
-    def _call(self, method: str, values: Array) -> Array:
-        result = np.empty(values.shape)
-        for rows, part in self._chunks():
-            result[..., rows] = getattr(part, method)(values[..., rows])
-        return result
-
     def _logpdf(self, y: Array) -> Array:
-        return self._call("_logpdf", y)
+        raise NotImplementedError("Queries go to the parts, through _chunks.")
 
-    def _cdf(self, y: Array) -> Array:
-        return self._call("_cdf", y)
-
-    def _ppf(self, q: Array) -> Array:
-        return self._call("_ppf", q)
+    _cdf = _ppf = _logpdf  # type: ignore[assignment]
 
     def _log_likelihood(self, y: Array) -> Array:
         return self._gather(lambda rows, part: part._log_likelihood(y[rows]))

@@ -6,7 +6,13 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._arrays import RowIndex, Side, log_sum_exp, weigh
+from sklearn_mlp_mdn.distributions._arrays import (
+    RowIndex,
+    Side,
+    ignore_float_errors,
+    log_sum_exp,
+    weigh,
+)
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._copula import scores_of
 from sklearn_mlp_mdn.distributions._derived import TwoSided
@@ -31,10 +37,10 @@ class Shifted(TwoSided, Distribution):
     def _take(self, rows: RowIndex) -> Self:
         return type(self)(self._base._take(rows), self._mean[rows], self._scale[rows])
 
+    @ignore_float_errors
     def _logpdf(self, y: Array) -> Array:
         score = scores_of(self._base, y)[0]
-        with np.errstate(invalid="ignore"):
-            logs = (score**2 - ((score - self._mean) / self._scale) ** 2) / 2
+        logs = (score**2 - ((score - self._mean) / self._scale) ** 2) / 2
         logs += self._base._logpdf(y) - np.log(self._scale)
         return np.where(np.isfinite(score), logs, -np.inf)
 
@@ -71,11 +77,9 @@ class Pooled(TwoSided, Distribution):
         result = getattr(self._components, method)(*tiled)
         return result.reshape(*result.shape[:-1], *self._weights.shape)
 
+    @ignore_float_errors
     def _logpdf(self, y: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return log_sum_exp(
-                self._per_component("_logpdf", y) + np.log(self._weights)
-            )
+        return log_sum_exp(self._per_component("_logpdf", y) + np.log(self._weights))
 
     def _tail(self, y: Array, above: Side) -> Array:
         tails = self._per_component("_tail", y, above)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import log_ndtr, logsumexp, ndtr, ndtri, ndtri_exp
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors
 from sklearn_mlp_mdn.distributions._base import Distribution
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
 from sklearn_mlp_mdn.distributions._covariance import LowRank
@@ -47,6 +48,11 @@ def _in_left_tail(lower: Array, upper: Array) -> tuple[Array, Array, Array]:
     return sign, far, near + np.log(-np.expm1(np.minimum(far - near, -1e-300)))
 
 
+def _marked_targets(mask: Array) -> list[int]:
+    """Return the targets, on the last axis, for which the mask is true anywhere."""
+    return np.flatnonzero(mask.reshape(-1, mask.shape[-1]).any(axis=0)).tolist()
+
+
 class _Factors:
     """What the scores so far say of the shared factors: a Kalman filter."""
 
@@ -69,13 +75,6 @@ class _Factors:
         self.mean = self.mean + slopes * surprise[..., None]
         self.cov = self.cov - slopes[..., None] * slopes[..., None, :]
 
-    def observe(self, j: int, score: Array, is_seen: Array) -> Array:
-        """Take in a score. Return its log density, less what it has by itself."""
-        mean, scale, slopes = self.predict(j)
-        surprise = (score - mean) / scale
-        self.update(slopes, surprise, is_seen)
-        return is_seen * ((score**2 - surprise**2) / 2 - np.log(scale))
-
 
 @dataclass(frozen=True)
 class Copula:
@@ -92,31 +91,36 @@ class Copula:
         """The scores' correlation matrices."""
         return LowRank(self.own, self.loadings)
 
+    def _observe(self, scores: Array, is_exact: Array) -> tuple[Array, _Factors]:
+        """Return the copula's log density at the exact scores, and the factors given them."""
+        total, factors = np.zeros(scores.shape[:-1]), _Factors(self, scores.shape[:-1])
+        for j in _marked_targets(is_exact):
+            score = np.where(is_exact[..., j], scores[..., j], 0)
+            mean, scale, slopes = factors.predict(j)
+            innovation = (score - mean) / scale
+            factors.update(slopes, innovation, is_exact[..., j])
+            total += is_exact[..., j] * ((score**2 - innovation**2) / 2 - np.log(scale))
+        return total, factors
+
+    @ignore_float_errors
     def log_ratio(self, lower: Array, upper: Array) -> Array:
         """Return the log of how much likelier the cells are than if independent.
 
         The ends are ``(..., components, rows, targets)``. Exact scores come first, and
         then each cell given draws from the earlier ones, as in the GHK simulator.
         """
-        with np.errstate(invalid="ignore"):
-            is_wide = upper - lower > LEAST_WIDTH
+        is_wide = upper - lower > LEAST_WIDTH
         # The very end of a density's support says nothing of the others.
         is_exact = ~is_wide & np.isfinite(lower)
         is_cell = is_wide & (np.isfinite(lower) | np.isfinite(upper))
-        total, factors = np.zeros(lower.shape[:-1]), _Factors(self, lower.shape[:-1])
-        for j in np.flatnonzero(
-            is_exact.reshape(-1, lower.shape[-1]).any(axis=0)
-        ).tolist():
-            score = np.where(is_exact[..., j], lower[..., j], 0)
-            total += factors.observe(j, score, is_exact[..., j])
-        targets = np.flatnonzero(is_cell.reshape(-1, lower.shape[-1]).any(axis=0))
-        if not len(targets):
+        total, factors = self._observe(lower, is_exact)
+        if not (targets := _marked_targets(is_cell)):
             return total
         count = N_POINTS if is_cell.sum(axis=-1).max() > 1 else 1
         levels = log_ndtr(spread_normals(count, lower.shape[-1]))
         levels = levels.reshape(count, *[1] * total.ndim, -1)
         totals = total[None]
-        for j in targets.tolist():
+        for j in targets:
             ends = (
                 np.where(is_cell[..., j], lower[..., j], 0),
                 np.where(is_cell[..., j], upper[..., j], 1),
@@ -136,10 +140,9 @@ class Copula:
 
         That is their means, their deviations and their copula.
         """
-        total, factors = np.zeros(scores.shape[:-1]), _Factors(self, scores.shape[:-1])
-        for j, score in zip(known, np.moveaxis(scores, -1, 0), strict=True):
-            is_exact = np.isfinite(score)
-            total += factors.observe(j, np.where(is_exact, score, 0), is_exact)
+        all_scores = np.full(self.own.shape, np.nan)
+        all_scores[..., known] = scores
+        total, factors = self._observe(all_scores, np.isfinite(all_scores))
         values, vectors = np.linalg.eigh(factors.cov)
         own, loadings = self.own[..., rest], self.loadings[..., rest, :]
         means = np.einsum("...ij,...j->...i", loadings, factors.mean)

@@ -9,7 +9,11 @@ from scipy import special
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_mixing, check_shape
-from sklearn_mlp_mdn.distributions._arrays import log_sum_exp, take_components
+from sklearn_mlp_mdn.distributions._arrays import (
+    ignore_float_errors,
+    log_sum_exp,
+    take_components,
+)
 from sklearn_mlp_mdn.distributions._covariance import Diagonal
 from sklearn_mlp_mdn.distributions._family import Components
 from sklearn_mlp_mdn.distributions._grid import (
@@ -163,12 +167,12 @@ class CountMixture(Mixture):
     step = 1.0
     _parts: Poisson
 
+    @ignore_float_errors
     def _logpdf(self, y: Array) -> Array:
         k = in_steps(y, 1)
         is_count = (k >= 0) & (k < np.inf) & (k == np.floor(k))
-        with np.errstate(all="ignore"):
-            heights = self._parts.logpmf(np.where(is_count, k, 0)[..., None, :])
-            heights += np.log(self._parts.weights)
+        heights = self._parts.logpmf(np.where(is_count, k, 0)[..., None, :])
+        heights += np.log(self._parts.weights)
         return np.where(is_count, log_sum_exp(heights), -np.inf)
 
     def _bounds(self, below: Array, above: Array) -> tuple[Array, Array]:

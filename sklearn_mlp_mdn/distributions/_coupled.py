@@ -11,6 +11,7 @@ from sklearn_mlp_mdn._utils.arrays import Array, chunks, draw_categories
 from sklearn_mlp_mdn.distributions._arguments import check_given, check_target
 from sklearn_mlp_mdn.distributions._arrays import (
     RowIndex,
+    ignore_float_errors,
     log_sum_exp,
     take_components,
     take_rows,
@@ -22,10 +23,16 @@ from sklearn_mlp_mdn.distributions._bounded_modes import bounded_peaks
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
 from sklearn_mlp_mdn.distributions._conditioned import Pooled, Shifted, flat_rows
 from sklearn_mlp_mdn.distributions._copula import N_POINTS, Copula, scores_of, values_at
-from sklearn_mlp_mdn.distributions._integrals import Detail, Function, Rule
+from sklearn_mlp_mdn.distributions._integrals import (
+    Detail,
+    Function,
+    Rule,
+    rule_of_draws,
+)
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint, stratified_components
 from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets
 from sklearn_mlp_mdn.distributions._mixture import Mixture
+from sklearn_mlp_mdn.distributions._primitives import POINT_COST
 
 # Covariances take so many Hermite polynomials, on a grid of so many scores.
 N_POLYNOMIALS, N_NODES = 64, 1025
@@ -63,11 +70,8 @@ class CoupledMixture(Distribution):
         made_from: Mixture | None = None,
     ) -> None:
         """Each target's ``components`` are the ``flat_rows`` of one distribution."""
-        self._weights, self._marginals, self._components = (
-            weights,
-            marginals,
-            components,
-        )
+        self._weights, self._marginals = weights, marginals
+        self._components = components
         self._copula, self._made_from = copula, made_from
 
     def __len__(self) -> int:
@@ -144,7 +148,10 @@ class CoupledMixture(Distribution):
         return one
 
     def _per_target(
-        self, function: Callable[[Self, Array], Array], points: Array, cost: int = 4
+        self,
+        function: Callable[[Self, Array], Array],
+        points: Array,
+        cost: int = POINT_COST,
     ) -> Array:
         each = (
             self._target(j)._per_target(function, points[..., j : j + 1], cost)
@@ -191,14 +198,14 @@ class CoupledMixture(Distribution):
         np.einsum("nii->ni", result)[:] = self.var()
         return result
 
+    @ignore_float_errors
     def _log_density(self, points: Array) -> tuple[Array, Array]:
         """Return that of the values which are possible, and mark those that are not.
 
         A target that is NaN is integrated out.
         """
         shape = (*points.shape[:-2], *self._weights.shape)
-        with np.errstate(divide="ignore"):
-            total = np.broadcast_to(np.log(self._weights), shape).copy()
+        total = np.broadcast_to(np.log(self._weights), shape).copy()
         ends, is_outside = np.empty((2, *shape, self.n_targets)), np.isinf(points)
         ends[0], ends[1] = -np.inf, np.inf
         for j, one in enumerate(self._components):
@@ -223,10 +230,10 @@ class CoupledMixture(Distribution):
             one._as_density(own) for one, own in zip(self._marginals, y.T, strict=True)
         ]
         values, added = np.where(np.isnan(y), np.nan, np.transpose(each, (1, 2, 0)))
-        result = np.empty(len(self))
-        for rows, part in self._chunks(4):
-            result[rows] = part._joint_logpdf(values[rows])
-        return result + np.nansum(added, axis=1)
+        logs = self._by_chunks(
+            lambda rows, part: part._joint_logpdf(values[rows]), POINT_COST
+        )
+        return logs + np.nansum(added, axis=1)
 
     def _height(self, points: Array) -> Array:
         """A point mass beside a density takes no volume, so it ranks above that."""
@@ -261,8 +268,7 @@ class CoupledMixture(Distribution):
         )
 
     def _rule(self, seed: int) -> Rule:
-        draws = self._common_draws(seed)
-        return Rule(draws, np.full(draws.shape[:2], 1 / N_DRAWS), None)
+        return rule_of_draws(self._common_draws(seed))
 
     def _level_sets(self, seed: int, lower: Bound, upper: Bound) -> LevelSets:
         draws = self._common_draws(seed)
@@ -288,6 +294,7 @@ class CoupledMixture(Distribution):
             )
         return bounded_peaks(self, cast(Joint, self._made_from._parts), with_mass)
 
+    @ignore_float_errors
     def conditional(self, given: Mapping[Any, ArrayLike]) -> Distribution:
         """Return the other targets given some, as :meth:`Mixture.conditional` does.
 
@@ -301,8 +308,7 @@ class CoupledMixture(Distribution):
                 'fit with target_support="real".'
             )
         shape, rest = self._weights.shape, np.setdiff1d(range(self.n_targets), known)
-        with np.errstate(divide="ignore"):
-            logs, scores = np.log(self._weights), []
+        logs, scores = np.log(self._weights), []
         for j, y in zip(known, np.tile(values.T, shape[0]), strict=True):
             logs = logs + self._components[j]._logpdf(y).reshape(shape)
             scores.append(scores_of(self._components[j], y)[0].reshape(shape))

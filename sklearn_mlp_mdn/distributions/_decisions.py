@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-from sklearn_mlp_mdn.distributions._arrays import weigh
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors, weigh
 from sklearn_mlp_mdn.distributions._integrals import Rule
 
 # ``cost(action, y)``, with the result in y's shape less any axis of targets.
@@ -17,6 +17,7 @@ MIN_SCREENED_ACTIONS = 16
 MAX_LANDMARKS = 2**14
 
 
+@ignore_float_errors
 def least_cost(cost: Cost, actions: Array, rule: Rule) -> Array:
     """Return the position of each row's best action; the first wins a tie.
 
@@ -36,15 +37,15 @@ def least_cost(cost: Cost, actions: Array, rule: Rule) -> Array:
         for batch in chunks(len(rows), 4 * y[0].size):
             some = rows[batch]
             costs = cost(actions[position], y[some])
-            with np.errstate(invalid="ignore"):
-                expected = np.einsum("rn,rn->r", mass[some], costs)
-                if np.isnan(expected).any():
-                    expected = weigh(mass[some], costs).sum(axis=1)
+            expected = np.einsum("rn,rn->r", mass[some], costs)
+            if np.isnan(expected).any():
+                expected = weigh(mass[some], costs).sum(axis=1)
             better = expected < least[some]
             best[some[better]], least[some[better]] = position, expected[better]
     return best
 
 
+@ignore_float_errors
 def _screen(
     cost: Cost, actions: Array, y: Array, mass: Array, landmarks: Array
 ) -> Array:
@@ -85,11 +86,10 @@ def _screen(
     expected, error = np.empty((2, len(actions), len(y)))
     for batch in chunks(len(actions), len(grid) // 2):
         costs = np.array([cost(action, grid) for action in actions[batch]])
-        with np.errstate(invalid="ignore", over="ignore"):
-            rises = np.diff(costs, axis=1)
-            bends = np.abs(rises[:, :-1] * (1 - lever) - rises[:, 1:] * lever)
-            expected[batch] = costs @ weights.T
-            error[batch] = np.add.reduceat(bends, runs, axis=1) @ between.T
+        rises = np.diff(costs, axis=1)
+        bends = np.abs(rises[:, :-1] * (1 - lever) - rises[:, 1:] * lever)
+        expected[batch] = costs @ weights.T
+        error[batch] = np.add.reduceat(bends, runs, axis=1) @ between.T
     error += 1e-12 * np.abs(expected)
     unknown = ~np.isfinite(error)
     expected[unknown], error[unknown] = 0, np.inf

@@ -6,18 +6,18 @@ from scipy.special import erf, ndtr, ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters
-from sklearn_mlp_mdn.distributions._arrays import weigh
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors, weigh
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 
+@ignore_float_errors
 def _mean_absolute(mean: Array, scale: Array) -> Array:
     """Return E|X| for a Gaussian X."""
     z = mean / (np.sqrt(2) * scale)
-    with np.errstate(over="ignore"):
-        return mean * erf(z) + np.sqrt(2 / np.pi) * scale * np.exp(-z * z)
+    return mean * erf(z) + np.sqrt(2 / np.pi) * scale * np.exp(-z * z)
 
 
 class Gaussian(Family):

@@ -10,18 +10,19 @@ from functools import lru_cache
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors
 
 # Floats tell whole numbers apart up to here.
 MAX_INDEX = 2**53
 
 
+@ignore_float_errors
 def in_steps(y: Array, step: float) -> Array:
     """Return ``y / step``, made whole where it is so to single precision."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        ratio = y / step
-        whole = np.rint(ratio)
-        slack = np.minimum(1e-9 + 2e-7 * np.abs(whole), 1e-3)
-        return np.where(np.abs(ratio - whole) <= slack, whole, ratio)
+    ratio = y / step
+    whole = np.rint(ratio)
+    slack = np.minimum(1e-9 + 2e-7 * np.abs(whole), 1e-3)
+    return np.where(np.abs(ratio - whole) <= slack, whole, ratio)
 
 
 @lru_cache
@@ -31,13 +32,13 @@ def _decimal(step: float) -> tuple[float, float]:
     return float(fraction.numerator), float(fraction.denominator)
 
 
+@ignore_float_errors
 def multiples(count: Array, step: float) -> Array:
     """Return ``count * step`` as it would be typed: 3 times 0.1 is 0.3."""
     if step == 1:
         return count + 0.0
     numerator, denominator = _decimal(step)
-    with np.errstate(over="ignore"):
-        return count * numerator / denominator + 0.0
+    return count * numerator / denominator + 0.0
 
 
 def snap(y: Array, step: float | None) -> Array:

@@ -100,18 +100,23 @@ class Rule(NamedTuple):
     landmarks: Array | None
 
 
+def rule_of_draws(y: Array) -> Rule:
+    """Return the rule that weighs draws ``(draws, rows, targets)`` equally."""
+    return Rule(y, np.full(y.shape[:2], 1 / len(y)), None)
+
+
+@ignore_float_errors
 def round_numbers(y: Array, spacing: Array) -> Array:
     """Round to a multiple of the greatest power of two that is within ``spacing``."""
     unit = np.ldexp(0.5, np.frexp(spacing)[1])
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.where((spacing > 0) & (spacing < np.inf), np.rint(y / unit) * unit, y)
+    return np.where((spacing > 0) & (spacing < np.inf), np.rint(y / unit) * unit, y)
 
 
+@ignore_float_errors
 def landmarks_of(nodes: Array) -> Array:
     """Return the landmarks of nodes that increase along their first axis."""
     some = nodes[::4]
-    with np.errstate(invalid="ignore"):
-        gaps = np.diff(some, axis=0)
+    gaps = np.diff(some, axis=0)
     inner = round_numbers(some[1:-1], np.minimum(gaps[:-1], gaps[1:]))
     return np.concatenate([some[:1], inner, some[-1:]])
 
@@ -180,6 +185,7 @@ def fixed_rule(dist: Primitives) -> Rule:
     return Rule(y, mass / mass.sum(axis=0), np.clip(marks, *ends))
 
 
+@ignore_float_errors
 def expect_continuous(
     dist: Primitives, function: Function, lower: Array, upper: Array, n_panels: int
 ) -> Array:
@@ -189,13 +195,13 @@ def expect_continuous(
         y = dist._take(which)._quantiles_at(u)
         return weigh(expit(u) * expit(-u), function(y, which))
 
-    with np.errstate(all="ignore"):
-        ends = [np.log(dist._cdf(end) / dist._sf(end)) for end in (lower, upper)]
-        is_deep = np.isfinite(dist._isf(np.full(len(dist), NEGLIGIBLE_MASS)))
+    ends = [np.log(dist._cdf(end) / dist._sf(end)) for end in (lower, upper)]
+    is_deep = np.isfinite(dist._isf(np.full(len(dist), NEGLIGIBLE_MASS)))
     reach = -logit(np.where(is_deep, NEGLIGIBLE_MASS, 100 * LAST_TAIL))
     return integrate_line(integrand, ends[0], ends[1], reach, n_panels)
 
 
+@ignore_float_errors
 def expect_discrete(
     dist: Primitives,
     step: float,
@@ -220,34 +226,32 @@ def expect_discrete(
     for side, limit in [(-1, lower), (1, upper)]:
         end = (edges[0] if side < 0 else edges[-1]).copy()
         growing = rows
-        with np.errstate(all="ignore"):
-            while len(growing):
-                distance = np.abs(end - center)[growing]
-                remains = log_mass(end[growing], growing) > np.log(NEGLIGIBLE_MASS)
-                remains &= distance < 2**40
-                growing, distance = growing[remains], distance[remains]
-                end[growing] += side * np.ceil(distance / 2 + ORDER)
-                edges.insert(0 if side < 0 else len(edges), end.copy())
-            distance = np.abs(end - center)
-            which = np.flatnonzero((side * limit == np.inf) & (distance > 2 * ORDER))
-            if len(which):
-                probes = np.rint(distance[which] ** PROBES)
-                values = probes * terms(center[which] + side * probes, which)
-                total[which] += remainder(values, np.log(probes))
+        while len(growing):
+            distance = np.abs(end - center)[growing]
+            remains = log_mass(end[growing], growing) > np.log(NEGLIGIBLE_MASS)
+            remains &= distance < 2**40
+            growing, distance = growing[remains], distance[remains]
+            end[growing] += side * np.ceil(distance / 2 + ORDER)
+            edges.insert(0 if side < 0 else len(edges), end.copy())
+        distance = np.abs(end - center)
+        which = np.flatnonzero((side * limit == np.inf) & (distance > 2 * ORDER))
+        if len(which):
+            probes = np.rint(distance[which] ** PROBES)
+            values = probes * terms(center[which] + side * probes, which)
+            total[which] += remainder(values, np.log(probes))
     first, last = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))
     panels = np.clip(edges, first, last)
-    with np.errstate(all="ignore"):
-        if detail is Detail.SMOOTH:
-            return total + integrate(terms, panels, discrete=True)
-        rough = _rough_edges(dist, step, function, panels, detail)
-        size = max(map(len, rough))
-        for batch in chunks(len(dist), ORDER * size):
-            some = rows[batch]
-            more = np.tile(panels[0, some], (size, 1))
-            for column, row in enumerate(some):
-                more[: len(rough[row]), column] = rough[row]
-            finer = np.sort(np.concatenate([panels[:, some], more]), axis=0)
-            total[some] += integrate(partial(terms, rows=some), finer, discrete=True)
+    if detail is Detail.SMOOTH:
+        return total + integrate(terms, panels, discrete=True)
+    rough = _rough_edges(dist, step, function, panels, detail)
+    size = max(map(len, rough))
+    for batch in chunks(len(dist), ORDER * size):
+        some = rows[batch]
+        more = np.tile(panels[0, some], (size, 1))
+        for column, row in enumerate(some):
+            more[: len(rough[row]), column] = rough[row]
+        finer = np.sort(np.concatenate([panels[:, some], more]), axis=0)
+        total[some] += integrate(partial(terms, rows=some), finer, discrete=True)
     return total
 
 

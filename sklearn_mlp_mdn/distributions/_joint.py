@@ -7,6 +7,7 @@ import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arrays import (
+    ignore_float_errors,
     log_sum_exp,
     map_arrays,
     take_components,
@@ -59,13 +60,11 @@ class Joint(Components):
         weights, means, scales = map(np.ascontiguousarray, arrays)
         return Univariate(weights, means, scales, self.family, self.transform)
 
+    @ignore_float_errors
     def log_components(self, t: Array) -> tuple[Array, Array]:
         """Return each weighted component's latent log density, and t's distance."""
-        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            distance, log_volume = self.covariance.measure(
-                t[..., None, :, :] - self.means
-            )
-            log_heights = np.log(self.weights) - log_volume
+        distance, log_volume = self.covariance.measure(t[..., None, :, :] - self.means)
+        log_heights = np.log(self.weights) - log_volume
         return log_heights + self.family.log_density(distance, self.n_targets), distance
 
     def log_density(self, t: Array) -> Array:
@@ -109,6 +108,7 @@ class Joint(Components):
         factor = np.asarray(self.family.moments()[1])[..., None]
         return factor * self.transform.covariance(means, scales, 1.0)
 
+    @ignore_float_errors
     def component_covariances(self) -> Array:
         def pairs(a: Array) -> Array:
             return np.stack(np.broadcast_arrays(a[..., None], a[..., None, :]))
@@ -116,10 +116,9 @@ class Joint(Components):
         scales = pairs(self.covariance.scales)
         correlation = self.covariance.dense() / (scales[0] * scales[1])
         factor = np.asarray(self.family.moments()[1])[..., None, None]
-        with np.errstate(invalid="ignore"):
-            return factor * self.transform.covariance(
-                pairs(self.means), scales, correlation
-            )
+        return factor * self.transform.covariance(
+            pairs(self.means), scales, correlation
+        )
 
     def standardize(self, y: Array) -> Array:
         """Return the first target's standard scores, ``(..., components, rows)``."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
-from sklearn_mlp_mdn.distributions._arrays import log_sum_exp
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors, log_sum_exp
 from sklearn_mlp_mdn.distributions._basins import Peaks
 from sklearn_mlp_mdn.distributions._component_integrals import spread_normals
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS, Joint
@@ -198,11 +198,11 @@ class SampledLevelSets:
         beyond = np.exp(np.minimum(level - self.heights[0], 0)) / N_DRAWS
         return np.maximum((self.heights <= level).mean(axis=0), beyond)
 
+    @ignore_float_errors
     def level(self, outside: Array) -> Array:
         rank = np.maximum(np.ceil(outside * N_DRAWS).astype(int) - 1, 0)
         level = self.heights[rank, np.arange(len(rank))]
-        with np.errstate(divide="ignore"):
-            level += np.log(np.minimum(outside * N_DRAWS, 1))
+        level += np.log(np.minimum(outside * N_DRAWS, 1))
         return np.where(outside > NEGLIGIBLE_MASS, level, -np.inf)
 
     def pieces(self, level: Array) -> None:

@@ -200,6 +200,7 @@ class Mixture(Distribution):
     def _member_shares(self) -> Array:
         return _by_member(self._parts.weights, self._n_members).sum(axis=1)
 
+    @ignore_float_errors
     def _member_moments(self) -> tuple[Array, Array]:
         count = self._n_members
         own = self._reweighted(np.ones((count, 1)))._parts
@@ -212,8 +213,7 @@ class Mixture(Distribution):
             )
         )
         centers = weigh(weights, means).sum(axis=1)
-        with np.errstate(invalid="ignore"):
-            scatter = (means - centers[:, None]) ** 2
+        scatter = (means - centers[:, None]) ** 2
         return centers, weigh(weights, variances + scatter).sum(axis=1)
 
     def _joined(self, others: Sequence[Self]) -> Self | None:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors
 from sklearn_mlp_mdn.distributions._basins import HEIGHT_RANGE, Basins, Bound
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
@@ -34,6 +35,7 @@ def central_knots(mixture: Univariate) -> Array:
     return (mixture.means + mixture.scales * offsets).reshape(-1, len(mixture))
 
 
+@ignore_float_errors
 def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...]:
     """Bracket a dip and a peak that lie so close that no knot separates them.
 
@@ -49,9 +51,8 @@ def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...
         np.abs(s[0] + s[2]) > 4 * np.abs(s[1])
     )
     rows, s, t = rows[near], s[:, near], knots[three[:, near], rows[near]]
-    with np.errstate(all="ignore"):
-        left, right = np.diff(s, axis=0) / np.diff(t, axis=0)
-        vertex = (t[0] + t[1] + (t[2] - t[0]) * left / (left - right)) / 2
+    left, right = np.diff(s, axis=0) / np.diff(t, axis=0)
+    vertex = (t[0] + t[1] + (t[2] - t[0]) * left / (left - right)) / 2
     tried = np.vstack([np.fmax(vertex, t[0]), np.linspace(t[0], t[2], 10)[1:-1]])
     slopes = np.sign(s[1]) * mixture.take(rows).scaled_slope(tried)
     i = np.flatnonzero(slopes.min(axis=0) < 0)
@@ -136,10 +137,8 @@ class ExactLevelSets:
         )
         self.top_level, self.foot_level = map(flanks.log_density, (self.top, self.foot))
         # Each flank's mass is a difference in the tail where it is small and exact.
-        self.above, self.end_tail = self.outward > 0, np.zeros(len(peak))
-        inner = np.flatnonzero(np.isfinite(self.end))
-        self.above[inner] = flanks.take(inner).tail(self.end[inner], False) >= 0.5
-        self.end_tail[inner] = self._mass(inner, self.end[inner])
+        self.above = flanks.tail(self.end, above=False) >= 0.5
+        self.end_tail = flanks.tail(self.end, self.above)
         self.whole = self._mass(np.arange(len(peak)), self.top)
         # A flank is nearly linear in its depth, sqrt(2 * fall from the top), so each
         # search starts on the tangent at the edge before: t = origin + width * depth.
@@ -151,6 +150,7 @@ class ExactLevelSets:
         tail = self.flanks.take(flanks).tail(t, self.above[flanks])
         return np.abs(tail - self.end_tail[flanks])
 
+    @ignore_float_errors
     def _edges(self, flanks: Array, level: Array) -> tuple[Array, Array]:
         """Return where each flank meets its level, and the log density's slope there.
 
@@ -176,13 +176,13 @@ class ExactLevelSets:
         t = solve_increasing(
             shortfall, np.fmin(top, foot), np.fmax(top, foot), start, 1e-7
         )
-        with np.errstate(divide="ignore", over="ignore"):
-            width = -depth / found
+        width = -depth / found
         self._width[some] = width = np.where(np.isfinite(width), width, 0)
         self._origin[some] = t - width * depth
         edges[crosses], slopes[crosses] = t, found
         return edges, slopes
 
+    @ignore_float_errors
     def _outside(self, level: Array, rows: Array) -> tuple[Array, Array]:
         """Return the mass below some rows' levels, and its derivative by the level."""
         position = np.full(len(self.mixture), -1)
@@ -194,9 +194,8 @@ class ExactLevelSets:
         crossing = np.flatnonzero(slopes != np.inf)
         t, crossed = edges[crossing], owner[crossing]
         mass[crossing] = self._mass(flanks[crossing], t)
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            density = np.exp(level[crossed] - self.mixture.transform.log_jacobian(t))
-            rate = np.bincount(crossed, density / np.abs(slopes[crossing]), len(rows))
+        density = np.exp(level[crossed] - self.mixture.transform.log_jacobian(t))
+        rate = np.bincount(crossed, density / np.abs(slopes[crossing]), len(rows))
         return np.bincount(owner, mass, len(rows)), rate
 
     def mass_outside(self, level: Array) -> Array:

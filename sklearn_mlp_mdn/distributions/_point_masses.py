@@ -95,10 +95,10 @@ class WithPointMasses(Wrapper, Distribution):
         self._unpooled = base._target(0)
         self._pool(base._member_shares())
 
+    @ignore_float_errors
     def _pool(self, shares: Array) -> None:
         """Mix the members. Each one's base counts as much as that member uses it."""
-        with np.errstate(divide="ignore"):
-            logs = self._logs + np.log(shares)[:, None]
+        logs = self._logs + np.log(shares)[:, None]
         self._shares = np.broadcast_to(shares, logs[:, 0].shape)
         pooled = logsumexp(logs, axis=0)
         self._log_own, self._log_rest = pooled[:-1], pooled[-1]

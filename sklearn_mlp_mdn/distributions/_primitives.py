@@ -27,8 +27,9 @@ from sklearn_mlp_mdn.distributions._grid import (
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS
 
 Other = TypeVar("Other", bound="Primitives")
-# Points per row, for the size of chunks, of the queries that search or integrate.
-SEARCH_COST, INTEGRAL_COST = 4, 128
+# The temporary values for each row and component, which set the size of a chunk: to
+# evaluate one point, to search for modes, and to integrate.
+POINT_COST, SEARCH_COST, INTEGRAL_COST = 4, 4, 128
 # The tail at which a fixed rule ends, just resolved by a level near 1.
 LAST_TAIL = 1e-15
 # As ``above``, it asks for the lower and the upper tail of arrays ``(2, rows)``.
@@ -256,7 +257,10 @@ class Primitives(ABC):
         return values if self._is_vector else values[..., 0]
 
     def _per_target(
-        self, function: Callable[[Self, Array], Array], points: Array, cost: int = 4
+        self,
+        function: Callable[[Self, Array], Array],
+        points: Array,
+        cost: int = POINT_COST,
     ) -> Array:
         """Apply a function of ``(m, rows)`` to points ``(m, n, d)``, for (n, m, d)."""
         result = np.empty((len(self), len(points), self.n_targets))
@@ -278,21 +282,23 @@ class Primitives(ABC):
         """Return each row's step, or 0 where it has none."""
         return np.full(len(self), self.step or 0.0)
 
-    def _at_values(self, method: str, y: ArrayLike, cost: int = 4) -> Array:
+    def _at_values(self, method: str, y: ArrayLike, cost: int = POINT_COST) -> Array:
         points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
         result = self._per_target(lambda one, y: getattr(one, method)(y), points, cost)
         return result if has_points else result[:, 0]
 
     def _jointly(self, method: str, y: ArrayLike) -> Array:
         points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
-        result = np.empty((len(self), len(points)))
-        for rows, part in self._chunks(4 * len(points)):  # With its temporaries.
-            result[rows] = getattr(part, method)(points[:, rows]).T
+        result = self._by_chunks(
+            lambda rows, chunk: getattr(chunk, method)(points[:, rows]).T,
+            POINT_COST * len(points),
+            len(points),
+        )
         return result if has_points else result[:, 0]
 
     def _at_levels(
         self,
-        function: Callable[[Self, Array], Array],
+        method: str,
         q: ArrayLike,
         name: str,
         direction: int = 1,
@@ -301,7 +307,7 @@ class Primitives(ABC):
 
         def in_order(one: Self, q: Array) -> Array:
             # Rounding must not let two close quantiles cross.
-            values, keys = function(one, q), direction * q
+            values, keys = getattr(one, method)(q), direction * q
             if not ((values[1:] >= values[:-1]) & (keys[1:] >= keys[:-1])).all():
                 order = np.argsort(keys, axis=0)
                 ordered = np.fmax.accumulate(np.take_along_axis(values, order, 0))
@@ -312,8 +318,11 @@ class Primitives(ABC):
         result = self._per_target(in_order, np.broadcast_to(levels[..., None], shape))
         return result if has_levels else result[:, 0]
 
-    def _per_row(self, function: Callable[[Self], Array], cost: int) -> Array:
-        result = np.empty(len(self))
-        for rows, part in self._chunks(cost):
-            result[rows] = function(part)
+    def _by_chunks(
+        self, function: Callable[[RowIndex, Self], Array], cost: int, *shape: int
+    ) -> Array:
+        """Collect ``function(rows, chunk)`` into an array of shape ``(n, *shape)``."""
+        result = np.empty((len(self), *shape))
+        for rows, chunk in self._chunks(cost):
+            result[rows] = function(rows, chunk)
         return result

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._arrays import weigh
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors, weigh
 
 # ``integrand(x, which)`` evaluates the integrals numbered ``which``, x's last axis.
 Integrand: TypeAlias = Callable[[Array, Array], Array]
@@ -52,6 +52,7 @@ def panel_rule(lower: Array, upper: Array, discrete: bool) -> tuple[Array, Array
     return lower + np.minimum(offsets[:, size_of], np.maximum(width - 1, 0)), weights
 
 
+@ignore_float_errors
 def integrate(
     integrand: Integrand,
     edges: Array,
@@ -75,35 +76,33 @@ def integrate(
         nodes, weights = panel_rule(lower, upper, discrete)
         return weigh(weights, integrand(nodes, which)).sum(axis=0)
 
-    with np.errstate(all="ignore"):
-        value, error = estimate(lower, upper, which), np.full(len(which), np.inf)
-        if monotone:
-            error = np.abs(value) / _WEIGHTS.min()
-        for depth in range(MAX_DEPTH + 1):
-            scale = (size + np.bincount(which, np.abs(value), n))[which]
-            done = (error <= tolerance * scale) | ~np.isfinite(scale)
-            done |= discrete & (upper - lower <= ORDER)
-            if depth:
-                crowded = np.bincount(which[~done], minlength=n) > MAX_PANELS
-                abandoned = ~done & (crowded[which] | (depth == MAX_DEPTH))
-                value[abandoned & (error > 1e-3 * scale)] = np.nan
-                done |= abandoned
-            total += np.bincount(which[done], value[done], n)
-            size += np.bincount(which[done], np.abs(value[done]), n)
-            if done.all():
-                break
-            lower, upper, which, whole = (
-                a[~done] for a in (lower, upper, which, value)
-            )
-            middle = lower / 2 + upper / 2
-            middle = np.floor(middle) if discrete else middle
-            lower, upper = np.append(lower, middle), np.append(middle, upper)
-            which = np.tile(which, 2)
-            value = estimate(lower, upper, which)
-            error = np.tile(np.abs(value.reshape(2, -1).sum(axis=0) - whole), 2)
+    value, error = estimate(lower, upper, which), np.full(len(which), np.inf)
+    if monotone:
+        error = np.abs(value) / _WEIGHTS.min()
+    for depth in range(MAX_DEPTH + 1):
+        scale = (size + np.bincount(which, np.abs(value), n))[which]
+        done = (error <= tolerance * scale) | ~np.isfinite(scale)
+        done |= discrete & (upper - lower <= ORDER)
+        if depth:
+            crowded = np.bincount(which[~done], minlength=n) > MAX_PANELS
+            abandoned = ~done & (crowded[which] | (depth == MAX_DEPTH))
+            value[abandoned & (error > 1e-3 * scale)] = np.nan
+            done |= abandoned
+        total += np.bincount(which[done], value[done], n)
+        size += np.bincount(which[done], np.abs(value[done]), n)
+        if done.all():
+            break
+        lower, upper, which, whole = (a[~done] for a in (lower, upper, which, value))
+        middle = lower / 2 + upper / 2
+        middle = np.floor(middle) if discrete else middle
+        lower, upper = np.append(lower, middle), np.append(middle, upper)
+        which = np.tile(which, 2)
+        value = estimate(lower, upper, which)
+        error = np.tile(np.abs(value.reshape(2, -1).sum(axis=0) - whole), 2)
     return total
 
 
+@ignore_float_errors
 def remainder(values: Array, u: Array) -> Array:
     """Extend integrands beyond ``u[0]`` at the rate at which they decay there.
 
@@ -111,18 +110,18 @@ def remainder(values: Array, u: Array) -> Array:
     u is the logarithm of y, this is exact for a power law. An integrand that does not
     decay has an infinite integral.
     """
-    with np.errstate(all="ignore"):
-        near, far = np.log(np.abs(values[1:] / values[0])) / np.abs(u[1:] - u[0])
-        rate = np.where(far > 1e-3, far, near)
-        # What is 0 until just before the end, such as an indicator, shows no rate.
-        last = np.where(values[1] == 0, 0, values[0])
-        return weigh(last, np.where(rate > 1e-3, 1 / rate, np.inf))
+    near, far = np.log(np.abs(values[1:] / values[0])) / np.abs(u[1:] - u[0])
+    rate = np.where(far > 1e-3, far, near)
+    # What is 0 until just before the end, such as an indicator, shows no rate.
+    last = np.where(values[1] == 0, 0, values[0])
+    return weigh(last, np.where(rate > 1e-3, 1 / rate, np.inf))
 
 
 # Where ``remainder`` looks, as shares of the way from the centre to the end.
 PROBES = np.array([1, 63 / 64, 7 / 8])[:, None]
 
 
+@ignore_float_errors
 def integrate_line(
     integrand: Integrand,
     lower: Array,
@@ -140,10 +139,9 @@ def integrate_line(
     shares[1:-1] += np.sqrt(0.5) / n_panels
     edges = np.clip(np.sinh(shares * np.arcsinh(reach)), lower, upper)
     total = integrate(integrand, edges, tolerance=tolerance)
-    with np.errstate(all="ignore"):
-        for side, end in [(-1, lower), (1, upper)]:
-            which = np.flatnonzero((side * end == np.inf) & (lower < upper))
-            if len(which):
-                u = side * PROBES * reach[which]
-                total[which] += remainder(integrand(u, which), u)
+    for side, end in [(-1, lower), (1, upper)]:
+        which = np.flatnonzero((side * end == np.inf) & (lower < upper))
+        if len(which):
+            u = side * PROBES * reach[which]
+            total[which] += remainder(integrand(u, which), u)
     return total

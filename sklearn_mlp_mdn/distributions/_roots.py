@@ -9,10 +9,12 @@ from collections.abc import Callable
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors
 
 MAX_STEPS = 300
 
 
+@ignore_float_errors
 def solve_increasing(
     function: Callable[[Array, Array], tuple[Array, Array]],
     lower: Array,
@@ -28,22 +30,21 @@ def solve_increasing(
     """
     x = lower / 2 + upper / 2 if start is None else np.clip(start, lower, upper)
     roots, which, last_step = x.copy(), np.arange(len(x)), 2 * (upper - lower)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        for _ in range(MAX_STEPS):
-            if not len(which):
-                break
-            value, slope = function(x, which)
-            below = value < 0
-            lower, upper = np.where(below, x, lower), np.where(below, upper, x)
-            newton = x - value / slope
-            # Bisect where Newton's step leaves the bracket or has stopped shrinking.
-            trusted = (newton >= lower) & (newton <= upper) & np.isfinite(slope)
-            trusted &= np.abs(newton - x) <= 0.75 * last_step
-            roots[which] = np.where(trusted, newton, x)
-            new = np.where(trusted, newton, lower / 2 + upper / 2)
-            last_step, x = np.abs(new - x), new
-            unsolved = np.flatnonzero((np.abs(value) > tolerance) & (last_step > 0))
-            if len(unsolved) < len(which):
-                x, which, last_step = x[unsolved], which[unsolved], last_step[unsolved]
-                lower, upper = lower[unsolved], upper[unsolved]
+    for _ in range(MAX_STEPS):
+        if not len(which):
+            break
+        value, slope = function(x, which)
+        below = value < 0
+        lower, upper = np.where(below, x, lower), np.where(below, upper, x)
+        newton = x - value / slope
+        # Bisect where Newton's step leaves the bracket or has stopped shrinking.
+        trusted = (newton >= lower) & (newton <= upper) & np.isfinite(slope)
+        trusted &= np.abs(newton - x) <= 0.75 * last_step
+        roots[which] = np.where(trusted, newton, x)
+        new = np.where(trusted, newton, lower / 2 + upper / 2)
+        last_step, x = np.abs(new - x), new
+        unsolved = np.flatnonzero((np.abs(value) > tolerance) & (last_step > 0))
+        if len(unsolved) < len(which):
+            x, which, last_step = x[unsolved], which[unsolved], last_step[unsolved]
+            lower, upper = lower[unsolved], upper[unsolved]
     return roots

@@ -9,6 +9,7 @@ from scipy.special import chdtri, gammaln, stdtr, stdtrit
 
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arguments import check_parameters, check_shape
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors
 from sklearn_mlp_mdn.distributions._family import Family
 from sklearn_mlp_mdn.distributions._joint import Joint
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
@@ -47,9 +48,9 @@ class StudentT(Family):
         df = np.where(self.df > 2.01, self.df, np.nan)
         return (df * mass + (df - 1) * edges) / (df - 2)
 
+    @ignore_float_errors
     def moments(self) -> tuple[Array, Array]:
-        with np.errstate(divide="ignore"):
-            variance = self.df / np.maximum(self.df - 2, 0)
+        variance = self.df / np.maximum(self.df - 2, 0)
         return np.where(self.df > 1, 0.0, np.nan), variance
 
     def stretch(self, uniform: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logit
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors
 
 
 class Transform:
@@ -39,10 +40,10 @@ class Transform:
         """Return the covariance of two y whose t are Gaussian, paired on axis 0."""
         return correlation * scales[0] * scales[1]
 
+    @ignore_float_errors
     def density_in_y(self, log_density: Array, t: Array) -> Array:
         """Add the Jacobian to a log density in t; it is -inf outside the domain."""
-        with np.errstate(invalid="ignore"):
-            return np.where(np.isinf(t), -np.inf, log_density + self.log_jacobian(t))
+        return np.where(np.isinf(t), -np.inf, log_density + self.log_jacobian(t))
 
 
 class Log(Transform):
@@ -50,13 +51,13 @@ class Log(Transform):
     domain = (0.0, np.inf)
     jacobian_slopes = (-1.0,)
 
+    @ignore_float_errors
     def forward(self, y: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log(np.maximum(y, 0))
+        return np.log(np.maximum(y, 0))
 
+    @ignore_float_errors
     def inverse(self, t: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.exp(t)
+        return np.exp(t)
 
     def log_jacobian(self, t: Array) -> Array:
         return -t
@@ -67,25 +68,25 @@ class Log(Transform):
     def mean(self, mean: Array, scale: Array) -> Array:
         return self.inverse(mean + scale**2 / 2)
 
+    @ignore_float_errors
     def covariance(
         self, means: Array, scales: Array, correlation: Array | float
     ) -> Array:
-        with np.errstate(over="ignore"):
-            product = np.exp((means + scales**2 / 2).sum(axis=0))
-            return product * np.expm1(correlation * scales[0] * scales[1])
+        product = np.exp((means + scales**2 / 2).sum(axis=0))
+        return product * np.expm1(correlation * scales[0] * scales[1])
 
 
 class Log1p(Log):
     name = "log1p"
     domain = (-1.0, np.inf)
 
+    @ignore_float_errors
     def forward(self, y: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log1p(np.maximum(y, -1))
+        return np.log1p(np.maximum(y, -1))
 
+    @ignore_float_errors
     def inverse(self, t: Array) -> Array:
-        with np.errstate(over="ignore"):
-            return np.expm1(t)
+        return np.expm1(t)
 
 
 class Logit(Transform):

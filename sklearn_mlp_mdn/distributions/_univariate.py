@@ -1,7 +1,6 @@
 """Densities, tail probabilities and quantiles of a mixture over one target."""
 
 from dataclasses import dataclass, replace
-from operator import itemgetter
 from typing import Self
 
 import numpy as np
@@ -11,7 +10,6 @@ from sklearn_mlp_mdn.distributions._arrays import (
     Side,
     ignore_float_errors,
     log_sum_exp,
-    map_arrays,
     take_rows,
 )
 from sklearn_mlp_mdn.distributions._family import Family
@@ -79,30 +77,15 @@ class Univariate:
 
     @ignore_float_errors
     def scaled_slope(self, t: Array) -> Array:
-        """Return a positive multiple of the density's slope at t, ``(points, rows)``.
-
-        This is faster than ``log_density_and_slopes``: it takes no logarithm of the
-        sum, and one component at a time stays in the processor's cache.
-        """
-        log_heights = np.log(self.weights / self.scales)
-        log_heights -= log_heights.max(axis=0)
-        slope, jacobian = np.zeros(t.shape), self.transform.slopes(t)[0]
-        for k, inverse in enumerate(1 / self.scales):
-            family = map_arrays(itemgetter(k), self.family)
-            z = t - self.means[k]
-            z *= inverse
-            distance = z * z
-            height = family.log_density(distance, 1)
-            height += log_heights[k]
-            np.exp(np.maximum(height, -700, out=height), out=height)
-            z *= 2 * inverse * family.slopes(distance, 1)[0]
-            height *= z + jacobian if self.transform.name else z
-            slope += height
-        underflows = ~(np.abs(slope) > 1e-200)
-        if underflows.any():
-            at = np.nonzero(underflows)
-            slope[at] = self.take(at[1]).log_density_and_slopes(t[at])[1]
-        return slope
+        """Return a positive multiple of the density's slope at t, ``(points, rows)``."""
+        z = self.standardize(t)
+        heights = self._log_components(z)
+        heights -= heights.max(axis=1, keepdims=True)
+        # The exponential is slow where it underflows.
+        np.exp(np.maximum(heights, -700, out=heights), out=heights)
+        z *= 2 * self.family.slopes(z * z, 1)[0] / self.scales
+        slope = np.einsum("pkn,pkn->pn", heights, z)
+        return slope + heights.sum(axis=1) * self.transform.slopes(t)[0]
 
     def tail(self, t: Array, above: Side) -> Array:
         """Return the probability of at most t or, where ``above``, of more than t."""
@@ -124,38 +107,34 @@ class Univariate:
     def _lower_quantile(self, q: Array) -> Array:
         """Return the quantiles at levels ``(rows,)`` of at most one half.
 
-        A few steps of Halley's method solve most rows, and only the last step needs
-        the exact cdf. The other rows go on to a search within a bracket.
+        Three steps of Halley's method solve most rows, and only the last needs the
+        exact cdf. The other rows go on to a search within a bracket.
         """
-        # The mixture's quantile lies between those of its components.
-        z = self.family.ppf(q)
-        component_quantiles = self.means + self.scales * z
-        if len(component_quantiles) == 1:
-            return component_quantiles[0]
-        lower, upper = component_quantiles.min(axis=0), component_quantiles.max(axis=0)
-
+        if len(self.weights) == 1:
+            return (self.means + self.scales * self.family.ppf(q))[0]
+        # Start from the Gaussian of the same moments, by Pólya's approximation.
         center = (self.weights * self.means).sum(axis=0)
-        variances = self.scales**2 + (self.means - center) ** 2
-        t = center + (self.weights * z).sum(axis=0) * np.sqrt(
-            (self.weights * variances).sum(axis=0)
-        )
+        squares = self.weights * (self.scales**2 + (self.means - center) ** 2)
+        t = center - np.sqrt(-np.pi / 2 * np.log(4 * q * (1 - q)) * squares.sum(axis=0))
         for is_exact in (False, False, True):
-            error, slope = self._quantile_error(
-                np.fmin(np.fmax(t, lower), upper), q, is_exact
-            )
-            t = np.fmin(np.fmax(t, lower), upper) - error / slope
-        rows = np.flatnonzero(
-            ~(np.abs(error / slope) < CONVERGED_STEP * self.scales.min(axis=0))
-        )
+            step = np.divide(*self._quantile_error(t, q, is_exact))
+            t -= step
+        is_solved = np.abs(step) < CONVERGED_STEP * self.scales.min(axis=0)
+        if len(rows := np.flatnonzero(~is_solved)):
+            t[rows] = self.take(rows)._bracketed_quantile(q[rows], t[rows])
+        return t
+
+    def _bracketed_quantile(self, q: Array, guess: Array) -> Array:
+        """Search for the quantile between those of the components, where it must lie."""
+        quantiles = self.means + self.scales * self.family.ppf(q)
+        lower, upper = quantiles.min(axis=0), quantiles.max(axis=0)
+        is_inside = (lower < guess) & (guess < upper)
+        start = np.where(is_inside, guess, (self.weights * quantiles).sum(axis=0))
 
         def equation(t: Array, active: Array) -> tuple[Array, Array]:
-            return self.take(rows[active])._quantile_error(t, q[rows[active]], True)
+            return self.take(active)._quantile_error(t, q[active], is_exact=True)
 
-        if len(rows):
-            t[rows] = solve_increasing(
-                equation, lower[rows], upper[rows], np.fmax(t, lower)[rows]
-            )
-        return t
+        return solve_increasing(equation, lower, upper, start)
 
     def _quantile_error(
         self, t: Array, q: Array, is_exact: bool
