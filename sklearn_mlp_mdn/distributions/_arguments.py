@@ -161,22 +161,24 @@ def call_on_points(
     function: Callable[..., ArrayLike],
     name: str,
     y: Array,
-    one: tuple[int, ...],
+    point_shape: tuple[int, ...],
     args: Sequence[Array] = (),
     rows: Array | int = 0,
 ) -> Array:
-    """Call a user's function on a flat list of values of y, each of shape ``one``.
+    """Call a user's function on a flat list of values of y, of ``point_shape``.
 
     Each value comes with its row's ``args``. The result has y's shape, less the axis
     of targets that y has if there are several.
     """
-    shape = y.shape[:-1] if one > (1,) else y.shape
-    points = y.reshape(-1, *one).copy()  # The function may write to it.
-    owners = np.broadcast_to(rows, shape).ravel() if args else np.empty(0, int)
-    if args and one and len(points) > 3:
-        # A flat array and a column would broadcast to a huge square; a small one tells.
-        call_on_points(function, name, points[:3].squeeze(), one, args, owners[:3])
-    result = function(points, *(arg[owners] for arg in args))
+    shape = y.shape[:-1] if point_shape > (1,) else y.shape
+    points = y.reshape(-1, *point_shape).copy()  # The function may write to it.
+    point_rows = np.broadcast_to(rows, shape).ravel() if args else np.empty(0, int)
+    if args and point_shape and len(points) > 3:
+        # A flat array and a column broadcast to a huge square, so try 3 points first
+        call_on_points(
+            function, name, points[:3].squeeze(), point_shape, args, point_rows[:3]
+        )
+    result = function(points, *(arg[point_rows] for arg in args))
     values = as_floats(result, f"The result of {name}")
     if values.shape not in ((), (len(points),), (len(points), 1)):
         raise ValueError(
@@ -203,10 +205,10 @@ def check_points(
     )
     if points.ndim > 3 or points.shape[-1] != n_targets or not rows_match:
         tail = f", {n_targets})" if is_vector else ")"
-        one = (n_rows, n_targets) if is_vector else (n_rows,)
+        y_shape = (n_rows, n_targets) if is_vector else (n_rows,)
         raise ValueError(
             f"y has shape {given.shape}, but the distribution has {n_rows} rows and "
-            f"{n_targets} target(s). Pass one value per row, {one}; m values "
+            f"{n_targets} target(s). Pass one value per row, {y_shape}; m values "
             f"per row, ({n_rows}, m{tail}; or one grid for all rows, (1, m{tail}."
         )
     points = points.swapaxes(0, 1) if has_points else points[None]

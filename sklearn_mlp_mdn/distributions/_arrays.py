@@ -55,7 +55,7 @@ def take_rows(parameters: Parameters, rows: RowIndex) -> Parameters:
 
 
 def take_components(parameters: Parameters, components: Array) -> Parameters:
-    """Select components ``(..., rows)`` of nested arrays ``(components, rows, ...)``."""
+    """Select components ``(..., rows)`` of arrays ``(components, rows, ...)``."""
 
     def select(array: Array) -> Array:
         n_components, n_rows, *others = array.shape

@@ -110,22 +110,22 @@ class Distribution(Derived):
         -------
         Distribution
         """
-        part = Truncated(self, *check_bounds(lower, upper, self.y_shape))
-        part.target_names = self.target_names
-        part._cells = Cells(self._cells.mass_width)
-        return part
+        truncated = Truncated(self, *check_bounds(lower, upper, self.y_shape))
+        truncated.target_names = self.target_names
+        truncated._cells = Cells(self._cells.mass_width)
+        return truncated
 
     def mean(self) -> Array:
         """Return the mean, of shape (n,). It can lie where no y ever occurs."""
         means = self._by_chunks(
-            lambda _, part: part._partial_mean(*part._unbounded()), INTEGRAL_COST
+            lambda _, chunk: chunk._partial_mean(*chunk._unbounded()), INTEGRAL_COST
         )
         return means.reshape(self.y_shape)
 
     def var(self) -> Array:
         """Return the variance, of shape (n,)."""
         variances = self._by_chunks(
-            lambda _, part: part._variance_about(part.mean().ravel()), INTEGRAL_COST
+            lambda _, chunk: chunk._variance_about(chunk.mean().ravel()), INTEGRAL_COST
         )
         return variances.reshape(self.y_shape)
 
@@ -170,7 +170,7 @@ class Distribution(Derived):
         else:
             intervals = read_censored(y, "y", len(self), self.step)
             logs = self._by_chunks(
-                lambda rows, part: part._log_censored(intervals[rows]), POINT_COST
+                lambda rows, chunk: chunk._log_censored(intervals[rows]), POINT_COST
             )
         return np.where(logs == -np.inf, self._log_outside, logs)
 
@@ -290,10 +290,10 @@ class Distribution(Derived):
         check_n_samples(n_samples, len(self) * self.n_targets)
         rng = make_generator(random_state)
         result = np.empty((len(self), n_samples, self.n_targets))
-        for rows, part in self._chunks(n_samples):
-            for draws in chunks(n_samples, len(part) * self.n_targets):
+        for rows, chunk in self._chunks(n_samples):
+            for draws in chunks(n_samples, len(chunk) * self.n_targets):
                 count = draws.stop - draws.start
-                result[rows, draws] = part._draw(count, rng).swapaxes(0, 1)
+                result[rows, draws] = chunk._draw(count, rng).swapaxes(0, 1)
         return self._shaped(result)
 
     @overload
@@ -320,19 +320,23 @@ class Distribution(Derived):
             Only with `return_mass`. A row's sum to 1.
         """
         peaks, mass = np.empty((2, len(self)), object)
-        for rows, part in self._chunks(SEARCH_COST):
-            found = part._peaks(return_mass)
-            peaks[rows] = split_by_row(found.rows, self._shaped(found.y), len(part))
-            if found.mass is not None:
-                mass[rows] = split_by_row(found.rows, found.mass, len(part))
+        for rows, chunk in self._chunks(SEARCH_COST):
+            chunk_peaks = chunk._peaks(return_mass)
+            peaks[rows] = split_by_row(
+                chunk_peaks.rows, self._shaped(chunk_peaks.y), len(chunk)
+            )
+            if chunk_peaks.mass is not None:
+                mass[rows] = split_by_row(
+                    chunk_peaks.rows, chunk_peaks.mass, len(chunk)
+                )
         return (list(peaks), list(mass)) if return_mass else list(peaks)
 
     def mode(self) -> Array:
         """Return the first of `modes`, the global maximum, of shape (n,)."""
         result = np.empty((len(self), self.n_targets))
-        for rows, part in self._chunks(SEARCH_COST):
-            found = part._peaks(False)
-            result[rows] = found.y[np.searchsorted(found.rows, np.arange(len(part)))]
+        for rows, chunk in self._chunks(SEARCH_COST):
+            peaks = chunk._peaks(False)
+            result[rows] = peaks.y[np.searchsorted(peaks.rows, np.arange(len(chunk)))]
         return self._shaped(result)
 
     def hdr(
@@ -362,16 +366,16 @@ class Distribution(Derived):
         -------
         Region
         """
-        rest = (
+        left_out = (
             1 - check_coverage(coverage) if outside is None else check_outside(outside)
         )
         seed, level = draw_seed(random_state), np.empty(len(self))
         intervals = np.empty(len(self), object)
-        for rows, part in self._chunks(self._level_set_cost):
-            sets = part._level_sets(seed, -np.inf, np.inf)
-            level[rows] = sets.level(np.full(len(part), rest))
+        for rows, chunk in self._chunks(self._level_set_cost):
+            sets = chunk._level_sets(seed, -np.inf, np.inf)
+            level[rows] = sets.level(np.full(len(chunk), left_out))
             if pieces := sets.pieces(level[rows]):
-                intervals[rows] = split_by_row(*pieces, len(part))
+                intervals[rows] = split_by_row(*pieces, len(chunk))
         listed = list(intervals) if self.n_targets == 1 else None
         return Region(Heights(self), level, listed, self._steps())
 
@@ -385,8 +389,8 @@ class Distribution(Derived):
         if heights.size != len(self):
             raise ValueError(f"y must have one value per row, {self.y_shape}.")
         seed, result = draw_seed(random_state), np.empty(len(self))
-        for rows, part in self._chunks(self._level_set_cost):
-            sets = part._level_sets(seed, -np.inf, np.inf)
+        for rows, chunk in self._chunks(self._level_set_cost):
+            sets = chunk._level_sets(seed, -np.inf, np.inf)
             result[rows] = sets.mass_outside(heights.ravel()[rows])
         return np.minimum(result, 1)
 
@@ -412,12 +416,14 @@ class Distribution(Derived):
         detail = Detail.BY_ROW if args else Detail.SHARED
         result = np.empty(len(self))
 
-        def values(own: list[Array], y: Array, rows: Array) -> Array:
-            return call_on_points(function, "function", y, self.y_shape[1:], own, rows)
+        def values(chunk_args: list[Array], y: Array, rows: Array) -> Array:
+            return call_on_points(
+                function, "function", y, self.y_shape[1:], chunk_args, rows
+            )
 
-        for rows, part in self._chunks(4 * INTEGRAL_COST):
-            of_part = partial(values, [arg[rows] for arg in given])
-            result[rows] = part._expect(of_part, *part._unbounded(), detail)
+        for rows, chunk in self._chunks(4 * INTEGRAL_COST):
+            of_chunk = partial(values, [arg[rows] for arg in given])
+            result[rows] = chunk._expect(of_chunk, *chunk._unbounded(), detail)
         if (is_nan := np.isnan(result)).any():
             raise ValueError(
                 f"The mean of function(y) does not exist in {is_nan.sum()} "
@@ -461,8 +467,8 @@ class Distribution(Derived):
 
         seed, best = draw_seed(random_state), np.empty(len(self), int)
         per_row = INTEGRAL_COST if self.n_targets == 1 else 8 * INTEGRAL_COST
-        for rows, part in self._chunks(max(per_row, len(choices) // 16)):
-            best[rows] = least_cost(costs, choices, part._rule(seed))
+        for rows, chunk in self._chunks(max(per_row, len(choices) // 16)):
+            best[rows] = least_cost(costs, choices, chunk._rule(seed))
         return choices[best]
 
 

@@ -20,12 +20,16 @@ HEIGHT_RANGE = 2000.0
 TIE = 1e-13
 
 
-# One for all rows, or one for each.
+# A bound of y: one for all rows, or one for each.
 Bound: TypeAlias = Array | float
 
 
 class Basins(NamedTuple):
-    """Each row's peaks from left to right. A basin reaches to the dip at its end."""
+    """The peaks of each row from left to right, as flat arrays ``(peaks,)``.
+
+    A basin is the range between the local minima on either side of a peak. ``height``
+    is the log density at the peak, and ``end`` is the basin's upper end.
+    """
 
     rows: Array
     peak: Array
@@ -34,6 +38,7 @@ class Basins(NamedTuple):
 
     @property
     def start(self) -> Array:
+        """The lower end of each basin."""
         previous = np.roll(self.end, 1)
         return np.where(np.diff(self.rows, prepend=-1) > 0, -np.inf, previous)
 
@@ -61,20 +66,23 @@ class LevelSets(Protocol):
 
 @ignore_float_errors
 def find_basins(dist: Primitives) -> Basins:
-    """Bisect between the knots at which the density changes from rising to falling."""
+    """Find the local maxima and minima of any one-target distribution.
+
+    Bisection runs between the knots at which the slope of the density changes sign.
+    """
     step, knots = dist.step, dist._knots()
     least = dist._ppf(np.zeros(len(dist)))
     knots = np.vstack([np.where(least > -np.inf, least, knots[0]), knots.clip(least)])
     index = to_index(knots, step)
     gaps = np.diff(knots, axis=0, append=knots[-1:])
 
-    def rise(part: Primitives, index: Array, gap: Array) -> Array:
+    def rise(row_dist: Primitives, index: Array, gap: Array) -> Array:
         y = from_index(index, step)
         ahead = y + 1e-6 * gap if step is None else from_index(index + 1, step)
-        return part._logpdf(ahead) - part._logpdf(y)
+        return row_dist._logpdf(ahead) - row_dist._logpdf(y)
 
     # The density rises before the first knot and falls after the last. In between,
-    # knots at which it is level say nothing.
+    # knots at which it is flat are ignored.
     ones = np.ones((1, len(dist)))
     slopes = np.concatenate([ones, rise(dist, index, gaps), -ones]).T
     index = np.concatenate([index[:1] - 1, index, index[-1:]]).T
@@ -85,9 +93,9 @@ def find_basins(dist: Primitives) -> Basins:
     lower = np.minimum(index[turn] + 1, upper)
     width = from_index(upper, step) - from_index(lower, step)
 
-    def has_turned(index: Array, which: Array) -> Array:
-        rising = rise(dist._take(rows[which]), index, width[which]) > 0
-        return rising != is_peak[which]
+    def has_turned(index: Array, active: Array) -> Array:
+        rising = rise(dist._take(rows[active]), index, width[active]) > 0
+        return rising != is_peak[active]
 
     y = from_index(first_true(has_turned, lower, upper), step)
     rows, peak = rows[is_peak], y[is_peak]
@@ -96,10 +104,12 @@ def find_basins(dist: Primitives) -> Basins:
 
 
 class BisectedLevelSets:
-    """Level sets within bounds, from the log density alone.
+    """Level sets within bounds, found by bisection on the log density.
 
-    Each peak has two flanks on which the density is monotone. A flank's points are
-    numbered outwards from its peak, and its edge is the first point under the level.
+    Each peak has two flanks, on which the density is monotone from the ``top`` to the
+    ``foot``. A flank's points are numbered outwards from its peak, and its edge is the
+    first point under the level. Arrays over flanks hold a peak's left flank, then its
+    right.
     """
 
     def __init__(
@@ -124,18 +134,20 @@ class BisectedLevelSets:
 
     @ignore_float_errors
     def _edges(self, level: Array, flanks: Array, inner: Array, outer: Array) -> Array:
-        def is_under(index: Array, which: Array) -> Array:
-            y = from_index(self.outward[flanks[which]] * index, self.step)
-            heights = self.flanks._take(flanks[which])._logpdf(y)
-            return np.fmax(heights, -np.inf) < level[self.rows[flanks[which]]]
+        """Return the given flanks' edges, searching from ``inner`` to ``outer``."""
+
+        def is_under(index: Array, active: Array) -> Array:
+            y = from_index(self.outward[flanks[active]] * index, self.step)
+            heights = self.flanks._take(flanks[active])._logpdf(y)
+            return np.fmax(heights, -np.inf) < level[self.rows[flanks[active]]]
 
         # Few edges lie beyond the last knot, and densities out there are costly.
         knot = self.last_knot[flanks]
-        which = np.flatnonzero((inner <= knot) & (knot < outer))
-        if len(which):
+        active = np.flatnonzero((inner <= knot) & (knot < outer))
+        if len(active):
             outer = outer.copy()
-            outer[which] = np.where(
-                is_under(knot[which], which), knot[which], outer[which]
+            outer[active] = np.where(
+                is_under(knot[active], active), knot[active], outer[active]
             )
         return first_true(is_under, inner, outer)
 
@@ -154,6 +166,7 @@ class BisectedLevelSets:
         return self._mass(np.arange(len(edges)), edges)
 
     def level(self, outside: Array) -> Array:
+        """Bisect on the level, narrowing each flank's range of edges along with it."""
         low, high = self.highest - HEIGHT_RANGE, self.highest + TIE
         inner, outer = self.top.copy(), self.foot.copy()
         active = outside > NEGLIGIBLE_MASS
@@ -177,19 +190,24 @@ class BisectedLevelSets:
         return low
 
     def pieces(self, level: Array) -> tuple[Array, Array]:
+        """Return the interval around each peak, merging those that touch."""
         edges = self._all_edges(level)
         first, last = 1 - edges[::2], edges[1::2] - 1
-        some = first <= last
-        rows, first, last = self.rows[::2][some], first[some], last[some]
+        has_values = first <= last
+        rows, first, last = (
+            self.rows[::2][has_values],
+            first[has_values],
+            last[has_values],
+        )
         opens = (np.diff(rows, prepend=-1) > 0) | (first > np.roll(last, 1) + 1)
         ends = from_index(np.stack([first[opens], last[np.roll(opens, -1)]]), self.step)
         # A level of -inf is the whole support, and so is a piece that has no end.
         rows = rows[opens]
-        part = self.flanks._take(np.searchsorted(self.rows, rows))
+        piece_dist = self.flanks._take(np.searchsorted(self.rows, rows))
         start = from_index(first[opens] - 1, self.step)
         ends[0] = np.where(np.isinf(start), start, ends[0])
-        ends[0] = np.maximum(ends[0], part._ppf(np.zeros(len(rows))))
-        ends[1] = np.minimum(ends[1], part._isf(np.zeros(len(rows))))
+        ends[0] = np.maximum(ends[0], piece_dist._ppf(np.zeros(len(rows))))
+        ends[1] = np.minimum(ends[1], piece_dist._isf(np.zeros(len(rows))))
         return rows, ends.T
 
 

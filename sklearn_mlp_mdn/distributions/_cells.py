@@ -6,7 +6,7 @@ import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
 
-# In nats, the most that lying beyond the outermost level's cell costs a value.
+# The greatest penalty, in nats, for a value beyond the outermost level's cell.
 MAX_DECAY = 18.0
 
 

@@ -62,7 +62,7 @@ def _reach(family: Family, count: int) -> Array:
 
 
 def _inside(transform: Transform, t: Array) -> Array:
-    """Return y, which rounding must not put on the edge of its domain."""
+    """Return the y of each t, kept strictly inside the transform's domain."""
     low, high = transform.domain
     if transform.name is None:
         return t
@@ -70,7 +70,7 @@ def _inside(transform: Transform, t: Array) -> Array:
 
 
 def _components(joint: Joint) -> tuple[Joint, Array]:
-    """Return each component that has weight as a row of its own, and whose it is."""
+    """Return each component of positive weight as a row, and its original row."""
     components, rows = np.nonzero(joint.weights)
     return map_arrays(lambda a: a[components, rows][None], joint), rows
 
@@ -79,27 +79,29 @@ def expect_one(
     joint: Joint, function: Function, lower: Array, upper: Array, detail: Detail
 ) -> Array:
     """Return E[function(Y); lower < Y <= upper] for one target."""
-    parts, rows = _components(joint)
-    one = parts.target(0)
-    (weights,), (means,), (scales,) = one.weights, one.means, one.scales
+    components, rows = _components(joint)
+    mixture = components.target(0)
+    (weights,), (means,), (scales,) = mixture.weights, mixture.means, mixture.scales
 
-    def integrand(u: Array, which: Array) -> Array:
+    def integrand(u: Array, active: Array) -> Array:
         z = np.sinh(u)
-        density = np.exp(take_rows(one.family, which).log_density(z * z, 1)) * np.cosh(
-            u
-        )
-        y = _inside(one.transform, means[which] + scales[which] * z)
-        return weigh(density, function(y, rows[which]))
+        density = np.exp(
+            take_rows(mixture.family, active).log_density(z * z, 1)
+        ) * np.cosh(u)
+        y = _inside(mixture.transform, means[active] + scales[active] * z)
+        return weigh(density, function(y, rows[active]))
 
-    ends = (one.transform.forward(np.stack([lower, upper]))[:, rows] - means) / scales
+    ends = (
+        mixture.transform.forward(np.stack([lower, upper]))[:, rows] - means
+    ) / scales
     first, last = np.arcsinh(ends)
-    reach = _reach(one.family, len(rows))
+    reach = _reach(mixture.family, len(rows))
     integrals = integrate_line(integrand, first, last, reach, detail.n_panels)
     return np.bincount(rows, weights * integrals, len(joint))
 
 
 def spread_normals(count: int, n_dimensions: int) -> Array:
-    """Return Sobol' points that stand for a standard Gaussian, the same every time."""
+    """Return fixed Sobol' points of a standard Gaussian, (count, n_dimensions)."""
     from scipy.stats import qmc  # Slow to import, and only several targets need it.
 
     return ndtri(qmc.Sobol(n_dimensions, rng=0).random(count) + 2.0**-31)
@@ -122,38 +124,41 @@ def _directions(n_dimensions: int) -> tuple[Array, Array]:
 
 @ignore_float_errors
 def expect_several(joint: Joint, function: Function) -> Array:
-    """Integrate along lines through each component's centre, and average the lines."""
-    parts, rows = _components(joint)
-    d = parts.covariance.n_noises
+    """Return E[function(Y)] for several targets, of shape (rows,).
+
+    It integrates along lines through each component's centre, and averages the lines.
+    """
+    components, rows = _components(joint)
+    d = components.covariance.n_noises
     directions, shares = _directions(d)
     log_half_sphere = d / 2 * np.log(np.pi) - gammaln(d / 2)
     # The squared radius is about d, in a band of relative width sqrt(2 / d).
     unit, n_panels = np.sqrt(d), 8 * int(np.ceil(np.sqrt(d) / 2))
     total = np.zeros(len(joint))
     for batch in chunks(len(rows) * len(shares), 8 * n_panels * joint.n_targets):
-        owner, line = np.divmod(np.arange(batch.start, batch.stop), len(shares))
-        lines = parts.take(owner)
+        component, line = np.divmod(np.arange(batch.start, batch.stop), len(shares))
+        lines = components.take(component)
         axes = lines.covariance.correlate(directions[line])[0]
 
         def integrand(
             u: Array,
-            which: Array,
+            active: Array,
             lines: Joint = lines,
             axes: Array = axes,
-            rows: Array = rows[owner],
+            rows: Array = rows[component],
         ) -> Array:
             r = unit * np.sinh(u)
-            log_density = take_rows(lines.family, which).log_density(r * r, d)
+            log_density = take_rows(lines.family, active).log_density(r * r, d)
             log_density += log_half_sphere + (d - 1) * np.log(np.abs(r))
-            t = lines.means[0, which] + r[..., None] * axes[which]
-            values = function(_inside(joint.transform, t), rows[which])
+            t = lines.means[0, active] + r[..., None] * axes[active]
+            values = function(_inside(joint.transform, t), rows[active])
             return weigh(np.exp(log_density) * unit * np.cosh(u), values)
 
         ends, reach = np.full(len(line), np.inf), _reach(lines.family, len(line))
         reach = np.arcsinh(1 + np.sinh(reach) / unit)
         integrals = integrate_line(integrand, -ends, ends, reach, n_panels, 1e-6)
         weights = lines.weights[0] * shares[line]
-        total += np.bincount(rows[owner], weights * integrals, len(joint))
+        total += np.bincount(rows[component], weights * integrals, len(joint))
     return total
 
 

@@ -1,4 +1,4 @@
-"""The rows of several distributions as one."""
+"""Joining the rows of several distributions into one."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -32,9 +32,9 @@ def concatenate(dists: Iterable[Distribution]) -> Distribution:
     Examples
     --------
     >>> from sklearn_mlp_mdn.distributions import GaussianMixture, concatenate
-    >>> one = GaussianMixture([[1.0]], [[0.0]], [[1.0]])
-    >>> two = GaussianMixture([[0.5, 0.5]], [[2.0, 4.0]], [[1.0, 1.0]])
-    >>> concatenate([one, two]).mean()
+    >>> single = GaussianMixture([[1.0]], [[0.0]], [[1.0]])
+    >>> double = GaussianMixture([[0.5, 0.5]], [[2.0, 4.0]], [[1.0, 1.0]])
+    >>> concatenate([single, double]).mean()
     array([0., 3.])
     """
     given = [dists] if isinstance(dists, Distribution) else list(dists)
@@ -54,8 +54,8 @@ def concatenate(dists: Iterable[Distribution]) -> Distribution:
     if len(given) == 1:
         return given[0]
     if (joined := join(given)) is None:
-        owner = np.repeat(np.arange(len(given)), [len(dist) for dist in given])
-        joined = Concatenated(given, owner)
+        source_of_row = np.repeat(np.arange(len(given)), [len(dist) for dist in given])
+        joined = Concatenated(given, source_of_row)
     names = {dist.target_names for dist in given} - {None}
     if len(names) > 1:
         raise ValueError(
@@ -67,15 +67,17 @@ def concatenate(dists: Iterable[Distribution]) -> Distribution:
 
 
 class Concatenated(Distribution):
-    """Rows of unlike distributions. ``owner`` names the part that has each, in order.
+    """The rows of distributions that no single class can hold together.
 
-    Queries work through ``_chunks``, which hands them the parts themselves.
+    ``_parts`` are the distributions, and ``_owner`` gives for each row the position of
+    the one that holds it. Queries work through ``_chunks``, which yields those
+    distributions themselves.
     """
 
-    def __init__(self, parts: Sequence[Distribution], owner: Array) -> None:
-        self._parts, self._owner = list(parts), owner
-        self._is_vector = parts[0]._is_vector
-        steps = {part.step for part in parts}
+    def __init__(self, dists: Sequence[Distribution], source_of_row: Array) -> None:
+        self._parts, self._owner = list(dists), source_of_row
+        self._is_vector = dists[0]._is_vector
+        steps = {dist.step for dist in dists}
         self.step = steps.pop() if len(steps) == 1 else None
 
     def __len__(self) -> int:
@@ -89,37 +91,41 @@ class Concatenated(Distribution):
     @property
     def point_masses(self) -> Array:
         """The values that were given a probability of their own in any row."""
-        return np.unique(np.concatenate([part.point_masses for part in self._parts]))
+        return np.unique(np.concatenate([dist.point_masses for dist in self._parts]))
 
     def _rows_of_parts(self) -> Iterator[tuple[Array, Any]]:
-        for i, part in enumerate(self._parts):
-            yield np.flatnonzero(self._owner == i), part
+        """Yield the rows that each distribution holds, and that distribution."""
+        for i, dist in enumerate(self._parts):
+            yield np.flatnonzero(self._owner == i), dist
 
     def _map(self, function: Callable[[Array, Any], Distribution]) -> Self:
-        parts = [function(rows, part) for rows, part in self._rows_of_parts()]
-        return type(self)(parts, self._owner)
+        """Replace each distribution by ``function(rows, dist)``."""
+        dists = [function(rows, dist) for rows, dist in self._rows_of_parts()]
+        return type(self)(dists, self._owner)
 
     def _gather(self, function: Callable[[Array, Any], Array]) -> Array:
-        """Put the parts' results, which have the rows first, in the rows' order."""
+        """Collect the arrays ``function(rows, dist)`` in the order of the rows."""
         results = np.concatenate([function(*pair) for pair in self._rows_of_parts()])
         return results[np.argsort(np.argsort(self._owner, kind="stable"))]
 
     def _chunks(self, cost: int = 1) -> Iterator[tuple[RowIndex, Any]]:
-        for rows, part in self._rows_of_parts():
-            for some, chunk in part._chunks(cost):
-                yield rows[some], chunk
+        for rows, dist in self._rows_of_parts():
+            for chunk_rows, chunk in dist._chunks(cost):
+                yield rows[chunk_rows], chunk
 
     def _take(self, rows: RowIndex) -> Self:
-        position = self._gather(lambda rows, part: np.arange(len(rows)))[rows]
-        owner = self._owner[rows]
-        parts = [part[position[owner == i]] for i, part in enumerate(self._parts)]
-        return type(self)(parts, owner)
+        position = self._gather(lambda rows, dist: np.arange(len(rows)))[rows]
+        source_of_row = self._owner[rows]
+        dists = [
+            dist[position[source_of_row == i]] for i, dist in enumerate(self._parts)
+        ]
+        return type(self)(dists, source_of_row)
 
     def _target(self, j: int) -> Self:
-        return self._map(lambda rows, part: part.marginal(j))
+        return self._map(lambda rows, dist: dist.marginal(j))
 
     def _steps(self) -> Array:
-        return self._gather(lambda rows, part: part._steps())
+        return self._gather(lambda rows, dist: dist._steps())
 
     def _logpdf(self, y: Array) -> Array:
         raise NotImplementedError("Queries go to the parts, through _chunks.")
@@ -127,36 +133,38 @@ class Concatenated(Distribution):
     _cdf = _ppf = _logpdf  # type: ignore[assignment]
 
     def _log_likelihood(self, y: Array) -> Array:
-        return self._gather(lambda rows, part: part._log_likelihood(y[rows]))
+        return self._gather(lambda rows, dist: dist._log_likelihood(y[rows]))
 
     def mean(self) -> Array:
-        return self._gather(lambda rows, part: part.mean())
+        return self._gather(lambda rows, dist: dist.mean())
 
     def var(self) -> Array:
-        return self._gather(lambda rows, part: part.var())
+        return self._gather(lambda rows, dist: dist.var())
 
     def cov(self) -> Array:
-        return self._gather(lambda rows, part: part.cov())
+        return self._gather(lambda rows, dist: dist.cov())
 
     def variance_parts(self) -> tuple[Array, Array]:
-        both = self._gather(lambda rows, part: np.stack(part.variance_parts(), axis=1))
-        return both[:, 0], both[:, 1]
+        variances = self._gather(
+            lambda rows, dist: np.stack(dist.variance_parts(), axis=1)
+        )
+        return variances[:, 0], variances[:, 1]
 
     def rounded(self, step: float = 1.0) -> Self:
-        return self._labelled(self._map(lambda rows, part: part.rounded(step)))
+        return self._labelled(self._map(lambda rows, dist: dist.rounded(step)))
 
     def truncated(self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf) -> Self:
         low, high = check_bounds(lower, upper, self.y_shape)
-        whole = self._map(lambda rows, part: part.truncated(low[rows], high[rows]))
-        whole.target_names = self.target_names
-        return whole
+        truncated = self._map(lambda rows, dist: dist.truncated(low[rows], high[rows]))
+        truncated.target_names = self.target_names
+        return truncated
 
     def conditional(self, given: Mapping[Any, ArrayLike]) -> Self:
         """Return the other targets given some, as :meth:`Mixture.conditional` does."""
         known, values = check_given(given, len(self), self.n_targets, self.target_names)
-        rest = self._map(
-            lambda rows, part: part.conditional(
+        others = self._map(
+            lambda rows, dist: dist.conditional(
                 dict(zip(known, values[rows].T, strict=True))
             )
         )
-        return self._labelled(rest, np.setdiff1d(range(self.n_targets), known))
+        return self._labelled(others, np.setdiff1d(range(self.n_targets), known))

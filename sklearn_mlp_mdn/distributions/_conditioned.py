@@ -1,4 +1,4 @@
-"""One continuous target of a coupled mixture, once others are known."""
+"""The distribution of one continuous target of a coupled mixture, given others."""
 
 from typing import Self
 
@@ -21,12 +21,12 @@ from sklearn_mlp_mdn.distributions._roots import solve_increasing
 
 
 def flat_rows(n_components: int, n_rows: int, rows: RowIndex) -> Array:
-    """Return some rows' places where all of one component's rows precede the next's."""
+    """Return the positions of rows in a flattened ``(components, rows)`` array."""
     return np.arange(n_components * n_rows).reshape(n_components, -1)[:, rows].ravel()
 
 
 class Shifted(TwoSided, Distribution):
-    """The y whose score under the base is Gaussian, of each row's mean and scale."""
+    """The y whose normal score under the base has each row's mean and scale."""
 
     def __init__(self, base: Distribution, mean: Array, scale: Array) -> None:
         self._base, self._mean, self._scale = base, mean, scale
@@ -55,7 +55,10 @@ class Shifted(TwoSided, Distribution):
 
 
 class Pooled(TwoSided, Distribution):
-    """A mixture, by ``(components, rows)`` weights, of a density's ``flat_rows``."""
+    """A mixture of any continuous components, with weights ``(components, rows)``.
+
+    The components are the rows of one distribution, in the order of ``flat_rows``.
+    """
 
     def __init__(self, weights: Array, components: Distribution) -> None:
         self._weights, self._components = weights, components
@@ -64,15 +67,17 @@ class Pooled(TwoSided, Distribution):
         return self._weights.shape[1]
 
     def _take(self, rows: RowIndex) -> Self:
-        own = flat_rows(len(self._weights), len(self), rows)
-        return type(self)(self._weights[:, rows], self._components._take(own))
+        component_rows = flat_rows(len(self._weights), len(self), rows)
+        return type(self)(
+            self._weights[:, rows], self._components._take(component_rows)
+        )
 
     @property
     def _values_per_row(self) -> int:
         return len(self._weights) * self._components._values_per_row
 
     def _per_component(self, method: str, *args: Side) -> Array:
-        """Call a method with arguments ``(..., rows)``, for ``(..., components, rows)``."""
+        """Call a method on arrays (..., rows), and return (..., components, rows)."""
         tiled = (np.tile(arg, len(self._weights)) for arg in np.broadcast_arrays(*args))
         result = getattr(self._components, method)(*tiled)
         return result.reshape(*result.shape[:-1], *self._weights.shape)
@@ -111,7 +116,9 @@ class Pooled(TwoSided, Distribution):
         self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
         lower, upper = (np.tile(end, len(self._weights)) for end in (lower, upper))
-        each = self._components._expect(
+        expectations = self._components._expect(
             lambda y, rows: function(y, rows % len(self)), lower, upper, detail
         )
-        return weigh(self._weights, each.reshape(self._weights.shape)).sum(axis=0)
+        return weigh(self._weights, expectations.reshape(self._weights.shape)).sum(
+            axis=0
+        )

@@ -24,6 +24,7 @@ LEAST_WIDTH = 1e-7
 
 
 def _score(below: Array, above: Array) -> Array:
+    """Return the normal score of the probabilities below and above a value."""
     return np.where(below < above, 1, -1) * ndtri(np.minimum(below, above))
 
 
@@ -42,7 +43,10 @@ def values_at(dist: Distribution, scores: Array) -> Array:
 
 
 def _in_left_tail(lower: Array, upper: Array) -> tuple[Array, Array, Array]:
-    """Return the sign that mirrors a cell there, and the logs below it and in it."""
+    """Mirror cells into the left tail, where their probabilities are exact.
+
+    Return the sign that does so, and the log-probabilities below and inside the cell.
+    """
     sign = np.where(lower > -upper, -1.0, 1.0)
     far, near = log_ndtr(np.where(sign < 0, [-upper, -lower], [lower, upper]))
     return sign, far, near + np.log(-np.expm1(np.minimum(far - near, -1e-300)))
@@ -54,7 +58,7 @@ def _marked_targets(mask: Array) -> list[int]:
 
 
 class _Factors:
-    """What the scores so far say of the shared factors: a Kalman filter."""
+    """The Gaussian posterior of the shared factors, updated one score at a time."""
 
     def __init__(self, copula: "Copula", shape: tuple[int, ...]) -> None:
         rank = copula.loadings.shape[-1]
@@ -63,16 +67,19 @@ class _Factors:
 
     def predict(self, j: int) -> tuple[Array, Array, Array]:
         """Return a score's mean and deviation, and the factors' slopes on it."""
-        loadings, own = self.copula.loadings[..., j, :], self.copula.own[..., j]
+        loadings, noise_scale = self.copula.loadings[..., j, :], self.copula.own[..., j]
         shared = np.einsum("...ij,...j->...i", self.cov, loadings)
-        scale = np.sqrt(((shared * loadings).sum(axis=-1) + own**2).clip(min=1e-14))
+        scale = np.sqrt(
+            ((shared * loadings).sum(axis=-1) + noise_scale**2).clip(min=1e-14)
+        )
         mean = np.einsum("...i,...i->...", self.mean, loadings)
         return mean, scale, shared / scale[..., None]
 
-    def update(self, slopes: Array, surprise: Array, is_seen: Array) -> None:
+    def update(self, slopes: Array, innovation: Array, is_seen: Array) -> None:
+        """Condition on a standardized residual, where ``is_seen``."""
         if not is_seen.all():  # Else all the points of a row share one covariance.
             slopes = slopes * is_seen[..., None]
-        self.mean = self.mean + slopes * surprise[..., None]
+        self.mean = self.mean + slopes * innovation[..., None]
         self.cov = self.cov - slopes[..., None] * slopes[..., None, :]
 
 
@@ -92,7 +99,7 @@ class Copula:
         return LowRank(self.own, self.loadings)
 
     def _observe(self, scores: Array, is_exact: Array) -> tuple[Array, _Factors]:
-        """Return the copula's log density at the exact scores, and the factors given them."""
+        """Return the log density at the exact scores, and the factors given them."""
         total, factors = np.zeros(scores.shape[:-1]), _Factors(self, scores.shape[:-1])
         for j in _marked_targets(is_exact):
             score = np.where(is_exact[..., j], scores[..., j], 0)
@@ -110,7 +117,7 @@ class Copula:
         then each cell given draws from the earlier ones, as in the GHK simulator.
         """
         is_wide = upper - lower > LEAST_WIDTH
-        # The very end of a density's support says nothing of the others.
+        # An infinite score, at the end of a density's support, is treated as missing.
         is_exact = ~is_wide & np.isfinite(lower)
         is_cell = is_wide & (np.isfinite(lower) | np.isfinite(upper))
         total, factors = self._observe(lower, is_exact)
@@ -134,7 +141,7 @@ class Copula:
         return logsumexp(totals, axis=0) - np.log(len(totals))
 
     def given(
-        self, known: Array, rest: Array, scores: Array
+        self, known: Array, others: Array, scores: Array
     ) -> tuple[Array, Array, Array, Self]:
         """Return the known scores' ``log_ratio``, and the others' distribution.
 
@@ -144,13 +151,13 @@ class Copula:
         all_scores[..., known] = scores
         total, factors = self._observe(all_scores, np.isfinite(all_scores))
         values, vectors = np.linalg.eigh(factors.cov)
-        own, loadings = self.own[..., rest], self.loadings[..., rest, :]
+        noise_scales, loadings = self.own[..., others], self.loadings[..., others, :]
         means = np.einsum("...ij,...j->...i", loadings, factors.mean)
         loadings = loadings @ (vectors * np.sqrt(values.clip(min=1e-28))[..., None, :])
-        scales = np.hypot(own, np.linalg.norm(loadings, axis=-1))
+        scales = np.hypot(noise_scales, np.linalg.norm(loadings, axis=-1))
         return (
             total,
             means,
             scales,
-            type(self)(own / scales, loadings / scales[..., None]),
+            type(self)(noise_scales / scales, loadings / scales[..., None]),
         )

@@ -53,10 +53,11 @@ def _beta(a: Array, b: Array, x: Array, complement: Array) -> Array:
 
 @dataclass(frozen=True)
 class Poisson(Components):
-    """Parameters ``(components, rows)``; counts k are whole, finite and not negative.
+    """Poisson components, with parameters of shape ``(components, rows)``.
 
-    Log-probabilities take Loader's (2000) saddle-point form. SciPy's subtract terms of
-    the size of ``k * log(k)``, which leaves too few digits to find a large mode.
+    Counts k are whole, finite and not negative. Log-probabilities take Loader's (2000)
+    saddle-point form. SciPy's subtract terms of the size of ``k * log(k)``, which
+    leaves too few digits to find a large mode.
     """
 
     @property
@@ -87,6 +88,7 @@ class Poisson(Components):
         return np.where(inside, tails, (k < 0) == above)
 
     def partial_means(self, lower: Array, upper: Array) -> Array:
+        """Return each component's E[Y; lower < Y <= upper], ``(components, rows)``."""
         # k * P(Y = k) is the mean times the size-biased probability of k - 1.
         biased, ends = self.size_biased(), np.stack([lower, upper]) - 1
         below, above = (biased.component_tails(ends, side) for side in (False, True))
@@ -162,7 +164,7 @@ class NegativeBinomial(Poisson):
 
 
 class CountMixture(Mixture):
-    """Components on the whole numbers. Nothing is tabulated up to a count's size."""
+    """A mixture on the whole numbers, whose cost does not grow with the counts."""
 
     step = 1.0
     _parts: Poisson
@@ -229,6 +231,7 @@ class CountMixture(Mixture):
 def _check_means(
     weights: ArrayLike, means: ArrayLike, n_members: int
 ) -> tuple[Array, Array]:
+    """Return valid weights and means of counts, ``(components, rows)``."""
     shape = np.shape(means)
     shares = check_mixing(weights, shape, n_members)
     rates = check_shape(means, "means", [shape[:2], (*shape[:2], 1)])

@@ -1,4 +1,4 @@
-"""Several targets, each with its own bounds, grid or point masses."""
+"""The joint distribution of targets that have bounds, grids or point masses."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Self, cast
@@ -34,7 +34,7 @@ from sklearn_mlp_mdn.distributions._joint_modes import SampledLevelSets
 from sklearn_mlp_mdn.distributions._mixture import Mixture
 from sklearn_mlp_mdn.distributions._primitives import POINT_COST
 
-# Covariances take so many Hermite polynomials, on a grid of so many scores.
+# The series for covariances: its number of Hermite polynomials, and of grid points.
 N_POLYNOMIALS, N_NODES = 64, 1025
 
 
@@ -53,7 +53,7 @@ class CoupledMixture(Distribution):
     What is per target is exact, and so are draws. `logpdf` is exact unless two or more
     of a row's values have a probability; it is then a mean over 128 Sobol' points.
     `cov` is a series, and `expect` a mean over 4,096 such points for each component.
-    `modes` climbs this density from the peaks of the Gaussian mixture below.
+    `modes` maximizes this density, starting from the Gaussian mixture's peaks.
 
     `weights`, `means`, `scales` and `covariances` are those of the Gaussian mixture
     that it is made from, which knows nothing of bounds, grids or point masses.
@@ -118,7 +118,8 @@ class CoupledMixture(Distribution):
 
     @property
     def _n_with_masses(self) -> int:
-        return sum(not one._is_continuous for one in self._marginals)
+        """The number of targets that have a grid or point masses."""
+        return sum(not marginal._is_continuous for marginal in self._marginals)
 
     @property
     def _values_per_row(self) -> int:
@@ -127,25 +128,25 @@ class CoupledMixture(Distribution):
         return len(self._weights) * (self.n_targets + size // 4)
 
     def _take(self, rows: RowIndex) -> Self:
-        own = flat_rows(len(self._weights), len(self), rows)
+        component_rows = flat_rows(len(self._weights), len(self), rows)
         return type(self)(
             self._weights[:, rows],
-            [one._labelled(one._take(rows)) for one in self._marginals],
-            [one._take(own) for one in self._components],
+            [dist._labelled(dist._take(rows)) for dist in self._marginals],
+            [dist._take(component_rows) for dist in self._components],
             take_rows(self._copula, rows),
             None if self._made_from is None else self._made_from._take(rows),
         )
 
-    # One target at a time
+    # Queries of one target at a time
 
     def _target(self, j: int) -> Self:
         return cast(Self, self._marginals[j])
 
     def marginal(self, j: int | str) -> Self:
         j = check_target(j, self.n_targets, self.target_names)
-        one = self._marginals[j]._labelled(self._target(j))
-        one.target_names = self.target_names and self.target_names[j : j + 1]
-        return one
+        marginal = self._marginals[j]._labelled(self._target(j))
+        marginal.target_names = self.target_names and self.target_names[j : j + 1]
+        return marginal
 
     def _per_target(
         self,
@@ -153,11 +154,11 @@ class CoupledMixture(Distribution):
         points: Array,
         cost: int = POINT_COST,
     ) -> Array:
-        each = (
+        results = (
             self._target(j)._per_target(function, points[..., j : j + 1], cost)
             for j in range(self.n_targets)
         )
-        return np.stack([*each], axis=-1)
+        return np.stack([*results], axis=-1)
 
     def _logpdf(self, y: Array) -> Array:
         raise NotImplementedError("Only its marginals take the values of one target.")
@@ -165,34 +166,34 @@ class CoupledMixture(Distribution):
     _cdf = _ppf = _logpdf  # type: ignore[assignment]
 
     def mean(self) -> Array:
-        return np.stack([one.mean() for one in self._marginals], axis=1)
+        return np.stack([marginal.mean() for marginal in self._marginals], axis=1)
 
     def var(self) -> Array:
-        return np.stack([one.var() for one in self._marginals], axis=1)
+        return np.stack([marginal.var() for marginal in self._marginals], axis=1)
 
     def variance_parts(self) -> tuple[Array, Array]:
         within, between = np.stack(
-            [one.variance_parts() for one in self._marginals], -1
+            [marginal.variance_parts() for marginal in self._marginals], -1
         )
         return within, between
 
-    # Jointly
+    # Joint queries
 
     def cov(self) -> Array:
         """Return the covariance between the targets, (n, d, d), by Mehler's series."""
         nodes, rule = _hermite_rule()
         result = np.empty((len(self), self.n_targets, self.n_targets))
-        for rows, part in self._chunks(max(self.n_targets, N_POLYNOMIALS)):
-            weights, loadings = part._weights, part._copula.loadings
+        for rows, chunk in self._chunks(max(self.n_targets, N_POLYNOMIALS)):
+            weights, loadings = chunk._weights, chunk._copula.loadings
             grid = np.repeat(nodes[:, None], weights.size, axis=1)
             terms = np.stack(
-                [rule @ values_at(one, grid) for one in part._components], -1
+                [rule @ values_at(dist, grid) for dist in chunk._components], -1
             )
-            means = np.stack([one.mean() for one in part._components], axis=-1)
+            means = np.stack([dist.mean() for dist in chunk._components], axis=-1)
             correlation, within = loadings @ loadings.mT, 0.0
             for term in terms.reshape(len(rule), *weights.shape, -1)[::-1]:
                 within = correlation * (within + term[..., None] * term[..., None, :])
-            offsets = means.reshape(*weights.shape, -1) - part.mean()
+            offsets = means.reshape(*weights.shape, -1) - chunk.mean()
             total = within + offsets[..., None] * offsets[..., None, :]
             result[rows] = weigh(weights[..., None, None], total).sum(axis=0)
         np.einsum("nii->ni", result)[:] = self.var()
@@ -200,55 +201,58 @@ class CoupledMixture(Distribution):
 
     @ignore_float_errors
     def _log_density(self, points: Array) -> tuple[Array, Array]:
-        """Return that of the values which are possible, and mark those that are not.
+        """Return the log density of the possible values, and a mask of the others.
 
-        A target that is NaN is integrated out.
+        ``points`` is ``(..., rows, targets)``. A target that is NaN is integrated out.
         """
         shape = (*points.shape[:-2], *self._weights.shape)
         total = np.broadcast_to(np.log(self._weights), shape).copy()
         ends, is_outside = np.empty((2, *shape, self.n_targets)), np.isinf(points)
         ends[0], ends[1] = -np.inf, np.inf
-        for j, one in enumerate(self._components):
+        for j, components in enumerate(self._components):
             is_given = np.isfinite(points[..., j])
             y = np.tile(np.where(is_given, points[..., j], 0), len(self._weights))
-            logs = one._logpdf(y).reshape(shape)
+            logs = components._logpdf(y).reshape(shape)
             is_outside[..., j] |= is_given & (logs == -np.inf).all(axis=-2)
-            counts = (is_given & ~is_outside[..., j])[..., None, :]
-            total += np.where(counts, logs, 0)
+            is_used = (is_given & ~is_outside[..., j])[..., None, :]
+            total += np.where(is_used, logs, 0)
             if self._copula.loadings.size:
-                scores = scores_of(one, y).reshape(2, *shape)
-                ends[..., j] = np.where(counts, scores, ends[..., j])
+                scores = scores_of(components, y).reshape(2, *shape)
+                ends[..., j] = np.where(is_used, scores, ends[..., j])
         return log_sum_exp(total + self._copula.log_ratio(*ends)), is_outside
 
     def _joint_logpdf(self, points: Array) -> Array:
         logs, is_outside = self._log_density(points)
-        costs = [one._log_outside for one in self._marginals]
+        costs = [marginal._log_outside for marginal in self._marginals]
         return logs + np.where(is_outside, costs, 0).sum(axis=-1)
 
     def _log_likelihood(self, y: Array) -> Array:
-        each = [
-            one._as_density(own) for one, own in zip(self._marginals, y.T, strict=True)
+        scored = [
+            marginal._as_density(column)
+            for marginal, column in zip(self._marginals, y.T, strict=True)
         ]
-        values, added = np.where(np.isnan(y), np.nan, np.transpose(each, (1, 2, 0)))
+        values, added = np.where(np.isnan(y), np.nan, np.transpose(scored, (1, 2, 0)))
         logs = self._by_chunks(
-            lambda rows, part: part._joint_logpdf(values[rows]), POINT_COST
+            lambda rows, chunk: chunk._joint_logpdf(values[rows]), POINT_COST
         )
         return logs + np.nansum(added, axis=1)
 
     def _height(self, points: Array) -> Array:
-        """A point mass beside a density takes no volume, so it ranks above that."""
+        """Rank points by density, with point masses first since they take no volume."""
         logs, is_outside = self._log_density(points)
-        for j, one in enumerate(self._marginals):
-            if not one.step:
-                logs = logs + HEIGHT_RANGE * np.isin(points[..., j], one.point_masses)
+        for j, marginal in enumerate(self._marginals):
+            if not marginal.step:
+                logs = logs + HEIGHT_RANGE * np.isin(
+                    points[..., j], marginal.point_masses
+                )
         return np.where(is_outside.any(axis=-1), -np.inf, logs)
 
     def _place(self, components: Array, noise: Array) -> Array:
         """Turn Gaussian noise into values of the ``(count, rows)`` components."""
         scores = take_components(self._copula.correlation, components).correlate(noise)
-        own = (components * len(self) + np.arange(len(self))).ravel()
-        for j, one in enumerate(self._components):
-            values = values_at(one._take(own), scores[..., j].ravel())
+        component_rows = (components * len(self) + np.arange(len(self))).ravel()
+        for j, dist in enumerate(self._components):
+            values = values_at(dist._take(component_rows), scores[..., j].ravel())
             scores[..., j] = values.reshape(components.shape)
         return scores
 
@@ -278,6 +282,7 @@ class CoupledMixture(Distribution):
     def _expect(
         self, function: Function, lower: Array, upper: Array, detail: Detail
     ) -> Array:
+        """Average the function over the same Sobol' points in each component."""
         noise = spread_normals(N_DRAWS, self._copula.correlation.n_noises)[:, None]
         total, rows = np.zeros(len(self)), np.arange(len(self))
         for k, weights in enumerate(self._weights):
@@ -307,7 +312,7 @@ class CoupledMixture(Distribution):
                 "Keep the draws that match, make the known target a column of X, or "
                 'fit with target_support="real".'
             )
-        shape, rest = self._weights.shape, np.setdiff1d(range(self.n_targets), known)
+        shape, unknown = self._weights.shape, np.setdiff1d(range(self.n_targets), known)
         logs, scores = np.log(self._weights), []
         for j, y in zip(known, np.tile(values.T, shape[0]), strict=True):
             logs = logs + self._components[j]._logpdf(y).reshape(shape)
@@ -318,16 +323,16 @@ class CoupledMixture(Distribution):
                 'targets\' bounds. Correct them, or fit with target_support="real".'
             )
         ratio, means, scales, copula = self._copula.given(
-            known, rest, np.stack(scores, -1)
+            known, unknown, np.stack(scores, -1)
         )
         weights = softmax(logs + ratio, axis=0)
         components: list[Distribution] = [
             Shifted(self._components[j], means[..., i].ravel(), scales[..., i].ravel())
-            for i, j in enumerate(rest)
+            for i, j in enumerate(unknown)
         ]
-        marginals: list[Distribution] = [Pooled(weights, one) for one in components]
-        for one, j in zip(marginals, rest, strict=True):
-            one._log_outside = self._marginals[j]._log_outside
+        marginals: list[Distribution] = [Pooled(weights, dist) for dist in components]
+        for dist, j in zip(marginals, unknown, strict=True):
+            dist._log_outside = self._marginals[j]._log_outside
         others = type(self)(weights, marginals, components, copula)
-        others = self._labelled(others, rest)
-        return others.marginal(0) if len(rest) == 1 else others
+        others = self._labelled(others, unknown)
+        return others.marginal(0) if len(unknown) == 1 else others

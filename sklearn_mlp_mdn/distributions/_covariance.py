@@ -44,8 +44,8 @@ class Covariance(ABC):
         """Return the matrices of some targets alone."""
 
     @abstractmethod
-    def given(self, known: Array, rest: Array, offsets: Array) -> tuple[Array, Self]:
-        """Return how known offsets shift the other targets, and their new matrices."""
+    def given(self, known: Array, unknown: Array, offsets: Array) -> tuple[Array, Self]:
+        """Return the unknown targets' shift and matrices, given the known offsets."""
 
     def precision(self) -> Array:
         """Return the inverse matrices."""
@@ -55,6 +55,8 @@ class Covariance(ABC):
 
 @dataclass(frozen=True)
 class Diagonal(Covariance):
+    """Uncorrelated targets, whose standard deviations are ``diagonal``."""
+
     diagonal: Array
 
     @property
@@ -74,8 +76,8 @@ class Diagonal(Covariance):
     def of_targets(self, targets: Array) -> Self:
         return type(self)(self.diagonal[..., targets])
 
-    def given(self, known: Array, rest: Array, offsets: Array) -> tuple[Array, Self]:
-        return np.zeros(len(rest)), self.of_targets(rest)
+    def given(self, known: Array, unknown: Array, offsets: Array) -> tuple[Array, Self]:
+        return np.zeros(len(unknown)), self.of_targets(unknown)
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,8 @@ class Full(Covariance):
         signs = np.sign(np.diagonal(upper, axis1=-2, axis2=-1))
         return type(self)(upper.mT * signs[..., None, :])
 
-    def given(self, known: Array, rest: Array, offsets: Array) -> tuple[Array, Self]:
-        factor, p = self.of_targets(np.append(known, rest)).cholesky, len(known)
+    def given(self, known: Array, unknown: Array, offsets: Array) -> tuple[Array, Self]:
+        factor, p = self.of_targets(np.append(known, unknown)).cholesky, len(known)
         noise = _apply(Full(factor[..., :p, :p])._whitener, offsets)
         return _apply(factor[..., p:, :p], noise), type(self)(factor[..., p:, p:])
 
@@ -151,15 +153,15 @@ class LowRank(Covariance):
         return distance, log_volume
 
     def correlate(self, noise: Array) -> Array:
-        own, shared = np.split(noise, [self.diagonal.shape[-1]], axis=-1)
-        return self.diagonal * own + _apply(self.factors, shared)
+        independent, shared = np.split(noise, [self.diagonal.shape[-1]], axis=-1)
+        return self.diagonal * independent + _apply(self.factors, shared)
 
     def of_targets(self, targets: Array) -> Self:
         return type(self)(self.diagonal[..., targets], self.factors[..., targets, :])
 
-    def given(self, known: Array, rest: Array, offsets: Array) -> tuple[Array, Self]:
+    def given(self, known: Array, unknown: Array, offsets: Array) -> tuple[Array, Self]:
         # The shared noise has a Gaussian posterior, whose precision is root @ root.T.
-        seen, others = self.of_targets(known), self.of_targets(rest)
+        seen, others = self.of_targets(known), self.of_targets(unknown)
         loadings = seen.factors / seen.diagonal[..., None]
         root = np.linalg.cholesky(loadings.mT @ loadings + np.eye(loadings.shape[-1]))
         factors = np.linalg.solve(root, others.factors.mT).mT

@@ -12,7 +12,7 @@ from sklearn_mlp_mdn.distributions._integrals import Rule
 # ``cost(action, y)``, with the result in y's shape less any axis of targets.
 Cost: TypeAlias = Callable[[Any, Array], Array]
 
-# Screening costs about as much as this many actions do.
+# Screening costs about as much as evaluating this many actions.
 MIN_SCREENED_ACTIONS = 16
 MAX_LANDMARKS = 2**14
 
@@ -26,22 +26,25 @@ def least_cost(cost: Cost, actions: Array, rule: Rule) -> Array:
     """
     y, mass = (np.ascontiguousarray(a.swapaxes(0, 1)) for a in (rule.y, rule.mass))
     if rule.landmarks is None or len(actions) < MIN_SCREENED_ACTIONS:
-        contends = np.ones((len(actions), len(y)), bool)
+        is_candidate = np.ones((len(actions), len(y)), bool)
     else:
-        contends = _screen(cost, actions, y, mass, rule.landmarks)
-    best, least = contends.argmax(axis=0), np.full(len(y), np.inf)
+        is_candidate = _screen(cost, actions, y, mass, rule.landmarks)
+    best, least = is_candidate.argmax(axis=0), np.full(len(y), np.inf)
     if len(actions) > 1:  # A lone action's cost is still checked.
-        contends &= contends.sum(axis=0) > 1
-    for position in np.flatnonzero(contends.any(axis=1)):
-        rows = np.flatnonzero(contends[position])
+        is_candidate &= is_candidate.sum(axis=0) > 1
+    for position in np.flatnonzero(is_candidate.any(axis=1)):
+        rows = np.flatnonzero(is_candidate[position])
         for batch in chunks(len(rows), 4 * y[0].size):
-            some = rows[batch]
-            costs = cost(actions[position], y[some])
-            expected = np.einsum("rn,rn->r", mass[some], costs)
+            batch_rows = rows[batch]
+            costs = cost(actions[position], y[batch_rows])
+            expected = np.einsum("rn,rn->r", mass[batch_rows], costs)
             if np.isnan(expected).any():
-                expected = weigh(mass[some], costs).sum(axis=1)
-            better = expected < least[some]
-            best[some[better]], least[some[better]] = position, expected[better]
+                expected = weigh(mass[batch_rows], costs).sum(axis=1)
+            better = expected < least[batch_rows]
+            best[batch_rows[better]], least[batch_rows[better]] = (
+                position,
+                expected[better],
+            )
     return best
 
 
@@ -51,18 +54,19 @@ def _screen(
 ) -> Array:
     """Tell which actions may be the best, ``(actions, rows)``.
 
-    Costs are interpolated linearly between landmarks, so all rows' expected costs are
-    one matrix product. The error in a cell is bounded by how far the costs at its ends
-    lie from the lines through their neighbours.
+    ``y`` and ``mass`` are ``(rows, nodes)``. Costs are interpolated linearly between
+    landmarks, so all rows' expected costs are one matrix product. The error in a cell
+    is bounded by how far the costs at its ends lie from the lines through their
+    neighbours.
     """
     grid = np.unique(landmarks)
     if len(grid) > MAX_LANDMARKS and len(y) > 1:
-        # Rows that lie far apart share nothing; those that lie close go together.
-        contends = np.empty((len(actions), len(y)), bool)
+        # Distant rows share no landmarks, so split the rows by their location.
+        is_candidate = np.empty((len(actions), len(y)), bool)
         for rows in np.array_split(np.argsort(landmarks[len(landmarks) // 2]), 2):
-            own = y[rows], mass[rows], landmarks[:, rows]
-            contends[:, rows] = _screen(cost, actions, *own)
-        return contends
+            half = y[rows], mass[rows], landmarks[:, rows]
+            is_candidate[:, rows] = _screen(cost, actions, *half)
+        return is_candidate
     if len(grid) < 3 or not np.isfinite(grid[[0, -1]]).all():
         return np.ones((len(actions), len(y)), bool)
 
@@ -77,7 +81,7 @@ def _screen(
         inside = np.bincount(cell, mass[row] * (share > 0), len(grid))
         between[row] = inside + np.append(0, inside[:-1])
     between[:, [1, -2]] += between[:, [0, -1]]
-    # A bound needs no detail: runs of cells share their greatest weight.
+    # An upper bound is enough, so each run of cells takes its greatest weight.
     runs = np.arange(0, len(grid) - 2, 8)
     between = 2 * np.maximum.reduceat(between[:, 1:-1], runs, axis=1)
     gaps = np.diff(grid)

@@ -1,4 +1,4 @@
-"""What follows from the primitives by integration or search."""
+"""Default moments, scores and modes, and the bases of derived distributions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -22,12 +22,12 @@ from sklearn_mlp_mdn.distributions._grid import before, in_steps, multiples
 from sklearn_mlp_mdn.distributions._integrals import Detail
 from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, Primitives
 
-# A level this far from a jump of the cdf is beyond the reach of rounding error.
+# Rounding error cannot move a level across a jump of the cdf that is this far away.
 MIN_MARGIN = 1e-9
 
 
 class Derived(Primitives):
-    """General algorithms. A subclass replaces those that have a closed form for it."""
+    """Queries by integration or search, which subclasses replace by closed forms."""
 
     def _log_between(self, lower: Array, upper: Array) -> Array:
         """Return log P(lower < Y <= upper), finite far into the tails."""
@@ -41,8 +41,10 @@ class Derived(Primitives):
             start = before(lower[wide], self.step)
             result[wide] = self._take(wide)._log_between(start, upper[wide])
         if (entry := entry_of(y)) is not None:
-            lasts = self._log_between(before(entry, self.step), self._unbounded()[1])
-            result -= np.where(lasts > -np.inf, lasts, 0)
+            log_survival = self._log_between(
+                before(entry, self.step), self._unbounded()[1]
+            )
+            result -= np.where(log_survival > -np.inf, log_survival, 0)
         return result
 
     def _expect(
@@ -69,9 +71,9 @@ class Derived(Primitives):
     def _member_moments(self) -> tuple[Array, Array]:
         """Return the members' means and variances, ``(members, rows, targets)``."""
         means, variances = np.empty((2, self._n_members, len(self), 1))
-        for rows, part in self._chunks(INTEGRAL_COST):
-            for i, member in enumerate(part._members()):
-                means[i, rows, 0] = mean = member._partial_mean(*part._unbounded())
+        for rows, chunk in self._chunks(INTEGRAL_COST):
+            for i, member in enumerate(chunk._members()):
+                means[i, rows, 0] = mean = member._partial_mean(*chunk._unbounded())
                 variances[i, rows, 0] = member._variance_about(mean)
         return means, variances
 
@@ -81,11 +83,12 @@ class Derived(Primitives):
             raise ValueError("level must be under 1, such as 0.975.")
         start, end = self._ppf(levels), self._unbounded()[1]
         beyond = np.array([self._partial_mean(y, end) for y in start])
-        # The quantile itself fills what the values above it leave of the tail.
-        rest = np.where(np.isinf(start), 0, 1 - levels - self._sf(start))
-        return (beyond + weigh(rest, start)) / (1 - levels)
+        # If the quantile has a probability, a part of that belongs to the tail.
+        mass_at_start = np.where(np.isinf(start), 0, 1 - levels - self._sf(start))
+        return (beyond + weigh(mass_at_start, start)) / (1 - levels)
 
     def _crps(self, y: Array) -> Array:
+        """Return the CRPS at y of shape ``(points, rows)``."""
         return np.array([_integrals.crps(self, point) for point in y]).reshape(y.shape)
 
     def _rule(self, seed: int) -> _integrals.Rule:
@@ -93,13 +96,15 @@ class Derived(Primitives):
         return _integrals.fixed_rule(self)
 
     def _basins(self) -> Basins:
+        """Return one target's peaks from left to right, with the minima between."""
         return find_basins(self)
 
     def _peaks(self, with_mass: bool) -> Peaks:
+        """Return each row's peaks, the highest first."""
         return ranked_peaks(self, self._basins(), with_mass)
 
     def _level_sets(self, seed: int, lower: Bound, upper: Bound) -> LevelSets:
-        """Return the level sets of the part that lies between two bounds."""
+        """Return the level sets of the density between two bounds."""
         return BisectedLevelSets(self, self._basins(), lower, upper)
 
     def _masses_between(self, lower: Array, upper: Array) -> "Derived | None":
@@ -116,7 +121,7 @@ def join(dists: Sequence[Any]) -> Any:
 
 
 class TwoSided(Derived):
-    """A base for classes that write ``_tail`` and ``_quantile`` for both tails at once."""
+    """A base for classes that implement ``_tail`` and ``_quantile`` directly."""
 
     def _cdf(self, y: Array) -> Array:
         return self._tail(y, above=False)
@@ -132,10 +137,13 @@ class TwoSided(Derived):
 
 
 class Wrapper(TwoSided):
-    """A distribution of one target that is made from another, and shows its mixture."""
+    """A distribution of one target that is derived from another, its base.
+
+    It reports the parameters of the mixture that the base is made from.
+    """
 
     _base: Derived
-    # The mixture to show, where the base's components were derived from another's.
+    # The mixture whose parameters are reported, if it is not the base's own.
     _given: Any = None
     # The attributes that hold distributions, and those that hold arrays (..., rows).
     _nested: tuple[str, ...] = ("_base", "_given")
@@ -174,7 +182,7 @@ class Wrapper(TwoSided):
         return getattr(self._base, "_mixture", self._base)
 
     def _map_nested(self, change: Callable[[Any], Any]) -> Self:
-        """Return a shallow copy, with ``change`` applied to the nested distributions."""
+        """Return a shallow copy, with ``change`` applied to nested distributions."""
         result = object.__new__(type(self))
         vars(result).update(vars(self))
         for name in self._nested:

@@ -1,4 +1,4 @@
-"""What a mixture needs to know about its components."""
+"""The interfaces of a mixture's components, and of their standard density."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -15,8 +15,7 @@ from sklearn_mlp_mdn.distributions._covariance import Covariance
 class Components(ABC):
     """The components of every row. Each array starts with ``(components, rows)``.
 
-    Methods answer for each component, in y's units. Those that take values of y are
-    for one target, and put the components' axis before that of the rows.
+    Methods answer for each component, in y's units.
     """
 
     weights: Array
@@ -39,6 +38,7 @@ class Components(ABC):
         return take_rows(self, rows)
 
     def marginal(self, j: int) -> Self:
+        """Return the components of target j alone."""
         return self
 
     def conditional(self, known: Array, y: Array) -> Self:

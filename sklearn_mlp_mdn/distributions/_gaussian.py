@@ -21,6 +21,8 @@ def _mean_absolute(mean: Array, scale: Array) -> Array:
 
 
 class Gaussian(Family):
+    """The standard Gaussian density."""
+
     def log_density(self, distance: Array, n_targets: int) -> Array:
         return -0.5 * (distance + n_targets * np.log(2 * np.pi))
 

@@ -1,4 +1,4 @@
-"""The values that y can take: the multiples of a step or, without one, the floats.
+"""Arithmetic on the values that y can take: the multiples of a step, or all floats.
 
 Both are numbered in order by integers, so one bisection searches either.
 """
@@ -20,9 +20,9 @@ MAX_INDEX = 2**53
 def in_steps(y: Array, step: float) -> Array:
     """Return ``y / step``, made whole where it is so to single precision."""
     ratio = y / step
-    whole = np.rint(ratio)
-    slack = np.minimum(1e-9 + 2e-7 * np.abs(whole), 1e-3)
-    return np.where(np.abs(ratio - whole) <= slack, whole, ratio)
+    nearest = np.rint(ratio)
+    slack = np.minimum(1e-9 + 2e-7 * np.abs(nearest), 1e-3)
+    return np.where(np.abs(ratio - nearest) <= slack, nearest, ratio)
 
 
 @lru_cache
@@ -74,18 +74,18 @@ def first_true(
 ) -> Array:
     """Bisect for the least integer from ``lower`` on at which a condition holds.
 
-    ``holds(index, which)`` tests the searches numbered ``which``. It is taken to hold
+    ``holds(index, active)`` tests the searches numbered ``active``. It is taken to hold
     at ``upper``.
     """
     lower, upper = lower.copy(), upper.copy()
-    which = np.flatnonzero(lower < upper)
-    while len(which):
-        low, high = lower[which], upper[which]
+    active = np.flatnonzero(lower < upper)
+    while len(active):
+        low, high = lower[active], upper[active]
         middle = (low >> 1) + (high >> 1) + (low & high & 1)  # Their sum may overflow.
-        found = holds(middle, which)
-        lower[which] = np.where(found, low, middle + 1)
-        upper[which] = np.where(found, middle, high)
-        which = which[lower[which] < upper[which]]
+        is_true = holds(middle, active)
+        lower[active] = np.where(is_true, low, middle + 1)
+        upper[active] = np.where(is_true, middle, high)
+        active = active[lower[active] < upper[active]]
     return upper
 
 

@@ -1,6 +1,7 @@
 """Expectations, scores and far tails of any one-target distribution."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -31,17 +32,17 @@ from sklearn_mlp_mdn.distributions._quadrature import (
 Function: TypeAlias = Callable[[Array, Array], Array]
 
 N_NODES = 1025
-# The most values of a row at which a sum looks at a user's function.
+# The most values of y, for each row, at which a user's function is scanned for jumps.
 MAX_SCANNED = 2**21
 # The difference of order ``ORDER``, which is 0 where a panel's rule is exact.
 _DIFFERENCE = np.polynomial.polynomial.polypow([1, -1], ORDER)
 
 
 class Detail(Enum):
-    """How closely an expectation must look at its function."""
+    """How finely a quadrature must resolve the function whose mean it takes."""
 
     SMOOTH = auto()
-    # It may have kinks, jumps and spikes: the same in every row, or each row its own.
+    # It may have kinks, jumps and spikes, at the same y in every row or not.
     SHARED = auto()
     BY_ROW = auto()
 
@@ -50,7 +51,8 @@ class Detail(Enum):
         return 8 if self is Detail.SMOOTH else 32
 
 
-class Moment(NamedTuple):
+@dataclass(frozen=True)
+class Moment:
     """The function ``(y - center)**power``, for which closed forms may exist.
 
     ``power`` is 1 or 2. ``center`` is one number for all rows, or has shape (rows,).
@@ -89,7 +91,7 @@ def restrict(function: Function, lower: Array, upper: Array, rows: Array) -> Fun
 
 
 class Rule(NamedTuple):
-    """Values of y and their probabilities, ``(nodes, rows)``, that stand for a row.
+    """A quadrature rule: values of y and their probabilities, ``(nodes, rows)``.
 
     ``landmarks`` are round numbers, which neighbouring rows have in common, that lie
     about as densely as every fourth node. Several targets have none.
@@ -115,10 +117,10 @@ def round_numbers(y: Array, spacing: Array) -> Array:
 @ignore_float_errors
 def landmarks_of(nodes: Array) -> Array:
     """Return the landmarks of nodes that increase along their first axis."""
-    some = nodes[::4]
-    gaps = np.diff(some, axis=0)
-    inner = round_numbers(some[1:-1], np.minimum(gaps[:-1], gaps[1:]))
-    return np.concatenate([some[:1], inner, some[-1:]])
+    kept = nodes[::4]
+    gaps = np.diff(kept, axis=0)
+    inner = round_numbers(kept[1:-1], np.minimum(gaps[:-1], gaps[1:]))
+    return np.concatenate([kept[:1], inner, kept[-1:]])
 
 
 def where_possible(function: Function, y: Array, rows: Array, mass: Array) -> Array:
@@ -128,8 +130,8 @@ def where_possible(function: Function, y: Array, rows: Array, mass: Array) -> Ar
         return mass * function(y, rows)
     result = np.zeros(mass.shape)
     if possible.any():
-        owners = np.broadcast_to(rows, mass.shape)[possible]
-        result[possible] = mass[possible] * function(y[possible], owners)
+        point_rows = np.broadcast_to(rows, mass.shape)[possible]
+        result[possible] = mass[possible] * function(y[possible], point_rows)
     return result
 
 
@@ -144,7 +146,11 @@ def _support(dist: Primitives, step: float) -> tuple[Array, Array]:
 
 
 def _whole_edges(dist: Primitives, step: float, is_fine: bool = True) -> Array:
-    """Return the edges, in steps, of panels that hold each value alone if they can."""
+    """Return the edges of panels for a sum, in steps, of shape ``(edges, rows)``.
+
+    Where the likely values are few, the panels are short enough to be summed exactly.
+    Each point mass gets a panel to itself.
+    """
     knots, count = np.floor(in_steps(dist._knots(), step)), N_NODES // ORDER
     if not is_fine:  # Enough to find every component, for a rule that adapts.
         count = min(count, max(len(knots) // 8, 16))
@@ -191,9 +197,9 @@ def expect_continuous(
 ) -> Array:
     """Integrate ``function`` of the quantile over the log-odds of its level."""
 
-    def integrand(u: Array, which: Array) -> Array:
-        y = dist._take(which)._quantiles_at(u)
-        return weigh(expit(u) * expit(-u), function(y, which))
+    def integrand(u: Array, rows: Array) -> Array:
+        y = dist._take(rows)._quantiles_at(u)
+        return weigh(expit(u) * expit(-u), function(y, rows))
 
     ends = [np.log(dist._cdf(end) / dist._sf(end)) for end in (lower, upper)]
     is_deep = np.isfinite(dist._isf(np.full(len(dist), NEGLIGIBLE_MASS)))
@@ -212,15 +218,15 @@ def expect_discrete(
 ) -> Array:
     """Sum ``function`` times the probability, out to where that is negligible."""
 
-    def log_mass(count: Array, which: Array) -> Array:
-        return dist._take(which)._logpdf(multiples(count, step))
+    def log_mass(count: Array, active: Array) -> Array:
+        return dist._take(active)._logpdf(multiples(count, step))
 
     edges = list(_whole_edges(dist, step, detail is not Detail.SMOOTH))
     rows = np.arange(len(dist))
 
-    def terms(count: Array, which: Array, rows: Array = rows) -> Array:
-        mass = np.exp(log_mass(count, rows[which]))
-        return where_possible(function, multiples(count, step), rows[which], mass)
+    def terms(count: Array, active: Array, rows: Array = rows) -> Array:
+        mass = np.exp(log_mass(count, rows[active]))
+        return where_possible(function, multiples(count, step), rows[active], mass)
 
     center, total = edges[len(edges) // 2], np.zeros(len(dist))
     for side, limit in [(-1, lower), (1, upper)]:
@@ -234,11 +240,11 @@ def expect_discrete(
             end[growing] += side * np.ceil(distance / 2 + ORDER)
             edges.insert(0 if side < 0 else len(edges), end.copy())
         distance = np.abs(end - center)
-        which = np.flatnonzero((side * limit == np.inf) & (distance > 2 * ORDER))
-        if len(which):
-            probes = np.rint(distance[which] ** PROBES)
-            values = probes * terms(center[which] + side * probes, which)
-            total[which] += remainder(values, np.log(probes))
+        active = np.flatnonzero((side * limit == np.inf) & (distance > 2 * ORDER))
+        if len(active):
+            probes = np.rint(distance[active] ** PROBES)
+            values = probes * terms(center[active] + side * probes, active)
+            total[active] += remainder(values, np.log(probes))
     first, last = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))
     panels = np.clip(edges, first, last)
     if detail is Detail.SMOOTH:
@@ -246,12 +252,14 @@ def expect_discrete(
     rough = _rough_edges(dist, step, function, panels, detail)
     size = max(map(len, rough))
     for batch in chunks(len(dist), ORDER * size):
-        some = rows[batch]
-        more = np.tile(panels[0, some], (size, 1))
-        for column, row in enumerate(some):
+        batch_rows = rows[batch]
+        more = np.tile(panels[0, batch_rows], (size, 1))
+        for column, row in enumerate(batch_rows):
             more[: len(rough[row]), column] = rough[row]
-        finer = np.sort(np.concatenate([panels[:, some], more]), axis=0)
-        total[some] += integrate(partial(terms, rows=some), finer, discrete=True)
+        finer = np.sort(np.concatenate([panels[:, batch_rows], more]), axis=0)
+        total[batch_rows] += integrate(
+            partial(terms, rows=batch_rows), finer, discrete=True
+        )
     return total
 
 
@@ -280,25 +288,29 @@ def _rough_edges(
     def scan(rows: slice) -> Array:
         chosen = scanned[:, rows]
         spans = starts[:, rows][chosen], stops[:, rows][chosen]
-        owner = np.array([rows.start])
-        return _scan(lambda count: function(multiples(count, step), owner), *spans)
+        row = np.array([rows.start])
+        return _scan(lambda count: function(multiples(count, step), row), *spans)
 
     if detail is Detail.BY_ROW:
-        found = [scan(slice(row, row + 1)) for row in range(len(dist))]
+        rough_edges = [scan(slice(row, row + 1)) for row in range(len(dist))]
     else:
-        found = [scan(slice(0, None))] * len(dist)
+        rough_edges = [scan(slice(0, None))] * len(dist)
     return [
         edges[slice(*np.searchsorted(edges, ends))]
-        for edges, ends in zip(found, panels[[0, -1]].T, strict=True)
+        for edges, ends in zip(rough_edges, panels[[0, -1]].T, strict=True)
     ]
 
 
 def _scan(function: Callable[[Array], Array], starts: Array, stops: Array) -> Array:
-    """Return multiples of ``ORDER`` around the whole numbers where it is not smooth."""
+    """Return panel edges around the whole numbers where the function is not smooth.
+
+    The ranges from ``starts`` to ``stops`` are scanned. Edges are multiples of
+    ``ORDER``.
+    """
     order = np.argsort(starts)
     starts, stops = starts[order], np.maximum.accumulate(stops[order])
     opens = starts > np.append(-np.inf, stops[:-1])
-    found = [np.empty(0)]
+    rough_panels = [np.empty(0)]
     for start, stop in zip(starts[opens], stops[np.roll(opens, -1)], strict=True):
         for batch in chunks(int(stop - start), 4):
             counts = start + np.arange(max(batch.start - ORDER, 0), batch.stop)
@@ -307,16 +319,16 @@ def _scan(function: Callable[[Array], Array], starts: Array, stops: Array) -> Ar
                 bend = np.abs(np.convolve(values, _DIFFERENCE, "valid"))
                 is_smooth = bend < 1e-10 * np.abs(values[ORDER:]) + 1e-300
                 counts = counts[:-ORDER][~is_smooth]
-            found.append(np.unique(counts // ORDER))
-    return ORDER * np.unique(np.concatenate(found)[:, None] + np.arange(3))
+            rough_panels.append(np.unique(counts // ORDER))
+    return ORDER * np.unique(np.concatenate(rough_panels)[:, None] + np.arange(3))
 
 
 def crps(dist: Primitives, y: Array) -> Array:
     """Integrate ``cdf**2`` up to y, of shape ``(rows,)``, and ``sf**2`` from there."""
     knots, step = dist._knots(), dist.step
     jumps = np.repeat(dist._spikes()[:, None], len(dist), axis=1)
-    some = knots[:: max(1, len(knots) // 24)]
-    edges = np.sort(np.concatenate([some, knots[-1:], jumps]), axis=0)
+    kept = knots[:: max(1, len(knots) // 24)]
+    edges = np.sort(np.concatenate([kept, knots[-1:], jumps]), axis=0)
     first, last = edges[0], edges[-1]
     # Beyond the outermost knots the integrand is 1 all the way to y.
     split = np.clip(y, first, last)
@@ -341,7 +353,7 @@ def crps(dist: Primitives, y: Array) -> Array:
         area(cdf_squared, np.minimum(edges, stop))
         + area(sf_squared, np.maximum(edges, start))
     )
-    # A tail that still counts at the last knot is too heavy for the score to exist.
+    # If the tail beyond the last knot is not negligible, the integral diverges.
     tails = dist._cdf(before(first, step)) ** 2 + dist._sf(last) ** 2
     return np.where(
         tails * (last - first) > 1e-4 * (total + (step or 0)), np.inf, total
@@ -372,7 +384,10 @@ def log_between(dist: Primitives, lower: Array, upper: Array) -> Array:
 
 
 def _log_integral(dist: Primitives, lower: Array, upper: Array) -> Array:
-    """Add up the density on panels that double in width from each end to the middle."""
+    """Return log P(lower < Y <= upper) by integrating the density; shapes are (rows,).
+
+    The panels double in width from each end to the middle.
+    """
     step, zeros = dist.step, np.zeros(len(dist))
     if step is not None:
         lower, upper = (np.floor(in_steps(end, step)) + 1 for end in (lower, upper))

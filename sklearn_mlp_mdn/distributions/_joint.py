@@ -1,4 +1,4 @@
-"""The arithmetic of a mixture over all targets: densities, moments and draws."""
+"""Densities, moments and draws of a continuous mixture over all its targets."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -18,7 +18,7 @@ from sklearn_mlp_mdn.distributions._family import Components, Family
 from sklearn_mlp_mdn.distributions._transforms import Log, Transform
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
-# Draws per row where several targets leave no way but Monte Carlo.
+# Draws for each row, in the queries of several targets that use Monte Carlo.
 N_DRAWS = 4096
 
 
@@ -56,6 +56,7 @@ class Joint(Components):
         return self.covariance
 
     def target(self, j: int) -> Univariate:
+        """Return target j's mixture, in the layout for one target."""
         arrays = self.weights, self.means[..., j], self.covariance.scales[..., j]
         weights, means, scales = map(np.ascontiguousarray, arrays)
         return Univariate(weights, means, scales, self.family, self.transform)
@@ -68,6 +69,7 @@ class Joint(Components):
         return log_heights + self.family.log_density(distance, self.n_targets), distance
 
     def log_density(self, t: Array) -> Array:
+        """Return the log density of y at t, of shape ``(..., rows)``."""
         jacobian = self.transform.density_in_y(np.zeros(t.shape), t).sum(axis=-1)
         log_components, _ = self.log_components(np.where(np.isinf(t), 0, t))
         return log_sum_exp(log_components) + jacobian
@@ -80,20 +82,20 @@ class Joint(Components):
                 f"The given values must lie strictly between {low:g} and {high:g}, as "
                 f"y does; got {y[~np.isfinite(t)][0]:g}."
             )
-        rest = np.setdiff1d(np.arange(self.n_targets), known)
+        unknown = np.setdiff1d(np.arange(self.n_targets), known)
         seen = replace(
             self,
             means=self.means[..., known],
             covariance=self.covariance.of_targets(known),
         )
         log_weights, distance = seen.log_components(t)
-        shift, covariance = self.covariance.given(known, rest, t - seen.means)
+        shift, covariance = self.covariance.given(known, unknown, t - seen.means)
         family, factor = self.family.given(distance, len(known))
         factors = np.broadcast_to(factor, distance.shape)
         weights = np.exp(log_weights - log_weights.max(axis=0))
         return type(self)(
             weights / weights.sum(axis=0),
-            self.means[..., rest] + shift,
+            self.means[..., unknown] + shift,
             map_arrays(lambda a: (a.T * factors.T).T, covariance),
             family,
             self.transform,
@@ -134,7 +136,7 @@ class Joint(Components):
         return value, size
 
     def partial_moments(
-        self, power: int, center: Array, lower: Array, upper: Array
+        self, power: int, center: Array | float, lower: Array, upper: Array
     ) -> tuple[Array, Array]:
         """Return each component's E[(Y - center)**power; lower < Y <= upper].
 
@@ -144,7 +146,7 @@ class Joint(Components):
         family, transform = self.family, self.transform
         ends = self.standardize(np.stack([lower, np.maximum(lower, upper)]))
         mass, tail = family.between(*ends)
-        # Y - center is a constant offset plus X, and `first` and `second` are X's moments.
+        # Y - center = offset + X, where X has the moments `first` and `second`.
         if isinstance(transform, Log):
             offset, first = (
                 transform.domain[0] - center,
@@ -155,7 +157,7 @@ class Joint(Components):
             beyond = family.moment_beyond(ends)
             first = scales * np.where(ends[0] < ends[1], beyond[0] - beyond[1], 0)
         else:
-            return np.full(mass.shape, np.nan), tail
+            return np.nan * mass, np.nan * tail
         if power == 1:
             return offset * mass + first, np.zeros(mass.shape)
         if transform.name:
@@ -168,12 +170,10 @@ class Joint(Components):
 
     def place(self, components: Array, noise: Array, uniform: Array) -> Array:
         """Turn Gaussian and uniform numbers into points t of components (..., rows)."""
-        means, covariance, family = (
-            take_components(a, components)
-            for a in (self.means, self.covariance, self.family)
-        )
-        stretch = np.asarray(family.stretch(uniform))[..., None]
-        return means + stretch * covariance.correlate(noise)
+        offsets = take_components(self.covariance, components).correlate(noise)
+        stretch = take_components(self.family, components).stretch(uniform)
+        offsets *= np.asarray(stretch)[..., None]
+        return take_components(self.means, components) + offsets
 
     def draw(self, components: Array, rng: np.random.Generator) -> Array:
         noise = rng.standard_normal((*components.shape, self.covariance.n_noises))

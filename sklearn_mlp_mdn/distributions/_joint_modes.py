@@ -14,8 +14,8 @@ from sklearn_mlp_mdn.distributions._modes import Points
 from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 
 MAX_CLIMBING_STEPS = 500
-# A climb ends at this squared step, in units of a peak's width. A rough one need only
-# tell which peak it is near.
+# An ascent stops at this squared step, in units of the peak's width. ``ROUGH`` is
+# enough to tell which peak it leads to.
 EXACT, ROUGH = 1e-14, 1e-2
 # A row's precision matrices, K * d * d numbers, are held at once.
 MAX_PRECISION_VALUES = 2**22
@@ -32,16 +32,16 @@ def joint_peaks(mixture: Joint, with_mass: bool) -> Peaks:
             f"and this mixture has {n_components} components and {n_targets} targets. "
             "Use marginal(j).mode(), or the components' means."
         )
-    found = []
+    results = []
     for rows in chunks(n_rows, n_components * size):
-        part = mixture.take(rows)
-        precision = part.covariance.precision()
-        peaks = _find_peaks(part, precision)
+        chunk = mixture.take(rows)
+        precision = chunk.covariance.precision()
+        peaks = _find_peaks(chunk, precision)
         peaks = peaks.take(np.lexsort((-peaks.log_density, peaks.rows)))
-        mass = _basin_mass(part, precision, peaks) if with_mass else peaks.rows
-        found.append((peaks.rows + rows.start, peaks.t, mass))
-    owners, t, mass = map(np.concatenate, zip(*found, strict=True))
-    return Peaks(owners, mixture.transform.inverse(t), mass if with_mass else None)
+        mass = _basin_mass(chunk, precision, peaks) if with_mass else peaks.rows
+        results.append((peaks.rows + rows.start, peaks.t, mass))
+    peak_rows, t, mass = map(np.concatenate, zip(*results, strict=True))
+    return Peaks(peak_rows, mixture.transform.inverse(t), mass if with_mass else None)
 
 
 def _starts(mixture: Joint, precision: Array) -> Array:
@@ -86,6 +86,7 @@ def _derivatives(
 
 
 def _is_positive_definite(matrices: Array, bound: Array) -> Array:
+    """Test matrices ``(points, d, d)``, scaled by the diagonal of ``bound``."""
     units = np.sqrt(np.diagonal(bound, axis1=1, axis2=2))
     scaled = matrices / (units[:, :, None] * units[:, None, :])
     return np.linalg.eigvalsh(scaled)[:, 0] > 1e-13
@@ -108,15 +109,15 @@ def _climb(
     """
     is_peak, active = np.zeros(len(t), bool), np.arange(len(t))
     for _ in range(MAX_CLIMBING_STEPS):
-        part, matrices = _rows_of(mixture, precision, rows[active])
-        gradient, concavity, bound = _derivatives(part, matrices, t[active])
+        point_mixture, matrices = _rows_of(mixture, precision, rows[active])
+        gradient, concavity, bound = _derivatives(point_mixture, matrices, t[active])
         is_peak[active] = concave = _is_positive_definite(concavity, bound)
         curvatures = np.stack(
             [np.where(concave[:, None, None], concavity, bound), bound]
         )
         steps = np.linalg.solve(curvatures, gradient[..., None])[..., 0]
         lengths = np.einsum("sni,nij,snj->sn", steps, bound, steps)
-        newton, safe = part.log_density(t[active] + steps)
+        newton, safe = point_mixture.log_density(t[active] + steps)
         use_newton = (newton >= safe - 1e-13) & (lengths[0] < 1)
         t[active] += np.where(use_newton[:, None], steps[0], steps[1])
         active = active[lengths[0] > np.where(concave, tolerance, EXACT)]
@@ -133,13 +134,13 @@ def _climb_all(
     starts: Array,
     tolerance: float = EXACT,
 ) -> tuple[Points, Array]:
-    """Climb from points ``(points, targets)``, in batches of bounded memory."""
+    """Run ``_climb`` from points ``(points, targets)``, in batches of bounded size."""
     t = starts.copy()
     is_peak, heights = np.empty(len(t), bool), np.empty(len(t))
     for batch in chunks(len(t), precision[:, 0].size // 4):
         is_peak[batch] = _climb(mixture, precision, rows[batch], t[batch], tolerance)
-        part, _ = _rows_of(mixture, precision, rows[batch])
-        heights[batch] = part.log_density(t[batch])
+        point_mixture, _ = _rows_of(mixture, precision, rows[batch])
+        heights[batch] = point_mixture.log_density(t[batch])
     return Points(rows, t, heights), is_peak
 
 
@@ -175,19 +176,28 @@ def _basin_mass(mixture: Joint, precision: Array, peaks: Points) -> Array:
     noise, uniform = points[:, None, None, 1:], ndtr(points[:, :1, None])
     components = np.arange(len(mixture.weights))[:, None]
     for row in np.flatnonzero(counts > 1):
-        one, matrices = mixture.take(slice(row, row + 1)), precision[:, row : row + 1]
-        t = one.place(components, noise, uniform).reshape(-1, one.n_targets)
-        ends = _climb_all(one, matrices, np.zeros(len(t), int), t, ROUGH)[0].t
-        own = np.flatnonzero(peaks.rows == row)
-        nearest = _distances(one, matrices, peaks.t[own], ends[:, None]).argmin(axis=1)
+        row_mixture, matrices = (
+            mixture.take(slice(row, row + 1)),
+            precision[:, row : row + 1],
+        )
+        t = row_mixture.place(components, noise, uniform).reshape(
+            -1, row_mixture.n_targets
+        )
+        ends = _climb_all(row_mixture, matrices, np.zeros(len(t), int), t, ROUGH)[0].t
+        row_peaks = np.flatnonzero(peaks.rows == row)
+        nearest = _distances(
+            row_mixture, matrices, peaks.t[row_peaks], ends[:, None]
+        ).argmin(axis=1)
         np.add.at(
-            mass, own[nearest], np.tile(one.weights[:, 0], len(points)) / len(points)
+            mass,
+            row_peaks[nearest],
+            np.tile(row_mixture.weights[:, 0], len(points)) / len(points),
         )
     return mass
 
 
 class SampledLevelSets:
-    """Level sets whose masses are counted among the heights of seeded draws."""
+    """Level sets estimated from the log densities of draws, ``(draws, rows)``."""
 
     def __init__(self, heights: Array) -> None:
         self.heights = np.sort(heights, axis=0)

@@ -1,6 +1,6 @@
-"""The mixture of any family's components, and the exact paths of continuous ones.
+"""The base class of mixtures, and the closed forms of continuous ones.
 
-An ensemble's members own equal runs of the components.
+In an ensemble, each member has an equally long, consecutive run of the components.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,16 +41,17 @@ from sklearn_mlp_mdn.distributions._univariate import Univariate
 
 
 def _by_member(values: Array, n_members: int) -> Array:
+    """Split the first axis, of components, into ``(members, components)``."""
     return values.reshape(n_members, len(values) // n_members, *values.shape[1:])
 
 
 def _padded(parts: Components, n_members: int, run: int) -> Components:
-    """Lengthen each member's run of components with weightless ones."""
-    own = _by_member(np.arange(len(parts.weights)), n_members)
-    picked = own[:, np.minimum(np.arange(run), own.shape[1] - 1)].ravel()
-    is_own = np.tile(np.arange(run) < own.shape[1], n_members)
+    """Lengthen each member's run of components to ``run``, with weights of zero."""
+    positions = _by_member(np.arange(len(parts.weights)), n_members)
+    picked = positions[:, np.minimum(np.arange(run), positions.shape[1] - 1)].ravel()
+    is_original = np.tile(np.arange(run) < positions.shape[1], n_members)
     parts = map_arrays(lambda a: a[picked], parts)
-    return replace(parts, weights=parts.weights * is_own[:, None])
+    return replace(parts, weights=parts.weights * is_original[:, None])
 
 
 class Mixture(Distribution):
@@ -136,11 +137,13 @@ class Mixture(Distribution):
 
     def cov(self) -> Array:
         result = np.empty((len(self), self.n_targets, self.n_targets))
-        for rows, part in self._chunks(self.n_targets):
-            means = part._parts.component_means()
-            offsets = means - part._average(means)
+        for rows, chunk in self._chunks(self.n_targets):
+            means = chunk._parts.component_means()
+            offsets = means - chunk._average(means)
             scatter = offsets[..., None] * offsets[..., None, :]
-            result[rows] = part._average(part._parts.component_covariances() + scatter)
+            result[rows] = chunk._average(
+                chunk._parts.component_covariances() + scatter
+            )
         return result
 
     def conditional(self, given: Mapping[Any, ArrayLike]) -> Self:
@@ -168,21 +171,26 @@ class Mixture(Distribution):
         (array([1.6]), array([0.6]))
         """
         known, values = check_given(given, len(self), self.n_targets, self.target_names)
-        rest = self._wrap(self._parts.conditional(known, values), self._n_members, True)
+        conditioned = self._wrap(
+            self._parts.conditional(known, values), self._n_members, True
+        )
         others = np.setdiff1d(range(self.n_targets), known)
-        return self._labelled(rest._target(0) if len(others) == 1 else rest, others)
+        return self._labelled(
+            conditioned._target(0) if len(others) == 1 else conditioned, others
+        )
 
     @property
     def _values_per_row(self) -> int:
         return len(self._parts.weights) * self.n_targets
 
     def _average(self, values: Array) -> Array:
-        """Weight components' values. Weight zero cancels even an infinite one."""
+        """Average ``(components, rows, ...)``; a weight of zero cancels an infinity."""
         weights = self._parts.weights
         weights = weights.reshape(weights.shape + (1,) * (values.ndim - 2))
         return weigh(weights, values).sum(axis=0)
 
     def _with(self, parts: Components) -> Self:
+        """Return a mixture of the same class with other components."""
         return self._wrap(parts, self._n_members, self._is_vector)
 
     def _take(self, rows: RowIndex) -> Self:
@@ -203,13 +211,13 @@ class Mixture(Distribution):
     @ignore_float_errors
     def _member_moments(self) -> tuple[Array, Array]:
         count = self._n_members
-        own = self._reweighted(np.ones((count, 1)))._parts
+        members = self._reweighted(np.ones((count, 1)))._parts
         weights, means, variances = (
             _by_member(a, count)
             for a in (
-                own.weights[..., None],
-                own.component_means(),
-                own.component_variances(),
+                members.weights[..., None],
+                members.component_means(),
+                members.component_variances(),
             )
         )
         centers = weigh(weights, means).sum(axis=1)
@@ -218,10 +226,10 @@ class Mixture(Distribution):
 
     def _joined(self, others: Sequence[Self]) -> Self | None:
         mixtures, count = (self, *others), self._n_members
-        if len({(one._n_members, one._parts.kind) for one in mixtures}) > 1:
+        if len({(mixture._n_members, mixture._parts.kind) for mixture in mixtures}) > 1:
             return None
-        run = max(len(one._parts.weights) for one in mixtures) // count
-        padded = (_padded(one._parts, count, run) for one in mixtures)
+        run = max(len(mixture._parts.weights) for mixture in mixtures) // count
+        padded = (_padded(mixture._parts, count, run) for mixture in mixtures)
         return self._with(map_arrays(lambda *a: np.concatenate(a, axis=1), *padded))
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
@@ -230,7 +238,7 @@ class Mixture(Distribution):
 
 
 class ContinuousMixture(TwoSided, Mixture):
-    """Components of a location and a scale, which searches and integrals can use."""
+    """A mixture of location-scale components, with faster searches and integrals."""
 
     _parts: Joint
 
@@ -244,6 +252,7 @@ class ContinuousMixture(TwoSided, Mixture):
 
     @property
     def _one(self) -> Univariate:
+        """The first target's mixture."""
         return self._parts.target(0)
 
     def _joint_logpdf(self, points: Array) -> Array:
@@ -262,17 +271,19 @@ class ContinuousMixture(TwoSided, Mixture):
 
     def _between(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         parts = self._parts
-        both = parts.family.between(parts.standardize(lower), parts.standardize(upper))
-        mass, tail = ((parts.weights * values).sum(axis=-2) for values in both)
+        per_component = parts.family.between(
+            parts.standardize(lower), parts.standardize(upper)
+        )
+        mass, tail = ((parts.weights * values).sum(axis=-2) for values in per_component)
         return mass, tail
 
     def _crps(self, y: Array) -> Array:
         return integrals.crps(self._one, y)
 
     def _knots(self) -> Array:
-        one = self._one
-        t = np.concatenate([central_knots(one), integrals.tail_knots(one)])
-        return np.clip(one.transform.inverse(np.sort(t, axis=0)), -1e300, 1e300)
+        mixture = self._one
+        t = np.concatenate([central_knots(mixture), integrals.tail_knots(mixture)])
+        return np.clip(mixture.transform.inverse(np.sort(t, axis=0)), -1e300, 1e300)
 
     @ignore_float_errors
     def _expect(
@@ -282,7 +293,9 @@ class ContinuousMixture(TwoSided, Mixture):
             return integrals.expect_several(self._parts, function)
         if not isinstance(function, Moment):
             return integrals.expect_one(self._parts, function, lower, upper, detail)
-        closed_form = self._parts.partial_moments(*function, lower, upper)
+        closed_form = self._parts.partial_moments(
+            function.power, function.center, lower, upper
+        )
         result, term_size = map(self._average, closed_form)
         # Integrate the rows that have no closed form, or whose terms cancel.
         is_inexact = ~(result > 1e-6 * term_size) & (term_size != 0)

@@ -1,4 +1,4 @@
-"""The peaks, the dips and the level sets of one target's mixture."""
+"""The local maxima, local minima and level sets of a mixture over one target."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ from sklearn_mlp_mdn.distributions._quadrature import NEGLIGIBLE_MASS
 from sklearn_mlp_mdn.distributions._roots import solve_increasing
 from sklearn_mlp_mdn.distributions._univariate import Univariate
 
-# A sum has a peak only where a term is concave: within one scale of that term's own.
-# Knots crowd at the centre, where a narrow neighbour can put a dip beside the peak.
+# A sum has a peak only where a term is concave: within one scale of that term's peak.
+# Knots are densest at the centre, where a narrow component can put a dip beside a peak.
 KNOTS = np.outer([-1, 1], [0.01, 0.07, 0.25, 0.55, 0.8, 1.0, 1.15]).ravel()
 
 
@@ -36,7 +36,9 @@ def central_knots(mixture: Univariate) -> Array:
 
 
 @ignore_float_errors
-def _ripples(mixture: Univariate, knots: Array, rise: Array) -> tuple[Array, ...]:
+def _close_turning_points(
+    mixture: Univariate, knots: Array, rise: Array
+) -> tuple[Array, ...]:
     """Bracket a dip and a peak that lie so close that no knot separates them.
 
     The slope then comes near 0 at a knot. It is tried on a finer grid between that
@@ -71,24 +73,26 @@ def _brackets(mixture: Univariate) -> list[Array]:
     rising[0], rising[-1] = True, False
     rows, i = np.nonzero((rising[:-1] != rising[1:]).T)
     plain = rows, rising[i, rows], knots[i, rows], knots[i + 1, rows]
-    hidden = _ripples(mixture, knots[1:-1], rise[1:-1])
-    both = [np.append(*pair) for pair in zip(plain, hidden, strict=True)]
-    order = np.lexsort((both[2], both[0]))
-    return [a[order] for a in both]
+    hidden = _close_turning_points(mixture, knots[1:-1], rise[1:-1])
+    brackets = [np.append(*pair) for pair in zip(plain, hidden, strict=True)]
+    order = np.lexsort((brackets[2], brackets[0]))
+    return [a[order] for a in brackets]
 
 
 def turning_points(mixture: Univariate) -> tuple[Points, Array]:
     """Return each row's peaks and dips in order, and which are peaks."""
-    found = []
-    for some in chunks(len(mixture), 6 * len(KNOTS) * len(mixture.weights)):
-        rows, *others = _brackets(mixture.take(np.arange(some.start, some.stop)))
-        found.append((rows + some.start, *others))
-    rows, is_peak, lower, upper = map(np.concatenate, zip(*found, strict=True))
+    brackets = []
+    for chunk_rows in chunks(len(mixture), 6 * len(KNOTS) * len(mixture.weights)):
+        rows, *others = _brackets(
+            mixture.take(np.arange(chunk_rows.start, chunk_rows.stop))
+        )
+        brackets.append((rows + chunk_rows.start, *others))
+    rows, is_peak, lower, upper = map(np.concatenate, zip(*brackets, strict=True))
     unit, points = np.where(is_peak, -1, 1) * (upper - lower), mixture.take(rows)
 
-    def slope(t: Array, which: Array) -> tuple[Array, Array]:
-        _, first, second = points.take(which).log_density_and_slopes(t)
-        return unit[which] * first, unit[which] * second
+    def slope(t: Array, active: Array) -> tuple[Array, Array]:
+        _, first, second = points.take(active).log_density_and_slopes(t)
+        return unit[active] * first, unit[active] * second
 
     t = solve_increasing(slope, lower, upper, tolerance=1e-10)
     return Points(rows, t, points.log_density(t)), is_peak
@@ -103,10 +107,11 @@ def mixture_basins(mixture: Univariate) -> Basins:
 
 
 class ExactLevelSets:
-    """For one target, between two bounds. Levels are log densities, one for each row.
+    """Level sets of one target's mixture within bounds, by Newton's method.
 
-    Each peak has two flanks on which the density is monotone, so a level crosses
-    each at most once. Arrays over flanks hold a peak's left flank, then its right.
+    Levels are log densities, one for each row. Each peak has two flanks, on which the
+    density is monotone from the ``top`` to the ``foot``, so a level crosses each at
+    most once. Arrays over flanks hold a peak's left flank, then its right.
     """
 
     def __init__(self, mixture: Univariate, lower: Bound, upper: Bound) -> None:
@@ -139,7 +144,7 @@ class ExactLevelSets:
         # Each flank's mass is a difference in the tail where it is small and exact.
         self.above = flanks.tail(self.end, above=False) >= 0.5
         self.end_tail = flanks.tail(self.end, self.above)
-        self.whole = self._mass(np.arange(len(peak)), self.top)
+        self.flank_mass = self._mass(np.arange(len(peak)), self.top)
         # A flank is nearly linear in its depth, sqrt(2 * fall from the top), so each
         # search starts on the tangent at the edge before: t = origin + width * depth.
         self._origin = self.top.copy()
@@ -159,27 +164,33 @@ class ExactLevelSets:
         too_high = level >= self.top_level[flanks]
         crosses = ~too_high & (level > self.foot_level[flanks])
         edges = np.where(too_high, self.top[flanks], self.end[flanks])
-        some, slopes = flanks[crosses], np.full(len(flanks), np.inf)
-        top, foot, outward = self.top[some], self.foot[some], self.outward[some]
-        top_level, level = self.top_level[some], level[crosses]
-        depth, found = np.sqrt(2 * (top_level - level)), np.empty(len(some))
+        crossing, slopes = flanks[crosses], np.full(len(flanks), np.inf)
+        top, foot, outward = (
+            self.top[crossing],
+            self.foot[crossing],
+            self.outward[crossing],
+        )
+        top_level, level = self.top_level[crossing], level[crosses]
+        depth, last_slopes = np.sqrt(2 * (top_level - level)), np.empty(len(crossing))
 
-        def shortfall(t: Array, which: Array) -> tuple[Array, Array]:
-            height, slope, _ = self.flanks.take(some[which]).log_density_and_slopes(t)
-            found[which] = slope
+        def shortfall(t: Array, active: Array) -> tuple[Array, Array]:
+            height, slope, _ = self.flanks.take(
+                crossing[active]
+            ).log_density_and_slopes(t)
+            last_slopes[active] = slope
             # This factor makes it Newton's step on the depth.
-            here = np.sqrt(2 * np.abs(top_level[which] - height))
-            factor = -outward[which] * (1 + depth[which] / here) / 2
-            return outward[which] * (level[which] - height), factor * slope
+            here = np.sqrt(2 * np.abs(top_level[active] - height))
+            factor = -outward[active] * (1 + depth[active] / here) / 2
+            return outward[active] * (level[active] - height), factor * slope
 
-        start = self._origin[some] + self._width[some] * depth
+        start = self._origin[crossing] + self._width[crossing] * depth
         t = solve_increasing(
             shortfall, np.fmin(top, foot), np.fmax(top, foot), start, 1e-7
         )
-        width = -depth / found
-        self._width[some] = width = np.where(np.isfinite(width), width, 0)
-        self._origin[some] = t - width * depth
-        edges[crosses], slopes[crosses] = t, found
+        width = -depth / last_slopes
+        self._width[crossing] = width = np.where(np.isfinite(width), width, 0)
+        self._origin[crossing] = t - width * depth
+        edges[crosses], slopes[crosses] = t, last_slopes
         return edges, slopes
 
     @ignore_float_errors
@@ -188,15 +199,15 @@ class ExactLevelSets:
         position = np.full(len(self.mixture), -1)
         position[rows] = np.arange(len(rows))
         flanks = np.flatnonzero(position[self.rows] >= 0)
-        owner = position[self.rows[flanks]]
-        edges, slopes = self._edges(flanks, level[owner])
-        mass = self.whole[flanks] * (level[owner] >= self.top_level[flanks])
+        flank_rows = position[self.rows[flanks]]
+        edges, slopes = self._edges(flanks, level[flank_rows])
+        mass = self.flank_mass[flanks] * (level[flank_rows] >= self.top_level[flanks])
         crossing = np.flatnonzero(slopes != np.inf)
-        t, crossed = edges[crossing], owner[crossing]
+        t, crossed = edges[crossing], flank_rows[crossing]
         mass[crossing] = self._mass(flanks[crossing], t)
         density = np.exp(level[crossed] - self.mixture.transform.log_jacobian(t))
         rate = np.bincount(crossed, density / np.abs(slopes[crossing]), len(rows))
-        return np.bincount(owner, mass, len(rows)), rate
+        return np.bincount(flank_rows, mass, len(rows)), rate
 
     def mass_outside(self, level: Array) -> Array:
         return self._outside(level, np.arange(len(level)))[0]
@@ -208,16 +219,16 @@ class ExactLevelSets:
         lowest = np.minimum.reduceat(self.foot_level, first)[rows]
         lowest = np.maximum(lowest, highest - HEIGHT_RANGE)
 
-        def log_ratio(level: Array, which: Array) -> tuple[Array, Array]:
-            mass, rate = self._outside(level, rows[which])
-            value = np.log(mass / outside[rows[which]])
+        def log_ratio(level: Array, active: Array) -> tuple[Array, Array]:
+            mass, rate = self._outside(level, rows[active])
+            value = np.log(mass / outside[rows[active]])
             # In a tail the slope is near 1, and a lesser one overshoots from afar.
             return value, np.maximum(rate / mass, np.abs(value) > 0.1)
 
         level = np.full(len(outside), -np.inf)
         # The start is exact for one Gaussian.
-        parts = self.mixture.take(rows)
-        start = (parts.weights * parts.log_density(parts.means)).sum(axis=0)
+        mixture = self.mixture.take(rows)
+        start = (mixture.weights * mixture.log_density(mixture.means)).sum(axis=0)
         start -= ndtri(outside[rows] / 2) ** 2 / 2
         level[rows] = solve_increasing(log_ratio, lowest, highest, start, 1e-8)
         return level
@@ -225,9 +236,9 @@ class ExactLevelSets:
     def pieces(self, level: Array) -> tuple[Array, Array]:
         level = level[self.rows]
         edges, _ = self._edges(np.arange(len(level)), level)
-        submerged = level <= self.foot_level
-        edges = np.where(submerged, self.end, edges)
+        is_all_above = level <= self.foot_level
+        edges = np.where(is_all_above, self.end, edges)
         # Two peaks share a piece when the dip between them is above the level.
-        is_end = (level <= self.top_level) & (self.is_tail | ~submerged)
+        is_end = (level <= self.top_level) & (self.is_tail | ~is_all_above)
         ends = self.mixture.transform.inverse(edges[is_end])
         return self.rows[is_end][::2], ends.reshape(-1, 2)

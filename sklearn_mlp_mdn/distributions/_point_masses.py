@@ -90,17 +90,21 @@ class WithPointMasses(Wrapper, Distribution):
         logs = np.broadcast_to(logs if logs.ndim == 3 else logs[:, None], shape)
         super().__init__(base)
         self._values, self._lower, self._upper = points[order], lower, upper
-        # Of shape (members, J + 1, rows).
+        # The log-probabilities of the values and of the base, (members, J + 1, rows).
         self._logs = log_softmax(logs[..., [*order, -1]], axis=-1).transpose(1, 2, 0)
         self._unpooled = base._target(0)
         self._pool(base._member_shares())
 
     @ignore_float_errors
     def _pool(self, shares: Array) -> None:
-        """Mix the members. Each one's base counts as much as that member uses it."""
+        """Mix the members in the shares ``(members, rows)``.
+
+        Each member's base is also weighted by the probability that the member gives it.
+        """
         logs = self._logs + np.log(shares)[:, None]
         self._shares = np.broadcast_to(shares, logs[:, 0].shape)
         pooled = logsumexp(logs, axis=0)
+        # The log-probabilities of the values, (J, rows), and of the base, (rows,).
         self._log_own, self._log_rest = pooled[:-1], pooled[-1]
         uses = softmax(np.maximum(logs[:, -1], -1e300), axis=0)
         self._base = self._unpooled._reweighted(uses)
@@ -132,7 +136,7 @@ class WithPointMasses(Wrapper, Distribution):
         return np.where(y < self._lower, -np.inf, np.where(y < self._upper, y, np.inf))
 
     def _inner_range(self) -> tuple[Array, Array]:
-        """Return the interval (lower, upper] of the values of Z that are no bound."""
+        """Return the interval (lower, upper] of the Z that are not piled on a bound."""
         last = before(np.full(len(self), self._upper), self.step)
         first = np.full(len(self), self._lower)
         return first, np.maximum(first, last)
@@ -158,12 +162,14 @@ class WithPointMasses(Wrapper, Distribution):
         lower, upper = snap(lower, self.step), snap(upper, self.step)
         values = self._values[:, None]
         inside = (lower[..., None, :] < values) & (values <= upper[..., None, :])
-        own = log_sum_exp(np.where(inside, self._log_own, -np.inf))
-        rest = self._base._log_between(self._unclipped(lower), self._unclipped(upper))
-        return np.logaddexp(own, self._log_rest + rest)
+        log_masses = log_sum_exp(np.where(inside, self._log_own, -np.inf))
+        log_base = self._base._log_between(
+            self._unclipped(lower), self._unclipped(upper)
+        )
+        return np.logaddexp(log_masses, self._log_rest + log_base)
 
     def _log_masses(self) -> Array:
-        """Return the point masses' log-probabilities with the base's part, (J, rows)."""
+        """Return the point masses' total log-probabilities, ``(J, rows)``."""
         return self._logpdf(self._value_grid)
 
     def _logpdf(self, y: Array) -> Array:
@@ -214,8 +220,8 @@ class WithPointMasses(Wrapper, Distribution):
         shares = np.exp(np.vstack([self._log_own, self._log_rest]))
         picked = draw_categories(shares.T, count, rng).T
         z = np.clip(self._base._draw(count, rng)[..., 0], self._lower, self._upper)
-        own = np.append(self._values, np.nan)[picked]
-        return np.where(np.isnan(own), z, own)[..., None]
+        values = np.append(self._values, np.nan)[picked]
+        return np.where(np.isnan(values), z, values)[..., None]
 
     def _knots(self) -> Array:
         values = self._value_grid
@@ -248,8 +254,10 @@ class WithPointMasses(Wrapper, Distribution):
         # Clipping Z and then truncating is truncating Z and then clipping.
         ends, values = self._unclipped(np.stack([lower, upper])), self._values[:, None]
         log_base = self._base._log_between(*ends)
-        own = np.where((lower < values) & (values <= upper), self._log_own, -np.inf)
-        logs = log_softmax(np.vstack([own, self._log_rest + log_base]), axis=0)
+        log_masses = np.where(
+            (lower < values) & (values <= upper), self._log_own, -np.inf
+        )
+        logs = log_softmax(np.vstack([log_masses, self._log_rest + log_base]), axis=0)
         base = self._base.truncated(
             *np.where(log_base > -np.inf, ends, self._unbounded())
         )
@@ -267,23 +275,26 @@ class WithPointMasses(Wrapper, Distribution):
         return Rule(y, mass, marks)
 
     def _peaks(self, with_mass: bool) -> Peaks:
+        """Return the point masses and the density's peaks, the most probable first."""
         if self.step:
             return super()._peaks(with_mass)
-        basins, own = self._base._basins(), np.exp(self._log_masses())
+        basins, value_mass = self._base._basins(), np.exp(self._log_masses())
         ends = np.clip([basins.start, basins.end], self._lower, self._upper)
         mass, _ = self._base._take(basins.rows)._between(*ends)
         mass *= np.exp(self._log_rest)[basins.rows]
-        # A slope that climbs to a bound belongs to the point mass there.
-        low = (basins.peak <= self._lower) & (own[0, basins.rows] > 0)
-        high = (basins.peak >= self._upper) & (own[-1, basins.rows] > 0)
-        own[0] += np.bincount(basins.rows, mass * low, len(self))
-        own[-1] += np.bincount(basins.rows, mass * (high & ~low), len(self))
-        rows = np.append(np.tile(np.arange(len(self)), len(own)), basins.rows)
+        # A basin whose peak lies beyond a bound belongs to the point mass there.
+        low = (basins.peak <= self._lower) & (value_mass[0, basins.rows] > 0)
+        high = (basins.peak >= self._upper) & (value_mass[-1, basins.rows] > 0)
+        value_mass[0] += np.bincount(basins.rows, mass * low, len(self))
+        value_mass[-1] += np.bincount(basins.rows, mass * (high & ~low), len(self))
+        rows = np.append(np.tile(np.arange(len(self)), len(value_mass)), basins.rows)
         y = np.append(np.repeat(self._values, len(self)), basins.peak)
-        mass = np.append(own, np.where(low | high, 0, mass))
+        mass = np.append(value_mass, np.where(low | high, 0, mass))
         # In a row whose point masses are all empty, the densities can be compared.
-        heights = np.append(np.zeros(own.size), basins.height)
-        order = np.lexsort((-np.where(own.sum(axis=0)[rows] > 0, mass, heights), rows))
+        heights = np.append(np.zeros(value_mass.size), basins.height)
+        order = np.lexsort(
+            (-np.where(value_mass.sum(axis=0)[rows] > 0, mass, heights), rows)
+        )
         order = order[mass[order] > 0]
         return Peaks(rows[order], y[order, None], mass[order] if with_mass else None)
 
@@ -302,42 +313,46 @@ def _above_densities(log_masses: Array) -> Array:
 
 
 class _MassesFirst:
-    """The level sets of point masses on a continuous base."""
+    """Level sets of point masses on a continuous base; the masses enter first."""
 
     def __init__(self, dist: WithPointMasses, inner: LevelSets) -> None:
         log_masses = dist._log_masses()
         self.dist, self.inner = dist, inner
         self.mass, self.heights = np.exp(log_masses), _above_densities(log_masses)
-        self.log_rest = np.maximum(dist._log_rest, np.log(1e-300))
+        self.log_base_share = np.maximum(dist._log_rest, np.log(1e-300))
         self.inner_mass, _ = dist._base._between(*dist._inner_range())
 
     def mass_outside(self, level: Array) -> Array:
-        inner = self.inner.mass_outside(level - self.log_rest)
-        own = (self.mass * (self.heights <= level)).sum(axis=0)
-        return own + np.exp(self.log_rest) * inner
+        inner = self.inner.mass_outside(level - self.log_base_share)
+        value_mass = (self.mass * (self.heights <= level)).sum(axis=0)
+        return value_mass + np.exp(self.log_base_share) * inner
 
     def level(self, outside: Array) -> Array:
-        rest = np.exp(self.log_rest)
-        has_density = outside < rest * self.inner_mass
-        inner = self.inner.level(np.where(has_density, outside / rest, 0))
-        # Otherwise the density is all left out, and then the least masses that fit.
-        left_out = rest * self.inner_mass + np.sort(self.mass, axis=0).cumsum(axis=0)
+        base_share = np.exp(self.log_base_share)
+        has_density = outside < base_share * self.inner_mass
+        inner = self.inner.level(np.where(has_density, outside / base_share, 0))
+        # Otherwise leave out all the density, and then the smallest point masses.
+        left_out = base_share * self.inner_mass + np.sort(self.mass, axis=0).cumsum(
+            axis=0
+        )
         kept = (left_out[:-1] <= outside).sum(axis=0)
-        own = np.sort(self.heights, axis=0)[kept, np.arange(len(kept))]
-        level = np.where(has_density, inner + self.log_rest, own)
+        value_level = np.sort(self.heights, axis=0)[kept, np.arange(len(kept))]
+        level = np.where(has_density, inner + self.log_base_share, value_level)
         return np.where(outside > NEGLIGIBLE_MASS, level, -np.inf)
 
     def pieces(self, level: Array) -> tuple[Array, Array]:
         values = self.dist._values
-        rows, ends = cast(tuple[Array, Array], self.inner.pieces(level - self.log_rest))
+        rows, ends = cast(
+            tuple[Array, Array], self.inner.pieces(level - self.log_base_share)
+        )
         ends = snap_to(ends, values)
         alone = (self.heights >= level) & (self.heights > -np.inf)
         j, piece = np.nonzero(
             (ends[:, 0] <= values[:, None]) & (values[:, None] <= ends[:, 1])
         )
         alone[j, rows[piece]] = False
-        j, own_rows = np.nonzero(alone)
-        rows = np.append(rows, own_rows)
+        j, value_rows = np.nonzero(alone)
+        rows = np.append(rows, value_rows)
         ends = np.vstack([ends, np.column_stack([values[j], values[j]])])
         order = np.lexsort((ends[:, 0], rows))
         return rows[order], ends[order]

@@ -1,4 +1,4 @@
-"""A distribution's own arithmetic, and how it is run on users' shapes in chunks.
+"""The methods that define a distribution, and their evaluation in chunks of rows.
 
 Five methods are abstract. The others follow from them, and a subclass replaces those
 that it can do faster or more exactly.
@@ -30,20 +30,20 @@ Other = TypeVar("Other", bound="Primitives")
 # The temporary values for each row and component, which set the size of a chunk: to
 # evaluate one point, to search for modes, and to integrate.
 POINT_COST, SEARCH_COST, INTEGRAL_COST = 4, 4, 128
-# The tail at which a fixed rule ends, just resolved by a level near 1.
+# The tail probability at which a fixed rule ends. A float near 1 just resolves it.
 LAST_TAIL = 1e-15
 # As ``above``, it asks for the lower and the upper tail of arrays ``(2, rows)``.
 BOTH_SIDES = np.array([[False], [True]])
 
 
 def spread_log_odds(count: int, n_rows: int) -> Array:
-    """Return levels that are dense in the middle and reach ``LAST_TAIL``."""
+    """Return log-odds ``(count, n_rows)``, dense near 0 and out to ``LAST_TAIL``."""
     log_odds = np.sinh(np.linspace(-3, 3, count)) / np.sinh(3) * -logit(LAST_TAIL)
     return np.repeat(log_odds[:, None], n_rows, axis=1)
 
 
 class Primitives(ABC):
-    """Unchecked arithmetic, on arrays whose last axis is the rows.
+    """Methods that take checked arrays, whose last axis is the rows.
 
     ``points`` have a further axis of targets. Methods that take ``y`` or ``q`` are for
     one target.
@@ -99,7 +99,7 @@ class Primitives(ABC):
         return self.point_masses
 
     def _chunks(self, cost: int = 1) -> Iterator[tuple[RowIndex, Self]]:
-        """Yield rows and their distribution in chunks, given the points for each row."""
+        """Yield chunks of rows and their distributions; ``cost`` is values per row."""
         for rows in chunks(len(self), cost * self._values_per_row):
             if rows.stop:
                 yield (
@@ -108,7 +108,7 @@ class Primitives(ABC):
                 )
 
     def _labelled(self, other: Other, targets: Iterable[int] | None = None) -> Other:
-        """Return a copy of a distribution of these targets, with their names."""
+        """Return a copy of ``other`` with these targets' names and scoring settings."""
         other, names = copy(other), self.target_names
         if names and targets is not None:
             names = tuple(names[j] for j in targets)
@@ -185,9 +185,10 @@ class Primitives(ABC):
     def _quantile_with_margin(
         self, q: Array, above: Side
     ) -> tuple[Array, Array | float]:
-        """Return a quantile, and about how far q may move before a discrete one changes.
+        """Return a quantile, and about how far q is from a jump of the cdf.
 
-        Where that margin is tiny or unknown (0), the quantile may be one step off.
+        Where that margin is tiny or unknown (0), a discrete quantile may be one step
+        off.
         """
         return self._quantile(q, above), 0.0
 
@@ -213,6 +214,7 @@ class Primitives(ABC):
         return np.maximum(mass, 0), np.where(below < above, below, size)
 
     def _joint_logpdf(self, points: Array) -> Array:
+        """Return the log density of points ``(..., rows, targets)``."""
         return self._logpdf(points[..., 0])
 
     def _as_density(self, y: Array) -> tuple[Array, Array]:
@@ -264,9 +266,9 @@ class Primitives(ABC):
     ) -> Array:
         """Apply a function of ``(m, rows)`` to points ``(m, n, d)``, for (n, m, d)."""
         result = np.empty((len(self), len(points), self.n_targets))
-        for rows, part in self._chunks(cost * len(points)):
+        for rows, chunk in self._chunks(cost * len(points)):
             for j in range(self.n_targets):
-                target = part._target(j) if self._is_vector else part
+                target = chunk._target(j) if self._is_vector else chunk
                 result[rows, :, j] = function(target, points[:, rows, j]).T
         return self._shaped(result)
 
@@ -283,11 +285,15 @@ class Primitives(ABC):
         return np.full(len(self), self.step or 0.0)
 
     def _at_values(self, method: str, y: ArrayLike, cost: int = POINT_COST) -> Array:
+        """Check a user's y, and evaluate a method on each target at it."""
         points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
-        result = self._per_target(lambda one, y: getattr(one, method)(y), points, cost)
+        result = self._per_target(
+            lambda dist, y: getattr(dist, method)(y), points, cost
+        )
         return result if has_points else result[:, 0]
 
     def _jointly(self, method: str, y: ArrayLike) -> Array:
+        """Check a user's y, and evaluate a method of all the targets at it."""
         points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
         result = self._by_chunks(
             lambda rows, chunk: getattr(chunk, method)(points[:, rows]).T,
@@ -303,11 +309,15 @@ class Primitives(ABC):
         name: str,
         direction: int = 1,
     ) -> Array:
+        """Check a user's levels, and evaluate a method on each target at them.
+
+        The results rise with q or, if ``direction`` is -1, fall.
+        """
         levels, has_levels = check_row_levels(q, name, len(self))
 
-        def in_order(one: Self, q: Array) -> Array:
+        def in_order(dist: Self, q: Array) -> Array:
             # Rounding must not let two close quantiles cross.
-            values, keys = getattr(one, method)(q), direction * q
+            values, keys = getattr(dist, method)(q), direction * q
             if not ((values[1:] >= values[:-1]) & (keys[1:] >= keys[:-1])).all():
                 order = np.argsort(keys, axis=0)
                 ordered = np.fmax.accumulate(np.take_along_axis(values, order, 0))

@@ -13,7 +13,7 @@ from numpy.polynomial import legendre
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors, weigh
 
-# ``integrand(x, which)`` evaluates the integrals numbered ``which``, x's last axis.
+# ``integrand(x, numbers)``: x's last axis has the integrals with those numbers.
 Integrand: TypeAlias = Callable[[Array, Array], Array]
 
 # Where a tail is taken to end.
@@ -22,7 +22,7 @@ ORDER = 8
 MAX_DEPTH = 44
 MAX_PANELS = 1024
 
-# The Gauss-Lobatto rule on (0, 1). It includes the ends, so no jump hides beside one.
+# The Gauss-Lobatto rule on (0, 1). It includes the ends, to see jumps near them.
 _LAST = legendre.Legendre.basis(ORDER - 1)
 _ROOTS = np.concatenate([[-1], _LAST.deriv().roots().real, [1]])[:, None]
 _NODES, _WEIGHTS = (_ROOTS + 1) / 2, 1 / (ORDER * (ORDER - 1) * _LAST(_ROOTS) ** 2)
@@ -63,42 +63,45 @@ def integrate(
     """Integrate over panels ``(edges, integrals)``, halving those that need it.
 
     The result is NaN where halving does not converge, as around a pole. A
-    ``monotone`` integrand hides nothing between nodes, so a faint panel is left whole.
+    ``monotone`` integrand is bounded by its values at the nodes, so a panel with a
+    negligible estimate is not halved. ``discrete`` asks for sums over whole numbers.
     """
     n = edges.shape[1]
     total, size = np.zeros(n), np.zeros(n)
-    panel, which = np.nonzero(edges[1:] > edges[:-1])
-    lower, upper = edges[panel, which], edges[panel + 1, which]
+    panel, integral = np.nonzero(edges[1:] > edges[:-1])
+    lower, upper = edges[panel, integral], edges[panel + 1, integral]
 
-    def estimate(lower: Array, upper: Array, which: Array) -> Array:
-        if not len(which):
+    def estimate(lower: Array, upper: Array, integral: Array) -> Array:
+        if not len(integral):
             return np.zeros(0)
         nodes, weights = panel_rule(lower, upper, discrete)
-        return weigh(weights, integrand(nodes, which)).sum(axis=0)
+        return weigh(weights, integrand(nodes, integral)).sum(axis=0)
 
-    value, error = estimate(lower, upper, which), np.full(len(which), np.inf)
+    value, error = estimate(lower, upper, integral), np.full(len(integral), np.inf)
     if monotone:
         error = np.abs(value) / _WEIGHTS.min()
     for depth in range(MAX_DEPTH + 1):
-        scale = (size + np.bincount(which, np.abs(value), n))[which]
+        scale = (size + np.bincount(integral, np.abs(value), n))[integral]
         done = (error <= tolerance * scale) | ~np.isfinite(scale)
         done |= discrete & (upper - lower <= ORDER)
         if depth:
-            crowded = np.bincount(which[~done], minlength=n) > MAX_PANELS
-            abandoned = ~done & (crowded[which] | (depth == MAX_DEPTH))
+            crowded = np.bincount(integral[~done], minlength=n) > MAX_PANELS
+            abandoned = ~done & (crowded[integral] | (depth == MAX_DEPTH))
             value[abandoned & (error > 1e-3 * scale)] = np.nan
             done |= abandoned
-        total += np.bincount(which[done], value[done], n)
-        size += np.bincount(which[done], np.abs(value[done]), n)
+        total += np.bincount(integral[done], value[done], n)
+        size += np.bincount(integral[done], np.abs(value[done]), n)
         if done.all():
             break
-        lower, upper, which, whole = (a[~done] for a in (lower, upper, which, value))
+        lower, upper, integral, undivided = (
+            a[~done] for a in (lower, upper, integral, value)
+        )
         middle = lower / 2 + upper / 2
         middle = np.floor(middle) if discrete else middle
         lower, upper = np.append(lower, middle), np.append(middle, upper)
-        which = np.tile(which, 2)
-        value = estimate(lower, upper, which)
-        error = np.tile(np.abs(value.reshape(2, -1).sum(axis=0) - whole), 2)
+        integral = np.tile(integral, 2)
+        value = estimate(lower, upper, integral)
+        error = np.tile(np.abs(value.reshape(2, -1).sum(axis=0) - undivided), 2)
     return total
 
 
@@ -112,7 +115,7 @@ def remainder(values: Array, u: Array) -> Array:
     """
     near, far = np.log(np.abs(values[1:] / values[0])) / np.abs(u[1:] - u[0])
     rate = np.where(far > 1e-3, far, near)
-    # What is 0 until just before the end, such as an indicator, shows no rate.
+    # A function that is 0 until just before the end has no rate to estimate.
     last = np.where(values[1] == 0, 0, values[0])
     return weigh(last, np.where(rate > 1e-3, 1 / rate, np.inf))
 
@@ -140,8 +143,8 @@ def integrate_line(
     edges = np.clip(np.sinh(shares * np.arcsinh(reach)), lower, upper)
     total = integrate(integrand, edges, tolerance=tolerance)
     for side, end in [(-1, lower), (1, upper)]:
-        which = np.flatnonzero((side * end == np.inf) & (lower < upper))
-        if len(which):
-            u = side * PROBES * reach[which]
-            total[which] += remainder(integrand(u, which), u)
+        active = np.flatnonzero((side * end == np.inf) & (lower < upper))
+        if len(active):
+            u = side * PROBES * reach[active]
+            total[active] += remainder(integrand(u, active), u)
     return total

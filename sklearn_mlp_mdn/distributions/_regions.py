@@ -1,4 +1,4 @@
-"""Highest-density regions, as users see them."""
+"""The public class of highest-density regions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

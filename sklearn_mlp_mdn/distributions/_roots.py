@@ -24,27 +24,27 @@ def solve_increasing(
 ) -> Array:
     """Find where each function crosses zero from below, between finite bounds.
 
-    ``function(x, which)`` returns the values and the slopes of the equations numbered
-    ``which``. An equation is solved when its value is within ``tolerance`` of zero,
+    ``function(x, active)`` returns the values and the slopes of the equations numbered
+    ``active``. An equation is solved when its value is within ``tolerance`` of zero,
     or when no float is nearer to the root. A last Newton step about squares the error.
     """
     x = lower / 2 + upper / 2 if start is None else np.clip(start, lower, upper)
-    roots, which, last_step = x.copy(), np.arange(len(x)), 2 * (upper - lower)
+    roots, active, last_step = x.copy(), np.arange(len(x)), 2 * (upper - lower)
     for _ in range(MAX_STEPS):
-        if not len(which):
+        if not len(active):
             break
-        value, slope = function(x, which)
+        value, slope = function(x, active)
         below = value < 0
         lower, upper = np.where(below, x, lower), np.where(below, upper, x)
         newton = x - value / slope
         # Bisect where Newton's step leaves the bracket or has stopped shrinking.
         trusted = (newton >= lower) & (newton <= upper) & np.isfinite(slope)
         trusted &= np.abs(newton - x) <= 0.75 * last_step
-        roots[which] = np.where(trusted, newton, x)
+        roots[active] = np.where(trusted, newton, x)
         new = np.where(trusted, newton, lower / 2 + upper / 2)
         last_step, x = np.abs(new - x), new
         unsolved = np.flatnonzero((np.abs(value) > tolerance) & (last_step > 0))
-        if len(unsolved) < len(which):
-            x, which, last_step = x[unsolved], which[unsolved], last_step[unsolved]
+        if len(unsolved) < len(active):
+            x, active, last_step = x[unsolved], active[unsolved], last_step[unsolved]
             lower, upper = lower[unsolved], upper[unsolved]
     return roots

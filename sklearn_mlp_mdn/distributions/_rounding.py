@@ -19,7 +19,7 @@ MAX_SUMMED, SUMMED_TAIL = 512, 1e-18
 
 
 class Rounding(Wrapper):
-    """The base rounded: a multiple v of ``step`` has ``v - step/2 <= y < v + step/2``."""
+    """The base rounded to a multiple v where ``v - step / 2 <= y < v + step / 2``."""
 
     step: float
 
@@ -111,7 +111,7 @@ class Rounding(Wrapper):
         if self._base.step:  # Not every multiple of the step need be possible.
             first, last = self._unrounded(lower), self._unrounded(upper)
             return self._base._expect(of_rounded, first, last, detail)
-        # A heavy tail reaches further than steps can be counted; the base integrates it.
+        # The base integrates a heavy tail beyond where steps can be counted.
         limit = np.full(len(self), 2**36 * self.step)
         start, stop = (np.clip(end, -limit, limit) for end in (lower, upper))
         total = super()._expect(function, start, stop, detail)
@@ -124,7 +124,7 @@ class Rounding(Wrapper):
         return total
 
     def _direct_sum(self, moment: Moment, lower: Array, upper: Array) -> Array:
-        """Sum a moment over every likely value; NaN in rows where that cannot be done."""
+        """Sum a moment over every likely value; NaN in rows where that is not exact."""
         ends = self._base._quantile(np.full((2, len(self)), SUMMED_TAIL), BOTH_SIDES)
         # In steps, the value before the first and the last value.
         ends = in_steps(self._round(ends), self.step) - ~BOTH_SIDES

@@ -18,6 +18,8 @@ from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 @dataclass(frozen=True)
 class StudentT(Family):
+    """The standard Student-t density, with ``df`` of shape ``(components, rows)``."""
+
     df: Array
 
     def given(self, distance: Array, n_given: int) -> tuple[Self, Array]:

@@ -47,6 +47,8 @@ class Transform:
 
 
 class Log(Transform):
+    """``t = log(y)``, for a positive y."""
+
     name = "log"
     domain = (0.0, np.inf)
     jacobian_slopes = (-1.0,)
@@ -77,6 +79,8 @@ class Log(Transform):
 
 
 class Log1p(Log):
+    """``t = log(1 + y)``, for a y above -1."""
+
     name = "log1p"
     domain = (-1.0, np.inf)
 
@@ -90,7 +94,7 @@ class Log1p(Log):
 
 
 class Logit(Transform):
-    """A logit-normal's moments have no closed form; the trapezoid rule gives them."""
+    """``t = logit(y)``. Moments have no closed form, and take the trapezoid rule."""
 
     name = "logit"
     domain = (0.0, 1.0)

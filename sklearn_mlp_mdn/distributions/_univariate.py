@@ -77,7 +77,7 @@ class Univariate:
 
     @ignore_float_errors
     def scaled_slope(self, t: Array) -> Array:
-        """Return a positive multiple of the density's slope at t, ``(points, rows)``."""
+        """Return a positive multiple of the density's slope at t, (points, rows)."""
         z = self.standardize(t)
         heights = self._log_components(z)
         heights -= heights.max(axis=1, keepdims=True)
@@ -125,7 +125,7 @@ class Univariate:
         return t
 
     def _bracketed_quantile(self, q: Array, guess: Array) -> Array:
-        """Search for the quantile between those of the components, where it must lie."""
+        """Search for the quantile between those of the components, which bound it."""
         quantiles = self.means + self.scales * self.family.ppf(q)
         lower, upper = quantiles.min(axis=0), quantiles.max(axis=0)
         is_inside = (lower < guess) & (guess < upper)
