@@ -65,7 +65,7 @@ def check_rows(rows: Any, n_rows: int) -> slice | Array:
     if isinstance(rows, tuple) or np.ndim(rows) != 1:
         raise IndexError("Index rows only; marginal(j) selects a target.")
     index = np.asarray(rows, dtype=None if len(rows) else int)
-    return np.arange(n_rows)[index] if index.dtype == bool else index
+    return index if index.dtype.kind in "iu" else np.arange(n_rows)[index]
 
 
 def check_target(j: Any, n_targets: int, names: tuple[str, ...] | None) -> int:

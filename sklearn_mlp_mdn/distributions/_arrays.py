@@ -46,12 +46,23 @@ def map_arrays(function: Callable[..., Array], parameters: Any, *others: Any) ->
     return type(parameters)(*fields)
 
 
-def take_rows(parameters: Parameters, rows: RowIndex) -> Parameters:
-    """Select rows of nested arrays whose first axes are ``(components, rows)``."""
-    if isinstance(rows, slice):
-        return map_arrays(lambda a: a[:, rows], parameters)
-    # Unlike fancy indexing, ``take`` leaves each component's values contiguous.
-    return map_arrays(lambda a: a.take(rows, axis=1), parameters)
+def take_rows(parameters: Any, rows: RowIndex) -> Any:
+    """Select rows of nested dataclasses of arrays ``(components, rows, ...)``.
+
+    This does not use ``map_arrays``, which takes twice as long for a few rows.
+    """
+    if isinstance(parameters, np.ndarray):
+        # ``take`` leaves each component's values contiguous, which later arithmetic is
+        # faster on. But it first copies the whole of a view, so it is for many rows.
+        if isinstance(rows, slice) or 64 * len(rows) < parameters.shape[1]:
+            return parameters[:, rows]
+        return parameters.take(rows, axis=1)
+    if not hasattr(parameters, "__match_args__"):
+        return parameters
+    names = parameters.__match_args__
+    return type(parameters)(
+        *[take_rows(getattr(parameters, name), rows) for name in names]
+    )
 
 
 def take_components(parameters: Parameters, components: Array) -> Parameters:
