@@ -61,7 +61,7 @@ def check_rows(rows: Any, n_rows: int) -> slice | Array:
     if isinstance(rows, slice):
         return rows
     if isinstance(rows, Integral):
-        rows = [rows]
+        rows = np.array([rows])
     if isinstance(rows, tuple) or np.ndim(rows) != 1:
         raise IndexError("Index rows only; marginal(j) selects a target.")
     index = np.asarray(rows, dtype=None if len(rows) else int)
