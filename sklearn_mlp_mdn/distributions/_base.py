@@ -27,12 +27,17 @@ from sklearn_mlp_mdn.distributions._arguments import (
     check_rows,
     check_target,
 )
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors, weigh
 from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._decisions import least_cost
 from sklearn_mlp_mdn.distributions._derived import Derived
 from sklearn_mlp_mdn.distributions._integrals import Detail
-from sklearn_mlp_mdn.distributions._primitives import INTEGRAL_COST, SEARCH_COST
-from sklearn_mlp_mdn.distributions._quadrature import weigh
+from sklearn_mlp_mdn.distributions._primitives import (
+    BOTH_SIDES,
+    INTEGRAL_COST,
+    POINT_COST,
+    SEARCH_COST,
+)
 from sklearn_mlp_mdn.distributions._regions import Heights, Region, split_by_row
 from sklearn_mlp_mdn.distributions._rounding import Rounding
 from sklearn_mlp_mdn.distributions._truncation import Truncation
@@ -105,27 +110,24 @@ class Distribution(Derived):
         -------
         Distribution
         """
-        part = Truncated(self, *check_bounds(lower, upper, self.y_shape))
-        part.target_names, part._cells = (
-            self.target_names,
-            Cells(self._cells.mass_width),
-        )
-        return part
+        truncated = Truncated(self, *check_bounds(lower, upper, self.y_shape))
+        truncated.target_names = self.target_names
+        truncated._cells = Cells(self._cells.mass_width)
+        return truncated
 
     def mean(self) -> Array:
         """Return the mean, of shape (n,). It can lie where no y ever occurs."""
-        means = self._per_row(
-            lambda part: part._partial_mean(*part._unbounded()), INTEGRAL_COST
+        means = self._by_chunks(
+            lambda _, chunk: chunk._partial_mean(*chunk._unbounded()), INTEGRAL_COST
         )
         return means.reshape(self.y_shape)
 
     def var(self) -> Array:
         """Return the variance, of shape (n,)."""
-
-        def variance(part: Self) -> Array:
-            return part._partial_variance(part.mean().ravel(), *part._unbounded())
-
-        return self._per_row(variance, INTEGRAL_COST).reshape(self.y_shape)
+        variances = self._by_chunks(
+            lambda _, chunk: chunk._variance_about(chunk.mean().ravel()), INTEGRAL_COST
+        )
+        return variances.reshape(self.y_shape)
 
     def std(self) -> Array:
         """Return the standard deviation, of shape (n,)."""
@@ -135,6 +137,7 @@ class Distribution(Derived):
         """Return the covariance between the targets, of shape (n, d, d)."""
         return self.var().reshape(len(self), 1, 1)
 
+    @ignore_float_errors
     def variance_parts(self) -> tuple[Array, Array]:
         """Split the variance into noise and the members' disagreement.
 
@@ -149,8 +152,7 @@ class Distribution(Derived):
             return self.var(), np.zeros(self.y_shape)
         shares = self._member_shares()[..., None]
         means, variances = self._member_moments()
-        with np.errstate(invalid="ignore"):
-            scatter = (means - weigh(shares, means).sum(axis=0)) ** 2
+        scatter = (means - weigh(shares, means).sum(axis=0)) ** 2
         within, between = (weigh(shares, a).sum(axis=0) for a in (variances, scatter))
         return self._shaped(within), self._shaped(between)
 
@@ -166,9 +168,10 @@ class Distribution(Derived):
         elif self.n_targets > 1:
             raise ValueError("A censored y has one target. Use marginal(j).logpdf(y).")
         else:
-            y, logs = read_censored(y, "y", len(self), self.step), np.empty(len(self))
-            for rows, part in self._chunks(4):
-                logs[rows] = part._log_censored(y[rows])
+            intervals = read_censored(y, "y", len(self), self.step)
+            logs = self._by_chunks(
+                lambda rows, chunk: chunk._log_censored(intervals[rows]), POINT_COST
+            )
         return np.where(logs == -np.inf, self._log_outside, logs)
 
     def _log_likelihood(self, y: Array) -> Array:
@@ -219,11 +222,11 @@ class Distribution(Derived):
         -------
         ndarray of shape (n,) for a scalar, else (n, m)
         """
-        return self._at_levels(lambda one, q: one._ppf(q), q, "q")
+        return self._at_levels("_ppf", q, "q")
 
     def isf(self, q: ArrayLike) -> Array:
         """Return the least y whose `sf` is at most `q`, like `ppf`; exact if tiny."""
-        return self._at_levels(lambda one, q: one._isf(q), q, "q", direction=-1)
+        return self._at_levels("_isf", q, "q", direction=-1)
 
     def median(self) -> Array:
         """Return the median, of shape (n,)."""
@@ -235,7 +238,13 @@ class Distribution(Derived):
         It includes its ends, so it holds more if one has a probability of its own.
         """
         tail = (1 - check_coverage(coverage)) / 2
-        return np.sort(np.stack([self.ppf(tail), self.isf(tail)], axis=1), axis=1)
+
+        def ends(dist: Self, q: Array) -> Array:
+            y = dist._quantile(q, BOTH_SIDES)
+            return np.array([np.minimum(*y), np.maximum(*y)])
+
+        tails = np.full((2, len(self), self.n_targets), tail)
+        return self._per_target(ends, tails, cost=2)
 
     def expected_shortfall(self, level: ArrayLike) -> Array:
         """Return the mean of the quantiles above `level`, with shapes as in `ppf`.
@@ -243,7 +252,7 @@ class Distribution(Derived):
         At 0.975 it is the mean of the highest 2.5% of y. It is infinite under a tail
         too heavy to have a mean.
         """
-        return self._at_levels(lambda one, q: one._shortfall(q), level, "level")
+        return self._at_levels("_shortfall", level, "level")
 
     def summary(self, quantiles: ArrayLike = (0.05, 0.5, 0.95)) -> dict[str, Array]:
         """Return ``mean``, ``std`` and quantiles named like ``q0.05``, each (n,).
@@ -281,10 +290,10 @@ class Distribution(Derived):
         check_n_samples(n_samples, len(self) * self.n_targets)
         rng = make_generator(random_state)
         result = np.empty((len(self), n_samples, self.n_targets))
-        for rows, part in self._chunks(n_samples):
-            for draws in chunks(n_samples, len(part) * self.n_targets):
+        for rows, chunk in self._chunks(n_samples):
+            for draws in chunks(n_samples, len(chunk) * self.n_targets):
                 count = draws.stop - draws.start
-                result[rows, draws] = part._draw(count, rng).swapaxes(0, 1)
+                result[rows, draws] = chunk._draw(count, rng).swapaxes(0, 1)
         return self._shaped(result)
 
     @overload
@@ -311,19 +320,23 @@ class Distribution(Derived):
             Only with `return_mass`. A row's sum to 1.
         """
         peaks, mass = np.empty((2, len(self)), object)
-        for rows, part in self._chunks(SEARCH_COST):
-            found = part._peaks(return_mass)
-            peaks[rows] = split_by_row(found.rows, self._shaped(found.y), len(part))
-            if found.mass is not None:
-                mass[rows] = split_by_row(found.rows, found.mass, len(part))
+        for rows, chunk in self._chunks(SEARCH_COST):
+            chunk_peaks = chunk._peaks(return_mass)
+            peaks[rows] = split_by_row(
+                chunk_peaks.rows, self._shaped(chunk_peaks.y), len(chunk)
+            )
+            if chunk_peaks.mass is not None:
+                mass[rows] = split_by_row(
+                    chunk_peaks.rows, chunk_peaks.mass, len(chunk)
+                )
         return (list(peaks), list(mass)) if return_mass else list(peaks)
 
     def mode(self) -> Array:
         """Return the first of `modes`, the global maximum, of shape (n,)."""
         result = np.empty((len(self), self.n_targets))
-        for rows, part in self._chunks(SEARCH_COST):
-            found = part._peaks(False)
-            result[rows] = found.y[np.searchsorted(found.rows, np.arange(len(part)))]
+        for rows, chunk in self._chunks(SEARCH_COST):
+            peaks = chunk._peaks(False)
+            result[rows] = peaks.y[np.searchsorted(peaks.rows, np.arange(len(chunk)))]
         return self._shaped(result)
 
     def hdr(
@@ -353,16 +366,16 @@ class Distribution(Derived):
         -------
         Region
         """
-        rest = (
+        left_out = (
             1 - check_coverage(coverage) if outside is None else check_outside(outside)
         )
         seed, level = draw_seed(random_state), np.empty(len(self))
         intervals = np.empty(len(self), object)
-        for rows, part in self._chunks(self._level_set_cost):
-            sets = part._level_sets(seed, -np.inf, np.inf)
-            level[rows] = sets.level(np.full(len(part), rest))
+        for rows, chunk in self._chunks(self._level_set_cost):
+            sets = chunk._level_sets(seed, -np.inf, np.inf)
+            level[rows] = sets.level(np.full(len(chunk), left_out))
             if pieces := sets.pieces(level[rows]):
-                intervals[rows] = split_by_row(*pieces, len(part))
+                intervals[rows] = split_by_row(*pieces, len(chunk))
         listed = list(intervals) if self.n_targets == 1 else None
         return Region(Heights(self), level, listed, self._steps())
 
@@ -376,8 +389,8 @@ class Distribution(Derived):
         if heights.size != len(self):
             raise ValueError(f"y must have one value per row, {self.y_shape}.")
         seed, result = draw_seed(random_state), np.empty(len(self))
-        for rows, part in self._chunks(self._level_set_cost):
-            sets = part._level_sets(seed, -np.inf, np.inf)
+        for rows, chunk in self._chunks(self._level_set_cost):
+            sets = chunk._level_sets(seed, -np.inf, np.inf)
             result[rows] = sets.mass_outside(heights.ravel()[rows])
         return np.minimum(result, 1)
 
@@ -400,18 +413,21 @@ class Distribution(Derived):
         ndarray of shape (n,)
         """
         given = [check_per_row(arg, "Each of args", self.y_shape) for arg in args]
-        detail, result = Detail.BY_ROW if args else Detail.SHARED, np.empty(len(self))
+        detail = Detail.BY_ROW if args else Detail.SHARED
+        result = np.empty(len(self))
 
-        def values(own: list[Array], y: Array, rows: Array) -> Array:
-            return call_on_points(function, "function", y, self.y_shape[1:], own, rows)
+        def values(chunk_args: list[Array], y: Array, rows: Array) -> Array:
+            return call_on_points(
+                function, "function", y, self.y_shape[1:], chunk_args, rows
+            )
 
-        for rows, part in self._chunks(4 * INTEGRAL_COST):
-            of_part = partial(values, [arg[rows] for arg in given])
-            result[rows] = part._expect(of_part, *part._unbounded(), detail)
-        if np.isnan(result).any():
+        for rows, chunk in self._chunks(4 * INTEGRAL_COST):
+            of_chunk = partial(values, [arg[rows] for arg in given])
+            result[rows] = chunk._expect(of_chunk, *chunk._unbounded(), detail)
+        if (is_nan := np.isnan(result)).any():
             raise ValueError(
-                f"The mean of function(y) does not exist in {np.isnan(result).sum()} "
-                f"row(s), such as row {np.isnan(result).argmax()}: it is infinite with "
+                f"The mean of function(y) does not exist in {is_nan.sum()} "
+                f"row(s), such as row {is_nan.argmax()}: it is infinite with "
                 "both signs, or does not converge, as around a pole. Clip it."
             )
         return result
@@ -451,8 +467,8 @@ class Distribution(Derived):
 
         seed, best = draw_seed(random_state), np.empty(len(self), int)
         per_row = INTEGRAL_COST if self.n_targets == 1 else 8 * INTEGRAL_COST
-        for rows, part in self._chunks(max(per_row, len(choices) // 16)):
-            best[rows] = least_cost(costs, choices, part._rule(seed))
+        for rows, chunk in self._chunks(max(per_row, len(choices) // 16)):
+            best[rows] = least_cost(costs, choices, chunk._rule(seed))
         return choices[best]
 
 

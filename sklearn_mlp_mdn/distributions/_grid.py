@@ -1,27 +1,28 @@
-"""The values that y can take: the multiples of a step or, without one, the floats.
+"""Arithmetic on the values that y can take: the multiples of a step, or all floats.
 
 Both are numbered in order by integers, so one bisection searches either.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
 
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn.distributions._arrays import ignore_float_errors
 
 # Floats tell whole numbers apart up to here.
 MAX_INDEX = 2**53
 
 
+@ignore_float_errors
 def in_steps(y: Array, step: float) -> Array:
     """Return ``y / step``, made whole where it is so to single precision."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        ratio = y / step
-        whole = np.rint(ratio)
-        slack = np.minimum(1e-9 + 2e-7 * np.abs(whole), 1e-3)
-        return np.where(np.abs(ratio - whole) <= slack, whole, ratio)
+    ratio = y / step
+    nearest = np.rint(ratio)
+    slack = np.minimum(1e-9 + 2e-7 * np.abs(nearest), 1e-3)
+    return np.where(np.abs(ratio - nearest) <= slack, nearest, ratio)
 
 
 @lru_cache
@@ -31,13 +32,13 @@ def _decimal(step: float) -> tuple[float, float]:
     return float(fraction.numerator), float(fraction.denominator)
 
 
+@ignore_float_errors
 def multiples(count: Array, step: float) -> Array:
     """Return ``count * step`` as it would be typed: 3 times 0.1 is 0.3."""
     if step == 1:
         return count + 0.0
     numerator, denominator = _decimal(step)
-    with np.errstate(over="ignore"):
-        return count * numerator / denominator + 0.0
+    return count * numerator / denominator + 0.0
 
 
 def snap(y: Array, step: float | None) -> Array:
@@ -73,22 +74,23 @@ def first_true(
 ) -> Array:
     """Bisect for the least integer from ``lower`` on at which a condition holds.
 
-    ``holds(index, which)`` tests the searches numbered ``which``. It is taken to hold
+    ``holds(index, active)`` tests the searches numbered ``active``. It is taken to hold
     at ``upper``.
     """
     lower, upper = lower.copy(), upper.copy()
-    which = np.flatnonzero(lower < upper)
-    while len(which):
-        low, high = lower[which], upper[which]
+    active = np.flatnonzero(lower < upper)
+    while len(active):
+        low, high = lower[active], upper[active]
         middle = (low >> 1) + (high >> 1) + (low & high & 1)  # Their sum may overflow.
-        found = holds(middle, which)
-        lower[which] = np.where(found, low, middle + 1)
-        upper[which] = np.where(found, middle, high)
-        which = which[lower[which] < upper[which]]
+        is_true = holds(middle, active)
+        lower[active] = np.where(is_true, low, middle + 1)
+        upper[active] = np.where(is_true, middle, high)
+        active = active[lower[active] < upper[active]]
     return upper
 
 
-def settle(y: Array, step: float, reached: Callable[[Array], Array]) -> Array:
-    """Move a discrete quantile that rounding error has left one step off."""
-    below, above = (multiples(in_steps(y, step) + move, step) for move in (-1, 1))
-    return np.where(reached(below), below, np.where(reached(y), y, above))
+def snap_to(y: Array, values: Iterable[Array | float]) -> Array:
+    """Put y exactly on any of the values that a transform's rounding made it miss."""
+    for value in values:
+        y = np.where(np.isclose(y, value, rtol=1e-14, atol=1e-300), value, y)
+    return y

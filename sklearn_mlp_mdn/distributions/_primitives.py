@@ -1,4 +1,4 @@
-"""A distribution's own arithmetic, and how it is run on users' shapes in chunks.
+"""The methods that define a distribution, and their evaluation in chunks of rows.
 
 Five methods are abstract. The others follow from them, and a subclass replaces those
 that it can do faster or more exactly.
@@ -15,26 +15,35 @@ from scipy.special import expit, logit
 
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn.distributions._arguments import check_points, check_row_levels
+from sklearn_mlp_mdn.distributions._arrays import RowIndex, Side
 from sklearn_mlp_mdn.distributions._cells import Cells
-from sklearn_mlp_mdn.distributions._family import RowIndex
-from sklearn_mlp_mdn.distributions._grid import in_steps, multiples
+from sklearn_mlp_mdn.distributions._grid import (
+    first_true,
+    from_index,
+    in_steps,
+    multiples,
+    to_index,
+)
 from sklearn_mlp_mdn.distributions._joint import N_DRAWS
 
 Other = TypeVar("Other", bound="Primitives")
-# Points per row, for the size of chunks, of the queries that search or integrate.
-SEARCH_COST, INTEGRAL_COST = 4, 128
-# The tail at which a fixed rule ends, just resolved by a level near 1.
+# The temporary values for each row and component, which set the size of a chunk: to
+# evaluate one point, to search for modes, and to integrate.
+POINT_COST, SEARCH_COST, INTEGRAL_COST = 4, 4, 128
+# The tail probability at which a fixed rule ends. A float near 1 just resolves it.
 LAST_TAIL = 1e-15
+# As ``above``, it asks for the lower and the upper tail of arrays ``(2, rows)``.
+BOTH_SIDES = np.array([[False], [True]])
 
 
 def spread_log_odds(count: int, n_rows: int) -> Array:
-    """Return levels that are dense in the middle and reach ``LAST_TAIL``."""
+    """Return log-odds ``(count, n_rows)``, dense near 0 and out to ``LAST_TAIL``."""
     log_odds = np.sinh(np.linspace(-3, 3, count)) / np.sinh(3) * -logit(LAST_TAIL)
     return np.repeat(log_odds[:, None], n_rows, axis=1)
 
 
 class Primitives(ABC):
-    """Unchecked arithmetic, on arrays whose last axis is the rows.
+    """Methods that take checked arrays, whose last axis is the rows.
 
     ``points`` have a further axis of targets. Methods that take ``y`` or ``q`` are for
     one target.
@@ -90,13 +99,16 @@ class Primitives(ABC):
         return self.point_masses
 
     def _chunks(self, cost: int = 1) -> Iterator[tuple[RowIndex, Self]]:
-        """Yield a few rows at a time, given how many points each is evaluated at."""
+        """Yield chunks of rows and their distributions; ``cost`` is values per row."""
         for rows in chunks(len(self), cost * self._values_per_row):
             if rows.stop:
-                yield rows, self._take(rows)
+                yield (
+                    rows,
+                    self if rows.stop - rows.start == len(self) else self._take(rows),
+                )
 
     def _labelled(self, other: Other, targets: Iterable[int] | None = None) -> Other:
-        """Return a copy of a distribution of these targets, with their names."""
+        """Return a copy of ``other`` with these targets' names and scoring settings."""
         other, names = copy(other), self.target_names
         if names and targets is not None:
             names = tuple(names[j] for j in targets)
@@ -111,6 +123,10 @@ class Primitives(ABC):
     def _reweighted(self, shares: Array) -> Self:
         """Pool an ensemble's members in these shares, ``(members, rows)``."""
         return self
+
+    def _members(self) -> Iterator[Self]:
+        """Yield the distribution of each member of an ensemble."""
+        return map(self._reweighted, np.eye(self._n_members)[..., None])
 
     def _member_shares(self) -> Array:
         """Return the shares in which they are pooled now."""
@@ -128,9 +144,65 @@ class Primitives(ABC):
         """Return the least y with ``_sf(y) <= q``."""
         return self._ppf(1 - q)
 
+    def _tail(self, y: Array, above: Side) -> Array:
+        """Return ``_sf`` where ``above``, and ``_cdf`` elsewhere."""
+        return self._by_side(("_cdf", "_sf"), y, above)
+
+    def _quantile(self, q: Array, above: Side) -> Array:
+        """Return ``_isf`` where ``above``, and ``_ppf`` elsewhere."""
+        return self._by_side(("_ppf", "_isf"), q, above)
+
+    def _by_side(self, methods: tuple[str, str], values: Array, above: Side) -> Array:
+        """Call the first method on values that are not ``above``, else the second."""
+        if isinstance(above, bool):
+            return getattr(self, methods[above])(values)
+        values, above = np.broadcast_arrays(values, above)
+        result = np.empty(values.shape)
+        for method, at in zip(methods, map(np.nonzero, (~above, above)), strict=True):
+            if len(at[0]):
+                result[at] = getattr(self._take(at[-1]), method)(values[at])
+        return result
+
+    def _reaches(self, y: Array, q: Array, above: Side) -> Array:
+        """Tell whether y is at least ``_quantile(q, above)``."""
+        tail = self._tail(y, above)
+        return np.where(above, tail <= q, tail >= q)
+
+    def _bisect_quantile(
+        self, q: Array, above: Side, lower: Array, upper: Array
+    ) -> Array:
+        """Search for ``_quantile`` from ``lower`` to ``upper``; shapes are (rows,)."""
+
+        def reaches(index: Array, rows: Array) -> Array:
+            side = above if isinstance(above, bool) else above[rows]
+            return self._take(rows)._reaches(
+                from_index(index, self.step), q[rows], side
+            )
+
+        ends = to_index(lower, self.step), to_index(upper, self.step)
+        return from_index(first_true(reaches, *ends), self.step)
+
+    def _quantile_with_margin(
+        self, q: Array, above: Side
+    ) -> tuple[Array, Array | float]:
+        """Return a quantile, and about how far q is from a jump of the cdf.
+
+        Where that margin is tiny or unknown (0), a discrete quantile may be one step
+        off.
+        """
+        return self._quantile(q, above), 0.0
+
+    @property
+    def _is_continuous(self) -> bool:
+        """Tell whether no value has a probability of its own."""
+        return not (self.step or len(self.point_masses))
+
+    def _has_mass(self, y: Array) -> Array:
+        """Tell where ``_logpdf`` is the log of a probability, and not of a density."""
+        return bool(self.step) | np.isin(y, self.point_masses)
+
     def _pmf(self, y: Array) -> Array:
-        has_mass = bool(self.step) | np.isin(y, self.point_masses)
-        if not has_mass.any():
+        if not (has_mass := self._has_mass(y)).any():
             return np.zeros(y.shape)
         return np.exp(np.where(has_mass, self._logpdf(y), -np.inf))
 
@@ -142,6 +214,7 @@ class Primitives(ABC):
         return np.maximum(mass, 0), np.where(below < above, below, size)
 
     def _joint_logpdf(self, points: Array) -> Array:
+        """Return the log density of points ``(..., rows, targets)``."""
         return self._logpdf(points[..., 0])
 
     def _as_density(self, y: Array) -> tuple[Array, Array]:
@@ -166,8 +239,7 @@ class Primitives(ABC):
 
     def _quantiles_at(self, log_odds: Array) -> Array:
         """Return the quantiles of levels given as log-odds, exact in both tails."""
-        tail = expit(-np.abs(log_odds))
-        return np.where(log_odds < 0, self._ppf(tail), self._isf(tail))
+        return self._quantile(expit(-np.abs(log_odds)), log_odds >= 0)
 
     def _knots(self) -> Array:
         """Return increasing values, from tail to tail, that resolve the density."""
@@ -187,13 +259,17 @@ class Primitives(ABC):
         return values if self._is_vector else values[..., 0]
 
     def _per_target(
-        self, function: Callable[[Self, Array], Array], points: Array, cost: int = 4
+        self,
+        function: Callable[[Self, Array], Array],
+        points: Array,
+        cost: int = POINT_COST,
     ) -> Array:
         """Apply a function of ``(m, rows)`` to points ``(m, n, d)``, for (n, m, d)."""
         result = np.empty((len(self), len(points), self.n_targets))
-        for rows, part in self._chunks(cost * len(points)):
+        for rows, chunk in self._chunks(cost * len(points)):
             for j in range(self.n_targets):
-                result[rows, :, j] = function(part._target(j), points[:, rows, j]).T
+                target = chunk._target(j) if self._is_vector else chunk
+                result[rows, :, j] = function(target, points[:, rows, j]).T
         return self._shaped(result)
 
     @property
@@ -208,31 +284,42 @@ class Primitives(ABC):
         """Return each row's step, or 0 where it has none."""
         return np.full(len(self), self.step or 0.0)
 
-    def _at_values(self, method: str, y: ArrayLike, cost: int = 4) -> Array:
+    def _at_values(self, method: str, y: ArrayLike, cost: int = POINT_COST) -> Array:
+        """Check a user's y, and evaluate a method on each target at it."""
         points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
-        result = self._per_target(lambda one, y: getattr(one, method)(y), points, cost)
+        result = self._per_target(
+            lambda dist, y: getattr(dist, method)(y), points, cost
+        )
         return result if has_points else result[:, 0]
 
     def _jointly(self, method: str, y: ArrayLike) -> Array:
+        """Check a user's y, and evaluate a method of all the targets at it."""
         points, has_points = check_points(y, len(self), self.n_targets, self._is_vector)
-        result = np.empty((len(self), len(points)))
-        for rows, part in self._chunks(4 * len(points)):  # With its temporaries.
-            result[rows] = getattr(part, method)(points[:, rows]).T
+        result = self._by_chunks(
+            lambda rows, chunk: getattr(chunk, method)(points[:, rows]).T,
+            POINT_COST * len(points),
+            len(points),
+        )
         return result if has_points else result[:, 0]
 
     def _at_levels(
         self,
-        function: Callable[[Self, Array], Array],
+        method: str,
         q: ArrayLike,
         name: str,
         direction: int = 1,
     ) -> Array:
+        """Check a user's levels, and evaluate a method on each target at them.
+
+        The results rise with q or, if ``direction`` is -1, fall.
+        """
         levels, has_levels = check_row_levels(q, name, len(self))
 
-        def in_order(one: Self, q: Array) -> Array:
+        def in_order(dist: Self, q: Array) -> Array:
             # Rounding must not let two close quantiles cross.
-            values, order = function(one, q), np.argsort(direction * q, axis=0)
-            if len(q) > 1:
+            values, keys = getattr(dist, method)(q), direction * q
+            if not ((values[1:] >= values[:-1]) & (keys[1:] >= keys[:-1])).all():
+                order = np.argsort(keys, axis=0)
                 ordered = np.fmax.accumulate(np.take_along_axis(values, order, 0))
                 np.put_along_axis(values, order, ordered, 0)
             return values
@@ -241,8 +328,11 @@ class Primitives(ABC):
         result = self._per_target(in_order, np.broadcast_to(levels[..., None], shape))
         return result if has_levels else result[:, 0]
 
-    def _per_row(self, function: Callable[[Self], Array], cost: int) -> Array:
-        result = np.empty(len(self))
-        for rows, part in self._chunks(cost):
-            result[rows] = function(part)
+    def _by_chunks(
+        self, function: Callable[[RowIndex, Self], Array], cost: int, *shape: int
+    ) -> Array:
+        """Collect ``function(rows, chunk)`` into an array of shape ``(n, *shape)``."""
+        result = np.empty((len(self), *shape))
+        for rows, chunk in self._chunks(cost):
+            result[rows] = function(rows, chunk)
         return result
