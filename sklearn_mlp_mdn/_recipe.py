@@ -7,10 +7,35 @@ switch one rule off. Prediction reads none of them; its constants are in ``_froz
 import math
 from typing import Any, NamedTuple
 
+# Reading X
+
+# A column is one-hot encoded if it has at most this many levels, and at most this
+# share of its rows are in levels that occur once. Otherwise its levels get effects.
+MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
+# Centres and spreads come from a sample of about this many values, or of these rows.
+SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**19, 5000
+# In a stream, a column's centre and scale are updated until it has this many values.
+SETTLED_VALUES = 100
+# In fewer rows than this, a value that occurs once is neither rare nor suspect.
+MIN_ROWS_FOR_IDENTIFIER = 50
+# "36 months" and "60 months" are categories; this many different amounts are not.
+MIN_AMOUNTS, MAX_UNITS = 10, 4
+# The most codes for "unknown", such as -999, at each end of a column.
+MAX_SENTINELS = 3
+# Rarer codes are extreme values, which the scaling already ignores.
+MIN_SENTINEL_ROWS, MIN_SENTINEL_SHARE = 3, 0.01
+# Fewer ordinary values than this may lie close together by chance.
+MIN_ORDINARY = 10
+# A value is extreme when it lies this many times further from the median than nine
+# tenths of the others do. For Gaussian data that is 16 standard deviations.
+EXTREME = 10.0
+
 # Starting weights
 
 # A head that starts small predicts y's overall distribution for every row.
 HEAD_GAIN = 0.1
+# A class that the first rows lack starts at this probability instead of at zero.
+MIN_BASE_RATE = 1e-3
 # Each input has so many frequencies, drawn with this deviation, in radians for each
 # standard deviation of the input.
 N_FREQUENCIES, FREQUENCY = 4, 0.6
@@ -29,6 +54,9 @@ def n_curves(n_continuous: int) -> int:
 
 # Of many levels, the commonest that have a few rows each get a vector of this length.
 MAX_VECTORS, MIN_VECTOR_ROWS, VECTOR_SIZE = 4096, 3, 8
+# One row in this many has a column's level hidden, so that the network learns how
+# little it knows about a level that is new.
+HIDE_ONE_IN = 32
 # From a small level's vector and its effect, a network can in time work out a row's own
 # target. Where no validation rows would stop that, a level needs this many rows.
 MIN_UNCHECKED_VECTOR_ROWS = 100
@@ -48,9 +76,10 @@ SETTLED_ROWS = 100
 NEAR_ZERO = 0.5
 # Values on a grid are few if two rows share one as often as among this many.
 MAX_GRID_VALUES = 50
-# This many rows are no accident. A heap has them beyond this multiple of its
-# neighbours' rows, and between the ends it has this share of all the rows.
-TELLING_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.05
+# The least count from which a point mass or a bound is inferred. A point mass has that
+# many rows beyond this multiple of its neighbours' rows. Between the ends it also has
+# this share of all the rows.
+MIN_HEAP_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.05
 # So many odd cells, such as imputed ones, leave y on its grid or its levels.
 STRAY_SHARE = 0.02
 # The probability at which a value outside an inferred support is scored.
@@ -84,10 +113,14 @@ def n_components(n_rows: int, n_targets: int) -> int:
 # Among several targets a thin component is soon thrown off its rows, and once it has no
 # weight it learns no more. So a prior, worth this share of the rows, keeps the weights
 # even. It fades to nothing over this share of the steps.
-EVENING, EVENING_SHARE = 0.3, 2 / 3
+UNIFORM_WEIGHTS_PRIOR, UNIFORM_PRIOR_STEPS = 0.3, 2 / 3
 # Such components settle only as the rate falls. With this many rows a pause before then
 # is no sign of overfitting, and training waits for its full patience.
 PATIENT_ROWS = 10_000
+# No target is taken to be explained by the others beyond this share of its variance.
+LEAST_UNIQUE_SHARE = 1e-6
+# The steps of the factor analysis of the residuals.
+N_FACTOR_STEPS = 10
 # How far the correlations may loosen where a bound bends a component, least first.
 SLACKS = (0.01, 0.03, 0.1, 0.3, 1.0)
 
@@ -98,8 +131,6 @@ MAX_VALIDATION_ROWS = 10_000
 MIN_DISTINCT_ROWS = 20
 # Fewer groups than this say little of a new one.
 MIN_GROUPS = 8
-# The regression leaves out rows with an outlying input, up to this share of the rows.
-MAX_OUTLIER_SHARE = 0.1
 # A merged row stands for at most this many times the median number of copies.
 MAX_RELATIVE_COPIES = 4
 # A lookup table has this many rows for each distinct one, and fewer distinct ones than
@@ -181,6 +212,15 @@ def pretrained_rate_factor(n_rows: float) -> float:
     return min(0.3, (n_rows / 800) ** 2)
 
 
+def input_rate_factor(redundancy: float) -> float:
+    """Slow the first layer where each input is repeated by many correlated ones.
+
+    A step moves all their weights alike, so its effect grows with their number. SOAP
+    does not rotate such a layer, since that would weigh their noise like their signal.
+    """
+    return min(1.0, math.sqrt(16 / redundancy))
+
+
 BETAS, EPS = (0.9, 0.95), 1e-8
 # The matrices that SOAP rotates take longer steps.
 SOAP_RATE_FACTOR = 2.0
@@ -222,6 +262,23 @@ CRPS_CLEARANCE = 1.5
 
 # What a curve or the kernel has to gain, in nats: odds of 20 to 1.
 EVIDENCE = 3.0
+# When levels are fitted, an outlying input counts as at most so many ranges beyond.
+FITTED_REACH = 1.0
+# Curves and the kernel are judged in this round, when the first have found their sizes.
+# Rounds end when the degrees of freedom have moved by less than this share.
+JUDGED_ROUND, MAX_ROUNDS, SETTLED_FREEDOM = 3, 20, 0.03
+# The gain in nats at which the last search stops, and the gain and steps of the others.
+LAST_GAIN, ROUGH_SEARCH = 0.003, (0.05, 4)
+# The precision with which an intercept or a constant is held to the null model's.
+INTERCEPT_PRECISION, CONSTANT_PRECISION = 0.01, 0.5
+# A Gram matrix serves until this share of the rows' curvature has moved among them.
+STALE_CURVATURE = 0.05
+# The rounds for the levels' penalties end when no logarithm has moved by this much.
+MAX_LEVEL_ROUNDS, SETTLED_PENALTY = 10, 0.05
+# The gain, in nats a row, at which the search for a fold's effects stops.
+LEVEL_GAIN = 1e-5
+# The regression's scale is at least this share of the step of a rounded y.
+LEAST_CELL_SHARE = 1 / 8
 # An input is skewed if its median is this far from the middle of its range.
 SKEW = 0.2
 # More plain inputs than this are replaced by this many principal components.
@@ -259,6 +316,11 @@ MAX_POSTERIOR_SIZE = 2**20
 # How many determined coefficients a guess at a variance is worth: the expected one to
 # all the plain effects, and theirs to each input's own.
 PLAIN_PRIOR_WEIGHT = 2.0
+
+
+# The search for the plain effects' variances starts this many times too high. From
+# below it would miss large effects of nearly collinear inputs, such as a difference.
+WEAK_START = 1000.0
 
 
 def plain_variance(n_terms: int) -> float:
@@ -306,6 +368,10 @@ def share_cost(share: float) -> float:
 
 
 # Beyond the training inputs
+
+
+# The range of an input with no long tail, in its standard deviations.
+USUAL_RANGE = 6.0
 
 
 def most_outliers(n_rows: int) -> int:
@@ -372,6 +438,10 @@ SINGLE_SCALE_FACTOR = SearchRange(0.25, 32.0, 0.05, prior_weight=6.0)
 SINGLE_FLOOR_FACTOR = SearchRange(1.0, 1e6, 0.2, prior_weight=2.0)
 COUNT_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05, prior_weight=2.0)
 BASE_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05)
+# Without validation rows, constant noise is estimated on this many training rows.
+NOISE_ROWS = 20_000
+# What follows training is judged on this many rows.
+SAMPLE_ROWS = 1000
 # How often the calibration is fitted in the course of a run.
 N_CALIBRATIONS = 30
 # How many steps the search may take after one epoch.
@@ -384,6 +454,15 @@ LOSS_RANGE, LOSS_RANGE_PER_ROW = 50.0, 0.1
 MIN_NOISE = 1e-3
 # In a stream, the noise estimate so far counts as this many rows.
 NOISE_PRIOR_WEIGHT = 100
+
+# Warnings
+
+# The warning of spikes needs this share of rows to sit under one.
+SPIKED_SHARE = 0.05
+# Among this many rows, a point mass that none has is suspect.
+POINT_MASS_ROWS = 50
+# A mean is suspect past this multiple of the largest y.
+MEAN_OVER_LARGEST = 2.0
 
 # Draws of the mean
 

@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from sklearn_mlp_mdn import _frozen as frozen
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data import dates, drift
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.sentinels import find_onsets, find_sentinels, is_sentinel
-from sklearn_mlp_mdn._data.suspects import MIN_ROWS_FOR_IDENTIFIER
 from sklearn_mlp_mdn._data.tables import Matrix, dense_columns, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 from sklearn_mlp_mdn._utils.moments import (
@@ -20,13 +21,6 @@ from sklearn_mlp_mdn._utils.moments import (
     pooled_moments,
     weighted_quantile,
 )
-
-# Centres and spreads come from a sample of about this many values, or of these rows.
-SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**19, 5000
-# Beyond this many standard deviations an input grows only logarithmically.
-LINEAR_RANGE = 4.0
-# In a stream, a column's centre and scale are updated until it has this many values.
-SETTLED = 100
 
 
 def _parts(matrix: Matrix, rows: Array) -> Iterator[Array]:
@@ -36,7 +30,7 @@ def _parts(matrix: Matrix, rows: Array) -> Iterator[Array]:
 
 
 def _sample(rows: Array, n_columns: int) -> Array:
-    size = max(MIN_SAMPLE_ROWS, SAMPLE_VALUES // n_columns)
+    size = max(recipe.MIN_SAMPLE_ROWS, recipe.SAMPLE_VALUES // n_columns)
     return rows[some_of(len(rows), size)]
 
 
@@ -126,7 +120,7 @@ class Encoder:
         # A stream may yet bring any values to a column that has shown few.
         n_values = profile.n_rows - profile.n_missing[numeric]
         varies = profile.half_range[numeric] > 0
-        is_open = stream & (~varies | (n_values < SETTLED))
+        is_open = stream & (~varies | (n_values < recipe.SETTLED_VALUES))
         is_flag = ~is_open
         with_sentinel: list[int] = []
         sentinels: list[float] = []  # Those of a column go from the outside in.
@@ -178,14 +172,14 @@ class Encoder:
             np.array(with_sentinel, np.intp),
             np.array(sentinels),
             np.array(onsets),
-            np.where(is_open | ~varies, n_values, SETTLED)[order],
+            np.where(is_open | ~varies, n_values, recipe.SETTLED_VALUES)[order],
             cycles=codes if cycles else None,
         )
         if sentinels:
             profile = encoder._survey(schema, matrix, rows)
         n_unseen = profile.n_unseen.copy()
         # Good-Turing: the share of singleton levels estimates that of unseen ones.
-        for j in schema.levels if len(rows) >= MIN_ROWS_FOR_IDENTIFIER else ():
+        for j in schema.levels if len(rows) >= recipe.MIN_ROWS_FOR_IDENTIFIER else ():
             n_unseen[j] += (np.bincount(matrix[rows, j].astype(np.intp)) == 1).sum()
         return replace(encoder, profile=replace(profile, n_unseen=n_unseen))
 
@@ -238,7 +232,9 @@ class Encoder:
         fill = np.where(is_constant, np.nan_to_num(profile.least[numeric]), self.fill)
         n_present = profile.n_rows - profile.n_missing[numeric]
         n_values = np.where(is_constant, n_present, self.n_values)
-        moving = np.flatnonzero(~is_constant & (np.isinf(scale) | (n_values < SETTLED)))
+        moving = np.flatnonzero(
+            ~is_constant & (np.isinf(scale) | (n_values < recipe.SETTLED_VALUES))
+        )
         sample = _sample(rows, matrix.shape[1])
         columns = dense_columns(matrix[sample], numeric[moving])
         for i, values in zip(moving, columns, strict=True):
@@ -257,7 +253,9 @@ class Encoder:
             later = center_and_spread(values, weights[sample][usual])
             fill[i], spread = pooled_moments(earlier, later, len(values) / n_values[i])
             ends = profile.least[j], profile.greatest[j]
-            if not spread or (len(values) >= SETTLED and np.isin(values, ends).all()):
+            if not spread or (
+                len(values) >= recipe.SETTLED_VALUES and np.isin(values, ends).all()
+            ):
                 spread = half_range[i]
             center[i], scale[i] = (fill[i], spread) if is_scaled else (0.0, 1.0)
         return replace(
@@ -278,11 +276,11 @@ class Encoder:
         inputs -= self.center
         inputs /= self.scale
         if self.compress:
-            extreme = np.abs(inputs) > LINEAR_RANGE
+            extreme = np.abs(inputs) > frozen.LINEAR_RANGE
             if extreme.any():
-                excess = np.minimum(np.abs(inputs[extreme]) - LINEAR_RANGE, 1e30)
+                excess = np.minimum(np.abs(inputs[extreme]) - frozen.LINEAR_RANGE, 1e30)
                 inputs[extreme] = np.copysign(
-                    LINEAR_RANGE + np.log1p(excess), inputs[extreme]
+                    frozen.LINEAR_RANGE + np.log1p(excess), inputs[extreme]
                 )
         return inputs
 
@@ -320,7 +318,7 @@ class Encoder:
         profile, n_rows = self.profile, matrix.shape[0]
         if profile is None:
             return False
-        size = min(drift.MAX_ROWS, max(32, SAMPLE_VALUES // matrix.shape[1]))
+        size = min(drift.MAX_ROWS, max(32, recipe.SAMPLE_VALUES // matrix.shape[1]))
         values = take_rows(matrix, some_of(n_rows, size))
         is_forecast = any(
             np.mean(values[:, j] > profile.greatest[j]) > drift.EXCESS

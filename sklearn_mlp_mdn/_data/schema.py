@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data import dates, suspects
 from sklearn_mlp_mdn._data.columns import (
     MISSING,
@@ -31,9 +32,6 @@ from sklearn_mlp_mdn._utils.arrays import Array, chunks
 from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
-# A column is one-hot encoded if it has at most this many levels, and at most this
-# share of its rows are in levels that occur once. Otherwise its levels get effects.
-MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
 MAX_LEVELS = 100_000
 # Up to this many rows, reading cell by cell is quicker than column by column.
 FEW_ROWS = 16
@@ -116,8 +114,10 @@ def _learn_levels(
     if stream and column.kind == "category":
         declared = set(column.labels) - {MISSING}
         counts = dict.fromkeys(sorted(declared), 0) | counts
-        return _commonest(column.name, counts, MAX_LEVELS), len(counts) > MAX_ONE_HOT
-    if len(rows) < suspects.MIN_ROWS_FOR_IDENTIFIER:
+        return _commonest(column.name, counts, MAX_LEVELS), len(
+            counts
+        ) > recipe.MAX_ONE_HOT
+    if len(rows) < recipe.MIN_ROWS_FOR_IDENTIFIER:
         return sorted(counts), False
     # A row of weight 2 is no rarer than two rows.
     heavy = _count(column, rows[weights[rows] >= 2])
@@ -125,7 +125,7 @@ def _learn_levels(
     n_lone = len(counts) - len(common)
     if len(counts) > 0.9 * len(rows) and not stream:
         counts, n_lone = common, 0  # An identifier says nothing of new rows.
-    if len(counts) > MAX_ONE_HOT or n_lone > MAX_POOLED_SHARE * len(rows):
+    if len(counts) > recipe.MAX_ONE_HOT or n_lone > recipe.MAX_POOLED_SHARE * len(rows):
         return _commonest(column.name, counts, MAX_LEVELS), True
     return sorted(counts if stream else common), False
 
@@ -202,7 +202,7 @@ class Schema:
                 known, is_many = _learn_levels(column, rows, weights, stream)
                 if is_many:
                     schema.many.append(j)
-                elif len(counts := _count(column, rows)) <= MAX_ONE_HOT:
+                elif len(counts := _count(column, rows)) <= recipe.MAX_ONE_HOT:
                     schema.pooled.extend(sorted(counts.keys() - known))
             elif suspects.is_identifier(values):
                 schema.identifiers.append(j)

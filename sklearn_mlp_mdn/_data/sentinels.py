@@ -4,14 +4,9 @@ from itertools import product
 
 import numpy as np
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import EXTREME
 
-MAX_PER_SIDE = 3
-# Rarer codes are extreme values, which the scaling already ignores.
-MIN_COUNT, MIN_SHARE = 3, 0.01
-# Fewer ordinary values than this may lie close together by chance.
-MIN_ORDINARY = 10
 # The relative tolerance for matching a code, which allows for rounding to float32.
 TOLERANCE = 2e-7
 
@@ -19,20 +14,26 @@ TOLERANCE = 2e-7
 def find_sentinels(values: Array) -> Array:
     """Return the recurring extreme values that a wide gap separates from the others."""
     distinct, counts = np.unique(values, return_counts=True)
-    recurs = counts >= max(MIN_COUNT, MIN_SHARE * len(values))
+    recurs = counts >= max(
+        recipe.MIN_SENTINEL_ROWS, recipe.MIN_SENTINEL_SHARE * len(values)
+    )
     n_low, n_high = (
-        int(side[:MAX_PER_SIDE].cumprod().sum()) for side in (recurs, recurs[::-1])
+        int(side[: recipe.MAX_SENTINELS].cumprod().sum())
+        for side in (recurs, recurs[::-1])
     )
     choices = product(range(n_low + 1), range(n_high + 1))
     for low, high in sorted(choices, key=sum, reverse=True)[:-1]:
         stop = len(distinct) - high
         rest = distinct[low:stop]
         # The ordinary values must outnumber the codes, and have a spread.
-        if len(rest) < max(2, low + high) or counts[low:stop].sum() < MIN_ORDINARY:
+        if (
+            len(rest) < max(2, low + high)
+            or counts[low:stop].sum() < recipe.MIN_ORDINARY
+        ):
             continue
         mass = counts[low:stop].cumsum()
         inner = rest[np.searchsorted(mass, np.array([0.05, 0.95]) * mass[-1])]
-        least_gap = max(EXTREME * (np.ptp(inner) or np.ptp(rest)), np.ptp(rest))
+        least_gap = max(recipe.EXTREME * (np.ptp(inner) or np.ptp(rest)), np.ptp(rest))
         if (not low or rest[0] - distinct[low - 1] > least_gap) and (
             not high or distinct[stop] - rest[-1] > least_gap
         ):

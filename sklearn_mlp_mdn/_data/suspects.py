@@ -4,13 +4,10 @@ import re
 
 import numpy as np
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.columns import MISSING, meaning
 from sklearn_mlp_mdn._utils.arrays import Array
 
-# In fewer rows than this, a value that occurs once is neither rare nor suspect.
-MIN_ROWS_FOR_IDENTIFIER = 50
-# "36 months" and "60 months" are categories; this many different amounts are not.
-MIN_AMOUNTS, MAX_UNITS = 10, 4
 # No date or number is longer, and the patterns are slow on long text.
 MAX_LENGTH = 64
 
@@ -62,7 +59,9 @@ def check_text(name: str, counts: dict[str, int]) -> None:
         return
     # A few numbers beside a word, as in 4, 6 and "rotary", are labels too.
     words = (label for label in others if meaning(label) != MISSING)
-    if numbers and not (len(numbers) < MIN_AMOUNTS and any(map(WORD.search, words))):
+    if numbers and not (
+        len(numbers) < recipe.MIN_AMOUNTS and any(map(WORD.search, words))
+    ):
         beside = f", beside {min(others)!r}" if others else ""
         raise ValueError(
             f"{name} holds numbers stored as text, such as {max(numbers)!r}{beside}. "
@@ -71,7 +70,7 @@ def check_text(name: str, counts: dict[str, int]) -> None:
         )
     amounts = _mostly(AMOUNT, counts)
     units = {(match["before"], (match["after"] or "").lower()) for match in amounts}
-    if len(amounts) >= MIN_AMOUNTS and len(units) <= MAX_UNITS:
+    if len(amounts) >= recipe.MIN_AMOUNTS and len(units) <= recipe.MAX_UNITS:
         raise ValueError(
             f"{name} holds numbers with a unit, such as {amounts[0].string!r}. Strip "
             "the unit and convert them to numbers, or give the column a categorical "
@@ -82,7 +81,7 @@ def check_text(name: str, counts: dict[str, int]) -> None:
 def is_identifier(values: Array) -> bool:
     """Tell whether these are whole numbers, all different, that fill their range."""
     return bool(
-        len(values) >= MIN_ROWS_FOR_IDENTIFIER
+        len(values) >= recipe.MIN_ROWS_FOR_IDENTIFIER
         and np.isfinite(values).all()
         and not (values % 1).any()
         and np.ptp(values) < 2 * len(values)

@@ -18,13 +18,6 @@ from sklearn_mlp_mdn.distributions import Distribution, concatenate
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
-# The warning of spikes needs this share of rows to sit under one.
-SPIKED_SHARE = 0.05
-# Among this many rows, a point mass that none has is suspect.
-TELLING_ROWS = 50
-# A mean is suspect past this multiple of the largest y.
-MEAN_OVER_LARGEST = 2.0
-
 
 def _find_spikes(
     dist: Distribution, values: Array, all_values: Array, floor: float
@@ -77,7 +70,7 @@ def warn_of_spikes(
             once_per_unit(values[own], units[own]),
             floor,
         )
-        if (share := spiked.mean()) > SPIKED_SHARE:
+        if (share := spiked.mean()) > recipe.SPIKED_SHARE:
             warn(
                 "Components have collapsed into spikes on repeated values of y, for "
                 f"{share:.0%} of the rows, which inflates the score. If y is rounded, "
@@ -125,7 +118,9 @@ def warn_of_far_values(model: Model, data: TrainingData, transform: str | None) 
 
 def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:
     """Warn if the means of some training rows rest on values that never occur."""
-    if (means.max(axis=0) > MEAN_OVER_LARGEST * np.nanmax(np.abs(y), axis=0)).any():
+    if (
+        means.max(axis=0) > recipe.MEAN_OVER_LARGEST * np.nanmax(np.abs(y), axis=0)
+    ).any():
         warn(
             f"Under target_transform={transform!r} a wide component sets the mean: "
             f"predictions for the training rows reach {means.max():.3g}, where y "

@@ -199,7 +199,7 @@ class BaseDensityRegressor(ContinuousRegressor):
                 "nothing for the family to describe. Use MLPClassifier."
             )
         absent = np.setdiff1d(given, exact)
-        if len(absent) and len(exact) >= advice.TELLING_ROWS:
+        if len(absent) and len(exact) >= recipe.POINT_MASS_ROWS:
             nearest = exact[np.abs(exact - absent[0]).argmin()]
             warn(
                 f"No y equals {absent[0].item()!r}, which point_masses lists; the "

@@ -61,7 +61,7 @@ def _clearances(
             expected = factor * float(
                 (mixture.cdf if side < 0 else mixture.sf)(edge).sum()
             )
-            if expected < recipe.TELLING_ROWS:
+            if expected < recipe.MIN_HEAP_ROWS:
                 weak[name] = 1 - expected
     return weak
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy import stats
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.blend import (
@@ -25,15 +26,12 @@ from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.evaluation import evaluate
 from sklearn_mlp_mdn._utils.runtime import converted
 
-# Without validation rows, constant noise is estimated on this many training rows.
-NOISE_ROWS = 20_000
-
 
 def _unvalidated(model: Model, train: Rows) -> Calibration:
     """Keep the calibration, but for the noise of a network that gives no scale."""
     if not model.calibration.noise_scale:
         return model.calibration
-    rows = evaluate(model.predictor, train.sample(NOISE_ROWS))
+    rows = evaluate(model.predictor, train.sample(recipe.NOISE_ROWS))
     return model.likelihood.estimated(model.calibration, rows)
 
 
@@ -79,15 +77,15 @@ def choose(run: Run, prepared: Prepared) -> Choice:
 def _agreement(predictor: Predictor, posterior: Posterior, rows: Rows) -> float:
     """Return the squared share of the regression's noise that the blend leaves.
 
-    On 34 public tables that were split along a column, fading by this much lowers the
-    CRPS beyond the range by 5%.
+    The share is that of a typical row, since a few large ones may hold most of it.
     """
     blend, alone = (
         predictor.network.layout.predictors(evaluate(each, rows.sample(500)).outputs)
         for each in (predictor, with_calibration(predictor, network_share=0.0))
     )
-    explained = (posterior.row_precision * (blend - alone).square()).mean().item()
-    return max(0.0, 1 - explained) ** 2
+    squares = (posterior.row_precision * (blend - alone).square()).mean(1)
+    explained = np.median(squares.cpu().numpy()) / stats.chi2.median(1)
+    return float(max(0.0, 1 - explained)) ** 2
 
 
 def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model:

@@ -93,7 +93,7 @@ def in_random_order(model: Model, data: TrainingData) -> TrainingData:
         # New rows will fall in a cell that has many, so it is not held out as a whole.
         _, _, cell, sizes = np.unique_all(cells)
         units[rows] = (
-            cells + hash_labels(data.y[rows]) * (sizes >= recipe.TELLING_ROWS)[cell]
+            cells + hash_labels(data.y[rows]) * (sizes >= recipe.MIN_HEAP_ROWS)[cell]
         )
     targets = model.likelihood.encode(data.y[rows]).value[:, 0]
     return replace(

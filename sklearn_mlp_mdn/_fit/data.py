@@ -24,8 +24,6 @@ MAX_DENSE_VALUES = 2**22
 MAX_ADDED_VALUES = 2**26
 # Beside a weight of 1, a smaller one than this is lost in float32.
 LEAST_WEIGHT = 1e-30
-# What follows training is judged on this many rows.
-SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Data:
     @property
     def sample(self) -> Array:
         """Random positions in ``rows``, to check the result on."""
-        return some_of(len(self.rows), SAMPLE_ROWS)
+        return some_of(len(self.rows), recipe.SAMPLE_ROWS)
 
 
 @dataclass(frozen=True, kw_only=True)

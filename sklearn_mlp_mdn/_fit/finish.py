@@ -11,7 +11,7 @@ from sklearn_mlp_mdn._data.censoring import entry_of, is_censored
 from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._fit.bounds import weigh_bounds
-from sklearn_mlp_mdn._fit.data import SAMPLE_ROWS, TrainingData
+from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
 from sklearn_mlp_mdn._likelihoods import Target
 from sklearn_mlp_mdn._likelihoods.calibration import with_intercept
@@ -46,7 +46,11 @@ def _finish_target(
 
     Those are the outputs before any exposure.
     """
-    y, weights, some = data.y[rows], data.weights[rows], some_of(len(rows), SAMPLE_ROWS)
+    y, weights, some = (
+        data.y[rows],
+        data.weights[rows],
+        some_of(len(rows), recipe.SAMPLE_ROWS),
+    )
     likelihood, is_exposed = target.likelihood, model.exposure_column is not None
 
     def predict(intercept: Tensor, positions: Array | slice = slice(None)) -> Tensor:

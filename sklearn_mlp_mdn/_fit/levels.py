@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.effects import N_LEVEL_FOLDS, Effects, LevelCodes
 from sklearn_mlp_mdn._data.hashing import hash_rows, mix
 from sklearn_mlp_mdn._data.schema import MAX_LEVELS
@@ -12,10 +13,6 @@ from sklearn_mlp_mdn._fit.data import Data, TrainingData
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array
-
-# One row in this many has a column's level hidden, so that the network learns how
-# little it knows about a level that is new.
-HIDE_ONE_IN = 32
 
 
 def level_codes(
@@ -43,8 +40,8 @@ def _inputs(effects: Effects, levels: LevelCodes, train: Array, hides: bool) -> 
     """
     keys, codes = levels.keys, levels.codes.copy()
     if hides:
-        turn = (mix(np.arange(len(train))) % HIDE_ONE_IN)[:, None]
-        is_hidden = turn == np.arange(codes.shape[1]) % HIDE_ONE_IN
+        turn = (mix(np.arange(len(train))) % recipe.HIDE_ONE_IN)[:, None]
+        is_hidden = turn == np.arange(codes.shape[1]) % recipe.HIDE_ONE_IN
         codes[train] = np.where(is_hidden, MAX_LEVELS, codes[train])
     is_known = np.isin(keys, keys[train]) | effects.is_fixed
     inputs = effects.inputs(codes, np.where(is_known, levels.folds, N_LEVEL_FOLDS))

@@ -122,13 +122,26 @@ def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan
     ):
         wait = round(patience * min(1, len(rows) / recipe.PATIENT_ROWS))
         least = plan.least_patience and max(plan.least_patience, wait)
-        plan = replace(plan, evening=recipe.EVENING, least_patience=least)
+        plan = replace(
+            plan, uniform_prior=recipe.UNIFORM_WEIGHTS_PRIOR, least_patience=least
+        )
     if settings.pretrained is not None:  # Regularisers would erase what it knows.
         return plan
     plan = _regularized(plan, settings, model, rows)
-    if model.encoder.compress:  # A lasso needs inputs of one size.
-        return replace(plan, lasso=_lasso(rows, model.network.architecture.n_inputs))
-    return plan
+    if not model.encoder.compress:  # What follows needs inputs of one size.
+        return plan
+    n_inputs = model.network.architecture.n_inputs
+    sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // n_inputs)))
+    n_apart = max(1.0, n_independent(sample.take_inputs(sample.first).cpu()))
+    # Correlated inputs are seldom idle, so for the lasso they count as fewer.
+    n_counted = min(n_inputs, recipe.CORRELATION_ALLOWANCE * n_apart)
+    plan = replace(plan, lasso=recipe.lasso(rows.effective_size, n_counted))
+    if settings.learning_rate_init != "auto":
+        return plan
+    if (factor := recipe.input_rate_factor(n_inputs / n_apart)) == 1:
+        return plan
+    # At the lower rate, an early pause is no sign of overfitting.
+    return replace(plan, input_rate_factor=factor, least_patience=None)
 
 
 def _regularized(
@@ -146,14 +159,3 @@ def _regularized(
         model.network.architecture.n_inputs,
     )
     return replace(plan, regularization=regularization)
-
-
-def _lasso(rows: Rows, n_inputs: int) -> float:
-    """Correlated inputs are seldom idle, so they count for less."""
-    if not recipe.lasso(rows.effective_size, n_inputs):
-        return 0.0
-    sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // n_inputs)))
-    n_apart = n_independent(sample.take_inputs(sample.first).cpu())
-    return recipe.lasso(
-        rows.effective_size, min(n_inputs, recipe.CORRELATION_ALLOWANCE * n_apart)
-    )

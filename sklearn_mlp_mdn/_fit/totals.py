@@ -17,7 +17,6 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._fit.data import SAMPLE_ROWS
 from sklearn_mlp_mdn._likelihoods import Likelihood, Target
 from sklearn_mlp_mdn._likelihoods.base import LogLink
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
@@ -104,7 +103,7 @@ def _location_shift(
             if ratio > 0
             else 0.0
         )
-    some = some_of(len(y), SAMPLE_ROWS)
+    some = some_of(len(y), recipe.SAMPLE_ROWS)
 
     @cache
     def error_at(shift: float) -> float:

@@ -282,6 +282,11 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return the factors of a calibration that held-out rows choose."""
         return {}
 
+    @property
+    def tempers_outliers(self) -> bool:
+        """Whether a held-out row's loss counts only logarithmically if it is vast."""
+        return True
+
     def estimated(self, calibration: Calibration, rows: Evaluated) -> Calibration:
         """Return the calibration with any part set that needs no search."""
         return calibration

@@ -21,9 +21,6 @@ from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
-# A class that the first rows lack starts at this probability instead of at zero.
-MIN_PRIOR = 1e-3
-
 
 @dataclass(frozen=True)
 class LabelLikelihood(Likelihood[Array]):
@@ -127,7 +124,9 @@ class Categorical(LabelLikelihood):
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         totals = np.bincount(observed.value[:, 0], weights, self.n_outputs)
-        return np.log(np.maximum(totals / weights.sum(), MIN_PRIOR / self.n_outputs))
+        return np.log(
+            np.maximum(totals / weights.sum(), recipe.MIN_BASE_RATE / self.n_outputs)
+        )
 
     def log_proba(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(1)
@@ -186,7 +185,7 @@ class Bernoulli(LabelLikelihood):
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         shares = np.average(observed.value, axis=0, weights=weights)
-        return logit(np.clip(shares, MIN_PRIOR, 1 - MIN_PRIOR))
+        return logit(np.clip(shares, recipe.MIN_BASE_RATE, 1 - recipe.MIN_BASE_RATE))
 
     def log_proba(self, outputs: Tensor) -> Tensor:
         return logsigmoid(outputs)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import softmax
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -162,7 +161,9 @@ class ContinuousLikelihood(RegressorLikelihood):
         means = locations * scaling.scale + scaling.center
         room = np.minimum(means - support.lower, support.upper - means)
         if start:
-            means *= softmax(values[:, :, 0, :, None], axis=1)
+            logits = values[:, :, 0, :, None]
+            weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+            means *= weights / weights.sum(axis=1, keepdims=True)
         mean = means.sum(axis=(0, 1)) / len(outputs)
         is_clear = (room >= self.shape.least_room).all(axis=(0, 1, 3))
         return mean if scaling.is_vector else mean[:, 0], is_clear

@@ -7,11 +7,8 @@ measured. ``is_measured`` has 1 elsewhere. The rows tell as much as ``n_rows`` w
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._utils.arrays import Array
-
-# No target is taken to be explained by the others beyond this share of its variance.
-LEAST_OWN_SHARE = 1e-6
-N_FACTOR_STEPS = 10
 
 
 def shrunken_correlations(z: Array, is_measured: Array, n_rows: float) -> Array:
@@ -24,7 +21,11 @@ def shrunken_correlations(z: Array, is_measured: Array, n_rows: float) -> Array:
     matrix *= max(0.0, 1 - chance.sum() / max(np.square(matrix).sum(), 1e-300))
     # Pairs from different rows may contradict each other, by as much as they are off.
     values, vectors = np.linalg.eigh(matrix + identity)
-    matrix = vectors * values.clip(min=max(LEAST_OWN_SHARE, -values[0])) @ vectors.T
+    matrix = (
+        vectors
+        * values.clip(min=max(recipe.LEAST_UNIQUE_SHARE, -values[0]))
+        @ vectors.T
+    )
     return matrix / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
 
 
@@ -37,13 +38,15 @@ def shared_factors(z: Array, is_measured: Array, n_rows: float, rank: int) -> Ar
     n_targets, shares = z.shape[1], is_measured.mean(axis=0).clip(min=1e-12)
     z, ratio = z / np.sqrt(shares), n_targets / n_rows  # Gaps count as further noise.
     noise = 1 / shares
-    for _ in range(N_FACTOR_STEPS):
+    for _ in range(recipe.N_FACTOR_STEPS):
         _, roots, vectors = randomized_svd(z / np.sqrt(noise), rank, random_state=0)
         excess = (roots**2 - 1 - ratio).clip(min=0)
         gains = np.sqrt((excess**2 - 4 * ratio).clip(min=0))
         loadings = vectors.T * np.sqrt(np.outer(noise, gains))
         explained = np.square(loadings).sum(axis=1)
-        loadings /= np.sqrt(np.maximum(1, explained / (1 - LEAST_OWN_SHARE)))[:, None]
+        loadings /= np.sqrt(np.maximum(1, explained / (1 - recipe.LEAST_UNIQUE_SHARE)))[
+            :, None
+        ]
         noise = 1 / shares - np.square(loadings).sum(axis=1)
     # Any rotation says the same. Turned towards one fixed matrix, the loadings from
     # similar rows are similar, and so can be averaged.

@@ -326,6 +326,11 @@ class MixtureDensity(ContinuousLikelihood):
         is_log = self.scaling.transform in ("log", "log1p")
         return Calibration(is_capped=is_log and self.n_components > 1)
 
+    @property
+    def tempers_outliers(self) -> bool:
+        """One plain Gaussian has to span far values, or its mean would omit them."""
+        return self.n_components > 1 or not self.has_plain_mean
+
     def calibration_ranges(
         self, observed: Observation
     ) -> dict[str, recipe.SearchRange]:

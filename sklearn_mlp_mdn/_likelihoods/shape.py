@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import gammaincinv, ndtr, softmax
 from torch import Tensor
 
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn._likelihoods.base import Named
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -18,8 +19,6 @@ from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
 
-# A bound that gives way retreats this many times as fast as the mean approaches.
-RETREAT = 3.0
 # A standard Gaussian is nearly a sum of narrower ones, of this scale, at these nodes.
 SLICE_SCALE, SLICE_NODES = 0.35, np.linspace(-3.6, 3.6, 13)
 
@@ -125,7 +124,7 @@ class Shape:
         for name, side, clearance in zip(bounds, (-1, 1), self.clearance, strict=True):
             if clearance > -math.inf and math.isfinite(getattr(support, name)):
                 room = side * (bounds[name] - mean) + step / 2
-                retreat = RETREAT * (clearance * deviation - room).clamp(min=0)
+                retreat = frozen.RETREAT * (clearance * deviation - room).clamp(min=0)
                 retreat = step * (retreat / step).floor() if support.step else retreat
                 bounds[name] = bounds[name] + side * retreat
         return bounds

@@ -131,7 +131,7 @@ def _heaps(counts: Array, is_grid: bool) -> Array:
     usual = around[:, -1 if is_grid else -2]
     if not is_grid:
         usual[1:-1] = np.minimum(usual[1:-1], np.median(counts))
-    is_heap = counts >= recipe.TELLING_ROWS + recipe.HEAP_HEIGHT * usual
+    is_heap = counts >= recipe.MIN_HEAP_ROWS + recipe.HEAP_HEIGHT * usual
     is_heap[1:-1] &= counts[1:-1] >= recipe.HEAP_SHARE * counts.sum()
     return is_heap
 
@@ -189,7 +189,7 @@ def find_support(y: Array) -> Support:
         # An end may be a bound if, at the rate at which the counts fall, the next value
         # would have been seen.
         ends, inner = counts[[0, -1]], counts[[1, -2]]
-        is_bound |= ends * np.minimum(1, ends / inner) >= recipe.TELLING_ROWS
+        is_bound |= ends * np.minimum(1, ends / inner) >= recipe.MIN_HEAP_ROWS
         is_bound &= values[[0, -1]] == [known.min(), known.max()]
     return Support(
         float(values[0]) if is_bound[0] else support.lower,

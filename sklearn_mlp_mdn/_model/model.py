@@ -278,17 +278,13 @@ class Model:
             return outputs
         return self.likelihood.with_exposure(outputs.double(), inputs.log_exposure)
 
-    @property
-    def values_per_row(self) -> int:
-        """The size of the largest tensor that one row gives rise to."""
-        n_terms = self.regression.terms.basis.n_terms if self.regression else 0
-        return max(self.network.values_per_row, n_terms)
-
     def in_chunks(
         self, matrix: Matrix, function: Callable[[slice, Inputs], T]
     ) -> Iterator[T]:
         """Yield ``function(rows, inputs)`` for a few rows at a time."""
-        for rows in chunks(matrix.shape[0], self.values_per_row // 4, min_rows=32):
+        for rows in chunks(
+            matrix.shape[0], self.predictor.values_per_row // 16, min_rows=32
+        ):
             with plain_torch(), torch.inference_mode():
                 result = function(rows, self.inputs(matrix, rows))
             yield result

@@ -1,6 +1,7 @@
 """The posterior of the regression's coefficients, as a fitted model keeps it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -29,9 +30,23 @@ class Posterior:
         """Return the regression's variance, as ``(1, predictors, rows)``."""
         return self.shares @ (self.root @ terms).square()
 
+    @cached_property
+    def _single_root(self) -> Tensor:
+        return self.root.float()
+
     def excess(self, terms: Tensor) -> Tensor:
-        """Return the part of the model's variance that is more than usual."""
-        excess = (self.variance(terms) - self.usual).clamp(min=0)
+        """Return the part of the model's variance that is more than usual.
+
+        Few rows have any. Among many, a first pass in float32 finds those.
+        """
+        if torch.compiler.is_compiling() or terms.shape[2] < 64:
+            variance = self.variance(terms)
+        else:
+            squares = (self._single_root @ terms.float()).square_()
+            variance = (self.shares.float() @ squares).to(terms)
+            (rows,) = (variance[0] > 0.9 * self.usual).any(0).nonzero(as_tuple=True)
+            variance[..., rows] = self.variance(terms[..., rows])
+        excess = (variance - self.usual).clamp(min=0)
         return excess * (self.factor * self.excess_weight)
 
     def novelty(self, terms: Tensor) -> Tensor:

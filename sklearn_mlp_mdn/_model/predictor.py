@@ -4,9 +4,9 @@ Tensors are ``(members, size, rows)``.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from sklearn_mlp_mdn._model.extrapolation import Extrapolated, Extrapolation
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._model.network.layers import Tape
 from sklearn_mlp_mdn._model.regression import Regression
+from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,20 @@ class Predictor:
     # How surely each numeric input matters, as (inputs, 1), if that was measured.
     relevance: Tensor | None = None
 
+    @property
+    def _regression_share(self) -> float:
+        return 1 - self.calibration.network_share * (1 - self.offset)
+
+    @cached_property
+    def values_per_row(self) -> int:
+        """The size of the largest tensor that one row gives rise to."""
+        n_terms = self.regression.terms.basis.n_terms if self.regression else 0
+        return max(self.network.values_per_row, n_terms)
+
+    @property
+    def _piece_size(self) -> int:
+        return max(32, 2 * CHUNK_VALUES // self.values_per_row)
+
     def blend(
         self, x: Tensor, tape: Tape | None = None, terms: Tensor | None = None
     ) -> Tensor:
@@ -41,7 +56,7 @@ class Predictor:
         """
         network, regression = self.network, self.regression
         share = self.calibration.network_share
-        if regression is None or (share == 1 and not self.offset):
+        if regression is None or not self._regression_share:
             return network.outputs(x, tape)
         outputs = regression.constants.expand(len(x), -1, x.shape[2])
         if share or network.has_hooks:
@@ -49,9 +64,7 @@ class Predictor:
         predictors = regression.weight @ (
             regression.terms(x) if terms is None else terms
         )
-        return network.layout.moved(
-            outputs, (1 - share + share * self.offset) * predictors
-        )
+        return network.layout.moved(outputs, self._regression_share * predictors)
 
     def drawn_in(self, x: Tensor) -> Tensor:
         """Bring an input back to its range, as far as it is unlikely to matter."""
@@ -99,11 +112,21 @@ class Predictor:
         return torch.nn.functional.pad(noise, (0, 0, layout.n_logits, 0))
 
     def _extrapolated(self, x: Tensor) -> Extrapolated:
-        assert self.network.input_range is not None
+        """Extrapolate all but the kernel, whose slope at an edge says little.
+
+        Like any Gaussian process, that is evaluated at x itself.
+        """
+        network, regression = self.network, self.regression
+        assert network.input_range is not None
+        additive = replace(self, regression=regression and regression.without_kernel)
         can_explode = self.likelihood.widening_limit < math.inf
-        return Extrapolation(
-            self.blend, self.network, self.network.input_range, can_explode
+        found = Extrapolation(
+            additive.blend, network, network.input_range, can_explode
         )(x)
+        if not (regression and regression.terms.basis.n_waves):
+            return found
+        kernel = self._regression_share * regression.kernel(x)
+        return found._replace(outputs=network.layout.moved(found.outputs, kernel))
 
     def _anywhere(self, x: Tensor, with_variance: bool) -> tuple[Tensor, Tensor]:
         """Also extrapolate. The trend's bend and the distance add to the variance."""
@@ -133,9 +156,20 @@ class Predictor:
         That is the part which the noise does not hold already. It is complete only
         ``with_variance``.
         """
+
+        def in_pieces(
+            method: Callable[..., Sequence[Tensor]], x: Tensor
+        ) -> Sequence[Tensor]:
+            """Apply a method to as many rows at a time as fit the processor's cache."""
+            if torch.compiler.is_compiling() or x.shape[2] <= self._piece_size:
+                return method(x, with_variance)
+            results = (
+                method(part, with_variance) for part in x.split(self._piece_size, 2)
+            )
+            return [torch.cat(parts, 2) for parts in zip(*results, strict=True)]
+
         inside, anywhere = (
-            partial(method, with_variance=with_variance)
-            for method in (self._within_range, self._anywhere)
+            partial(in_pieces, m) for m in (self._within_range, self._anywhere)
         )
         input_range = self.network.input_range
         if input_range is None or not input_range.low.shape[1]:

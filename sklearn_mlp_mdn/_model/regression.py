@@ -1,7 +1,7 @@
 """A fitted regression: its terms, their coefficients, and its constant outputs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -91,7 +91,7 @@ class Terms:
     def waves(self, x: Tensor) -> Tensor:
         """Return the kernel's random Fourier features."""
         angles = self.frequencies @ x.index_select(1, self._kernel_inputs)
-        return torch.cat([angles.sin(), angles.cos()], 1) / self.basis.n_waves**0.5
+        return torch.cat([angles.sin(), angles.cos_()], 1).div_(self.basis.n_waves**0.5)
 
     def __call__(self, x: Tensor, reach: float = frozen.LINEAR_REACH) -> Tensor:
         """Map ``(members, inputs, rows)`` to ``(members, terms, rows)``."""
@@ -122,3 +122,16 @@ class Regression:
     n_rows: int
     row_weight: float
     posterior: Posterior | None = None
+
+    @cached_property
+    def without_kernel(self) -> "Regression":
+        terms = replace(self.terms, basis=replace(self.terms.basis, n_waves=0))
+        return replace(self, terms=terms, weight=self.weight[..., : self._n_additive])
+
+    @property
+    def _n_additive(self) -> int:
+        return self.weight.shape[2] - 2 * self.terms.basis.n_waves
+
+    def kernel(self, x: Tensor) -> Tensor:
+        """Return the kernel's part of the predictors."""
+        return self.weight[..., self._n_additive :] @ self.terms.waves(x)

@@ -16,6 +16,7 @@ from sklearn_mlp_mdn._likelihoods import (
     ContinuousLikelihood,
     CountMixture,
     PointMasses,
+    RegressorLikelihood,
     Support,
 )
 from sklearn_mlp_mdn._likelihoods.base import Named
@@ -224,11 +225,11 @@ def graph_outputs(likelihood: Any, outputs: Tensor) -> Named:
     if likelihood.layout.is_labels:
         probabilities = outputs.softmax(1).mean(0).T.double()
         return {"position": probabilities.argmax(1), "probabilities": probabilities}
-    if not isinstance(likelihood.base, ContinuousLikelihood | CountMixture):
+    if not isinstance(likelihood.base, RegressorLikelihood):
         name = type(likelihood).__name__
         raise TypeError(f"to_onnx cannot export the likelihood {name}.")
     if not likelihood.targets:
         return _regressor_outputs(likelihood, outputs)
     pairs = zip(likelihood.targets, likelihood.by_target(outputs), strict=True)
     means = [_regressor_outputs(one.likelihood, part)["mean"] for one, part in pairs]
-    return _by_row(torch.stack(means), likelihood.base.parts(outputs.float()), True)
+    return _by_row(torch.stack(means), likelihood.parts(outputs.float()), True)

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sklearn_mlp_mdn._data.encoder import LINEAR_RANGE, Encoder
+from sklearn_mlp_mdn import _frozen as frozen
+from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.sentinels import TOLERANCE
 from sklearn_mlp_mdn._likelihoods.base import Named
 from sklearn_mlp_mdn._model.model import Inputs, Model
@@ -43,7 +44,7 @@ def encode(encoder: Encoder, matrix: Tensor) -> Tensor:
             )
         values = (values - constant(encoder.center)) / constant(encoder.scale)
         if encoder.compress:
-            inside = values.clamp(-LINEAR_RANGE, LINEAR_RANGE)
+            inside = values.clamp(-frozen.LINEAR_RANGE, frozen.LINEAR_RANGE)
             excess = values - inside
             values = inside + excess.sign() * excess.abs().clamp(max=1e30).log1p()
         parts.append(values)

@@ -13,9 +13,6 @@ from sklearn_mlp_mdn._model.network.input_range import uncompressed
 from sklearn_mlp_mdn._model.regression import Basis, Terms
 from sklearn_mlp_mdn._regression.kernel import Kernel
 
-# In the fit, an outlying input counts as at most this many ranges beyond the others.
-FITTED_REACH = 1.0
-
 
 class Kind(IntEnum):
     """Plain effects are expected. Curves and the kernel have to prove themselves."""
@@ -80,7 +77,7 @@ class Design:
 
         Inputs with the same source share a penalty, and one with None is left out.
         """
-        basis, values = terms.basis, terms(x[None].double(), FITTED_REACH)[0]
+        basis, values = terms.basis, terms(x[None].double())[0]
         spread, start = values.std(1, correction=0), 1 + basis.n_inputs
         scale, n_curved = torch.ones_like(spread), terms.warp.shape[1]
         scale[1 : 1 + basis.n_continuous] = spread[1 : 1 + basis.n_continuous]
@@ -144,7 +141,7 @@ class Design:
     def columns(self, x: Tensor) -> Tensor:
         """Map ``(inputs, rows)`` to ``(rows, columns)``."""
         values = (
-            self.terms(x[None].double(), FITTED_REACH)[0, self.used].T - self.center
+            self.terms(x[None].double())[0, self.used].T - self.center
         ) / self.scale
         parts = [values.new_ones(len(values), 1), values]
         if self.axes is not None:

@@ -74,7 +74,8 @@ def _to_fit(solved: Solved, solution: Solution, effects: Effects | None) -> Fit:
     curvature = posterior.curvature.sum(1) / posterior.problem.weights.sum()
     leverage = posterior.leverages().clamp(max=recipe.MAX_LEVERAGE)
     variance = leverage / (1 - leverage) / curvature.clamp(min=1e-12)
-    outputs = torch.cat([torch.zeros_like(variance), solution.parameters.constants])
+    constants = solution.parameters.constants.maximum(posterior.problem.least_constants)
+    outputs = torch.cat([torch.zeros_like(variance), constants])
 
     def widened(variance: Tensor) -> Tensor:
         return table.likelihood.widened(outputs.view(1, -1, 1), variance.view(1, -1, 1))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.effects import N_LEVEL_FOLDS, LevelSums
 from sklearn_mlp_mdn._regression.objective import (
     Levels,
@@ -15,10 +16,6 @@ from sklearn_mlp_mdn._regression.objective import (
     minimize,
 )
 from sklearn_mlp_mdn._regression.posterior import Posterior
-
-MAX_ROUNDS, SETTLED = 10, 0.05
-# In nats for each row. A fold's own targets have to be gone from its effects.
-TOLERANCE = 1e-5
 
 
 def known_levels(sums: list[LevelSums], fold: int = N_LEVEL_FOLDS) -> list[Levels]:
@@ -40,7 +37,7 @@ def _fit_effects(
     held = Parameters(start.coefficients, torch.ones_like(start.constants), precisions)
     prior = Prior(start._replace(effects=means), held)
     posterior = Posterior(problem, prior, start)
-    tolerance = TOLERANCE * problem.weights.sum().item()
+    tolerance = recipe.LEVEL_GAIN * problem.weights.sum().item()
     return minimize(
         problem, prior, start, posterior.times_covariance, tolerance
     ), posterior
@@ -52,10 +49,12 @@ def settle_effects(
     """Return the effects and their penalties. The rest is the problem's ``offset``."""
     earlier = known_levels(sums)
     start = start._replace(coefficients=start.coefficients[:, :0])
-    for _ in range(MAX_ROUNDS):
+    for _ in range(recipe.MAX_LEVEL_ROUNDS):
         start, posterior = _fit_effects(problem, start, earlier, penalties)
         before, penalties = penalties, posterior.level_penalties(start, penalties)
-        if (torch.cat(penalties) / torch.cat(before)).log().abs().max() < SETTLED:
+        if (
+            torch.cat(penalties) / torch.cat(before)
+        ).log().abs().max() < recipe.SETTLED_PENALTY:
             break
     return start, penalties
 

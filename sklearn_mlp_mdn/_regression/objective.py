@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
+from sklearn_mlp_mdn._likelihoods.mixture import inverse_softplus
 
 MAX_HALVINGS, MEMORY = 20, 8
 
@@ -71,6 +74,23 @@ class Problem:
         """Return the problem in which only the marked rows count."""
         return replace(self, weights=self.weights * marked)
 
+    @cached_property
+    def least_constants(self) -> Tensor:
+        """The constants' lower limits, which keep a rounded y's scale above its grid.
+
+        Under a far smaller scale a cell's likelihood is flat on top, so that a row
+        would tell nothing, and the penalties would pull the fit to the cell's edge.
+        """
+        observed, layout = self.observed, self.likelihood.layout
+        least = self.weights.new_full(
+            (layout.n_outputs - layout.n_predictors,), -torch.inf
+        )
+        if observed.lower is not None and self.likelihood.base.is_gaussian:
+            widths = (observed.upper - observed.lower)[0].nan_to_num(posinf=torch.nan)
+            scales = recipe.LEAST_CELL_SHARE * widths.nanmedian(1).values.nan_to_num()
+            least[: layout.n_scales] = inverse_softplus(scales)
+        return least
+
     def outputs(self, parameters: Parameters) -> Tensor:
         """Return ``(1, outputs, rows)``."""
         predictors = parameters.coefficients @ self.columns.T
@@ -81,7 +101,8 @@ class Problem:
             predictors += own if self.directions is None else self.directions @ own
         if not len(parameters.constants):
             return predictors[None]
-        constants = parameters.constants[:, None].expand(-1, len(self.weights))
+        constants = parameters.constants.maximum(self.least_constants)
+        constants = constants[:, None].expand(-1, len(self.weights))
         return torch.cat([predictors, constants])[None]
 
     def by_level(
@@ -102,7 +123,7 @@ class Problem:
         gradient, count = gradient[0] * self.weights, len(parameters.coefficients)
         return (losses[0] @ self.weights).item(), Parameters(
             gradient[:count] @ self.columns,
-            gradient[count:].sum(1),
+            gradient[count:].sum(1) * (parameters.constants > self.least_constants),
             self.by_level(gradient[:count], parameters),
         )
 

@@ -8,9 +8,6 @@ from torch import Tensor
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem
 
-# A Gram matrix serves until this share of the rows' curvature has moved among them.
-STALE = 0.05
-
 
 def blocks_of(problem: Problem) -> list[slice]:
     """Return the logits and the locations. Each block has penalties of its own."""
@@ -46,7 +43,7 @@ def _factorize(
 ) -> Factor:
     totals = curvature.sum(1).clamp(min=1e-12)
     row_shares = curvature.sum(0) / totals.sum()
-    if last and (row_shares - last.row_shares).abs().sum() < 2 * STALE:
+    if last and (row_shares - last.row_shares).abs().sum() < 2 * recipe.STALE_CURVATURE:
         kept = torch.isin(last.active, active)
         row_shares, gram = (
             last.row_shares,
@@ -74,7 +71,7 @@ class Posterior:
     """Takes coefficients, constants and each level to be independent of each other.
 
     ``active`` lists the columns in use for each block. Without it, the coefficients and
-    the constants are held where they are. Any ``blur`` is added to the noise.
+    the constants are held where they are.
     """
 
     def __init__(
@@ -84,12 +81,9 @@ class Posterior:
         parameters: Parameters,
         active: list[Tensor] | None = None,
         last: "Posterior | None" = None,
-        blur: Tensor | None = None,
     ) -> None:
         self.problem, self.blocks = problem, blocks_of(problem)
         self.outputs = problem.outputs(parameters)
-        if blur is not None:
-            self.outputs = problem.likelihood.widened(self.outputs, blur)
         curvature, count = problem.curvature(self.outputs), len(parameters.coefficients)
         self.curvature = curvature[:count]
         self.factors: list[Factor] = [

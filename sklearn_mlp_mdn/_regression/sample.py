@@ -18,7 +18,7 @@ from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network.input_range import InputRange
 from sklearn_mlp_mdn._model.regression import Basis, Terms
-from sklearn_mlp_mdn._regression.design import FITTED_REACH, Design, make_terms
+from sklearn_mlp_mdn._regression.design import Design, make_terms
 from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
@@ -137,7 +137,7 @@ class Problems:
         positions = np.arange(len(self.rows))
         parts = self.in_chunks(positions, terms.basis.n_terms)
         offset = torch.cat(
-            [weight @ terms(x[None].double(), FITTED_REACH)[0] for x in parts], 1
+            [weight @ terms(x[None].double(), recipe.FITTED_REACH)[0] for x in parts], 1
         )
         return replace(
             self.problem(positions, offset.new_zeros(len(positions), 0)), offset=offset
@@ -154,31 +154,18 @@ def sample_problem(
     )
     usual = InputRange(1, basis.n_continuous, basis.n_continuous, basis.compressed)
     usual.extend([x[None]], x.shape[1])
-    low, high = usual.low[0], usual.high[0]
-    terms = make_terms(basis, x, low, high)
+    terms = make_terms(basis, x, usual.low[0], usual.high[0])
 
-    def is_inside(x: Tensor) -> Tensor:
-        return (x[: len(low)] == x[: len(low)].clamp(low, high)).all(0)
+    def within(x: Tensor) -> Tensor:
+        """Bring outliers to the range. One mistyped input would bend a curve."""
+        return usual.clamped(x[None])[0]
 
-    # One mistyped input would bend a curve. Where many rows have one, it is no error.
-    has_outliers = (~is_inside(x)).double().mean() < recipe.MAX_OUTLIER_SHARE
-    design = Design.learn(
-        terms, x[:, is_inside(x)] if has_outliers else x, _sources(table.model.encoder)
-    )
-    positions = some_of(
-        n_rows, recipe.regression_rows(len(design.groups), n_predictors, n_visits)
-    )
-    parts = [
-        (design.columns(x), is_inside(x))
-        for x in table.in_chunks(positions, basis.n_terms)
-    ]
-    columns, inside = map(torch.cat, zip(*parts, strict=True))
-    problem = table.problem(positions, columns)
-    return (
-        design,
-        replace(problem, weights=problem.weights * (inside | ~has_outliers)),
-        positions,
-    )
+    design = Design.learn(terms, within(x), _sources(table.model.encoder))
+    n_affordable = recipe.regression_rows(len(design.groups), n_predictors, n_visits)
+    positions = some_of(n_rows, n_affordable)
+    parts = table.in_chunks(positions, basis.n_terms)
+    columns = torch.cat([design.columns(within(x)) for x in parts])
+    return design, table.problem(positions, columns), positions
 
 
 def null_outputs_of(problem: Problem) -> Tensor:

@@ -22,14 +22,6 @@ from sklearn_mlp_mdn._regression.objective import (
 )
 from sklearn_mlp_mdn._regression.posterior import Factor, Posterior, blocks_of
 
-# Curves and the kernel are judged in this round, when the first have found their sizes.
-# Rounds end when the degrees of freedom have moved by less than this share.
-JUDGED_ROUND, MAX_ROUNDS, SETTLED = 3, 20, 0.03
-# The gain in nats at which the last search stops, and the gain and steps of the others.
-TOLERANCE, ROUGH = 0.003, (0.05, 4)
-# The precision with which an intercept or a constant is held to the null model's.
-INTERCEPT_PRECISION, CONSTANT_PRECISION = 0.01, 0.5
-
 
 class Solution(NamedTuple):
     """The most probable parameters, and what another search can go on from."""
@@ -84,7 +76,12 @@ class _Groups:
         n_plain = int((self.kinds[self.of_column] == Kind.PLAIN).sum())
         self.expected = recipe.plain_variance(n_plain) * free_share * unit**2
         of_curve, of_kernel = recipe.plain_variance(1) * unit**2, design.kernel_variance
-        first = [unit**2 / INTERCEPT_PRECISION, self.expected, of_curve, of_kernel]
+        first = [
+            unit**2 / recipe.INTERCEPT_PRECISION,
+            self.expected * recipe.WEAK_START,
+            of_curve,
+            of_kernel,
+        ]
         self.variances = torch.tensor(first, dtype=torch.float64)[self.kinds]
         self.freedom = torch.zeros_like(self.variances)
         self.active = torch.arange(len(self.of_column))
@@ -185,11 +182,11 @@ def solve(
     coefficients[:, 0] = null_outputs[:count]
     effects = [torch.zeros_like(levels.totals) for levels in earlier]
     null = parameters = Parameters(coefficients, null_outputs[count:], effects)
-    held = torch.full_like(null.constants, CONSTANT_PRECISION / unit**2)
+    held = torch.full_like(null.constants, recipe.CONSTANT_PRECISION / unit**2)
     penalties = [torch.ones_like(own[:, 0]) for own in effects]
     posterior, before = None, null_outputs.new_zeros(())
 
-    for round_ in range(MAX_ROUNDS + 1):
+    for round_ in range(recipe.MAX_ROUNDS + 1):
         levels = list(map(Levels.prior, earlier, penalties))
         precisions = torch.cat([block.precisions for block in blocks])
         prior = Prior(
@@ -208,16 +205,20 @@ def solve(
         now = torch.cat(
             [*(block.freedom for block in blocks), spent, 10 * parameters.constants]
         )
-        is_settled = (now - before).abs().sum() < SETTLED * (10 + 2 * spent.sum())
-        is_last = round_ == MAX_ROUNDS or (round_ > JUDGED_ROUND and bool(is_settled))
-        effort = (TOLERANCE,) if is_last else ROUGH
+        is_settled = (now - before).abs().sum() < recipe.SETTLED_FREEDOM * (
+            10 + 2 * spent.sum()
+        )
+        is_last = round_ == recipe.MAX_ROUNDS or (
+            round_ > recipe.JUDGED_ROUND and bool(is_settled)
+        )
+        effort = (recipe.LAST_GAIN,) if is_last else recipe.ROUGH_SEARCH
         parameters = minimize(
             problem, prior, parameters, posterior.times_covariance, *effort
         )
         if is_last:
             break
         for block, factor in zip(blocks, posterior.factors, strict=True):
-            if round_ == JUDGED_ROUND:
+            if round_ == recipe.JUDGED_ROUND:
                 block.select(parameters.coefficients, factor)
             block.update(parameters.coefficients)
         before, penalties = now, posterior.level_penalties(parameters, penalties)
@@ -230,6 +231,6 @@ def solve_again(problem: Problem, solution: Solution) -> Solution:
     parameters, prior, active, posterior, _ = solution
     posterior = Posterior(problem, prior, parameters, active, posterior)
     parameters = minimize(
-        problem, prior, parameters, posterior.times_covariance, TOLERANCE
+        problem, prior, parameters, posterior.times_covariance, recipe.LAST_GAIN
     )
     return solution._replace(parameters=parameters, posterior=posterior)

@@ -10,7 +10,6 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._model import posterior as kept
 from sklearn_mlp_mdn._regression.additive import Solved
 from sklearn_mlp_mdn._regression.design import Kind
-from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._regression.posterior import Factor, Posterior
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
@@ -39,20 +38,6 @@ def _clustered(
     return factor.axes @ (vectors * (1 + values.clamp(min=0)).sqrt()) @ vectors.T
 
 
-def _blur(problem: Problem) -> Tensor | None:
-    """Return noise of a sixth of the cells that y is rounded to, if it is.
-
-    Without any, a cell's likelihood is flat on top, as if the row told nothing.
-    """
-    observed, layout = problem.observed, problem.likelihood.layout
-    if observed.lower is None or observed.upper is None:
-        return None
-    widths = (observed.upper - observed.lower).nan_to_num(posinf=torch.nan)
-    variance = (widths.nanmedian(2, keepdim=True).values / 6).square().nan_to_num()
-    variance = torch.nn.functional.pad(variance, (0, 0, layout.n_logits, 0))
-    return variance
-
-
 def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
     """Return the posterior under weaker penalties, and how far its mode lies.
 
@@ -70,7 +55,7 @@ def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
     precisions[:, is_broad] = precisions[:, is_broad].minimum(of_rows.clamp(min=1))
     prior = prior._replace(precision=prior.precision._replace(coefficients=precisions))
     active = [torch.cat([own, is_broad.nonzero()[:, 0]]).unique() for own in active]
-    posterior = Posterior(problem, prior, parameters, active, blur=_blur(problem))
+    posterior = Posterior(problem, prior, parameters, active)
     gradient = problem.loss_and_gradient(parameters)[1]
     gradient.coefficients.add_(
         precisions * (parameters.coefficients - prior.mean.coefficients)

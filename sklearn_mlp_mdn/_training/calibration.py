@@ -13,13 +13,13 @@ from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 
-def tempered_mean(losses: Tensor, weights: Tensor) -> Tensor:
-    """Return the weighted mean over the last axis, tempering gross outliers."""
+def mean_loss(likelihood: Likelihood, losses: Tensor, weights: Tensor) -> Tensor:
+    """Return the weighted mean over the last axis, in which outliers may count less."""
     # On a GPU, torch's median is refused under deterministic algorithms.
     losses, weights = losses.cpu(), weights.cpu()
     reach = max(recipe.LOSS_RANGE, recipe.LOSS_RANGE_PER_ROW * len(weights))
     limit = losses.median(-1, keepdim=True).values + reach
-    excess = (losses - limit).clamp_(min=0)
+    excess = (losses - limit).clamp_(min=0) * likelihood.tempers_outliers
     tempered = losses.double() - excess + excess.log1p()
     return tempered @ (weights.double() / weights.sum())
 
@@ -36,7 +36,7 @@ def _judge(
         )
         for part in chunks(n_rows, n_candidates * n_outputs, min_rows=64)
     ]
-    return tempered_mean(-torch.cat(log_probs, 1), rows.weights).numpy()
+    return mean_loss(likelihood, -torch.cat(log_probs, 1), rows.weights).numpy()
 
 
 def calibrated_loss(

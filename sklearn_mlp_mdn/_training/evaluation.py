@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood, Observation
 from sklearn_mlp_mdn._model.predictor import Predictor
-from sklearn_mlp_mdn._training.calibration import tempered_mean
+from sklearn_mlp_mdn._training.calibration import mean_loss
 from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.rows import Rows
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES, Array
@@ -72,7 +72,7 @@ def uncalibrated_loss(predictor: Predictor, rows: Rows) -> float:
         predictor.likelihood,
     )
     losses = likelihood.loss(outputs, observed)
-    return likelihood.as_nll(tempered_mean(losses, weights).item())
+    return likelihood.as_nll(mean_loss(likelihood, losses, weights).item())
 
 
 def null_outputs(likelihood: Likelihood, rows: Rows) -> Array:
@@ -98,5 +98,5 @@ def null_loss(likelihood: Likelihood, train: Rows, judged: Rows) -> float:
     observed = judged.observed.map(lambda part: part[rows].cpu().T[None])
     outputs = torch.tensor(null_outputs(likelihood, train)).float().view(1, -1, 1)
     losses = likelihood.loss(outputs.repeat(1, 1, len(rows)), observed)
-    loss = tempered_mean(losses, judged.weights[rows]).item()
+    loss = mean_loss(likelihood, losses, judged.weights[rows]).item()
     return likelihood.as_nll(loss) - judged.log_jacobian

@@ -63,6 +63,7 @@ class Plan:
     schedule: CosineSchedule | StreamSchedule = CosineSchedule(1)
     learning_rate: float = 1e-3
     trunk_learning_rate_factor: float = 1.0
+    input_rate_factor: float = 1.0
     solver: str = "adam"
     weight_decay: float = 0.0
     # The gradient of the L2 penalty is this times the weights.
@@ -71,7 +72,7 @@ class Plan:
     n_frozen_layers: int | str = 0
     crps_weight: float = 0.0
     # The weight, at the first step, of a prior that a mixture's shares are even.
-    evening: float = 0.0
+    uniform_prior: float = 0.0
     lasso: float = 0.0
     regularization: Regularization | None = None
     # What multiplies the rows' weights, which otherwise sum to 1 in every step.

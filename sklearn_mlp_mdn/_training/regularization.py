@@ -40,7 +40,7 @@ def add_l2_gradient(network: Network, l2: float, factors: tuple[float, float]) -
             p.grad.add_(p, alpha=l2 * factors[not role.in_trunk])
 
 
-def add_evening_gradient(
+def add_uniform_prior_gradient(
     grad: Tensor, outputs: Tensor, layout: Layout, weight: float
 ) -> None:
     """Add each row's gradient of ``-weight`` times the mean log share to ``grad``."""

@@ -14,9 +14,9 @@ from sklearn_mlp_mdn._training.events import BatchEvents
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 from sklearn_mlp_mdn._training.plan import Plan
 from sklearn_mlp_mdn._training.regularization import (
-    add_evening_gradient,
     add_l2_gradient,
     add_lasso_gradient,
+    add_uniform_prior_gradient,
 )
 from sklearn_mlp_mdn._training.rows import Batch, Rows
 from sklearn_mlp_mdn._training.soap import FlatSoap
@@ -34,6 +34,8 @@ def make_optimizer(
             decay = plan.weight_decay if role.is_matrix else 0.0
             rotated = plan.solver == "soap" and role.is_matrix
             rotated &= p.shape[-1] <= recipe.SOAP_MAX_WIDTH
+            if plan.input_rate_factor < 1 and p is network.input_weights()[1]:
+                factor, rotated = factor * plan.input_rate_factor, False
             factor *= role.rate_factor * (recipe.SOAP_RATE_FACTOR if rotated else 1)
             groups.setdefault((rate * factor, decay, rotated), []).append(p)
     return (FlatSoap if plan.solver == "soap" else FlatAdamW)(
@@ -141,10 +143,10 @@ class Stepper:
         losses, grad = self.likelihood.loss_and_gradient(outputs, observed)
         if self._crps:
             self._crps.add_gradient(grad, outputs, observed, weights)
-        last = recipe.EVENING_SHARE * plan.epochs * plan.steps_per_epoch
-        if plan.evening and self.n_steps < last:
-            weight = plan.evening * (1 - self.n_steps / last)
-            add_evening_gradient(grad, outputs, network.layout, weight)
+        last = recipe.UNIFORM_PRIOR_STEPS * plan.epochs * plan.steps_per_epoch
+        if plan.uniform_prior and self.n_steps < last:
+            weight = plan.uniform_prior * (1 - self.n_steps / last)
+            add_uniform_prior_gradient(grad, outputs, network.layout, weight)
         grad = self.optimizer.clip(grad.mul_(weights), self._least_limit)
         if plan.weight_factor != 1:
             grad.mul_(plan.weight_factor)

@@ -4,11 +4,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._utils.arrays import Array
-
-# A value is extreme when it lies this many times further from the median than nine
-# tenths of the others do. For Gaussian data that is 16 standard deviations.
-EXTREME = 10.0
 
 Values = TypeVar("Values", float, Array)
 
@@ -42,7 +39,7 @@ def _offsets(values: Array, weights: Array) -> tuple[float, Array, float]:
 def find_extremes(values: Array, weights: Array) -> Array:
     """Mark the extreme values."""
     _, offsets, reach = _offsets(values, weights)
-    return np.abs(offsets) / EXTREME > reach
+    return np.abs(offsets) / recipe.EXTREME > reach
 
 
 def center_and_spread(
@@ -56,7 +53,7 @@ def center_and_spread(
     if not reach:
         return median, 0.0
     reach = reach if is_robust else np.abs(offsets).max()
-    tame = np.abs(offsets) / EXTREME <= reach
+    tame = np.abs(offsets) / recipe.EXTREME <= reach
     # In units of the reach, squares neither overflow nor vanish.
     offsets, weights = offsets[tame] / reach, weights[tame]
     mean = np.average(offsets, weights=weights)

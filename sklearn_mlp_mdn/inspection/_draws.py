@@ -113,7 +113,7 @@ class Draws:
         """Yield a few rows at a time, with their ``(rows, draws, ...)`` means."""
         width = self._of_columns[..., 0].size // 8
         for rows in chunks(
-            matrix.shape[0], max(width, self.model.values_per_row // 4), 32
+            matrix.shape[0], max(width, self.model.predictor.values_per_row // 4), 32
         ):
             yield rows, self._means(matrix[rows])
 

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.encoder import LINEAR_RANGE
 
 # The relative error of float32.
 ROUNDING = 2**-22
@@ -21,7 +20,7 @@ def logarithmic_beyond(x: Tensor, limit: float) -> Tensor:
 
 def uncompressed(x: Tensor) -> Tensor:
     """Undo the encoder's compression of large inputs."""
-    within = x.clamp(-LINEAR_RANGE, LINEAR_RANGE)
+    within = x.clamp(-frozen.LINEAR_RANGE, frozen.LINEAR_RANGE)
     return within + x.sign() * ((x - within).abs().clamp(max=30).exp() - 1)
 
 
@@ -54,13 +53,14 @@ class InputRange(nn.Module):
 
     def encoded(self, x: Tensor) -> Tensor:
         """Undo ``linear``."""
-        return logarithmic_beyond(x, LINEAR_RANGE) if self.is_compressed else x
+        return logarithmic_beyond(x, frozen.LINEAR_RANGE) if self.is_compressed else x
 
     def extend(self, batches: Iterable[Tensor], n_rows: int) -> None:
         """Widen the range to hold some batches, but for their outliers.
 
         One of the few most extreme values is an outlier if a gap parts it from the
-        others that is wider than their range.
+        others that is wider than their range. In a long tail such gaps are ordinary, so
+        where that range is unusually wide the gap has to be far wider.
         """
         count = 1 + recipe.most_outliers(n_rows)
         # The greatest values of -x and of x, from the outside in.
@@ -70,6 +70,8 @@ class InputRange(nn.Module):
             extremes = torch.cat([extremes, torch.stack([-x, x])], 3).topk(count).values
         values = self.linear(extremes)
         widths = values[..., 1:] + values[..., -1:].flip(0)
+        if self.is_compressed:  # Then the inputs are standardised too.
+            widths = widths * (widths / recipe.USUAL_RANGE).clamp(min=1) ** 3
         is_parted = (-values.diff() > widths) & (widths > 0)
         n_outliers = is_parted.flip(3).cumsum(3).count_nonzero(3).unsqueeze(3)
         ends = extremes.gather(3, n_outliers)
