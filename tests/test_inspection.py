@@ -186,7 +186,7 @@ def test_several_targets_and_a_hurdle_keep_their_shapes_and_signs():
     is_paid = np.random.default_rng(0).random(200) < 0.6
     draws = mean_draws(hurdle.fit(X, np.exp(y) * is_paid), X, random_state=0)
     assert draws.min() > 0
-    assert_allclose(np.median(draws, axis=1), hurdle.predict(X), rtol=0.1)
+    assert_allclose(draws.mean(axis=1), hurdle.predict(X), rtol=0.05)
 
 
 def test_every_kind_of_table_and_wrapper_gives_the_same_effect(model):

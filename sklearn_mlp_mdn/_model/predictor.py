@@ -140,7 +140,9 @@ class Predictor:
             target, target_variance, _ = regression._extrapolated(x)
             squares = n_strides.square()
             weight = calibration.fading * squares / (squares + frozen.HALF_FADED**2)
+            # All the members move together, and so keep their disagreement.
             gap = network.layout.predictors(target) - network.layout.predictors(outputs)
+            gap = gap.mean(0, keepdim=True)
             outputs = network.layout.moved(outputs, weight * gap)
             variance = variance.lerp(target_variance, weight)
             if not network.monotone:
