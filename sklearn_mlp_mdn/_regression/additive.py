@@ -1,4 +1,4 @@
-"""Solve the regression on a fit's rows: first its additive terms, then any kernel."""
+"""Fit the regression on a sample of rows: first its additive terms, then any kernel."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,45 +9,39 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._model.regression import Basis
 from sklearn_mlp_mdn._regression.design import Design, Kind
 from sklearn_mlp_mdn._regression.exposure import fit_exposure
 from sklearn_mlp_mdn._regression.kernel import Kernel, learn_kernel
-from sklearn_mlp_mdn._regression.levels import known_levels
 from sklearn_mlp_mdn._regression.objective import Problem
-from sklearn_mlp_mdn._regression.sample import (
-    Problems,
-    null_outputs_of,
-    sample_problem,
-)
-from sklearn_mlp_mdn._regression.solver import Solution, solve, solve_again
+from sklearn_mlp_mdn._regression.sample import Problems, sample_problem
+from sklearn_mlp_mdn._regression.solver import Solution, refit, solve
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 from sklearn_mlp_mdn._utils.moments import find_extremes
 
 
 class Solved(NamedTuple):
-    """A regression on the rows at some ``positions`` of a table."""
+    """A regression that has been fitted on the sample of rows at ``positions``."""
 
-    table: Problems
+    problems: Problems
     positions: Array
     design: Design
     problem: Problem
     solution: Solution
 
     def residuals(self) -> Array:
-        """Return ``(rows, predictors)``. They are 0 in a row that it has not seen."""
+        """Return ``(rows, predictors)`` residuals, with 0 for rows not fitted on."""
         problem = self.problem
         outputs = problem.outputs(self.solution.parameters)
         errors = problem.likelihood.residuals(outputs, problem.observed)[0]
-        residuals = np.zeros((len(self.table.rows), len(errors)), np.float32)
+        residuals = np.zeros((len(self.problems.rows), len(errors)), np.float32)
         residuals[self.positions] = (errors * (problem.weights > 0)).T.numpy()
         return residuals
 
     def explains_far_values(self) -> bool:
-        """Tell whether a target has extreme values, and the regression predicts them.
+        """Tell whether some target has extreme values, all of which the fit predicts.
 
-        A network would learn so large an effect from so few rows only in part.
+        A network would learn only part of so large an effect from so few rows.
         """
         problem, layout = self.problem, self.problem.likelihood.layout
         predictors = problem.outputs(self.solution.parameters)[0, : layout.n_predictors]
@@ -56,124 +50,121 @@ class Solved(NamedTuple):
             predictors[layout.n_logits :].numpy(),
             strict=False,
         ):
-            far, offsets = find_extremes(y, problem.weights.numpy()), y - np.median(y)
-            if far.any() and (np.abs(y - fitted) < np.abs(offsets) / 4)[far].all():
+            is_extreme = find_extremes(y, problem.weights.numpy())
+            is_predicted = np.abs(y - fitted) < np.abs(y - np.median(y)) / 4
+            if is_extreme.any() and is_predicted[is_extreme].all():
                 return True
         return False
 
-    def marks(self, rows: Array) -> Tensor:
-        """Mark the problem's rows that are among these of the fit."""
-        return self.table.marks(rows)[self.positions]
+    def mask(self, rows: Array) -> Tensor:
+        """Return a mask over the sample that is true for these rows of the table."""
+        return self.problems.mask(rows)[self.positions]
 
 
-def choose_basis(encoder: Encoder, signs: tuple[int, ...]) -> Basis:
-    return Basis(
+def solve_additive(problems: Problems, n_visits: int) -> Solved:
+    """Fit the linear terms, the curves and the level effects.
+
+    For an untrained model with an exposure, also estimate its ``ExposureLaw``. The work
+    is bounded by ``n_visits``, the number of rows that the network will process.
+    """
+    model, encoder = problems.model, problems.model.encoder
+    basis = Basis(
         encoder.n_inputs,
         encoder.n_continuous,
         n_shapes=recipe.n_shapes(encoder.n_continuous),
         compressed=bool(encoder.compress),
         n_level_inputs=encoder.effects.n_inputs if encoder.effects else 0,
-        signs=signs,
+        signs=model.network.architecture.signs,
     )
-
-
-def _solve(
-    table: Problems,
-    design: Design,
-    problem: Problem,
-    first: Solution | None = None,
-) -> Solution:
-    return solve(
-        problem, design, null_outputs_of(problem), known_levels(table.sums), first
-    )
-
-
-def solve_additive(table: Problems, n_visits: int) -> Solved:
-    """Fit linear effects, curves and levels. A first fit also learns an exposure's law.
-
-    The network will see ``n_visits`` rows, which bounds the work.
-    """
-    model = table.model
-    basis = choose_basis(model.encoder, model.network.architecture.signs)
-    design, problem, positions = sample_problem(table, basis, n_visits)
-    solution = _solve(table, design, problem)
-    is_new = model.exposure_column is not None and not model.progress.n_steps
-    if is_new and (law := fit_exposure(problem, solution)):
+    design, problem, positions = sample_problem(problems, basis, n_visits)
+    solution = solve(problem, design, problems.sums)
+    learns_exposure = model.exposure_column is not None and not model.progress.n_steps
+    if learns_exposure and (law := fit_exposure(problem, solution)):
         model = replace(model, likelihood=model.likelihood.exposed_as(**law))
-        table = replace(table, model=model)
-        problem = replace(problem, likelihood=table.likelihood)
-        solution = _solve(table, design, problem)
-    return Solved(table, positions, design, problem, solution)
+        problems = replace(problems, model=model)
+        problem = replace(problem, likelihood=problems.likelihood)
+        solution = solve(problem, design, problems.sums)
+    return Solved(problems, positions, design, problem, solution)
 
 
-def _linear_gradients(solved: Solved) -> tuple[Tensor, Tensor]:
-    """Return each row's gradient without the curves, and the mean curvature."""
-    design, problem, solution = solved[2:]
-    is_plain = design.kinds[design.groups] <= Kind.PLAIN
-    parameters = solution.parameters
-    parameters = parameters._replace(coefficients=parameters.coefficients * is_plain)
-    active = [own[is_plain[own]] for own in solution.active]
-    solution = solve_again(
-        problem, solution._replace(parameters=parameters, active=active)
+def _linear_gradients(sample_fit: Solved) -> tuple[Tensor, Tensor]:
+    """Refit without the curves, and return the gradients and the mean curvature.
+
+    Their shapes are ``(rows, predictors)`` and ``(predictors,)``.
+    """
+    design, problem, solution = sample_fit[2:]
+    is_linear = design.column_kinds <= Kind.LINEAR
+    coefficients = solution.parameters.coefficients * is_linear
+    start = solution._replace(
+        parameters=solution.parameters._replace(coefficients=coefficients),
+        active=[columns[is_linear[columns]] for columns in solution.active],
     )
-    posterior, count = solution.posterior, len(parameters.coefficients)
-    outputs = problem.outputs(solution.parameters)
-    gradients = problem.likelihood.loss_and_gradient(outputs, problem.observed)[1]
-    return gradients[0, :count].T, posterior.curvature.sum(1) / problem.weights.sum()
+    linear = refit(problem, start)
+    _, gradients = problem.row_losses_and_gradients(linear.parameters)
+    return gradients[: len(coefficients)].T, linear.posterior.mean_curvature
 
 
-def _find_kernel(solved: Solved) -> Kernel | None:
-    """Learn it from what the linear terms leave, in the inputs that may have one."""
-    table, (gradients, curvature) = solved.table, _linear_gradients(solved)
-    encoder, signs = table.model.encoder, table.model.network.architecture.signs
-    (counted,) = np.nonzero(solved.problem.weights.numpy())
-    chosen = counted[some_of(len(counted), recipe.KERNEL_ROWS)]
-    x = table.inputs(solved.positions[chosen]).T.double()
-    n_plain = encoder.n_inputs - solved.design.terms.basis.n_level_inputs
-    is_free = (x[:, :n_plain] != x[0, :n_plain]).any(0)
-    is_free[: len(signs)] &= torch.tensor(signs) == 0
-    (inputs,) = is_free.nonzero(as_tuple=True)
+def _find_kernel(sample_fit: Solved) -> Kernel | None:
+    """Learn a kernel from the residuals of the linear terms, if there is evidence.
+
+    It uses no input that is constant, has a monotonic constraint, or is a level effect.
+    """
+    gradients, curvature = _linear_gradients(sample_fit)
+    problems, basis = sample_fit.problems, sample_fit.design.terms.basis
+    (weighted_rows,) = np.nonzero(sample_fit.problem.weights.numpy())
+    chosen = weighted_rows[some_of(len(weighted_rows), recipe.KERNEL_ROWS)]
+    x = problems.inputs(sample_fit.positions[chosen]).T.double()
+    n_ordinary = basis.n_inputs - basis.n_level_inputs
+    is_eligible = (x[:, :n_ordinary] != x[0, :n_ordinary]).any(0)
+    is_eligible[: len(basis.signs)] &= torch.tensor(basis.signs) == 0
+    (inputs,) = is_eligible.nonzero(as_tuple=True)
     if len(inputs) > recipe.KERNEL_INPUTS:
         return None
     # In these units each predictor's noise has a variance of about 1.
     residuals = gradients[chosen] / curvature.clamp(min=1e-12).sqrt()
-    kernel = learn_kernel(x[:, inputs], encoder.sources[inputs.numpy()], residuals)
+    sources = problems.model.encoder.sources[inputs.numpy()]
+    kernel = learn_kernel(x[:, inputs], sources, residuals)
     return kernel and kernel._replace(
         inputs=tuple(inputs[list(kernel.inputs)].tolist()),
         variance=kernel.variance / curvature.mean().item(),
     )
 
 
-def _held_out_loss(solved: Solved, splits: Sequence[tuple[Array, Array]]) -> float:
-    """Return the summed loss of the validation rows, under their training rows."""
-    problem, total = solved.problem, 0.0
+def _held_out_loss(sample_fit: Solved, splits: Sequence[tuple[Array, Array]]) -> float:
+    """Refit on each split's training rows, and sum its validation rows' losses."""
+    problem, total = sample_fit.problem, 0.0
     for train, valid in splits:
-        own = solve_again(problem.among(solved.marks(train)), solved.solution)
-        variance = own.posterior.variances(problem.columns)[None]
-        outputs = problem.likelihood.widened(problem.outputs(own.parameters), variance)
+        solution = refit(problem.subset(sample_fit.mask(train)), sample_fit.solution)
+        variance = solution.posterior.variances(problem.columns)[None]
+        outputs = problem.likelihood.widened(
+            problem.outputs(solution.parameters), variance
+        )
         losses = problem.likelihood.loss(outputs, problem.observed)[0]
-        total += (losses @ (problem.weights * solved.marks(valid))).item()
+        total += (losses @ (problem.weights * sample_fit.mask(valid))).item()
     return total
 
 
-def with_kernel(solved: Solved, splits: Sequence[tuple[Array, Array]]) -> Solved:
+def with_kernel(sample_fit: Solved, splits: Sequence[tuple[Array, Array]]) -> Solved:
     """Add the kernel term, if there is evidence for one.
 
-    The evidence takes the rows to be independent. Where they are related a kernel can
-    recall one from another, so there ``splits`` that keep relatives together judge it.
+    The marginal likelihood assumes independent rows. Among related rows a kernel can
+    memorise one row from another, so it must also do no worse on the validation rows of
+    any ``splits``, which keep related rows together.
     """
-    if (kernel := _find_kernel(solved)) is None:
-        return solved
-    table, design = solved.table, solved.design.with_kernel(kernel)
-    parts = table.in_chunks(solved.positions, 2 * len(kernel.frequencies))
-    waves = torch.cat([design.terms.waves(x[None].double())[0].T for x in parts])
-    problem = replace(
-        solved.problem, columns=torch.cat([solved.problem.columns, waves], 1)
+    if (kernel := _find_kernel(sample_fit)) is None:
+        return sample_fit
+    problems, design = sample_fit.problems, sample_fit.design.with_kernel(kernel)
+    input_chunks = problems.input_chunks(
+        sample_fit.positions, 2 * len(kernel.frequencies)
     )
-    solution = _solve(table, design, problem, solved.solution)
-    trial = Solved(table, solved.positions, design, problem, solution)
+    waves = torch.cat([design.terms.waves(x[None].double())[0].T for x in input_chunks])
+    problem = replace(
+        sample_fit.problem, columns=torch.cat([sample_fit.problem.columns, waves], 1)
+    )
+    solution = solve(problem, design, problems.sums, sample_fit.solution)
+    candidate = Solved(problems, sample_fit.positions, design, problem, solution)
     if not solution.parameters.coefficients[:, -1].any() or (
-        _held_out_loss(trial, splits) > _held_out_loss(solved, splits)
+        _held_out_loss(candidate, splits) > _held_out_loss(sample_fit, splits)
     ):
-        return solved
-    return trial
+        return sample_fit
+    return candidate

@@ -1,4 +1,4 @@
-"""Choose what an exposure does beside multiplying the mean, by profile likelihood."""
+"""Estimate by profile likelihood what an exposure does besides scaling the mean."""
 
 from dataclasses import replace
 
@@ -6,23 +6,28 @@ from scipy.optimize import minimize_scalar
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._regression.objective import Problem
-from sklearn_mlp_mdn._regression.solver import Solution, solve_again
+from sklearn_mlp_mdn._regression.solver import Solution, refit
 
 
 def fit_exposure(problem: Problem, solution: Solution) -> dict[str, float]:
-    """Return the fields of the ``ExposureLaw`` that there is evidence to change."""
+    """Return new values for the fields of the likelihood's ``ExposureLaw``.
+
+    Each field is optimised in turn, and is included only if it gains enough likelihood.
+    """
     law: dict[str, float] = {}
 
-    def loss(**trial: float) -> float:
-        own = replace(problem, likelihood=problem.likelihood.exposed_as(**law | trial))
-        return own.loss_and_gradient(solve_again(own, solution).parameters)[0]
+    def profile_loss(**trial: float) -> float:
+        candidate = replace(
+            problem, likelihood=problem.likelihood.exposed_as(**law | trial)
+        )
+        return candidate.loss_and_gradient(refit(candidate, solution).parameters)[0]
 
     for name, bounds in problem.likelihood.exposure_ranges.items():
-        found = minimize_scalar(
-            lambda value, name=name: loss(**{name: value}),
+        optimum = minimize_scalar(
+            lambda value, name=name: profile_loss(**{name: value}),
             bounds=bounds,
             options={"xatol": 0.02},
         )
-        if found.fun < loss() - recipe.EVIDENCE:
-            law[name] = float(found.x)
+        if optimum.fun < profile_loss() - recipe.EVIDENCE:
+            law[name] = float(optimum.x)
     return law

@@ -1,4 +1,4 @@
-"""Turn a solution into a ``Regression``, on all the rows and on each member's."""
+"""Turn a solution into a ``Regression``, for the model and for each network member."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,26 +12,26 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.effects import PRIOR_SCALE, Effects
 from sklearn_mlp_mdn._likelihoods import Evaluated
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._model.regression import Regression
+from sklearn_mlp_mdn._model.regression import Basis, Regression
 from sklearn_mlp_mdn._regression.additive import Solved
-from sklearn_mlp_mdn._regression.levels import cross_fit, settle_effects
-from sklearn_mlp_mdn._regression.monotone import held_in_order
+from sklearn_mlp_mdn._regression.levels import cross_fit, fit_effects_and_penalties
+from sklearn_mlp_mdn._regression.monotone import make_monotone
 from sklearn_mlp_mdn._regression.objective import Parameters, Problem
 from sklearn_mlp_mdn._regression.sample import Problems
-from sklearn_mlp_mdn._regression.solver import Solution, solve_again
+from sklearn_mlp_mdn._regression.solver import Solution, refit
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.runtime import converted
 
 
 class Fit(NamedTuple):
-    """A regression, and its noise's scales where the model's head gives none."""
+    """A regression, with its noise scales if the network's head outputs none."""
 
     regression: Regression
     noise_scale: tuple[float, ...]
 
 
 class Regressed(NamedTuple):
-    """The model with its new regression and levels' effects, and each member's own."""
+    """The model with its new regression and level effects, and those of each member."""
 
     model: Model
     effects: list[Effects | None]
@@ -40,76 +40,96 @@ class Regressed(NamedTuple):
     noise_scale: tuple[float, ...] = ()
 
 
-def _of_levels(table: Problems, effects: Effects) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the weights of the levels' inputs in the predictors and in their variance,
-    and the mean of that variance over the rows.
+def _level_terms(basis: Basis) -> slice:
+    """Return the positions of the level inputs among the regression's terms."""
+    end = 1 + basis.n_inputs
+    return slice(end - basis.n_level_inputs, end)
+
+
+def _level_coefficients(
+    problems: Problems, effects: Effects
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the coefficients by which the level inputs enter the regression.
+
+    The first result gives the predictors and the second their variance, both as
+    ``(predictors, level inputs)``. The third is that variance's mean over the rows.
     """
-    directions = table.directions
+    directions = problems.directions
     if directions is None:
-        count = table.likelihood.layout.n_predictors
-        directions = torch.eye(count, dtype=torch.float64)
-    weights, variances, usual = [], [], directions.new_zeros(len(directions))
+        n_predictors = problems.likelihood.layout.n_predictors
+        directions = torch.eye(n_predictors, dtype=torch.float64)
+    coefficients, variances = [], []
+    mean_variance = directions.new_zeros(len(directions))
     for sums in effects.sums:
-        prior = directions.square() @ torch.from_numpy(1 / sums.penalty) / PRIOR_SCALE
-        size = directions.shape[1]
-        weights.append(pad(directions, (0, sums.n_inputs - size)))
-        variances.append(pad(prior[:, None], (size, sums.n_inputs - size - 1)))
+        prior_variance = (
+            directions.square() @ torch.from_numpy(1 / sums.penalty) / PRIOR_SCALE
+        )
+        n_effects = directions.shape[1]
+        coefficients.append(pad(directions, (0, sums.n_inputs - n_effects)))
+        variances.append(
+            pad(prior_variance[:, None], (n_effects, sums.n_inputs - n_effects - 1))
+        )
         counts = sums.counts[-1, :, 0] + 1e-12
-        usual += prior * np.average(sums.table[:, size], weights=counts)
-    return torch.cat(weights, 1), torch.cat(variances, 1), usual
+        mean_variance += prior_variance * np.average(
+            sums.table[:, n_effects], weights=counts
+        )
+    return torch.cat(coefficients, 1), torch.cat(variances, 1), mean_variance
 
 
-def _to_fit(solved: Solved, solution: Solution, effects: Effects | None) -> Fit:
-    """Widen its scales by the variance that its predictors have in a new row."""
-    table, design, posterior = solved.table, solved.design, solution.posterior
-    basis, weight = (
-        design.terms.basis,
-        design.of_terms(solution.parameters.coefficients),
-    )
-    of_levels = weight.new_zeros(len(weight), basis.n_level_inputs)
-    usual_of_levels = weight.new_zeros(len(weight))
+def _make_fit(sample_fit: Solved, solution: Solution, effects: Effects | None) -> Fit:
+    """Build the ``Regression`` of a solution.
+
+    Its scales are widened by the variance that its predictors have in a new row.
+    """
+    problems, design = sample_fit.problems, sample_fit.design
+    posterior, parameters = solution.posterior, solution.parameters
+    problem, basis = posterior.problem, design.terms.basis
+    weight = design.term_coefficients(parameters.coefficients)
+    level_variance = weight.new_zeros(len(weight), basis.n_level_inputs)
+    mean_level_variance = weight.new_zeros(len(weight))
     if effects:
-        last = slice(1 + basis.n_inputs - basis.n_level_inputs, 1 + basis.n_inputs)
-        weight[:, last], of_levels, usual_of_levels = _of_levels(table, effects)
-    curvature = posterior.curvature.sum(1) / posterior.problem.weights.sum()
+        weight[:, _level_terms(basis)], level_variance, mean_level_variance = (
+            _level_coefficients(problems, effects)
+        )
     leverage = posterior.leverages().clamp(max=recipe.MAX_LEVERAGE)
-    variance = leverage / (1 - leverage) / curvature.clamp(min=1e-12)
-    constants = solution.parameters.constants.maximum(posterior.problem.least_constants)
-    outputs = torch.cat([torch.zeros_like(variance), constants])
+    variance = leverage / (1 - leverage) / posterior.mean_curvature.clamp(min=1e-12)
+    constants = parameters.constants.maximum(problem.min_constants)
+    outputs = pad(constants, (len(variance), 0)).view(1, -1, 1)
 
     def widened(variance: Tensor) -> Tensor:
-        return table.likelihood.widened(outputs.view(1, -1, 1), variance.view(1, -1, 1))
+        return problems.likelihood.widened(outputs, variance.view(1, -1, 1))
 
-    likelihood = table.model.likelihood
-    constants = likelihood.layout.rearranged(widened(variance), table.likelihood.layout)
+    likelihood = problems.model.likelihood
+    constants = likelihood.layout.rearranged(
+        widened(variance), problems.likelihood.layout
+    )
     if likelihood.is_correlated:
-        problem = posterior.problem
-        fitted = problem.outputs(solution.parameters)
-        rows = Evaluated(fitted, problem.observed, problem.weights)
+        rows = Evaluated(problem.outputs(parameters), problem.observed, problem.weights)
         constants = likelihood.correlated(constants, rows)
-    noise_scale = likelihood.constant_noise(widened(variance + usual_of_levels))
+    noise_scale = likelihood.constant_noise(widened(variance + mean_level_variance))
     regression = Regression(
         design.terms,
         weight[None],
         constants,
-        # Constant noise is that of the residuals, so it holds this variance already.
-        of_levels[None] * (not noise_scale),
-        solution.parameters.constants,
-        len(table.rows),
-        table.row_weight,
+        # A constant noise scale already includes the level effects' mean variance.
+        level_variance[None] * (not noise_scale),
+        parameters.constants,
+        len(problems.rows),
+        problems.row_weight,
     )
     return Fit(regression, noise_scale)
 
 
-def _learn_effects(
-    table: Problems, problem: Problem, start: Parameters, penalties: list[Tensor]
+def _cross_fit_effects(
+    problems: Problems, problem: Problem, start: Parameters, penalties: list[Tensor]
 ) -> Effects:
-    effects, levels = table.model.encoder.effects, table.levels
+    """Return the encoder's level effects, updated with the problem's rows."""
+    effects, levels = problems.model.encoder.effects, problems.levels
     assert effects is not None
     assert levels is not None
     folds = torch.from_numpy(levels.folds)
     return replace(
-        effects, sums=cross_fit(problem, start, table.sums, penalties, folds)
+        effects, sums=cross_fit(problem, start, problems.sums, penalties, folds)
     )
 
 
@@ -119,56 +139,67 @@ def _with_effects(model: Model, effects: Effects | None) -> Model:
     return replace(model, encoder=replace(model.encoder, effects=effects))
 
 
-def fit_members(solved: Solved, members: list[Array]) -> Regressed:
-    """Finish the regression, and fit each member's rows under the same penalties."""
-    table, positions, design, problem, free = solved
-    solution = held_in_order(problem, design, free)
+def fit_members(sample_fit: Solved, members: list[Array]) -> Regressed:
+    """Finish the regression, and refit it on each member's rows.
+
+    Finishing imposes the monotonic constraints and cross-fits the level effects. The
+    members use the same penalties as the whole.
+    """
+    problems, positions, design, problem, unconstrained = sample_fit
+    solution = make_monotone(problem, design, unconstrained)
     parameters, penalties = solution.parameters, solution.penalties
-    weight, effects = design.of_terms(parameters.coefficients), None
-    if table.sums:
-        levels = table.levels_problem(design.terms, weight)
-        if len(positions) < len(table.rows):
-            parameters, penalties = settle_effects(
-                levels, parameters, table.sums, penalties
+    weight, effects = design.term_coefficients(parameters.coefficients), None
+    if problems.sums:
+        levels_problem = problems.levels_problem(design.terms, weight)
+        if len(positions) < len(problems.rows):
+            parameters, penalties = fit_effects_and_penalties(
+                levels_problem, parameters, problems.sums, penalties
             )
-        effects = _learn_effects(table, levels, parameters, penalties)
-    whole = _to_fit(solved, solution, effects)
+        effects = _cross_fit_effects(problems, levels_problem, parameters, penalties)
+    full_fit = _make_fit(sample_fit, solution, effects)
 
-    def of_member(rows: Array) -> tuple[Fit, Effects | None]:
-        if (mask := table.marks(rows)).all():
-            return whole, effects
-        part, own = problem.among(mask[positions]), None
-        solution = held_in_order(part, design, solve_again(part, free))
-        if table.sums:
-            weight = design.of_terms(solution.parameters.coefficients)
-            levels = table.levels_problem(design.terms, weight).among(mask)
-            own = _learn_effects(table, levels, solution.parameters, penalties)
-        return _to_fit(solved, solution, own), own
+    def fit_member(rows: Array) -> tuple[Fit, Effects | None]:
+        if (mask := problems.mask(rows)).all():
+            return full_fit, effects
+        member_problem, member_effects = problem.subset(mask[positions]), None
+        solution = make_monotone(
+            member_problem, design, refit(member_problem, unconstrained)
+        )
+        if problems.sums:
+            weight = design.term_coefficients(solution.parameters.coefficients)
+            levels_problem = problems.levels_problem(design.terms, weight).subset(mask)
+            member_effects = _cross_fit_effects(
+                problems, levels_problem, solution.parameters, penalties
+            )
+        return _make_fit(sample_fit, solution, member_effects), member_effects
 
-    fits, own_effects = zip(*map(of_member, members), strict=True)
-    regression = replace(whole.regression, simplest_constants=parameters.constants)
-    model = replace(_with_effects(table.model, effects), regression=regression)
-    return Regressed(model, list(own_effects), list(fits), whole.noise_scale)
+    fits, effects_by_member = zip(*map(fit_member, members), strict=True)
+    regression = replace(full_fit.regression, simplest_constants=parameters.constants)
+    model = replace(_with_effects(problems.model, effects), regression=regression)
+    return Regressed(model, list(effects_by_member), list(fits), full_fit.noise_scale)
 
 
-def follow_levels(table: Problems, members: list[Array]) -> Regressed:
-    """Fit any levels' effects alone, against the regression that the model has."""
-    if not (table.sums and table.model.regression):
-        return Regressed(table.model, [None] * len(members), [])
-    regression = converted(table.model.regression, table.weights)
+def follow_levels(problems: Problems, members: list[Array]) -> Regressed:
+    """Fit only the level effects, if any, with the model's regression held fixed."""
+    if not (problems.sums and problems.model.regression):
+        return Regressed(problems.model, [None] * len(members), [])
+    regression = converted(problems.model.regression, problems.weights)
     terms, weight = regression.terms, regression.weight[0].clone()
-    end = 1 + terms.basis.n_inputs
-    weight[:, end - terms.basis.n_level_inputs : end] = 0
-    problem = table.levels_problem(terms, weight)
-    means = [torch.tensor(own.table[:, : len(own.penalty)].T) for own in table.sums]
-    start = Parameters(weight, regression.simplest_constants, means)
-    penalties = [torch.tensor(own.penalty) for own in table.sums]
-    start, penalties = settle_effects(problem, start, table.sums, penalties)
-    whole = _learn_effects(table, problem, start, penalties)
-    effects: list[Effects | None] = [
-        whole
-        if mask.all()
-        else _learn_effects(table, problem.among(mask), start, penalties)
-        for mask in map(table.marks, members)
+    weight[:, _level_terms(terms.basis)] = 0
+    problem = problems.levels_problem(terms, weight)
+    means = [
+        torch.tensor(sums.table[:, : len(sums.penalty)].T) for sums in problems.sums
     ]
-    return Regressed(_with_effects(table.model, whole), effects, [])
+    start = Parameters(weight, regression.simplest_constants, means)
+    penalties = [torch.tensor(sums.penalty) for sums in problems.sums]
+    start, penalties = fit_effects_and_penalties(
+        problem, start, problems.sums, penalties
+    )
+    full_effects = _cross_fit_effects(problems, problem, start, penalties)
+    effects: list[Effects | None] = [
+        full_effects
+        if mask.all()
+        else _cross_fit_effects(problems, problem.subset(mask), start, penalties)
+        for mask in map(problems.mask, members)
+    ]
+    return Regressed(_with_effects(problems.model, full_effects), effects, [])

@@ -1,5 +1,10 @@
-"""The effects of many levels on all the rows, and without each fold of them."""
+"""Estimate level effects, on all the rows and by cross-fitting.
 
+Everything else in the regression is held fixed, as the problem's ``offset``. A
+*penalty* is the prior precision of a column's effects.
+"""
+
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -8,55 +13,57 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.effects import N_LEVEL_FOLDS, LevelSums
-from sklearn_mlp_mdn._regression.objective import (
-    Levels,
-    Parameters,
-    Prior,
-    Problem,
-    minimize,
-)
+from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem, minimize
 from sklearn_mlp_mdn._regression.posterior import Posterior
 
 
-def known_levels(sums: list[LevelSums], fold: int = N_LEVEL_FOLDS) -> list[Levels]:
-    """Return what earlier rows outside this fold have said."""
-    return [
-        Levels(
-            *(torch.tensor(part[fold].T).double() for part in (s.precisions, s.totals))
-        )
-        for s in sums
-    ]
+def level_priors(
+    sums: list[LevelSums], penalties: list[Tensor], fold: int = N_LEVEL_FOLDS
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Return each column's prior means and precisions, as ``(effects, levels)``.
+
+    They combine the penalty with the ``sums`` of earlier rows outside this fold. The
+    default leaves no fold out.
+    """
+    means, precisions = [], []
+    for column, penalty in zip(sums, penalties, strict=True):
+        precision = torch.tensor(column.precisions[fold].T).double() + penalty[:, None]
+        means.append(torch.tensor(column.totals[fold].T) / precision)
+        precisions.append(precision)
+    return means, precisions
 
 
 def _fit_effects(
-    problem: Problem, start: Parameters, earlier: list[Levels], penalties: list[Tensor]
+    problem: Problem, start: Parameters, means: list[Tensor], precisions: list[Tensor]
 ) -> tuple[Parameters, Posterior]:
-    means, precisions = map(
-        list, zip(*map(Levels.prior, earlier, penalties), strict=True)
+    """Return the effects' mode under this prior, and the posterior at ``start``."""
+    start = start._replace(coefficients=start.coefficients[:, :0])
+    prior = Prior(
+        start._replace(effects=means),
+        Parameters(start.coefficients, torch.ones_like(start.constants), precisions),
     )
-    held = Parameters(start.coefficients, torch.ones_like(start.constants), precisions)
-    prior = Prior(start._replace(effects=means), held)
     posterior = Posterior(problem, prior, start)
     tolerance = recipe.LEVEL_GAIN * problem.weights.sum().item()
-    return minimize(
-        problem, prior, start, posterior.times_covariance, tolerance
-    ), posterior
+    mode = minimize(problem, prior, start, posterior.times_covariance, tolerance)
+    return mode, posterior
 
 
-def settle_effects(
-    problem: Problem, start: Parameters, sums: list[LevelSums], penalties: list[Tensor]
+def fit_effects_and_penalties(
+    problem: Problem,
+    parameters: Parameters,
+    sums: list[LevelSums],
+    penalties: list[Tensor],
 ) -> tuple[Parameters, list[Tensor]]:
-    """Return the effects and their penalties. The rest is the problem's ``offset``."""
-    earlier = known_levels(sums)
-    start = start._replace(coefficients=start.coefficients[:, :0])
+    """Update the level effects and their penalties in turn, until those converge."""
     for _ in range(recipe.MAX_LEVEL_ROUNDS):
-        start, posterior = _fit_effects(problem, start, earlier, penalties)
-        before, penalties = penalties, posterior.level_penalties(start, penalties)
-        if (
-            torch.cat(penalties) / torch.cat(before)
-        ).log().abs().max() < recipe.SETTLED_PENALTY:
+        parameters, posterior = _fit_effects(
+            problem, parameters, *level_priors(sums, penalties)
+        )
+        previous = torch.cat(penalties)
+        penalties = posterior.next_level_penalties(parameters, penalties)
+        if (torch.cat(penalties) / previous).log().abs().max() < recipe.SETTLED_PENALTY:
             break
-    return start, penalties
+    return parameters, penalties
 
 
 def cross_fit(
@@ -66,44 +73,33 @@ def cross_fit(
     penalties: list[Tensor],
     folds: Tensor,
 ) -> list[LevelSums]:
-    """Add the rows to the sums, fitting once without each fold.
+    """Return ``sums`` with the problem's rows added, by cross-fitting.
 
-    Taking a fold's rows out of each column in turn would not do: a row's target would
-    come back through the effects of another column whose levels overlap.
+    The effects of all columns are fitted jointly, once without each fold and once on
+    all the rows. Subtracting a fold's rows from each column separately would leak: a
+    row's target would return through another column whose levels overlap.
     """
-    start = start._replace(coefficients=start.coefficients[:, :0])
-    results = [
-        replace(
-            s,
-            counts=s.counts.copy(),
-            precisions=s.precisions.copy(),
-            totals=s.totals.copy(),
-        )
-        for s in sums
-    ]
+    updated = deepcopy(sums)
     for fold in range(N_LEVEL_FOLDS + 1):
-        others = problem.among(folds != fold)
-        fitted, posterior = _fit_effects(
-            others, start, known_levels(sums, fold), penalties
+        others = problem.subset(folds != fold)
+        mode, posterior = _fit_effects(
+            others, start, *level_priors(sums, penalties, fold)
         )
-        for c, result in enumerate(results):
+        for j, column in enumerate(updated):
             counts = np.bincount(
-                problem.codes[c], others.weights, result.counts.shape[1]
+                problem.codes[j], others.weights, column.counts.shape[1]
             )
-            result.counts[fold, :, 0] += counts
-            result.precisions[fold] += posterior.level_precisions[c].T.numpy()
-            # The search leaves a trace of its start in a level that has no rows here.
-            totals = (fitted.effects[c] / posterior.of_effects[c]).T.numpy()
-            result.totals[fold, counts > 0] = totals[counts > 0]
-    for c, (result, penalty) in enumerate(
-        zip(results, map(Tensor.numpy, penalties), strict=True)
-    ):
-        for part in result.counts, result.precisions, result.totals:
-            part[:, -1] = 0
-        per_row = result.precisions[-1].sum(axis=0, dtype=float) / max(
-            result.counts[-1].sum(), 1e-12
-        )
-        results[c] = replace(
-            result, penalty=penalty, prior_rows=penalty / np.maximum(per_row, 1e-12)
-        )
-    return results
+            column.counts[fold, :, 0] += counts
+            column.precisions[fold] += posterior.level_precisions[j].T.numpy()
+            # A level without rows keeps its totals, as its mode still depends on start.
+            totals = (mode.effects[j] / posterior.effect_variances[j]).T.numpy()
+            column.totals[fold, counts > 0] = totals[counts > 0]
+    for j, column in enumerate(updated):
+        # The last level stands for unseen labels, and stays empty.
+        column.counts[:, -1] = column.precisions[:, -1] = column.totals[:, -1] = 0
+        n_rows = max(column.counts[-1].sum(), 1e-12)
+        row_precision = column.precisions[-1].sum(axis=0, dtype=float) / n_rows
+        penalty = penalties[j].numpy()
+        prior_rows = penalty / np.maximum(row_precision, 1e-12)
+        updated[j] = replace(column, penalty=penalty, prior_rows=prior_rows)
+    return updated

@@ -1,4 +1,4 @@
-"""Hold the regression to the directions that ``monotonic_cst`` gives."""
+"""Impose the constraints of ``monotonic_cst`` on the regression."""
 
 from dataclasses import replace
 
@@ -8,39 +8,40 @@ from scipy.optimize import nnls
 
 from sklearn_mlp_mdn._regression.design import Design
 from sklearn_mlp_mdn._regression.objective import Problem
-from sklearn_mlp_mdn._regression.solver import Solution, solve_again
+from sklearn_mlp_mdn._regression.solver import Solution, refit
 
 
-def held_in_order(problem: Problem, design: Design, free: Solution) -> Solution:
-    """Take the nearest monotone effects, and fit everything else again around them.
+def make_monotone(
+    problem: Problem, design: Design, unconstrained: Solution
+) -> Solution:
+    """Project onto the monotone effects, then refit the other parameters around them.
 
-    All the terms of a constrained input rise with it, so their coefficients need only
-    have the right sign. Nearness is in the mean square over the rows.
+    Every term of a constrained input increases with it, so the coefficients need only
+    have the right sign. The projection minimises the weighted mean squared change of
+    the centred predictor, by non-negative least squares.
     """
     signs = design.signs
-    (own,) = signs.nonzero(as_tuple=True)
-    if not len(own):
-        return free
-    columns, coefficients = (
-        problem.columns[:, own],
-        free.parameters.coefficients.clone(),
+    (constrained,) = signs.nonzero(as_tuple=True)
+    if not len(constrained):
+        return unconstrained
+    columns = problem.columns[:, constrained]
+    coefficients = unconstrained.parameters.coefficients.clone()
+    weights = problem.weights[:, None] / problem.weights.sum()
+    centered = (columns - (weights * columns).sum(0)) * weights.sqrt()
+    # A small ridge makes the projection unique when terms are collinear.
+    ridge = 1e-6 * torch.eye(len(constrained))
+    root = torch.linalg.qr(torch.cat([centered, ridge])).R.numpy()
+    projected = torch.zeros_like(coefficients[:, constrained])
+    for i, direction in enumerate(problem.likelihood.rising):
+        sign = direction * signs[constrained].numpy()
+        target = root @ coefficients[i, constrained].numpy()
+        magnitudes, _ = nnls(root * sign, target, maxiter=10_000)
+        projected[i] = torch.from_numpy(sign * np.abs(magnitudes))
+    coefficients[:, constrained] = 0
+    start = unconstrained._replace(
+        parameters=unconstrained.parameters._replace(coefficients=coefficients),
+        active=[active[signs[active] == 0] for active in unconstrained.active],
     )
-    shares = problem.weights[:, None] / problem.weights.sum()
-    centered = (columns - (shares * columns).sum(0)) * shares.sqrt()
-    # A little ridge tells equal terms apart.
-    root = torch.linalg.qr(torch.cat([centered, 1e-6 * torch.eye(len(own))])).R.numpy()
-    held = torch.zeros_like(coefficients[:, own])
-    for i, rising in enumerate(problem.likelihood.rising):
-        sign = rising * signs[own].numpy()
-        sizes = nnls(root * sign, root @ coefficients[i, own].numpy(), maxiter=10_000)[
-            0
-        ]
-        held[i] = torch.from_numpy(sign * np.abs(sizes))
-    coefficients[:, own] = 0
-    rest = free._replace(
-        parameters=free.parameters._replace(coefficients=coefficients),
-        active=[active[signs[active] == 0] for active in free.active],
-    )
-    parameters = solve_again(replace(problem, offset=held @ columns.T), rest).parameters
-    parameters.coefficients[:, own] = held
-    return free._replace(parameters=parameters)
+    parameters = refit(replace(problem, offset=projected @ columns.T), start).parameters
+    parameters.coefficients[:, constrained] = projected
+    return unconstrained._replace(parameters=parameters)

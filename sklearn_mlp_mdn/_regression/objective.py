@@ -1,4 +1,4 @@
-"""The regression's loss on some rows, and its minimum under a Gaussian prior."""
+"""The regression's negative log-likelihood, and its minimum under a Gaussian prior."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,26 +12,30 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._likelihoods.mixture import inverse_softplus
 
+# The most halvings of a step in a line search, and how many steps L-BFGS remembers.
 MAX_HALVINGS, MEMORY = 20, 8
 
 
 class Parameters(NamedTuple):
-    """The regression's unknowns, or anything else of their shapes."""
+    """The regression's parameters, or values of the same shapes, such as gradients."""
 
     coefficients: Tensor  # (predictors, columns)
     # The outputs that are the same in every row: scales, and any others.
     constants: Tensor
-    effects: list[Tensor]  # For each column of many levels, (effects, levels).
+    # For each categorical column with level effects, (effects, levels).
+    effects: list[Tensor]
 
     def flat(self) -> Tensor:
-        return torch.cat([part.flatten() for part in (*self[:2], *self.effects)])
+        """Concatenate all the values into one vector."""
+        tensors = self.coefficients, self.constants, *self.effects
+        return torch.cat([tensor.flatten() for tensor in tensors])
 
-    def like(self, flat: Tensor) -> "Parameters":
-        """Return views of a flat tensor, in these shapes."""
-        parts = self.coefficients, self.constants, *self.effects
-        pieces = flat.split([part.numel() for part in parts])
-        first, second, *rest = map(Tensor.view_as, pieces, parts)
-        return Parameters(first, second, rest)
+    def unflatten(self, flat: Tensor) -> "Parameters":
+        """Split a vector into views that have the shapes of these parameters."""
+        tensors = self.coefficients, self.constants, *self.effects
+        pieces = flat.split([tensor.numel() for tensor in tensors])
+        coefficients, constants, *effects = map(Tensor.view_as, pieces, tensors)
+        return Parameters(coefficients, constants, effects)
 
 
 class Prior(NamedTuple):
@@ -41,90 +45,100 @@ class Prior(NamedTuple):
     precision: Parameters
 
 
-class Levels(NamedTuple):
-    """What earlier rows said of a column's levels, each of shape (effects, levels)."""
-
-    precisions: Tensor
-    totals: Tensor
-
-    def prior(self, penalty: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the mean and the precision that new rows start from."""
-        precision = self.precisions + penalty[:, None]
-        return self.totals / precision, precision
-
-
 @dataclass(frozen=True)
 class Problem:
-    """Predictors are ``offset + coefficients @ columns.T + directions @ effects``.
+    """The likelihood, the targets and the design matrix of one regression.
 
-    The likelihood has one component, so its outputs are the predictors and then the
-    constants. A weight of 1 is one independent row.
+    Its predictors are ``offset + coefficients @ columns.T + directions @ effects``. The
+    likelihood has one component, so its outputs are the predictors and then the
+    constants. A weight of 1 stands for one independent row.
     """
 
     likelihood: Likelihood
     observed: Observation  # Of shape (1, size, rows).
     weights: Tensor
-    columns: Tensor  # (rows, columns)
-    codes: list[Tensor]  # For each column of many levels, each row's level.
-    # Orthonormal, of shape (predictors, effects); None where the two are the same.
+    columns: Tensor  # The design matrix, (rows, columns).
+    codes: list[Tensor]  # For each column with level effects, each row's level.
+    # Orthonormal, of shape (predictors, effects). None stands for the identity.
     directions: Tensor | None
     offset: Tensor | None = None
 
-    def among(self, marked: Tensor) -> "Problem":
-        """Return the problem in which only the marked rows count."""
-        return replace(self, weights=self.weights * marked)
+    def subset(self, mask: Tensor) -> "Problem":
+        """Return the problem with zero weight on the rows outside the mask."""
+        return replace(self, weights=self.weights * mask)
+
+    def null_outputs(self) -> Tensor:
+        """Return the ``(outputs,)`` of a model that ignores X."""
+        has_weight = self.weights > 0
+        observed = self.observed.map(lambda field: field[0].T[has_weight].numpy())
+        weights = self.weights[has_weight].numpy()
+        return torch.tensor(self.likelihood.initial_outputs(observed, weights)).double()
 
     @cached_property
-    def least_constants(self) -> Tensor:
-        """The constants' lower limits, which keep a rounded y's scale above its grid.
+    def min_constants(self) -> Tensor:
+        """The constants' lower bounds, which keep a rounded y's scale from collapsing.
 
-        Under a far smaller scale a cell's likelihood is flat on top, so that a row
-        would tell nothing, and the penalties would pull the fit to the cell's edge.
+        If the scale were far below the width of a rounding interval, the likelihood
+        would be flat inside the interval. Rows would then carry no information, and the
+        penalties would pull the fit to the interval's edge.
         """
         observed, layout = self.observed, self.likelihood.layout
-        least = self.weights.new_full(
+        bounds = self.weights.new_full(
             (layout.n_outputs - layout.n_predictors,), -torch.inf
         )
         if observed.lower is not None and self.likelihood.base.is_gaussian:
             widths = (observed.upper - observed.lower)[0].nan_to_num(posinf=torch.nan)
             scales = recipe.LEAST_CELL_SHARE * widths.nanmedian(1).values.nan_to_num()
-            least[: layout.n_scales] = inverse_softplus(scales)
-        return least
+            bounds[: layout.n_scales] = inverse_softplus(scales)
+        return bounds
 
     def outputs(self, parameters: Parameters) -> Tensor:
-        """Return ``(1, outputs, rows)``."""
+        """Return the predictors and then the constants, as ``(1, outputs, rows)``."""
         predictors = parameters.coefficients @ self.columns.T
         if self.offset is not None:
             predictors += self.offset
         for effects, codes in zip(parameters.effects, self.codes, strict=True):
-            own = effects.index_select(1, codes)
-            predictors += own if self.directions is None else self.directions @ own
+            by_row = effects.index_select(1, codes)
+            predictors += (
+                by_row if self.directions is None else self.directions @ by_row
+            )
         if not len(parameters.constants):
             return predictors[None]
-        constants = parameters.constants.maximum(self.least_constants)
+        constants = parameters.constants.maximum(self.min_constants)
         constants = constants[:, None].expand(-1, len(self.weights))
         return torch.cat([predictors, constants])[None]
 
-    def by_level(
-        self, values: Tensor, like: Parameters, power: int = 1
+    def sum_by_level(
+        self, values: Tensor, parameters: Parameters, power: int = 1
     ) -> list[Tensor]:
-        """Sum the rows' gradients by level; with a power of 2, their curvatures."""
+        """Sum ``(predictors, rows)`` values into the shapes of ``parameters.effects``.
+
+        By the chain rule, ``power`` is 1 for gradients and 2 for curvatures.
+        """
         if self.directions is not None and self.codes:
             values = self.directions.T**power @ values
         return [
             torch.zeros_like(effects).index_add_(1, codes, values)
-            for effects, codes in zip(like.effects, self.codes, strict=True)
+            for effects, codes in zip(parameters.effects, self.codes, strict=True)
         ]
 
+    def row_losses_and_gradients(self, parameters: Parameters) -> tuple[Tensor, Tensor]:
+        """Return unweighted ``(rows,)`` losses and ``(outputs, rows)`` gradients."""
+        outputs = self.outputs(parameters)
+        losses, gradients = self.likelihood.loss_and_gradient(outputs, self.observed)
+        return losses[0], gradients[0]
+
     def loss_and_gradient(self, parameters: Parameters) -> tuple[float, Parameters]:
-        losses, gradient = self.likelihood.loss_and_gradient(
-            self.outputs(parameters), self.observed
+        """Return the weighted sum of the losses and its gradient, without the prior."""
+        losses, gradients = self.row_losses_and_gradients(parameters)
+        gradients = gradients * self.weights
+        by_predictor, by_constant = gradients.tensor_split(
+            [len(parameters.coefficients)]
         )
-        gradient, count = gradient[0] * self.weights, len(parameters.coefficients)
-        return (losses[0] @ self.weights).item(), Parameters(
-            gradient[:count] @ self.columns,
-            gradient[count:].sum(1) * (parameters.constants > self.least_constants),
-            self.by_level(gradient[:count], parameters),
+        return (losses @ self.weights).item(), Parameters(
+            by_predictor @ self.columns,
+            by_constant.sum(1) * (parameters.constants > self.min_constants),
+            self.sum_by_level(by_predictor, parameters),
         )
 
     def curvature(self, outputs: Tensor) -> Tensor:
@@ -141,29 +155,36 @@ def minimize(
     tolerance: float,
     max_steps: int = 15,
 ) -> Parameters:
-    """Take steps of L-BFGS until the next would gain less than ``tolerance`` nats.
+    """Find the posterior mode by preconditioned L-BFGS, with a backtracking search.
 
-    ``precondition`` applies about the inverse Hessian, so the first step is Newton's.
-    Neither SciPy's L-BFGS nor torch's takes one.
+    It stops when the next step would gain less than ``tolerance`` nats.
+    ``precondition`` multiplies by an approximate inverse Hessian, so the first step is
+    a Newton step. Neither SciPy's L-BFGS nor torch's takes a preconditioner.
     """
     mean, precision = prior.mean.flat(), prior.precision.flat()
 
     def evaluate(point: Tensor) -> tuple[float, Tensor]:
-        loss, gradient = problem.loss_and_gradient(start.like(point))
-        pull = precision * (point - mean)
-        return loss + (pull @ (point - mean)).item() / 2, gradient.flat() + pull
+        loss, gradient = problem.loss_and_gradient(start.unflatten(point))
+        prior_gradient = precision * (point - mean)
+        loss += (prior_gradient @ (point - mean)).item() / 2
+        return loss, gradient.flat() + prior_gradient
 
     point = start.flat()
     loss, gradient = evaluate(point)
-    pairs: list[tuple[Tensor, Tensor, float]] = []
+    history: list[tuple[Tensor, Tensor, float]] = []
     for _ in range(max_steps):
-        step, shares = -gradient, []
-        for move, change, product in reversed(pairs):
-            shares.append((move @ step).item() / product)
-            step.sub_(change, alpha=shares[-1])
-        step = precondition(start.like(step)).flat()
-        for (move, change, product), share in zip(pairs, shares[::-1], strict=True):
-            step.add_(move, alpha=share - (change @ step).item() / product)
+        # The two-loop recursion.
+        step, alphas = -gradient, []
+        for past_step, gradient_change, product in reversed(history):
+            alphas.append((past_step @ step).item() / product)
+            step.sub_(gradient_change, alpha=alphas[-1])
+        step = precondition(start.unflatten(step)).flat()
+        for (past_step, gradient_change, product), alpha in zip(
+            history, alphas[::-1], strict=True
+        ):
+            step.add_(
+                past_step, alpha=alpha - (gradient_change @ step).item() / product
+            )
         slope = (gradient @ step).item()
         if not -slope > 2 * tolerance:
             break
@@ -174,8 +195,8 @@ def minimize(
             step, slope = step / 2, slope / 2
         else:
             break
-        change = new_gradient - gradient
-        if (product := (step @ change).item()) > 0:
-            pairs = [*pairs[1 - MEMORY :], (step, change, product)]
+        gradient_change = new_gradient - gradient
+        if (product := (step @ gradient_change).item()) > 0:
+            history = [*history[1 - MEMORY :], (step, gradient_change, product)]
         point, loss, gradient = point + step, new_loss, new_gradient
-    return start.like(point)
+    return start.unflatten(point)

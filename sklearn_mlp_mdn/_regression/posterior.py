@@ -1,4 +1,4 @@
-"""Laplace's approximation around some parameters: how well the rows determine them."""
+"""The Laplace approximation to the posterior of the regression's parameters."""
 
 from typing import NamedTuple
 
@@ -9,69 +9,79 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem
 
 
-def blocks_of(problem: Problem) -> list[slice]:
-    """Return the logits and the locations. Each block has penalties of its own."""
+def predictor_blocks(problem: Problem) -> list[slice]:
+    """Return the slices of the logits and of the locations, unless they are empty.
+
+    Each such block of predictors has separate penalties.
+    """
     layout = problem.likelihood.layout
     blocks = slice(0, layout.n_logits), slice(layout.n_logits, layout.n_predictors)
     return [block for block in blocks if block.stop > block.start]
 
 
-class Factor(NamedTuple):
-    """Predictor i's coefficients have the covariance ``axes * shares[i] @ axes.T``.
+class BlockCovariance(NamedTuple):
+    """The posterior covariance of the coefficients of one block of predictors.
 
-    That holds if its rows' curvatures are a multiple of ``row_shares``, which is exact
-    for a block of one. Columns that are not ``active`` are held at 0.
+    For predictor i it is ``axes * axis_variances[i] @ axes.T``. That assumes that each
+    predictor's curvature over the rows is a multiple of ``row_curvature``, which is
+    exact for a block of one predictor. Columns that are not ``active`` are held at 0.
     """
 
-    active: Tensor
-    axes: Tensor
-    shares: Tensor
-    row_shares: Tensor
-    gram: Tensor
-
-    def variances(self) -> Tensor:
-        """Return each active column's variance, summed over the predictors."""
-        return self.axes.square() @ self.shares.sum(0)
+    active: Tensor  # Indices of columns of the design matrix.
+    axes: Tensor  # (active, active)
+    axis_variances: Tensor  # (predictors, active)
+    row_curvature: Tensor  # (rows,), normalised to sum to 1.
+    gram: Tensor  # The Gram matrix of the active columns, weighted by row_curvature.
 
 
-def _factorize(
+def _block_covariance(
     columns: Tensor,
     curvature: Tensor,
-    penalties: Tensor,
+    precisions: Tensor,
     active: Tensor,
-    last: Factor | None,
-) -> Factor:
+    previous: BlockCovariance | None,
+) -> BlockCovariance:
+    """Invert the penalised Hessian of a block, given ``(predictors, rows)`` curvature.
+
+    The ``previous`` Gram matrix is reused if the curvature has hardly moved between
+    rows. Its columns must include the ``active`` ones.
+    """
     totals = curvature.sum(1).clamp(min=1e-12)
-    row_shares = curvature.sum(0) / totals.sum()
-    if last and (row_shares - last.row_shares).abs().sum() < 2 * recipe.STALE_CURVATURE:
-        kept = torch.isin(last.active, active)
-        row_shares, gram = (
-            last.row_shares,
-            last.gram if kept.all() else last.gram[kept][:, kept],
-        )
+    row_curvature = curvature.sum(0) / totals.sum()
+    if (
+        previous
+        and (row_curvature - previous.row_curvature).abs().sum()
+        < 2 * recipe.STALE_CURVATURE
+    ):
+        kept = torch.isin(previous.active, active)
+        row_curvature = previous.row_curvature
+        gram = previous.gram if kept.all() else previous.gram[kept][:, kept]
     else:
-        own = columns if len(active) == columns.shape[1] else columns[:, active]
-        gram = (own.T * row_shares) @ own
-    usual = totals.log().mean().exp()
-    hessian = usual * gram
-    hessian.diagonal().mul_(1 + 1e-13).add_(penalties[active])
+        if len(active) < columns.shape[1]:
+            columns = columns[:, active]
+        gram = (columns.T * row_curvature) @ columns
+    typical_total = totals.log().mean().exp()
+    hessian = typical_total * gram
+    hessian.diagonal().mul_(1 + 1e-13).add_(precisions[active])
     root = torch.linalg.cholesky_ex(hessian, upper=True).L
-    axes = torch.linalg.solve_triangular(
-        root, torch.eye(len(root)).to(root), upper=True
-    )
-    shares = totals.new_ones(len(totals), len(active))
+    identity = torch.eye(len(root)).to(root)
+    axes = torch.linalg.solve_triangular(root, identity, upper=True)
+    variances = totals.new_ones(len(totals), len(active))
     if totals.max() > 1.5 * totals.min():
-        values, turn = torch.linalg.eigh(usual * (axes.T @ gram @ axes))
-        axes = axes @ turn
-        shares = 1 / (1 + (totals[:, None] / usual - 1) * values.clamp(0, 1))
-    return Factor(active, axes, shares, row_shares, gram)
+        # Diagonalise the Gram matrix too, so that the axes suit every predictor.
+        values, rotation = torch.linalg.eigh(typical_total * (axes.T @ gram @ axes))
+        axes = axes @ rotation
+        variances = 1 / (1 + (totals[:, None] / typical_total - 1) * values.clamp(0, 1))
+    return BlockCovariance(active, axes, variances, row_curvature, gram)
 
 
 class Posterior:
-    """Takes coefficients, constants and each level to be independent of each other.
+    """The Laplace approximation at ``parameters``, with a block-diagonal Hessian.
 
-    ``active`` lists the columns in use for each block. Without it, the coefficients and
-    the constants are held where they are.
+    Each predictor's coefficients, each constant and each level effect are taken to be
+    independent of the others. ``active`` lists the columns in use for each block.
+    Without it, the coefficients and the constants are fixed, and only the level effects
+    have a variance. A ``previous`` posterior may supply its Gram matrices.
     """
 
     def __init__(
@@ -80,82 +90,102 @@ class Posterior:
         prior: Prior,
         parameters: Parameters,
         active: list[Tensor] | None = None,
-        last: "Posterior | None" = None,
+        previous: "Posterior | None" = None,
     ) -> None:
-        self.problem, self.blocks = problem, blocks_of(problem)
+        self.problem, self.blocks = problem, predictor_blocks(problem)
         self.outputs = problem.outputs(parameters)
-        curvature, count = problem.curvature(self.outputs), len(parameters.coefficients)
-        self.curvature = curvature[:count]
-        self.factors: list[Factor] = [
-            _factorize(
+        curvature = problem.curvature(self.outputs)
+        n_predictors = len(parameters.coefficients)
+        self.curvature = curvature[:n_predictors]
+        self.covariances: list[BlockCovariance] = [
+            _block_covariance(
                 problem.columns,
                 curvature[block],
                 prior.precision.coefficients[block.start],
-                own,
-                last.factors[i] if last else None,
+                block_active,
+                previous.covariances[i] if previous else None,
             )
-            for i, (block, own) in enumerate(
+            for i, (block, block_active) in enumerate(
                 zip(self.blocks, active or (), strict=False)
             )
         ]
         # A scale's curvature vanishes where the rows are fitted exactly.
-        of_constants = curvature[count:].sum(1) + prior.precision.constants
-        self.of_constants = bool(active) / of_constants
-        self.level_precisions = problem.by_level(self.curvature, parameters, power=2)
+        precisions = curvature[n_predictors:].sum(1) + prior.precision.constants
+        self.constant_variances = bool(active) / precisions
+        self.level_precisions = problem.sum_by_level(
+            self.curvature, parameters, power=2
+        )
         pairs = zip(self.level_precisions, prior.precision.effects, strict=True)
-        self.of_effects = [1 / (rows + before) for rows, before in pairs]
+        self.effect_variances = [
+            1 / (from_rows + from_prior) for from_rows, from_prior in pairs
+        ]
+
+    @property
+    def mean_curvature(self) -> Tensor:
+        """Each predictor's curvature, averaged over the rows by their weights."""
+        return self.curvature.sum(1) / self.problem.weights.sum()
 
     def times_covariance(self, vector: Parameters) -> Parameters:
+        """Multiply by the posterior covariance, which is the inverse Hessian."""
         coefficients = torch.zeros_like(vector.coefficients)
-        for block, factor in zip(self.blocks, self.factors, strict=False):
-            turned = vector.coefficients[block, factor.active] @ factor.axes
-            coefficients[block, factor.active] = (
-                turned * factor.shares
-            ) @ factor.axes.T
-        effects = list(map(torch.mul, vector.effects, self.of_effects))
-        return Parameters(coefficients, vector.constants * self.of_constants, effects)
-
-    def level_freedom(self) -> Tensor:
-        """Return the degrees of freedom that the levels take from each predictor."""
-        total, directions = (
-            self.curvature.new_zeros(len(self.curvature)),
-            self.problem.directions,
+        for block, (active, axes, variances, *_) in zip(
+            self.blocks, self.covariances, strict=False
+        ):
+            projected = vector.coefficients[block, active] @ axes
+            coefficients[block, active] = (projected * variances) @ axes.T
+        effects = list(map(torch.mul, vector.effects, self.effect_variances))
+        return Parameters(
+            coefficients, vector.constants * self.constant_variances, effects
         )
-        for rows, variances in zip(self.level_precisions, self.of_effects, strict=True):
-            freedom = (rows * variances).sum(1)
-            total += freedom if directions is None else directions.square() @ freedom
+
+    def level_dof(self) -> Tensor:
+        """Return the level effects' effective degrees of freedom, by predictor."""
+        total = self.curvature.new_zeros(len(self.curvature))
+        directions = self.problem.directions
+        for precisions, variances in zip(
+            self.level_precisions, self.effect_variances, strict=True
+        ):
+            dof = (precisions * variances).sum(1)
+            total += dof if directions is None else directions.square() @ dof
         return total
 
-    def level_penalties(
-        self, parameters: Parameters, before: list[Tensor]
+    def next_level_penalties(
+        self, parameters: Parameters, penalties: list[Tensor]
     ) -> list[Tensor]:
-        """Return the next penalties on the levels' effects, by the evidence."""
-        share, weight = self.problem.likelihood.free_share, recipe.PLAIN_PRIOR_WEIGHT
+        """Update the level effects' prior precisions by one of MacKay's steps.
+
+        A hyperprior draws each variance towards its expected value.
+        """
+        free_share = self.problem.likelihood.free_share
+        prior_dof = recipe.PLAIN_PRIOR_WEIGHT
         blocks = self.blocks if self.problem.directions is None else [slice(None)]
-        after = [penalty.clone() for penalty in before]
+        updated = [penalty.clone() for penalty in penalties]
         for effects, variances, penalty in zip(
-            parameters.effects, self.of_effects, after, strict=True
+            parameters.effects, self.effect_variances, updated, strict=True
         ):
-            freedom = share * (1 - penalty[:, None] * variances)
-            expected = weight * recipe.plain_variance(effects.shape[1])
+            dof = free_share * (1 - penalty[:, None] * variances)
+            prior_squares = prior_dof * recipe.plain_variance(effects.shape[1])
             for block in blocks:
-                squares = effects[block].square().sum() + expected
-                penalty[block] = (freedom[block].sum() + weight) / squares
-        return after
+                squares = effects[block].square().sum() + prior_squares
+                penalty[block] = (dof[block].sum() + prior_dof) / squares
+        return updated
 
     def variances(self, columns: Tensor) -> Tensor:
-        """Map ``(rows, columns)`` to the variance of ``(predictors, rows)``."""
+        """Map ``(rows, columns)`` to the ``(predictors, rows)`` posterior variances.
+
+        The level effects' variance is not included.
+        """
         return torch.cat(
             [
-                f.shares @ (columns[:, f.active] @ f.axes).square().T
-                for f in self.factors
+                variances @ (columns[:, active] @ axes).square().T
+                for active, axes, variances, *_ in self.covariances
             ]
         )
 
     def leverages(self) -> Tensor:
-        """Return the mean share of a row in its own fit through the coefficients."""
-        parts = [
-            ((factor.gram @ factor.axes) * factor.axes).sum(0) @ factor.shares.T
-            for factor in self.factors
+        """Return each predictor's mean leverage of a row, without the level effects."""
+        by_block = [
+            ((gram @ axes) * axes).sum(0) @ variances.T
+            for _, axes, variances, _, gram in self.covariances
         ]
-        return torch.cat(parts) * self.curvature.sum(1) / self.problem.weights.sum()
+        return torch.cat(by_block) * self.curvature.sum(1) / self.problem.weights.sum()

@@ -1,5 +1,7 @@
-"""A table's rows as the regression reads them: a sample by all its terms, or every row
-by its levels alone.
+"""Turn a fit's rows into regression problems.
+
+The full regression is fitted on a sample of the rows. The level effects alone are
+fitted on all of them.
 """
 
 from collections.abc import Iterator
@@ -24,23 +26,28 @@ from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 
 
-def _sources(encoder: Encoder) -> list[int | None]:
-    """Name what each input stems from. Levels that get effects need no other term."""
+def _input_sources(encoder: Encoder) -> list[int | None]:
+    """Return a label for each input, which is shared by the codes of one column.
+
+    None leaves an input out of the design matrix: the codes and inputs of columns whose
+    level effects are being learnt, and the indices of embedding vectors.
+    """
     effects = encoder.effects
     learnt = effects.columns.tolist() if effects and not effects.is_fixed else []
-    n_last = effects.n_inputs if effects else 0
-    n_first = encoder.n_inputs - len(encoder.coded) - n_last
+    n_level_inputs = effects.n_inputs if effects else 0
+    n_ordinary = encoder.n_inputs - len(encoder.coded) - n_level_inputs
     coded = [None if j in learnt else -1 - j for j in encoder.coded[:, 0].tolist()]
-    last = [None if learnt else n_first + i for i in range(n_last)]
+    level_sources = [None if learnt else n_ordinary + i for i in range(n_level_inputs)]
     for position in effects.vector_inputs if effects else ():
-        last[position] = None
-    return [*range(n_first), *coded, *last]
+        level_sources[position] = None
+    return [*range(n_ordinary), *coded, *level_sources]
 
 
 def keeps_regression(model: Model, n_rows: int, is_chunk: bool) -> bool:
-    """Tell whether the model's regression stays, and is not fitted to these rows anew.
+    """Tell whether the model keeps its regression instead of fitting one to these rows.
 
-    It stays if it rests on more rows. No chunk replaces one that predictions rest on.
+    It keeps one that was fitted on more rows. A chunk of ``partial_fit`` also does not
+    replace one that was fitted on as many rows, or one that predictions use.
     """
     if (regression := model.regression) is None:
         return False
@@ -50,24 +57,29 @@ def keeps_regression(model: Model, n_rows: int, is_chunk: bool) -> bool:
 
 @dataclass(frozen=True)
 class Problems:
-    """Poses the regression's problem on some of a fit's rows, chosen by position."""
+    """Builds regression problems on subsets of the training rows.
+
+    ``positions`` always index into ``rows``, which in turn index into ``table``.
+    """
 
     model: Model
     table: Rows
-    # Of those rows, if their levels' effects are to be learnt.
+    # The level codes of ``rows``, or None if no level effects are to be learnt.
     levels: LevelCodes | None
-    # What earlier rows have said of those levels.
+    # The sufficient statistics of the level effects, from earlier rows.
     sums: list[LevelSums]
-    # The user's weight of one independent row.
+    # The sample weight, in the user's units, that counts as one independent row.
     row_weight: float
 
     @classmethod
     def of(
         cls, model: Model, rows: Rows, levels: LevelCodes | None, accumulates: bool
     ) -> Self:
-        """Unless the rows add to what was known of their levels, they replace it.
+        """Set up the problems for the first member's ``rows``.
 
-        If the model's regression stays, the rows are measured by its unit of weight.
+        If ``accumulates``, the rows add to the statistics of their levels. Otherwise
+        they replace them. If the model keeps its regression, its ``row_weight`` is kept
+        too.
         """
         effects, regression = model.encoder.effects, model.regression
         total = rows.unit_weight * rows.weights[rows.first].double().sum().item()
@@ -76,25 +88,32 @@ class Problems:
             row_weight = regression.row_weight
         if not (effects and levels) or effects.is_fixed:
             return cls(model, rows, None, [], row_weight)
-        levels = LevelCodes(*(part[rows.first] for part in levels))
+        levels = LevelCodes(*(field[rows.first] for field in levels))
         forget = levels.codes[: 0 if accumulates else None].T
         sums = [
-            own.resized(model.schema.levels[j].unseen, codes)
-            for own, j, codes in zip(effects.sums, effects.columns, forget, strict=True)
+            column.resized(model.schema.levels[j].unseen, codes)
+            for column, j, codes in zip(
+                effects.sums, effects.columns, forget, strict=True
+            )
         ]
         return cls(model, rows, levels, sums, row_weight)
 
     @property
     def rows(self) -> Array:
+        """The indices in ``table`` of the rows that the regression may use."""
         return self.table.first
 
     @cached_property
     def likelihood(self) -> Likelihood:
+        """The model's likelihood, reduced to one component."""
         return self.model.likelihood.simplest()
 
     @cached_property
     def directions(self) -> Tensor | None:
-        """Of very many predictors, a level has its effects in a few directions."""
+        """A random ``(predictors, effects)`` basis, if there are very many predictors.
+
+        It limits the number of effects that each level has.
+        """
         if (count := self.likelihood.layout.n_predictors) <= recipe.MAX_EFFECTS:
             return None
         draws = np.random.default_rng(0).normal(size=(count, recipe.MAX_EFFECTS))
@@ -102,25 +121,29 @@ class Problems:
 
     @cached_property
     def weights(self) -> Tensor:
-        """1 is an independent row."""
+        """The weights of ``rows``, scaled so that 1 is one independent row."""
         weights = self.table.weights[self.rows].cpu().double()
         return weights * (self.table.unit_weight / self.row_weight)
 
-    def marks(self, rows: Array) -> Tensor:
-        """Mark those that are among these rows of the fit."""
+    def mask(self, rows: Array) -> Tensor:
+        """Return a mask over ``self.rows`` that is true for the given rows."""
         return torch.from_numpy(np.isin(self.rows, rows))
 
     def inputs(self, positions: Array) -> Tensor:
+        """Return the encoded ``(inputs, rows)`` on the CPU."""
         return self.table.take_inputs(self.rows[positions]).T.cpu()
 
-    def in_chunks(self, positions: Array, width: int) -> Iterator[Tensor]:
-        for part in chunks(len(positions), width, min_rows=64):
-            yield self.inputs(positions[part])
+    def input_chunks(self, positions: Array, width: int) -> Iterator[Tensor]:
+        """Yield the inputs in chunks that leave room for ``width`` values a row."""
+        for chunk in chunks(len(positions), width, min_rows=64):
+            yield self.inputs(positions[chunk])
 
     def problem(self, positions: Array, columns: Tensor) -> Problem:
-        def take(part: Tensor) -> Tensor:
-            own = part[self.rows[positions]].T[None].cpu().contiguous()
-            return own.double() if own.is_floating_point() else own
+        """Return the problem of these rows, whose design matrix is ``columns``."""
+
+        def take(field: Tensor) -> Tensor:
+            values = field[self.rows[positions]].T[None].cpu().contiguous()
+            return values.double() if values.is_floating_point() else values
 
         codes = self.levels.codes[positions].T if self.levels else ()
         return Problem(
@@ -128,16 +151,23 @@ class Problems:
             self.table.observed.map(take),
             self.weights[positions],
             columns,
-            [torch.tensor(own) for own in codes],
+            list(map(torch.tensor, codes)),
             self.directions,
         )
 
-    def levels_problem(self, terms: Terms, weight: Tensor) -> Problem:
-        """Return all the rows, with everything but the levels' effects as an offset."""
+    def levels_problem(self, terms: Terms, coefficients: Tensor) -> Problem:
+        """Return the problem of the level effects alone, on all the rows.
+
+        The other terms, with ``(predictors, terms)`` coefficients, become its offset.
+        """
         positions = np.arange(len(self.rows))
-        parts = self.in_chunks(positions, terms.basis.n_terms)
+        input_chunks = self.input_chunks(positions, terms.basis.n_terms)
         offset = torch.cat(
-            [weight @ terms(x[None].double(), recipe.FITTED_REACH)[0] for x in parts], 1
+            [
+                coefficients @ terms(x[None].double(), recipe.FITTED_REACH)[0]
+                for x in input_chunks
+            ],
+            1,
         )
         return replace(
             self.problem(positions, offset.new_zeros(len(positions), 0)), offset=offset
@@ -145,32 +175,30 @@ class Problems:
 
 
 def sample_problem(
-    table: Problems, basis: Basis, n_visits: int
+    problems: Problems, basis: Basis, n_visits: int
 ) -> tuple[Design, Problem, Array]:
-    """Return the design, the problem of as many rows as is affordable, and those."""
-    n_rows, n_predictors = len(table.rows), table.likelihood.layout.n_predictors
-    x = table.inputs(
+    """Return a design, its problem on a sample of the rows, and their positions.
+
+    The sample is limited by memory, and by ``n_visits``: the number of rows that the
+    network will process in training.
+    """
+    n_rows, n_predictors = len(problems.rows), problems.likelihood.layout.n_predictors
+    x = problems.inputs(
         some_of(n_rows, recipe.regression_rows(basis.n_terms, 1, n_visits))
     )
-    usual = InputRange(1, basis.n_continuous, basis.n_continuous, basis.compressed)
-    usual.extend([x[None]], x.shape[1])
-    terms = make_terms(basis, x, usual.low[0], usual.high[0])
+    input_range = InputRange(
+        1, basis.n_continuous, basis.n_continuous, basis.compressed
+    )
+    input_range.extend([x[None]], x.shape[1])
+    terms = make_terms(basis, x, input_range.low[0], input_range.high[0])
 
-    def within(x: Tensor) -> Tensor:
-        """Bring outliers to the range. One mistyped input would bend a curve."""
-        return usual.clamped(x[None])[0]
+    def clamped(x: Tensor) -> Tensor:
+        """Clamp outlying inputs, since one mistyped value would distort a curve."""
+        return input_range.clamped(x[None])[0]
 
-    design = Design.learn(terms, within(x), _sources(table.model.encoder))
+    design = Design.learn(terms, clamped(x), _input_sources(problems.model.encoder))
     n_affordable = recipe.regression_rows(len(design.groups), n_predictors, n_visits)
     positions = some_of(n_rows, n_affordable)
-    parts = table.in_chunks(positions, basis.n_terms)
-    columns = torch.cat([design.columns(within(x)) for x in parts])
-    return design, table.problem(positions, columns), positions
-
-
-def null_outputs_of(problem: Problem) -> Tensor:
-    counts = problem.weights > 0
-    observed = problem.observed.map(lambda part: part[0].T[counts].numpy())
-    return torch.tensor(
-        problem.likelihood.initial_outputs(observed, problem.weights[counts].numpy())
-    ).double()
+    input_chunks = problems.input_chunks(positions, basis.n_terms)
+    columns = torch.cat([design.columns(clamped(x)) for x in input_chunks])
+    return design, problems.problem(positions, columns), positions

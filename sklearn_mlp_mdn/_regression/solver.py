@@ -1,8 +1,9 @@
 """Fit the regression, and set each group's penalty by the evidence (MacKay, 1992).
 
-A group of coefficients b has a Gaussian prior of variance v. The rows determine
-``d = sum(1 - posterior variance / v)`` of them, and the marginal likelihood is greatest
-where ``v = sum(b²) / d``. Steps of the parameters and of the variances take turns.
+A group of coefficients b has a Gaussian prior of variance v. Its effective degrees of
+dof (dof) are ``d = sum(1 - posterior variance / v)``, and the evidence, or marginal
+likelihood, is greatest where ``v = sum(b²) / d``. Updates of the parameters alternate
+with updates of the variances.
 """
 
 import math
@@ -10,43 +11,46 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._data.effects import LevelSums
 from sklearn_mlp_mdn._regression.design import Design, Kind
-from sklearn_mlp_mdn._regression.objective import (
-    Levels,
-    Parameters,
-    Prior,
-    Problem,
-    minimize,
+from sklearn_mlp_mdn._regression.levels import level_priors
+from sklearn_mlp_mdn._regression.objective import Parameters, Prior, Problem, minimize
+from sklearn_mlp_mdn._regression.posterior import (
+    BlockCovariance,
+    Posterior,
+    predictor_blocks,
 )
-from sklearn_mlp_mdn._regression.posterior import Factor, Posterior, blocks_of
 
 
 class Solution(NamedTuple):
-    """The most probable parameters, and what another search can go on from."""
+    """The posterior mode, with the state from which a later fit can start."""
 
     parameters: Parameters
     prior: Prior
-    active: list[Tensor]
+    active: list[Tensor]  # For each block of predictors, the columns in use.
     posterior: Posterior
-    # For each column of many levels, the precision of each effect's prior.
+    # For each column with level effects, the prior precision of each effect.
     penalties: list[Tensor]
 
 
-def _restricted(
-    prior: Prior, constants: Tensor, posterior: Posterior, spent: Tensor
+def _with_reml_correction(
+    prior: Prior, constants: Tensor, posterior: Posterior, dof: Tensor
 ) -> Prior:
-    """Charge each scale for the degrees of freedom that its location has ``spent``.
+    """Add the correction of restricted maximum likelihood to the scales' prior.
 
-    Otherwise it would be that of the training residuals. The charge is the slope of
-    half the Hessian's log-determinant, and an added precision damps the step.
+    Without it, a scale would be that of the training residuals, which ignores the
+    ``(predictors,)`` degrees of freedom that the fit has used. The correction is the
+    slope of half the Hessian's log-determinant. An added precision around the current
+    ``constants`` damps the step.
     """
     problem, step = posterior.problem, 0.01
     layout, shifted = problem.likelihood.layout, posterior.outputs.clone()
     if not layout.n_scales:
         return prior
-    # A scale acts on its own location, so one shift of all the scales gives all slopes.
+    # Each scale affects one location only, so one finite difference gives all slopes.
     layout.split(shifted).scales.add_(step)
     before, after = (
         curvature[layout.n_logits : layout.n_predictors].sum(1).clamp(min=1e-12)
@@ -54,180 +58,210 @@ def _restricted(
     )
     slopes = torch.zeros_like(constants)
     slopes[: layout.n_scales] = (
-        spent[layout.n_logits :] * (after / before).log() / (2 * step)
+        dof[layout.n_logits :] * (after / before).log() / (2 * step)
     )
     precision = prior.precision.constants + slopes.abs()
-    pull = prior.precision.constants * prior.mean.constants - slopes
+    weighted_mean = prior.precision.constants * prior.mean.constants - slopes
     return Prior(
-        prior.mean._replace(constants=(pull + slopes.abs() * constants) / precision),
+        prior.mean._replace(
+            constants=(weighted_mean + slopes.abs() * constants) / precision
+        ),
         prior.precision._replace(constants=precision),
     )
 
 
-class _Groups:
-    """The prior variances of one block's groups of columns, and the columns in use."""
+class _GroupPriors:
+    """The prior variance of each group of columns, for one block of predictors.
+
+    ``active`` lists the columns that have not been dropped. ``free_share`` is the share
+    of the predictors that the data can identify, and ``unit`` is the expected size of
+    an effect.
+    """
 
     def __init__(
         self, design: Design, block: slice, free_share: float, unit: float
     ) -> None:
-        self.of_column, self.kinds = design.groups, design.kinds
+        self.column_groups, self.kinds = design.groups, design.kinds
         self.block, self.free_share = block, free_share
-        self.size = block.stop - block.start
-        n_plain = int((self.kinds[self.of_column] == Kind.PLAIN).sum())
-        self.expected = recipe.plain_variance(n_plain) * free_share * unit**2
-        of_curve, of_kernel = recipe.plain_variance(1) * unit**2, design.kernel_variance
-        first = [
+        self.n_predictors = block.stop - block.start
+        self.n_linear = int((design.column_kinds == Kind.LINEAR).sum())
+        self.expected_variance = (
+            recipe.plain_variance(self.n_linear) * free_share * unit**2
+        )
+        initial_by_kind = [
             unit**2 / recipe.INTERCEPT_PRECISION,
-            self.expected * recipe.WEAK_START,
-            of_curve,
-            of_kernel,
+            self.expected_variance * recipe.WEAK_START,
+            recipe.plain_variance(1) * unit**2,
+            design.kernel_variance,
         ]
-        self.variances = torch.tensor(first, dtype=torch.float64)[self.kinds]
-        self.freedom = torch.zeros_like(self.variances)
-        self.active = torch.arange(len(self.of_column))
+        self.variances = torch.tensor(initial_by_kind, dtype=torch.float64)[self.kinds]
+        self.active = torch.arange(len(self.column_groups))
 
     def resume(self, active: Tensor, precisions: Tensor) -> None:
-        """Take over what an earlier search found of the first columns."""
-        self.variances[self.of_column[: len(precisions)]] = 1 / precisions
+        """Start from an earlier solution, whose columns are the first of these."""
+        self.variances[self.column_groups[: len(precisions)]] = 1 / precisions
         self.active = torch.cat([active, self.active[len(precisions) :]])
 
     @property
     def precisions(self) -> Tensor:
-        return (1 / self.variances[self.of_column]).expand(self.size, -1)
+        """The coefficients' prior precisions, as ``(predictors, columns)``."""
+        return (1 / self.variances[self.column_groups]).expand(self.n_predictors, -1)
 
-    def _by_group(self, values: Tensor) -> Tensor:
-        groups = self.of_column[self.active]
+    def _sum_by_group(self, values: Tensor) -> Tensor:
+        """Sum one value for each active column into one for each group."""
+        groups = self.column_groups[self.active]
         return torch.zeros_like(self.variances).index_add_(0, groups, values)
 
-    def count_freedom(self, factor: Factor) -> None:
-        left = factor.variances() * self.precisions[0, self.active]
-        self.freedom = self._by_group((self.size - left).clamp(min=0))
+    def count_dof(self, covariance: BlockCovariance) -> None:
+        """Set each group's effective degrees of freedom, summed over the predictors."""
+        variances = covariance.axes.square() @ covariance.axis_variances.sum(0)
+        shrinkage = variances * self.precisions[0, self.active]
+        self.dof = self._sum_by_group((self.n_predictors - shrinkage).clamp(min=0))
 
     def update(self, coefficients: Tensor) -> None:
-        """A plain group leans to the variance of them all, and that to the expected."""
-        own, weight = coefficients[self.block], recipe.PLAIN_PRIOR_WEIGHT
-        squares = self._by_group(own[:, self.active].square().sum(0))
-        freedom, is_plain = self.freedom * self.free_share, self.kinds == Kind.PLAIN
-        usual = squares[is_plain].sum() + weight * self.expected
-        usual /= freedom[is_plain].sum() + weight
-        # The less the rows determine, the more of what they say of one input is chance.
-        n_plain = is_plain[self.of_column].sum() * self.size
-        weight /= (self.freedom[is_plain].sum().item() + 1) / (n_plain.item() + 1)
-        pooled = (squares + weight * usual) / (freedom + weight)
-        variances = torch.where(is_plain, pooled, squares / (freedom + 1e-9))
-        # A dropped group keeps its last variance, which the rows cannot rule out.
-        in_use = self._by_group(torch.ones_like(self.active, dtype=torch.float64)) > 0
-        self.variances[1:] = variances.clamp(1e-14, 1e14).where(in_use, self.variances)[
-            1:
-        ]
+        """Update the prior variances, except the intercept's, by one of MacKay's steps.
 
-    def select(self, coefficients: Tensor, factor: Factor) -> None:
-        """Drop from ``coefficients`` the groups without evidence, the weakest first.
-
-        A group's evidence is its prior density at 0 over its posterior density there
-        (the Savage-Dickey ratio). The more groups are tried, the more it takes. The
-        others then take up what a dropped one explained.
+        A linear group's variance is shrunk towards the pooled variance of all the
+        linear groups, and that towards the expected variance.
         """
-        covariance = (factor.axes * factor.shares.mean(0)) @ factor.axes.T
-        means, groups = (
-            coefficients[self.block, self.active],
-            self.of_column[self.active],
+        squares = self._sum_by_group(
+            coefficients[self.block, self.active].square().sum(0)
         )
+        dof, is_linear = self.dof * self.free_share, self.kinds == Kind.LINEAR
+        prior_dof = recipe.PLAIN_PRIOR_WEIGHT
+        pooled = squares[is_linear].sum() + prior_dof * self.expected_variance
+        pooled /= dof[is_linear].sum() + prior_dof
+        # Shrink more where the data determine few of the coefficients, since a single
+        # group's estimate is then mostly noise.
+        n_coefficients = self.n_linear * self.n_predictors
+        prior_dof /= (self.dof[is_linear].sum().item() + 1) / (n_coefficients + 1)
+        shrunk = (squares + prior_dof * pooled) / (dof + prior_dof)
+        variances = shrunk.where(is_linear, squares / (dof + 1e-9)).clamp(1e-14, 1e14)
+        # A dropped group keeps its last variance, which the data cannot rule out.
+        in_use = self.column_groups[self.active].unique()[1:]
+        self.variances[in_use] = variances[in_use]
+
+    def select(self, coefficients: Tensor, factors: BlockCovariance) -> None:
+        """Drop the curves and any kernel that lack evidence, the weakest first.
+
+        A group's Bayes factor is its prior density at 0 over its posterior density
+        there (the Savage-Dickey ratio). The threshold grows with the number of groups
+        that are tested. ``coefficients`` change in place: a dropped group's become 0,
+        and the others move to their conditional means given that.
+        """
+        covariance = (factors.axes * factors.axis_variances.mean(0)) @ factors.axes.T
+        means = coefficients[self.block, self.active]
+        groups = self.column_groups[self.active]
 
         def evidence(group: int) -> tuple[float, Tensor, Tensor]:
-            (own,) = (groups == group).nonzero(as_tuple=True)
-            root = torch.linalg.cholesky_ex(covariance[own][:, own]).L
-            scores = torch.linalg.solve_triangular(root, means[:, own].T, upper=False)
-            narrowing = (self.variances[group] / root.diagonal().square()).log().sum()
-            gain = scores.square().sum() - self.size * self.free_share * narrowing
-            return gain.item() / 2, own, root
+            """Return the log Bayes factor, the columns, and their Cholesky factor."""
+            (columns,) = (groups == group).nonzero(as_tuple=True)
+            root = torch.linalg.cholesky_ex(covariance[columns][:, columns]).L
+            whitened = torch.linalg.solve_triangular(
+                root, means[:, columns].T, upper=False
+            )
+            ratios = self.variances[group] / root.diagonal().square()
+            complexity = self.n_predictors * self.free_share * ratios.log().sum()
+            return (whitened.square().sum() - complexity).item() / 2, columns, root
 
-        stays = torch.ones_like(groups, dtype=torch.bool)
-        n_tried = int((self.kinds > Kind.PLAIN).sum())
-        candidates = groups[self.kinds[groups] > Kind.PLAIN].unique().tolist()
+        is_kept = torch.ones_like(groups, dtype=torch.bool)
+        n_tried = int((self.kinds > Kind.LINEAR).sum())
+        candidates = groups[self.kinds[groups] > Kind.LINEAR].unique().tolist()
         for group in sorted(candidates, key=lambda group: evidence(group)[0]):
-            gain, own, root = evidence(group)
-            if gain < recipe.EVIDENCE + math.log(n_tried):
-                slopes = torch.cholesky_solve(covariance[own], root)
-                means -= means[:, own] @ slopes
-                covariance -= covariance[:, own] @ slopes
-                stays[own] = False
-        coefficients[self.block, self.active] = means * stays
-        self.active = self.active[stays]
+            log_ratio, columns, root = evidence(group)
+            if log_ratio < recipe.EVIDENCE + math.log(n_tried):
+                slopes = torch.cholesky_solve(covariance[columns], root)
+                means -= means[:, columns] @ slopes
+                covariance -= covariance[:, columns] @ slopes
+                is_kept[columns] = False
+        coefficients[self.block, self.active] = means * is_kept
+        self.active = self.active[is_kept]
 
 
 def solve(
     problem: Problem,
     design: Design,
-    null_outputs: Tensor,
-    earlier: list[Levels],
-    first: Solution | None = None,
+    sums: list[LevelSums],
+    previous: Solution | None = None,
 ) -> Solution:
-    """Start from a model that ignores X, whose one row of outputs is given.
+    """Fit the parameters and their prior variances, starting from the null model.
 
-    Any solution of the ``first`` columns lends its variances, and what it has dropped.
+    ``sums`` hold what earlier rows say of the level effects. A ``previous`` solution
+    for the first columns of the design supplies their initial variances, and the groups
+    that it dropped stay dropped.
     """
-    likelihood, count = problem.likelihood, problem.likelihood.layout.n_predictors
-    unit, n_logits = likelihood.location_unit(null_outputs), likelihood.layout.n_logits
+    likelihood, null_outputs = problem.likelihood, problem.null_outputs()
+    layout, unit = likelihood.layout, likelihood.location_unit(null_outputs)
     blocks = [
-        _Groups(
-            design, own, likelihood.free_share, unit if own.stop > n_logits else 1.0
+        _GroupPriors(
+            design,
+            block,
+            likelihood.free_share,
+            unit if block.stop > layout.n_logits else 1.0,
         )
-        for own in blocks_of(problem)
+        for block in predictor_blocks(problem)
     ]
-    if first:
-        for block, own in zip(blocks, first.active, strict=True):
-            block.resume(own, first.prior.precision.coefficients[block.block.start])
-    coefficients = null_outputs.new_zeros(count, len(design.groups))
-    coefficients[:, 0] = null_outputs[:count]
-    effects = [torch.zeros_like(levels.totals) for levels in earlier]
-    null = parameters = Parameters(coefficients, null_outputs[count:], effects)
-    held = torch.full_like(null.constants, recipe.CONSTANT_PRECISION / unit**2)
-    penalties = [torch.ones_like(own[:, 0]) for own in effects]
-    posterior, before = None, null_outputs.new_zeros(())
+    if previous:
+        for groups, columns in zip(blocks, previous.active, strict=True):
+            groups.resume(
+                columns, previous.prior.precision.coefficients[groups.block.start]
+            )
+    intercepts, constants = null_outputs.tensor_split([layout.n_predictors])
+    coefficients = pad(intercepts[:, None], (0, len(design.groups) - 1))
+    effects = [constants.new_zeros(column.totals[-1].T.shape) for column in sums]
+    parameters = Parameters(coefficients, constants, effects)
+    constant_precisions = torch.full_like(
+        constants, recipe.CONSTANT_PRECISION / unit**2
+    )
+    penalties = [torch.ones_like(column[:, 0]) for column in effects]
+    posterior, last_state = None, null_outputs.new_zeros(())
 
     for round_ in range(recipe.MAX_ROUNDS + 1):
-        levels = list(map(Levels.prior, earlier, penalties))
-        precisions = torch.cat([block.precisions for block in blocks])
+        level_means, level_precisions = level_priors(sums, penalties)
+        precisions = torch.cat([groups.precisions for groups in blocks])
         prior = Prior(
-            null._replace(effects=[mean for mean, _ in levels]),
-            Parameters(precisions, held, [precision for _, precision in levels]),
+            Parameters(coefficients, constants, level_means),
+            Parameters(precisions, constant_precisions, level_precisions),
         )
-        active = [block.active for block in blocks]
+        active = [groups.active for groups in blocks]
         posterior = Posterior(problem, prior, parameters, active, posterior)
-        spent = posterior.level_freedom()
-        for block, factor in zip(blocks, posterior.factors, strict=True):
-            block.count_freedom(factor)
-            spent[block.block] += block.freedom.sum() / block.size
-        spent.clamp_(max=0.95 * problem.weights.sum().item())
-        prior = _restricted(prior, parameters.constants, posterior, spent)
+        dof = posterior.level_dof()
+        for groups, covariance in zip(blocks, posterior.covariances, strict=True):
+            groups.count_dof(covariance)
+            dof[groups.block] += groups.dof.sum() / groups.n_predictors
+        dof.clamp_(max=0.95 * problem.weights.sum().item())
+        prior = _with_reml_correction(prior, parameters.constants, posterior, dof)
 
-        now = torch.cat(
-            [*(block.freedom for block in blocks), spent, 10 * parameters.constants]
+        # It has converged when the degrees of freedom and the constants stop changing.
+        state = torch.cat(
+            [*(groups.dof for groups in blocks), dof, 10 * parameters.constants]
         )
-        is_settled = (now - before).abs().sum() < recipe.SETTLED_FREEDOM * (
-            10 + 2 * spent.sum()
-        )
+        change = (state - last_state).abs().sum()
+        has_converged = change < recipe.SETTLED_FREEDOM * (10 + 2 * dof.sum())
         is_last = round_ == recipe.MAX_ROUNDS or (
-            round_ > recipe.JUDGED_ROUND and bool(is_settled)
+            round_ > recipe.JUDGED_ROUND and bool(has_converged)
         )
-        effort = (recipe.LAST_GAIN,) if is_last else recipe.ROUGH_SEARCH
+        stopping = (recipe.LAST_GAIN,) if is_last else recipe.ROUGH_SEARCH
         parameters = minimize(
-            problem, prior, parameters, posterior.times_covariance, *effort
+            problem, prior, parameters, posterior.times_covariance, *stopping
         )
         if is_last:
             break
-        for block, factor in zip(blocks, posterior.factors, strict=True):
+        for groups, covariance in zip(blocks, posterior.covariances, strict=True):
             if round_ == recipe.JUDGED_ROUND:
-                block.select(parameters.coefficients, factor)
-            block.update(parameters.coefficients)
-        before, penalties = now, posterior.level_penalties(parameters, penalties)
+                groups.select(parameters.coefficients, covariance)
+            groups.update(parameters.coefficients)
+        last_state = state
+        penalties = posterior.next_level_penalties(parameters, penalties)
     assert posterior is not None
     return Solution(parameters, prior, active, posterior, penalties)
 
 
-def solve_again(problem: Problem, solution: Solution) -> Solution:
-    """Fit other weights of the same rows, under the same penalties."""
+def refit(problem: Problem, solution: Solution) -> Solution:
+    """Fit the parameters again under the solution's prior and active columns.
+
+    The problem has the same rows, but may differ in its weights, offset or likelihood.
+    """
     parameters, prior, active, posterior, _ = solution
     posterior = Posterior(problem, prior, parameters, active, posterior)
     parameters = minimize(

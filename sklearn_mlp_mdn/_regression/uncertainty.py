@@ -1,4 +1,4 @@
-"""The regression's posterior, as a model keeps it."""
+"""Build the posterior of the regression's coefficients that a fitted model stores."""
 
 import math
 
@@ -7,54 +7,63 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._model import posterior as kept
+from sklearn_mlp_mdn._model import posterior as stored
 from sklearn_mlp_mdn._regression.additive import Solved
 from sklearn_mlp_mdn._regression.design import Kind
-from sklearn_mlp_mdn._regression.posterior import Factor, Posterior
+from sklearn_mlp_mdn._regression.posterior import BlockCovariance, Posterior
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
 
-def _clustered(
-    factor: Factor, columns: Tensor, scores: Tensor, clusters: Tensor
+def _cluster_robust_axes(
+    covariance: BlockCovariance, columns: Tensor, scores: Tensor, clusters: Tensor
 ) -> Tensor:
-    """Return axes that allow for errors which the rows of a cluster share.
+    """Return the covariance's axes, widened for errors that a cluster's rows share.
 
-    This is the sandwich estimator, in the directions in which it widens. ``scores`` are
-    the weighted gradients of ``(predictors, rows)``.
+    This is the sandwich estimator, used only in the directions in which it increases
+    the variance. ``scores`` are the weighted ``(predictors, rows)`` gradients, and
+    ``clusters`` number the rows' clusters from 0.
     """
-    turned = columns[:, factor.active] @ factor.axes
-    shared = turned.new_zeros(turned.shape[1], turned.shape[1])
-    n_clusters, some = (
-        int(clusters.max()) + 1,
-        some_of(len(scores), recipe.KERNEL_OUTPUTS),
-    )
-    for own, shares in zip(scores[some], factor.shares[some], strict=True):
-        by_row = turned * own[:, None] * shares.sqrt()
-        by_cluster = turned.new_zeros(n_clusters, len(shared)).index_add_(
+    active, axes, axis_variances, *_ = covariance
+    whitened = columns[:, active] @ axes
+    cross_products = axes.new_zeros(axes.shape)
+    n_clusters = int(clusters.max()) + 1
+    predictors = some_of(len(scores), recipe.KERNEL_OUTPUTS)
+    for i in predictors:
+        by_row = whitened * scores[i, :, None] * axis_variances[i].sqrt()
+        by_cluster = axes.new_zeros(n_clusters, len(axes)).index_add_(
             0, clusters, by_row
         )
-        shared += by_cluster.T @ by_cluster - by_row.T @ by_row
-    values, vectors = torch.linalg.eigh(shared / len(some))
-    return factor.axes @ (vectors * (1 + values.clamp(min=0)).sqrt()) @ vectors.T
+        cross_products += by_cluster.T @ by_cluster - by_row.T @ by_row
+    values, vectors = torch.linalg.eigh(cross_products / len(predictors))
+    return axes @ (vectors * (1 + values.clamp(min=0)).sqrt()) @ vectors.T
 
 
-def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
-    """Return the posterior under weaker penalties, and how far its mode lies.
+def _weakly_penalized_posterior(sample_fit: Solved) -> tuple[Posterior, Tensor]:
+    """Return the posterior under weaker penalties, and the bias due to shrinkage.
 
-    The penalties are only estimates. A curve that lacked evidence may still be there,
-    as large as the rows could overlook, so its first terms come back. Their prior is
-    no wider than y's deviation, which matters for a term that vanishes at every row.
+    The bias is the fitted coefficients minus that posterior's mode, by one Newton step.
+
+    The penalties are only estimates. A curve that lacked evidence may still exist, as
+    large as the data could fail to detect, so the first terms of every curve are
+    restored. Their prior is widened no further than to y's standard deviation, which
+    matters for a term that is 0 in every row.
     """
-    _, _, design, problem, (parameters, prior, active, posterior, _) = solved
-    kinds = design.kinds[design.groups]
-    order = torch.arange(len(kinds)) - torch.searchsorted(design.groups, design.groups)
-    is_broad = (kinds == Kind.CURVE) & (order < recipe.UNSURE_SHAPES)
+    _, _, design, problem, (parameters, prior, active, posterior, _) = sample_fit
+    kinds = design.column_kinds
+    position_in_group = torch.arange(len(kinds)) - torch.searchsorted(
+        design.groups, design.groups
+    )
+    is_restored = (kinds == Kind.CURVE) & (position_in_group < recipe.UNSURE_SHAPES)
     precisions = prior.precision.coefficients.clone()
-    precisions[:, kinds == Kind.PLAIN] /= recipe.WEAKER_PENALTY
-    of_rows = posterior.curvature @ problem.columns[:, is_broad].square()
-    precisions[:, is_broad] = precisions[:, is_broad].minimum(of_rows.clamp(min=1))
+    precisions[:, kinds == Kind.LINEAR] /= recipe.WEAKER_PENALTY
+    data_precisions = posterior.curvature @ problem.columns[:, is_restored].square()
+    precisions[:, is_restored] = precisions[:, is_restored].minimum(
+        data_precisions.clamp(min=1)
+    )
     prior = prior._replace(precision=prior.precision._replace(coefficients=precisions))
-    active = [torch.cat([own, is_broad.nonzero()[:, 0]]).unique() for own in active]
+    active = [
+        torch.cat([columns, is_restored.nonzero()[:, 0]]).unique() for columns in active
+    ]
     posterior = Posterior(problem, prior, parameters, active)
     gradient = problem.loss_and_gradient(parameters)[1]
     gradient.coefficients.add_(
@@ -64,57 +73,64 @@ def _less_shrunken(solved: Solved) -> tuple[Posterior, Tensor]:
 
 
 def posterior_of(
-    solved: Solved, clusters: Array
-) -> tuple[kept.Posterior, Array] | None:
-    """Return the posterior and some rows' novelties, unless it is too large to keep.
+    sample_fit: Solved, clusters: Array
+) -> tuple[stored.Posterior, Array] | None:
+    """Return the posterior and a sample of novelties, or None if it is too large.
 
-    ``clusters`` label the first of the table's rows. Those of one belong together.
+    A training row's novelty is its leave-one-out variance over the posterior's
+    ``usual`` variance, averaged over the predictors. ``clusters`` label the first of
+    the regression's rows, and rows with the same label may have correlated errors. Each
+    further row is a cluster by itself.
     """
-    design, problem, (posterior, bias) = (
-        solved.design,
-        solved.problem,
-        _less_shrunken(solved),
-    )
-    sizes = [len(factor.active) for factor in posterior.factors]
-    n_terms, count = design.terms.basis.n_terms, len(posterior.curvature)
-    if sum(sizes) * n_terms > recipe.MAX_POSTERIOR_SIZE:
+    problems, positions, design, problem, solution = sample_fit
+    posterior, bias = _weakly_penalized_posterior(sample_fit)
+    covariances, n_predictors = posterior.covariances, len(posterior.curvature)
+    n_active = sum(len(covariance.active) for covariance in covariances)
+    if n_active * design.terms.basis.n_terms > recipe.MAX_POSTERIOR_SIZE:
         return None
-    axes = [factor.axes for factor in posterior.factors]
-    if len(np.unique(clusters)) < len(clusters):
-        numbers = len(clusters) + np.arange(len(solved.table.rows))
-        numbers[: len(clusters)] = np.unique(clusters, return_inverse=True)[1]
-        numbers = np.unique(numbers[solved.positions], return_inverse=True)[1]
-        outputs = problem.outputs(solved.solution.parameters)
-        scores = problem.likelihood.loss_and_gradient(outputs, problem.observed)[1][0]
-        axes = [
-            _clustered(
-                factor,
-                problem.columns,
-                scores[block] * problem.weights,
-                torch.from_numpy(numbers),
+    labels, codes = np.unique(clusters, return_inverse=True)
+    if is_clustered := len(labels) < len(clusters):
+        codes = np.append(codes, np.arange(len(codes), len(problems.rows)))
+        sample_codes = torch.from_numpy(
+            np.unique(codes[positions], return_inverse=True)[1]
+        )
+        scores = (
+            problem.row_losses_and_gradients(solution.parameters)[1] * problem.weights
+        )
+    roots = []
+    for covariance, block in zip(covariances, posterior.blocks, strict=True):
+        axes = covariance.axes
+        if is_clustered:
+            axes = _cluster_robust_axes(
+                covariance, problem.columns, scores[block], sample_codes
             )
-            for factor, block in zip(posterior.factors, posterior.blocks, strict=True)
-        ]
-    root = problem.columns.new_zeros(sum(sizes), len(design.groups))
-    for part, factor, own in zip(
-        root.split(sizes), posterior.factors, axes, strict=True
-    ):
-        part[:, factor.active] = own.T
-    shares = torch.block_diag(*(factor.shares for factor in posterior.factors))
-    if count <= recipe.MAX_EFFECTS:  # The bias that shrinkage brings is one more error.
-        root, shares = torch.cat([root, bias]), torch.cat([shares, torch.eye(count)], 1)
-    # A new row's variance is like that of a training row which is left out.
+        roots.append(axes.new_zeros(len(axes), len(design.groups)))
+        roots[-1][:, covariance.active] = axes.T
+    variances = [covariance.axis_variances for covariance in covariances]
+    root, axis_variances = torch.cat(roots), torch.block_diag(*variances)
+    if (
+        n_predictors <= recipe.MAX_EFFECTS
+    ):  # Count the bias as one more source of error.
+        root = torch.cat([root, bias])
+        axis_variances = torch.cat([axis_variances, torch.eye(n_predictors)], 1)
+
+    # A training row's leave-one-out variance estimates that of a new row.
     (rows,) = problem.weights.nonzero(as_tuple=True)
     rows = rows[some_of(len(rows), 1000)]
-    variance = shares @ (root @ problem.columns[rows].T).square()
+    variance = axis_variances @ (root @ problem.columns[rows].T).square()
     leverage = variance * posterior.curvature[:, rows]
-    usual, left_out = (
-        variance / (1 - leverage.clamp(max=most))
-        for most in (recipe.MAX_LEVERAGE, recipe.MAX_RANKED_LEVERAGE)
+    for_widening, for_ranking = (
+        variance / (1 - leverage.clamp(max=limit))
+        for limit in (recipe.MAX_LEVERAGE, recipe.MAX_RANKED_LEVERAGE)
     )
-    usual = usual.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
-    is_logit = torch.arange(count)[:, None] < problem.likelihood.layout.n_logits
-    excess_weight = 1 / (1 + math.pi / 8 * usual * is_logit)
-    row_precision = posterior.curvature.sum(1, keepdim=True) / problem.weights.sum()
-    parts = design.of_terms(root), shares, usual, excess_weight, row_precision
-    return kept.Posterior(*parts), (left_out / usual).mean(0).numpy()
+    baseline = for_widening.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
+    is_logit = torch.arange(n_predictors)[:, None] < problem.likelihood.layout.n_logits
+    result = stored.Posterior(
+        design.term_coefficients(root),
+        axis_variances,
+        usual=baseline,
+        # The probit approximation to a logistic function of a Gaussian.
+        excess_weight=1 / (1 + math.pi / 8 * baseline * is_logit),
+        row_precision=posterior.mean_curvature[:, None],
+    )
+    return result, (for_ranking / baseline).mean(0).numpy()
