@@ -1,4 +1,4 @@
-"""Find the calibration that suits held-out rows, by a walk on a grid of its factors."""
+"""Calibrate a model on held-out rows, by a local search on a grid of log factors."""
 
 from dataclasses import replace
 from itertools import product
@@ -14,27 +14,34 @@ from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 
 def mean_loss(likelihood: Likelihood, losses: Tensor, weights: Tensor) -> Tensor:
-    """Return the weighted mean over the last axis, in which outliers may count less."""
+    """Return the weighted mean of ``(..., rows)`` losses, robustly to gross outliers.
+
+    If the likelihood ``tempers_outliers``, the part of a loss that is very far above
+    the median counts only logarithmically.
+    """
     # On a GPU, torch's median is refused under deterministic algorithms.
     losses, weights = losses.cpu(), weights.cpu()
-    reach = max(recipe.LOSS_RANGE, recipe.LOSS_RANGE_PER_ROW * len(weights))
-    limit = losses.median(-1, keepdim=True).values + reach
+    margin = max(recipe.LOSS_RANGE, recipe.LOSS_RANGE_PER_ROW * len(weights))
+    limit = losses.median(-1, keepdim=True).values + margin
     excess = (losses - limit).clamp_(min=0) * likelihood.tempers_outliers
     tempered = losses.double() - excess + excess.log1p()
     return tempered @ (weights.double() / weights.sum())
 
 
-def _judge(
-    likelihood: Likelihood, trial: Calibration, rows: Evaluated, n_candidates: int
+def _candidate_losses(
+    likelihood: Likelihood, candidates: Calibration, rows: Evaluated, n_candidates: int
 ) -> Array:
-    """Return each candidate's mean loss."""
+    """Return each candidate's mean negative log-likelihood.
+
+    The factors of ``candidates`` are numbers, or tensors with an entry for each one.
+    """
     _, n_outputs, n_rows = rows.outputs.shape
     log_probs = [
         likelihood.log_prob(
-            likelihood.calibrated(rows.outputs[..., part], trial),
-            rows.observed.cut(part),
+            likelihood.calibrated(rows.outputs[..., chunk], candidates),
+            rows.observed.cut(chunk),
         )
-        for part in chunks(n_rows, n_candidates * n_outputs, min_rows=64)
+        for chunk in chunks(n_rows, n_candidates * n_outputs, min_rows=64)
     ]
     return mean_loss(likelihood, -torch.cat(log_probs, 1), rows.weights).numpy()
 
@@ -42,8 +49,8 @@ def _judge(
 def calibrated_loss(
     likelihood: Likelihood, calibration: Calibration, rows: Evaluated
 ) -> float:
-    """Return the rows' mean negative log-likelihood under this very calibration."""
-    return float(_judge(likelihood, calibration, rows, 1)[0])
+    """Return the rows' mean negative log-likelihood under the given calibration."""
+    return float(_candidate_losses(likelihood, calibration, rows, 1)[0])
 
 
 def fit_calibration(
@@ -58,18 +65,18 @@ def fit_calibration(
     def with_factors(factors: Any) -> Calibration:
         return replace(start, **dict(zip(ranges, factors, strict=True)))
 
-    least, most, steps, _ = np.array(list(ranges.values())).T
-    # On the grid, so that a walk that has met a bound can come back to 1.
-    bounds = np.round(np.log([least, most]) / steps) * steps
+    lower, upper, steps, _ = np.array(list(ranges.values())).T
+    # Round the bounds to the grid, so that a factor can return from one to exactly 1.
+    bounds = np.round(np.log([lower, upper]) / steps) * steps
     moves = np.array(list(product(*[(0, -step, step) for step in steps])))
     position = np.log([getattr(start, name) for name in ranges])
     for _ in range(recipe.MAX_SEARCH_STEPS):
         candidates = np.clip(position + moves, *bounds)
         factors = rows.outputs.new_tensor(np.exp(candidates.T))[..., None, None, None]
-        losses = _judge(likelihood, with_factors(factors), rows, len(moves))
+        losses = _candidate_losses(likelihood, with_factors(factors), rows, len(moves))
         calibration_prior = likelihood.calibration_prior(start, rows, candidates)
         best = int(np.argmin(losses + calibration_prior))
         position = candidates[best]
-        if best == 0:
+        if best == 0:  # The first move is to stay in place.
             break
     return with_factors(np.exp(position).tolist()), float(losses[best])

@@ -1,4 +1,4 @@
-"""Ready a user's skorch callbacks for a run, and carry schedules from run to run."""
+"""Check and copy a user's skorch callbacks, and carry schedulers across runs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -35,6 +35,7 @@ def _class_of(callback: Any) -> type:
 
 
 def check_types(callbacks: Iterable[Any] | None) -> None:
+    """Raise unless each item is a callback, a class of one, or ``(name, None)``."""
     for item in callbacks or ():
         name, callback = _name_and_callback(item)
         is_switched_off = name is not None and callback is None
@@ -43,24 +44,31 @@ def check_types(callbacks: Iterable[Any] | None) -> None:
 
 
 def named(callbacks: Iterable[Any] | None) -> Named:
-    """Pair each callback with the name that skorch knows it by."""
-    pairs = [
+    """Pair each callback with its name, which by default is that of its class.
+
+    As in skorch, unnamed callbacks of the same class are numbered from 1.
+    """
+    entries = [
         (name, _class_of(callback).__name__, callback)
         for name, callback in map(_name_and_callback, callbacks or ())
     ]
-    totals = Counter(kind for name, kind, _ in pairs if name is None)
+    totals = Counter(class_name for name, class_name, _ in entries if name is None)
     counts: Counter[str] = Counter()
     result = []
-    for name, kind, callback in pairs:
+    for name, class_name, callback in entries:
         if name is None:
-            counts[kind] += 1
-            name = f"{kind}_{counts[kind]}" if totals[kind] > 1 else kind
+            counts[class_name] += 1
+            name = (
+                f"{class_name}_{counts[class_name]}"
+                if totals[class_name] > 1
+                else class_name
+            )
         result.append((name, callback))
     return result
 
 
 def shallow_copy(callbacks: Any) -> Any:
-    """Copy the callbacks, but share what they hold: a writer, a trial, a list."""
+    """Copy the callbacks, but not their attributes, such as a writer or a trial."""
     if type(callbacks) in (list, tuple):
         return type(callbacks)(map(shallow_copy, callbacks))
     return copy(callbacks) if isinstance(callbacks, Callback) else callbacks
@@ -98,14 +106,11 @@ def with_parameters(
     return list(by_name.items())
 
 
-def _needs_validation(callback: Any) -> bool:
-    return str(getattr(callback, "monitor", "")).startswith("valid")
-
-
 def _refuse_unsupported(name: str, callback: Any, has_validation: bool) -> None:
-    if _needs_validation(callback) and not has_validation:
+    monitor = str(getattr(callback, "monitor", ""))
+    if monitor.startswith("valid") and not has_validation:
         raise ValueError(
-            f"The callback {name} monitors {callback.monitor}, but no rows are held "
+            f"The callback {name} monitors {monitor}, but no rows are held "
             "out here. Remove it, or have it monitor train_loss."
         )
     if isinstance(callback, InputShapeSetter):
@@ -127,7 +132,7 @@ def _refuse_unsupported(name: str, callback: Any, has_validation: bool) -> None:
 
 @torch.no_grad()
 def _initialize_each_member(function: Callable[[Tensor], Any], stacked: Tensor) -> None:
-    """Show an initialiser the matrices of torch's own layers, for a true fan-in."""
+    """Initialise each member's weights separately, so that the fan-in is right."""
     for member in stacked:
         function(member)
 
@@ -135,7 +140,10 @@ def _initialize_each_member(function: Callable[[Tensor], Any], stacked: Tensor) 
 def prepare(
     callbacks: Iterable[Any] | None, has_validation: bool, resumed: bool
 ) -> Named:
-    """Return the copies that one run will use, since a callback keeps state."""
+    """Return checked copies of the callbacks for one run, since they keep state.
+
+    ``resumed`` tells whether the model has been trained before.
+    """
     prepared = []
     for name, given in named(shallow_copy(callbacks)):
         callback = given() if isinstance(given, type) else given
@@ -149,7 +157,8 @@ def prepare(
             and resumed
             and callback.policy not in (ReduceLROnPlateau, "ReduceLROnPlateau")
         ):
-            # skorch would count epochs of history; load_schedules knows the steps.
+            # Stop skorch from inferring the position from the history's length.
+            # load_schedules restores the exact one.
             vars(callback).setdefault("last_epoch", -1)
         if callback is not None:
             prepared.append((name, callback))
@@ -157,6 +166,7 @@ def prepare(
 
 
 def _schedulers(callbacks: Named) -> dict[str, Any]:
+    """Return the ``LRScheduler`` callbacks, keyed by name and by policy."""
     return {
         f"{name}: {type(callback.lr_scheduler_).__name__}": callback
         for name, callback in callbacks
@@ -164,19 +174,23 @@ def _schedulers(callbacks: Named) -> dict[str, Any]:
     }
 
 
-def _is_plain(value: object) -> bool:
+def _is_primitive(value: object) -> bool:
     if isinstance(value, list):
-        return all(map(_is_plain, value))
+        return all(map(_is_primitive, value))
     return isinstance(value, int | float | str)
 
 
 def save_schedules(callbacks: Named, optimizer: Any) -> dict[str, Any] | None:
-    """Return where the schedulers are, apart from what their arguments say."""
+    """Return the schedulers' states and the optimiser's settings, if there are any.
+
+    Arguments that the user gave are left out, so that a later run can change them.
+    """
     states = {
         name: {
             key: value
             for key, value in callback.lr_scheduler_.state_dict().items()
-            if _is_plain(value) and (key == "last_epoch" or key not in callback.kwargs)
+            if _is_primitive(value)
+            and (key == "last_epoch" or key not in callback.kwargs)
         }
         for name, callback in _schedulers(callbacks).items()
     }
@@ -184,15 +198,15 @@ def save_schedules(callbacks: Named, optimizer: Any) -> dict[str, Any] | None:
 
 
 def load_schedules(callbacks: Named, optimizer: Any, saved: Mapping[str, Any]) -> None:
-    """Have new schedulers go on from saved ones, if they and their rates are alike."""
+    """Resume saved schedulers, if their names, policies and initial settings match."""
     schedulers = _schedulers(callbacks)
 
-    def rates(groups: list[dict[str, Any]]) -> list[tuple[float, float]]:
+    def initial_settings(groups: list[dict[str, Any]]) -> list[tuple[float, float]]:
         return [(group["initial_lr"], group["weight_decay"]) for group in groups]
 
-    if schedulers.keys() == saved["states"].keys() and rates(saved["groups"]) == rates(
-        optimizer.param_groups
-    ):
+    if schedulers.keys() == saved["states"].keys() and initial_settings(
+        saved["groups"]
+    ) == initial_settings(optimizer.param_groups):
         optimizer.load_settings(saved["groups"])
         for name, callback in schedulers.items():
             scheduler = callback.lr_scheduler_
@@ -200,7 +214,7 @@ def load_schedules(callbacks: Named, optimizer: Any, saved: Mapping[str, Any]) -
 
 
 def save_again(callbacks: Named, net: Any) -> None:
-    """Let the checkpoints that stand for the fitted model hold this net."""
+    """Overwrite the best and the final checkpoints with this fitted model's net."""
     for _, callback in callbacks:
         if isinstance(callback, Checkpoint) and callback.monitor == "valid_loss_best":
             callback.save_model(net)

@@ -1,7 +1,9 @@
-"""A term of the loss that weighs errors by their size: the logarithm of the CRPS.
+"""An auxiliary loss: the logarithm of the continuous ranked probability score (CRPS).
 
-The likelihood cares as much for a quiet row's last digit as for a loud row's first.
-Both are proper scores, so their sum still has the true distribution as its minimum.
+The likelihood measures each error relative to the row's noise, so a tiny error in a
+low-noise row counts as much as a large one in a noisy row. The CRPS measures errors by
+their absolute size. Both are proper scoring rules, so the true distribution still
+minimises their sum.
 """
 
 from torch import Tensor
@@ -11,7 +13,7 @@ from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 
 
 class CrpsTerm:
-    """``weight * log(mean CRPS)`` of each target, the mean being of recent batches."""
+    """``weight * log(mean CRPS)`` for each target, with a running mean over batches."""
 
     def __init__(self, likelihood: Likelihood, weight: float) -> None:
         self.likelihood, self.weight = likelihood, weight
@@ -20,20 +22,26 @@ class CrpsTerm:
     def add_gradient(
         self, grad: Tensor, outputs: Tensor, observed: Observation, weights: Tensor
     ) -> None:
-        """Add each row's gradient to ``grad``, which the weights have yet to scale."""
-        crps, slopes = self.likelihood.crps_and_gradient(
+        """Add each row's gradient to ``grad``, before the rows' weights are applied.
+
+        ``grad`` and ``outputs`` are ``(members, outputs, rows)``, and ``weights`` are
+        ``(members, 1, rows)``.
+        """
+        crps, gradients_of = self.likelihood.crps_and_gradient(
             outputs, observed.value.to(outputs)
         )
         weight: Tensor | float = self.weight
-        if (is_own := self.likelihood.crps_rows(observed)) is not None:
-            weights, weight = weights * is_own, weight * is_own.unsqueeze(1)
+        if (is_scored := self.likelihood.crps_rows(observed)) is not None:
+            weights, weight = weights * is_scored, weight * is_scored.unsqueeze(1)
             weights /= weights.sum(2, keepdim=True).clamp_(min=1e-12)
         mean = crps.mul_(weights.unsqueeze(1)).sum(3, keepdim=True).clamp_(min=1e-12)
         if self._mean is not None:
             mean = self._mean.lerp(mean, recipe.CRPS_MEAN_RATE)
-        self._mean, own = mean, self.likelihood.layout.components(grad)
-        for part, slope in zip(own, slopes(weight / mean), strict=False):
-            if part.shape[2] == slope.shape[2]:
-                part.add_(slope)
-            elif part.shape[2]:  # The logits of point masses follow the correlations.
-                part[:, :, : slope.shape[2]].add_(slope)
+        self._mean, grad_views = mean, self.likelihood.layout.components(grad)
+        for view, gradient in zip(
+            grad_views, gradients_of(weight / mean), strict=False
+        ):
+            if view.shape[2] == gradient.shape[2]:
+                view.add_(gradient)
+            elif view.shape[2]:  # The logits of point masses follow the correlations.
+                view[:, :, : gradient.shape[2]].add_(gradient)

@@ -1,4 +1,4 @@
-"""Tell skorch's callbacks of single batches, in the shapes that they expect."""
+"""Notify skorch's callbacks of each batch, in the shapes that they expect."""
 
 import torch
 from skorch import NeuralNet
@@ -9,23 +9,24 @@ from sklearn_mlp_mdn._training.rows import Batch
 
 
 class BatchEvents:
-    """A batch is shown as encoded inputs and targets, one member after another.
+    """Passes batches to callbacks as encoded rows, with the members' rows concatenated.
 
-    Of a training batch, only the rows of the first ``n_kept`` members are shown.
+    For a training batch, only the rows of the first ``n_kept`` members are passed.
     """
 
     def __init__(self, net: NeuralNet, n_kept: int) -> None:
         self.net, self.n_kept = net, n_kept
 
     def _by_row(self, tensor: Tensor) -> Tensor:
-        """Reorder ``(members, columns, rows)`` to ``(rows, columns)``, less padding."""
-        return tensor.mT[self._is_real]
+        """Map ``(members, columns, rows)`` to ``(shown rows, columns)``."""
+        return tensor.mT[self._is_shown]
 
     def begin(self, batch: Batch, training: bool) -> None:
+        """Send ``on_batch_begin``, and remember the batch for the later events."""
         self._weights = batch.weights[:, 0].clone()
         if training:
             self._weights[self.n_kept :] = 0
-        self._is_real = self._weights > 0
+        self._is_shown = self._weights > 0
         self._log_exposure = batch.observed.log_exposure
         shown = (
             self._by_row(batch.inputs),
@@ -41,8 +42,9 @@ class BatchEvents:
         )
 
     def end(self, losses: Tensor, outputs: Tensor) -> None:
+        """Record the batch's loss in the history, and send ``on_batch_end``."""
         prefix = "train" if self._arguments["training"] else "valid"
-        n_members = int(self._is_real.any(1).sum())
+        n_members = int(self._is_shown.any(1).sum())
         loss = (losses * self._weights).sum().item() / n_members
         if self._log_exposure is not None:
             outputs = self.net.likelihood.with_exposure(

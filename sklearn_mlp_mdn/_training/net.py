@@ -23,7 +23,7 @@ from sklearn_mlp_mdn._training.stopping import BestEpoch
 
 
 class Outcome(NamedTuple):
-    """What a run did."""
+    """The length of a run, and the calibration of the epoch whose weights it kept."""
 
     n_epochs: int
     n_steps: int
@@ -35,7 +35,7 @@ class Net(ScorableNet):
 
     skorch's history and callbacks work as usual. Batches are sliced from tensors,
     gradients skip autograd where a closed form exists, and events for single batches
-    are sent only when there are callbacks to hear them.
+    are sent only when there are callbacks.
 
     The history's ``train_loss`` and ``valid_loss`` are negative log-likelihoods in
     y's units. A callback can end training by setting ``net.stop_training = True``.
@@ -56,14 +56,14 @@ class Net(ScorableNet):
         return []
 
     def initialize_optimizer(self) -> Self:
-        # A callback may unfreeze a layer.
+        # Include frozen layers if there are callbacks, since one may unfreeze them.
         self.optimizer_ = make_optimizer(
             self.module_, self.plan, self.lr, include_frozen=bool(self.callbacks_)
         )
         return self
 
     def fit(self, *args: Any, **kwargs: Any) -> NoReturn:
-        """Refuse: the net alone cannot read a table."""
+        """Raise an error, since only the estimator can encode a table."""
         raise TypeError(
             "net_ sees only encoded rows, and cannot be fitted on its own. Call the "
             "estimator's fit, with warm_start=True to train on, or its partial_fit."
@@ -77,25 +77,30 @@ class Net(ScorableNet):
         The other members' weights come with the optimiser's state.
         """
 
-        def fill(network: Any, state: dict[str, Any], *_: Any) -> None:
+        def add_other_members(network: Any, state: dict[str, Any], *_: Any) -> None:
             current = network.state_dict()
             for name in state.keys() - current.keys():
-                if name.startswith(
-                    ("regression", "uncertainty")
-                ):  # Version 0.4 saved these.
+                # Checkpoints of version 0.4 also hold these.
+                if name.startswith(("regression", "uncertainty")):
                     del state[name]
             for name in state.keys() & current.keys():
-                folds = current[name][len(state[name]) :]
-                state[name] = torch.cat([state[name].to(folds), folds])
+                other_members = current[name][len(state[name]) :]
+                state[name] = torch.cat([state[name].to(other_members), other_members])
 
-        with self.module_._register_load_state_dict_pre_hook(fill, with_module=True):
+        with self.module_._register_load_state_dict_pre_hook(
+            add_other_members, with_module=True
+        ):
             super().load_params(*args, **kwargs)
 
     def run(
         self, train: Rows, valid: Rows | None, schedules: Mapping[str, Any] | None
     ) -> Outcome:
-        """Carry out the plan. Unlike skorch's ``fit``, this lets Ctrl-C through."""
-        if valid and valid.first_member:  # The kept members have trained on its rows.
+        """Train by the plan, resuming any saved ``schedules``.
+
+        Unlike skorch's ``fit``, this does not catch ``KeyboardInterrupt``.
+        """
+        if valid and valid.first_member:
+            # Score the first member that validates, as the kept ones train on its rows.
             self.shown_ = slice(valid.first_member, valid.first_member + 1)
         self.notify("on_train_begin", X=train, y=None)
         if schedules:
@@ -107,15 +112,19 @@ class Net(ScorableNet):
     def _run_epochs(self, train: Rows, valid: Rows | None) -> Outcome:
         network, plan = self.module_, self.plan
         events = BatchEvents(self, plan.n_kept) if self.callbacks_ else None
-        scheduled = not any(isinstance(c, LRScheduler) for _, c in self.callbacks_)
-        stepper = Stepper(self.predictor_, self.optimizer_, plan, events, scheduled)
-        best = None
+        uses_plan_schedule = not any(
+            isinstance(c, LRScheduler) for _, c in self.callbacks_
+        )
+        stepper = Stepper(
+            self.predictor_, self.optimizer_, plan, events, uses_plan_schedule
+        )
+        stopper = None
         if plan.patience and valid:
-            best = BestEpoch(plan.patience, plan.tol, plan.least_patience)
+            stopper = BestEpoch(plan.patience, plan.tol, plan.least_patience)
         state = [self.optimizer_.weights, *network.buffers()]
         datasets = {"dataset_train": train, "dataset_valid": valid}
         self.calibration_ = self.predictor_.calibration
-        self._lowest: dict[str, float] = {}
+        self._best_losses: dict[str, float] = {}
         self.stop_training = False
         stepper.regularize(0.0)
 
@@ -123,13 +132,13 @@ class Net(ScorableNet):
         with tqdm(epochs, unit="epoch", disable=not self.verbose) as bar:
             for epoch in bar:
                 if stepper.average:
-                    stepper.average.step_aside()
+                    stepper.average.swap_out()
                 self.notify("on_epoch_begin", **datasets)
                 start, first_step = time.perf_counter(), stepper.n_steps
                 losses = {"train_loss": stepper.run_epoch(train, self.batch_size)}
                 self.history.record("train_batch_count", stepper.n_steps - first_step)
                 if stepper.average:
-                    stepper.average.stand_in()
+                    stepper.average.swap_in()
                 if valid:
                     losses["valid_loss"] = self._validate(valid, epoch, events)
                 self._record(losses, time.perf_counter() - start)
@@ -137,20 +146,24 @@ class Net(ScorableNet):
                 if self.verbose:
                     bar.set_postfix(losses, refresh=False)
                 loss = losses.get("valid_loss", losses["train_loss"])
-                if not best or best.update(loss, state):
-                    kept = self.calibration_
+                if not stopper or stopper.update(loss, state):
+                    calibration = self.calibration_
                 if plan.regularization:
                     stepper.regularize(plan.regularization.strength(loss))
-                self.stop_training |= bool(best and best.out_of_patience)
+                self.stop_training |= bool(stopper and stopper.out_of_patience)
                 if self.stop_training:
                     break
-        if best:
-            best.restore(state)
+        if stopper:
+            stopper.restore(state)
         network.set_dropout(0.0, 0.0, None)
-        return Outcome(epoch, stepper.n_steps, kept)
+        return Outcome(epoch, stepper.n_steps, calibration)
 
     def _validate(self, valid: Rows, epoch: int, events: BatchEvents | None) -> float:
-        """Return the calibrated loss. The calibration moves slowly, and is dear."""
+        """Update the calibration, and return the calibrated loss in y's units.
+
+        The calibration changes slowly and its search is costly, so most epochs update
+        only those parts of it that need no search.
+        """
         likelihood = self.likelihood
         rows = evaluate(self.predictor_, valid, events)
         if epoch % math.ceil(self.max_epochs / recipe.N_CALIBRATIONS):
@@ -162,6 +175,7 @@ class Net(ScorableNet):
         return loss - valid.log_jacobian
 
     def _record(self, losses: dict[str, float], seconds: float) -> None:
+        """Write an epoch's losses to the history, and raise if one is not finite."""
         for name, loss in losses.items():
             if not math.isfinite(loss):
                 raise ValueError(
@@ -169,19 +183,20 @@ class Net(ScorableNet):
                     f"{len(self.history)}. Lower learning_rate_init (now {self.lr:g}), "
                     "and keep standardize=True."
                 )
-            lowest = self._lowest.get(name, math.inf)
+            best = self._best_losses.get(name, math.inf)
             self.history.record(name, loss)
-            self.history.record(f"{name}_best", loss < lowest)
-            self._lowest[name] = min(loss, lowest)
+            self.history.record(f"{name}_best", loss < best)
+            self._best_losses[name] = min(loss, best)
         self.history.record("dur", seconds)
 
     def _end_epoch(self, datasets: dict[str, Rows | None]) -> None:
+        """Send ``on_epoch_end`` to every callback, even if one stops training."""
         self.on_epoch_end(self, **datasets)
         for _, callback in self.callbacks_:
             try:
                 callback.on_epoch_end(self, **datasets)
             except KeyboardInterrupt:
-                # skorch's EarlyStopping stops by imitating Ctrl-C.
+                # skorch's EarlyStopping stops by raising this. Let a real Ctrl-C pass.
                 if (
                     not isinstance(callback, EarlyStopping)
                     or callback.misses_ < callback.patience

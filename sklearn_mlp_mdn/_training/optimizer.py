@@ -26,16 +26,18 @@ class FlatAdamW(torch.optim.Optimizer):
         )
         buffers = self.weights, self.gradient, *self._moments
 
-        def cut(sizes: list[int]) -> Iterable[tuple[Tensor, ...]]:
+        def split_buffers(sizes: list[int]) -> Iterable[tuple[Tensor, ...]]:
             return zip(*(buffer.split(sizes) for buffer in buffers), strict=True)
 
         for p, views in zip(
-            parameters, cut([p.numel() for p in parameters]), strict=True
+            parameters, split_buffers([p.numel() for p in parameters]), strict=True
         ):
-            p.data, p.grad, mean, square = (view.view_as(p) for view in views)
-            self.state[p] = {"exp_avg": mean, "exp_avg_sq": square}
+            p.data, p.grad, mean, mean_square = (view.view_as(p) for view in views)
+            self.state[p] = {"exp_avg": mean, "exp_avg_sq": mean_square}
         sizes = [sum(p.numel() for p in group["params"]) for group in self.param_groups]
-        self._whole_groups = [[[view] for view in views] for views in cut(sizes)]
+        self._flat_groups = [
+            [[view] for view in views] for views in split_buffers(sizes)
+        ]
         self._step = self.weights.new_zeros(())
         self._norm_limit: Tensor | None = None
         self.n_steps, self.rate_factor, self.decay_factor = 0, 1.0, 1.0
@@ -47,22 +49,23 @@ class FlatAdamW(torch.optim.Optimizer):
     def zero_grad(self, set_to_none: bool = False) -> None:
         self.gradient.zero_()
 
-    def clip(self, grad: Tensor, least: float) -> Tensor:
-        """Shorten, in place, each member's unusually long gradient of the outputs.
+    def clip(self, grad: Tensor, min_limit: float) -> Tensor:
+        """Clip the norm of each member's gradient in place, and return it.
 
-        The limit follows recent batches, since a sharper density has longer gradients.
-        It is never under ``least``, or it would weigh down every batch that holds a
-        rare event, and so make such events rarer than they are.
+        ``grad`` is with respect to the outputs, of shape ``(members, outputs, rows)``.
+        The limit follows recent batches, since a sharper density has larger gradients.
+        It is never below ``min_limit``. Otherwise every batch with a rare event would
+        be clipped, and the model would underestimate the rate of such events.
         """
         norms = torch.linalg.vector_norm(grad, dim=(1, 2), keepdim=True).clamp_(1e-12)
         if self._norm_limit is None:
             self._norm_limit = recipe.CLIP_FACTOR * norms.clamp(max=1.0)
-        kept = torch.minimum(norms, self._norm_limit.clamp(min=least))
-        # limit <- (1 - rate) * limit + rate * factor * kept
+        clipped = torch.minimum(norms, self._norm_limit.clamp(min=min_limit))
+        # limit <- (1 - rate) * limit + rate * factor * clipped
         self._norm_limit = torch.lerp(
-            self._norm_limit, kept * recipe.CLIP_FACTOR, recipe.CLIP_RATE
+            self._norm_limit, clipped * recipe.CLIP_FACTOR, recipe.CLIP_RATE
         )
-        return grad.mul_(kept.div_(norms))
+        return grad.mul_(clipped.div_(norms))
 
     def _update(self, groups: list[list[list[Tensor]]]) -> None:
         self.n_steps += 1
@@ -72,7 +75,7 @@ class FlatAdamW(torch.optim.Optimizer):
                 self._update_group(group, tensors)
 
     def _update_group(self, group: dict[str, Any], tensors: list[list[Tensor]]) -> None:
-        """``tensors`` lists the weights, the gradients, and their two moments."""
+        """Take an AdamW step. ``tensors`` are the weights, gradients and moments."""
         weights, grads, means, squares = tensors
         # torch.optim.adamw.adamw(fused=True) ends in this call, but its checks would
         # add a sixth to the step of a small network.
@@ -94,25 +97,30 @@ class FlatAdamW(torch.optim.Optimizer):
 
     def step_all(self) -> None:
         """Update every parameter, without the hooks that torch wraps ``step`` in."""
-        self._update(self._whole_groups)
+        self._update(self._flat_groups)
 
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         """Update the parameters that no callback has frozen."""
         loss = closure() if closure else None
         groups: list[list[list[Any]]] = []
-        for group, whole in zip(self.param_groups, self._whole_groups, strict=True):
-            live = [p for p in group["params"] if p.requires_grad]
+        for group, flat in zip(self.param_groups, self._flat_groups, strict=True):
+            trainable = [p for p in group["params"] if p.requires_grad]
             moments = [
-                [self.state[p][key] for p in live] for key in ("exp_avg", "exp_avg_sq")
+                [self.state[p][key] for p in trainable]
+                for key in ("exp_avg", "exp_avg_sq")
             ]
-            parts = [[p.data for p in live], [p.grad for p in live], *moments]
-            # A whole group rounds as in step_all, so that watching changes nothing.
-            groups.append(whole if len(live) == len(group["params"]) else parts)
+            separate = [
+                [p.data for p in trainable],
+                [p.grad for p in trainable],
+                *moments,
+            ]
+            # Flat buffers round as in step_all, so callbacks do not change the result.
+            groups.append(flat if len(trainable) == len(group["params"]) else separate)
         self._update(groups)
         return loss
 
     def settings(self) -> list[dict[str, Any]]:
-        """Return each group's rate and whatever else a scheduler keeps there."""
+        """Return each group's hyperparameters, including any that a scheduler added."""
         return [
             {key: value for key, value in group.items() if key != "params"}
             for group in self.param_groups
@@ -123,7 +131,7 @@ class FlatAdamW(torch.optim.Optimizer):
             group.update(saved)
 
     def memory(self) -> dict[str, Tensor]:
-        """Copy what the optimiser has learnt of the gradients."""
+        """Return a copy of the moments, the step count and the clipping limit."""
         limit = self._norm_limit
         return {
             "moments": torch.stack(self._moments).cpu(),
@@ -138,7 +146,10 @@ class FlatAdamW(torch.optim.Optimizer):
         self._norm_limit = limit.to(self.weights) if len(limit) else None
 
     def state_dict(self) -> dict[str, Any]:
-        """The weights are part of it, for the members that only validate."""
+        """Return the state, including the weights.
+
+        A network's checkpoint lacks those of the members that only validate.
+        """
         state = self.memory() | {"weights": self.weights.cpu().clone()}
         return {"state": state, "param_groups": self.settings()}
 

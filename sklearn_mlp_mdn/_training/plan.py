@@ -1,4 +1,4 @@
-"""One run's settings, with every "auto" resolved, and its learning-rate schedule."""
+"""The settings of one training run, with every "auto" resolved, and its schedules."""
 
 import math
 from dataclasses import dataclass
@@ -14,14 +14,18 @@ class CosineSchedule:
     n_steps: int
 
     def rate_factor(self, step: int, optimizer_steps: int) -> float:
-        """Return the share of the learning rate for a step of this run, from 0."""
+        """Return the learning rate's factor at a step of this run, counted from 0."""
         warm_up = min(1.0, (step + 1) / max(1.0, recipe.WARM_UP_SHARE * self.n_steps))
         return warm_up * (1 + math.cos(math.pi * step / self.n_steps)) / 2
 
 
 @dataclass(frozen=True)
 class StreamSchedule:
-    """A stream has no known end, so its rate falls with the root of the steps taken."""
+    """A warm-up and an inverse square root decay, for ``partial_fit``.
+
+    The total number of steps is unknown. The warm-up counts ``optimizer_steps``, so it
+    starts again whenever the optimiser does.
+    """
 
     steps_before: int
 
@@ -32,9 +36,10 @@ class StreamSchedule:
 
 @dataclass(frozen=True)
 class Regularization:
-    """Dropout and weight decay, in proportion to the share of y that is unexplained.
+    """The maximum dropout and added weight decay, and the rule that scales them.
 
-    They add noise of their own, which would drown a table that has little.
+    Their strength grows with the share of y that is unexplained. They add noise to
+    training, which would dominate on a table with little noise.
     """
 
     dropout: float
@@ -46,16 +51,19 @@ class Regularization:
     n_inputs: int
 
     def strength(self, loss: float) -> float:
-        """Return the share of the greatest rates, after an epoch with this loss."""
+        """Return the fraction of the maxima to use after an epoch with this loss."""
         unexplained = self.likelihood.unexplained(loss, self.null_loss)
         return recipe.regularization(unexplained, self.n_rows, self.n_inputs)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """``patience=None`` runs every epoch and keeps the last one's weights."""
+    """The settings of one training run.
 
-    # The first so many members become the model. Any others only validate.
+    With ``patience=None`` it runs every epoch, and keeps the last one's weights.
+    """
+
+    # The first n_kept members become the model. Any others only validate.
     n_kept: int = 1
     epochs: int = 1
     batch_size: int = 128
@@ -63,6 +71,7 @@ class Plan:
     schedule: CosineSchedule | StreamSchedule = CosineSchedule(1)
     learning_rate: float = 1e-3
     trunk_learning_rate_factor: float = 1.0
+    # A factor on the learning rate of the weights that read the inputs.
     input_rate_factor: float = 1.0
     solver: str = "adam"
     weight_decay: float = 0.0
@@ -71,14 +80,14 @@ class Plan:
     dropout: float = 0.0
     n_frozen_layers: int | str = 0
     crps_weight: float = 0.0
-    # The weight, at the first step, of a prior that a mixture's shares are even.
+    # The initial strength of a prior towards uniform mixture weights. It decays to 0.
     uniform_prior: float = 0.0
     lasso: float = 0.0
     regularization: Regularization | None = None
-    # What multiplies the rows' weights, which otherwise sum to 1 in every step.
+    # A factor on the rows' weights, which otherwise sum to about 1 in every batch.
     weight_factor: float = 1.0
     betas: tuple[float, float] = recipe.BETAS
-    # The weights that are kept are a running average over this many steps, if any.
+    # If given, the kept weights are a moving average over about this many steps.
     averaged_steps: float | None = None
     patience: int | None = None
     # If given, patience starts at this many epochs, and grows with the best epoch.
@@ -88,5 +97,5 @@ class Plan:
 
     @property
     def n_visits(self) -> int:
-        """How many rows the run will have seen."""
+        """The number of rows that a member processes in all the epochs."""
         return self.epochs * self.steps_per_epoch * self.batch_size

@@ -1,4 +1,4 @@
-"""What keeps a network with periodic features from memorising a small table."""
+"""Penalties that keep a network from overfitting a small table, as gradients."""
 
 from torch import Tensor
 
@@ -8,9 +8,10 @@ from sklearn_mlp_mdn._model.network import Network
 
 
 def n_independent(inputs: Tensor) -> float:
-    """Return how many uncorrelated columns ``(rows, inputs)`` is worth.
+    """Return the effective number of uncorrelated columns in ``(rows, inputs)``.
 
-    That is d² over the sum of the squared correlations, less their part by chance.
+    For d columns that vary, it is d² over the sum of their squared correlations, after
+    subtracting what independent columns would add to that sum by chance.
     """
     columns = inputs.double() - inputs.double().mean(0)
     norms = columns.norm(dim=0)
@@ -21,7 +22,10 @@ def n_independent(inputs: Tensor) -> float:
 
 
 def add_lasso_gradient(network: Network, penalty: float) -> None:
-    """Add the gradient of a lasso on the gates and on each input's weights."""
+    """Add the gradient of a lasso on the gates and a group lasso on the first layer.
+
+    A group is the weights that read one of that layer's inputs.
+    """
     gate, weight = network.input_weights()
     assert gate.grad is not None
     assert weight.grad is not None
@@ -43,6 +47,8 @@ def add_l2_gradient(network: Network, l2: float, factors: tuple[float, float]) -
 def add_uniform_prior_gradient(
     grad: Tensor, outputs: Tensor, layout: Layout, weight: float
 ) -> None:
-    """Add each row's gradient of ``-weight`` times the mean log share to ``grad``."""
-    shares = layout.components(outputs)[0].softmax(1)
-    layout.components(grad)[0].add_(shares.sub_(1 / layout.n_components), alpha=weight)
+    """Add each row's gradient of ``-weight * mean(log(mixture weights))`` in place."""
+    mixture_weights = layout.components(outputs)[0].softmax(1)
+    layout.components(grad)[0].add_(
+        mixture_weights.sub_(1 / layout.n_components), alpha=weight
+    )

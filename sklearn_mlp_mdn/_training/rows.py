@@ -1,4 +1,4 @@
-"""A table's rows as tensors, and batches that are sliced whole from them."""
+"""An encoded table as tensors, and the batches that are sliced from it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,10 @@ from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 
 
 class Batch(NamedTuple):
-    """Tensors are ``(members, columns, rows)``. A member's weights sum to about 1."""
+    """Tensors of shape ``(members, columns, rows)``.
+
+    In a batch from ``Rows.batches``, each member's weights sum to about 1.
+    """
 
     inputs: Tensor
     observed: Observation
@@ -25,23 +28,23 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rows(Dataset):
-    """All the rows of a fit on the device, and those of them that each member uses.
+    """All the rows of a fit, on the device, and the indices that each member uses.
 
-    Members step together, so a shorter list is padded with rows that have no weight.
+    Members step together, so a member with fewer rows is padded with rows of weight 0.
     """
 
-    # A tensor, or what makes the inputs of some rows of a table too large to hold.
+    # (rows, inputs). For a table too large to hold, a function that encodes given rows.
     inputs: Tensor | Callable[[Array], Tensor]
     observed: Observation
     weights: Tensor
     # Each row's difference between log-likelihoods in y's units and in encoded ones.
     log_jacobians: Array
-    members: Sequence[Array]
-    # The user's weight of a row that weighs 1 here.
+    members: Sequence[Array]  # Each member's row indices.
+    # The sample weight, in the user's units, that corresponds to 1 in ``weights``.
     unit_weight: float = 1.0
-    # ``(members, rows, size)``: the last inputs, where each member sees its own.
+    # (members, rows, size): each member's level effects, which replace the last inputs.
     level_inputs: Tensor | None = None
-    # Whether they are related, by group or by time. Related rows are then neighbours.
+    # Whether rows are dependent, by group or by time. If so, related ones are adjacent.
     are_related: bool = False
 
     def of(self, members: Sequence[Array]) -> Self:
@@ -57,14 +60,15 @@ class Rows(Dataset):
 
     @cached_property
     def index(self) -> Array:
-        """``(members, rows)``, in which row i stands as ``~i`` where it only pads."""
-        size, own = len(self), self.first
-        return np.stack(
-            [
-                np.append(i, ~np.resize(i if len(i) else own, size - len(i)))
-                for i in self.members
-            ]
-        )
+        """The ``(members, rows)`` row indices. Row i is written ``~i`` as padding."""
+        padded = [
+            np.append(
+                rows,
+                ~np.resize(rows if len(rows) else self.first, len(self) - len(rows)),
+            )
+            for rows in self.members
+        ]
+        return np.stack(padded)
 
     @cached_property
     def is_padded(self) -> bool:
@@ -72,47 +76,48 @@ class Rows(Dataset):
 
     @cached_property
     def first_member(self) -> int:
-        """The first that has any rows."""
+        """The index of the first member that has any rows."""
         return next(m for m, rows in enumerate(self.members) if len(rows))
 
     @property
     def first(self) -> Array:
-        """That member's rows."""
+        """The row indices of ``first_member``."""
         return self.members[self.first_member]
 
     @cached_property
-    def _weights(self) -> Array:
+    def _numpy_weights(self) -> Array:
         return self.weights.cpu().double().numpy()
 
     @cached_property
     def _mean_weights(self) -> Tensor:
-        totals = [self._weights[rows].sum() or 1.0 for rows in self.members]
+        """Each member's mean weight, padding included, as ``(members, 1, 1)``."""
+        totals = [self._numpy_weights[rows].sum() or 1.0 for rows in self.members]
         return self.weights.new_tensor(totals).view(-1, 1, 1) / len(self)
 
     @cached_property
-    def heaviest(self) -> float:
-        """The weight of the heaviest row, in mean weights."""
-        weights = self._weights[self.first]
+    def max_relative_weight(self) -> float:
+        """The first member's largest weight over its mean weight, padding included."""
+        weights = self._numpy_weights[self.first]
         return float(weights.max() * len(self) / weights.sum())
 
     @cached_property
     def log_jacobian(self) -> float:
-        """The mean of the rows' ``log_jacobians``."""
-        each = [
-            np.average(self.log_jacobians[rows], weights=self._weights[rows])
+        """The weighted mean of ``log_jacobians``, averaged over the members."""
+        by_member = [
+            np.average(self.log_jacobians[rows], weights=self._numpy_weights[rows])
             for rows in self.members
             if len(rows)
         ]
-        return float(np.mean(each))
+        return float(np.mean(by_member))
 
     @cached_property
     def effective_size(self) -> float:
-        """How many equally weighted rows would give a mean of the same variance."""
-        weights = self._weights[np.unique(np.concatenate(self.members))]
+        """Kish's effective sample size of the rows that any member uses."""
+        weights = self._numpy_weights[np.unique(np.concatenate(self.members))]
         return float(weights.sum() ** 2 / (weights @ weights))
 
     def take_inputs(self, rows: Array) -> Tensor:
-        """Return ``(rows, inputs)``, with the levels' inputs of the first member."""
+        """Return ``(rows, inputs)``, with the first member's level effects."""
         inputs = self._encoded(rows)
         if (levels := self.level_inputs) is not None:
             inputs[:, -levels.shape[2] :] = levels[self.first_member, rows]
@@ -126,7 +131,10 @@ class Rows(Dataset):
         )
 
     def gather(self, index: Array) -> Batch:
-        """Return the rows in some columns of ``index``."""
+        """Return a batch for ``(members, rows)`` indices, written as in ``self.index``.
+
+        Its weights are relative to each member's mean weight.
+        """
         flat = np.maximum(index, ~index).ravel()
         rows = torch.from_numpy(flat).to(self.weights.device)
 
@@ -138,9 +146,11 @@ class Rows(Dataset):
             weights *= torch.from_numpy(index >= 0).to(weights).unsqueeze(1)
         inputs = by_member(self._encoded(flat))
         if (levels := self.level_inputs) is not None:
-            own = levels.take_along_dim(rows.view(*index.shape, 1), 1)
-            inputs[:, -levels.shape[2] :] = own.mT
-        observed = self.observed.map(lambda part: by_member(part.index_select(0, rows)))
+            member_levels = levels.take_along_dim(rows.view(*index.shape, 1), 1)
+            inputs[:, -levels.shape[2] :] = member_levels.mT
+        observed = self.observed.map(
+            lambda field: by_member(field.index_select(0, rows))
+        )
         return Batch(inputs, observed, weights)
 
     def batches(
@@ -151,8 +161,8 @@ class Rows(Dataset):
     ) -> Iterator[Batch]:
         """Yield one epoch, shuffled if there is an ``rng``.
 
-        Batches differ by one row at most, so that none is a noisy remainder. Many
-        are gathered in one block, which costs little more than gathering one.
+        Batch sizes differ by at most one row, so there is no small, noisy last batch.
+        Many batches are gathered at once, which costs little more than gathering one.
         """
         index = self.index if rng is None else rng.permuted(self.index, axis=1)
         n_members, n_rows = index.shape
@@ -164,26 +174,28 @@ class Rows(Dataset):
             sizes = np.diff(edges[block.start : block.stop + 1]).tolist()
             inputs = gathered.inputs.split_with_sizes(sizes, 2)
             weights = gathered.weights.split_with_sizes(sizes, 2)
-            parts = (
-                repeat(None) if part is None else part.split_with_sizes(sizes, 2)
-                for part in gathered.observed
+            fields = (
+                repeat(None) if field is None else field.split_with_sizes(sizes, 2)
+                for field in gathered.observed
             )
-            yield from map(Batch, inputs, map(Observation, *parts), weights)
+            yield from map(Batch, inputs, map(Observation, *fields), weights)
 
-    # What skorch's callbacks ask of a dataset. They see the first member's rows.
+    # The dataset interface for skorch's callbacks, which see the first member's rows.
 
     def __getitem__(self, position: int) -> tuple[Tensor, Tensor]:
         rows = self.first.take([position], mode="wrap")
-        return self._shown_inputs(rows)[0], self.observed.shown[rows[0]].squeeze()
+        return self._inputs_with_exposure(rows)[0], self.observed.shown[
+            rows[0]
+        ].squeeze()
 
-    def _shown_inputs(self, rows: Array) -> Tensor:
-        """Any logarithm of the exposure follows the network's inputs."""
+    def _inputs_with_exposure(self, rows: Array) -> Tensor:
+        """Return the network's inputs, followed by any logarithm of the exposure."""
         inputs, logs = self.take_inputs(rows), self.observed.log_exposure
         return inputs if logs is None else torch.cat([inputs, logs[rows].to(inputs)], 1)
 
     @property
     def X(self) -> Tensor:
-        return self._shown_inputs(self.first)
+        return self._inputs_with_exposure(self.first)
 
     @property
     def y(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""What skorch and its scoring callbacks need from a net."""
+"""The loss and the prediction methods that skorch and its scoring callbacks call."""
 
 from typing import Any
 
@@ -27,18 +27,18 @@ class Criterion(nn.Module):
             Observation(y) if likelihood.layout.is_labels else likelihood.encode(y)
         )
         observed = observed.map(
-            lambda part: torch.tensor(part, device=y_pred.device).T[None]
+            lambda field: torch.tensor(field, device=y_pred.device).T[None]
         )
         return likelihood.loss(y_pred.permute(1, 2, 0).contiguous(), observed).mean()
 
 
 class ScorableNet(NeuralNet):
-    """Predicts y, or a class's position, from encoded inputs."""
+    """Predicts y, or the index of a class, from encoded inputs."""
 
-    # What blends ``module_`` with any regression, and the latest calibration.
+    # The blend of ``module_`` with any regression, and the latest calibration.
     predictor_: Predictor
     calibration_ = Calibration()
-    # The members whose outputs callbacks are shown.
+    # The members whose outputs ``infer`` returns.
     shown_ = slice(None)
 
     @property
@@ -58,12 +58,14 @@ class ScorableNet(NeuralNet):
         return np.arange(self.likelihood.n_outputs)
 
     def infer(self, x: Tensor, **_: Any) -> Tensor:
-        """A column beyond the network's inputs is the logarithm of the exposure."""
+        """Map ``(rows, inputs)`` to ``(rows, members, outputs)``.
+
+        A column after the network's inputs is the logarithm of the exposure.
+        """
         x = torch.as_tensor(x, device=self.device)
         width = self.module_.architecture.n_inputs
-        outputs = self.predictor_(self.module_.for_members(x[:, :width]))[0][
-            self.shown_
-        ]
+        inputs = self.module_.for_members(x[:, :width])
+        outputs = self.predictor_(inputs)[0][self.shown_]
         if x.shape[1] > width:
             logs = x[None, :, width:].mT.double()
             outputs = self.likelihood.with_exposure(outputs.double(), logs)

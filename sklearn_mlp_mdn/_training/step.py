@@ -1,4 +1,4 @@
-"""One epoch of gradient steps."""
+"""Build the optimiser, and take the gradient steps of an epoch."""
 
 import numpy as np
 import torch
@@ -25,9 +25,9 @@ from sklearn_mlp_mdn._training.soap import FlatSoap
 def make_optimizer(
     network: Network, plan: Plan, rate: float, include_frozen: bool
 ) -> FlatAdamW:
-    """Group the parameters by learning rate, weight decay, and what SOAP rotates."""
+    """Return an optimiser with a group for each rate, weight decay and use of SOAP."""
     groups: dict[tuple[float, float, bool], list[Tensor]] = {}
-    # Schedulers report the first group's rate, so the unusual ones come last.
+    # Schedulers report the first group's rate, so scaled rates come last.
     for p, role in sorted(network.roles(), key=lambda pair: pair[1].rate_factor != 1):
         if p.requires_grad or include_frozen:
             factor = plan.trunk_learning_rate_factor if role.in_trunk else 1.0
@@ -44,18 +44,18 @@ def make_optimizer(
             "lr": lr,
             "initial_lr": lr,
             "weight_decay": decay,
-            "rotated": turn,
+            "rotated": rotated,
             "betas": plan.betas,
         }
-        for (lr, decay, turn), p in groups.items()
+        for (lr, decay, rotated), p in groups.items()
     )
 
 
 class Stepper:
-    """Takes the steps of one run. No step waits for a result from the device.
+    """Takes the gradient steps of one run. No step itself waits for the device.
 
-    With ``events``, callbacks hear of each batch. Unless ``scheduled``, one of them
-    sets the learning rate.
+    With ``events``, callbacks are notified of each batch. Unless
+    ``uses_plan_schedule``, a callback sets the learning rate.
     """
 
     def __init__(
@@ -64,11 +64,15 @@ class Stepper:
         optimizer: FlatAdamW,
         plan: Plan,
         events: BatchEvents | None,
-        scheduled: bool,
+        uses_plan_schedule: bool,
     ) -> None:
         self.network, self.likelihood = predictor.network, predictor.likelihood
         self.predictor, self.optimizer = predictor, optimizer
-        self.plan, self.events, self.scheduled = plan, events, scheduled
+        self.plan, self.events, self.uses_plan_schedule = (
+            plan,
+            events,
+            uses_plan_schedule,
+        )
         self.rng = np.random.default_rng(plan.seed)
         self.generator = torch.Generator(optimizer.weights.device).manual_seed(
             plan.seed
@@ -81,18 +85,25 @@ class Stepper:
             self._crps = CrpsTerm(self.likelihood, plan.crps_weight)
 
     def regularize(self, strength: float) -> None:
-        """Set dropout and weight decay: the plan's, and a share of the most."""
-        plan, most, rate = self.plan, self.plan.regularization, self.plan.dropout
-        if most and strength * most.dropout > recipe.LEAST_DROPOUT:
-            rate = strength * most.dropout
+        """Set dropout and weight decay to ``strength`` times the plan's maxima.
+
+        That weight decay is added to the plan's fixed one. That dropout replaces the
+        fixed one, except in the last hidden layer, unless it is negligible.
+        """
+        plan, maxima, rate = self.plan, self.plan.regularization, self.plan.dropout
+        if maxima and strength * maxima.dropout > recipe.LEAST_DROPOUT:
+            rate = strength * maxima.dropout
         # The head would pass the last layer's noise straight on to the prediction.
         self.network.set_dropout(rate, plan.dropout, self.generator)
-        if most and most.weight_decay:
-            added = strength * most.weight_decay
+        if maxima and maxima.weight_decay:
+            added = strength * maxima.weight_decay
             self.optimizer.decay_factor = 1 + added / plan.weight_decay
 
     def run_epoch(self, rows: Rows, batch_size: int) -> float:
-        """Return the epoch's mean loss, as a negative log-likelihood in y's units."""
+        """Train for one epoch, and return the kept members' mean loss.
+
+        The loss is a negative log-likelihood in y's units.
+        """
         network, optimizer, events = self.network, self.optimizer, self.events
         if events:
             network.follow_unfreezing()
@@ -100,13 +111,15 @@ class Stepper:
             network.train()
         losses = []
         # Never clip below the gradient of one row that is REACH deviations out.
-        row = rows.heaviest * -(-len(rows) // batch_size) / len(rows)
-        self._least_limit = 2 * recipe.REACH * row
-        lean = network.has_closed_form and not events
-        with torch.inference_mode(lean), torch.no_grad():
+        max_row_weight = (
+            rows.max_relative_weight * -(-len(rows) // batch_size) / len(rows)
+        )
+        self._min_clip_limit = 2 * recipe.REACH * max_row_weight
+        is_inference = network.has_closed_form and not events
+        with torch.inference_mode(is_inference), torch.no_grad():
             n_inputs = network.architecture.n_inputs
             for batch in rows.batches(batch_size, n_inputs, self.rng):
-                if self.scheduled:
+                if self.uses_plan_schedule:
                     optimizer.rate_factor = self.plan.schedule.rate_factor(
                         self.n_steps, optimizer.n_steps
                     )
@@ -125,13 +138,13 @@ class Stepper:
                     self.average.update()
                 losses.append(torch.linalg.vecdot(loss, batch.weights[:, 0]))
                 self.n_steps += 1
-            kept = torch.stack(losses)[:, : self.plan.n_kept]
-            mean = kept.mean(dtype=torch.float64).item()
+            kept_losses = torch.stack(losses)[:, : self.plan.n_kept]
+            mean = kept_losses.mean(dtype=torch.float64).item()
         self._loss_per_nat = self.likelihood.loss_per_nat(mean)
         return self.likelihood.as_nll(mean) - rows.log_jacobian
 
     def _compute_gradients(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Fill the gradients. Return each row's loss, and the outputs."""
+        """Set the parameters' gradients, and return each row's loss and the outputs."""
         network, plan, (inputs, observed, weights) = self.network, self.plan, batch
         tape: Tape = []
         closed_form = network.has_closed_form
@@ -143,11 +156,11 @@ class Stepper:
         losses, grad = self.likelihood.loss_and_gradient(outputs, observed)
         if self._crps:
             self._crps.add_gradient(grad, outputs, observed, weights)
-        last = recipe.UNIFORM_PRIOR_STEPS * plan.epochs * plan.steps_per_epoch
-        if plan.uniform_prior and self.n_steps < last:
-            weight = plan.uniform_prior * (1 - self.n_steps / last)
+        n_prior_steps = recipe.UNIFORM_PRIOR_STEPS * plan.epochs * plan.steps_per_epoch
+        if plan.uniform_prior and self.n_steps < n_prior_steps:
+            weight = plan.uniform_prior * (1 - self.n_steps / n_prior_steps)
             add_uniform_prior_gradient(grad, outputs, network.layout, weight)
-        grad = self.optimizer.clip(grad.mul_(weights), self._least_limit)
+        grad = self.optimizer.clip(grad.mul_(weights), self._min_clip_limit)
         if plan.weight_factor != 1:
             grad.mul_(plan.weight_factor)
         if closed_form:
@@ -155,7 +168,7 @@ class Stepper:
         else:
             self.optimizer.zero_grad()
             outputs.backward(grad)
-        if plan.lasso:  # It is set in nats.
+        if plan.lasso:  # The penalty is given in nats, which the loss may not be in.
             add_lasso_gradient(network, self._loss_per_nat * plan.lasso)
         if plan.l2:
             add_l2_gradient(network, plan.l2, self.likelihood.l2_factors)

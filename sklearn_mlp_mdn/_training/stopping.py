@@ -1,4 +1,4 @@
-"""When to stop, and which epoch to keep."""
+"""Early stopping: when to stop, and which epoch's weights to keep."""
 
 import math
 
@@ -8,12 +8,18 @@ from sklearn_mlp_mdn import _recipe as recipe
 
 
 class BestEpoch:
-    """Keeps copies of some tensors as they were at the lowest validation loss."""
+    """Keeps copies of the given tensors as they were at the lowest validation loss."""
 
-    def __init__(self, patience: int, tol: float, least: int | None = None) -> None:
-        self.patience, self.tol, self.least = patience, tol, least or patience
-        self.loss = self._last_gain = math.inf
-        self._epochs = self._misses = 0
+    def __init__(
+        self, patience: int, tol: float, min_patience: int | None = None
+    ) -> None:
+        self.patience, self.tol, self.min_patience = (
+            patience,
+            tol,
+            min_patience or patience,
+        )
+        self.loss = self._loss_at_last_gain = math.inf
+        self._epochs = self._epochs_since_gain = 0
         self._copies: list[Tensor] = []
 
     def update(self, loss: float, tensors: list[Tensor]) -> bool:
@@ -23,18 +29,25 @@ class BestEpoch:
             self.loss, self._copies = loss, [tensor.clone() for tensor in tensors]
         # The tolerance is absolute: a log-likelihood has no natural zero, and a
         # relative one would take a flat negative loss for progress.
-        if loss < self._last_gain - self.tol:
-            self._last_gain, self._misses = loss, 0
+        if loss < self._loss_at_last_gain - self.tol:
+            self._loss_at_last_gain, self._epochs_since_gain = loss, 0
         else:
-            self._misses += 1
+            self._epochs_since_gain += 1
         return is_best
 
     @property
     def out_of_patience(self) -> bool:
-        """The later the last gain, the longer the wait: ``least`` to ``patience``."""
-        wait = recipe.PATIENCE_SHARE * (self._epochs - self._misses)
-        return self._misses >= min(self.patience, max(self.least, wait))
+        """Whether to stop training.
+
+        The patience grows with the epoch of the last gain, from ``min_patience`` up to
+        ``patience``.
+        """
+        wait = recipe.PATIENCE_SHARE * (self._epochs - self._epochs_since_gain)
+        return self._epochs_since_gain >= min(
+            self.patience, max(self.min_patience, wait)
+        )
 
     def restore(self, tensors: list[Tensor]) -> None:
+        """Copy the best epoch's values back into the tensors."""
         for tensor, copy in zip(tensors, self._copies, strict=False):
             tensor.copy_(copy)
