@@ -106,18 +106,14 @@ class MixedMeasures(BoundedMixture):
     """
 
     @cached_property
-    def _counts(self) -> Array:
-        return np.array([target.likelihood.layout.n_logits for target in self.targets])
-
-    @cached_property
     def _sizes(self) -> tuple[int, ...]:
         n_logits, d = int(self.n_components > 1), len(self.targets)
-        return n_logits, d, d, self.covariance.n_extra, int(self._counts.sum())
+        return n_logits, d, d, self.covariance.n_extra, int(self._mass_counts.sum())
 
     @cached_property
     def _is_slot(self) -> Array:
         """Mark the point masses, in ``(targets, the most that any has)``."""
-        return np.arange(self._counts.max()) < self._counts[:, None]
+        return np.arange(self._mass_counts.max()) < self._mass_counts[:, None]
 
     def encode_plain(self, y: Array) -> Observation:
         y, width = self.scaling.columns(y), 1 + self._is_slot.shape[1]
@@ -220,7 +216,7 @@ class MixedMeasures(BoundedMixture):
 
         Beside point masses they get none, since it would move those masses' totals.
         """
-        has_masses = self._counts.any()
+        has_masses = self._mass_counts.any()
         return super().calibration_ranges(
             observed if has_masses else Observation(observed.value)
         )

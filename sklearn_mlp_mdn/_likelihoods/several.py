@@ -5,8 +5,10 @@ correlations. Each target's own likelihood makes a distribution of the first two
 the correlations join those as a copula. Training knows nothing of bounds.
 """
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
@@ -15,13 +17,15 @@ from scipy.special import ndtr
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from sklearn_mlp_mdn._likelihoods.base import Rescale
+from sklearn_mlp_mdn._likelihoods.base import Likelihood, Rescale
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
 from sklearn_mlp_mdn._likelihoods.layout import Outputs
 from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity, inverse_softplus
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
+from sklearn_mlp_mdn._likelihoods.shape import Shape
+from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._likelihoods.target import Target
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.runtime import constant
@@ -97,7 +101,7 @@ class SeveralTargets(ContinuousLikelihood):
         # A bound gives way by the whole row's mean, and not by one component's.
         bounds, count = base.shape.bounds(parts, base.support), len(apart)
         bounds = {
-            k: end.repeat(count) if end.ndim else end for k, end in bounds.items()
+            k: end.repeat(1, count) if end.ndim else end for k, end in bounds.items()
         }
         changes: dict[str, Any] = {"shape": replace(base.shape, row_bounds=bounds)}
         if base.layout.n_components > 1:
@@ -120,39 +124,97 @@ class SeveralTargets(ContinuousLikelihood):
     def _supported(self, mixture: Any) -> Distribution:
         return mixture
 
+    @abstractmethod
+    def _outputs_of(
+        self, outputs: Tensor, positions: Sequence[int]
+    ) -> Iterator[Tensor]:
+        """Yield the outputs that the likelihood of each of these targets reads."""
+
+    def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
+        return self._outputs_of(outputs, range(len(self.targets)))
+
+    def _plain_means(self, outputs: Tensor) -> Tensor:
+        """Return the ``(targets, rows)`` means, which are right for the plain targets."""
+        bases = [target.base for target in self.targets]
+        limits = [
+            (
+                base.support.lower,
+                base.support.upper,
+                base.shape.least_room,
+                *base.shape.clearance,
+            )
+            for base in bases
+        ]
+        lower, upper, least_room, below, above = np.transpose(limits)[..., None]
+        shape, support = Shape((below, above), least_room), Support(lower, upper)
+        parts = shape.applied(self.parts(outputs), support)
+        return (parts["weights"] * parts["means"]).sum((0, 1))
+
+    def target_means(
+        self, outputs: Tensor, mean_of: Callable[[Likelihood, Tensor], Any]
+    ) -> Tensor:
+        """Return the mean of each target, of shape ``(targets, rows)``.
+
+        The plain targets are computed together, so that neither the time nor the size
+        of an exported graph grows with a loop over them. Each of the others takes its
+        ``(rows,)`` means from ``mean_of(its likelihood, its outputs)``.
+        """
+        plain = [j for j, target in enumerate(self.targets) if target.is_plain]
+        others = [j for j, target in enumerate(self.targets) if not target.is_plain]
+        blocks = [
+            torch.as_tensor(mean_of(self.targets[j].likelihood, part))[None]
+            for j, part in zip(others, self._outputs_of(outputs, others), strict=False)
+        ]
+        if plain:
+            blocks.append(
+                self._plain_means(outputs).index_select(0, constant(plain, torch.int64))
+            )
+        return torch.cat(blocks).index_select(
+            0, constant(np.argsort(others + plain), torch.int64)
+        )
+
     def mean(self, outputs: Tensor) -> Array:
-        pairs = zip(self.targets, self.by_target(outputs), strict=True)
-        means = [target.likelihood.mean(part) for target, part in pairs]
-        return np.stack(means, axis=1)
+        means = self.target_means(
+            outputs, lambda likelihood, part: likelihood.mean(part)
+        )
+        return means.T.contiguous().numpy()
 
 
 @dataclass(frozen=True)
 class BoundedSquaredError(SeveralTargets, SquaredError):
     """Constant noise on uncorrelated targets."""
 
-    def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
+    def _outputs_of(
+        self, outputs: Tensor, positions: Sequence[int]
+    ) -> Iterator[Tensor]:
         both = torch.stack(self.means_and_scales(outputs), 1)
-        return (both[:, :, j] for j in range(len(self.targets)))
+        return (both[:, :, j] for j in positions)
 
 
 @dataclass(frozen=True)
 class BoundedMixture(SeveralTargets, MixtureDensity):
     """A mixture of Gaussians. Its ``extra`` holds the logits of any point masses."""
 
-    def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
+    @cached_property
+    def _mass_counts(self) -> Array:
+        """The number of logits of point masses that each target has."""
+        return np.array([target.likelihood.layout.n_logits for target in self.targets])
+
+    def _outputs_of(
+        self, outputs: Tensor, positions: Sequence[int]
+    ) -> Iterator[Tensor]:
         logits, means, raw, covariance, extra = self.split(outputs)
         if self.covariance.n_extra:
             floor = self.floor_like(raw)
             scales = self.covariance.marginal_scales(softplus(raw) + floor, covariance)
             raw = inverse_softplus((scales - floor).clamp(min=1e-12))
-        start = 0
-        for j, target in enumerate(self.targets):
-            count = target.likelihood.layout.n_logits
-            weights, own = logits, extra[:, :, start : start + count]
-            masses, start = own[:, 0], start + count
-            if count and self.n_components > 1:
+        starts = [0, *self._mass_counts.cumsum().tolist()]
+        for j in positions:
+            weights, mass_logits = logits, extra[:, :, starts[j] : starts[j + 1]]
+            masses = mass_logits[:, 0]
+            if self._mass_counts[j] and self.n_components > 1:
                 # Each component counts as far as it leaves the point masses.
-                joint = pad(own, (0, 0, 0, 1)).log_softmax(2) + logits
+                joint = pad(mass_logits, (0, 0, 0, 1)).log_softmax(2) + logits
                 pooled, weights = joint.logsumexp(1), joint[:, :, -1:]
                 masses = pooled[:, :-1] - pooled[:, -1:]
             parts = means[:, :, j : j + 1], raw[:, :, j : j + 1], raw[:, :, :0]

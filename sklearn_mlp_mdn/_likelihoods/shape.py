@@ -6,8 +6,10 @@ The distribution and the exported graph share this code. ``parts`` holds ``weigh
 
 import math
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 from scipy.special import gammaincinv, ndtr, softmax
 from torch import Tensor
 
@@ -19,6 +21,8 @@ from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
 
+# A float, or for several targets at once an array of shape ``(targets, 1)``.
+PerTarget: TypeAlias = Any
 # A standard Gaussian is nearly a sum of narrower ones, of this scale, at these nodes.
 SLICE_SCALE, SLICE_NODES = 0.35, np.linspace(-3.6, 3.6, 13)
 
@@ -37,7 +41,7 @@ def _log_gamma_slices(skew: float) -> tuple[Array, Array, Array]:
     return weights, means / unit, scales / unit
 
 
-def _before_truncation(deviations: Tensor, rooms: Tensor) -> Tensor:
+def _scales_before_truncation(deviations: Tensor, rooms: Tensor) -> Tensor:
     """Return the scales of Gaussians that have these deviations after truncation.
 
     ``rooms`` are the distances of their means from the bound. The formula is within 12%
@@ -67,8 +71,8 @@ class Shape:
         Whether truncation keeps each Gaussian's variance as well as its mean.
     """
 
-    clearance: tuple[float, float] = (-math.inf, -math.inf)
-    least_room: float = math.inf
+    clearance: tuple[PerTarget, PerTarget] = (-math.inf, -math.inf)
+    least_room: PerTarget = math.inf
     skew: float = 0.0
     row_bounds: Named | None = None
     keeps_variance: bool = False
@@ -81,7 +85,7 @@ class Shape:
         """Return the components to predict from, and ``lower`` and ``upper`` by row."""
         bounds = self.row_bounds or self.bounds(parts, support)
         parts = self.components(parts)
-        if not support.bounds:
+        if np.isinf([support.lower, support.upper]).all():
             return parts | bounds
         lower, upper, scales = bounds["lower"], bounds["upper"], parts["scales"]
         if support.step:
@@ -92,14 +96,14 @@ class Shape:
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
         if self.keeps_variance and not support.step:
             # A bound with a point mass clips, and is no truncation.
-            pairs = (support.lower, means - lower), (support.upper, upper - means)
-            rooms = [
-                room + (math.inf if end in support.point_masses else 0)
-                for end, room in pairs
+            distances = [
+                distance + (math.inf if math.isfinite(clipping) else 0)
+                for clipping, distance in zip(
+                    support.clipping_bounds, (means - lower, upper - means), strict=True
+                )
             ]
-            scales = _before_truncation(scales, rooms[0].minimum(rooms[1])).minimum(
-                upper - lower
-            )
+            scales = _scales_before_truncation(scales, torch.minimum(*distances))
+            scales = scales.minimum(upper - lower)
         return parts | bounds | {"means": means, "scales": scales}
 
     def before_truncation(
@@ -112,19 +116,20 @@ class Shape:
         """Return each row's ``lower`` and ``upper``, after a weak one has given way."""
         weights, means = parts["weights"], parts["means"]
         bounds = {"lower": constant(support.lower), "upper": constant(support.upper)}
-        if max(self.clearance) == -math.inf:
+        if np.max(self.clearance) == -math.inf:
             return bounds
 
         def average(values: Tensor) -> Tensor:
-            return (weights * values).sum((0, 1, 2)) / weights.sum((0, 1, 2))
+            return (weights * values).sum((0, 1)) / weights.sum((0, 1))
 
         mean = average(means)
         deviation = average(parts["scales"].square() + (means - mean).square()).sqrt()
         step = constant(support.step or 0.0)
         for name, side, clearance in zip(bounds, (-1, 1), self.clearance, strict=True):
-            if clearance > -math.inf and math.isfinite(getattr(support, name)):
-                room = side * (bounds[name] - mean) + step / 2
-                retreat = frozen.RETREAT * (clearance * deviation - room).clamp(min=0)
+            if np.any(np.isfinite(clearance) & np.isfinite(getattr(support, name))):
+                distance = side * (bounds[name] - mean) + step / 2
+                shortfall = (constant(clearance) * deviation - distance).clamp(min=0)
+                retreat = frozen.RETREAT * shortfall
                 retreat = step * (retreat / step).floor() if support.step else retreat
                 bounds[name] = bounds[name] + side * retreat
         return bounds

@@ -36,8 +36,16 @@ class Support:
 
     @property
     def bounds(self) -> tuple[float, ...]:
-        """Those that are finite."""
+        """The bounds that are finite."""
         return tuple(end for end in (self.lower, self.upper) if np.isfinite(end))
+
+    @property
+    def clipping_bounds(self) -> tuple[float, float]:
+        """The lower and the upper bound if it has a point mass, and else infinity."""
+        return (
+            self.lower if self.lower in self.point_masses else -np.inf,
+            self.upper if self.upper in self.point_masses else np.inf,
+        )
 
     def piles(self, y: Array) -> tuple[float, ...]:
         """Return the bounds that these rows have a probability of lying on."""

@@ -1,6 +1,6 @@
 """From the mixture that was trained to the distribution of y, on its support."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,22 +35,16 @@ def _shaped(
 
 
 def _reshaped(mixture: ContinuousMixture, support: Support, shape: Shape) -> Any:
-    piles = cast(
-        tuple[float, float],
-        tuple(
-            bound if bound in support.point_masses else side * np.inf
-            for side, bound in [(-1, support.lower), (1, support.upper)]
-        ),
-    )
+    clipping = support.clipping_bounds
     # The components of a transformed y are not in the bounds' units.
     is_transformed = mixture._parts.transform.name is not None
     held = Support() if is_transformed else support
     shaped, lower, upper = _shaped(mixture, held, shape)
     if not held.bounds:
-        return piled(Truncated(shaped, lower, upper), piles)
+        return piled(Truncated(shaped, lower, upper), clipping)
     if isinstance(mixture, GaussianMixture) and not support.step:
         return restricted(
-            shape.before_truncation(shaped, lower, upper), lower, upper, piles
+            shape.before_truncation(shaped, lower, upper), lower, upper, clipping
         )
     half, parts = (support.step or 0.0) / 2, shaped._parts
     lower, upper = lower - half, upper + half
@@ -61,8 +55,9 @@ def _reshaped(mixture: ContinuousMixture, support: Support, shape: Shape) -> Any
 def _on_levels(dist: Distribution, levels: tuple[float, ...]) -> Distribution:
     """Give each level the probability of its cell, member by member."""
     cuts = np.repeat(rank_cuts(levels)[:, None], len(dist), axis=1)
-    members = (dist._reweighted(only[:, None]) for only in np.eye(dist._n_members))
-    logs = np.array([member._log_between(cuts[:-1], cuts[1:]) for member in members])
+    logs = np.array(
+        [member._log_between(cuts[:-1], cuts[1:]) for member in dist._members()]
+    )
     logs = np.pad(logs, [(0, 0), (0, 1), (0, 0)], constant_values=-np.inf)
     return WithPointMasses(dist, levels, logs.transpose(2, 0, 1), levels[0], levels[-1])
 

@@ -41,6 +41,11 @@ class Target:
         """Whether training gives some of its values a probability."""
         return self.base is not self.likelihood or self.base.is_discrete
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a Gaussian mixture in y itself, at most held within bounds."""
+        return self.base is self.likelihood and self.base.has_plain_mean
+
     def distribution(self, outputs: Tensor) -> Any:
         """Return the likelihood's distribution, which also knows how it is scored."""
         dist = self.likelihood.distribution(outputs)

@@ -230,6 +230,7 @@ def graph_outputs(likelihood: Any, outputs: Tensor) -> Named:
         raise TypeError(f"to_onnx cannot export the likelihood {name}.")
     if not likelihood.targets:
         return _regressor_outputs(likelihood, outputs)
-    pairs = zip(likelihood.targets, likelihood.by_target(outputs), strict=True)
-    means = [_regressor_outputs(one.likelihood, part)["mean"] for one, part in pairs]
-    return _by_row(torch.stack(means), likelihood.parts(outputs.float()), True)
+    means = likelihood.target_means(
+        outputs.float(), lambda target, part: _regressor_outputs(target, part)["mean"]
+    )
+    return _by_row(means, likelihood.parts(outputs.float()), True)

@@ -50,9 +50,9 @@ def as_mixture(parts: Named, support: Support, shape: Shape) -> Named:
         ends = [parts["lower"][..., None] - half, parts["upper"][..., None] + half]
         # A bound with a point mass clips, so the slices go on past it.
         lower, upper = [
-            constant(side * math.inf) if bound in support.point_masses else end
-            for side, bound, end in zip(
-                (-1, 1), (support.lower, support.upper), ends, strict=True
+            constant(side * math.inf) if math.isfinite(clipping) else end
+            for side, clipping, end in zip(
+                (-1, 1), support.clipping_bounds, ends, strict=True
             )
         ]
         centers = means
