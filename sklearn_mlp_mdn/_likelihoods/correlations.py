@@ -21,11 +21,8 @@ def shrunken_correlations(z: Array, is_measured: Array, n_rows: float) -> Array:
     matrix *= max(0.0, 1 - chance.sum() / max(np.square(matrix).sum(), 1e-300))
     # Pairs from different rows may contradict each other, by as much as they are off.
     values, vectors = np.linalg.eigh(matrix + identity)
-    matrix = (
-        vectors
-        * values.clip(min=max(recipe.LEAST_UNIQUE_SHARE, -values[0]))
-        @ vectors.T
-    )
+    least = max(recipe.LEAST_UNIQUE_SHARE, -values[0])
+    matrix = vectors * values.clip(min=least) @ vectors.T
     return matrix / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))
 
 
@@ -44,9 +41,8 @@ def shared_factors(z: Array, is_measured: Array, n_rows: float, rank: int) -> Ar
         gains = np.sqrt((excess**2 - 4 * ratio).clip(min=0))
         loadings = vectors.T * np.sqrt(np.outer(noise, gains))
         explained = np.square(loadings).sum(axis=1)
-        loadings /= np.sqrt(np.maximum(1, explained / (1 - recipe.LEAST_UNIQUE_SHARE)))[
-            :, None
-        ]
+        overshoot = np.maximum(1, explained / (1 - recipe.LEAST_UNIQUE_SHARE))
+        loadings /= np.sqrt(overshoot)[:, None]
         noise = 1 / shares - np.square(loadings).sum(axis=1)
     # Any rotation says the same. Turned towards one fixed matrix, the loadings from
     # similar rows are similar, and so can be averaged.

@@ -15,7 +15,7 @@ from sklearn_mlp_mdn._likelihoods.calibration import (
     Calibration,
 )
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
-from sklearn_mlp_mdn._likelihoods.layout import Layout
+from sklearn_mlp_mdn._likelihoods.layout import Layout, log_weights_of
 from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
 from sklearn_mlp_mdn._likelihoods.regressor import RegressorLikelihood
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -170,7 +170,7 @@ class CountMixture(RegressorLikelihood):
         _, logits, raw, dispersion, _ = self.layout.split(outputs.double())
         log_mean = self.center + self.scale * raw
         return CountComponents(
-            logits.log_softmax(1) if logits.shape[2] else logits.sum(2, True),
+            log_weights_of(logits),
             log_mean.clamp(*LOG_MEAN_RANGE),
             dispersion.clamp(*LOG_DISPERSION_RANGE) if dispersion.shape[2] else None,
         )
@@ -194,8 +194,8 @@ class CountMixture(RegressorLikelihood):
         return np.concatenate([[*[0.0] * n_logits, raw, *rest] for raw in raw_means])
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
-        components = self.components(outputs)
-        log_weights, logs = components[0], components[1:]
+        log_weights, log_mean, log_dispersion = self.components(outputs)
+        logs = log_mean, log_dispersion
         log_components = _log_pmf(observed.value.unsqueeze(1), *logs)
         if observed.lower is not None:
             ends = observed.lower.unsqueeze(1), observed.upper.unsqueeze(1)

@@ -103,6 +103,12 @@ class Layout:
         return result
 
 
+def log_weights_of(logits: Tensor) -> Tensor:
+    """Return the components' log-weights, as ``(members, components, 1, rows)``."""
+    # A single component has no logit, and the sum over none is the 0 that is needed.
+    return logits.log_softmax(1) if logits.shape[2] else logits.sum(2, True)
+
+
 def pooled_weights(log_weights: Tensor, like: Tensor) -> Tensor:
     """Return weights in float64 that sum to 1 over all the members' components.
 

@@ -57,22 +57,20 @@ def _log_ratio(
     total, mean = -alone.sum(2), torch.zeros_like(loadings[:, :, 0])
     cov = torch.eye(mean.shape[2], dtype=mean.dtype, device=mean.device)[..., None]
     ends = torch.stack([lower, upper]).unbind(3)
-    owns, each = own.unbind(2), loadings.unbind(2)
+    owns, each, cells = own.unbind(2), loadings.unbind(2), is_cell.unbind(2)
     for j in order:
         shared = (cov * each[j].unsqueeze(2)).sum(3)
         scale = ((shared * each[j]).sum(2) + owns[j].square()).clamp(min=1e-8).sqrt()
         z = (ends[j] - (mean * each[j]).sum(2)) / scale
         log_heights, log_mass = (z.square() + LOG_2PI) / -2, _log_mass(*z)
-        total = total + log_mass.where(is_cell[:, :, j], log_heights[0] - scale.log())
+        total = total + log_mass.where(cells[j], log_heights[0] - scale.log())
         if j == order[-1]:
             break
         heights = (log_heights - log_mass).clamp(max=30).exp()
         shift = heights[0] - heights[1]
         learnt = (shift.square() - z[0] * heights[0] + z[1] * heights[1]).clamp(0, 1)
-        shift, learnt = (
-            shift.where(is_cell[:, :, j], z[0]),
-            learnt.where(is_cell[:, :, j], 1.0),
-        )
+        shift = shift.where(cells[j], z[0])
+        learnt = learnt.where(cells[j], 1.0)
         slopes = shared / scale.unsqueeze(2)
         mean = mean + slopes * shift.unsqueeze(2)
         cov = cov - (slopes * learnt.unsqueeze(2)).unsqueeze(2) * slopes.unsqueeze(3)
@@ -107,8 +105,7 @@ class MixedMeasures(BoundedMixture):
 
     @cached_property
     def _sizes(self) -> tuple[int, ...]:
-        n_logits, d = int(self.n_components > 1), len(self.targets)
-        return n_logits, d, d, self.covariance.n_extra, int(self._mass_counts.sum())
+        return *super()._sizes[:-1], int(self._mass_counts.sum())
 
     @cached_property
     def _is_slot(self) -> Array:
@@ -169,11 +166,8 @@ class MixedMeasures(BoundedMixture):
         lower, upper = (end.unsqueeze(1) for end in observed[1:3])
         a, b = (standard_score(end, mean, scale) for end in (lower, upper))
         explains = observed.explains.unflatten(1, (len(self.targets), -1)).unsqueeze(1)
-        sides, is_own, is_cell = (
-            explains[:, :, :, :-1],
-            explains[:, :, :, -1] > 0,
-            lower < upper,
-        )
+        sides, is_own = explains[:, :, :, :-1], explains[:, :, :, -1] > 0
+        is_cell = lower < upper
         log_shares = self._log_shares(logits)
         of_masses, log_rest = log_shares[:, :, :, :-1], log_shares[:, :, :, -1]
 

@@ -22,7 +22,7 @@ from sklearn_mlp_mdn._likelihoods.calibration import (
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.covariance import COVARIANCES, Diagonal, to_components
 from sklearn_mlp_mdn._likelihoods.families import FAMILIES
-from sklearn_mlp_mdn._likelihoods.layout import Layout, pooled_weights
+from sklearn_mlp_mdn._likelihoods.layout import Layout, log_weights_of, pooled_weights
 from sklearn_mlp_mdn._likelihoods.observation import Observation
 from sklearn_mlp_mdn._likelihoods.regressor import ExposureLaw
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -44,6 +44,11 @@ class Components(NamedTuple):
     scale: Tensor
     covariance: Tensor
     extra: Tensor
+
+
+def exportable_softplus(x: Tensor) -> Tensor:
+    """Return ``softplus(x)``, by operations that ONNX runtimes also have in float64."""
+    return x.clamp(min=0) + (1 + (-x.abs()).exp()).log()
 
 
 def inverse_softplus(x: Tensor) -> Tensor:
@@ -89,12 +94,12 @@ class MixtureDensity(ContinuousLikelihood):
         _, n_targets, _, *others = self._sizes
         return Layout(0, self.n_components, n_targets, n_targets, sum(others))
 
-    def split(self, outputs: Tensor) -> list[Tensor]:
+    def split(self, outputs: Tensor) -> tuple[Tensor, ...]:
         """Cut outputs into logits, means, raw scales, the covariance's and family's."""
         by_component = outputs.view(
             outputs.shape[0], self.n_components, -1, outputs.shape[2]
         )
-        return list(by_component.split_with_sizes(self._sizes, 2))
+        return by_component.split_with_sizes(self._sizes, 2)
 
     def floor_like(self, scale: Tensor) -> Tensor | float:
         if len(set(self.floor)) == 1:
@@ -103,23 +108,19 @@ class MixtureDensity(ContinuousLikelihood):
 
     def components(self, outputs: Tensor) -> Components:
         logits, mean, raw, covariance, extra = self.split(outputs)
-        # One component has no logit, and the sum over none is the 0 that is needed.
-        log_weights = logits.log_softmax(1) if logits.shape[2] else logits.sum(2, True)
         scale = softplus(raw) + self.floor_like(raw)
-        return Components(log_weights, mean, scale, covariance, extra)
+        return Components(log_weights_of(logits), mean, scale, covariance, extra)
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         """Components start at y's quantiles, and one at any far values."""
         n_logits, _, _, n_covariance, _ = self._sizes
         columns = list(observed.columns(weights))
         is_far = self._far_rows(observed, weights)
-        count, is_robust = (
-            self.n_components - int(is_far.any()),
-            n_logits or not self.is_gaussian,
-        )
+        count = self.n_components - int(is_far.any())
+        is_robust = n_logits > 0 or not self.is_gaussian
         levels = (np.arange(count) + 0.5) / count
         means = np.transpose([weighted_quantile(*own, levels) for own in columns])
-        spreads = [center_and_spread(*own, bool(is_robust))[1] for own in columns]
+        spreads = [center_and_spread(*own, is_robust)[1] for own in columns]
         scales = np.maximum(spreads, self.floor)
         is_open = (
             observed.lower is not None
@@ -136,10 +137,8 @@ class MixtureDensity(ContinuousLikelihood):
             # So few values understate their spread, by about as much as it could be.
             spread = np.hypot(values.std(axis=0, dtype=float), mean / 4 / len(values))
             logits = np.vstack([logits, np.log(count * share / (1 - share))])
-            means, scales = (
-                np.vstack([means, mean]),
-                np.vstack([scales, np.hypot(spread, scales[0])]),
-            )
+            means = np.vstack([means, mean])
+            scales = np.vstack([scales, np.hypot(spread, scales[0])])
         raw_scales = scales + np.log(-np.expm1(-scales))  # The inverse of softplus.
         rest = [*[0.0] * n_covariance, *FAMILIES[self.family].initial_extra]
         parts = logits[:, :n_logits], means, raw_scales, np.tile(rest, (len(means), 1))
@@ -346,14 +345,11 @@ class MixtureDensity(ContinuousLikelihood):
                 "scale_factor": recipe.SINGLE_SCALE_FACTOR,
                 "floor_factor": recipe.SINGLE_FLOOR_FACTOR,
             }
+        ranges = {"scale_factor": recipe.MIXTURE_SCALE_FACTOR}
         is_rounded = self.is_discrete and not self.scaling.rounds_up
-        is_censored = observed.lower is not None and not is_rounded
-        if is_censored or observed.log_exposure is not None:
-            return {"scale_factor": recipe.MIXTURE_SCALE_FACTOR}
-        return {
-            "scale_factor": recipe.MIXTURE_SCALE_FACTOR,
-            "temperature": recipe.MIXTURE_TEMPERATURE,
-        }
+        if (observed.lower is None or is_rounded) and observed.log_exposure is None:
+            ranges["temperature"] = recipe.MIXTURE_TEMPERATURE
+        return ranges
 
     def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
         logits, mean, raw, covariance, extra = self.split(outputs)
@@ -398,7 +394,7 @@ class MixtureDensity(ContinuousLikelihood):
         locations, raw = parts.locations + logs / unit, parts.scales
         if law.narrowing:
             share = (1 + law.narrowing) / (1 + law.narrowing * logs.exp())
-            scale = (raw.clamp(min=0) + (1 + (-raw.abs()).exp()).log()).clamp(min=1e-8)
+            scale = exportable_softplus(raw).clamp(min=1e-8)
             locations = locations + scale.square() * (1 - share) * unit / 2
             raw = inverse_softplus(scale * share.sqrt())
         return parts._replace(locations=locations, scales=raw).joined()

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.special import ndtr
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -25,8 +26,11 @@ from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._grid import snap
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
+from sklearn_mlp_mdn.distributions._restriction import OUT_OF_REACH
 
 LOG_RATE_RANGE = -16.0, 8.0
+# ``grid_mean`` sums at most this many cells, over all the rows and components.
+MAX_SUMMED_CELLS = 50_000
 
 
 def one_target(y: Array) -> tuple[Array, Array]:
@@ -54,6 +58,13 @@ class PointMasses(RegressorLikelihood):
     lower: float
     upper: float
     exposure: ExposureLaw = field(default_factory=ExposureLaw)
+
+    @classmethod
+    def around(cls, likelihood: Any) -> "PointMasses":
+        """Return the likelihood as one with point masses, even if it has none."""
+        if likelihood.base is likelihood:
+            return cls(likelihood, np.empty(0), -np.inf, np.inf)
+        return likelihood
 
     def with_base(self, **changes: Any) -> Self:
         return replace(self, base=replace(self.base, **changes))
@@ -183,27 +194,25 @@ class PointMasses(RegressorLikelihood):
             {"power": powers} if 0 in self.values else {}
         ) | self.base.exposure_ranges
 
-    def _at_exposure_of(
-        self, outputs: Tensor, log_exposure: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the logits at an exposure, and the base's outputs before it.
+    def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
+        """Return the outputs at an exposure e, which changes the logits too.
 
-        An amount is the sum of a Poisson number of parts, whose mean is
-        ``exp(-logit) * e ** power``. Its own mean then goes as e, whatever the power.
+        A continuous amount is taken as the sum of a Poisson number of parts, whose mean
+        is ``exp(-logit) * e ** power``. The mean of y is then proportional to e,
+        whatever the power.
         """
         (logits, rest), law = self.split(outputs), self.exposure
         growth = law.power * (log_exposure - law.log_unit)
         if self.is_shifted_by_exposure:
-            is_zero = constant(self.values[:, None] == 0, logits)
-            return logits - growth * is_zero, rest
-        log_rate = (growth - logits).clamp(*LOG_RATE_RANGE)
-        log_any = (1 - (-log_rate.exp()).exp()).log()
-        unit = float(self.base.scaling.scale[0])
-        shift = (log_rate - log_any - growth) / unit
-        return -log_rate.exp() - log_any, self.base.layout.moved(rest, shift)
-
-    def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
-        logits, rest = self._at_exposure_of(outputs, log_exposure)
+            logits = logits - growth * constant(self.values[:, None] == 0, logits)
+        else:
+            log_rate = (growth - logits).clamp(*LOG_RATE_RANGE)
+            log_nonzero = (1 - (-log_rate.exp()).exp()).log()
+            shift = (log_rate - log_nonzero - growth) / float(
+                self.base.scaling.scale[0]
+            )
+            logits = -log_rate.exp() - log_nonzero
+            rest = self.base.layout.moved(rest, shift)
         return torch.cat([logits, self.base.with_exposure(rest, log_exposure)], 1)
 
     @property
@@ -226,30 +235,59 @@ class PointMasses(RegressorLikelihood):
         return torch.where(explains, log_shares + terms, -torch.inf)
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
-        if not len(self.values):
-            of_base = self.base.log_prob(outputs, observed)
-            return of_base.masked_fill(~observed.explains[:, 0], -torch.inf)
         logits, rest = self.split(outputs)
         of_base = self.base.log_prob(rest, observed)
         joint = self.log_joint(self.log_shares(logits), of_base, observed.explains)
         return joint.logsumexp(1)
 
+    @property
+    def _clipping_bounds(self) -> tuple[float, float]:
+        """``lower`` and ``upper``, or the base's bound where that is a point mass."""
+        support = self.base.support
+        return (
+            support.lower if support.lower in self.values else self.lower,
+            support.upper if support.upper in self.values else self.upper,
+        )
+
     def distribution(self, outputs: Tensor) -> Distribution:
         logits, rest = self.split(outputs)
+        dist = self.base.distribution(rest)
+        # A bound that is not among the values has only what is clipped to it.
+        bounds = np.setdiff1d([self.lower, self.upper], [-np.inf, *self.values, np.inf])
+        if not len(values := [*bounds, *self.values]):
+            return dist
         log_shares = self.log_shares(logits).permute(2, 0, 1).numpy()
-        held, values = self.base.support, self.values
-        # A bound that is no value has only what is piled on it.
-        piles = np.setdiff1d([self.lower, self.upper], [-np.inf, *values, np.inf])
-        if not len(piles) + len(values):
-            return self.base.distribution(rest)
-        added = [(0, 0), (0, 0), (len(piles), 0)]
-        return WithPointMasses(
-            self.base.distribution(rest),
-            np.concatenate([piles, values]),
-            np.pad(log_shares, added, constant_values=-np.inf),
-            held.lower if held.lower in self.values else self.lower,
-            held.upper if held.upper in self.values else self.upper,
+        log_shares = np.pad(
+            log_shares, [(0, 0), (0, 0), (len(bounds), 0)], constant_values=-np.inf
         )
+        return WithPointMasses(dist, values, log_shares, *self._clipping_bounds)
+
+    def grid_mean(self, outputs: Tensor) -> Array:
+        """Return ``mean`` for a Gaussian base on a grid, without a transform.
+
+        It sums over the cells near each component. For a few rows that takes less time
+        than building their distribution, which serves the other cases.
+        """
+        logits, rest = self.split(outputs)
+        base, step = self.base, self.base.support.step
+        parts = base.shape.applied(base.parts(rest), base.support)
+        weights, means, scales, lower, upper = (
+            parts[name].numpy()
+            for name in ("weights", "means", "scales", "lower", "upper")
+        )
+        n_cells = 2 * OUT_OF_REACH * scales.max() / step + 3
+        if not n_cells * means.size < MAX_SUMMED_CELLS:
+            return self.mean(outputs)
+        first = np.rint((means - OUT_OF_REACH * scales) / step)
+        values = step * np.add.outer(np.arange(int(n_cells)), first)
+        edges = values.clip(lower, upper + step) - step / 2
+        masses = -np.diff(ndtr((means - edges) / scales), axis=0)
+        means = np.average(values[:-1].clip(*self._clipping_bounds), 0, masses)
+        shares = self.log_shares(logits).exp().numpy()
+        mean = (shares[:, -1] * (weights * means).sum((1, 2))).sum(0)
+        mean += self.values @ shares[:, :-1].mean(0)
+        # A tiny mean may stem from a tail beyond those cells.
+        return mean if abs(mean).min() > 1e-6 * step else self.mean(outputs)
 
     def plain_loss_and_gradient(
         self, outputs: Tensor, observed: Observation
@@ -285,10 +323,7 @@ class PointMasses(RegressorLikelihood):
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        rest = self.split(outputs)[1]
-        if self._piles:
-            return self.base.crps_and_gradient(rest, y, self._piles)
-        return self.base.crps_and_gradient(rest, y)
+        return self.base.crps_and_gradient(self.split(outputs)[1], y, self._piles)
 
     @cached_property
     def _piles(self) -> tuple[float, float] | None:

@@ -17,11 +17,15 @@ from scipy.special import ndtr
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
-from sklearn_mlp_mdn._likelihoods.base import Likelihood, Rescale
+from sklearn_mlp_mdn._likelihoods.base import Rescale
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
 from sklearn_mlp_mdn._likelihoods.layout import Outputs
-from sklearn_mlp_mdn._likelihoods.mixture import MixtureDensity, inverse_softplus
+from sklearn_mlp_mdn._likelihoods.mixture import (
+    MixtureDensity,
+    exportable_softplus,
+    inverse_softplus,
+)
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
 from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
 from sklearn_mlp_mdn._likelihoods.shape import Shape
@@ -112,12 +116,9 @@ class SeveralTargets(ContinuousLikelihood):
     def distribution(self, outputs: Tensor) -> CoupledMixture:
         mixture = cast(Mixture, super().distribution(outputs))  # type: ignore[safe-super]
         apart = self._alone().by_target(self._apart(outputs))
-        marginals, components = [], []
-        for target, *own in zip(
-            self.targets, self.by_target(outputs), apart, strict=True
-        ):
-            marginals.append(target.distribution(own[0]))
-            components.append(self._components(target, *own))
+        pooled = list(self.by_target(outputs))
+        marginals = list(map(Target.distribution, self.targets, pooled))
+        components = list(map(self._components, self.targets, pooled, apart))
         weights, copula = mixture._parts.weights, self._copula(outputs)
         return CoupledMixture(weights, marginals, components, copula, mixture)
 
@@ -151,18 +152,18 @@ class SeveralTargets(ContinuousLikelihood):
         return (parts["weights"] * parts["means"]).sum((0, 1))
 
     def target_means(
-        self, outputs: Tensor, mean_of: Callable[[Likelihood, Tensor], Any]
+        self, outputs: Tensor, mean_of: Callable[[Target, Tensor], Any]
     ) -> Tensor:
         """Return the mean of each target, of shape ``(targets, rows)``.
 
         The plain targets are computed together, so that neither the time nor the size
         of an exported graph grows with a loop over them. Each of the others takes its
-        ``(rows,)`` means from ``mean_of(its likelihood, its outputs)``.
+        ``(rows,)`` means from ``mean_of(the target, its outputs)``.
         """
         plain = [j for j, target in enumerate(self.targets) if target.is_plain]
         others = [j for j, target in enumerate(self.targets) if not target.is_plain]
         blocks = [
-            torch.as_tensor(mean_of(self.targets[j].likelihood, part))[None]
+            torch.as_tensor(mean_of(self.targets[j], part))[None]
             for j, part in zip(others, self._outputs_of(outputs, others), strict=False)
         ]
         if plain:
@@ -174,10 +175,7 @@ class SeveralTargets(ContinuousLikelihood):
         )
 
     def mean(self, outputs: Tensor) -> Array:
-        means = self.target_means(
-            outputs, lambda likelihood, part: likelihood.mean(part)
-        )
-        return means.T.contiguous().numpy()
+        return self.target_means(outputs, Target.mean).T.contiguous().numpy()
 
 
 @dataclass(frozen=True)
@@ -230,7 +228,7 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
         if self.n_components == 1 or np.isinf(bounds).all():
             return outputs
         _, means, raw, covariance, _ = self.split(outputs)
-        scale = raw.clamp(min=0) + (1 + (-raw.abs()).exp()).log() + self.floor_like(raw)
+        scale = exportable_softplus(raw) + self.floor_like(raw)
         lower, upper = (
             constant(end[:, None], means) for end in bounds.clip(-1e30, 1e30)
         )
@@ -250,11 +248,12 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
     def _bounds(self, only_firm: bool) -> Array:
         """Return the encoded bounds that truncate each density, as ``(2, targets)``."""
         bounds = np.tile([-np.inf, np.inf], (len(self.targets), 1))
-        for own, target in zip(bounds, self.targets, strict=True):
-            if not (target.base.is_discrete or self.scaling.transform):
-                counts = np.isinf(target.base.shape.clearance) & (not target.has_masses)
-                ends = target.base.support.lower, target.base.support.upper
-                own[:] = np.where(counts | (not only_firm), ends, own)
+        for j, target in enumerate(self.targets):
+            base = target.base
+            if not (base.is_discrete or self.scaling.transform):
+                is_firm = np.isinf(base.shape.clearance) & (not target.has_masses)
+                ends = base.support.lower, base.support.upper
+                bounds[j] = np.where(is_firm | (not only_firm), ends, bounds[j])
         return (bounds.T - self.scaling.center) / self.scaling.scale
 
     def _cut(self, means: Array, scales: Array) -> Array:

@@ -110,9 +110,8 @@ def common_step(values: Array) -> float | None:
     for power in range(int(np.log10(size)), int(np.log10(FINEST_STEP * size)), -1):
         if divides(unit := 10.0**power):
             counts = in_steps(values, unit).astype(np.int64)
-            if (
-                np.abs(counts).max() < 1e5 or power >= 0
-            ):  # Else rounding could explain it.
+            # With more digits than this, rounding could explain the common step.
+            if np.abs(counts).max() < 1e5 or power >= 0:
                 return float(f"{np.gcd.reduce(counts) * unit:.12g}")
     step = float(size / round(size / gaps.min()))  # Such as thirds.
     return step if divides(step) else None
@@ -154,9 +153,8 @@ def _are_few(counts: Array) -> bool:
 def _levels(values: Array, counts: Array) -> tuple[float, ...]:
     """Return the values, less strays, if a new row would hardly ever bring another."""
     recurring = values[counts > 1]
-    if not 1 < len(recurring) <= 2 * recipe.MAX_GRID_VALUES or (
-        counts == 1
-    ).sum() > most_strays(counts.sum() - counts.max()):
+    are_few = 1 < len(recurring) <= 2 * recipe.MAX_GRID_VALUES
+    if not are_few or (counts == 1).sum() > most_strays(counts.sum() - counts.max()):
         return ()
     is_stray = (counts == 1) & (recurring[0] < values) & (values < recurring[-1])
     return tuple(values[~is_stray].tolist())

@@ -49,10 +49,8 @@ def _rows_with_gaps(X: Table, feed: Feed) -> Iterator[tuple[Table, Feed]]:
             row = X.iloc[:1].mask(is_gap[None])
         else:
             shifted = nw.nth(*np.flatnonzero(is_gap).tolist()).shift(1)
-            row, gap = (
-                nw.from_native(X).head(1).with_columns(shifted).to_native(),
-                MISSING,
-            )
+            row = nw.from_native(X).head(1).with_columns(shifted).to_native()
+            gap = MISSING
         fed = {name: part[:1].copy() for name, part in feed.items()}
         for part, is_emptied in zip(fed.values(), is_gap, strict=True):
             if is_emptied:

@@ -63,6 +63,11 @@ def equal_cells(label: str) -> list[Any]:
     return [*cells, bool(number)] if number in (0, 1) else cells
 
 
+def cast_to_double(source: str, target: str) -> NodeProto:
+    """Return a node that casts the value named ``source`` to float64."""
+    return helper.make_node("Cast", [source], [target], to=TensorProto.DOUBLE)
+
+
 def matrix_model(nodes: list[NodeProto], feed: Feed, width: int) -> ModelProto:
     """Return the graph whose ``nodes`` make the matrix of the inputs in ``feed``."""
     inputs = [
@@ -144,18 +149,14 @@ def columns_graph(feed: Feed, schema: Schema) -> ModelProto:
                 f"Column {source!r} of X_sample holds text, but held numbers in "
                 "training. Pass rows that have the types of the training table."
             )
-        steps = [f"front/{step}{j}" for step in ("number", "code", "column")]
         if not is_text:
-            nodes.append(
-                helper.make_node("Cast", [source], [steps[0]], to=TensorProto.DOUBLE)
-            )
-            source = steps[0]
+            nodes.append(cast_to_double(source, f"front/number{j}"))
+            source = nodes[-1].output[0]
         if j in schema.levels:
-            nodes.append(_look_up(source, steps[1], schema.levels[j], sample))
-            nodes.append(
-                helper.make_node("Cast", [steps[1]], [steps[2]], to=TensorProto.DOUBLE)
-            )
-            source = steps[2]
+            code = f"front/code{j}"
+            nodes.append(_look_up(source, code, schema.levels[j], sample))
+            source = f"front/column{j}"
+            nodes.append(cast_to_double(code, source))
         parts.append(source)
     nodes.append(helper.make_node("Concat", parts, [MATRIX], axis=1))
     return matrix_model(nodes, feed, width)

@@ -80,9 +80,8 @@ class _Densities:
         self.step, self.transform = base.support.step, base.scaling.transform
         # The components of a transformed y are not in the bounds' units.
         self.support = support = Support() if self.transform else base.support
-        self.trained = base.parts(
-            outputs.float()
-        )  # A runtime's softplus needs float32.
+        # A runtime's softplus needs float32.
+        self.trained = base.parts(outputs.float())
         self.parts = parts = base.shape.applied(self.trained, support)
         # The share that truncation keeps, and the part of the mean that it cuts off.
         self.kept, self.cut = constant(1.0), constant(0.0)
@@ -99,7 +98,9 @@ class _Densities:
     def shown(self, parts: Named) -> Named:
         """Return the components that the graph outputs, in the prediction's shape."""
         if self.base.is_reshaped and self.base.is_gaussian:
-            return as_mixture(parts, self.support, self.base.shape)
+            return as_mixture(
+                self.base.shape.applied(parts, self.support), self.support
+            )
         return parts
 
     def means(self) -> Tensor:
@@ -184,9 +185,7 @@ def _by_row(mean: Tensor, parts: Named, is_vector: bool) -> Named:
 
 def _regressor_outputs(likelihood: Any, outputs: Tensor) -> Named:
     """Return the mean, the components, and the probabilities of any single values."""
-    base = likelihood.base
-    if base is likelihood:
-        likelihood = PointMasses(base, np.empty(0), -np.inf, np.inf)
+    base, likelihood = likelihood.base, PointMasses.around(likelihood)
     logits, of_base = likelihood.split(outputs)
     kind: Any = _Counts if isinstance(base, CountMixture) else _Densities
     mixture, values = kind(base, of_base), likelihood.values.tolist()
@@ -231,6 +230,7 @@ def graph_outputs(likelihood: Any, outputs: Tensor) -> Named:
     if not likelihood.targets:
         return _regressor_outputs(likelihood, outputs)
     means = likelihood.target_means(
-        outputs.float(), lambda target, part: _regressor_outputs(target, part)["mean"]
+        outputs.float(),
+        lambda target, part: _regressor_outputs(target.likelihood, part)["mean"],
     )
     return _by_row(means, likelihood.parts(outputs.float()), True)

@@ -11,7 +11,6 @@ import numpy as np
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods.base import Named
-from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
@@ -39,9 +38,8 @@ def _slices(
     return (logs + spacing.log()).softmax(-1), centers + scales * z, scales * spacing
 
 
-def as_mixture(parts: Named, support: Support, shape: Shape) -> Named:
+def as_mixture(parts: Named, support: Support) -> Named:
     """Return ``weights``, ``means`` and ``scales`` in the prediction's own shape."""
-    parts = shape.applied(parts, support)
     weights, means, scales = (
         parts[k][..., None] for k in ("weights", "means", "scales")
     )

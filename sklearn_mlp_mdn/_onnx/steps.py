@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
+from onnx import ModelProto, NodeProto, compose, helper, numpy_helper
 from skl2onnx import convert_sklearn, get_model_alias
 from skl2onnx.common.data_types import (
     DoubleTensorType,
@@ -16,7 +16,14 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from sklearn_mlp_mdn._data.columns import MISSING, is_missing
-from sklearn_mlp_mdn._onnx.front import MATRIX, OPSETS, Feed, equal_cells, matrix_model
+from sklearn_mlp_mdn._onnx.front import (
+    MATRIX,
+    OPSETS,
+    Feed,
+    cast_to_double,
+    equal_cells,
+    matrix_model,
+)
 
 # skl2onnx converts these properly for float32 alone, so they get a cast on each side.
 FLOAT32_ONLY = (
@@ -147,14 +154,12 @@ def steps_graph(feed: Feed, steps: list[Any], width: int) -> ModelProto:
     ]
     nodes = [part for node in graph.node for part in (*_respelling(node, cells), node)]
     casts = [
-        helper.make_node("Cast", [name], [inner.name], to=TensorProto.DOUBLE)
+        cast_to_double(name, inner.name)
         if types[name] is DoubleTensorType
         else helper.make_node("Identity", [name], [inner.name])
         for name, inner in zip(feed, graph.input, strict=True)
     ]
-    last = helper.make_node(
-        "Cast", [graph.output[0].name], [MATRIX], to=TensorProto.DOUBLE
-    )
+    last = cast_to_double(graph.output[0].name, MATRIX)
     model = matrix_model([*casts, *nodes, last], feed, width)
     model.graph.initializer.extend(graph.initializer)
     return model

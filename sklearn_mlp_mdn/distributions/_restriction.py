@@ -109,10 +109,10 @@ def restricted(
     moved = with_components(
         mixture, weights, means + np.where(is_low, moves, -moves), scales
     )
-    ends = [
-        np.full(len(end), side * np.inf) if np.isfinite(pile) else end
-        for end, pile, side in zip((lower, upper), piles, (-1, 1), strict=True)
-    ]
-    if np.isinf(ends).all() and np.isfinite(piles).any():
+    if np.isfinite(piles[0]):
+        lower = np.full(len(lower), -np.inf)
+    if np.isfinite(piles[1]):
+        upper = np.full(len(upper), np.inf)
+    if np.isinf([lower, upper]).all() and np.isfinite(piles).any():
         return piled(moved, piles)
-    return piled(truncated_components(moved, ends[0], ends[1], kept), piles)
+    return piled(truncated_components(moved, lower, upper, kept), piles)
