@@ -80,6 +80,7 @@ class MixtureDensityLoss(torch.nn.Module):
         return self._likelihood.n_outputs
 
     def _as_one_member(self, outputs: Tensor) -> Tensor:
+        """Check ``(n, n_outputs)`` outputs, and return ``(1, n_outputs, n)``."""
         if outputs.shape[1:] != (self.n_outputs,):
             raise ValueError(
                 f"outputs has shape {tuple(outputs.shape)}, but this loss needs "

@@ -1,4 +1,8 @@
-"""What the head's outputs mean: one small, immutable object per kind of target."""
+"""Likelihoods, which turn the network's outputs into a loss and a prediction.
+
+There is one immutable class for each kind of target. Start with ``base``, which has the
+interface and defines the terms, and ``layout``, which names the outputs.
+"""
 
 from sklearn_mlp_mdn._likelihoods.base import Likelihood
 from sklearn_mlp_mdn._likelihoods.calibration import (

@@ -1,4 +1,12 @@
-"""The interface of a likelihood, which gives the head's outputs their meaning."""
+"""The interface of a likelihood, which gives the head's outputs their meaning.
+
+The *head* is the network's last layer, and the *members* are the networks of an
+ensemble. The *predictors* are the outputs that a generalised linear model would have:
+logits and locations. The *regression* is the penalised model of them that is fitted
+before the network. *Encoded* values are in the units that training uses, after any
+transform and standardisation. A *cell* is the interval of the values that are recorded
+as one value of a grid, or as one level.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -33,7 +41,10 @@ Rescale: TypeAlias = Callable[[TargetScaling, Array, Array], TargetScaling]
 
 
 class LogLink(NamedTuple):
-    """A shift d of the locations multiplies ``mean + offset`` by exp(slope * d)."""
+    """How the mean of y depends on locations that are on a logarithmic scale.
+
+    Adding d to the locations multiplies ``mean + offset`` by ``exp(slope * d)``.
+    """
 
     slope: float
     offset: float = 0.0
@@ -42,19 +53,22 @@ class LogLink(NamedTuple):
 
 
 def shrunken(logits: Tensor, variance: Tensor) -> Tensor:
-    """Average over Gaussian errors in logits, by MacKay's (1992) approximation."""
+    """Shrink logits towards 0, to allow for Gaussian errors of this variance in them.
+
+    This is MacKay's (1992) approximation to the probability averaged over the errors.
+    """
     return logits / (1 + math.pi / 8 * variance).sqrt()
 
 
 class Likelihood(ABC, Generic[Prediction]):
-    """Gives meaning to the head's ``outputs``, of shape ``(members, n_outputs, rows)``.
+    """The meaning of the head's ``outputs``, of shape ``(members, n_outputs, rows)``.
 
     A member axis of length 1 broadcasts, in the outputs or in the observation. Five
-    members are abstract. The others have defaults that hold for any likelihood, and a
+    methods are abstract. The others have defaults that hold for any likelihood, and a
     subclass replaces those that it can do faster or better.
     """
 
-    # Of several targets that each have a support of their own, the ``Target`` of each.
+    # One ``Target`` for each column of y, if the columns have separate supports.
     targets: Sequence[Any] = ()
 
     @property
@@ -94,11 +108,11 @@ class Likelihood(ABC, Generic[Prediction]):
 
     @cached_property  # Unlike a property, it lets a subclass have a field of this name.
     def base(self) -> Any:
-        """The likelihood behind any point masses."""
+        """The likelihood that ``PointMasses`` wraps, or else this one itself."""
         return self
 
     def with_base(self, **changes: Any) -> Self:
-        """Return the likelihood with other fields in its ``base``."""
+        """Return a copy in whose ``base`` these fields are replaced."""
         return replace(self, **changes)  # type: ignore[type-var]
 
     def by_target(self, outputs: Tensor) -> Iterator[Tensor]:
@@ -117,7 +131,7 @@ class Likelihood(ABC, Generic[Prediction]):
 
     @property
     def is_multilabel(self) -> bool:
-        """Whether each logit is that of a label of its own."""
+        """Whether each logit belongs to a separate binary label."""
         return False
 
     @property
@@ -128,15 +142,15 @@ class Likelihood(ABC, Generic[Prediction]):
     # Reading y
 
     def log_jacobian(self, y: Array) -> Array:
-        """Return what turns each row's ``log_prob`` into a log density in y's units."""
+        """Return the term that converts each row's ``log_prob`` to y's units."""
         return np.zeros(len(y))
 
     def rescaled(self, change: Rescale, y: Array, weights: Array) -> Self:
-        """Return the likelihood with this change to how it standardises y, if so."""
+        """Return a copy with ``change`` applied to its scaling of y, if it has one."""
         return self
 
     def within(self, support: Support) -> Self:
-        """Return the likelihood on a support that further rows have widened."""
+        """Return a copy for a support that was widened to admit new rows."""
         return self
 
     @property
@@ -155,7 +169,7 @@ class Likelihood(ABC, Generic[Prediction]):
         return Cells()
 
     def prepare(self, observed: Observation) -> Observation:
-        """Return encoded arrays of the type and the range that training works in."""
+        """Cast and clip encoded arrays to the type and the range of training."""
         # The ends of a narrow interval would coincide in float32.
         if observed.lower is not None or observed.value.dtype.kind != "f":
             return observed
@@ -182,74 +196,86 @@ class Likelihood(ABC, Generic[Prediction]):
         return loss
 
     def loss_per_nat(self, loss: float) -> float:
-        """Return how much loss one nat is worth at this mean loss, up to 1."""
+        """Return the loss per nat of likelihood at this mean loss, at most 1."""
         return 1.0
 
     def unexplained(self, nll: float, null_nll: float) -> float:
-        """Return the share of y that is noise; for Gaussian noise it is 1 - R²."""
+        """Return the share of y that is noise; for Gaussian noise it is 1 - R².
+
+        ``null_nll`` is the negative log-likelihood of a model that ignores X.
+        """
         return math.exp(2 * min(0, nll - null_nll) / max(1, self.layout.n_locations))
 
     @property
     def l2_factors(self) -> tuple[float, float]:
-        """What makes ``alpha`` mean what scikit-learn's does, in trunk and head."""
+        """The factors on ``alpha``, in trunk and head, that match scikit-learn's."""
         return 1.0, 1.0
 
     def has_crps(self, observed: Observation) -> bool:
-        """Tell whether ``crps_and_gradient`` serves these rows, and quickly."""
+        """Tell whether ``crps_and_gradient`` applies to these rows, and is cheap."""
         return False
 
     def crps_rows(self, observed: Observation) -> Tensor | None:
-        """Mark the values that the CRPS term counts, unless it counts them all."""
+        """Return a mask of the values that the CRPS term counts, or None for all."""
         return None if observed.is_missing is None else ~observed.is_missing
 
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        """Return each target's CRPS, and what gives the slopes of a weighted sum of it.
+        """Return each target's CRPS, and a function that gives its gradients.
 
-        Those are by the components' weights, locations, scales and any others.
+        The function takes a factor for each CRPS. It returns the gradients of the
+        weighted sum by the outputs for the components' weights, locations, scales and
+        any others.
         """
         raise NotImplementedError
 
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
-        """Return how each row would move each predictor: minus the loss's gradient."""
+        """Return minus the loss's gradient, as ``(members, predictors, rows)``."""
         logits, _, locations, *_ = self.layout.split(
             self.loss_and_gradient(outputs, observed)[1]
         )
         return -torch.cat([logits, locations.sum(1)], 1)
 
     def probabilities(self, outputs: Tensor) -> Tensor:
-        """Return the probability that each logit stands for."""
+        """Return the probability for each logit, as ``(members, logits, rows)``."""
         return outputs[:, :0]
 
     # The regression
 
     def simplest(self) -> "Likelihood[Prediction]":
-        """Return the form with one component, whose outputs include any scales."""
+        """Return the likelihood that the regression fits.
+
+        It has one component and no correlations, and its outputs include any scales.
+        """
         return self
 
     @property
     def is_correlated(self) -> bool:
-        """Whether it has correlations of targets, which the simplest form lacks."""
+        """Whether it models correlations between targets, unlike ``simplest``."""
         return False
 
     @property
     def has_factors(self) -> bool:
-        """Whether those stem from shared factors, whose signs mean nothing."""
+        """Whether the correlations come from factors, whose signs are arbitrary."""
         return False
 
     def correlated(self, outputs: Tensor, rows: Evaluated) -> Tensor:
-        """Give one row of outputs the correlations that the simplest form leaves."""
+        """Return one row of outputs with correlations estimated from residuals.
+
+        ``rows`` holds the outputs of the ``simplest`` likelihood.
+        """
         return outputs
 
     def constant_noise(self, outputs: Tensor) -> tuple[float, ...]:
-        """Return the ``noise_scale`` in one row of the simplest form's outputs."""
+        """Return the calibration's ``noise_scale``, from outputs of ``simplest``."""
         return ()
 
     def curvature(self, outputs: Tensor, observed: Observation) -> Tensor:
-        """Return about the loss's second derivative by each output, in float64.
+        """Approximate the loss's second derivative by each output, in float64.
 
-        The outputs of one name are taken not to interact, so they move together.
+        It takes one finite difference for each part of the layout, such as all the
+        locations, and so assumes that the outputs within a part do not interact.
         """
         gradient, step = self.loss_and_gradient(outputs, observed)[1], 1e-6
         result = torch.zeros_like(gradient)
@@ -263,11 +289,14 @@ class Likelihood(ABC, Generic[Prediction]):
 
     @property
     def free_share(self) -> float:
-        """The share of the predictors that the rows can determine."""
+        """The share of the predictors that are identifiable."""
         return 1.0
 
     def location_unit(self, null_outputs: Tensor) -> float:
-        """Return the size that effects on a location are expected to have."""
+        """Return the expected size of an input's effect on a location.
+
+        ``null_outputs`` are those of a model that ignores X.
+        """
         return 1.0
 
     # Calibration
@@ -279,27 +308,29 @@ class Likelihood(ABC, Generic[Prediction]):
     def calibration_ranges(
         self, observed: Observation
     ) -> dict[str, recipe.SearchRange]:
-        """Return the factors of a calibration that held-out rows choose."""
+        """Return the search range of each field of ``Calibration`` that is tuned."""
         return {}
 
     @property
     def tempers_outliers(self) -> bool:
-        """Whether a held-out row's loss counts only logarithmically if it is vast."""
+        """Whether a very large held-out loss counts only logarithmically."""
         return True
 
     def estimated(self, calibration: Calibration, rows: Evaluated) -> Calibration:
-        """Return the calibration with any part set that needs no search."""
+        """Return the calibration with the fields that have a closed form set."""
         return calibration
 
     def calibration_prior(
         self, calibration: Calibration, rows: Evaluated, log_factors: Array
     ) -> Array:
-        """Return a prior's penalty on each candidate, of ``(candidates, factors)``.
+        """Return a prior's penalty on each candidate calibration.
 
-        The validation rows also chose the epoch, so they understate the loss.
+        ``log_factors`` has shape ``(candidates, factors)``. The prior favours wider
+        predictions: the validation rows also chose the stopping epoch, so they
+        understate the loss.
         """
         ranges = self.calibration_ranges(rows.observed).values()
-        weights = np.array([own.prior_weight for own in ranges])
+        weights = np.array([search_range.prior_weight for search_range in ranges])
         return -log_factors @ weights / (rows.n_independent + weights.sum())
 
     def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
@@ -309,26 +340,26 @@ class Likelihood(ABC, Generic[Prediction]):
     # Prediction
 
     def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
-        """Return the outputs under which y's mean is the exposure times as great."""
+        """Return outputs under which the mean of y is multiplied by the exposure."""
         raise NotImplementedError
 
     def exposed_as(self, **law: float) -> Self:
-        """Return the likelihood with these fields of its ``ExposureLaw``."""
+        """Return a copy in whose ``ExposureLaw`` these fields are replaced."""
         return self
 
     @property
     def exposure_ranges(self) -> dict[str, tuple[float, float]]:
-        """The bounds of the fields of that law which the rows choose."""
+        """The search range of each field of the ``ExposureLaw`` that is fitted."""
         return {}
 
     @property
     def rising(self) -> tuple[float, ...]:
-        """The sign in which each predictor raises all of y's quantiles, or else 0."""
+        """For each predictor, 1 or -1 if it raises or lowers all quantiles, or 0."""
         return (0.0,) * self.layout.n_logits + (1.0,) * self.layout.n_locations
 
     @property
     def widening_limit(self) -> float:
-        """The most variance that is added to a location."""
+        """The most variance that ``widened`` adds for a location."""
         return frozen.MAX_ADDED_VARIANCE
 
     def noise_variances(self, scales: Tensor) -> Tensor:
@@ -342,17 +373,22 @@ class Likelihood(ABC, Generic[Prediction]):
     def widened(
         self, outputs: Tensor, variance: Tensor, center: Sequence[float] = (0.0,)
     ) -> Tensor:
-        """Return outputs that allow for a ``(members, predictors, rows)`` variance.
+        """Return outputs that allow for uncertainty in the predictors.
 
-        Scales grow, and logits move towards ``center``, the logits of the base rates.
-        Towards even odds, a rare event would grow likelier the less is known of it.
+        ``variance`` has shape ``(members, predictors, rows)``. Scales grow, and logits
+        shrink towards ``center``, the logits of the base rates. Shrinking towards even
+        odds instead would make a rare event likelier the less is known of it.
         """
         layout = self.layout_of(outputs)
         parts, n_logits = layout.split(outputs), layout.n_logits
         if n_logits:  # One factor for all the logits keeps their order.
-            usual = outputs.new_tensor(center)[:, None]
-            mean = variance[:, :n_logits].mean(1, keepdim=True) / self.free_share
-            parts = parts._replace(logits=usual + shrunken(parts.logits - usual, mean))
+            base_logits = outputs.new_tensor(center)[:, None]
+            mean_variance = (
+                variance[:, :n_logits].mean(1, keepdim=True) / self.free_share
+            )
+            parts = parts._replace(
+                logits=base_logits + shrunken(parts.logits - base_logits, mean_variance)
+            )
         if layout.n_scales:
             added = variance[:, None, n_logits:].clamp(max=self.widening_limit)
             parts = parts._replace(scales=self.base.widened_scales(parts.scales, added))
@@ -369,11 +405,11 @@ class Likelihood(ABC, Generic[Prediction]):
 
     @property
     def matches_total(self) -> bool:
-        """Whether y's total needs an intercept, as it does under a link."""
+        """Whether an intercept must be fitted to make predictions sum to y's total."""
         return self.log_link is not None
 
     def longest_shift(self, outputs: Tensor) -> float:
-        """Return how far the locations may move to match y's total."""
+        """Return how far that intercept may move the encoded locations."""
         return math.inf
 
     def mean(self, outputs: Tensor) -> Array:
@@ -383,13 +419,14 @@ class Likelihood(ABC, Generic[Prediction]):
     def plain_mean(
         self, outputs: Tensor, calibration: Calibration
     ) -> tuple[Array, Array]:
-        """Return the mean from uncalibrated outputs, and mark the rows that it is for.
+        """Return the mean from uncalibrated outputs, and a mask of the valid rows.
 
-        In those rows no change of the scales moves it. Call this if ``has_plain_mean``.
+        In those rows the mean does not depend on the scales, so their calibration and
+        widening can be skipped. Call this only if ``has_plain_mean``.
         """
         raise NotImplementedError
 
     @property
     def has_plain_mean(self) -> bool:
-        """Whether, away from any bound, the mean is that of the locations."""
+        """Whether, away from any bound, y's mean is the weighted mean location."""
         return False

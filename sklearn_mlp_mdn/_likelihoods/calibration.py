@@ -1,4 +1,4 @@
-"""What is learnt after training, and the held-out rows that it is learnt from."""
+"""The calibration that is fitted after training, and the held-out rows for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ class Calibration:
     Each likelihood reads the fields that mean something to it.
     """
 
+    # These multiply a scale's excess over its floor, and the floor itself.
     scale_factor: Factor = 1.0
     floor_factor: Factor = 1.0
     # Divides the logits' distances from ``center``, the logits of the base rates.
@@ -33,8 +34,9 @@ class Calibration:
     intercept: tuple[float, ...] = ()
     # The outputs lie this share of the way from the regression's to the network's.
     network_share: float = 1.0
-    # Far beyond the training inputs the predictors go this share of the way back. It is
-    # near 1 where the two agree on held-out rows, and 0 where they differ by much.
+    # Far beyond the training inputs, the predictors return this share of the way to the
+    # regression's. It is near 1 if the network and the regression agree on held-out
+    # rows, and 0 if they differ by much.
     fading: float = 0.0
 
 
@@ -52,7 +54,7 @@ class Evaluated(NamedTuple):
     outputs: Tensor  # (1, outputs, rows)
     observed: Observation
     weights: Tensor  # (rows,)
-    # How many of the rows it takes to tell as much as one independent row does.
+    # The number of these rows that are as informative as one independent row.
     redundancy: float = 1.0
 
     @property

@@ -33,11 +33,13 @@ class LabelLikelihood(Likelihood[Array]):
         return Layout(n_logits=len(self.classes))
 
     @abstractmethod
-    def _costs_and_rates(
+    def _losses_and_base_rates(
         self, logits: Tensor, labels: Tensor, shares: Tensor
     ) -> tuple[Tensor, Tensor, int]:
-        """Return every outcome's loss in each row, its share of the rows, and how many
-        outcomes compete.
+        """Return each outcome's loss, its base rate, and the number of alternatives.
+
+        The losses have shape ``(candidates, outcomes, rows)``. ``shares`` are the rows'
+        weights, which sum to 1. An outcome is a class, or one value of a binary label.
         """
 
     @abstractmethod
@@ -72,10 +74,10 @@ class LabelLikelihood(Likelihood[Array]):
     def calibration_prior(
         self, calibration: Calibration, rows: Evaluated, log_factors: Array
     ) -> Array:
-        """Add the loss of a few more rows of each class, at inputs drawn at random.
+        """Return the loss of a few pseudo-observations of each class, at random inputs.
 
-        Then one well predicted row of a rare class cannot justify a sharp model. A
-        temperature under 1 needs further evidence.
+        Then one well predicted row of a rare class cannot justify overconfident
+        probabilities. A temperature under 1 gets the usual penalty as well.
         """
         n_rows = rows.n_independent
         shares = (rows.weights / rows.weights.sum()).to(rows.outputs)
@@ -84,14 +86,14 @@ class LabelLikelihood(Likelihood[Array]):
             rows.outputs[..., some_of(len(shares), 256)],
             replace(calibration, temperature=temperatures),
         )
-        costs, rates, n_classes = self._costs_and_rates(
+        losses, rates, n_classes = self._losses_and_base_rates(
             logits, rows.observed.value[0], shares
         )
-        added = recipe.imagined_rows(rates * n_rows, n_classes)
+        n_pseudo_rows = recipe.imagined_rows(rates * n_rows, n_classes)
         sharpening = super().calibration_prior(
             calibration, rows, np.minimum(log_factors, 0)
         )
-        return (costs.mean(2) @ added / n_rows).cpu().numpy() + sharpening
+        return (losses.mean(2) @ n_pseudo_rows / n_rows).cpu().numpy() + sharpening
 
     def mean(self, outputs: Tensor) -> Array:
         """Return each class's probability."""
@@ -144,7 +146,7 @@ class Categorical(LabelLikelihood):
 
     @property
     def free_share(self) -> float:
-        """Only the logits' differences count."""
+        """Only the differences between the logits are identifiable."""
         return 1 - 1 / self.n_outputs
 
     @property
@@ -160,7 +162,7 @@ class Categorical(LabelLikelihood):
         """Each of two logits holds half of the one that scikit-learn penalises."""
         return 1.0, 1.0 + self.is_binary
 
-    def _costs_and_rates(
+    def _losses_and_base_rates(
         self, logits: Tensor, labels: Tensor, shares: Tensor
     ) -> tuple[Tensor, Tensor, int]:
         is_class = shares.new_zeros(self.n_outputs, len(shares)).scatter_(
@@ -198,7 +200,7 @@ class Bernoulli(LabelLikelihood):
     ) -> tuple[Tensor, Tensor]:
         return self.loss(outputs, observed), outputs.sigmoid() - observed.value
 
-    def _costs_and_rates(
+    def _losses_and_base_rates(
         self, logits: Tensor, labels: Tensor, shares: Tensor
     ) -> tuple[Tensor, Tensor, int]:
         rates = torch.cat([labels, 1 - labels]).to(shares) @ shares

@@ -1,4 +1,4 @@
-"""What the densities of a transformed and standardised y have in common."""
+"""The base class of the likelihoods of a continuous, standardised y."""
 
 import math
 from abc import abstractmethod
@@ -26,12 +26,12 @@ from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 @dataclass(frozen=True)
 class ContinuousLikelihood(RegressorLikelihood):
-    """A family of components, behind a link and on a support.
+    """A density of the transformed and standardised y, restricted to a support.
 
-    The ``scaling`` is the link: it transforms and standardises y. No target's scale
-    falls below its ``floor``. The ``support`` and the ``shape`` make the prediction.
-    Training knows of a grid or of levels through the scaling, and nothing of the rest.
-    A bound at which the support has a point mass clips the prediction, and any other
+    The ``scaling`` transforms and standardises y. No target's encoded scale falls below
+    its ``floor``. The ``support`` and the ``shape`` apply only to the prediction:
+    training sees a grid or levels through the scaling, and ignores bounds and skew. A
+    bound at which the support has a point mass clips the prediction, and any other
     truncates it.
     """
 
@@ -50,7 +50,10 @@ class ContinuousLikelihood(RegressorLikelihood):
 
     @property
     def has_own_density(self) -> bool:
-        """Whether ``score`` takes the prediction's own density, or its grid's cells."""
+        """Whether y is scored by the prediction's density, or by its grid's cells.
+
+        It is false if training rounds y or ranks it, but the support has no grid.
+        """
         return bool(self.support.step) or not self.is_discrete
 
     @property
@@ -74,11 +77,14 @@ class ContinuousLikelihood(RegressorLikelihood):
 
     @property
     def matches_total(self) -> bool:
-        """Student's t is chosen to ignore far values, which the total would let in."""
+        """Whether a Gaussian's mean is moved by a transform, a grid or a bound.
+
+        Student's t is chosen to ignore outliers, which matching the total would let in.
+        """
         return self.is_gaussian and (self.is_reshaped or not self.has_plain_mean)
 
     def longest_shift(self, outputs: Tensor) -> float:
-        """A typical row may move by a share of its narrower components' scale."""
+        """Return a share of the median row's precision-weighted scale."""
         dist: Any = self.distribution(outputs).marginal(0)
         precisions = (dist.weights / dist.scales**2).sum(axis=1)
         return (
@@ -100,7 +106,8 @@ class ContinuousLikelihood(RegressorLikelihood):
         )
         return replace(self, scaling=scaling, support=widened)
 
-    def _supported(self, mixture: Any) -> Distribution:
+    def _on_support(self, mixture: Any) -> Distribution:
+        """Return the prediction: the trained mixture, restricted to the support."""
         return supported(mixture, self.support, self.shape)
 
     @property
@@ -133,7 +140,7 @@ class ContinuousLikelihood(RegressorLikelihood):
 
     @property
     def widening_limit(self) -> float:
-        """Only a transform lets a wide scale blow up the mean."""
+        """There is a limit only under a transform, where a scale inflates the mean."""
         return super().widening_limit if self.scaling.transform else math.inf
 
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
@@ -141,10 +148,12 @@ class ContinuousLikelihood(RegressorLikelihood):
 
     @property
     def has_plain_mean(self) -> bool:
-        """Truncation keeps a Gaussian's mean. A transform, a grid or levels do not."""
-        is_bent = self.scaling.transform or self.support.step or self.support.levels
+        """Bounds keep a Gaussian's mean. A transform, a grid or levels do not."""
+        is_nonlinear = (
+            self.scaling.transform or self.support.step or self.support.levels
+        )
         keeps_means = self.is_gaussian or not self.support.bounds
-        return keeps_means and not (is_bent or self.shape.adds_components)
+        return keeps_means and not (is_nonlinear or self.shape.adds_components)
 
     def plain_mean(
         self, outputs: Tensor, calibration: Calibration
@@ -159,14 +168,14 @@ class ContinuousLikelihood(RegressorLikelihood):
             values += np.reshape(calibration.intercept, (layout.n_components, -1, 1))
         locations = values[:, :, start : start + layout.n_locations].swapaxes(2, 3)
         means = locations * scaling.scale + scaling.center
-        room = np.minimum(means - support.lower, support.upper - means)
+        distance = np.minimum(means - support.lower, support.upper - means)
         if start:
             logits = values[:, :, 0, :, None]
             weights = np.exp(logits - logits.max(axis=1, keepdims=True))
             means *= weights / weights.sum(axis=1, keepdims=True)
         mean = means.sum(axis=(0, 1)) / len(outputs)
-        is_clear = (room >= self.shape.least_room).all(axis=(0, 1, 3))
-        return mean if scaling.is_vector else mean[:, 0], is_clear
+        is_far_from_bounds = (distance >= self.shape.least_room).all(axis=(0, 1, 3))
+        return mean if scaling.is_vector else mean[:, 0], is_far_from_bounds
 
     def mean(self, outputs: Tensor) -> Array:
         """Sum the components' means where truncation would leave them as they are."""

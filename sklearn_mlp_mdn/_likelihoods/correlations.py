@@ -1,7 +1,8 @@
-"""Constant correlations between targets, as far as a regression's residuals show them.
+"""Estimate constant correlations between targets from the regression's residuals.
 
-``z`` is ``(rows, targets)``, with columns of unit length and 0 where a target was not
-measured. ``is_measured`` has 1 elsewhere. The rows tell as much as ``n_rows`` would.
+``z`` holds the residuals, as ``(rows, targets)``, with columns of unit length and 0
+where a target was not measured. ``is_measured`` has 0 there and 1 elsewhere. ``n_rows``
+is the effective number of independent rows.
 """
 
 import numpy as np
@@ -12,14 +13,18 @@ from sklearn_mlp_mdn._utils.arrays import Array
 
 
 def shrunken_correlations(z: Array, is_measured: Array, n_rows: float) -> Array:
-    """Shrink each pair's correlation by the share of them all that chance explains."""
+    """Return the ``(targets, targets)`` correlations, shrunken towards 0.
+
+    They shrink by the share of their sum of squares that sampling error explains.
+    """
     identity, squares = np.eye(z.shape[1]), np.square(z).T @ is_measured
     matrix = z.T @ z / np.sqrt(squares * squares.T).clip(min=1e-300) * (1 - identity)
     counts = n_rows * (is_measured.T @ is_measured) / len(z)
     matrix *= counts / (counts + 1)
     chance = (1 - matrix**2) ** 2 / np.maximum(counts, 1) * (matrix != 0)
     matrix *= max(0.0, 1 - chance.sum() / max(np.square(matrix).sum(), 1e-300))
-    # Pairs from different rows may contradict each other, by as much as they are off.
+    # Correlations from different subsets of the rows can give a negative eigenvalue.
+    # Its size shows their error, so no eigenvalue is left below that.
     values, vectors = np.linalg.eigh(matrix + identity)
     least = max(recipe.LEAST_UNIQUE_SHARE, -values[0])
     matrix = vectors * values.clip(min=least) @ vectors.T
@@ -29,7 +34,7 @@ def shrunken_correlations(z: Array, is_measured: Array, n_rows: float) -> Array:
 def shared_factors(z: Array, is_measured: Array, n_rows: float, rank: int) -> Array:
     """Return the ``(targets, rank)`` loadings of a factor analysis.
 
-    A factor fades to nothing as its eigenvalue falls to the largest that noise alone
+    A factor shrinks to 0 as its eigenvalue falls to the largest that noise alone
     gives, the edge of the Marchenko-Pastur law.
     """
     n_targets, shares = z.shape[1], is_measured.mean(axis=0).clip(min=1e-12)
@@ -44,8 +49,8 @@ def shared_factors(z: Array, is_measured: Array, n_rows: float, rank: int) -> Ar
         overshoot = np.maximum(1, explained / (1 - recipe.LEAST_UNIQUE_SHARE))
         loadings /= np.sqrt(overshoot)[:, None]
         noise = 1 / shares - np.square(loadings).sum(axis=1)
-    # Any rotation says the same. Turned towards one fixed matrix, the loadings from
-    # similar rows are similar, and so can be averaged.
+    # The loadings are determined only up to a rotation. Rotating them towards one fixed
+    # matrix makes those from similar rows similar, so that they can be averaged.
     fixed = np.random.default_rng(0).normal(size=(n_targets, rank))
     left, _, right = np.linalg.svd(loadings.T @ fixed, full_matrices=False)
     return loadings @ left @ right

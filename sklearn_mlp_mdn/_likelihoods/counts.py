@@ -30,8 +30,8 @@ COUNT_FAMILIES = ("poisson", "negative_binomial")
 # Past this, float64 no longer holds every whole number.
 MAX_COUNT = 2.0**53
 LOG_MEAN_RANGE, LOG_DISPERSION_RANGE = (-100.0, 50.0), (-16.0, 10.0)
-# The step in a logarithm over which an interval's probability is differentiated.
-DIFFERENCE = 1e-6
+# The finite difference in a log-parameter that gives an interval's gradient.
+DIFFERENCE_STEP = 1e-6
 
 
 class CountComponents(NamedTuple):
@@ -43,7 +43,7 @@ class CountComponents(NamedTuple):
 
 
 def _mixture(weights: Array, logs: list[Array], n_members: int = 1) -> Distribution:
-    """Return counts, given the log of the means and of any dispersions."""
+    """Return a mixture of counts, given the log of the means and of any dispersions."""
     kind = PoissonMixture if len(logs) == 1 else NegativeBinomialMixture
     return kind(weights, *np.exp(logs), n_members=n_members)
 
@@ -51,7 +51,8 @@ def _mixture(weights: Array, logs: list[Array], n_members: int = 1) -> Distribut
 class _LogInterval(torch.autograd.Function):
     """The log-probability of lower <= Y <= upper, for flat tensors of single counts.
 
-    torch has no incomplete beta function, so this takes SciPy's, and differences.
+    torch has no incomplete beta function, so this uses SciPy's, with finite
+    differences for the gradient. ``logs`` has the log-means and any log-dispersions.
     """
 
     @staticmethod
@@ -63,11 +64,11 @@ class _LogInterval(torch.autograd.Function):
     def forward(context: Any, lower: Tensor, upper: Tensor, logs: Tensor) -> Tensor:
         arrays = [tensor.detach().cpu().numpy() for tensor in (lower, upper, logs)]
         if context.needs_input_grad[2]:  # One call for all the differences.
-            steps = DIFFERENCE * np.eye(len(logs) + 1)[1:]
+            steps = DIFFERENCE_STEP * np.eye(len(logs) + 1)[1:]
             arrays[:2] = (np.tile(end, len(logs) + 1) for end in arrays[:2])
             arrays[2] = (arrays[2][:, None] + steps[..., None]).reshape(len(logs), -1)
         values = logs.new_tensor(_LogInterval.evaluate(*arrays)).view(-1, len(lower))
-        context.slopes = (values[1:] - values[0]) / DIFFERENCE
+        context.slopes = (values[1:] - values[0]) / DIFFERENCE_STEP
         return values[0]
 
     @staticmethod
@@ -76,11 +77,12 @@ class _LogInterval(torch.autograd.Function):
 
 
 def _log_pmf(k: Tensor, log_mean: Tensor, log_dispersion: Tensor | None) -> Tensor:
+    """Return the log-probability of the count k; without a dispersion, a Poisson's."""
     if log_dispersion is None:
         return k * log_mean - log_mean.exp() - (k + 1).lgamma()
     shape, log_odds = (-log_dispersion).exp(), log_mean + log_dispersion
-    ways = (k + shape).lgamma() - shape.lgamma() - (k + 1).lgamma()
-    return ways + k * log_odds - (k + shape) * log_odds.exp().log1p()
+    log_coefficient = (k + shape).lgamma() - shape.lgamma() - (k + 1).lgamma()
+    return log_coefficient + k * log_odds - (k + shape) * log_odds.exp().log1p()
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,11 @@ class CountMixture(RegressorLikelihood):
 
     @classmethod
     def learn(cls, n_components: int, family: str, y: Array, weights: Array) -> Self:
-        """Center on the mean count, and step finely where the counts hardly differ."""
+        """Return the likelihood whose ``center`` is the log of the mean count.
+
+        Its ``scale`` is below 1 if the counts hardly differ, which makes training's
+        steps finer.
+        """
         counts = cls(n_components, family).encode(y).value[:, 0]
         center = np.log(np.average(counts, weights=weights) + 0.5 / len(y))
         logs = np.log(counts + 0.5)
@@ -127,17 +133,18 @@ class CountMixture(RegressorLikelihood):
         return -1.0, np.inf
 
     def _check(self, values: Array) -> Array:
-        for wrong, what in [
+        """Return the values, or raise unless they are all counts."""
+        for is_invalid, problem in [
             (values < 0, "negative"),
             (values % 1 != 0, "fractional"),
             (values > MAX_COUNT, "over 2**53"),
         ]:
-            if wrong.any():
+            if is_invalid.any():
                 raise ValueError(
-                    f"family={self.family!r} needs counts, but {wrong.sum()} value(s) "
-                    f"of y are {what}, such as {values[wrong][0]:.10g}. For a rate, "
-                    "pass the count and set exposure_column; else use "
-                    'family="gaussian".'
+                    f"family={self.family!r} needs counts, but {is_invalid.sum()} "
+                    f"value(s) of y are {problem}, such as "
+                    f"{values[is_invalid][0]:.10g}. For a rate, pass the count and set "
+                    'exposure_column; else use family="gaussian".'
                 )
         return values
 
@@ -166,6 +173,7 @@ class CountMixture(RegressorLikelihood):
         return self.layout.moved(outputs, log_exposure / self.scale)
 
     def components(self, outputs: Tensor) -> CountComponents:
+        """Return the components' parameters, in float64."""
         # The terms of a large count's log-probability cancel, and need float64.
         _, logits, raw, dispersion, _ = self.layout.split(outputs.double())
         log_mean = self.center + self.scale * raw
@@ -199,13 +207,15 @@ class CountMixture(RegressorLikelihood):
         log_components = _log_pmf(observed.value.unsqueeze(1), *logs)
         if observed.lower is not None:
             ends = observed.lower.unsqueeze(1), observed.upper.unsqueeze(1)
-            lower, upper, *given = torch.broadcast_tensors(
+            lower, upper, *parameters = torch.broadcast_tensors(
                 *ends, *(part for part in logs if part is not None)
             )
-            if (wide := lower < upper).any():
-                stacked = torch.stack([part[wide] for part in given])
-                masses = _LogInterval.apply(lower[wide], upper[wide], stacked)
-                log_components = log_components.masked_scatter(wide, masses)
+            if (is_interval := lower < upper).any():
+                stacked = torch.stack([part[is_interval] for part in parameters])
+                masses = _LogInterval.apply(
+                    lower[is_interval], upper[is_interval], stacked
+                )
+                log_components = log_components.masked_scatter(is_interval, masses)
         return (log_weights + log_components).logsumexp(1).squeeze(1)
 
     def distribution(self, outputs: Tensor) -> Distribution:
@@ -227,7 +237,7 @@ class CountMixture(RegressorLikelihood):
         log_weights, log_mean, log_dispersion = self.components(outputs)
         excess = k - log_mean.exp()
         if log_dispersion is None:
-            log_pmf, slopes = (k * log_mean).add_(excess).sub_(k), [excess]
+            log_pmf, gradients = (k * log_mean).add_(excess).sub_(k), [excess]
         else:
             shape, log_odds = (-log_dispersion).exp_(), log_mean + log_dispersion
             trials, log_ratio = k + shape, log_odds.exp().log1p_()
@@ -235,13 +245,13 @@ class CountMixture(RegressorLikelihood):
             log_pmf.addcmul_(k, log_odds).addcmul_(trials, log_ratio, value=-1)
             by_mean = excess.div_(log_ratio.exp())
             digammas = shape.digamma().sub_(trials.digamma())
-            slopes = [by_mean, by_mean.addcmul(shape, digammas.add_(log_ratio))]
-        slopes[0] = slopes[0] * self.scale
+            gradients = [by_mean, by_mean.addcmul(shape, digammas.add_(log_ratio))]
+        gradients[0] = gradients[0] * self.scale
         joint = log_pmf.add_(log_weights)
-        share = joint.softmax(1)
-        parts = [slope.mul_(share) for slope in slopes]
+        responsibility = joint.softmax(1)
+        parts = [part.mul_(responsibility) for part in gradients]
         if self.n_components > 1:
-            parts.insert(0, share - log_weights.exp())
+            parts.insert(0, responsibility - log_weights.exp())
         loss = (k[:, 0] + 1).lgamma_().sub(joint.logsumexp(1)).squeeze(1)
         gradient = torch.cat(parts, 2).view(outputs.shape).neg_()
         return loss.to(outputs.dtype), gradient.to(outputs.dtype)

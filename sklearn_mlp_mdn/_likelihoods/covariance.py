@@ -1,7 +1,7 @@
-"""How the targets of one component vary together.
+"""The forms of the covariance between the targets within one component, in torch.
 
-``offset`` and ``scale`` have shape ``(members, components, targets, rows)``. ``extra``
-holds the form's own outputs along the third axis.
+``offset``, which is y minus the mean, and ``scale`` have shape ``(members, components,
+targets, rows)``. ``extra`` holds the form's further outputs along the third axis.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ from sklearn_mlp_mdn.distributions import _covariance as predicted
 
 
 def to_components(tensor: Tensor) -> Array:
-    """Reorder ``(members, components, ..., rows)`` to ``(pooled, rows, ...)``."""
+    """Return ``(members, components, ..., rows)`` as a NumPy array.
+
+    Its shape is ``(members * components, rows, ...)``.
+    """
     return tensor.flatten(0, 1).movedim(-1, 1).numpy()
 
 
@@ -33,6 +36,7 @@ class Diagonal:
 
     @property
     def n_extra(self) -> int:
+        """The number of outputs that a component needs beside its scales."""
         return 0
 
     def widen(self, extra: Tensor, factor: Tensor | float) -> Tensor:
@@ -42,15 +46,21 @@ class Diagonal:
     def estimate(
         self, scales: Array, z: Array, is_measured: Array, n_rows: float
     ) -> tuple[Array, Array]:
-        """Return ``scale`` and ``extra``, for these deviations and these residuals."""
+        """Return ``scale`` and ``extra`` for these marginal scales and residuals.
+
+        The module ``correlations`` describes the other arguments.
+        """
         return scales, np.empty(0)
 
     def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
-        """Return the roots of the covariance's diagonal, in a way that ONNX can."""
+        """Return each target's standard deviation, by operations that ONNX has."""
         return scale
 
     def factors(self, scale: Tensor, extra: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each target's own scale and, on an axis after it, its loadings."""
+        """Return the unique scales and the loadings, as in a factor analysis.
+
+        The loadings have shape ``(members, components, targets, factors, rows)``.
+        """
         return scale, scale.unsqueeze(3)[:, :, :, :0]
 
     def measure(
@@ -59,10 +69,10 @@ class Diagonal:
         """Return the squared Mahalanobis distance and half the log-determinant."""
         return (offset / scale).square().sum(2), scale.log().sum(2)
 
-    def measure_among(
+    def measure_observed(
         self, offset: Tensor, scale: Tensor, extra: Tensor, is_missing: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Like ``measure``, under the marginal of the targets that a row has."""
+        """Like ``measure``, under the marginal of the targets that are not missing."""
         return self.measure(offset * ~is_missing, scale.where(~is_missing, 1.0), extra)
 
     def predict(
@@ -102,6 +112,7 @@ class Full(Diagonal):
         return torch.stack(rows, 2).square().sum(3).sqrt()
 
     def _below_diagonal(self, extra: Tensor) -> Tensor:
+        """Return the row and the column in U of each of the ``extra`` outputs."""
         return torch.tril_indices(
             self.n_targets, self.n_targets, -1, device=extra.device
         )
@@ -120,7 +131,7 @@ class Full(Diagonal):
         matrices[..., row, column] = extra.mT
         return matrices
 
-    def measure_among(
+    def measure_observed(
         self, offset: Tensor, scale: Tensor, extra: Tensor, is_missing: Tensor
     ) -> tuple[Tensor, Tensor]:
         # Integrating over the missing targets puts them at their likeliest values, and
@@ -140,6 +151,7 @@ class Full(Diagonal):
         return torch.zeros_like(scale), self._cholesky(scale, extra).movedim(2, -1)
 
     def _cholesky(self, scale: Tensor, extra: Tensor) -> Tensor:
+        """Return the covariance's Cholesky factor, shaped like ``_unit_lower``."""
         diagonal = torch.diag_embed(scale.mT)
         return torch.linalg.solve_triangular(
             self._unit_lower(extra), diagonal, upper=False, unitriangular=True
@@ -166,8 +178,8 @@ class LowRank(Diagonal):
         self, scales: Array, z: Array, is_measured: Array, n_rows: float
     ) -> tuple[Array, Array]:
         loadings = shared_factors(z, is_measured, n_rows, self.rank)
-        own = np.sqrt(1 - np.square(loadings).sum(axis=1))
-        return scales * own, (scales[:, None] * loadings).ravel()
+        unique = np.sqrt(1 - np.square(loadings).sum(axis=1))
+        return scales * unique, (scales[:, None] * loadings).ravel()
 
     def marginal_scales(self, scale: Tensor, extra: Tensor) -> Tensor:
         return (scale.square() + self._factors(extra).square().sum(3)).sqrt()
@@ -176,6 +188,7 @@ class LowRank(Diagonal):
         return scale, self._factors(extra)
 
     def _factors(self, extra: Tensor) -> Tensor:
+        """Return V, as ``(members, components, targets, rank, rows)``."""
         return extra.unflatten(2, (self.n_targets, self.rank))
 
     def measure(
@@ -194,11 +207,11 @@ class LowRank(Diagonal):
         log_root = root.diagonal(dim1=3, dim2=4).log().sum(3)
         return distance.to(scale), scale.log().sum(2) + log_root.to(scale)
 
-    def measure_among(
+    def measure_observed(
         self, offset: Tensor, scale: Tensor, extra: Tensor, is_missing: Tensor
     ) -> tuple[Tensor, Tensor]:
         extra = (self._factors(extra) * ~is_missing.unsqueeze(3)).flatten(2, 3)
-        return super().measure_among(offset, scale, extra, is_missing)
+        return super().measure_observed(offset, scale, extra, is_missing)
 
     def predict(
         self, scale: Tensor, extra: Tensor, units: Array

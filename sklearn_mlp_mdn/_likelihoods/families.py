@@ -1,6 +1,7 @@
-"""The shape of one component, as training sees it.
+"""The families of one component's density, in torch: Gaussian and Student's t.
 
-``extra`` holds the family's own outputs: ``(members, components, n_extra, rows)``.
+``extra`` holds the family's further outputs, such as for the degrees of freedom, with
+shape ``(members, components, n_extra, rows)``.
 """
 
 import math
@@ -19,7 +20,7 @@ from sklearn_mlp_mdn.distributions._gaussian import Gaussian
 from sklearn_mlp_mdn.distributions._student_t import StudentT
 
 LOG_2PI = math.log(2 * math.pi)
-# Of targets: the same in all the rows, or in each those that were measured.
+# A number of targets: one for all the rows, or each row's number of measured ones.
 Count: TypeAlias = int | Tensor
 
 
@@ -42,7 +43,7 @@ class TrainedFamily(ABC):
         """Return the same family in NumPy."""
 
     def named_parameters(self, extra: Tensor) -> dict[str, Tensor]:
-        """Return the family's own parameters, by name."""
+        """Return the parameters beside location and scale, by name."""
         return {}
 
 
@@ -89,15 +90,20 @@ class TrainedStudentT(TrainedFamily):
         df = self._df(extra)
         lower, upper = torch.asinh(lower / df.sqrt()), torch.asinh(upper / df.sqrt())
         peak = torch.zeros_like(lower).clamp(lower, upper)
-        reach = torch.acosh(peak.cosh() * torch.exp(25 / df)).detach()
+        limit = torch.acosh(peak.cosh() * torch.exp(25 / df)).detach()
         nodes, weights = (lower.new_tensor(a).view(-1, 1, 1, 1, 1) for a in self._RULE)
-        log_top, total = peak.cosh().log(), torch.zeros_like(peak)
-        for end in (lower.maximum(-reach), upper.minimum(reach)):
+        log_cosh_at_peak, total = peak.cosh().log(), torch.zeros_like(peak)
+        for end in (lower.maximum(-limit), upper.minimum(limit)):
             half = (end - peak) / 2
-            fall = (peak + half * (nodes + 1)).cosh().log() - log_top
+            fall = (peak + half * (nodes + 1)).cosh().log() - log_cosh_at_peak
             total = total + half.abs() * (weights * torch.exp(-df * fall)).sum(0)
         log_total = total.clamp(min=1e-300).log()
-        return self._log_normalizer(df, 1) + df.log() / 2 - df * log_top + log_total
+        return (
+            self._log_normalizer(df, 1)
+            + df.log() / 2
+            - df * log_cosh_at_peak
+            + log_total
+        )
 
     def predict(self, extra: Tensor) -> Family:
         return StudentT(to_components(self._df(extra).squeeze(2)))

@@ -24,7 +24,8 @@ def exact_loss_and_gradient(
 ) -> tuple[Tensor, Tensor]:
     """Return each row's negative log density at y, and its gradient.
 
-    ``slopes`` are those of a full covariance, or of size 0 for uncorrelated targets.
+    ``slopes`` are the ``extra`` of a ``Full`` covariance, or of size 0 for uncorrelated
+    targets.
     """
     n_members, n_components, n_targets, n_rows = mean.shape
     raw = raw.contiguous()
@@ -60,16 +61,16 @@ def exact_loss_and_gradient(
 def cell_loss_and_gradient(
     logits: Tensor, mean: Tensor, raw: Tensor, floor: float, observed: Observation
 ) -> tuple[Tensor, Tensor] | None:
-    """Like ``interval_loss_and_gradient`` where no row is exact, in half the time.
+    """Like ``interval_loss_and_gradient`` if no row is exact, in half the time.
 
     It takes no logarithm of a component's probability, so it returns None if a row lies
-    so far out that all of them vanish.
+    so far out that all of them underflow.
     """
     scale = softplus(raw).add_(floor)
     ends = torch.stack([observed.lower, observed.upper]).unsqueeze(2)
-    # The scores over the root of 2. Smaller densities would be subnormal.
+    # The standard scores divided by sqrt(2), clamped so that no density is subnormal.
     z = (ends - mean).div_(scale).mul_(0.5**0.5).clamp_(-22, 22)
-    # Each interval is taken in its own tail.
+    # Each interval is measured in the nearer tail, where erfc is precise.
     near, far = z.copysign(z * (z[0] + z[1])).erfc_()
     masses, heights = near.sub_(far).abs_(), (z * z).neg_().exp_()
     weights = logits.softmax(1) if mean.shape[1] > 1 else mean.new_ones(())
@@ -91,7 +92,7 @@ def cell_loss_and_gradient(
 def interval_loss_and_gradient(
     logits: Tensor, mean: Tensor, raw: Tensor, floor: float, observed: Observation
 ) -> tuple[Tensor, Tensor]:
-    """Return the same for one target that is censored or rounded.
+    """Return each row's loss and its gradient, for one censored or rounded target.
 
     With a and b the ends' standard scores and P the probability between them,
     ``log P`` has the slopes ``(phi(a) - phi(b)) / (P s)`` by the mean and

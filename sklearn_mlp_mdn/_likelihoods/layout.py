@@ -1,4 +1,4 @@
-"""The names of a head's outputs."""
+"""The order of a head's outputs, and views of their parts."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +9,10 @@ from torch import Tensor
 
 
 class Outputs(NamedTuple):
-    """``logits`` is ``(members, size, rows)``; the rest have an axis of components too.
+    """The parts of a head's outputs, before the likelihood applies any link.
 
-    Each part holds the head's raw numbers. The likelihood supplies their links.
+    ``logits`` has shape ``(members, size, rows)``, and the rest ``(members, components,
+    size, rows)``.
     """
 
     logits: Tensor
@@ -32,8 +33,10 @@ class Outputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """First come the logits of classes, labels or point masses. Then each component has
-    a weight (unless it is alone), its locations, its scales, and any others.
+    """The number and the order of a head's outputs.
+
+    First come the logits of classes, labels or point masses. Then each component has a
+    weight (unless it is the only one), its locations, its scales, and any others.
 
     The *predictors* are the logits and the locations, as in a generalised linear model.
     """
@@ -60,7 +63,7 @@ class Layout:
 
     @cached_property
     def is_labels(self) -> bool:
-        """Whether the logits are all that there is."""
+        """Whether all the outputs are logits, as a classifier's are."""
         return self.n_logits == self.n_outputs
 
     def components(self, outputs: Tensor) -> tuple[Tensor, ...]:
@@ -109,11 +112,12 @@ def log_weights_of(logits: Tensor) -> Tensor:
     return logits.log_softmax(1) if logits.shape[2] else logits.sum(2, True)
 
 
-def pooled_weights(log_weights: Tensor, like: Tensor) -> Tensor:
+def pooled_weights(log_weights: Tensor, means: Tensor) -> Tensor:
     """Return weights in float64 that sum to 1 over all the members' components.
 
-    In float32 they would miss 1 by enough to show in the mean, if y is far from 0.
+    ``means`` gives only the shape. In float32 the sum would miss 1 by enough to show in
+    the mean, if y is far from 0.
     """
-    if like.shape[1] == 1:
-        return torch.ones_like(like[:, :, :1], dtype=torch.float64) / len(like)
-    return log_weights.double().softmax(1) / len(like)
+    if means.shape[1] == 1:
+        return torch.ones_like(means[:, :, :1], dtype=torch.float64) / len(means)
+    return log_weights.double().softmax(1) / len(means)

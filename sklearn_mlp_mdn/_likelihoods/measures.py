@@ -1,7 +1,8 @@
 """Train on several targets of which some have a grid, levels or point masses.
 
-Within a component, a row's probability is the product of its targets' own, times the
-copula's share. Tensors are ``(members, components, targets, rows)``, in float64.
+Within a component, a row's probability is the product of its targets' marginal
+probabilities or densities, times a factor from a Gaussian copula. Tensors have shape
+``(members, components, targets, rows)``, in float64.
 """
 
 import math
@@ -26,11 +27,12 @@ from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._copula import LEAST_WIDTH
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
-# The logarithm of no probability, without the NaN that infinity puts in a gradient.
-NEVER = -1e30
+# Stands for log(0), since minus infinity would put NaN in a gradient.
+LOG_ZERO = -1e30
 
 
 def _log_mass(lower: Tensor, upper: Tensor) -> Tensor:
+    """Return the log-probability that a standard Gaussian lies in the interval."""
     return FAMILIES["gaussian"].log_mass(lower, upper, lower)
 
 
@@ -39,68 +41,100 @@ def _cdf(z: Tensor) -> Tensor:
 
 
 def _score(below: Tensor, above: Tensor) -> Tensor:
+    """Return the Gaussian quantile that has these probabilities below and above it."""
     z = torch.special.ndtri(below.where(below < above, above).clamp(min=1e-100))
     return z.where(below < above, -z)
 
 
 def _log_ratio(
-    lower: Tensor, upper: Tensor, own: Tensor, loadings: Tensor, order: list[int]
+    lower: Tensor, upper: Tensor, unique: Tensor, loadings: Tensor, order: list[int]
 ) -> Tensor:
-    """Return about ``Copula.log_ratio``, by assumed-density filtering.
+    """Approximate ``Copula.log_ratio``, by assumed-density filtering.
 
-    After each cell the factors are taken to be Gaussian again. That is smooth, and the
-    result is still a probability that sums to 1.
+    That is the log of the joint probability over the product of the marginal ones, with
+    shape ``(members, components, rows)``. ``lower`` and ``upper`` are the Gaussian
+    scores of each target's cell, and coincide for an exact value. ``unique`` and
+    ``loadings`` are as from ``Diagonal.factors``, for unit variances.
+
+    The targets are conditioned on in ``order``, and after each the factors' posterior
+    is replaced by a Gaussian. That is smooth, and the probabilities still sum to 1.
     """
     is_cell = upper - lower > LEAST_WIDTH
     upper = upper.where(is_cell, lower + 1)
-    alone = _log_mass(lower, upper).where(is_cell, -(lower.square() + LOG_2PI) / 2)
-    total, mean = -alone.sum(2), torch.zeros_like(loadings[:, :, 0])
+    log_marginals = _log_mass(lower, upper).where(
+        is_cell, -(lower.square() + LOG_2PI) / 2
+    )
+    total, mean = -log_marginals.sum(2), torch.zeros_like(loadings[:, :, 0])
     cov = torch.eye(mean.shape[2], dtype=mean.dtype, device=mean.device)[..., None]
     ends = torch.stack([lower, upper]).unbind(3)
-    owns, each, cells = own.unbind(2), loadings.unbind(2), is_cell.unbind(2)
+    unique_of, loadings_of, is_cell_of = (
+        unique.unbind(2),
+        loadings.unbind(2),
+        is_cell.unbind(2),
+    )
     for j in order:
-        shared = (cov * each[j].unsqueeze(2)).sum(3)
-        scale = ((shared * each[j]).sum(2) + owns[j].square()).clamp(min=1e-8).sqrt()
-        z = (ends[j] - (mean * each[j]).sum(2)) / scale
+        cross_covariance = (cov * loadings_of[j].unsqueeze(2)).sum(3)
+        scale = (
+            ((cross_covariance * loadings_of[j]).sum(2) + unique_of[j].square())
+            .clamp(min=1e-8)
+            .sqrt()
+        )
+        z = (ends[j] - (mean * loadings_of[j]).sum(2)) / scale
         log_heights, log_mass = (z.square() + LOG_2PI) / -2, _log_mass(*z)
-        total = total + log_mass.where(cells[j], log_heights[0] - scale.log())
+        total = total + log_mass.where(is_cell_of[j], log_heights[0] - scale.log())
         if j == order[-1]:
             break
         heights = (log_heights - log_mass).clamp(max=30).exp()
         shift = heights[0] - heights[1]
-        learnt = (shift.square() - z[0] * heights[0] + z[1] * heights[1]).clamp(0, 1)
-        shift = shift.where(cells[j], z[0])
-        learnt = learnt.where(cells[j], 1.0)
-        slopes = shared / scale.unsqueeze(2)
+        variance_reduction = (
+            shift.square() - z[0] * heights[0] + z[1] * heights[1]
+        ).clamp(0, 1)
+        shift = shift.where(is_cell_of[j], z[0])
+        variance_reduction = variance_reduction.where(is_cell_of[j], 1.0)
+        slopes = cross_covariance / scale.unsqueeze(2)
         mean = mean + slopes * shift.unsqueeze(2)
-        cov = cov - (slopes * learnt.unsqueeze(2)).unsqueeze(2) * slopes.unsqueeze(3)
+        cov = cov - (slopes * variance_reduction.unsqueeze(2)).unsqueeze(
+            2
+        ) * slopes.unsqueeze(3)
     return total
 
 
 def _encode(target: Target, y: Array, width: int) -> tuple[Array, Array, Array, Array]:
-    """Return one target's values, their ends, and its part of ``explains``."""
-    own, explains = target.likelihood.encode(y), np.ones((len(y), width), np.int8)
-    value = own.value[:, 0]
-    lower, upper = (value if end is None else end[:, 0] for end in own[1:3])
+    """Return one target's encoded values, lower and upper ends, and ``explains``.
+
+    The last has shape ``(rows, width)``, and ``MixedMeasures`` describes it.
+    """
+    observed, explains = target.likelihood.encode(y), np.ones((len(y), width), np.int8)
+    value = observed.value[:, 0]
+    lower, upper = (value if end is None else end[:, 0] for end in observed[1:3])
     if target.base is target.likelihood:
         return value, lower, upper, explains
     values, scaling = cast(PointMasses, target.likelihood).values, target.base.scaling
-    explains[:, : len(values)] = np.sign(values - y[:, None]) * ~own.explains[:, :-1]
-    explains[:, -1] = is_own = own.explains[:, -1]
-    # A point mass that the base has no part in still has a place among its values.
-    place = (TRANSFORMS[scaling.transform].forward(y) - scaling.center) / scaling.scale
-    place[y <= target.support.lower], place[y >= target.support.upper] = -np.inf, np.inf
-    lower, upper = (np.where(is_own, end, place) for end in (lower, upper))
-    return np.where(is_own, value, 0), lower, upper, explains
+    explains[:, : len(values)] = (
+        np.sign(values - y[:, None]) * ~observed.explains[:, :-1]
+    )
+    explains[:, -1] = from_base = observed.explains[:, -1]
+    # A point mass that the base cannot produce still needs a position among the base's
+    # values, for the copula.
+    position = (
+        TRANSFORMS[scaling.transform].forward(y) - scaling.center
+    ) / scaling.scale
+    position[y <= target.support.lower], position[y >= target.support.upper] = (
+        -np.inf,
+        np.inf,
+    )
+    lower, upper = (np.where(from_base, end, position) for end in (lower, upper))
+    return np.where(from_base, value, 0), lower, upper, explains
 
 
 @dataclass(frozen=True)
 class MixedMeasures(BoundedMixture):
-    """Each component has its own logits for the point masses.
+    """A mixture over several targets, some of which are discrete or have point masses.
 
-    For each target, ``explains`` has -1, 0 or 1 for each point mass that is under, at
-    or over y, and last whether the base can give rise to y. A missing target is a cell
-    that holds everything.
+    Each component has separate logits for the point masses. For each target,
+    ``Observation.explains`` has -1, 0 or 1 for each point mass that is below, at or
+    above y, and last whether the base can produce y. A missing target is encoded as an
+    infinite interval.
     """
 
     @cached_property
@@ -108,19 +142,24 @@ class MixedMeasures(BoundedMixture):
         return *super()._sizes[:-1], int(self._mass_counts.sum())
 
     @cached_property
-    def _is_slot(self) -> Array:
-        """Mark the point masses, in ``(targets, the most that any has)``."""
+    def _is_mass_slot(self) -> Array:
+        """A mask of shape ``(targets, slots)``, true for each target's point masses.
+
+        There are as many slots as any one target has point masses.
+        """
         return np.arange(self._mass_counts.max()) < self._mass_counts[:, None]
 
     def encode_plain(self, y: Array) -> Observation:
-        y, width = self.scaling.columns(y), 1 + self._is_slot.shape[1]
+        y, width = self.scaling.columns(y), 1 + self._is_mass_slot.shape[1]
         is_missing, explains = np.isnan(y), np.zeros((*y.shape, width), np.int8)
         value, lower, upper = (np.full(y.shape, a) for a in (0.0, -np.inf, np.inf))
         explains[..., -1] = 1
         for j, target in enumerate(self.targets):
-            if (own := ~is_missing[:, j]).any():
-                parts = _encode(target, y[own, j], width)
-                value[own, j], lower[own, j], upper[own, j], explains[own, j] = parts
+            if (rows := ~is_missing[:, j]).any():
+                parts = _encode(target, y[rows, j], width)
+                value[rows, j], lower[rows, j], upper[rows, j], explains[rows, j] = (
+                    parts
+                )
         return Observation(
             value,
             lower,
@@ -132,65 +171,75 @@ class MixedMeasures(BoundedMixture):
     def log_jacobian(self, y: Array) -> Array:
         total = np.zeros(len(y))
         for target, column in zip(self.targets, y.T, strict=True):
-            if (own := ~np.isnan(column)).any():
-                total[own] += target.likelihood.log_jacobian(column[own])
+            if (rows := ~np.isnan(column)).any():
+                total[rows] += target.likelihood.log_jacobian(column[rows])
         return total
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         explains = observed.explains.reshape(*observed.value.shape, -1)
-        is_own = explains[..., -1] > 0
-        plain = Observation(observed.value, is_missing=observed.is_missing | ~is_own)
+        from_base = explains[..., -1] > 0
+        plain = Observation(observed.value, is_missing=observed.is_missing | ~from_base)
         outputs = super().initial_outputs(plain, weights).reshape(self.n_components, -1)
-        # Where the base can explain a row too, it starts with half of that row.
-        holds = np.dstack([explains[..., :-1] == 0, is_own])
+        # If the base can produce a point mass's value too, each starts with half of
+        # that row.
+        can_produce = np.dstack([explains[..., :-1] == 0, from_base])
         shares = (
-            holds / holds.sum(axis=2, keepdims=True) * ~observed.is_missing[..., None]
+            can_produce
+            / can_produce.sum(axis=2, keepdims=True)
+            * ~observed.is_missing[..., None]
         )
         totals = np.tensordot(weights / weights.mean(), shares, 1) + 0.5
-        logits = np.log(totals[:, :-1] / totals[:, -1:])[self._is_slot]
+        logits = np.log(totals[:, :-1] / totals[:, -1:])[self._is_mass_slot]
         return np.hstack([outputs, np.tile(logits, (len(outputs), 1))]).ravel()
 
     def _log_shares(self, logits: Tensor) -> Tensor:
-        """Add an axis before the rows: each point mass, and last the base."""
+        """Return the log-probability of each slot's point mass, and last of the base.
+
+        The shape is ``(members, components, targets, slots + 1, rows)``.
+        """
         slots = np.where(
-            self._is_slot, self._is_slot.cumsum().reshape(self._is_slot.shape), 0
+            self._is_mass_slot,
+            self._is_mass_slot.cumsum().reshape(self._is_mass_slot.shape),
+            0,
         )
         index = torch.as_tensor(slots.ravel(), device=logits.device)
-        logits = pad(logits, (0, 0, 1, 0), value=NEVER).index_select(2, index)
+        logits = pad(logits, (0, 0, 1, 0), value=LOG_ZERO).index_select(2, index)
         return pad(logits.unflatten(2, slots.shape), (0, 0, 0, 1)).log_softmax(3)
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
         log_weights, mean, scale, covariance, logits = self.components(outputs.double())
-        own, loadings = self.covariance.factors(scale, covariance)
-        scale = (own.square() + loadings.square().sum(3)).sqrt()
+        unique, loadings = self.covariance.factors(scale, covariance)
+        scale = (unique.square() + loadings.square().sum(3)).sqrt()
         lower, upper = (end.unsqueeze(1) for end in observed[1:3])
         a, b = (standard_score(end, mean, scale) for end in (lower, upper))
         explains = observed.explains.unflatten(1, (len(self.targets), -1)).unsqueeze(1)
-        sides, is_own = explains[:, :, :, :-1], explains[:, :, :, -1] > 0
+        sides, from_base = explains[:, :, :, :-1], explains[:, :, :, -1] > 0
         is_cell = lower < upper
         log_shares = self._log_shares(logits)
-        of_masses, log_rest = log_shares[:, :, :, :-1], log_shares[:, :, :, -1]
+        of_masses, log_base_share = log_shares[:, :, :, :-1], log_shares[:, :, :, -1]
 
         log_density = -(a.square() + LOG_2PI) / 2 - scale.log()
         log_cell = _log_mass(a.where(is_cell, 0.0), b.where(is_cell, 1.0))
-        of_base = (log_rest + log_cell.where(is_cell, log_density)).where(is_own, NEVER)
-        terms = of_masses.where(sides == 0, NEVER), of_base.unsqueeze(3)
+        of_base = (log_base_share + log_cell.where(is_cell, log_density)).where(
+            from_base, LOG_ZERO
+        )
+        terms = of_masses.where(sides == 0, LOG_ZERO), of_base.unsqueeze(3)
         logs = torch.cat(terms, 3).logsumexp(3)
         total = log_weights.squeeze(2) + logs.sum(2)
         if self.covariance.n_extra:
-            masses, rest = of_masses.exp(), log_rest.exp()
-            below = (masses * (sides < 0)).sum(3) + rest * _cdf(a)
-            above = (masses * (sides > 0)).sum(3) + rest * _cdf(-b)
-            at = logs.where(is_cell | ~is_own, NEVER).exp()
+            masses, base_share = of_masses.exp(), log_base_share.exp()
+            below = (masses * (sides < 0)).sum(3) + base_share * _cdf(a)
+            above = (masses * (sides > 0)).sum(3) + base_share * _cdf(-b)
+            at = logs.where(is_cell | ~from_base, LOG_ZERO).exp()
             ends = _score(below, above + at), _score(below + at, above)
             order = np.argsort([t.has_masses for t in self.targets], kind="stable")
-            copula = own / scale, loadings / scale.unsqueeze(3)
+            copula = unique / scale, loadings / scale.unsqueeze(3)
             total = total + _log_ratio(*ends, *copula, order.tolist())
         return total.logsumexp(1)
 
     @cached_property
     def _has_crps(self) -> Array:
-        """Mark the targets that are exact, or rounded to a grid without ends."""
+        """A mask of the targets that have no point masses, clipping or levels."""
         return np.array(
             [t.base is t.likelihood and not t.base.scaling.levels for t in self.targets]
         )
@@ -206,9 +255,10 @@ class MixedMeasures(BoundedMixture):
         )
 
     def calibration_ranges(self, observed: Observation) -> dict[str, SearchRange]:
-        """A cell of a grid is no censored value, so the weights get a temperature.
+        """Tune the weights' temperature too, unless there are point masses.
 
-        Beside point masses they get none, since it would move those masses' totals.
+        The cells of a grid do not count as censoring. With point masses, a temperature
+        would move their predicted totals.
         """
         has_masses = self._mass_counts.any()
         return super().calibration_ranges(
@@ -216,5 +266,5 @@ class MixedMeasures(BoundedMixture):
         )
 
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
-        is_own = observed.explains.unflatten(1, (len(self.targets), -1))[:, :, -1]
-        return super().residuals(outputs, observed) * is_own
+        from_base = observed.explains.unflatten(1, (len(self.targets), -1))[:, :, -1]
+        return super().residuals(outputs, observed) * from_base

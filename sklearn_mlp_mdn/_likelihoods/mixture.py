@@ -37,7 +37,7 @@ from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 
 class Components(NamedTuple):
-    """Each has shape ``(members, components, size, rows)``."""
+    """A mixture's encoded parameters, each ``(members, components, size, rows)``."""
 
     log_weights: Tensor
     mean: Tensor
@@ -56,7 +56,10 @@ def inverse_softplus(x: Tensor) -> Tensor:
 
 
 def standard_score(end: Tensor, mean: Tensor, scale: Tensor) -> Tensor:
-    """An infinite end stays out of the arithmetic, whose gradient would be NaN."""
+    """Return ``(end - mean) / scale``, or ±1e30 for an infinite end.
+
+    Infinity stays out of the arithmetic, since its gradient would be NaN.
+    """
     is_open = end.isinf()
     score = (end.masked_fill(is_open, 0) - mean) / scale
     return torch.where(is_open, end.sign() * 1e30, score)
@@ -85,6 +88,7 @@ class MixtureDensity(ContinuousLikelihood):
 
     @cached_property
     def _sizes(self) -> tuple[int, ...]:
+        """The number of outputs that one component has in each part of ``split``."""
         n_targets, n_extra = len(self.floor), len(FAMILIES[self.family].initial_extra)
         n_logits = int(self.n_components > 1)
         return n_logits, n_targets, n_targets, self.covariance.n_extra, n_extra
@@ -95,13 +99,18 @@ class MixtureDensity(ContinuousLikelihood):
         return Layout(0, self.n_components, n_targets, n_targets, sum(others))
 
     def split(self, outputs: Tensor) -> tuple[Tensor, ...]:
-        """Cut outputs into logits, means, raw scales, the covariance's and family's."""
+        """Return views of the logits, means, raw scales, and two kinds of ``extra``.
+
+        Those are the covariance's and the family's. Each view has shape ``(members,
+        components, size, rows)``.
+        """
         by_component = outputs.view(
             outputs.shape[0], self.n_components, -1, outputs.shape[2]
         )
         return by_component.split_with_sizes(self._sizes, 2)
 
     def floor_like(self, scale: Tensor) -> Tensor | float:
+        """Return the floor, as a number or a tensor that broadcasts with ``scale``."""
         if len(set(self.floor)) == 1:
             return self.floor[0]
         return scale.new_tensor(self.floor)[:, None]
@@ -112,29 +121,36 @@ class MixtureDensity(ContinuousLikelihood):
         return Components(log_weights_of(logits), mean, scale, covariance, extra)
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
-        """Components start at y's quantiles, and one at any far values."""
+        """Start the components at y's quantiles, and the last at any outliers."""
         n_logits, _, _, n_covariance, _ = self._sizes
         columns = list(observed.columns(weights))
-        is_far = self._far_rows(observed, weights)
-        count = self.n_components - int(is_far.any())
+        is_outlier = self._outlying_rows(observed, weights)
+        count = self.n_components - int(is_outlier.any())
         is_robust = n_logits > 0 or not self.is_gaussian
         levels = (np.arange(count) + 0.5) / count
-        means = np.transpose([weighted_quantile(*own, levels) for own in columns])
-        spreads = [center_and_spread(*own, is_robust)[1] for own in columns]
+        means = np.transpose([weighted_quantile(*column, levels) for column in columns])
+        spreads = [center_and_spread(*column, is_robust)[1] for column in columns]
         scales = np.maximum(spreads, self.floor)
-        is_open = (
+        is_censored = (
             observed.lower is not None
             and np.isinf(observed.upper - observed.lower).any()
         )
-        if self.scaling.n_rows is not None or (is_open and self.scaling.standardized):
-            # These values tell less than the scaling does, or will.
+        if self.scaling.n_rows is not None or (
+            is_censored and self.scaling.standardized
+        ):
+            # A stream's first rows, or censored ones, describe y less well than the
+            # scaling does or will. So start from a standard Gaussian.
             means = np.outer(ndtri(levels), np.ones(len(columns)))
             scales = np.ones(len(columns))
         logits, scales = np.zeros((count, 1)), np.tile(scales, (count, 1))
-        if is_far.any():
-            values, share = observed.value[is_far], np.average(is_far, weights=weights)
-            mean = np.average(values, axis=0, weights=weights[is_far])
-            # So few values understate their spread, by about as much as it could be.
+        if is_outlier.any():
+            values, share = (
+                observed.value[is_outlier],
+                np.average(is_outlier, weights=weights),
+            )
+            mean = np.average(values, axis=0, weights=weights[is_outlier])
+            # A few outliers understate their spread, so add a share of their distance
+            # from the centre, which falls with their number.
             spread = np.hypot(values.std(axis=0, dtype=float), mean / 4 / len(values))
             logits = np.vstack([logits, np.log(count * share / (1 - share))])
             means = np.vstack([means, mean])
@@ -144,8 +160,8 @@ class MixtureDensity(ContinuousLikelihood):
         parts = logits[:, :n_logits], means, raw_scales, np.tile(rest, (len(means), 1))
         return np.hstack(parts).ravel()
 
-    def _far_rows(self, observed: Observation, weights: Array) -> Array:
-        """Mark the rows that are too far for a component to reach in training."""
+    def _outlying_rows(self, observed: Observation, weights: Array) -> Array:
+        """Mark the outliers that no component would reach during training."""
         marked = np.zeros(len(weights), bool)
         if self.n_components > 1 and self.is_gaussian and self.scaling.standardized:
             is_far = np.abs(observed.value) > recipe.REACH
@@ -154,7 +170,7 @@ class MixtureDensity(ContinuousLikelihood):
         return marked
 
     def location_unit(self, null_outputs: Tensor) -> float:
-        """Far values make y's deviation exceed the robust one that scales it."""
+        """Return the encoded scale, at least 1. Outliers can make it much larger."""
         return max(1.0, self.components(null_outputs.view(1, -1, 1)).scale.max().item())
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
@@ -171,7 +187,9 @@ class MixtureDensity(ContinuousLikelihood):
             if is_missing is None:
                 distance, log_volume = self.covariance.measure(*given)
             else:
-                distance, log_volume = self.covariance.measure_among(*given, is_missing)
+                distance, log_volume = self.covariance.measure_observed(
+                    *given, is_missing
+                )
                 count = (~is_missing).to(mean).sum(2)
             log_components = family.log_density(distance, count, extra) - log_volume
         if observed.lower is not None:
@@ -202,7 +220,7 @@ class MixtureDensity(ContinuousLikelihood):
             family.predict(extra),
             TRANSFORMS[scaling.transform],
         )
-        return self._supported(
+        return self._on_support(
             family.mixture._wrap(joint, len(outputs), scaling.is_vector)
         )
 
@@ -236,9 +254,9 @@ class MixtureDensity(ContinuousLikelihood):
         return self.covariance_type == "lowrank"
 
     def correlated(self, outputs: Tensor, rows: Evaluated) -> Tensor:
-        # The loss's slopes are residuals that suit any family and any measure.
-        slopes = self.simplest().loss_and_gradient(rows.outputs, rows.observed)[1]
-        z = (slopes[0, : len(self.floor)] * rows.weights.sqrt()).T.numpy()
+        # The loss's gradient serves as a residual for any family, and for intervals.
+        gradient = self.simplest().loss_and_gradient(rows.outputs, rows.observed)[1]
+        z = (gradient[0, : len(self.floor)] * rows.weights.sqrt()).T.numpy()
         z = z[z.any(axis=1)]
         if len(z) < 2:
             return outputs
@@ -256,10 +274,10 @@ class MixtureDensity(ContinuousLikelihood):
         return result
 
     def has_crps(self, observed: Observation) -> bool:
-        is_quick = self.n_components**2 * len(self.floor) <= recipe.MAX_CRPS_PAIRS
-        are_few = len(self.floor) <= recipe.MAX_CRPS_TARGETS
-        is_simple = self.family == "gaussian" and (
-            are_few or not self.covariance.n_extra
+        is_cheap = self.n_components**2 * len(self.floor) <= recipe.MAX_CRPS_PAIRS
+        has_few_targets = len(self.floor) <= recipe.MAX_CRPS_TARGETS
+        is_supported = self.family == "gaussian" and (
+            has_few_targets or not self.covariance.n_extra
         )
         if observed.log_exposure is not None or observed.entry is not None:
             return False
@@ -269,20 +287,25 @@ class MixtureDensity(ContinuousLikelihood):
             self.scaling.levels
             or (observed.upper - observed.lower <= 1.01 * step).all()
         )
-        return is_simple and is_exact and is_quick
+        return is_supported and is_exact and is_cheap
 
     @cached_property
-    def _outer_cuts(self) -> tuple[float, float] | None:
+    def _clipping_edges(self) -> tuple[float, float] | None:
+        """The encoded outer edges of the first and the last level, if y has levels."""
         levels = self.scaling.levels
         return self.scaling.cell_edges(levels[0], levels[-1]) if levels else None
 
     def crps_and_gradient(
-        self, outputs: Tensor, y: Tensor, piles: tuple[float, float] | None = None
+        self, outputs: Tensor, y: Tensor, edges: tuple[float, float] | None = None
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        """Correlated targets are judged by their marginal scales, through autograd.
+        """Return each target's CRPS, and a function that gives its gradients.
 
-        ``piles`` are the encoded edges beyond which all values are recorded as one.
-        There y is not exact, so a row that is likely to pass them has no slopes.
+        Correlated targets are scored by their marginal scales, which autograd
+        differentiates.
+
+        ``edges`` are the encoded limits beyond which all values are recorded as one.
+        There y is not exact, so a row with most of its weight near them gets no
+        gradient.
         """
         logits, mean, raw, extra, _ = self.split(outputs)
         raw, leaves = raw.contiguous(), []
@@ -296,25 +319,25 @@ class MixtureDensity(ContinuousLikelihood):
         crps, parts = gaussian_gradients.crps_and_gradient(
             logits, mean, marginal.detach(), y
         )
-        is_clear = None
-        if piles := piles or self._outer_cuts:
-            room = (mean - piles[0]).minimum(piles[1] - mean)
-            is_near = room < recipe.CRPS_CLEARANCE * scale
-            share = (
+        is_far_from_edges = None
+        if edges := edges or self._clipping_edges:
+            distance = (mean - edges[0]).minimum(edges[1] - mean)
+            is_near = distance < recipe.CRPS_CLEARANCE * scale
+            near_weight = (
                 (logits.softmax(1) * is_near).sum(1, True)
                 if logits.shape[2]
                 else is_near
             )
-            is_clear = share < 0.5
+            is_far_from_edges = near_weight < 0.5
 
-        def slopes(factor: Tensor) -> list[Tensor]:
-            factor = factor if is_clear is None else factor * is_clear
+        def gradients(factor: Tensor) -> list[Tensor]:
+            factor = factor if is_far_from_edges is None else factor * is_far_from_edges
             by_logit, by_mean, *rest = (part.mul_(factor) for part in parts)
             if leaves:
                 rest = list(torch.autograd.grad(marginal, leaves, rest))
             return [by_logit.sum(2, True), by_mean, rest[0] * raw.sigmoid(), *rest[1:]]
 
-        return crps, slopes
+        return crps, gradients
 
     def initial_calibration(self) -> Calibration:
         """Cap the scales under a logarithm.
@@ -327,18 +350,19 @@ class MixtureDensity(ContinuousLikelihood):
 
     @property
     def tempers_outliers(self) -> bool:
-        """One plain Gaussian has to span far values, or its mean would omit them."""
+        """A single plain Gaussian must span outliers, or its mean would omit them."""
         return self.n_components > 1 or not self.has_plain_mean
 
     def calibration_ranges(
         self, observed: Observation
     ) -> dict[str, recipe.SearchRange]:
-        """An overfitted network is too sure of its scales and of its weights.
+        """Tune the scales and the weights, of which an overfitted network is too sure.
 
-        One component has no wider neighbour to catch the rows that it is wrongly sure
-        of, so its floor rises. Under censoring a component holds the rows that outlast
-        their follow-up, and a temperature would move the predicted number of events,
-        as under an exposure it would move the total.
+        A single component has no wider one beside it for the rows where it is
+        overconfident, so its floor is tuned too. The weights get no temperature under
+        censoring, where one component holds the rows that outlast their follow-up and a
+        temperature would move the predicted number of events. Nor do they under an
+        exposure, where it would move the total.
         """
         if self.n_components == 1:
             return {
@@ -355,8 +379,8 @@ class MixtureDensity(ContinuousLikelihood):
         logits, mean, raw, covariance, extra = self.split(outputs)
         excess = softplus(raw) * calibration.scale_factor
         if calibration.is_capped:
-            usual = (logits.softmax(1) * excess.square()).sum(1, keepdim=True)
-            excess = excess.minimum(frozen.LIGHT_SCALE * (1 + usual).sqrt())
+            mean_variance = (logits.softmax(1) * excess.square()).sum(1, keepdim=True)
+            excess = excess.minimum(frozen.LIGHT_SCALE * (1 + mean_variance).sqrt())
         excess = excess + self.floor_like(raw) * (calibration.floor_factor - 1)
         parts = (
             logits / calibration.temperature,
@@ -371,7 +395,7 @@ class MixtureDensity(ContinuousLikelihood):
     def calibrated_with_same_mean(
         self, outputs: Tensor, calibration: Calibration
     ) -> Tensor:
-        """Lower each m, so that a wider s does not inflate exp(m + s² / 2)."""
+        """Calibrate, and lower each location m to keep the mean exp(m + s² / 2)."""
         calibrated = self.calibrated(outputs, calibration)
         if self.scaling.transform != "log":
             return calibrated
@@ -388,15 +412,15 @@ class MixtureDensity(ContinuousLikelihood):
         return {"narrowing": (0.0, recipe.MAX_NARROWING)}
 
     def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
-        """Each log-normal's mean, exp(m + s² / 2), is multiplied."""
+        """Multiply each log-normal's mean, exp(m + s² / 2), by the exposure."""
         law, unit = self.exposure, float(self.scaling.scale[0])
         parts, logs = self.layout.split(outputs), log_exposure[:, None] - law.log_unit
         locations, raw = parts.locations + logs / unit, parts.scales
         if law.narrowing:
-            share = (1 + law.narrowing) / (1 + law.narrowing * logs.exp())
+            variance_factor = (1 + law.narrowing) / (1 + law.narrowing * logs.exp())
             scale = exportable_softplus(raw).clamp(min=1e-8)
-            locations = locations + scale.square() * (1 - share) * unit / 2
-            raw = inverse_softplus(scale * share.sqrt())
+            locations = locations + scale.square() * (1 - variance_factor) * unit / 2
+            raw = inverse_softplus(scale * variance_factor.sqrt())
         return parts._replace(locations=locations, scales=raw).joined()
 
     def noise_variances(self, scales: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a likelihood is told about each row's y."""
+"""The encoded y of some rows, in the form that a likelihood takes."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -18,11 +18,13 @@ class Observation(NamedTuple):
     value: Any
     lower: Any = None
     upper: Any = None
-    # The logarithm of what multiplies the mean. It comes from X.
+    # The logarithm of the exposure, which multiplies the mean. It comes from X.
     log_exposure: Any = None
-    # With point masses: which of them, and last the base, can give rise to the row.
+    # With point masses: a mask of those that can produce the row's y, and last of
+    # whether the base likelihood can.
     explains: Any = None
-    # The value that the row had to reach to be seen, and which of those parts can.
+    # Under delayed entry (left truncation): the value that y had to reach for the row
+    # to be recorded, and a mask like ``explains`` of the parts that can reach it.
     entry: Any = None
     lasts: Any = None
     # What callbacks are shown: a regressor's y in its own units, or the encoded label.
@@ -31,20 +33,22 @@ class Observation(NamedTuple):
     is_missing: Any = None
 
     def map(self, function: Callable[[Any], Any]) -> "Observation":
-        """Apply a function to each part that is there."""
+        """Apply a function to each part that is not None."""
         return Observation(*[None if part is None else function(part) for part in self])
 
     def like(self, other: "Observation") -> "Observation":
-        """Give these tensors the parts that the other's have, to the same effect."""
-        own = self
-        if own.lower is None and other.lower is not None:
-            own = own._replace(lower=own.value, upper=own.value)
-        if own.entry is None and other.entry is not None:
-            lasts = None if own.explains is None else own.explains | True
-            own = own._replace(entry=own.value.double() * 0 - np.inf, lasts=lasts)
-        if own.is_missing is None and other.is_missing is not None:
-            own = own._replace(is_missing=own.value.isnan())
-        return own
+        """Add the optional parts that ``other`` has, with neutral values."""
+        result = self
+        if result.lower is None and other.lower is not None:
+            result = result._replace(lower=result.value, upper=result.value)
+        if result.entry is None and other.entry is not None:
+            lasts = None if result.explains is None else result.explains | True
+            result = result._replace(
+                entry=result.value.double() * 0 - np.inf, lasts=lasts
+            )
+        if result.is_missing is None and other.is_missing is not None:
+            result = result._replace(is_missing=result.value.isnan())
+        return result
 
     def masked(self, values: Any) -> Any:
         """Return values for each target, with 0 for those that were not measured."""
@@ -65,7 +69,7 @@ class Observation(NamedTuple):
         )
 
     def lasting(self) -> "Observation":
-        """Return tensors that say no more than that the rows reached their entry."""
+        """Return the observation that y is at least ``entry``, from tensors."""
         zeros = self.entry.new_zeros(self.entry.shape)
         return Observation(zeros, self.entry, zeros + np.inf, explains=self.lasts)
 

@@ -1,4 +1,4 @@
-"""Values of y with a probability of their own, beside any other likelihood."""
+"""A likelihood that adds point masses, such as excess zeros, to another one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._grid import snap
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
-from sklearn_mlp_mdn.distributions._restriction import OUT_OF_REACH
+from sklearn_mlp_mdn.distributions._restriction import NEGLIGIBLE_TAIL
 
 LOG_RATE_RANGE = -16.0, 8.0
 # ``grid_mean`` sums at most this many cells, over all the rows and components.
@@ -34,7 +34,7 @@ MAX_SUMMED_CELLS = 50_000
 
 
 def one_target(y: Array) -> tuple[Array, Array]:
-    """Return the least and the most that each row can be, if y is one target."""
+    """Return the ends of each row's interval, or raise if y has several targets."""
     if y.size != len(y):
         raise ValueError(
             f"point_masses takes one target, but y has {y.shape[1]}. Fit one model for "
@@ -47,10 +47,10 @@ def one_target(y: Array) -> tuple[Array, Array]:
 class PointMasses(RegressorLikelihood):
     """Y is ``values[j]`` with probability ``softmax([*logits, 0])_j``.
 
-    Otherwise it is ``clip(Z, lower, upper)``, with Z from ``base``. A bound need
-    not be a value. So counts are zero-inflated, a log-normal becomes a hurdle
-    model, and a Gaussian piles what lies beyond a bound on it, as in a Tobit model.
-    The outputs are the logits, and then the base's.
+    Otherwise it is ``clip(Z, lower, upper)``, with Z from ``base``. A bound need not be
+    one of the values. So counts become zero-inflated, a log-normal becomes a hurdle
+    model, and a clipped Gaussian is a Tobit model. The outputs are the logits, and then
+    the base's.
     """
 
     base: Any = field()  # A mixture of densities or of counts.
@@ -108,11 +108,12 @@ class PointMasses(RegressorLikelihood):
         return replace(self.base.layout, n_logits=len(self.values))
 
     def _ends(self, y: Array) -> tuple[Array, Array]:
+        """Return the ends of each row's interval, snapped to the base's grid."""
         lower, upper = (snap(end, self.base.support.step) for end in one_target(y))
         return lower, upper
 
-    def _for_base(self, y: Array) -> tuple[Array, Array]:
-        """Return what y says of Z, and the rows that Z can account for at all."""
+    def _values_for_base(self, y: Array) -> tuple[Array, Array]:
+        """Return each row's value or interval of Z, and whether Z can produce y."""
         lower, upper = self._ends(y)
         is_possible = (upper >= self.lower) & (lower <= self.upper)
         (least, most), half = self.base.domain, (self.base.support.step or 0.0) / 2
@@ -122,19 +123,23 @@ class PointMasses(RegressorLikelihood):
         is_possible &= ~is_value | ((upper + half > least) & (lower - half < most))
         if not self.base.is_discrete:
             is_possible &= ~is_value | (lower < upper)
-        # The other rows get a value that is harmless, and is then masked out.
-        harmless = 0.5 if least == 0 else 0.0
-        lower, upper = (np.where(is_possible, end, harmless) for end in (lower, upper))
+        # The other rows get a valid placeholder, which is masked out later.
+        placeholder = 0.5 if least == 0 else 0.0
+        lower, upper = (
+            np.where(is_possible, end, placeholder) for end in (lower, upper)
+        )
         return lower if (lower == upper).all() else censored(lower, upper), is_possible
 
     def encode_plain(self, y: Array) -> Observation:
-        (lower, upper), (z, is_possible) = self._ends(y), self._for_base(y)
-        holds = (lower[:, None] <= self.values) & (self.values <= upper[:, None])
-        explains = np.column_stack([holds, is_possible])
+        (lower, upper), (z, is_possible) = self._ends(y), self._values_for_base(y)
+        contains_value = (lower[:, None] <= self.values) & (
+            self.values <= upper[:, None]
+        )
+        explains = np.column_stack([contains_value, is_possible])
         return self.base.encode(z)._replace(explains=explains)
 
     def log_jacobian(self, y: Array) -> Array:
-        z, is_possible = self._for_base(y)
+        z, is_possible = self._values_for_base(y)
         lower, upper = one_target(y)
         if self.base.is_discrete:  # A bound's probability is over the step as well.
             return self.base.log_jacobian(censored(lower, upper))
@@ -165,7 +170,8 @@ class PointMasses(RegressorLikelihood):
 
     def initial_outputs(self, observed: Observation, weights: Array) -> Array:
         explains, weights = observed.explains, weights / weights.mean()
-        # Where the base can explain a row too, it starts with half of that row.
+        # If the base can produce a point mass's value too, each starts with half of
+        # that row.
         shares = explains / explains.sum(axis=1, keepdims=True)
         totals = weights @ shares + 0.5
         rows = shares[:, -1] > 0
@@ -201,7 +207,7 @@ class PointMasses(RegressorLikelihood):
         is ``exp(-logit) * e ** power``. The mean of y is then proportional to e,
         whatever the power.
         """
-        (logits, rest), law = self.split(outputs), self.exposure
+        (logits, base_outputs), law = self.split(outputs), self.exposure
         growth = law.power * (log_exposure - law.log_unit)
         if self.is_shifted_by_exposure:
             logits = logits - growth * constant(self.values[:, None] == 0, logits)
@@ -212,12 +218,14 @@ class PointMasses(RegressorLikelihood):
                 self.base.scaling.scale[0]
             )
             logits = -log_rate.exp() - log_nonzero
-            rest = self.base.layout.moved(rest, shift)
-        return torch.cat([logits, self.base.with_exposure(rest, log_exposure)], 1)
+            base_outputs = self.base.layout.moved(base_outputs, shift)
+        return torch.cat(
+            [logits, self.base.with_exposure(base_outputs, log_exposure)], 1
+        )
 
     @property
     def rising(self) -> tuple[float, ...]:
-        """Only at a bound does a value's probability move every quantile one way."""
+        """A value's probability moves every quantile one way only if it is a bound."""
         signs = (self.values == self.upper) - 1.0 * (self.values == self.lower)
         return (*signs.tolist(), *self.base.rising)
 
@@ -228,15 +236,18 @@ class PointMasses(RegressorLikelihood):
     def log_joint(
         self, log_shares: Tensor, of_base: Tensor, explains: Tensor
     ) -> Tensor:
-        """Return the log-probability that each part gives rise to the row."""
+        """Return the log-probability that each value, and last the base, produces y.
+
+        The shape is ``(members, values + 1, rows)``.
+        """
         terms = torch.nn.functional.pad(
             of_base.unsqueeze(1), (0, 0, len(self.values), 0)
         )
         return torch.where(explains, log_shares + terms, -torch.inf)
 
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
-        logits, rest = self.split(outputs)
-        of_base = self.base.log_prob(rest, observed)
+        logits, base_outputs = self.split(outputs)
+        of_base = self.base.log_prob(base_outputs, observed)
         joint = self.log_joint(self.log_shares(logits), of_base, observed.explains)
         return joint.logsumexp(1)
 
@@ -250,8 +261,8 @@ class PointMasses(RegressorLikelihood):
         )
 
     def distribution(self, outputs: Tensor) -> Distribution:
-        logits, rest = self.split(outputs)
-        dist = self.base.distribution(rest)
+        logits, base_outputs = self.split(outputs)
+        dist = self.base.distribution(base_outputs)
         # A bound that is not among the values has only what is clipped to it.
         bounds = np.setdiff1d([self.lower, self.upper], [-np.inf, *self.values, np.inf])
         if not len(values := [*bounds, *self.values]):
@@ -268,17 +279,17 @@ class PointMasses(RegressorLikelihood):
         It sums over the cells near each component. For a few rows that takes less time
         than building their distribution, which serves the other cases.
         """
-        logits, rest = self.split(outputs)
+        logits, base_outputs = self.split(outputs)
         base, step = self.base, self.base.support.step
-        parts = base.shape.applied(base.parts(rest), base.support)
+        parts = base.shape.applied(base.parts(base_outputs), base.support)
         weights, means, scales, lower, upper = (
             parts[name].numpy()
             for name in ("weights", "means", "scales", "lower", "upper")
         )
-        n_cells = 2 * OUT_OF_REACH * scales.max() / step + 3
+        n_cells = 2 * NEGLIGIBLE_TAIL * scales.max() / step + 3
         if not n_cells * means.size < MAX_SUMMED_CELLS:
             return self.mean(outputs)
-        first = np.rint((means - OUT_OF_REACH * scales) / step)
+        first = np.rint((means - NEGLIGIBLE_TAIL * scales) / step)
         values = step * np.add.outer(np.arange(int(n_cells)), first)
         edges = values.clip(lower, upper + step) - step / 2
         masses = -np.diff(ndtr((means - edges) / scales), axis=0)
@@ -292,12 +303,12 @@ class PointMasses(RegressorLikelihood):
     def plain_loss_and_gradient(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
-        """The base learns from each row as far as it is the part that explains it."""
+        """Weight the base's gradient by its posterior probability in each row."""
         if not len(self.values):
             return self.base.loss_and_gradient(outputs, observed)
-        logits, rest = self.split(outputs)
+        logits, base_outputs = self.split(outputs)
         base_loss, base_gradient = self.base.loss_and_gradient(
-            rest.contiguous(), observed
+            base_outputs.contiguous(), observed
         )
         log_shares = self.log_shares(logits)
         joint = self.log_joint(log_shares, -base_loss, observed.explains)
@@ -309,9 +320,9 @@ class PointMasses(RegressorLikelihood):
         return -joint.logsumexp(1), torch.cat(parts, 1)
 
     def has_crps(self, observed: Observation) -> bool:
-        """The base has one, on the rows that are no point mass's value."""
+        """Ask the base, about the rows that lie on none of the values."""
         is_base = ~observed.explains[:, :-1].any(1)
-        if self._piles:
+        if self._clipping_edges:
             is_base &= abs(observed.upper - observed.lower)[:, 0] < np.inf
         return bool(is_base.any()) and self.base.has_crps(
             observed.map(lambda part: part[is_base])
@@ -323,11 +334,13 @@ class PointMasses(RegressorLikelihood):
     def crps_and_gradient(
         self, outputs: Tensor, y: Tensor
     ) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        return self.base.crps_and_gradient(self.split(outputs)[1], y, self._piles)
+        return self.base.crps_and_gradient(
+            self.split(outputs)[1], y, self._clipping_edges
+        )
 
     @cached_property
-    def _piles(self) -> tuple[float, float] | None:
-        """The encoded edges of a grid's bounds, if it has any."""
+    def _clipping_edges(self) -> tuple[float, float] | None:
+        """The encoded outer edges of the cells of a grid's bounds, if it has any."""
         if not self.base.support.step or np.isinf([self.lower, self.upper]).all():
             return None
         return self.base.scaling.cell_edges(self.lower, self.upper)
@@ -349,6 +362,6 @@ class PointMasses(RegressorLikelihood):
         return {"scale_factor": recipe.BASE_SCALE_FACTOR} if has_scale else {}
 
     def calibrated(self, outputs: Tensor, calibration: Calibration) -> Tensor:
-        logits, rest = self.split(outputs)
-        rest = self.base.calibrated_with_same_mean(rest, calibration)
-        return torch.cat([logits.expand(len(rest), -1, -1), rest], 1)
+        logits, base_outputs = self.split(outputs)
+        base_outputs = self.base.calibrated_with_same_mean(base_outputs, calibration)
+        return torch.cat([logits.expand(len(base_outputs), -1, -1), base_outputs], 1)

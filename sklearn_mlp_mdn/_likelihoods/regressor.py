@@ -1,4 +1,4 @@
-"""What the regressors' likelihoods share: exposures, and delayed entry."""
+"""The base class of the regressors' likelihoods: exposures, and delayed entry."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -18,10 +18,11 @@ from sklearn_mlp_mdn.distributions import Distribution
 
 @dataclass(frozen=True)
 class ExposureLaw:
-    """What an exposure e does beside multiplying a mean, with e in its usual unit.
+    """The effects of an exposure e, beside that of multiplying the mean.
 
-    The odds, or the rate, of a y that is not zero grow as ``e ** power``. The variance
-    of an amount's logarithm falls as ``1 / (1 + narrowing * e)``, as a sum's does.
+    Here e is relative to a typical exposure, whose logarithm is ``log_unit``. The odds,
+    or the rate, of a nonzero y grow as ``e ** power``. The variance of the logarithm of
+    a continuous y falls as ``1 / (1 + narrowing * e)``, as that of a sum does.
     """
 
     log_unit: float = 0.0
@@ -30,7 +31,10 @@ class ExposureLaw:
 
 
 class RegressorLikelihood(Likelihood[Distribution]):
-    """A subclass describes a *plain* row: of unit exposure, watched from the start."""
+    """Adds exposures and delayed entry (left truncation) to a likelihood.
+
+    A subclass implements the methods for *plain* rows, which have neither.
+    """
 
     # The bounds and the grid of the prediction, beyond those of the family itself.
     support: Support = Support()
@@ -48,7 +52,7 @@ class RegressorLikelihood(Likelihood[Distribution]):
 
     @abstractmethod
     def encode_plain(self, y: Array) -> Observation:
-        """Like ``encode``, whatever the entry."""
+        """Like ``encode``, but ignoring any delayed entry."""
 
     @abstractmethod
     def plain_log_prob(self, outputs: Tensor, observed: Observation) -> Tensor:
@@ -69,12 +73,14 @@ class RegressorLikelihood(Likelihood[Distribution]):
         observed, entry = self.encode_plain(y), entry_of(y)
         if entry is None:
             return observed
-        lasting = self.encode_plain(censored(entry, np.inf))
+        from_entry = self.encode_plain(censored(entry, np.inf))
         # The cell of a rounded time may begin before the entry.
         least = observed.value if observed.lower is None else observed.lower
         from_base = True if observed.explains is None else observed.explains[:, -1:]
-        start = np.where(from_base, np.minimum(lasting.lower, least), lasting.lower)
-        return observed._replace(entry=start, lasts=lasting.explains)
+        start = np.where(
+            from_base, np.minimum(from_entry.lower, least), from_entry.lower
+        )
+        return observed._replace(entry=start, lasts=from_entry.explains)
 
     def exposed(self, outputs: Tensor, observed: Observation) -> Tensor:
         """Return the outputs at the rows' exposures."""
@@ -89,29 +95,31 @@ class RegressorLikelihood(Likelihood[Distribution]):
             return logs
         return logs - self.plain_log_prob(outputs, observed.lasting())
 
-    def _at_exposure(
+    def _loss_and_gradient_given_entry(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
         """Return the loss and its gradient, from outputs at the rows' exposures."""
         loss, gradient = self.plain_loss_and_gradient(outputs, observed.plain())
         if observed.entry is None:
             return loss, gradient
-        lasting = self.plain_loss_and_gradient(outputs, observed.lasting())
-        return loss - lasting[0], gradient - lasting[1]
+        of_entry = self.plain_loss_and_gradient(outputs, observed.lasting())
+        return loss - of_entry[0], gradient - of_entry[1]
 
     def loss_and_gradient(
         self, outputs: Tensor, observed: Observation
     ) -> tuple[Tensor, Tensor]:
         if observed.log_exposure is None:
-            return self._at_exposure(outputs, observed)
+            return self._loss_and_gradient_given_entry(outputs, observed)
         if self.is_shifted_by_exposure:
-            loss, gradient = self._at_exposure(
+            loss, gradient = self._loss_and_gradient_given_entry(
                 self.exposed(outputs, observed), observed
             )
         else:
             with torch.inference_mode(False), torch.enable_grad():
                 start = outputs.detach().clone().requires_grad_()
                 exposed = self.exposed(start, observed.map(torch.clone))
-                loss, by_exposed = self._at_exposure(exposed.detach(), observed)
+                loss, by_exposed = self._loss_and_gradient_given_entry(
+                    exposed.detach(), observed
+                )
                 (gradient,) = torch.autograd.grad(exposed, start, by_exposed)
         return loss.to(outputs.dtype), gradient.to(outputs.dtype)

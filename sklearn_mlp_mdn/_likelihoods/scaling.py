@@ -18,20 +18,20 @@ from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 
 def _censored_moments(observed: Observation, weights: Array) -> tuple[float, float]:
-    """Return the mean and the deviation of the likeliest Gaussian for some intervals.
+    """Return the mean and the deviation of a Gaussian fitted to censored values.
 
-    The moments of the intervals' ends are far too small where most rows are censored.
-    A weak prior keeps the answer near those if the rows say nothing.
+    The moments of the intervals' ends are far too small if most rows are censored. A
+    weak prior keeps the result near those moments if the rows are uninformative.
     """
-    every = some_of(len(weights), 20_000)
-    value, lower, upper = (part[every, 0] for part in observed[:3])
-    weights = weights[every] * (np.abs(value) < recipe.REACH)
+    rows = some_of(len(weights), 20_000)
+    value, lower, upper = (part[rows, 0] for part in observed[:3])
+    weights = weights[rows] * (np.abs(value) < recipe.REACH)
     weights = weights * weights.sum() / max(weights @ weights, 1e-300)
 
     def loss(parameters: Array) -> float:
         mean, log_scale = parameters
         a, b = ((end - mean) / np.exp(log_scale) for end in (lower, upper))
-        with np.errstate(all="ignore"):  # Each interval is taken in its own tail.
+        with np.errstate(all="ignore"):  # Each interval is taken in the nearer tail.
             near, far = log_ndtr(np.where(a + b > 0, [-a, -b], [b, a]))
             masses = near + np.log(np.maximum(-np.expm1(far - near), 1e-300))
         logs = np.where(lower == upper, -a * a / 2 - log_scale, masses)
@@ -54,9 +54,11 @@ class TargetScaling:
     transform: str | None = None
     # The step to which y is rounded.
     resolution: float | None = None
-    # In a stream, the rows so far, while they are too few to fix the centre and scale.
+    # Under ``partial_fit``, the number of rows so far, while they are too few to fix
+    # the centre and the scale.
     n_rows: int | None = None
-    # Whether a time stands for the step that ends at it, as an event's in a month does.
+    # Whether a value stands for the step that ends at it, as when events are recorded
+    # at the end of their month. Otherwise it stands for the step around it.
     rounds_up: bool = False
     # The few values that y takes. Their ranks stand for them, as in an ordered probit.
     levels: tuple[float, ...] = ()
@@ -78,7 +80,7 @@ class TargetScaling:
         levels: tuple[float, ...] = (),
         is_robust: bool = True,
     ) -> Self:
-        """Only if ``is_robust`` do the centre and the scale ignore extreme values."""
+        """Fit the scaling to y. If ``is_robust``, it ignores extreme values."""
         n_targets = y.size // len(y)
         center, scale = np.zeros(n_targets), np.ones(n_targets)
         is_vector, transform = y.ndim == 2, None if levels else transform
@@ -87,11 +89,11 @@ class TargetScaling:
         )
         if standardize:
             for j, values in enumerate(scaling.latent(y).T):
-                own = ~np.isnan(values)
+                is_measured = ~np.isnan(values)
                 center[j], spread = center_and_spread(
-                    values[own], weights[own], is_robust
+                    values[is_measured], weights[is_measured], is_robust
                 )
-                size = abs(center[j])  # All that a constant says of its units.
+                size = abs(center[j])  # The only clue to a constant y's units.
                 scale[j] = spread or np.clip(1.0, 1e-6 * size, size) or 1.0
             if is_censored(y):
                 shift, factor = _censored_moments(scaling.encode(y), weights)
@@ -107,6 +109,7 @@ class TargetScaling:
         )
 
     def columns(self, y: Array) -> Array:
+        """Return y as ``(rows, targets)``, or raise if its width is wrong."""
         columns = y.reshape(len(y), -1)
         if columns.shape[1] != len(self.center):
             raise ValueError(
@@ -116,19 +119,25 @@ class TargetScaling:
         return columns
 
     def latent(self, y: Array) -> Array:
-        """Return the transformed y, as ``(rows, targets)``; typical if censored."""
+        """Return the transformed y, or its ranks, as ``(rows, targets)``.
+
+        A censored row gives the ``typical_values`` of its interval.
+        """
         if self.levels:
             values = typical_values(*ends_of(y)) if is_censored(y) else y
             return rank_of(self.levels, self.columns(values)).astype(float)
         if is_censored(y):
-            ends = map(self._off_the_edges, ends_of(y))
+            ends = map(self._inside_domain, ends_of(y))
             return typical_values(*self._latent_ends(*ends))
-        y = self._off_the_edges(y)
+        y = self._inside_domain(y)
         self._check_domain(y, y)
         return TRANSFORMS[self.transform].forward(self.columns(y))
 
-    def _off_the_edges(self, y: Array) -> Array:
-        """A rounded value on the domain's edge stands for its cell's inner half."""
+    def _inside_domain(self, y: Array) -> Array:
+        """Move a rounded value on the edge of the transform's domain inside it.
+
+        It moves to the middle of the half of its cell that lies in the domain.
+        """
         if not (self.resolution and self.transform) or self.rounds_up:
             return y
         low, high = TRANSFORMS[self.transform].domain
@@ -149,12 +158,13 @@ class TargetScaling:
         )
 
     def _latent_ends(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """An interval that reaches past the transform's domain takes the whole tail."""
+        """Transform the ends of intervals. One beyond the domain becomes infinite."""
         self._check_domain(lower, upper)
         forward = TRANSFORMS[self.transform].forward
         return forward(self.columns(lower)), forward(self.columns(upper))
 
     def encode(self, y: Array) -> Observation:
+        """Return the encoded y, with a mask of any missing targets."""
         observed = self._encode(y)
         if not (is_missing := np.isnan(observed.value)).any():
             return observed
@@ -162,6 +172,7 @@ class TargetScaling:
         return filled._replace(is_missing=is_missing)
 
     def _encode(self, y: Array) -> Observation:
+        """Return the encoded y, with intervals if it is rounded, ranked or censored."""
         value = (self.latent(y) - self.center) / self.scale
         if self.resolution is None and not (self.levels or is_censored(y)):
             return Observation(value)
@@ -184,7 +195,7 @@ class TargetScaling:
         return Observation(value, lower, upper)
 
     def cell_edges(self, least: float, greatest: float) -> tuple[float, float]:
-        """Return the encoded outer edges of two values' cells, were those closed."""
+        """Return the encoded outer edges of the finite cells of these two values."""
         edges = np.array([least, greatest])
         edges = rank_of(self.levels, edges) if self.levels else edges
         edges = edges + np.array([-0.5, 0.5]) * (self.resolution or 1.0)
@@ -192,12 +203,13 @@ class TargetScaling:
         return float(edges[0]), float(edges[1])
 
     def without_levels(self) -> Self:
-        """Return a scaling of y itself, under which the levels keep their range."""
+        """Return a scaling of y instead of its ranks, with the same encoded range."""
         gap = (self.levels[-1] - self.levels[0]) / (len(self.levels) - 1)
         center = self.levels[0] + gap * self.center
         return replace(self, center=center, scale=gap * self.scale, levels=())
 
     def log_jacobian(self, y: Array) -> Array:
+        """Return the term that converts each row's log-probability to y's units."""
         is_exact = y["lower"] == y["upper"] if is_censored(y) else np.ones(len(y), bool)
         if self.levels:
             return -self.cells.log_widths(ends_of(y)[0]) * is_exact

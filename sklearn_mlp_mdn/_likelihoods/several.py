@@ -1,8 +1,9 @@
-"""Several targets, each held to its own support by the likelihood of one target.
+"""Likelihoods of several targets that each have a separate support.
 
 A joint Gaussian gives each component a location and a scale for each target, and their
-correlations. Each target's own likelihood makes a distribution of the first two, and
-the correlations join those as a copula. Training knows nothing of bounds.
+correlations. Each target's likelihood makes a marginal distribution of its location and
+scale, and the correlations join the marginals as a Gaussian copula. Training ignores
+the bounds.
 """
 
 from abc import abstractmethod
@@ -27,8 +28,8 @@ from sklearn_mlp_mdn._likelihoods.mixture import (
     inverse_softplus,
 )
 from sklearn_mlp_mdn._likelihoods.scaling import TargetScaling
-from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
 from sklearn_mlp_mdn._likelihoods.shape import Shape
+from sklearn_mlp_mdn._likelihoods.squared_error import SquaredError
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._likelihoods.target import Target
 from sklearn_mlp_mdn._utils.arrays import Array
@@ -39,30 +40,35 @@ from sklearn_mlp_mdn.distributions._coupled import CoupledMixture
 
 
 def joint_scaling(targets: list[Target]) -> tuple[TargetScaling, tuple[float, ...]]:
-    """Return the targets' scalings side by side, and their floors."""
-    each = [target.base.scaling for target in targets]
+    """Return one scaling for all the targets, and the floors of their scales."""
+    scalings = [target.base.scaling for target in targets]
     scaling = TargetScaling(
-        np.concatenate([own.center for own in each]),
-        np.concatenate([own.scale for own in each]),
+        np.concatenate([part.center for part in scalings]),
+        np.concatenate([part.scale for part in scalings]),
         is_vector=True,
-        standardized=each[0].standardized,
-        transform=next((own.transform for own in each if own.transform), None),
-        n_rows=each[0].n_rows,
+        standardized=scalings[0].standardized,
+        transform=next((part.transform for part in scalings if part.transform), None),
+        n_rows=scalings[0].n_rows,
     )
     return scaling, tuple(target.base.floor[0] for target in targets)
 
 
 @dataclass(frozen=True)
 class SeveralTargets(ContinuousLikelihood):
-    """The prediction of a joint likelihood, which comes next among the bases."""
+    """A mixin that predicts each target on its support.
+
+    The joint likelihood that is trained follows it in a subclass's list of bases.
+    """
 
     targets: list[Target] = field(kw_only=True)
-    # A bound bends a component, and with it any tight relation between the targets. So
-    # a target's score is its own to this multiple of the root of the share cut off.
-    # Without that, three shares that sum to 1 lose about 20 nats a row.
+    # Truncation distorts a component, and with it any tight relation between the
+    # targets. So the copula makes a share of each target's variance independent: this
+    # multiple of the root of the probability that its bounds cut off. Without that,
+    # three proportions that sum to 1 lose about 20 nats a row.
     slack: float = field(default=0.3, kw_only=True)
 
     def with_targets(self, targets: list[Target]) -> Self:
+        """Return a copy with these targets, and the joint scaling of them."""
         scaling, floor = joint_scaling(targets)
         return replace(self, targets=targets, scaling=scaling, floor=floor)
 
@@ -72,10 +78,10 @@ class SeveralTargets(ContinuousLikelihood):
 
     def rescaled(self, change: Rescale, y: Array, weights: Array) -> Self:
         targets = []
-        for target, own in zip(self.targets, self.scaling.columns(y).T, strict=True):
-            is_known = ~np.isnan(own)
+        for target, column in zip(self.targets, self.scaling.columns(y).T, strict=True):
+            is_known = ~np.isnan(column)
             likelihood = target.likelihood.rescaled(
-                change, own[is_known], weights[is_known]
+                change, column[is_known], weights[is_known]
             )
             targets.append(replace(target, likelihood=likelihood))
         return self.with_targets(targets)
@@ -84,45 +90,54 @@ class SeveralTargets(ContinuousLikelihood):
     def has_plain_mean(self) -> bool:
         return False
 
-    def _apart(self, outputs: Tensor) -> Tensor:
-        """Return the outputs with each component as a member."""
+    def _components_as_members(self, outputs: Tensor) -> Tensor:
+        """Return the outputs as ``(members * components, outputs of one, rows)``."""
         return outputs
 
-    def _alone(self) -> Self:
-        """Return the likelihood that reads those."""
+    def _with_one_component(self) -> Self:
+        """Return the likelihood that reads ``_components_as_members``."""
         return self
 
     def _copula(self, outputs: Tensor) -> Copula:
-        own = np.ones((len(outputs), outputs.shape[2], len(self.targets)))
-        return Copula(own, np.empty((*own.shape, 0)))
+        """Return each component's copula. By default the targets are independent."""
+        unique = np.ones((len(outputs), outputs.shape[2], len(self.targets)))
+        return Copula(unique, np.empty((*unique.shape, 0)))
 
     def _components(
-        self, target: Target, pooled: Tensor, apart: Tensor
+        self, target: Target, pooled: Tensor, by_component: Tensor
     ) -> Distribution:
-        """Return a target's components, one after another, as rows."""
+        """Return one target's distribution in each component, as further rows.
+
+        ``pooled`` are the target's outputs, and ``by_component`` the same with the
+        components as members. All the rows of one component come before those of the
+        next.
+        """
         base = target.base
         parts = base.parts(pooled[:, target.likelihood.layout.n_logits :])
-        # A bound gives way by the whole row's mean, and not by one component's.
-        bounds, count = base.shape.bounds(parts, base.support), len(apart)
+        # A weak bound moves according to the whole row's mean, not one component's.
+        bounds, count = base.shape.bounds(parts, base.support), len(by_component)
         bounds = {
             k: end.repeat(1, count) if end.ndim else end for k, end in bounds.items()
         }
         changes: dict[str, Any] = {"shape": replace(base.shape, row_bounds=bounds)}
         if base.layout.n_components > 1:
             changes["n_components"] = 1
-        rows = apart.transpose(0, 1).flatten(1)[None]
+        rows = by_component.transpose(0, 1).flatten(1)[None]
         return target.likelihood.with_base(**changes).distribution(rows)
 
     def distribution(self, outputs: Tensor) -> CoupledMixture:
         mixture = cast(Mixture, super().distribution(outputs))  # type: ignore[safe-super]
-        apart = self._alone().by_target(self._apart(outputs))
+        by_component = self._with_one_component().by_target(
+            self._components_as_members(outputs)
+        )
         pooled = list(self.by_target(outputs))
         marginals = list(map(Target.distribution, self.targets, pooled))
-        components = list(map(self._components, self.targets, pooled, apart))
+        components = list(map(self._components, self.targets, pooled, by_component))
         weights, copula = mixture._parts.weights, self._copula(outputs)
         return CoupledMixture(weights, marginals, components, copula, mixture)
 
-    def _supported(self, mixture: Any) -> Distribution:
+    def _on_support(self, mixture: Any) -> Distribution:
+        """Leave the joint mixture as it is: each target applies its support."""
         return mixture
 
     @abstractmethod
@@ -135,7 +150,7 @@ class SeveralTargets(ContinuousLikelihood):
         return self._outputs_of(outputs, range(len(self.targets)))
 
     def _plain_means(self, outputs: Tensor) -> Tensor:
-        """Return the ``(targets, rows)`` means, which are right for the plain targets."""
+        """Return ``(targets, rows)`` means, valid where ``Target.is_plain``."""
         bases = [target.base for target in self.targets]
         limits = [
             (
@@ -191,7 +206,10 @@ class BoundedSquaredError(SeveralTargets, SquaredError):
 
 @dataclass(frozen=True)
 class BoundedMixture(SeveralTargets, MixtureDensity):
-    """A mixture of Gaussians. Its ``extra`` holds the logits of any point masses."""
+    """A mixture of Gaussians over targets with separate supports.
+
+    The last part of its ``split`` holds the logits of any point masses.
+    """
 
     @cached_property
     def _mass_counts(self) -> Array:
@@ -211,7 +229,8 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
             weights, mass_logits = logits, extra[:, :, starts[j] : starts[j + 1]]
             masses = mass_logits[:, 0]
             if self._mass_counts[j] and self.n_components > 1:
-                # Each component counts as far as it leaves the point masses.
+                # A component's weight in the target's base is multiplied by its
+                # probability of not being on a point mass.
                 joint = pad(mass_logits, (0, 0, 0, 1)).log_softmax(2) + logits
                 pooled, weights = joint.logsumexp(1), joint[:, :, -1:]
                 masses = pooled[:, :-1] - pooled[:, -1:]
@@ -219,10 +238,11 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
             yield Outputs(masses, weights, *parts).joined()
 
     def faded(self, outputs: Tensor) -> Tensor:
-        """Lower the weight of a component that has crossed a firm bound.
+        """Lower the weight of a component whose mean has crossed a firm bound.
 
-        Otherwise it would pile up there. This gains 0.04 nats a row on the two moons,
-        within their prior's box.
+        ``Shape`` defines firm bounds. The component's probability would otherwise
+        collect at the bound. This gains 0.04 nats a row on the two moons, within their
+        prior's box.
         """
         bounds = self._bounds(only_firm=True)
         if self.n_components == 1 or np.isinf(bounds).all():
@@ -234,15 +254,16 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
         )
         z = (lower - means).maximum(means - upper).clamp(min=0)
         z = z / self.covariance.marginal_scales(scale, covariance)
-        # About the log of twice its share inside. No weight may vanish altogether.
+        # About minus the log of twice the component's probability within the bounds. It
+        # is capped so that no weight becomes 0.
         fading = (z * (0.8 + z / 2)).sum(2, keepdim=True).clamp(max=30)
         parts = self.layout.split(outputs)
         return parts._replace(weights=parts.weights - fading).joined()
 
-    def _apart(self, outputs: Tensor) -> Tensor:
+    def _components_as_members(self, outputs: Tensor) -> Tensor:
         return torch.cat(self.split(outputs)[1:], 2).flatten(0, 1)
 
-    def _alone(self) -> Self:
+    def _with_one_component(self) -> Self:
         return replace(self, n_components=1)
 
     def _bounds(self, only_firm: bool) -> Array:
@@ -256,17 +277,25 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
                 bounds[j] = np.where(is_firm | (not only_firm), ends, bounds[j])
         return (bounds.T - self.scaling.center) / self.scaling.scale
 
-    def _cut(self, means: Array, scales: Array) -> Array:
-        """Return the share of each component that its target's bounds cut off."""
+    def _share_cut_off(self, means: Array, scales: Array) -> Array:
+        """Return each component's probability outside each target's bounds.
+
+        All arrays are encoded, with shape ``(members * components, rows, targets)``.
+        """
         lower, upper = self._bounds(only_firm=False)
         return ndtr((lower - means) / scales) + ndtr((means - upper) / scales)
 
     def _copula(self, outputs: Tensor) -> Copula:
         _, means, scale, covariance, _ = self.components(outputs)
-        own, loadings = map(to_components, self.covariance.factors(scale, covariance))
-        scales = np.hypot(own, np.linalg.norm(loadings, axis=-1))
-        free = np.minimum(
-            1, self.slack * np.sqrt(self._cut(to_components(means), scales))
+        unique, loadings = map(
+            to_components, self.covariance.factors(scale, covariance)
         )
-        kept = np.sqrt(1 - free) / scales
-        return Copula(np.hypot(own * kept, np.sqrt(free)), loadings * kept[..., None])
+        scales = np.hypot(unique, np.linalg.norm(loadings, axis=-1))
+        independent_share = np.minimum(
+            1, self.slack * np.sqrt(self._share_cut_off(to_components(means), scales))
+        )
+        factor = np.sqrt(1 - independent_share) / scales
+        return Copula(
+            np.hypot(unique * factor, np.sqrt(independent_share)),
+            loadings * factor[..., None],
+        )

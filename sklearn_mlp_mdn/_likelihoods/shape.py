@@ -1,7 +1,9 @@
-"""How a prediction departs from the components that were trained.
+"""Adjust the trained components of a continuous y for its bounds and its skew.
 
 The distribution and the exported graph share this code. ``parts`` holds ``weights``,
-``means`` and ``scales`` of one target, each ``(members, components, 1, rows)``.
+``means`` and ``scales``, each of shape ``(members, components, targets, rows)``, or 1
+in place of the targets. For several targets at once, the bounds of the ``Support`` are
+``PerTarget`` too, and there can be no grid, skew or ``keeps_variance``.
 """
 
 import math
@@ -41,32 +43,36 @@ def _log_gamma_slices(skew: float) -> tuple[Array, Array, Array]:
     return weights, means / unit, scales / unit
 
 
-def _scales_before_truncation(deviations: Tensor, rooms: Tensor) -> Tensor:
+def _scales_before_truncation(deviations: Tensor, distances: Tensor) -> Tensor:
     """Return the scales of Gaussians that have these deviations after truncation.
 
-    ``rooms`` are the distances of their means from the bound. The formula is within 12%
-    of the exact scale. As the ratio nears 1, the result nears an exponential, which is
-    the widest that a truncated Gaussian can be.
+    ``distances`` are those of their means from the bound. The formula is within 12% of
+    the exact scale. As the ratio of the two nears 1, the result nears an exponential,
+    which is the widest that a truncated Gaussian can be.
     """
-    ratios = (deviations / rooms).clamp(max=0.97)
+    ratios = (deviations / distances).clamp(max=0.97)
     return deviations * (1 + ratios**4 / (1 - ratios).sqrt())
 
 
 @dataclass(frozen=True)
 class Shape:
-    """What the training rows said of one target's bounds and skew, after training.
+    """Adjustments for a target's bounds and skew, which are fitted after training.
+
+    A bound is *firm* if it was given or the training rows clearly show it, and then it
+    holds in every row. Otherwise it is *weak*, and moves outwards in a row whose
+    predicted mean comes near it.
 
     Attributes
     ----------
     clearance
-        For each bound, how many of its deviations inside it a row's mean has to lie
-        for the bound to hold. It is minus infinity for a firm one.
+        For the lower and the upper bound, the distance from a row's mean, in standard
+        deviations, below which the bound moves. It is minus infinity for a firm one.
     least_room
-        How far inside a bound a mean is put that has crossed it, at the most.
+        A cap on the margin by which the components' means are kept inside the bounds.
     skew
         How much longer each component's lower tail is than its upper.
     row_bounds
-        Each row's bounds, where they follow from more than the given components.
+        Each row's bounds, if they were computed from more than the given components.
     keeps_variance
         Whether truncation keeps each Gaussian's variance as well as its mean.
     """
@@ -79,10 +85,14 @@ class Shape:
 
     @property
     def adds_components(self) -> bool:
+        """Whether the prediction has more components than were trained."""
         return bool(self.skew)
 
     def applied(self, parts: Named, support: Support) -> Named:
-        """Return the components to predict from, and ``lower`` and ``upper`` by row."""
+        """Return the components to predict from, with each row's ``bounds``.
+
+        The components are skewed, and their means are moved inside the bounds.
+        """
         bounds = self.row_bounds or self.bounds(parts, support)
         parts = self.components(parts)
         if np.isinf([support.lower, support.upper]).all():
@@ -95,7 +105,7 @@ class Shape:
             margin = (LEAST_ROOM * scales).minimum(constant(self.least_room))
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
         if self.keeps_variance and not support.step:
-            # A bound with a point mass clips, and is no truncation.
+            # A bound with a point mass clips instead of truncating.
             distances = [
                 distance + (math.inf if math.isfinite(clipping) else 0)
                 for clipping, distance in zip(
@@ -109,11 +119,15 @@ class Shape:
     def before_truncation(
         self, mixture: ContinuousMixture, lower: Array, upper: Array
     ) -> ContinuousMixture:
-        """Return the Gaussians that the bounds then cut. Format 4 splits them first."""
+        """Return the mixture that is truncated. Models saved in format 4 alter it."""
         return mixture
 
     def bounds(self, parts: Named, support: Support) -> Named:
-        """Return each row's ``lower`` and ``upper``, after a weak one has given way."""
+        """Return ``lower`` and ``upper``, after moving any weak bound outwards.
+
+        A bound that can move has shape ``(targets, rows)``, and any other broadcasts to
+        it.
+        """
         weights, means = parts["weights"], parts["means"]
         bounds = {"lower": constant(support.lower), "upper": constant(support.upper)}
         if np.max(self.clearance) == -math.inf:
@@ -135,7 +149,10 @@ class Shape:
         return bounds
 
     def components(self, parts: Named) -> Named:
-        """Under a skew, slice each into a log-gamma of the same mean and variance."""
+        """Under a skew, replace each component by several that sum to a log-gamma.
+
+        Together these slices have the component's mean and variance.
+        """
         if not self.skew:
             return parts
         weights, offsets, scales = (
@@ -146,7 +163,7 @@ class Shape:
                 strict=True,
             )
         )
-        if self.skew > 0:  # A wide slice far below must not reach above the others.
+        if self.skew > 0:  # A wide slice far below must not dominate the upper tail.
             middle = scales[:, :, len(SLICE_NODES) // 2, None].square()
             scales = scales.minimum((middle - 2 * offsets.clamp(max=0)).sqrt())
         means = parts["means"].unsqueeze(2) + offsets

@@ -29,7 +29,10 @@ from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 
 @dataclass(frozen=True)
 class SquaredError(ContinuousLikelihood):
-    """The head gives the means. Calibration appends the scales; else they are 1."""
+    """Least squares, whose head gives only the means.
+
+    Calibration appends the scales to the outputs. Before that, they are 1.
+    """
 
     @cached_property
     def layout(self) -> Layout:
@@ -39,6 +42,7 @@ class SquaredError(ContinuousLikelihood):
         return replace(self.layout, n_scales=outputs.shape[1] - self.n_outputs)
 
     def means_and_scales(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        """Return the encoded means and scales, each ``(members, targets, rows)``."""
         if outputs.shape[1] == self.n_outputs:
             return outputs, torch.ones_like(outputs)
         return outputs.chunk(2, 1)
@@ -66,7 +70,7 @@ class SquaredError(ContinuousLikelihood):
             Gaussian(),
             TRANSFORMS[scaling.transform],
         )
-        return self._supported(
+        return self._on_support(
             GaussianMixture._wrap(joint, len(means), scaling.is_vector)
         )
 
@@ -105,10 +109,10 @@ class SquaredError(ContinuousLikelihood):
         squares = self.residuals(rows.outputs, rows.observed)[0].double().square()
         variance = squares @ rows.weights.double() / rows.weights.sum()
         if rows.observed.is_missing is not None:
-            measured = (~rows.observed.is_missing[0] * rows.weights).sum(1)
+            measured_weight = (~rows.observed.is_missing[0] * rows.weights).sum(1)
             earlier = variance.new_tensor(calibration.noise_scale).square()
-            variance *= rows.weights.sum() / measured
-            variance = variance.where(measured > 0, earlier)
+            variance *= rows.weights.sum() / measured_weight
+            variance = variance.where(measured_weight > 0, earlier)
         scale = np.maximum(variance.sqrt().cpu().numpy(), self.floor)
         return replace(calibration, noise_scale=tuple(scale.tolist()))
 

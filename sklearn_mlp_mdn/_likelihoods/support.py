@@ -1,8 +1,9 @@
-"""The values that y can take, and how the training y shows them.
+"""The values that y can take, and their inference from the training y.
 
-The *measure* says which values have a probability and which a density. It is read from
+A *grid* is the multiples of a step. *Levels* are a few values that fill no grid. A
+*point mass* is a value with far more rows than those around it. They are inferred from
 y alone, in which a value counts once for each independent observation. A *bound* found
-here is only a candidate: ``_fit/bounds.py`` weighs it against the fit.
+here is only a candidate, which ``_fit/bounds.py`` tests against the trained model.
 """
 
 from dataclasses import dataclass, replace
@@ -23,10 +24,7 @@ FINEST_STEP = 1e-7
 
 @dataclass(frozen=True)
 class Support:
-    """The bounds of y, the step of its grid, and the values that it heaps on.
-
-    A y that takes only a few values, which fill no grid, has those as its ``levels``.
-    """
+    """The bounds of y, the step of its grid, its point masses and its levels."""
 
     lower: float = -np.inf
     upper: float = np.inf
@@ -48,7 +46,11 @@ class Support:
         )
 
     def piles(self, y: Array) -> tuple[float, ...]:
-        """Return the bounds that these rows have a probability of lying on."""
+        """Return the bounds that have a probability of their own.
+
+        Those are the bounds on which a discrete y is seen, or else those with point
+        masses.
+        """
         is_discrete = bool(self.step or self.levels)
         seen = snap(ends_of(y)[0], self.step) if is_discrete else self.point_masses
         return tuple(bound for bound in self.bounds if bound in seen)
@@ -65,15 +67,19 @@ class Support:
         return (lower < upper) | (count == np.floor(count))
 
     def holds(self, y: Array) -> Array:
-        """Mark the values, or the intervals, that are possible."""
+        """Mark the values, or the intervals, that the bounds and the grid allow."""
         lower, upper = (snap(end, self.step) for end in ends_of(y))
         return (upper >= self.lower) & (lower <= self.upper) & self.can_take(y)
 
     def widened(self, y: Array) -> Self:
-        """Return the support without whatever these further values disprove."""
+        """Return the support without the restrictions that these new values violate.
+
+        A bound is dropped. A grid is refined or dropped, and levels are dropped, unless
+        only a few values miss them.
+        """
         lower, upper = (snap(end, self.step) for end in ends_of(y))
         step, levels = self.step, self.levels
-        if (~self.can_take(y)).sum() > most_strays(len(y)) * (len(y) > 1):
+        if (~self.can_take(y)).sum() > max_off_grid(len(y)) * (len(y) > 1):
             finer = step and common_step(np.unique([step, *lower[lower == upper]]))
             is_coarse = step and finer and finer >= step / recipe.MAX_GRID_VALUES
             step, levels = finer if is_coarse else None, ()
@@ -87,17 +93,17 @@ class Support:
 
 
 def rank_cuts(levels: tuple[float, ...]) -> Array:
-    """Return the edges of the ranks' cells. The first and the last are infinite."""
+    """Return the edges between the levels' ranks, from minus to plus infinity."""
     return np.concatenate([[-np.inf], np.arange(len(levels) - 1) + 0.5, [np.inf]])
 
 
-def most_strays(n_rows: int) -> float:
-    """Return how many odd cells, such as imputed ones, leave a measure as it is."""
+def max_off_grid(n_rows: int) -> float:
+    """Return how many values, such as imputed ones, may miss a grid or the levels."""
     return max(1.0, recipe.STRAY_SHARE * n_rows)
 
 
 def common_step(values: Array) -> float | None:
-    """Return the greatest step of which some increasing values are all multiples."""
+    """Return the greatest step that divides all these sorted values, if any."""
     size = np.abs(values).max()
     gaps = np.diff(values)
     gaps = gaps[gaps > FINEST_STEP * size]
@@ -117,9 +123,13 @@ def common_step(values: Array) -> float | None:
     return step if divides(step) else None
 
 
-def _step_despite_strays(values: Array, counts: Array) -> float | None:
-    """Return the step of the commonest values that leaves only strays off its grid."""
-    order, allowed = np.argsort(-counts), most_strays(counts.sum() - counts.max())
+def _step_of_most_values(values: Array, counts: Array) -> float | None:
+    """Return a step that all but ``max_off_grid`` rows are multiples of, if any.
+
+    ``values`` are distinct, and ``counts`` are their rows. The candidates are the
+    common steps of ever more of the most frequent values.
+    """
+    order, allowed = np.argsort(-counts), max_off_grid(counts.sum() - counts.max())
     for power in range(1, len(values).bit_length() + 1):
         for size in (2**power, 2**power + 1):
             step = common_step(np.sort(values[order[:size]]))
@@ -128,47 +138,57 @@ def _step_despite_strays(values: Array, counts: Array) -> float | None:
     return None
 
 
-def _heaps(counts: Array, is_grid: bool) -> Array:
-    """Mark the values that have far more rows than those around them.
+def _is_point_mass(counts: Array, is_grid: bool) -> Array:
+    """Mark the values that have far more rows than the three on either side.
 
-    Off a grid the fullest neighbour may be a heap too. Between the ends, a heap needs
-    a share of all the rows, since its probability is learnt apart from y's order.
+    ``counts`` are the rows of y's sorted distinct values. Without a grid the most
+    frequent neighbour is ignored, since it may be a point mass too. A value other than
+    the first or the last also needs a share of all the rows, since its probability is
+    learnt without regard to y's order.
     """
-    around = np.sort(np.delete(sliding_window_view(np.pad(counts, 3), 7), 3, axis=1))
-    usual = around[:, -1 if is_grid else -2]
+    neighbours = np.sort(
+        np.delete(sliding_window_view(np.pad(counts, 3), 7), 3, axis=1)
+    )
+    usual = neighbours[:, -1 if is_grid else -2]
     if not is_grid:
         usual[1:-1] = np.minimum(usual[1:-1], np.median(counts))
-    is_heap = counts >= recipe.MIN_HEAP_ROWS + recipe.HEAP_HEIGHT * usual
-    is_heap[1:-1] &= counts[1:-1] >= recipe.HEAP_SHARE * counts.sum()
-    return is_heap
+    is_mass = counts >= recipe.MIN_HEAP_ROWS + recipe.HEAP_HEIGHT * usual
+    is_mass[1:-1] &= counts[1:-1] >= recipe.HEAP_SHARE * counts.sum()
+    return is_mass
 
 
-def _are_few(counts: Array) -> bool:
-    """Tell whether values recur as a few would, the ends and any heaps aside."""
-    inner = counts[1:-1][~_heaps(counts, is_grid=True)[1:-1]]
+def _are_few_values(counts: Array) -> bool:
+    """Tell whether two rows tie as often as among ``MAX_GRID_VALUES`` values.
+
+    The first and the last value, and any point masses, are left out.
+    """
+    inner = counts[1:-1][~_is_point_mass(counts, is_grid=True)[1:-1]]
     pairs = (inner * (inner - 1.0)).sum() * recipe.MAX_GRID_VALUES
     return bool(pairs >= inner.sum() * (inner.sum() - 1.0))
 
 
-def _levels(values: Array, counts: Array) -> tuple[float, ...]:
-    """Return the values, less strays, if a new row would hardly ever bring another."""
+def _find_levels(values: Array, counts: Array) -> tuple[float, ...]:
+    """Return y's levels, or none if a new row could well have another value.
+
+    A value that is seen once, between values that recur, is not a level.
+    """
     recurring = values[counts > 1]
     are_few = 1 < len(recurring) <= 2 * recipe.MAX_GRID_VALUES
-    if not are_few or (counts == 1).sum() > most_strays(counts.sum() - counts.max()):
+    if not are_few or (counts == 1).sum() > max_off_grid(counts.sum() - counts.max()):
         return ()
-    is_stray = (counts == 1) & (recurring[0] < values) & (values < recurring[-1])
-    return tuple(values[~is_stray].tolist())
+    is_one_off = (counts == 1) & (recurring[0] < values) & (values < recurring[-1])
+    return tuple(values[~is_one_off].tolist())
 
 
 def find_period(y: Array) -> float | None:
-    """Return the step of the clock that recorded a censored y, if its times recur."""
+    """Return the step to which a censored y's event times are rounded, if they tie."""
     values, counts = np.unique(y["lower"][y["lower"] == y["upper"]], return_counts=True)
     recurs = counts.sum() >= max(recipe.MIN_DISTINCT_ROWS, 2 * len(values))
     return common_step(values) if recurs else None
 
 
 def find_support(y: Array) -> Support:
-    """Read the support from one target's rows."""
+    """Infer the support from the values of one target."""
     lower, upper = ends_of(y)
     known = np.where(np.isinf(lower), np.minimum(upper, 0) - 1, lower)
     values, counts = np.unique(known, return_counts=True)
@@ -178,8 +198,11 @@ def find_support(y: Array) -> Support:
         return support
 
     step = None
-    if _are_few(counts):
-        step, levels = _step_despite_strays(values, counts), _levels(values, counts)
+    if _are_few_values(counts):
+        step, levels = (
+            _step_of_most_values(values, counts),
+            _find_levels(values, counts),
+        )
         gaps = np.diff(values[counts > 1])
         if levels and not (step and np.quantile(gaps, 0.25) < 1.5 * step):
             return Support(levels[0], levels[-1], levels=levels)
@@ -189,8 +212,8 @@ def find_support(y: Array) -> Support:
         values, counts = np.unique(on_grid, return_counts=True)
     if len(values) < 2:
         return support
-    is_heap = _heaps(counts, step is not None)
-    is_bound = is_heap[[0, -1]]
+    is_mass = _is_point_mass(counts, step is not None)
+    is_bound = is_mass[[0, -1]]
     if step:
         # An end may be a bound if, at the rate at which the counts fall, the next value
         # would have been seen.
@@ -201,5 +224,5 @@ def find_support(y: Array) -> Support:
         float(values[0]) if is_bound[0] else support.lower,
         float(values[-1]) if is_bound[1] else np.inf,
         step,
-        tuple(values[is_heap].tolist()),
+        tuple(values[is_mass].tolist()),
     )

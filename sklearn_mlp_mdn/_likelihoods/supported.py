@@ -1,4 +1,4 @@
-"""From the mixture that was trained to the distribution of y, on its support."""
+"""Turn the trained mixture of one target into a distribution on its support."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from sklearn_mlp_mdn.distributions._base import Truncated
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
 from sklearn_mlp_mdn.distributions._restriction import (
-    piled,
+    clipped_to,
     restricted,
     truncated_components,
     with_components,
@@ -24,7 +24,7 @@ from sklearn_mlp_mdn.distributions._restriction import (
 def _shaped(
     mixture: ContinuousMixture, support: Support, shape: Shape
 ) -> tuple[ContinuousMixture, Array, Array]:
-    """Return the components to predict from, and each row's bounds."""
+    """Return the mixture after ``Shape.applied``, and each row's two bounds."""
     one, names = mixture._one, ("weights", "means", "scales")
     size = mixture._n_members, len(one.weights) // mixture._n_members, 1, len(one)
     parts = {name: torch.tensor(getattr(one, name)).reshape(size) for name in names}
@@ -35,13 +35,14 @@ def _shaped(
 
 
 def _reshaped(mixture: ContinuousMixture, support: Support, shape: Shape) -> Any:
+    """Return the mixture with its skew, truncated or clipped at the bounds."""
     clipping = support.clipping_bounds
     # The components of a transformed y are not in the bounds' units.
     is_transformed = mixture._parts.transform.name is not None
-    held = Support() if is_transformed else support
-    shaped, lower, upper = _shaped(mixture, held, shape)
-    if not held.bounds:
-        return piled(Truncated(shaped, lower, upper), clipping)
+    applied_support = Support() if is_transformed else support
+    shaped, lower, upper = _shaped(mixture, applied_support, shape)
+    if not applied_support.bounds:
+        return clipped_to(Truncated(shaped, lower, upper), clipping)
     if isinstance(mixture, GaussianMixture) and not support.step:
         return restricted(
             shape.before_truncation(shaped, lower, upper), lower, upper, clipping
@@ -65,7 +66,10 @@ def _on_levels(dist: Distribution, levels: tuple[float, ...]) -> Distribution:
 def supported(
     mixture: ContinuousMixture, support: Support, shape: Shape
 ) -> Distribution:
-    """Return the prediction. It shows the ``weights`` and so on of ``mixture``."""
+    """Return the prediction: skewed, bounded, and put on any grid or levels.
+
+    Its ``weights``, ``means`` and ``scales`` are still those of ``mixture``.
+    """
     dist: Any = mixture
     if support.bounds or shape.adds_components:
         dist = _reshaped(mixture, support, shape)

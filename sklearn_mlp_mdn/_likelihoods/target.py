@@ -19,7 +19,8 @@ class Target:
 
     likelihood: Likelihood
     support: Support = field(default_factory=Support)
-    # The log density of a y outside the support, which is finite if that is inferred.
+    # The log density that scores a y outside the support. It is finite if the support
+    # was inferred, and minus infinity if it was given.
     log_outside: float = -np.inf
 
     @property
@@ -27,20 +28,21 @@ class Target:
         return self.likelihood.base
 
     def with_base(self, **changes: Any) -> Self:
-        """Return the target with other fields in its ``base``."""
+        """Return a copy in whose ``base`` these fields are replaced."""
         return replace(self, likelihood=self.likelihood.with_base(**changes))
 
     def with_shape(self, **changes: Any) -> Self:
-        """Return the target with other fields in its base's ``Shape``."""
+        """Return a copy in whose base's ``Shape`` these fields are replaced."""
         return self.with_base(shape=replace(self.base.shape, **changes))
 
     @property
     def is_inferred(self) -> bool:
+        """Whether the support was inferred from y, rather than given."""
         return self.log_outside > -np.inf
 
     @property
     def has_masses(self) -> bool:
-        """Whether training gives some of its values a probability."""
+        """Whether training gives some values a probability instead of a density."""
         return self.base is not self.likelihood or self.base.is_discrete
 
     @property
@@ -55,7 +57,7 @@ class Target:
         return self.likelihood.mean(outputs)
 
     def distribution(self, outputs: Tensor) -> Any:
-        """Return the likelihood's distribution, which also knows how it is scored."""
+        """Return the prediction, with the cells and the penalty that scores need."""
         dist = self.likelihood.distribution(outputs)
         dist._cells = self.likelihood.cells
         if self.support != Support():

@@ -1,8 +1,10 @@
-"""A fitted model as an ONNX graph.
+"""Export a fitted model as an ONNX graph.
 
-``front``, or a pipeline's ``steps``, turn the table into the schema's matrix. From
-there on, torch's exporter traces the ``module``: the encoder, the model's own network
-and calibration, and a head. ``check`` compares the result with the model.
+The first part of the graph turns the input table into a numeric matrix, as the model's
+``Schema`` does. ``front`` builds it, or ``steps`` for a pipeline's transformers.
+torch's exporter traces the second part from ``module``: the encoder, the network, the
+calibration, and the outputs in ``heads``. ``export`` joins the parts, and ``check``
+compares the result with the model.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -17,7 +19,7 @@ def to_onnx(model: Any, X_sample: Table) -> "ModelProto":
     """Return a fitted model as an ONNX graph, which runs without torch.
 
     This needs the extra ``onnx``. The graph is run on `X_sample` and on rows with
-    gaps, and refused unless each of its outputs is the model's.
+    missing values, and an error is raised unless each output matches the model's.
 
     Parameters
     ----------
@@ -28,7 +30,8 @@ def to_onnx(model: Any, X_sample: Table) -> "ModelProto":
         Some rows, which show the inputs' types. A numeric array makes one input,
         ``"X"``: float32 if the array is, else float64. A frame makes one input of shape
         ``(rows, 1)`` for each column, of its name: float64 for numbers, and strings
-        for text and categories. A gap is NaN, or in text also None or ``""``.
+        for text and categories. A missing value is NaN, or in text also None or
+        ``""``.
 
     Returns
     -------

@@ -16,15 +16,18 @@ from sklearn_mlp_mdn._data.tables import is_frame, read_table
 from sklearn_mlp_mdn._onnx.front import Feed
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
-# In probability, in predictive deviations, or as a share of a shape parameter.
+# The error allowed: in a probability, in predictive standard deviations, or relative to
+# a shape parameter.
 TOLERANCE = 1e-3
 # The share of the predictions' range that a network in float32 cannot resolve.
 RESOLUTION = 1e-5
-# With more columns than this, a trial row has a gap in several.
-MAX_TRIALS = 32
+# The most rows with gaps (missing values) that are tried. With more columns than this,
+# each row has several gaps.
+MAX_GAP_ROWS = 32
 
 
 def run(graph: ModelProto, feed: Feed) -> dict[str, Array]:
+    """Run the graph in onnxruntime, and return its outputs by name."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
@@ -33,11 +36,11 @@ def run(graph: ModelProto, feed: Feed) -> dict[str, Array]:
 
 
 def _rows_with_gaps(X: Table, feed: Feed) -> Iterator[tuple[Table, Feed]]:
-    """Yield X's first row with a gap in each column in turn, and the same as a feed."""
+    """Yield X's first row with each column missing in turn, as a table and a feed."""
     table = read_table(X)
     X, width = table.data, table.data.shape[1]
-    for first in range(min(width, MAX_TRIALS)):
-        is_gap = np.arange(width) % MAX_TRIALS == first
+    for first in range(min(width, MAX_GAP_ROWS)):
+        is_gap = np.arange(width) % MAX_GAP_ROWS == first
         if not table.by_column:
             row = np.where(is_gap, np.nan, feed["X"][:1])
             yield row, {"X": row}
@@ -51,15 +54,15 @@ def _rows_with_gaps(X: Table, feed: Feed) -> Iterator[tuple[Table, Feed]]:
             shifted = nw.nth(*np.flatnonzero(is_gap).tolist()).shift(1)
             row = nw.from_native(X).head(1).with_columns(shifted).to_native()
             gap = MISSING
-        fed = {name: part[:1].copy() for name, part in feed.items()}
-        for part, is_emptied in zip(fed.values(), is_gap, strict=True):
+        row_feed = {name: part[:1].copy() for name, part in feed.items()}
+        for part, is_emptied in zip(row_feed.values(), is_gap, strict=True):
             if is_emptied:
                 part[:] = gap if part.dtype == object else np.nan
-        yield row, fed
+        yield row, row_feed
 
 
 def _expected(estimator: Any, X: Table, names: list[str]) -> dict[str, Array]:
-    """Return the model's own value of each output, and a regressor's deviation."""
+    """Return the model's value of each output, and a regressor's ``deviation``."""
     if is_classifier(estimator):
         return {
             "label": estimator.predict(X),
@@ -81,7 +84,7 @@ def _expected(estimator: Any, X: Table, names: list[str]) -> dict[str, Array]:
 
 
 def _unit(name: str, expected: dict[str, Array]) -> Array | float:
-    """Return the size of an error that would count as 1 in this output."""
+    """Return the unit in which an output's errors are compared with ``TOLERANCE``."""
     if name in ("df", "dispersions"):
         return 1 + expected[name]
     if name not in ("mean", "means", "scales"):
@@ -97,18 +100,18 @@ def _unit(name: str, expected: dict[str, Array]) -> Array | float:
     if name == "mean":
         return unit
     # A component of little weight may lie far off, and be rounded accordingly.
-    reach = expected[name] - center[:, None] if name == "means" else expected[name]
-    return np.maximum(unit[:, None], np.abs(reach))
+    magnitude = expected[name] - center[:, None] if name == "means" else expected[name]
+    return np.maximum(unit[:, None], np.abs(magnitude))
 
 
 def _errors(name: str, actual: Array, expected: dict[str, Array]) -> Array:
     """Return each row's greatest error in one output."""
     if name == "label":
-        chances = expected["probabilities"]
+        probabilities = expected["probabilities"]
         if actual.ndim == 1:
-            margin = np.diff(np.sort(chances)[:, -2:])[:, 0]
+            margin = np.diff(np.sort(probabilities)[:, -2:])[:, 0]
         else:
-            margin = np.abs(2 * chances - 1)
+            margin = np.abs(2 * probabilities - 1)
         labels = expected[name].astype(str if actual.dtype == object else actual.dtype)
         errors = (actual != labels) * margin / 2  # A tie may fall either way.
     else:
@@ -122,19 +125,26 @@ def _errors(name: str, actual: Array, expected: dict[str, Array]) -> Array:
 def check(
     graph: ModelProto, feed: Feed, steps: list[Any], estimator: Any, X: Table
 ) -> None:
-    """Refuse a graph that differs from the model on X, or on the gaps that it takes."""
+    """Raise if the graph differs from the model on X, or on rows with missing values.
+
+    ``feed`` is X as the graph's inputs, and ``steps`` are the transformers before the
+    ``estimator``.
+    """
     names = [output.name for output in graph.graph.output]
-    feeds, answers = [feed], [_expected(estimator, transform(steps, X), names)]
-    for row, fed in _rows_with_gaps(X, feed):
+    feeds, expected_parts = [feed], [_expected(estimator, transform(steps, X), names)]
+    for row, row_feed in _rows_with_gaps(X, feed):
         try:
-            with warnings.catch_warnings(action="ignore"):  # The row is not the user's.
-                answers.append(_expected(estimator, transform(steps, row), names))
-        except (TypeError, ValueError):  # The model takes no gap there.
+            # The user did not pass this row, so should get no warning about it.
+            with warnings.catch_warnings(action="ignore"):
+                expected_parts.append(
+                    _expected(estimator, transform(steps, row), names)
+                )
+        except (TypeError, ValueError):  # The model allows no missing value there.
             continue
-        feeds.append(fed)
+        feeds.append(row_feed)
     rows, expected = (
         {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        for parts in (feeds, answers)
+        for parts in (feeds, expected_parts)
     )
     actual = run(graph, rows)
     for name in filter(expected.__contains__, names):
@@ -143,7 +153,7 @@ def check(
             row = np.argmin(errors <= TOLERANCE)
             where = (
                 f"row {row} of X_sample"
-                if row < len(answers[0][name])
+                if row < len(expected_parts[0][name])
                 else "a row with a gap"
             )
             remedy = " Apply the pipeline's steps outside the graph." if steps else ""

@@ -1,4 +1,4 @@
-"""Join the graphs, and check the result against the model."""
+"""Build the two parts of the graph, join them, and check the result."""
 
 import logging
 import warnings
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 import onnxruntime
-import onnxscript  # noqa: F401  torch's exporter would miss it only after tracing.
+import onnxscript  # noqa: F401  torch would report its absence only after tracing.
 import torch
 from onnx import ModelProto, checker, compose, helper, numpy_helper
 from sklearn.utils.validation import check_is_fitted
@@ -23,10 +23,11 @@ from sklearn_mlp_mdn._onnx.module import Predictor
 from sklearn_mlp_mdn._onnx.steps import steps_graph
 from sklearn_mlp_mdn._utils.arrays import Array, Table
 
-OUTPUT = "output/"
+OUTPUT_PREFIX = "output/"
 _runtime = onnxruntime.capi.onnxruntime_pybind11_state
-# How skl2onnx and onnxruntime refuse a graph. Neither has a base class for it.
-REFUSALS = (
+# The errors by which skl2onnx and onnxruntime reject a graph. Neither has a base class
+# for them.
+CONVERSION_ERRORS = (
     AssertionError,
     RuntimeError,
     TypeError,
@@ -41,7 +42,7 @@ REFUSALS = (
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """What torch and its optimiser say in an export is about their own code."""
+    """Silence the warnings of torch's exporter, which are about its own code."""
     loggers = [
         logging.getLogger(name) for name in ("onnxscript", "onnx_ir", "torch.onnx")
     ]
@@ -59,13 +60,14 @@ def _quietly() -> Iterator[None]:
 def _trace(
     predictor: Predictor, example: Tensor, names: list[str], model: Model
 ) -> ModelProto:
+    """Return the graph from the matrix to the outputs, which have these ``names``."""
     with _quietly():
         program = torch.onnx.export(
             predictor,
             (example,),
             input_names=[front.MATRIX],
             # torch names inner values after operations, one of which is "mean".
-            output_names=[OUTPUT + name for name in names],
+            output_names=[OUTPUT_PREFIX + name for name in names],
             dynamic_shapes=({0: "rows"},),
             opset_version=front.OPSETS[""],
             dynamo=True,
@@ -74,7 +76,7 @@ def _trace(
     assert program is not None
     traced = program.model_proto
     for node in traced.graph.node:
-        del node.metadata_props[:]  # Stack traces, with the paths of this machine.
+        del node.metadata_props[:]  # Stack traces, which contain local file paths.
     if names[0] == "position":
         _add_labels(traced, cast(LabelLikelihood, model.likelihood).classes)
     return traced
@@ -86,7 +88,7 @@ def _add_labels(traced: ModelProto, classes: Array) -> None:
         classes = classes.astype(str).astype(object)
     table, graph = numpy_helper.from_array(classes, "classes"), traced.graph
     graph.initializer.append(table)
-    position, label = graph.output[0].name, OUTPUT + "label"
+    position, label = graph.output[0].name, OUTPUT_PREFIX + "label"
     graph.node.append(helper.make_node("Gather", ["classes", position], [label]))
     graph.output[0].CopyFrom(
         helper.make_tensor_value_info(label, table.data_type, ["rows"])
@@ -95,7 +97,9 @@ def _add_labels(traced: ModelProto, classes: Array) -> None:
 
 def _join(first: ModelProto, traced: ModelProto) -> ModelProto:
     """Feed one graph into the other. Only the inputs and outputs keep their names."""
-    outputs = [output.name.removeprefix(OUTPUT) for output in traced.graph.output]
+    outputs = [
+        output.name.removeprefix(OUTPUT_PREFIX) for output in traced.graph.output
+    ]
     if clashes := sorted({part.name for part in first.graph.input} & set(outputs)):
         raise ValueError(
             f"Column {clashes[0]!r} of X has the name of one of the graph's outputs, "
@@ -122,11 +126,14 @@ def _join(first: ModelProto, traced: ModelProto) -> ModelProto:
 
 
 def _convert_steps(feed: front.Feed, steps: list[Any], width: int) -> ModelProto:
+    """Return the graph of a pipeline's transformers, which give ``width`` columns."""
     try:
         graph = steps_graph(feed, steps, width)
-        if (made := run(graph, feed)[front.MATRIX].shape[1:]) != (width,):
-            raise ValueError(f"Their graph makes rows of shape {made}, not ({width},).")
-    except REFUSALS as error:
+        if (row_shape := run(graph, feed)[front.MATRIX].shape[1:]) != (width,):
+            raise ValueError(
+                f"Their graph makes rows of shape {row_shape}, not ({width},)."
+            )
+    except CONVERSION_ERRORS as error:
         kinds = ", ".join(type(step).__name__ for step in steps)
         raise TypeError(
             f"to_onnx cannot export the pipeline's steps ({kinds}) through skl2onnx. "
@@ -136,6 +143,7 @@ def _convert_steps(feed: front.Feed, steps: list[Any], width: int) -> ModelProto
 
 
 def export(model: Any, X_sample: Table) -> ModelProto:
+    """Implement ``to_onnx``, once the optional packages are imported."""
     if torch.__version__ < "2.7":  # torch's version compares as a version.
         raise ImportError(
             f"to_onnx needs torch 2.7 or later, and this is {torch.__version__}: pip "
@@ -150,7 +158,7 @@ def export(model: Any, X_sample: Table) -> ModelProto:
         )
     check_is_fitted(estimator)
     fitted, X = estimator._model, transform(steps, X_sample)
-    estimator.predict(X)  # The model's own messages, for columns that do not match.
+    estimator.predict(X)  # Raises the usual errors if the columns do not match.
     if steps and fitted.schema.levels:
         raise TypeError(
             f"to_onnx cannot pass text or categories on from {type(steps[-1]).__name__}"
@@ -161,7 +169,7 @@ def export(model: Any, X_sample: Table) -> ModelProto:
     predictor = Predictor(fitted).eval()
     # An example of one row would be taken for a fixed size.
     example = torch.ones((7, fitted.n_features), dtype=torch.float64, device="cpu")
-    names = list(predictor.predict(example))  # Refuses what has no graph.
+    names = list(predictor.predict(example))  # Raises if it cannot be exported.
     if steps:
         first = _convert_steps(feed, steps, fitted.n_features)
     else:

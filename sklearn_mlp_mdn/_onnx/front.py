@@ -1,4 +1,8 @@
-"""Graphs from a table's columns to the matrix that the schema would make of them."""
+"""Build the graph from a table's columns to the model's numeric matrix.
+
+It does what ``Schema`` does: numbers are cast, and labels become codes. A *feed* is the
+graph's inputs by name, and a *gap* is a missing value.
+"""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -24,7 +28,7 @@ OPSETS = {"": 20, "ai.onnx.ml": 4}
 IR_VERSION = 10
 MATRIX = "front/matrix"
 # What ``str`` makes of a missing cell.
-GAPS = ("nan", "None", "<NA>")
+MISSING_STRINGS = ("nan", "None", "<NA>")
 
 Feed: TypeAlias = dict[str, Array]
 
@@ -39,7 +43,8 @@ def read_feed(X: Table, levels: Mapping[int, Levels]) -> Feed:
     names = frame_columns(X) or [f"x{j}" for j in range(X.shape[1])]
     feed, cells = {}, table.cells()
     for j, column in enumerate(iter_columns(X)):
-        # Gaps alone say nothing of a column's type, and long ids do not fit a float.
+        # A categorical column is fed as text if it has only gaps, which hide its type,
+        # or if it has ids that are too long for a float.
         is_coded = column.kind == "number" and j in levels
         if is_coded and (levels[j].rounded or np.isnan(column.values).all()):
             column = numbers_as_labels(column)
@@ -85,9 +90,10 @@ def matrix_model(nodes: list[NodeProto], feed: Feed, width: int) -> ModelProto:
 
 
 def _spellings(levels: Levels, sample: Array) -> dict[str, int]:
-    """Return the codes of common spellings, since the graph cannot respell.
+    """Return the code of each common spelling of the labels.
 
-    onnxruntime passes each cell through ``str``, so a gap or a number has several.
+    The graph cannot normalise text, and onnxruntime passes each cell through ``str``,
+    so a gap or a number has several spellings.
     """
     texts = [MISSING, *sample.flat]
     for label in levels.codes:
@@ -96,11 +102,11 @@ def _spellings(levels: Levels, sample: Array) -> dict[str, int]:
         texts += [word, word.upper(), word.title()]
     numbers = [cell for label in levels.codes for cell in equal_cells(label)]
     codes = {str(cell): levels.code(as_label(cell)) for cell in [*texts, *numbers]}
-    return codes | dict.fromkeys(GAPS, levels.code(MISSING)) | levels.codes
+    return codes | dict.fromkeys(MISSING_STRINGS, levels.code(MISSING)) | levels.codes
 
 
 def _look_up(source: str, target: str, levels: Levels, sample: Array) -> NodeProto:
-    """Map labels to codes."""
+    """Return a node that maps the labels in ``source`` to codes in ``target``."""
     table: dict[str, Any]
     if sample.dtype == object:
         spellings = _spellings(levels, sample)
@@ -132,7 +138,7 @@ def check_no_dates(schema: Schema) -> None:
 
 
 def columns_graph(feed: Feed, schema: Schema) -> ModelProto:
-    """Code the labels among the inputs, and put all the columns side by side."""
+    """Return the graph that codes any labels and concatenates all the columns."""
     nodes, parts, width = [], [], len(schema.categories)
     sources = list(feed.items())
     # One array, of which some columns are codes.

@@ -1,8 +1,9 @@
-"""From a model's finished outputs to the outputs of its graph.
+"""Compute the graph's outputs from the network's calibrated outputs.
 
 The distributions are in NumPy and cannot be traced, so this module restates their means
 and point probabilities by operations that ONNX has. ``parts`` holds the parameters of
-the components, each of shape ``(members, components, size, rows)``, in float64.
+the components, each of shape ``(members, components, size, rows)``, in float64. A
+``side`` is -1 for below a value, and 1 for above it.
 """
 
 import math
@@ -32,7 +33,7 @@ from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS, Logit
 SUMMED_CELLS = 512
 
 
-def _refuse_bound(bound: float, family: str) -> TypeError:
+def _bound_error(bound: float, family: str) -> TypeError:
     return TypeError(
         f"to_onnx cannot export the point mass at {bound:g} with {family}: it is also "
         "a bound, and ONNX lacks the functions for the mean within it."
@@ -40,7 +41,7 @@ def _refuse_bound(bound: float, family: str) -> TypeError:
 
 
 class _Counts:
-    """The components of a mixture of counts."""
+    """The components of a mixture of counts, with the methods of ``_Densities``."""
 
     def __init__(self, base: CountMixture, outputs: Tensor) -> None:
         log_weights, log_means, log_dispersions = base.components(outputs)
@@ -50,7 +51,7 @@ class _Counts:
         if log_dispersions is not None:
             self.parts["dispersions"] = log_dispersions.exp()
 
-    def shown(self, parts: Named) -> Named:
+    def exported(self, parts: Named) -> Named:
         return parts
 
     def means(self) -> Tensor:
@@ -62,18 +63,21 @@ class _Counts:
         if (dispersions := self.parts.get("dispersions")) is None:
             return (log_term - means).exp()
         # The ratio of gamma functions, as a product: ONNX has none.
-        ways = (1 + dispersions[..., None] * constant(range(count + 1))).log()
+        log_factors = (1 + dispersions[..., None] * constant(range(count + 1))).log()
         decay = (count + 1 / dispersions) * (1 + dispersions * means).log()
-        return (log_term + ways.sum(-1) - ways[..., -1] - decay).exp()
+        return (log_term + log_factors.sum(-1) - log_factors[..., -1] - decay).exp()
 
     def beyond(self, bound: float, side: int) -> tuple[Tensor, Tensor]:
         if side > 0 or bound > 0:
-            raise _refuse_bound(bound, f"family={self.family!r}")
+            raise _bound_error(bound, f"family={self.family!r}")
         return constant(0.0), constant(0.0)
 
 
 class _Densities:
-    """The components of a mixture of densities, on its support."""
+    """The components of a mixture of densities, on its support.
+
+    ``trained`` holds their parameters before ``Shape.applied``, and ``parts`` after.
+    """
 
     def __init__(self, base: ContinuousLikelihood, outputs: Tensor) -> None:
         self.base, self.is_vector = base, base.scaling.is_vector
@@ -83,8 +87,9 @@ class _Densities:
         # A runtime's softplus needs float32.
         self.trained = base.parts(outputs.float())
         self.parts = parts = base.shape.applied(self.trained, support)
-        # The share that truncation keeps, and the part of the mean that it cuts off.
-        self.kept, self.cut = constant(1.0), constant(0.0)
+        # Each component's probability between the bounds, and its partial mean beyond
+        # them. A Gaussian without a grid needs neither, since it keeps its mean.
+        self.kept_mass, self.cut_off_mean = constant(1.0), constant(0.0)
         for name, side in ("lower", -1), ("upper", 1):
             moves_means = self.step or not base.is_gaussian
             if moves_means and math.isfinite(getattr(support, name)):
@@ -92,11 +97,13 @@ class _Densities:
                 z = side * (parts["means"] - edge) / parts["scales"]
                 mass = tail(z, parts.get("df")).cdf
                 excess = self._plain_excess(parts[name], side)
-                self.kept = self.kept - mass
-                self.cut = self.cut + parts[name] * mass + side * excess
+                self.kept_mass = self.kept_mass - mass
+                self.cut_off_mean = (
+                    self.cut_off_mean + parts[name] * mass + side * excess
+                )
 
-    def shown(self, parts: Named) -> Named:
-        """Return the components that the graph outputs, in the prediction's shape."""
+    def exported(self, parts: Named) -> Named:
+        """Return the components that the graph outputs, with any bounds and skew."""
         if self.base.is_reshaped and self.base.is_gaussian:
             return as_mixture(
                 self.base.shape.applied(parts, self.support), self.support
@@ -107,7 +114,7 @@ class _Densities:
         """Return each component's mean of y."""
         means, scales, base = self.parts["means"], self.parts["scales"], self.base
         if levels := base.support.levels:
-            above = self.masses_past(rank_cuts(levels)[1:-1], 1)
+            above = self.masses_beyond(rank_cuts(levels)[1:-1], 1)
             return constant(levels[0]) + (above * constant(np.diff(levels))).sum(-1)
         if step := self.step:
             middle = TRANSFORMS[self.transform].inverse(base.scaling.center[0])
@@ -121,23 +128,26 @@ class _Densities:
         for side, bound in (-1, base.support.lower), (1, base.support.upper):
             if self.transform and base.domain[0] < bound < base.domain[1]:
                 means = means - side * self._excess(bound, side)
-        return (means - self.cut) / self.kept
+        return (means - self.cut_off_mean) / self.kept_mass
 
     def pmf(self, value: float) -> Tensor:
         """Return each component's probability of exactly this value."""
         if self.step is None:
             return constant(0.0)
-        above = self.masses_past(value + self.step * np.array([-0.5, 0.5]), 1)
-        return (above[..., 0] - above[..., 1]) / self.kept
+        above = self.masses_beyond(value + self.step * np.array([-0.5, 0.5]), 1)
+        return (above[..., 0] - above[..., 1]) / self.kept_mass
 
     def beyond(self, bound: float, side: int) -> tuple[Tensor, Tensor]:
-        """Return the probability past a bound, and how clipping it moves the mean."""
+        """Return the probability beyond a bound, and how clipping moves the mean."""
         edge = np.array([bound + side * (self.step or 0) / 2])
-        mass = self.masses_past(edge, side)[..., 0]
-        return mass / self.kept, -side * self._excess(bound, side) / self.kept
+        mass = self.masses_beyond(edge, side)[..., 0]
+        return mass / self.kept_mass, -side * self._excess(bound, side) / self.kept_mass
 
-    def masses_past(self, values: Array, side: int, shift: Any = 0.0) -> Tensor:
-        """Return each component's probability past each value, on a last axis."""
+    def masses_beyond(self, values: Array, side: int, shift: Any = 0.0) -> Tensor:
+        """Return each component's probability beyond each value, on a new last axis.
+
+        ``shift`` is added to the components' means.
+        """
         parts, edges = self.parts, constant(TRANSFORMS[self.transform].forward(values))
         offsets = (parts["means"] + shift)[..., None] - edges
         z = (side * offsets / parts["scales"][..., None]).clamp(-1e30, 1e30)
@@ -145,36 +155,38 @@ class _Densities:
 
     def _plain_excess(self, bound: Tensor, side: int) -> Tensor:
         """Like ``_excess``, for a y without a transform."""
-        room, scales = side * (self.parts["means"] - bound), self.parts["scales"]
+        distance, scales = side * (self.parts["means"] - bound), self.parts["scales"]
         if self.step is None:
-            return scales * tail(room / scales, self.parts.get("df")).excess
+            return scales * tail(distance / scales, self.parts.get("df")).excess
         unit = constant(self.step)
-        return unit * rounded_excess(room / unit, scales / unit, self.parts.get("df"))
+        return unit * rounded_excess(
+            distance / unit, scales / unit, self.parts.get("df")
+        )
 
     def _excess(self, bound: float, side: int) -> Tensor:
-        """Return the mean of how far y lies past a bound."""
+        """Return each component's mean of ``max(0, side * (y - bound))``."""
         if self.transform is None:
             return self._plain_excess(constant(bound), side)
-        near, (least, most) = constant(0.0), self.base.domain
+        summed, (least, most) = constant(0.0), self.base.domain
         if step := self.step:
             edges = bound + side * step * (np.arange(SUMMED_CELLS) + 0.5)
-            near = constant(step) * self.masses_past(edges, side).sum(-1)
+            summed = constant(step) * self.masses_beyond(edges, side).sum(-1)
             bound += side * step * SUMMED_CELLS
         if not least < bound < most:
-            return near
+            return summed
         if self.transform == "logit":
-            raise _refuse_bound(bound, "a logit transform")
+            raise _bound_error(bound, "a logit transform")
         means, variances = self.parts["means"], self.parts["scales"].square()
         mass, tilted = (
-            self.masses_past(np.array([bound]), side, shift)[..., 0]
+            self.masses_beyond(np.array([bound]), side, shift)[..., 0]
             for shift in (0.0, variances)
         )
         partial_mean = (means + variances / 2).exp() * tilted
-        return near + side * (partial_mean - constant(bound - least) * mass)
+        return summed + side * (partial_mean - constant(bound - least) * mass)
 
 
 def _by_row(mean: Tensor, parts: Named, is_vector: bool) -> Named:
-    """Give a ``(targets, rows)`` mean and the parts the shapes of predictions."""
+    """Return a ``(targets, rows)`` mean and the parts with the rows first."""
     results = {"mean": mean.T if is_vector else mean[0]}
     for name, part in parts.items():
         part = part.flatten(0, 1).permute(2, 0, 1)
@@ -184,7 +196,7 @@ def _by_row(mean: Tensor, parts: Named, is_vector: bool) -> Named:
 
 
 def _regressor_outputs(likelihood: Any, outputs: Tensor) -> Named:
-    """Return the mean, the components, and the probabilities of any single values."""
+    """Return the mean, the components, and any probabilities of single values."""
     base, likelihood = likelihood.base, PointMasses.around(likelihood)
     logits, of_base = likelihood.split(outputs)
     kind: Any = _Counts if isinstance(base, CountMixture) else _Densities
@@ -204,11 +216,13 @@ def _regressor_outputs(likelihood: Any, outputs: Tensor) -> Named:
     mean = (weights * means).sum((0, 1))
     for value, share in zip(values, shares.mean(0), strict=False):
         mean, masses[value] = mean + share * constant([[value]]), masses[value] + share
-    shown = mixture.trained["weights"] * shares[:, -1:, None]
-    shown = mixture.trained | {"weights": shown / shown.sum((0, 1), keepdim=True)}
-    results = _by_row(mean, mixture.shown(shown), mixture.is_vector)
+    exported = mixture.trained["weights"] * shares[:, -1:, None]
+    exported = mixture.trained | {
+        "weights": exported / exported.sum((0, 1), keepdim=True)
+    }
+    results = _by_row(mean, mixture.exported(exported), mixture.is_vector)
     if levels := base.support.levels:
-        above = weights[..., None] * mixture.masses_past(rank_cuts(levels), 1)
+        above = weights[..., None] * mixture.masses_beyond(rank_cuts(levels), 1)
         above = above.sum((0, 1, 2))
         results["point_probabilities"] = above[:, :-1] - above[:, 1:]
     elif masses:

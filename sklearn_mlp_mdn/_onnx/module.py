@@ -1,4 +1,4 @@
-"""A model from the schema's matrix to its predictions, in torch, to be traced."""
+"""The model as a torch module, from the numeric matrix to the graph's outputs."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -21,7 +21,7 @@ def _columns(matrix: Tensor, numbers: Any) -> Tensor:
 
 
 def encode(encoder: Encoder, matrix: Tensor) -> Tensor:
-    """``Encoder.encode``, in float64 so that a large offset costs no precision."""
+    """Restate ``Encoder.encode``, in float64 to keep precision at large offsets."""
     parts = []
     sentinels = constant(encoder.sentinels)
     if len(sentinels):
@@ -64,7 +64,10 @@ def encode(encoder: Encoder, matrix: Tensor) -> Tensor:
 
 
 class Predictor(nn.Module):
-    """The network runs in float32, as it trained: runtimes lack float64 kernels."""
+    """Maps a float64 ``(rows, columns)`` matrix to the graph's outputs.
+
+    The network runs in float32, as it trained, since runtimes lack float64 kernels.
+    """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -82,7 +85,8 @@ class Predictor(nn.Module):
                 inputs = inputs._replace(log_exposure=logs)
             return graph_outputs(model.likelihood, model.finished(inputs))
 
-        # As a closure, the weights are constants of the graph, however they are held.
+        # In a closure, the weights become constants of the graph, whether or not they
+        # are registered as parameters.
         self.predict = predict
 
     def forward(self, matrix: Tensor) -> tuple[Tensor, ...]:

@@ -1,8 +1,8 @@
 """Export a skewed or bounded prediction as a plain mixture of Gaussians.
 
-ONNX has no truncated Gaussian, so a component that a bound cuts is given as narrow
-Gaussians, side by side. Tensors are ``(members, components, 1, rows)``, and the slices
-lie on a further, last axis.
+The graph's outputs cannot describe a truncated Gaussian, so a component that a bound
+cuts is given as *slices*: narrow Gaussians, side by side. Tensors have shape
+``(members, components, 1, rows)``, and the slices lie on a further, last axis.
 """
 
 import math
@@ -25,7 +25,7 @@ REACH, SLICE_SCALE = 4.5, 0.5
 def _slices(
     centers: Tensor, scales: Tensor, lower: Tensor, upper: Tensor, count: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the shares, places and spacing of the slices of truncated Gaussians."""
+    """Return the weights, means and spacing of ``count`` slices of each Gaussian."""
     a, b = (lower - centers) / scales, (upper - centers) / scales
     first = a.maximum(-(b.clamp(max=0).square() + REACH**2).sqrt())
     last = b.minimum((a.clamp(min=0).square() + REACH**2).sqrt())
@@ -39,7 +39,10 @@ def _slices(
 
 
 def as_mixture(parts: Named, support: Support) -> Named:
-    """Return ``weights``, ``means`` and ``scales`` in the prediction's own shape."""
+    """Return ``weights``, ``means`` and ``scales``, with the slices as components.
+
+    ``parts`` are from ``Shape.applied``.
+    """
     weights, means, scales = (
         parts[k][..., None] for k in ("weights", "means", "scales")
     )
@@ -55,22 +58,24 @@ def as_mixture(parts: Named, support: Support) -> Named:
         ]
         centers = means
         if not support.step:  # Find the centres at which the means stay as they are.
-            room = (means - lower).minimum(upper - means)
-            scales = scales.minimum(room / LEAST_ROOM)
+            distance = (means - lower).minimum(upper - means)
+            scales = scales.minimum(distance / LEAST_ROOM)
             centers = means + scales.square() * (
                 1 / (upper - means) - 1 / (means - lower)
             )
             for _ in range(NEWTON_STEPS):
-                shares, places, _ = _slices(
+                shares, slice_means, _ = _slices(
                     centers, scales, lower, upper, N_FINE_SLICES
                 )
-                values = places.maximum(ends[0]).minimum(ends[1])
+                values = slice_means.maximum(ends[0]).minimum(ends[1])
                 mean = (shares * values).sum(-1, keepdim=True)
-                covariance = (shares * (values - mean) * places).sum(-1, keepdim=True)
+                covariance = (shares * (values - mean) * slice_means).sum(
+                    -1, keepdim=True
+                )
                 centers = centers + (means - mean) * scales.square() / covariance
-        shares, places, spacing = _slices(centers, scales, lower, upper, N_SLICES)
+        shares, slice_means, spacing = _slices(centers, scales, lower, upper, N_SLICES)
         is_cut = (centers - lower).minimum(upper - centers) < REACH * scales
-        weights, means = weights * shares, places.where(is_cut, centers)
+        weights, means = weights * shares, slice_means.where(is_cut, centers)
         scales = (SLICE_SCALE * spacing).where(is_cut, scales)
     mixture = {"weights": weights, "means": means, "scales": scales}
     return {name: part.movedim(-1, 2).flatten(1, 2) for name, part in mixture.items()}

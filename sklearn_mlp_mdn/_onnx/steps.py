@@ -1,4 +1,4 @@
-"""A graph for a pipeline's transformers, from skl2onnx, in float64."""
+"""Build the graph of a pipeline's transformers with skl2onnx, in float64."""
 
 from typing import Any
 
@@ -46,6 +46,7 @@ def _declare(scope: Any, step: Any, inputs: list[Any], output_type: type) -> Any
 def _parse_in_float32(
     scope: Any, step: Any, inputs: list[Any], custom_parsers: Any = None
 ) -> list[Any]:
+    """Add a transformer to skl2onnx's topology, between casts to and from float32."""
     narrow, widen = CastTransformer(dtype=np.float32), CastTransformer(dtype=np.float64)
     inputs = [
         _declare(scope, narrow, [part], FloatTensorType)
@@ -58,7 +59,10 @@ def _parse_in_float32(
 
 
 def _convert_imputer(scope: Any, operator: Any, container: Any) -> None:
-    """ONNX's own Imputer is in float32, which would round a timestamp to minutes."""
+    """Convert a ``SimpleImputer``, for text or for numbers in float64.
+
+    ONNX's Imputer is in float32, which would round a timestamp to minutes.
+    """
     imputer = operator.raw_operator
 
     def node(kind: str, *inputs: str, **attributes: Any) -> str:
@@ -89,10 +93,11 @@ def _convert_imputer(scope: Any, operator: Any, container: Any) -> None:
 
 
 def _respelling(node: NodeProto, cells: list[Any]) -> list[NodeProto]:
-    """Return nodes that give an encoder's input the spellings that it knows.
+    """Return nodes that rewrite an encoder's input to the spellings that it knows.
 
-    An encoder knows a cell by its ``str``. So the empty string becomes its gap, and
-    "3.0" its 3. ``cells`` are the categories of the pipeline that are not strings.
+    The encoder's ``node`` is changed to read from them. It matches a category by its
+    ``str``, so the empty string must become its missing value, and "3.0" its 3.
+    ``cells`` are the pipeline's categories that are not strings.
     """
     known = {
         text.decode()

@@ -1,7 +1,9 @@
-"""Hold a mixture of Gaussians within bounds, without moving any component's mean.
+"""Restrict a mixture of Gaussians to bounds, without moving any component's mean.
 
-Plain truncation or clipping would push every mean away from a bound, and so bias
-totals. Arrays are ``(components, rows)``, and the bounds are ``(rows,)``.
+A bound either *truncates*, which drops the probability beyond it and renormalises, or
+*clips*, which moves that probability onto the bound. Both would push every mean away
+from the bound, and so bias totals. Each Gaussian's centre is therefore moved to
+compensate. Arrays have shape ``(components, rows)``, and the bounds ``(rows,)``.
 """
 
 from dataclasses import replace
@@ -19,11 +21,11 @@ from sklearn_mlp_mdn.distributions._roots import solve_increasing
 
 Kind = TypeVar("Kind", bound=ContinuousMixture)
 
-# A truncated component whose mean is this many scales from a bound is all but an
-# exponential. One that is nearer takes a smaller scale.
+# A truncated component whose mean is this many scales from a bound is nearly an
+# exponential. One that is nearer gets a smaller scale.
 LEAST_ROOM = 0.1
-# A bound this many scales from a mean takes nothing that float64 could show.
-OUT_OF_REACH = 9.0
+# Beyond this many scales, a Gaussian's tail is lost in float64's rounding.
+NEGLIGIBLE_TAIL = 9.0
 
 
 def with_components(mixture: Kind, weights: Array, means: Array, scales: Array) -> Kind:
@@ -38,36 +40,40 @@ def with_components(mixture: Kind, weights: Array, means: Array, scales: Array) 
     )
 
 
-def _moments(center: Array, width: Array, piles: Array) -> tuple[Array, Array, Array]:
-    """Return the mean of N(center, 1) held to (0, width), its slope, and what is kept.
+def _moments(center: Array, width: Array, clips: Array) -> tuple[Array, Array, Array]:
+    """Return the mean of N(center, 1) restricted to (0, width), and two more arrays.
 
-    ``piles`` tells for each end whether it clips; otherwise it truncates.
+    Those are the mean's derivative by the centre, and the probability that truncation
+    keeps. ``clips``, of shape ``(2, n)``, tells for each end whether it clips.
     """
     ends = np.stack([center, center - width])
     (above_low, above_high), densities = ndtr(ends), np.exp(-(ends**2) / 2)
     low, high = densities / np.sqrt(2 * np.pi)
     inside = above_low - above_high
-    kept = inside + piles[0] * (1 - above_low) + piles[1] * above_high
-    mean = (center * inside + low - high + piles[1] * width * above_high) / kept
-    slope = inside - ~piles[0] * low * mean - ~piles[1] * high * (width - mean)
+    kept = inside + clips[0] * (1 - above_low) + clips[1] * above_high
+    mean = (center * inside + low - high + clips[1] * width * above_high) / kept
+    slope = inside - ~clips[0] * low * mean - ~clips[1] * high * (width - mean)
     return mean, slope / kept, kept
 
 
-def _centers(room: Array, width: Array, piles: Array) -> tuple[Array, Array]:
-    """Return the centres at which those means are ``room``, and what is kept."""
+def _centers(distance: Array, width: Array, clips: Array) -> tuple[Array, Array]:
+    """Solve for the centres at which the means of ``_moments`` are ``distance``.
+
+    Also return the probability that truncation keeps there.
+    """
 
     def error(center: Array, which: Array) -> tuple[Array, Array]:
-        mean, slope, _ = _moments(center, width[which], piles[:, which])
-        return np.log(mean / room[which]), slope / mean
+        mean, slope, _ = _moments(center, width[which], clips[:, which])
+        return np.log(mean / distance[which]), slope / mean
 
-    start = np.where(piles[0], room, room - 1 / room)
-    reach = np.full(len(room), 2 / LEAST_ROOM)
-    centers = solve_increasing(error, -reach, reach, start, tolerance=1e-9)
-    return centers, _moments(centers, width, piles)[2]
+    start = np.where(clips[0], distance, distance - 1 / distance)
+    limit = np.full(len(distance), 2 / LEAST_ROOM)
+    centers = solve_increasing(error, -limit, limit, start, tolerance=1e-9)
+    return centers, _moments(centers, width, clips)[2]
 
 
-def piled(dist: Distribution, bounds: tuple[float, float]) -> Distribution:
-    """Clip a distribution to bounds, which have only what is piled on them."""
+def clipped_to(dist: Distribution, bounds: tuple[float, float]) -> Distribution:
+    """Clip a distribution, so that each finite bound gets the probability beyond it."""
     if not (values := [bound for bound in bounds if np.isfinite(bound)]):
         return dist
     log_shares = np.tile([-np.inf] * len(values) + [0.0], (len(dist), 1))
@@ -77,7 +83,10 @@ def piled(dist: Distribution, bounds: tuple[float, float]) -> Distribution:
 def truncated_components(
     mixture: ContinuousMixture, lower: Array, upper: Array, kept: Array
 ) -> Distribution:
-    """Truncate each component by itself, given the share of it that is kept."""
+    """Truncate each component separately, so that its weight stays the same.
+
+    ``kept`` is each component's probability between the bounds.
+    """
     weights = mixture._parts.weights / kept
     parts = replace(mixture._parts, weights=weights / weights.sum(axis=0))
     return Truncated(mixture._with(parts), lower, upper)
@@ -87,32 +96,34 @@ def restricted(
     mixture: ContinuousMixture,
     lower: Array,
     upper: Array,
-    piles: tuple[float, float],
+    clipping_bounds: tuple[float, float],
 ) -> Distribution:
-    """Return Gaussians, whose means lie between the bounds, held within them.
+    """Return the mixture restricted to the bounds, with the same component means.
 
-    A bound that is also one of ``piles`` clips, and any other truncates.
+    The means must lie between the bounds. On a side where ``clipping_bounds`` is finite
+    the mixture is clipped there, and on any other it is truncated.
     """
     one, width = mixture._one, upper - lower
     weights, means, scales = one.weights, one.means, one.scales
-    is_low = means - lower < upper - means
-    room = np.minimum(means - lower, upper - means)
-    does_pile = np.isfinite(piles)[:, None, None]
-    does_pile = np.where(is_low, does_pile, does_pile[::-1])
-    scales = np.where(does_pile[0], scales, np.minimum(scales, room / LEAST_ROOM))
+    is_nearer_lower = means - lower < upper - means
+    distance = np.minimum(means - lower, upper - means)
+    # Each component is mirrored if need be, so that its nearer bound comes first.
+    clips = np.isfinite(clipping_bounds)[:, None, None]
+    clips = np.where(is_nearer_lower, clips, clips[::-1])
+    scales = np.where(clips[0], scales, np.minimum(scales, distance / LEAST_ROOM))
 
-    kept, near = np.ones(room.shape), room < OUT_OF_REACH * scales
-    in_scales = (room / scales)[near], np.minimum(width / scales, 100)[near]
-    centers, kept[near] = _centers(*in_scales, does_pile[:, near])
-    moves = np.zeros(room.shape)
-    moves[near] = centers * scales[near] - room[near]
+    kept, is_near = np.ones(distance.shape), distance < NEGLIGIBLE_TAIL * scales
+    in_scales = (distance / scales)[is_near], np.minimum(width / scales, 100)[is_near]
+    centers, kept[is_near] = _centers(*in_scales, clips[:, is_near])
+    moves = np.zeros(distance.shape)
+    moves[is_near] = centers * scales[is_near] - distance[is_near]
     moved = with_components(
-        mixture, weights, means + np.where(is_low, moves, -moves), scales
+        mixture, weights, means + np.where(is_nearer_lower, moves, -moves), scales
     )
-    if np.isfinite(piles[0]):
+    if np.isfinite(clipping_bounds[0]):
         lower = np.full(len(lower), -np.inf)
-    if np.isfinite(piles[1]):
+    if np.isfinite(clipping_bounds[1]):
         upper = np.full(len(upper), np.inf)
-    if np.isinf([lower, upper]).all() and np.isfinite(piles).any():
-        return piled(moved, piles)
-    return piled(truncated_components(moved, lower, upper, kept), piles)
+    if np.isinf([lower, upper]).all() and np.isfinite(clipping_bounds).any():
+        return clipped_to(moved, clipping_bounds)
+    return clipped_to(truncated_components(moved, lower, upper, kept), clipping_bounds)
