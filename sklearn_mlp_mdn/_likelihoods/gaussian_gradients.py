@@ -105,11 +105,8 @@ def interval_loss_and_gradient(
     log_phi = (scores * scores).add_(LOG_2PI).mul_(-0.5)
     log_mass = FAMILIES["gaussian"].log_mass(a, b, raw[:, :, :0])
     # Far in a tail the difference loses its digits; the ratio is then about the score.
-    ratios = (
-        (log_phi - log_mass)
-        .exp_()
-        .minimum(scores.abs().add_((b - a).reciprocal_()).add_(1))
-    )
+    limits = scores.abs().add_((b - a).reciprocal_()).add_(1)
+    ratios = (log_phi - log_mass).exp_().minimum(limits)
     by_mean = torch.where(is_exact, a, ratios[0] - ratios[1])
     by_scale = torch.where(is_exact, a * a - 1, (a * ratios[0]).sub_(b * ratios[1]))
     joint = torch.where(is_exact, log_phi[0] - scale.log(), log_mass)

@@ -276,8 +276,8 @@ class PointMasses(RegressorLikelihood):
     def grid_mean(self, outputs: Tensor) -> Array:
         """Return ``mean`` for a Gaussian base on a grid, without a transform.
 
-        It sums over the cells near each component. For a few rows that takes less time
-        than building their distribution, which serves the other cases.
+        It sums over the cells near each component, which for a few rows is faster than
+        building their distribution. With many rows or cells it falls back on ``mean``.
         """
         logits, base_outputs = self.split(outputs)
         base, step = self.base, self.base.support.step

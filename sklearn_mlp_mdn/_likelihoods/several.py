@@ -153,13 +153,8 @@ class SeveralTargets(ContinuousLikelihood):
         """Return ``(targets, rows)`` means, valid where ``Target.is_plain``."""
         bases = [target.base for target in self.targets]
         limits = [
-            (
-                base.support.lower,
-                base.support.upper,
-                base.shape.least_room,
-                *base.shape.clearance,
-            )
-            for base in bases
+            (b.support.lower, b.support.upper, b.shape.least_room, *b.shape.clearance)
+            for b in bases
         ]
         lower, upper, least_room, below, above = np.transpose(limits)[..., None]
         shape, support = Shape((below, above), least_room), Support(lower, upper)

@@ -8,7 +8,6 @@ import torch
 from sklearn_mlp_mdn._likelihoods.covariance import to_components
 from sklearn_mlp_mdn._likelihoods.shape import Shape
 from sklearn_mlp_mdn._likelihoods.support import Support, rank_cuts
-from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn.distributions import Distribution, GaussianMixture
 from sklearn_mlp_mdn.distributions._base import Truncated
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
@@ -21,35 +20,27 @@ from sklearn_mlp_mdn.distributions._restriction import (
 )
 
 
-def _shaped(
-    mixture: ContinuousMixture, support: Support, shape: Shape
-) -> tuple[ContinuousMixture, Array, Array]:
-    """Return the mixture after ``Shape.applied``, and each row's two bounds."""
+def _reshaped(mixture: ContinuousMixture, support: Support, shape: Shape) -> Any:
+    """Return the mixture with its skew, truncated or clipped at the bounds."""
+    clipping = support.clipping_bounds
+    if mixture._parts.transform.name:  # Its components are not in the bounds' units.
+        support = Support()
     one, names = mixture._one, ("weights", "means", "scales")
     size = mixture._n_members, len(one.weights) // mixture._n_members, 1, len(one)
     parts = {name: torch.tensor(getattr(one, name)).reshape(size) for name in names}
     parts = shape.applied(parts, support)
     components = (to_components(parts[name])[..., 0] for name in names)
+    shaped = with_components(mixture, *components)
     lower, upper = (np.full(len(one), parts[end].numpy()) for end in ("lower", "upper"))
-    return with_components(mixture, *components), lower, upper
 
-
-def _reshaped(mixture: ContinuousMixture, support: Support, shape: Shape) -> Any:
-    """Return the mixture with its skew, truncated or clipped at the bounds."""
-    clipping = support.clipping_bounds
-    # The components of a transformed y are not in the bounds' units.
-    is_transformed = mixture._parts.transform.name is not None
-    applied_support = Support() if is_transformed else support
-    shaped, lower, upper = _shaped(mixture, applied_support, shape)
-    if not applied_support.bounds:
+    if not support.bounds:
         return clipped_to(Truncated(shaped, lower, upper), clipping)
     if isinstance(mixture, GaussianMixture) and not support.step:
-        return restricted(
-            shape.before_truncation(shaped, lower, upper), lower, upper, clipping
-        )
-    half, parts = (support.step or 0.0) / 2, shaped._parts
+        shaped = shape.before_truncation(shaped, lower, upper)
+        return restricted(shaped, lower, upper, clipping)
+    half, joint = (support.step or 0.0) / 2, shaped._parts
     lower, upper = lower - half, upper + half
-    kept, _ = parts.family.between(parts.standardize(lower), parts.standardize(upper))
+    kept, _ = joint.family.between(joint.standardize(lower), joint.standardize(upper))
     return truncated_components(shaped, lower, upper, kept)
 
 

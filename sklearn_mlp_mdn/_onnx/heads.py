@@ -90,8 +90,8 @@ class _Densities:
         # Each component's probability between the bounds, and its partial mean beyond
         # them. A Gaussian without a grid needs neither, since it keeps its mean.
         self.kept_mass, self.cut_off_mean = constant(1.0), constant(0.0)
+        moves_means = self.step or not base.is_gaussian
         for name, side in ("lower", -1), ("upper", 1):
-            moves_means = self.step or not base.is_gaussian
             if moves_means and math.isfinite(getattr(support, name)):
                 edge = parts[name] + constant(side * (self.step or 0.0) / 2)
                 z = side * (parts["means"] - edge) / parts["scales"]
