@@ -1,13 +1,17 @@
-"""How a prediction departs from the components that were trained.
+"""Adjust the trained components of a continuous y for its bounds and its skew.
 
 The distribution and the exported graph share this code. ``parts`` holds ``weights``,
-``means`` and ``scales`` of one target, each ``(members, components, 1, rows)``.
+``means`` and ``scales``, each of shape ``(members, components, targets, rows)``, or 1
+in place of the targets. For several targets at once, the bounds of the ``Support`` are
+``PerTarget`` too, and there can be no grid, skew or ``keeps_variance``.
 """
 
 import math
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 from scipy.special import gammaincinv, ndtr, softmax
 from torch import Tensor
 
@@ -19,6 +23,8 @@ from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
 from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
 
+# A float, or for several targets at once an array of shape ``(targets, 1)``.
+PerTarget: TypeAlias = Any
 # A standard Gaussian is nearly a sum of narrower ones, of this scale, at these nodes.
 SLICE_SCALE, SLICE_NODES = 0.35, np.linspace(-3.6, 3.6, 13)
 
@@ -37,51 +43,59 @@ def _log_gamma_slices(skew: float) -> tuple[Array, Array, Array]:
     return weights, means / unit, scales / unit
 
 
-def _before_truncation(deviations: Tensor, rooms: Tensor) -> Tensor:
+def _scales_before_truncation(deviations: Tensor, distances: Tensor) -> Tensor:
     """Return the scales of Gaussians that have these deviations after truncation.
 
-    ``rooms`` are the distances of their means from the bound. The formula is within 12%
-    of the exact scale. As the ratio nears 1, the result nears an exponential, which is
-    the widest that a truncated Gaussian can be.
+    ``distances`` are those of their means from the bound. The formula is within 12% of
+    the exact scale. As the ratio of the two nears 1, the result nears an exponential,
+    which is the widest that a truncated Gaussian can be.
     """
-    ratios = (deviations / rooms).clamp(max=0.97)
+    ratios = (deviations / distances).clamp(max=0.97)
     return deviations * (1 + ratios**4 / (1 - ratios).sqrt())
 
 
 @dataclass(frozen=True)
 class Shape:
-    """What the training rows said of one target's bounds and skew, after training.
+    """Adjustments for a target's bounds and skew, which are fitted after training.
+
+    A bound is *firm* if it was given or the training rows clearly show it, and then it
+    holds in every row. Otherwise it is *weak*, and moves outwards in a row whose
+    predicted mean comes near it.
 
     Attributes
     ----------
     clearance
-        For each bound, how many of its deviations inside it a row's mean has to lie
-        for the bound to hold. It is minus infinity for a firm one.
+        For the lower and the upper bound, the distance from a row's mean, in standard
+        deviations, below which the bound moves. It is minus infinity for a firm one.
     least_room
-        How far inside a bound a mean is put that has crossed it, at the most.
+        A cap on the margin by which the components' means are kept inside the bounds.
     skew
         How much longer each component's lower tail is than its upper.
     row_bounds
-        Each row's bounds, where they follow from more than the given components.
+        Each row's bounds, if they were computed from more than the given components.
     keeps_variance
         Whether truncation keeps each Gaussian's variance as well as its mean.
     """
 
-    clearance: tuple[float, float] = (-math.inf, -math.inf)
-    least_room: float = math.inf
+    clearance: tuple[PerTarget, PerTarget] = (-math.inf, -math.inf)
+    least_room: PerTarget = math.inf
     skew: float = 0.0
     row_bounds: Named | None = None
     keeps_variance: bool = False
 
     @property
     def adds_components(self) -> bool:
+        """Whether the prediction has more components than were trained."""
         return bool(self.skew)
 
     def applied(self, parts: Named, support: Support) -> Named:
-        """Return the components to predict from, and ``lower`` and ``upper`` by row."""
+        """Return the components to predict from, with each row's ``bounds``.
+
+        The components are skewed, and their means are moved inside the bounds.
+        """
         bounds = self.row_bounds or self.bounds(parts, support)
         parts = self.components(parts)
-        if not support.bounds:
+        if np.isinf([support.lower, support.upper]).all():
             return parts | bounds
         lower, upper, scales = bounds["lower"], bounds["upper"], parts["scales"]
         if support.step:
@@ -91,46 +105,54 @@ class Shape:
             margin = (LEAST_ROOM * scales).minimum(constant(self.least_room))
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
         if self.keeps_variance and not support.step:
-            # A bound with a point mass clips, and is no truncation.
-            pairs = (support.lower, means - lower), (support.upper, upper - means)
-            rooms = [
-                room + (math.inf if end in support.point_masses else 0)
-                for end, room in pairs
+            # A bound with a point mass clips instead of truncating.
+            distances = [
+                distance + (math.inf if math.isfinite(clipping) else 0)
+                for clipping, distance in zip(
+                    support.clipping_bounds, (means - lower, upper - means), strict=True
+                )
             ]
-            scales = _before_truncation(scales, rooms[0].minimum(rooms[1])).minimum(
-                upper - lower
-            )
+            scales = _scales_before_truncation(scales, torch.minimum(*distances))
+            scales = scales.minimum(upper - lower)
         return parts | bounds | {"means": means, "scales": scales}
 
     def before_truncation(
         self, mixture: ContinuousMixture, lower: Array, upper: Array
     ) -> ContinuousMixture:
-        """Return the Gaussians that the bounds then cut. Format 4 splits them first."""
+        """Return the mixture that is truncated. Models saved in format 4 alter it."""
         return mixture
 
     def bounds(self, parts: Named, support: Support) -> Named:
-        """Return each row's ``lower`` and ``upper``, after a weak one has given way."""
+        """Return ``lower`` and ``upper``, after moving any weak bound outwards.
+
+        A bound that can move has shape ``(targets, rows)``, and any other broadcasts to
+        it.
+        """
         weights, means = parts["weights"], parts["means"]
         bounds = {"lower": constant(support.lower), "upper": constant(support.upper)}
-        if max(self.clearance) == -math.inf:
+        if np.max(self.clearance) == -math.inf:
             return bounds
 
         def average(values: Tensor) -> Tensor:
-            return (weights * values).sum((0, 1, 2)) / weights.sum((0, 1, 2))
+            return (weights * values).sum((0, 1)) / weights.sum((0, 1))
 
         mean = average(means)
         deviation = average(parts["scales"].square() + (means - mean).square()).sqrt()
         step = constant(support.step or 0.0)
         for name, side, clearance in zip(bounds, (-1, 1), self.clearance, strict=True):
-            if clearance > -math.inf and math.isfinite(getattr(support, name)):
-                room = side * (bounds[name] - mean) + step / 2
-                retreat = frozen.RETREAT * (clearance * deviation - room).clamp(min=0)
+            if np.any(np.isfinite(clearance) & np.isfinite(getattr(support, name))):
+                distance = side * (bounds[name] - mean) + step / 2
+                shortfall = (constant(clearance) * deviation - distance).clamp(min=0)
+                retreat = frozen.RETREAT * shortfall
                 retreat = step * (retreat / step).floor() if support.step else retreat
                 bounds[name] = bounds[name] + side * retreat
         return bounds
 
     def components(self, parts: Named) -> Named:
-        """Under a skew, slice each into a log-gamma of the same mean and variance."""
+        """Under a skew, replace each component by several that sum to a log-gamma.
+
+        Together these slices have the component's mean and variance.
+        """
         if not self.skew:
             return parts
         weights, offsets, scales = (
@@ -141,7 +163,7 @@ class Shape:
                 strict=True,
             )
         )
-        if self.skew > 0:  # A wide slice far below must not reach above the others.
+        if self.skew > 0:  # A wide slice far below must not dominate the upper tail.
             middle = scales[:, :, len(SLICE_NODES) // 2, None].square()
             scales = scales.minimum((middle - 2 * offsets.clamp(max=0)).sqrt())
         means = parts["means"].unsqueeze(2) + offsets

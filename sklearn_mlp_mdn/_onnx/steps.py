@@ -1,9 +1,9 @@
-"""A graph for a pipeline's transformers, from skl2onnx, in float64."""
+"""Build the graph of a pipeline's transformers with skl2onnx, in float64."""
 
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
+from onnx import ModelProto, NodeProto, compose, helper, numpy_helper
 from skl2onnx import convert_sklearn, get_model_alias
 from skl2onnx.common.data_types import (
     DoubleTensorType,
@@ -16,7 +16,14 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from sklearn_mlp_mdn._data.columns import MISSING, is_missing
-from sklearn_mlp_mdn._onnx.front import MATRIX, OPSETS, Feed, equal_cells, matrix_model
+from sklearn_mlp_mdn._onnx.front import (
+    MATRIX,
+    OPSETS,
+    Feed,
+    cast_to_double,
+    equal_cells,
+    matrix_model,
+)
 
 # skl2onnx converts these properly for float32 alone, so they get a cast on each side.
 FLOAT32_ONLY = (
@@ -39,6 +46,7 @@ def _declare(scope: Any, step: Any, inputs: list[Any], output_type: type) -> Any
 def _parse_in_float32(
     scope: Any, step: Any, inputs: list[Any], custom_parsers: Any = None
 ) -> list[Any]:
+    """Add a transformer to skl2onnx's topology, between casts to and from float32."""
     narrow, widen = CastTransformer(dtype=np.float32), CastTransformer(dtype=np.float64)
     inputs = [
         _declare(scope, narrow, [part], FloatTensorType)
@@ -51,7 +59,10 @@ def _parse_in_float32(
 
 
 def _convert_imputer(scope: Any, operator: Any, container: Any) -> None:
-    """ONNX's own Imputer is in float32, which would round a timestamp to minutes."""
+    """Convert a ``SimpleImputer``, for text or for numbers in float64.
+
+    ONNX's Imputer is in float32, which would round a timestamp to minutes.
+    """
     imputer = operator.raw_operator
 
     def node(kind: str, *inputs: str, **attributes: Any) -> str:
@@ -82,10 +93,11 @@ def _convert_imputer(scope: Any, operator: Any, container: Any) -> None:
 
 
 def _respelling(node: NodeProto, cells: list[Any]) -> list[NodeProto]:
-    """Return nodes that give an encoder's input the spellings that it knows.
+    """Return nodes that rewrite an encoder's input to the spellings that it knows.
 
-    An encoder knows a cell by its ``str``. So the empty string becomes its gap, and
-    "3.0" its 3. ``cells`` are the categories of the pipeline that are not strings.
+    The encoder's ``node`` is changed to read from them. It matches a category by its
+    ``str``, so the empty string must become its missing value, and "3.0" its 3.
+    ``cells`` are the pipeline's categories that are not strings.
     """
     known = {
         text.decode()
@@ -147,14 +159,12 @@ def steps_graph(feed: Feed, steps: list[Any], width: int) -> ModelProto:
     ]
     nodes = [part for node in graph.node for part in (*_respelling(node, cells), node)]
     casts = [
-        helper.make_node("Cast", [name], [inner.name], to=TensorProto.DOUBLE)
+        cast_to_double(name, inner.name)
         if types[name] is DoubleTensorType
         else helper.make_node("Identity", [name], [inner.name])
         for name, inner in zip(feed, graph.input, strict=True)
     ]
-    last = helper.make_node(
-        "Cast", [graph.output[0].name], [MATRIX], to=TensorProto.DOUBLE
-    )
+    last = cast_to_double(graph.output[0].name, MATRIX)
     model = matrix_model([*casts, *nodes, last], feed, width)
     model.graph.initializer.extend(graph.initializer)
     return model
