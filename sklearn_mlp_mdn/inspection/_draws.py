@@ -1,6 +1,7 @@
 """Functions that the mean of y could plausibly be."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ from sklearn_mlp_mdn.inspection._reach import NO_POSTERIOR, Reached, reach
 
 # A regressor's mean is computed at these numbers of standard errors, and interpolated.
 NODES = np.linspace(-3.6, 3.6, 7)
+# A parabola replaces that interpolation in a row where its quadratic term is at most
+# this share of its linear one, and no predictor's standard error exceeds this.
+MAX_CURVATURE, MAX_STANDARD_ERROR = 0.15, 0.5
 
 
 class Draws:
@@ -41,7 +45,7 @@ class Draws:
                 function, "the posterior of the regression", NO_POSTERIOR
             )
         self._regression, self._root = regression, posterior.root
-        self._members = model.all_members().to(posterior.root).eval()
+        self._members = model.all_members().to(posterior.root.device).eval()
         n_predictors, rng = model.likelihood.layout.n_predictors, make_generator(seed)
         check_n_samples(count, posterior.shares.numel())
 
@@ -64,103 +68,150 @@ class Draws:
             if len(sums.penalty) == n_predictors
         }
 
-    def _of_the_network(self, x: Tensor) -> Array:
-        """Return ``(sources, predictors, rows)``: how far the network may be off.
+    def _network_errors(self, x: Tensor) -> Array:
+        """Return the sources of the network's error, ``(sources, predictors, rows)``.
 
-        That is how the members that saw other rows differ from it, and some of its
-        distance from the regression, since held-out rows only roughly set its share.
+        The first is a share of its distance from the regression, since held-out rows
+        only roughly determine the blend. The others are each member's difference from
+        the kept members' mean.
         """
         model, members, regression = self.model, self._members, self._regression
-        assert model.network.input_range and model.report  # noqa: PT018
+        assert model.network.input_range
         x = model.network.input_range.clamped(x)[:1]
-        each = members.outputs(x.expand(members.n_members, -1, -1))
-        each = members.layout.predictors(each)
-        center = each[: model.network.n_members].mean(0)
-        spread = (each - center) / max(1, len(each) - 1) ** 0.5
-        distance = center - (1 - model.offset) * regression.weight[
-            0
-        ] @ regression.terms(x)
-        parts = recipe.NETWORK_BIAS * distance, spread
-        return model.report.network_share * torch.cat(parts).cpu().numpy()
+        outputs = members.outputs(x.float().expand(members.n_members, -1, -1))
+        predictors = members.layout.predictors(outputs).to(x)
+        center = predictors[: model.network.n_members].mean(0)
+        spread = (predictors - center) / max(1, len(predictors) - 1) ** 0.5
+        of_regression = regression.weight[0] @ regression.terms(x)
+        distance = center - (1 - model.offset) * of_regression
+        return torch.cat([recipe.NETWORK_BIAS * distance, spread]).cpu().numpy()
 
-    def _errors(self, matrix: Matrix) -> Array:
+    def _errors(self, matrix: Matrix, x: Tensor) -> Array:
         """Return the errors of the predictors, as ``(draws, predictors, rows)``."""
         model, values = self.model, take_rows(matrix, slice(None))
-        x = model.inputs(matrix).x
-        turned = self._root @ model.posterior_terms(x)[0]
-        errors = self._coefficients @ turned.cpu().numpy()
-        errors += np.tensordot(self._of_members, self._of_the_network(x), 1)
+        assert model.report
+        projected = (self._root @ model.posterior_terms(x)[0]).cpu().numpy()
+        errors = np.tensordot(self._coefficients, projected, 1)
+        if share := model.report.network_share:
+            errors += np.tensordot(share * self._of_members, self._network_errors(x), 1)
         for j, by_level in self._of_levels.items():
             codes = np.minimum(values[:, j], by_level.shape[1] - 1).astype(np.intp)
             errors += by_level[:, codes].swapaxes(1, 2)
         if model.importance and (unknown := model.unknown(values)) is not None:
             unknown[:, list(self._of_levels)] = 0
-            errors += (
-                self._of_columns
-                * np.sqrt(model.importance.variances)
-                @ np.sqrt(unknown).T
-            )
+            by_column = self._of_columns * np.sqrt(model.importance.variances)
+            errors += by_column @ np.sqrt(unknown).T
         return errors
 
-    def _means(self, matrix: Matrix) -> Array:
-        with plain_torch(), torch.inference_mode():
-            outputs, errors = self.model.outputs(matrix), self._errors(matrix)
-            if self.model.likelihood.layout.is_labels:
-                return _probabilities(self.model, outputs, errors)
-            return _interpolated_means(self.model, outputs, errors)
+    def of(self, matrix: Matrix) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield a few rows at a time, with their predicted means and draws of those.
 
-    def of(self, matrix: Matrix) -> Iterator[tuple[slice, Array]]:
-        """Yield a few rows at a time, with their ``(rows, draws, ...)`` means."""
-        width = self._of_columns[..., 0].size // 8
-        for rows in chunks(
-            matrix.shape[0], max(width, self.model.predictor.values_per_row // 4), 32
-        ):
-            yield rows, self._means(matrix[rows])
-
-
-def _probabilities(model: Model, outputs: Tensor, errors: Array) -> Array:
-    moves = torch.from_numpy(errors) / float(model.calibration.temperature)
-    each = [np.exp(model.likelihood.distribution(own + moves)) for own in outputs]
-    return np.mean(each, axis=0).swapaxes(0, 1)
+        The means are ``(rows, ...)``, and the draws are ``(rows, draws, ...)``.
+        """
+        model = self.model
+        width = max(
+            self._of_columns[..., 0].size // 8, model.predictor.values_per_row // 4
+        )
+        is_labels = model.likelihood.layout.is_labels
+        draw = _draw_probabilities if is_labels else _draw_means
+        for rows in chunks(matrix.shape[0], width, min_rows=32):
+            with plain_torch(), torch.inference_mode():
+                inputs = model.inputs(matrix, rows)
+                outputs = model.finished(inputs)
+                mean = model.likelihood.mean(outputs)
+                draws = draw(model, outputs, mean, self._errors(matrix[rows], inputs.x))
+            yield rows, mean, draws
 
 
-def _interpolated_means(model: Model, outputs: Tensor, errors: Array) -> Array:
-    """Combine what each point mass's logit, and the locations, do to the mean.
+def _draw_probabilities(
+    model: Model, outputs: Tensor, mean: Array, errors: Array
+) -> Array:
+    """Return the probabilities at the perturbed logits, ``(rows, draws, classes)``."""
+    shifts = torch.from_numpy(errors).div_(float(model.calibration.temperature))
+    by_member = (model.likelihood.probabilities(member + shifts) for member in outputs)
+    return reduce(Tensor.add_, by_member).div_(len(outputs)).permute(2, 0, 1).numpy()
 
-    They multiply a positive mean, as the parts of a hurdle do, and add to any other.
+
+def _mean_changes(
+    model: Model, outputs: Tensor, start: Array, sizes: Array, nodes: Array
+) -> Iterator[tuple[slice, Array]]:
+    """Yield each logit of a point mass, and then the locations, with their effect.
+
+    The effect is the change in y's mean from ``start``, as ``(nodes, targets, rows)``,
+    when those predictors move by ``nodes`` times their standard errors, ``sizes``.
     """
-    likelihood, layout = model.likelihood, model.likelihood.layout_of(outputs)
-
-    def mean(shift: Array) -> Array:
-        moved = layout.moved(outputs, torch.from_numpy(shift)[None])
-        return likelihood.mean(moved)
-
-    sizes = np.sqrt(np.square(errors).mean(axis=0)) + 1e-300
-    center = mean(0 * sizes)
-    start = center.reshape(len(center), -1).T
-    draws = np.repeat(start[None], len(errors), axis=0)
-    parts = [slice(i, i + 1) for i in range(layout.n_logits)] + [
-        slice(layout.n_logits, None)
-    ]
-    for part in parts:
+    layout = model.likelihood.layout_of(outputs)
+    repeated = outputs.repeat(1, 1, len(nodes))
+    for i in range(layout.n_logits + 1):
+        part = slice(i, i + 1 if i < layout.n_logits else None)
         shift = np.zeros_like(sizes)
         shift[part] = sizes[part]
-        changes = np.stack(
-            [mean(node * shift) - center if node else 0 * center for node in NODES]
+        moved = layout.moved(repeated, torch.from_numpy(np.kron(nodes, shift))[None])
+        means = model.likelihood.mean(moved).reshape(len(nodes), -1, len(start))
+        yield part, means.swapaxes(1, 2) - start
+
+
+def _add_change(draws: Array, start: Array, change: Array, is_positive: Array) -> None:
+    """Apply a change: as a factor to a positive mean, as in a hurdle, else by adding."""
+    inverse = np.divide(1, start, np.zeros_like(start), where=is_positive)
+    draws += change * (draws * inverse + ~is_positive)
+
+
+def _draw_means(model: Model, outputs: Tensor, mean: Array, errors: Array) -> Array:
+    """Return y's mean at the perturbed predictors, as ``(rows, draws, ...)``.
+
+    In most rows the mean is nearly linear in the errors, and a parabola through the
+    three Gauss-Hermite nodes follows it. The other rows are interpolated.
+    """
+    start = mean.reshape(len(mean), -1).T
+    sizes = np.sqrt(np.einsum("dpr,dpr->pr", errors, errors) / len(errors)) + 1e-300
+    errors /= sizes
+    is_curved = (sizes > MAX_STANDARD_ERROR).any(axis=0)
+    nodes = np.sqrt(3) * np.array([-1, 1])
+    for part, (down, up) in _mean_changes(model, outputs, start, sizes, nodes):
+        slope, curvature = (up - down) / np.sqrt(12), (up + down) / 6
+        is_curved |= (np.abs(curvature) > MAX_CURVATURE * np.abs(slope)).any(axis=0)
+        # The prediction is already a mean over the errors, so the change has mean 0.
+        change = curvature * errors[:, part]
+        change += slope
+        change *= errors[:, part]
+        change -= curvature
+        if part.start == 0:
+            draws = np.add(start, change, out=change)
+        else:
+            _add_change(draws, start, change, start > NODES[-1] * np.abs(slope))
+    lower, upper = np.transpose(
+        [[(target.support.lower, target.support.upper) for target in model.targets]]
+    )
+    is_curved |= ((draws.min(axis=0) < lower) | (draws.max(axis=0) > upper)).any(axis=0)
+    if is_curved.any():
+        parts = (part[..., is_curved] for part in (start, sizes, errors))
+        draws[..., is_curved] = _interpolated_means(
+            model, outputs[..., is_curved], *parts
         )
-        changes = changes.reshape(len(NODES), len(center), -1).swapaxes(1, 2)
+    return draws.transpose(2, 0, 1).reshape(len(mean), len(errors), *mean.shape[1:])
+
+
+def _interpolated_means(
+    model: Model, outputs: Tensor, start: Array, sizes: Array, scores: Array
+) -> Array:
+    """Return y's mean as ``(draws, targets, rows)``, interpolated between ``NODES``.
+
+    ``scores`` are the predictors' errors over their standard errors, ``sizes``.
+    """
+    draws = np.repeat(start[None], len(scores), axis=0)
+    for part, changes in _mean_changes(model, outputs, start, sizes, NODES):
         is_positive = (start > 0) & (start + changes > 0).all(axis=0)
-        # The prediction is already a mean over these errors, so they must not move it.
+        # The prediction is already a mean over the errors, so they must not move it.
         bias = np.tensordot(softmax(-(NODES**2) / 2), changes, 1)
         changes = (changes - bias) / (
             1 + np.divide(bias, start, 0 * bias, where=is_positive)
         )
-        place = np.interp(errors[:, part] / sizes[part], NODES, np.arange(len(NODES)))
+        place = np.interp(scores[:, part], NODES, np.arange(len(NODES)))
         left = np.minimum(place.astype(np.intp), len(NODES) - 2)
         below, above = (np.take_along_axis(changes, i, 0) for i in (left, left + 1))
-        factor = np.divide(draws, start, np.ones_like(draws), where=is_positive)
-        draws += factor * (below + (place - left) * (above - below))
-    return draws.transpose(2, 0, 1).reshape(len(center), len(errors), *center.shape[1:])
+        _add_change(draws, start, below + (place - left) * (above - below), is_positive)
+    return draws
 
 
 def mean_draws(
@@ -201,4 +252,4 @@ def mean_draws(
     reached = reach(model)
     matrix, draws = reached.read(X), Draws(reached, "mean_draws", n_draws, random_state)
     check_n_samples(n_draws, matrix.shape[0])
-    return np.concatenate([means for _, means in draws.of(matrix)])
+    return np.concatenate([part for _, _, part in draws.of(matrix)])

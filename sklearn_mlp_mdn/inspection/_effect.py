@@ -14,7 +14,7 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.columns import as_array, find_missing, iter_columns
 from sklearn_mlp_mdn._data.dates import find_zone
 from sklearn_mlp_mdn._data.schema import as_dates, wall_times
-from sklearn_mlp_mdn._data.tables import frame_columns, is_frame, read_table
+from sklearn_mlp_mdn._data.tables import Matrix, frame_columns, is_frame, read_table
 from sklearn_mlp_mdn._likelihoods import Categorical
 from sklearn_mlp_mdn._utils.arrays import (
     Array,
@@ -213,6 +213,15 @@ def _with_value(X: Table, j: int, value: Any) -> Table:
     return X
 
 
+def _average(sampler: Draws, matrix: Matrix, shares: Array) -> tuple[Any, Any]:
+    """Return the prediction and its draws, averaged over the rows by their shares."""
+    mean = draws = 0.0
+    for rows, row_means, row_draws in sampler.of(matrix):
+        mean += np.einsum("r,r...", shares[rows], row_means)
+        draws += np.einsum("r,r...", shares[rows], row_draws)
+    return mean, draws
+
+
 def effect(
     model: Any,
     X: Table,
@@ -281,26 +290,24 @@ def effect(
         grid = _as_objects(grid)
         settings = grid.tolist()
     fitted, shares = reached.model, weights / weights.sum()
-    sampler, means, draws = Draws(reached, "effect", N_DRAWS, random_state), [], []
-    for value in settings:
-        matrix = reached.read(_with_value(X, j, value))
-        means.append(np.tensordot(shares, fitted.mean(matrix), 1))
-        draws.append(
-            sum(np.tensordot(shares[i], part, 1) for i, part in sampler.of(matrix))
-        )
-    mean, each = np.array(means), np.array(draws)
+    sampler = Draws(reached, "effect", N_DRAWS, random_state)
+    averages = [
+        _average(sampler, reached.read(_with_value(X, j, value)), shares)
+        for value in settings
+    ]
+    mean, draws = map(np.array, zip(*averages, strict=True))
     if classes := getattr(reached.estimator, "classes_", np.empty(0)).tolist():
         outputs = tuple(f"P({label})" for label in classes)
     else:
         outputs = fitted.target_names or tuple(f"y{k}" for k in range(mean[0].size))
     if isinstance(fitted.likelihood, Categorical) and len(classes) == 2:
-        mean, each, outputs = mean[:, 1], each[..., 1], outputs[1:]
+        mean, draws, outputs = mean[:, 1], draws[..., 1], outputs[1:]
     name = (frame_columns(X) or range(X.shape[1]))[j]
     return Effect(
         name,
         grid,
         mean,
-        each,
+        draws,
         coverage,
         ("y",) if outputs == ("y0",) else outputs,
         is_numeric,
