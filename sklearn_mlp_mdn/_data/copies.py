@@ -21,11 +21,11 @@ UnitKind: TypeAlias = Literal["observation", "cell", "group", "run"]
 
 
 class Distinct(NamedTuple):
-    """What the rule found. Each array has an entry for each row that it was given."""
+    """The result of `find_distinct`. Each array has an entry for each of its rows."""
 
     # A hash of the row's X, y and any group.
     keys: Array
-    # Whether the row is an observation apart from those that equal it.
+    # Whether the row is a separate observation from those that equal it, and no copy.
     is_separate: Array
     # Whether a separate row's weight is a number of observations.
     has_counts: bool
@@ -61,10 +61,16 @@ def find_distinct(
     groups: Array | None = None,
     is_chunk: bool = False,
 ) -> Distinct:
-    """Apply the rule to some ``rows``. The ``labelled`` columns hold category codes.
+    """Decide which of ``rows`` are copies, and which are held out together.
 
-    A chunk of a stream is too small to show that its rows recur, so it counts as a
-    lookup table whenever all its columns are categorical.
+    Equal rows are copies, with two exceptions. They are separate observations if their
+    y is common and at least half of the distinct rows lie in mixed cells. They also are
+    in a lookup table, whose rows recur many times, and which has either few distinct
+    rows or only categorical columns and no mixed cell.
+
+    A chunk of ``partial_fit`` is too small to show that its rows recur, so it counts as
+    a lookup table whenever all its columns are categorical. The ``labelled`` columns
+    hold category codes.
     """
     cells, targets = mix(hash_rows(matrix, rows)), hash_labels(y[rows])
     keys = cells + targets
@@ -93,5 +99,5 @@ def find_distinct(
     if is_mostly_mixed or is_lookup:
         units = keys + mix(count_earlier(keys) * is_separate)
         return Distinct(keys, is_separate, has_counts, units, "observation")
-    # X all but tells these rows apart, so their split need not depend on y.
+    # X nearly identifies these rows, so their split need not depend on y.
     return Distinct(keys, is_separate, has_counts, cells, "cell")

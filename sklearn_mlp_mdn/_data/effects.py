@@ -1,7 +1,7 @@
-"""Columns with many levels, as inputs: each level's effects, and their uncertainty.
+"""Target encoding for columns with many levels: each level's effects and uncertainty.
 
 The additive regression estimates the effects. In training, a row gets those from the
-rows of the other folds, so that no target reaches its own inputs.
+rows of the other folds, so that no target leaks into its own inputs.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +13,8 @@ import numpy as np
 from sklearn_mlp_mdn._utils.arrays import Array
 
 N_LEVEL_FOLDS = 10
-# Few training rows have a new level, so its input is large, to be learnt in time.
+# The factor on the input that says how uncertain a level is. Few training rows have a
+# new level, so that input has to be large to be learnt in time.
 PRIOR_SCALE = 3.0
 
 
@@ -30,20 +31,21 @@ class LevelCodes(NamedTuple):
 
 @dataclass(frozen=True)
 class LevelSums:
-    """What the rows so far say of one column's levels, as Gaussian evidence.
+    """The sufficient statistics for the Gaussian posterior of one column's effects.
 
     The first axis is the fold that is left out, and its last entry leaves none out. The
     last level stands for every unseen label, and stays empty.
     """
 
     counts: Array  # (folds + 1, levels, 1)
-    # The rows' precision about each effect, and that times their estimate of it.
+    # The precision that the rows give each effect, and that times their estimate of it.
     precisions: Array  # (folds + 1, levels, effects)
     totals: Array
     # The precision of each effect's prior, and how many rows it is worth.
     penalty: Array
     prior_rows: Array
-    # The number of each level's vector in the network, or 0. None: it has no vectors.
+    # The number of each level's embedding vector in the network, or 0 if it has none.
+    # None if the network has no such vectors.
     vectors: Array | None = None
 
     @classmethod
@@ -70,9 +72,9 @@ class LevelSums:
 
     def inputs(self, folds: Array | int, levels: Array | slice) -> Array:
         """Return the effects, the prior's share in them, and any vector's number."""
-        own = folds, levels
-        effects = self.totals[own] / (self.precisions[own] + self.penalty)
-        share = self.prior_rows / (self.counts[own] + self.prior_rows)
+        index = folds, levels
+        effects = self.totals[index] / (self.precisions[index] + self.penalty)
+        share = self.prior_rows / (self.counts[index] + self.prior_rows)
         numbers = [] if self.vectors is None else [self.vectors[levels]]
         return np.column_stack([effects, PRIOR_SCALE * share.mean(axis=1), *numbers])
 
@@ -84,7 +86,7 @@ class LevelSums:
 
 @dataclass(frozen=True)
 class Effects:
-    """The effects of all such columns. Training leaves fixed ones as they are."""
+    """The effects of all such columns. Training leaves them alone if ``is_fixed``."""
 
     columns: Array
     sums: list[LevelSums]
@@ -109,8 +111,8 @@ class Effects:
     def inputs(self, codes: Array, folds: Array | None = None) -> Array:
         """Return the network's inputs, from all rows or from those of other folds."""
         parts = []
-        for sums, own in zip(self.sums, codes.astype(np.intp).T, strict=True):
-            levels = np.minimum(own, sums.counts.shape[1] - 1)
+        for sums, column_codes in zip(self.sums, codes.astype(np.intp).T, strict=True):
+            levels = np.minimum(column_codes, sums.counts.shape[1] - 1)
             parts.append(
                 sums.table[levels] if folds is None else sums.inputs(folds, levels)
             )

@@ -1,1 +1,1 @@
-"""The estimators. Each is a choice of likelihood on a shared life cycle."""
+"""The scikit-learn estimators. They share one life cycle, and differ in likelihood."""

@@ -1,6 +1,6 @@
-"""Warn of a fit, or of rows, for which the predictions are not to be trusted."""
+"""Warnings about fits, and about rows, whose predictions should not be trusted."""
 
-from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -10,46 +10,38 @@ from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._fit.data import TrainingData
-from sklearn_mlp_mdn._likelihoods import MixtureDensity
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, some_of
 from sklearn_mlp_mdn._utils.warn import warn
-from sklearn_mlp_mdn.distributions import Distribution, concatenate
+from sklearn_mlp_mdn.distributions import concatenate
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
 
-def _find_spikes(
-    dist: Distribution, values: Array, all_values: Array, floor: float
-) -> Array:
-    """Mark the rows whose value recurs and is explained by a spike.
+def _find_spikes(dist: Any, values: Array, all_values: Array, floor: float) -> Array:
+    """Mark the rows whose value recurs in ``all_values`` and is explained by a spike.
 
-    A spike is much narrower than the gap to the next value, or rests on the floor.
+    ``dist`` is the mixture predicted for ``values``. A spike is a component that is
+    much narrower than the gap to the next value, or whose scale is near the ``floor``.
     """
     distinct, counts = np.unique(all_values, return_counts=True)
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
     position = np.searchsorted(distinct, values)
     gap = np.minimum(gaps[position], gaps[position + 1])
-    weights, means, scales = (
-        getattr(dist, name) for name in ("weights", "means", "scales")
-    )
-    heights = (
-        weights / scales * np.exp(-(((values[:, None] - means) / scales) ** 2) / 2)
-    )
+    scales = dist.scales
+    scores = (values[:, None] - dist.means) / scales
+    heights = dist.weights / scales * np.exp(-(scores**2) / 2)
     scale = np.take_along_axis(scales, heights.argmax(axis=1)[:, None], 1)[:, 0]
     spiked = (scale < np.maximum(gap / 5, 5 * floor)) & (counts[position] >= 5)
     return spiked & (len(distinct) > 1)
 
 
-def warn_of_spikes(
-    likelihood: MixtureDensity,
-    dists: Iterable[Distribution],
-    y: Array,
-    units: Array,
-    sample: Array,
-) -> None:
-    """Warn of spikes in ``dists``, which together predict ``y[sample]``."""
-    scaling = likelihood.scaling
+def warn_of_spikes(model: Model, data: TrainingData) -> None:
+    """Warn if mixture components have collapsed onto repeated values of y."""
+    likelihood, sample = model.likelihood.base, data.sample
+    y, units, scaling = data.y[data.rows], data.units[data.rows], likelihood.scaling
+    if likelihood.targets:  # A target with point masses already models its ties.
+        y = np.where([target.has_masses for target in likelihood.targets], np.nan, y)
     columns = scaling.latent(y).T
     recurring = [
         j
@@ -58,16 +50,17 @@ def warn_of_spikes(
     ]
     if not recurring:
         return
+    dists = model.distributions(data.matrix[data.rows[sample]])
     marginals = [[dist.marginal(j) for j in recurring] for dist in dists]
     for j, parts in zip(recurring, zip(*marginals, strict=True), strict=True):
         floor, values = scaling.scale[j] * likelihood.floor[j], columns[j]
-        own = ~np.isnan(values)
-        if not (some := own[sample]).any():
+        is_known = ~np.isnan(values)
+        if not (is_known_in_sample := is_known[sample]).any():
             continue
         spiked = _find_spikes(
-            concatenate(parts)[some],
-            values[sample][some],
-            once_per_unit(values[own], units[own]),
+            concatenate(parts)[is_known_in_sample],
+            values[sample][is_known_in_sample],
+            once_per_unit(values[is_known], units[is_known]),
             floor,
         )
         if (share := spiked.mean()) > recipe.SPIKED_SHARE:
@@ -81,7 +74,7 @@ def warn_of_spikes(
             return
 
 
-def _dwarfing(values: Array) -> Array:
+def _find_outliers(values: Array) -> Array:
     """Return the positions of a few values that lie far beyond all the others."""
     offsets = np.nan_to_num(np.abs(values - np.nanmedian(values)))
     order = np.argsort(-offsets)[: np.count_nonzero(offsets) // 20 + 2]
@@ -91,19 +84,19 @@ def _dwarfing(values: Array) -> Array:
 
 
 def warn_of_far_values(model: Model, data: TrainingData, transform: str | None) -> None:
-    """Name the few rows whose y dwarfs all the others, unless X explains them."""
+    """Warn of a few rows whose y is far beyond all others, unless X explains them."""
     if is_censored(data.y) or data.is_tiny:
         return
     columns = data.y[data.rows].reshape(len(data.rows), -1)
     with np.errstate(all="ignore"):
         latent = TRANSFORMS[transform].forward(columns)
     for j, values in enumerate(np.where(np.isfinite(latent), latent, np.nan).T):
-        if np.isnan(values).all() or not len(far := _dwarfing(values)):
+        if np.isnan(values).all() or not len(far := _find_outliers(values)):
             continue
         y, rows = columns[far, j], data.rows[far]
         errors = y - model.mean(data.matrix[rows]).reshape(len(rows), -1)[:, j]
-        is_missed = np.abs(errors) > np.abs(y - np.nanmedian(columns[:, j])) / 2
-        if len(rows := np.unique(data.origin[rows[is_missed]])):
+        is_unexplained = np.abs(errors) > np.abs(y - np.nanmedian(columns[:, j])) / 2
+        if len(rows := np.unique(data.origin[rows[is_unexplained]])):
             listed = ", ".join(map(str, rows[:10])) + ", ..." * (len(rows) > 10)
             name = f"y[:, {j}]" if latent.shape[1] > 1 else "y"
             warn(
@@ -116,8 +109,8 @@ def warn_of_far_values(model: Model, data: TrainingData, transform: str | None) 
             )
 
 
-def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:
-    """Warn if the means of some training rows rest on values that never occur."""
+def warn_of_inflated_means(means: Array, y: Array, transform: str) -> None:
+    """Warn if some predicted ``means`` of training rows far exceed every observed y."""
     if (
         means.max(axis=0) > recipe.MEAN_OVER_LARGEST * np.nanmax(np.abs(y), axis=0)
     ).any():
@@ -131,18 +124,19 @@ def warn_of_unseen_tail(means: Array, y: Array, transform: str) -> None:
 
 
 def warn_of_unfamiliar_rows(model: Model, matrix: Matrix) -> None:
-    """Warn if a good part of the rows is clearly unlike the training rows.
+    """Warn if a substantial share of the rows is clearly unlike the training rows.
 
-    One row is no batch, and other libraries probe a model with a row of zeros.
+    A single row never warns: it is no sample, and other libraries probe a model with a
+    row of zeros.
     """
     if model.familiarity is None or matrix.shape[0] < 2:
         return
     matrix = matrix[some_of(matrix.shape[0], frozen.NOVELTY_CHECKED)]
-    is_foreign = model.novelty(matrix) > model.familiarity.limit
-    # A gap or a new label is ordinary.
+    is_unfamiliar = model.novelty(matrix) > model.familiarity.limit
+    # A missing value or an unseen label does not make a row unfamiliar here.
     if (unknown := model.unknown(take_rows(matrix, slice(None)))) is not None:
-        is_foreign &= ~unknown.any(axis=1)
-    if (share := is_foreign.mean()) >= frozen.FOREIGN_SHARE + 1 / len(is_foreign):
+        is_unfamiliar &= ~unknown.any(axis=1)
+    if (share := is_unfamiliar.mean()) >= frozen.FOREIGN_SHARE + 1 / len(is_unfamiliar):
         warn(
             f"{share:.0%} of the rows of X are unlike the training rows, in the "
             "columns that the model uses or in their combination. Their "

@@ -8,12 +8,11 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._data.targets import read_labels
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
-from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
+from sklearn_mlp_mdn._estimators.sklearn_mlp import explain_sklearn_parameters
 from sklearn_mlp_mdn._fit.data import AnyData, Data
 from sklearn_mlp_mdn._fit.parameters import check_parameters
 from sklearn_mlp_mdn._likelihoods import (
@@ -35,10 +34,12 @@ from sklearn_mlp_mdn._utils.sklearn import StrOptions
 from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.exceptions import DataWarning, DriftWarning
 
+# A label that fit did not see is scored as having this probability.
 UNSEEN_PROBABILITY = 1e-16
 
 
 def _categorical(classes: Array) -> Categorical:
+    """Return the likelihood of these classes, or raise if there is only one."""
     if len(classes) < 2:
         raise ValueError(
             "A classifier needs at least 2 classes, but y has only 1 class with any "
@@ -47,30 +48,32 @@ def _categorical(classes: Array) -> Categorical:
     return Categorical(classes)
 
 
-def _labels(model: Model) -> Any:
+def _label_likelihood(model: Model) -> Any:
+    """Return the model's `Categorical` or `Bernoulli`, for the attributes of either."""
     return model.likelihood
 
 
-def _pooled(members: Array) -> Array:
-    """Return the log of the members' mean probability."""
+def _log_mean_proba(members: Array) -> Array:
+    """Average probabilities over the first axis, the members, all as logarithms."""
     if len(members) == 1:
         return members[0]
     return np.minimum(logsumexp(members, axis=0) - np.log(len(members)), 0)
 
 
 def _probabilities(log_proba: Array) -> Array:
+    """Return probabilities that are strictly between 0 and 1."""
     return np.exp(log_proba).clip(1e-300, 1 - 1e-16)
 
 
 @fill_docstring
-@naming_alternatives
+@explain_sklearn_parameters
 @dataclass(kw_only=True, repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, BaseNetwork):
     """A network for class probabilities: binary, multiclass or multilabel.
 
     By default the network is blended with a penalised regression. For the network
-    alone set ``blend_regression=False``, and for the textbook one
-    ``feature_embedding=None``.
+    alone set ``blend_regression=False``, and for a textbook MLP, with no input
+    embedding either, set ``feature_embedding=None``.
 
     It minimises the cross-entropy, and then fits a temperature to its validation
     rows. Unlike scikit-learn's class of this name, its `score` is the **mean
@@ -117,8 +120,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
     @property
     def classes_(self) -> Array:
         """The labels in sorted order; for multilabel y, the columns' numbers."""
-        check_is_fitted(self)
-        return _labels(self._model).classes
+        return _label_likelihood(self._fitted()).classes
 
     def _read_y(self, y: Any, name: str, n_rows: int) -> Array:
         return read_labels(y, name, n_rows)
@@ -142,7 +144,9 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             )
         return _categorical(classes)
 
-    def _weigh(self, likelihood: Likelihood, data: AnyData, training: Data) -> AnyData:
+    def _apply_class_weight(
+        self, likelihood: Likelihood, data: AnyData, training: Data
+    ) -> AnyData:
         if self.class_weight is None:
             return data
         if likelihood.is_multilabel:
@@ -180,12 +184,13 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
     def _log_likelihood(self, model: Model, data: Data) -> Array:
         if data.y.ndim == 2:
             return super()._log_likelihood(model, data)
-        labels, codes = np.unique(data.y[data.rows], return_inverse=True)
-        classes = set(_labels(model).classes.tolist())
+        labels, codes = np.unique_inverse(data.y[data.rows])
+        classes = set(_label_likelihood(model).classes.tolist())
         known = np.array([label in classes for label in labels.tolist()])[codes]
         if known.all() or not known.any():
             return super()._log_likelihood(model, data)
-        # A fold can lack a rare class. A floor keeps a search's scores comparable.
+        # A training fold can lack a rare class. A floor on its probability keeps a
+        # search's scores finite and comparable.
         warn(
             f"{(~known).sum()} row(s) have a label that fit did not see. Each is "
             f"scored as having a probability of {UNSEEN_PROBABILITY:.0e}.",
@@ -216,7 +221,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             Every class that will occur. The first call needs it, unless y is
             multilabel.
         sample_weight : array-like of shape (n,), default=None
-            The rows' weights, which count across the chunks too.
+            The rows' weights, which are also compared across chunks.
 
         Returns
         -------
@@ -242,7 +247,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
                     "classes must be passed on the first call to partial_fit."
                 )
             likelihood = _categorical(listed)
-        return self._partial_fit(X, y, sample_weight, likelihood)
+        return self._train(X, y, sample_weight, is_chunk=True, likelihood=likelihood)
 
     def predict_log_proba(self, X: Table) -> Array:
         """Return log-probabilities, exact also where the probability underflows.
@@ -256,8 +261,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         -------
         ndarray of shape (n, n_classes)
         """
-        model, matrix = self._read_X(X)
-        return np.concatenate([_pooled(part) for part in model.distributions(matrix)])
+        return self._summarize(X, _log_mean_proba)
 
     def predict_proba(self, X: Table) -> Array:
         """Return the probability of each class, or of each label.
@@ -286,9 +290,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         -------
         ndarray of shape (n, n_members, n_classes)
         """
-        model, matrix = self._read_X(X)
-        parts = [part.swapaxes(0, 1) for part in model.distributions(matrix)]
-        return _probabilities(np.concatenate(parts))
+        return _probabilities(self._summarize(X, lambda part: part.swapaxes(0, 1)))
 
     def decision_function(self, X: Table) -> Array:
         """Return the log-odds of `predict_proba`, or its logarithm if multiclass.
@@ -306,11 +308,11 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         model, matrix = self._read_X(X)
 
         def decide(members: Array) -> Array:
-            log_proba = _pooled(members)
+            log_proba = _log_mean_proba(members)
             if model.likelihood.is_multilabel:
                 # Near 0, a log-probability still holds 1 - p to full precision.
                 absent = np.log(-np.expm1(np.minimum(members, -1e-300)))
-                return log_proba - _pooled(absent)
+                return log_proba - _log_mean_proba(absent)
             is_binary = log_proba.shape[1] == 2
             return log_proba[:, 1] - log_proba[:, 0] if is_binary else log_proba
 
@@ -330,7 +332,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             Of the type of the y given to `fit`.
         """
         model, matrix = self._read_X(X)
-        labels = _labels(model)
+        labels = _label_likelihood(model)
 
         def most_probable(log_proba: Array) -> Array:
             if labels.is_multilabel:
@@ -338,7 +340,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
             return labels.classes[log_proba.argmax(axis=1)]
 
         parts = model.distributions(matrix)
-        return np.concatenate([most_probable(_pooled(part)) for part in parts])
+        return np.concatenate([most_probable(_log_mean_proba(part)) for part in parts])
 
     def sample(self, X: Table, n_samples: int = 1, random_state: Seed = None) -> Array:
         """Draw labels for each row.
@@ -357,7 +359,7 @@ class MLPClassifier(ClassifierMixin, BaseNetwork):
         ndarray of shape (n, n_samples) or (n, n_samples, n_labels)
         """
         (model, matrix), rng = self._read_X(X), make_generator(random_state)
-        labels = _labels(model)
+        labels = _label_likelihood(model)
         n_columns = len(labels.classes) if labels.is_multilabel else 1
         check_n_samples(n_samples, matrix.shape[0] * n_columns)
         draws = []

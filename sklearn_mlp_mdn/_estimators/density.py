@@ -1,4 +1,4 @@
-"""The regressors whose noise depends on x."""
+"""The regressors whose noise depends on x, and how they choose a likelihood."""
 
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -16,8 +16,8 @@ from sklearn_mlp_mdn._data.targets import check_for_events
 from sklearn_mlp_mdn._estimators import advice
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
-from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
-from sklearn_mlp_mdn._fit.data import Reading
+from sklearn_mlp_mdn._estimators.sklearn_mlp import explain_sklearn_parameters
+from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._fit.parameters import AUTO, COUNT, POSITIVE
 from sklearn_mlp_mdn._likelihoods import (
     COUNT_FAMILIES,
@@ -51,6 +51,8 @@ MAX_FULL_TARGETS = 256
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class BaseDensityRegressor(ContinuousRegressor):
+    """The parameters and the choice of likelihood that the two estimators share."""
+
     covariance_type: str = "auto"
     covariance_rank: int = 1
     family: str = "gaussian"
@@ -105,26 +107,35 @@ class BaseDensityRegressor(ContinuousRegressor):
             )
         return self.exposure_column
 
-    def _own_domain(self) -> str | None:
+    def _option_setting_domain(self) -> str | None:
         is_count = self.family in COUNT_FAMILIES
-        return f"family={self.family!r}" if is_count else super()._own_domain()
+        return (
+            f"family={self.family!r}" if is_count else super()._option_setting_domain()
+        )
 
     def _infers_support(self) -> bool:
-        is_described = (
+        has_given_support = (
             self.family in COUNT_FAMILIES
             or self.target_resolution
             or self.exposure_column is not None
             or len(self._read_point_masses())
         )
-        return super()._infers_support() and not is_described
+        return super()._infers_support() and not has_given_support
 
     def _period(self, y: Array) -> float | None:
-        """Return the step of the clock that recorded a censored y, if it is sought."""
-        if not is_censored(y) or self.target_resolution or self._asked() == "real":
+        """Infer the time step at which a censored y was recorded, if there is one.
+
+        ``target_resolution`` and ``target_support="real"`` switch that off.
+        """
+        if (
+            not is_censored(y)
+            or self.target_resolution
+            or self._requested_support() == "real"
+        ):
             return None
         return find_period(y)
 
-    def _joint_only(self) -> str | None:
+    def _option_preventing_supports(self) -> str | None:
         for name in ("target_resolution", "exposure_column"):
             if getattr(self, name) is not None:
                 return name
@@ -132,7 +143,7 @@ class BaseDensityRegressor(ContinuousRegressor):
             return "point_masses"
         return None if self.family == "gaussian" else f"family={self.family!r}"
 
-    def _join(self, targets: list[Target], y: Array) -> Likelihood:
+    def _joint_likelihood(self, targets: list[Target], y: Array) -> Likelihood:
         count = self._count_components(y)
         kind = MixedMeasures if any(t.has_masses for t in targets) else BoundedMixture
         return kind(
@@ -143,7 +154,14 @@ class BaseDensityRegressor(ContinuousRegressor):
             targets=[target.with_base(n_components=count) for target in targets],
         )
 
-    def _likelihood_on(self, support: Support, y: Array, weights: Array) -> Likelihood:
+    def _likelihood_for_support(
+        self, support: Support, y: Array, weights: Array
+    ) -> Likelihood:
+        """Return the family's likelihood, with any point masses and censoring bounds.
+
+        A bound either censors the density, so that the probability beyond it becomes a
+        point mass as in a Tobit model, or truncates it.
+        """
         if is_censored(y) and any(np.isinf(end).all() for end in ends_of(y)):
             raise ValueError(
                 "Every row of y is censored on the same side, so nothing says where "
@@ -152,47 +170,55 @@ class BaseDensityRegressor(ContinuousRegressor):
         given = self._read_point_masses()
         values, lower, upper = np.union1d(given, support.point_masses), *ends_of(y)
         is_rounded = bool(self.target_resolution or self._period(y))
-        # What lies beyond a bound is piled on it, as in a Tobit model, if y does occur
-        # there. Otherwise the density is truncated, and a Gaussian one always is: it
-        # can keep its mean.
+        # A bound censors if y occurs there, and otherwise truncates. A plain Gaussian
+        # off a grid is always truncated, since it can then keep its mean.
         is_plain = self.family == "gaussian" and not (
             self.target_transform or len(given)
         )
-        piles = support.piles(y) if support.step or not is_plain else ()
-        # Nor would the quantiles of a truncated t all rise with its location.
-        is_held = self.monotonic_cst is not None and self.family == "student_t"
-        piles = support.bounds if is_rounded or is_held else piles
-        least, greatest = float(lower.min()), float(upper.max())
-        ends, held = [], []
-        for none, bound, extreme in [
-            (-np.inf, support.lower, least),
-            (np.inf, support.upper, greatest),
-        ]:
-            is_piled = extreme in given or bound in piles
-            ends.append(extreme if extreme in given else bound if is_piled else none)
-            held.append(none if is_piled else bound)
-        if support.levels:  # The outermost cells are open already.
+        censoring_bounds = support.piles(y) if support.step or not is_plain else ()
+        # All bounds censor a rounded y, and a monotone Student's t: the quantiles of a
+        # truncated t would not all rise with its location.
+        is_monotone_t = self.monotonic_cst is not None and self.family == "student_t"
+        censoring_bounds = (
+            support.bounds if is_rounded or is_monotone_t else censoring_bounds
+        )
+        if support.levels:  # The outermost levels already take all of each tail.
             return self._make_base(y, weights, Support(levels=support.levels))
-        own_support = Support(held[0], held[1], support.step)
-        if not len(values) and np.isinf(ends).all():
-            return self._make_base(y, weights, own_support)
+        censoring, truncating = [], []
+        for unbounded, bound, extreme in [
+            (-np.inf, support.lower, float(lower.min())),
+            (np.inf, support.upper, float(upper.max())),
+        ]:
+            # A given point mass at an end of y is a bound too.
+            end = extreme if extreme in given else bound
+            censors = extreme in given or bound in censoring_bounds
+            censoring.append(end if censors else unbounded)
+            truncating.append(unbounded if censors else bound)
+        base_support = Support(truncating[0], truncating[1], support.step)
+        if not len(values) and np.isinf(censoring).all():
+            return self._make_base(y, weights, base_support)
         one_target(y)
         self._check_point_masses(given, lower[lower == upper], len(y))
-        # Counts and rounded values give rise to the point masses' values too.
-        is_value = (lower == upper) & np.isin(lower, values)
+        # The family is scaled on the rows off the point masses, unless it is discrete
+        # and so can produce their values too.
+        is_point_mass = (lower == upper) & np.isin(lower, values)
         is_discrete = (
             self.family in COUNT_FAMILIES or support.step or self.target_resolution
         )
-        own = ~is_value | bool(is_discrete or is_value.all())
+        for_base = ~is_point_mass | bool(is_discrete or is_point_mass.all())
         return PointMasses(
-            self._make_base(y[own], weights[own], own_support),
+            self._make_base(y[for_base], weights[for_base], base_support),
             values,
-            ends[0],
-            ends[1],
+            censoring[0],
+            censoring[1],
             ExposureLaw(power=float(self.target_transform == "log")),
         )
 
     def _check_point_masses(self, given: Array, exact: Array, n_rows: int) -> None:
+        """Raise if every y is a ``given`` point mass, and warn if one never occurs.
+
+        ``exact`` holds the values of y that are not censored.
+        """
         if np.isin(exact, given).sum() == n_rows:
             raise ValueError(
                 f"Every y is one of point_masses={given.tolist()}, which leaves "
@@ -209,6 +235,7 @@ class BaseDensityRegressor(ContinuousRegressor):
             )
 
     def _read_point_masses(self) -> Array:
+        """Return the parameter ``point_masses`` as a validated, sorted array."""
         given = () if self.point_masses is None else self.point_masses
         values = as_floats(given, "point_masses")
         if values.ndim != 1 or len(np.unique(values[np.isfinite(values)])) != len(
@@ -228,6 +255,7 @@ class BaseDensityRegressor(ContinuousRegressor):
     def _make_base(
         self, y: Array, weights: Array, support: Support
     ) -> RegressorLikelihood:
+        """Return the likelihood of the family itself, without any point masses."""
         if self.family not in COUNT_FAMILIES:
             return self._make_density(y, weights, support)
         for name in ("target_transform", "target_resolution"):
@@ -262,6 +290,7 @@ class BaseDensityRegressor(ContinuousRegressor):
     def _make_density(
         self, y: Array, weights: Array, support: Support
     ) -> MixtureDensity:
+        """Return the likelihood of a continuous family, which may be rounded."""
         covariance_type, rank = self._covariance(len(y), y.size // len(y))
         resolution = support.step or (
             self.target_resolution and float(self.target_resolution)
@@ -297,30 +326,21 @@ class BaseDensityRegressor(ContinuousRegressor):
             shape=Shape(keeps_variance=self.family == "gaussian"),
         )
 
-    def _check_result(self, model: Model, reading: Reading) -> None:
-        super()._check_result(model, reading)
-        data, likelihood = reading.data, model.likelihood.base
-        if model.target.has_masses:
-            return
-        if not is_censored(data.y):
-            dists = model.distributions(data.matrix[data.rows[data.sample]])
-            y = data.y[data.rows]
-            if likelihood.targets:
-                y = np.where([t.has_masses for t in likelihood.targets], np.nan, y)
-            advice.warn_of_spikes(
-                likelihood, dists, y, data.units[data.rows], data.sample
-            )
+    def _check_result(self, model: Model, data: TrainingData) -> None:
+        super()._check_result(model, data)
+        if not (model.target.has_masses or is_censored(data.y)):
+            advice.warn_of_spikes(model, data)
 
 
 @fill_docstring
-@naming_alternatives
+@explain_sklearn_parameters
 @dataclass(kw_only=True, repr=False, eq=False)
 class HeteroscedasticRegressor(BaseDensityRegressor):
     """A network for the mean and the scale of y, both as functions of x.
 
     By default the network is blended with a penalised regression. For the network
-    alone set ``blend_regression=False``, and for the textbook one
-    ``feature_embedding=None``.
+    alone set ``blend_regression=False``, and for a textbook MLP, with no input
+    embedding either, set ``feature_embedding=None``.
 
     It is :class:`MDNRegressor` with one component. Its `score` is the **mean
     log-likelihood, not R²**.
@@ -339,7 +359,7 @@ class HeteroscedasticRegressor(BaseDensityRegressor):
     See Also
     --------
     MLPRegressor : Has constant noise.
-    MDNRegressor : Lets y have several branches.
+    MDNRegressor : Lets y have several modes.
 
     Examples
     --------
@@ -354,17 +374,17 @@ class HeteroscedasticRegressor(BaseDensityRegressor):
 
 
 @fill_docstring
-@naming_alternatives
+@explain_sklearn_parameters
 @dataclass(kw_only=True, repr=False, eq=False)
 class MDNRegressor(BaseDensityRegressor):
     """A mixture density network: y given x is a mixture whose shape depends on x.
 
     By default the network is blended with a penalised regression. For the network
-    alone set ``blend_regression=False``, and for the textbook one
-    ``feature_embedding=None``.
+    alone set ``blend_regression=False``, and for a textbook MLP, with no input
+    embedding either, set ``feature_embedding=None``.
 
     Its `score` is the **mean log-likelihood, not R²**. `predict` gives the mean,
-    which can fall between branches; `predict_dist` gives modes, regions and draws.
+    which can fall between modes; `predict_dist` gives modes, regions and draws.
 
     Parameters
     ----------
@@ -373,7 +393,7 @@ class MDNRegressor(BaseDensityRegressor):
     {density_parameters}
     n_components : int or "auto", default="auto"
         The number of components of each member's mixture. "auto" is 3 for one target.
-        For several it is from 3 to 12, as the rows of the first fit support.
+        For several it is from 3 to 12, and grows with the rows of the first fit.
 
     Attributes
     ----------

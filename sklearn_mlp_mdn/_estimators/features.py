@@ -23,8 +23,8 @@ class LearnedFeatures(
 ):
     """Fit a network, and output its last hidden layer as features.
 
-    It goes where :class:`~sklearn.preprocessing.PolynomialFeatures` went, but its
-    basis functions are learnt from y, and their number does not grow with X's width.
+    It can replace :class:`~sklearn.preprocessing.PolynomialFeatures`, but its basis
+    functions are learnt from y, and their number does not grow with X's width.
 
     Parameters
     ----------

@@ -3,12 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import cast
 
-from sklearn.utils.validation import check_is_fitted
-
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._estimators.docstrings import fill_docstring
 from sklearn_mlp_mdn._estimators.regression import ContinuousRegressor
-from sklearn_mlp_mdn._estimators.sklearn_mlp import naming_alternatives
+from sklearn_mlp_mdn._estimators.sklearn_mlp import explain_sklearn_parameters
 from sklearn_mlp_mdn._likelihoods import (
     BoundedSquaredError,
     Shape,
@@ -21,14 +19,14 @@ from sklearn_mlp_mdn._utils.arrays import Array
 
 
 @fill_docstring
-@naming_alternatives
+@explain_sklearn_parameters
 @dataclass(kw_only=True, repr=False, eq=False)
 class MLPRegressor(ContinuousRegressor):
     """A network for the mean of y, with Gaussian noise of constant variance.
 
     By default the network is blended with a penalised regression. For the network
-    alone set ``blend_regression=False``, and for the textbook one
-    ``feature_embedding=None``.
+    alone set ``blend_regression=False``, and for a textbook MLP, with no input
+    embedding either, set ``feature_embedding=None``.
 
     It minimises the mean squared error. Unlike scikit-learn's class of this name,
     its `score` is the **mean log-likelihood, not R²**.
@@ -48,7 +46,7 @@ class MLPRegressor(ContinuousRegressor):
     See Also
     --------
     HeteroscedasticRegressor : Lets the noise depend on x.
-    MDNRegressor : Lets y have several branches.
+    MDNRegressor : Lets y have several modes.
 
     Examples
     --------
@@ -63,24 +61,26 @@ class MLPRegressor(ContinuousRegressor):
     @property
     def noise_scale_(self) -> float | Array:
         """The noise's standard deviation; that of the transformed target, if any."""
-        check_is_fitted(self)
-        scaling = cast(SquaredError, self._model.likelihood).scaling
-        scale = scaling.scale * self._model.calibration.noise_scale
+        model = self._fitted()
+        scaling = cast(SquaredError, model.likelihood).scaling
+        scale = scaling.scale * model.calibration.noise_scale
         return scale if scaling.is_vector else float(scale[0])
 
-    def _join(self, targets: list[Target], y: Array) -> BoundedSquaredError:
+    def _joint_likelihood(self, targets: list[Target], y: Array) -> BoundedSquaredError:
         return BoundedSquaredError(*joint_scaling(targets), targets=targets)
 
-    def _likelihood_on(
+    def _likelihood_for_support(
         self, support: Support, y: Array, weights: Array
     ) -> SquaredError:
         scaling = self._learn_scaling(y, weights)
         floor = scaling.floor(recipe.MIN_NOISE, y, weights)
-        support = replace(self._shown(support), point_masses=support.piles(y))
+        support = replace(
+            self._enforced_support(support), point_masses=support.piles(y)
+        )
         return SquaredError(
             scaling, floor, support=support, shape=Shape(keeps_variance=True)
         )
 
-    def _shown(self, support: Support) -> Support:
-        """Least squares takes only the bounds."""
+    def _enforced_support(self, support: Support) -> Support:
+        """Return only the bounds: least squares ignores grids and point masses."""
         return Support(support.lower, support.upper)

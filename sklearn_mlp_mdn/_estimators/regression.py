@@ -1,7 +1,6 @@
 """What the three regressors share: a predictive distribution and its summaries."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -15,9 +14,12 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.targets import check_measured, read_numbers, read_supports
-from sklearn_mlp_mdn._estimators.advice import warn_of_far_values, warn_of_unseen_tail
+from sklearn_mlp_mdn._estimators.advice import (
+    warn_of_far_values,
+    warn_of_inflated_means,
+)
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
-from sklearn_mlp_mdn._fit.data import Reading
+from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._fit.support import check_within
 from sklearn_mlp_mdn._likelihoods import (
     ContinuousLikelihood,
@@ -36,7 +38,7 @@ from sklearn_mlp_mdn.distributions._arguments import check_levels
 
 
 class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
-    """A subclass needs only ``_make_likelihood``."""
+    """A regressor that predicts distributions. Subclasses add ``_make_likelihood``."""
 
     score = BaseNetwork.score  # The mixin's is R².
 
@@ -62,18 +64,13 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
         y : array-like of shape (n,) or (n, d)
             Its targets.
         sample_weight : array-like of shape (n,), default=None
-            The rows' weights, which count across the chunks too.
+            The rows' weights, which are also compared across chunks.
 
         Returns
         -------
         self : object
         """
-        return self._partial_fit(X, y, sample_weight)
-
-    def _summarize(self, X: Table, summary: Callable[[Distribution], Array]) -> Array:
-        """Apply ``summary`` to a few rows at a time, so that memory stays bounded."""
-        model, matrix = self._read_X(X)
-        return np.concatenate([summary(dist) for dist in model.distributions(matrix)])
+        return self._train(X, y, sample_weight, is_chunk=True)
 
     def predict_dist(self, X: Table) -> Distribution:
         """Return the distribution of y for each row.
@@ -94,7 +91,7 @@ class BaseRegressor(MultiOutputMixin, RegressorMixin, BaseNetwork):
     def predict(
         self, X: Table, return_std: bool = False
     ) -> Array | tuple[Array, Array]:
-        """Return the conditional mean, which may lie between a mixture's branches.
+        """Return the conditional mean, which may lie between a mixture's modes.
 
         Parameters
         ----------
@@ -190,51 +187,59 @@ class ContinuousRegressor(BaseRegressor):
 
     @property
     def target_support_(self) -> Support | tuple[Support, ...]:
-        """What was found of each target: its bounds, grid, point masses and levels."""
+        """Each target's support: its bounds, grid step, point masses and levels."""
         model = self._fitted()
         if model.likelihood.targets:
             return tuple(target.support for target in model.likelihood.targets)
         n_targets = model.likelihood.layout.n_locations
         return (Support(),) * n_targets if n_targets > 1 else model.support
 
-    def _own_domain(self) -> str | None:
-        """Name any option that sets y's domain by itself."""
+    def _option_setting_domain(self) -> str | None:
+        """Return any option that itself restricts y's domain, as text for an error."""
         return self.target_transform and f"target_transform={self.target_transform!r}"
 
-    def _joint_only(self) -> str | None:
-        """Name any option that denies several targets their own supports."""
+    def _option_preventing_supports(self) -> str | None:
+        """Return any option under which several targets cannot each have a support."""
         return None
 
-    def _asked(self) -> str | tuple[float, float]:
+    def _requested_support(self) -> str | tuple[float, float]:
         """Return ``target_support`` for a y of one target."""
         return read_supports(self.target_support, 1)[0]
 
     def _infers_support(self) -> bool:
-        return self._asked() == "auto"
+        return self._requested_support() == "auto"
 
     def _find_support(self, y: Array) -> Support:
-        """Return the support that one target's values show, or the given one."""
+        """Return the support of one target: the given bounds, or one inferred from y.
+
+        Several targets get the unrestricted support.
+        """
         if y.size != len(y):
             return Support()
-        if isinstance(given := self._asked(), str):
+        if isinstance(given := self._requested_support(), str):
             if not self._infers_support():
                 return Support()
             found = find_support(y)
-            # A transform has a domain of its own, so only a heap or a grid bounds y.
+            # A transform already restricts the domain, so a lower bound is kept only if
+            # y has a point mass or a grid value there.
             if self.target_transform and found.lower not in found.piles(y):
                 return replace(found, lower=-np.inf)
             return found
-        if reason := self._own_domain():
+        if reason := self._option_setting_domain():
             raise ValueError(
                 f"target_support={self.target_support!r} cannot be combined with "
                 f'{reason}. Leave it at "auto"; for a cap, use point_masses.'
             )
         support = Support(*given)
         check_within(support, y)
-        heaps = set(find_support(y).piles(y)) & set(support.bounds)
-        return replace(support, point_masses=tuple(sorted(heaps)))
+        masses = set(find_support(y).piles(y)) & set(support.bounds)
+        return replace(support, point_masses=tuple(sorted(masses)))
 
     def _log_outside(self, support: Support, y: Array) -> float:
+        """Return the log density at which a y outside the support is scored.
+
+        It is finite only if the support was inferred, since that may be wrong.
+        """
         if y.size != len(y) or not self._infers_support():
             return -np.inf
         is_discrete = support.step or support.levels
@@ -242,18 +247,20 @@ class ContinuousRegressor(BaseRegressor):
         return float(np.log(recipe.OUTSIDE_PROBABILITY) - np.log(unit))
 
     @abstractmethod
-    def _likelihood_on(self, support: Support, y: Array, weights: Array) -> Likelihood:
-        """Return the likelihood of one target, or of several that can be any number."""
+    def _likelihood_for_support(
+        self, support: Support, y: Array, weights: Array
+    ) -> Likelihood:
+        """Return the likelihood of one target, or of several unrestricted ones."""
 
     @abstractmethod
-    def _join(self, targets: list[Target], y: Array) -> Likelihood:
+    def _joint_likelihood(self, targets: list[Target], y: Array) -> Likelihood:
         """Return the likelihood of several targets, each on its own support."""
 
     def _make_target(self, y: Array, weights: Array, units: Array) -> Target:
         if targets := self._make_targets(y, weights, units):
-            return Target(self._join(targets, y))
+            return Target(self._joint_likelihood(targets, y))
         support = self._find_support(once_per_unit(y, units))
-        likelihood = self._likelihood_on(support, y, weights)
+        likelihood = self._likelihood_for_support(support, y, weights)
         base = likelihood.base
         if isinstance(base, ContinuousLikelihood) and y.size == len(y):
             gaps = np.diff(np.unique(typical_values(*ends_of(y))))
@@ -261,31 +268,35 @@ class ContinuousRegressor(BaseRegressor):
             likelihood = likelihood.with_base(
                 scaling=replace(base.scaling, mass_width=float(width))
             )
-        shown = self._shown(support)
-        return Target(likelihood, shown, self._log_outside(shown, y))
+        enforced = self._enforced_support(support)
+        return Target(likelihood, enforced, self._log_outside(enforced, y))
 
-    def _shown(self, support: Support) -> Support:
-        """Return the part of a support that the prediction keeps to."""
+    def _enforced_support(self, support: Support) -> Support:
+        """Return the part of a support that this estimator's predictions respect."""
         return support
 
     def _make_targets(self, y: Array, weights: Array, units: Array) -> list[Target]:
-        """Read each of several targets as if alone, unless all can be any number."""
+        """Return a `Target` for each column of y, as if that were the only one.
+
+        The list is empty for one column, and if no column's support is restricted.
+        """
         if y.size == len(y):
             return []
         check_measured(y)
-        asked, targets = read_supports(self.target_support, y.shape[1]), []
-        if reason := self._joint_only():
-            if all(isinstance(entry, str) for entry in asked):
+        requested, targets = read_supports(self.target_support, y.shape[1]), []
+        if reason := self._option_preventing_supports():
+            if all(isinstance(entry, str) for entry in requested):
                 return []
             raise ValueError(
                 f"With several targets, target_support={self.target_support!r} cannot "
                 f"be combined with {reason}. Leave one out, or fit a model for each."
             )
-        for j, entry in enumerate(asked):
-            one, own = copy(self), ~np.isnan(y[:, j])
-            one.target_support = entry
+        for j, entry in enumerate(requested):
+            single, is_known = copy(self), ~np.isnan(y[:, j])
+            single.target_support = entry
+            arrays = (part[is_known] for part in (y[:, j], weights, units))
             try:
-                targets.append(one._make_target(y[own, j], weights[own], units[own]))
+                targets.append(single._make_target(*arrays))
             except ValueError as error:
                 raise ValueError(f"In column {j} of y: {error}") from error
         return [] if all(t.support == Support() for t in targets) else targets
@@ -298,14 +309,17 @@ class ContinuousRegressor(BaseRegressor):
         levels: tuple[float, ...] = (),
         is_robust: bool = False,
     ) -> TargetScaling:
-        """One Gaussian has to span any far values, so its scale is not robust."""
+        """Learn y's transform and standardisation.
+
+        ``is_robust`` leaves extreme values out of the scale. That does not suit a
+        single Gaussian, which has to span them.
+        """
         transform = self.target_transform and str(self.target_transform)
         return TargetScaling.learn(
             y, weights, bool(self.standardize), transform, resolution, levels, is_robust
         )
 
-    def _check_result(self, model: Model, reading: Reading) -> None:
-        data = reading.data
+    def _check_result(self, model: Model, data: TrainingData) -> None:
         if getattr(self, "family", "gaussian") != "student_t":
             warn_of_far_values(model, data, self.target_transform)
         if self.target_transform is None:
@@ -320,4 +334,4 @@ class ContinuousRegressor(BaseRegressor):
                 "standardize=True, or add rows."
             )
         if self.target_transform != "logit" and not is_censored(data.y):
-            warn_of_unseen_tail(means, data.y[data.rows], self.target_transform)
+            warn_of_inflated_means(means, data.y[data.rows], self.target_transform)

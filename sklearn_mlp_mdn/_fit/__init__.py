@@ -1,1 +1,18 @@
-"""The steps of a fit: read, split, plan, train and calibrate. Each returns a value."""
+"""The steps of a fit, which `steps` lists in order. Each returns a new value.
+
+Some terms are used throughout:
+
+A *member* is one of the networks that train side by side, each on its own rows. The
+*kept* members form the final model, and the *folds* only validate.
+
+A *unit* is a set of rows that are held out together, such as a group.
+
+A *chunk* is the table of one call to ``partial_fit``, and a *stream* is a series of
+them.
+
+The *regression* is the penalised additive model that the network is blended with. The
+*predictors* are the outputs that it models: the logits and the locations.
+
+A *level* is a category of a column. If a column has too many for one-hot inputs, the
+regression estimates an *effect* for each, which the network gets as an input.
+"""

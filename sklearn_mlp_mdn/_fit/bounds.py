@@ -1,8 +1,9 @@
-"""Weigh each inferred bound of y against the trained model.
+"""Test each inferred bound of y against the trained model.
 
-If the model expected m training rows beyond a bound and none came, the odds that the
-bound is real have grown by exp(m). So one that the rows show is firm. One that they
-only permit trims a tail, and gives way in a row whose own mean comes near it.
+If the model expected m training rows beyond a bound and there were none, the odds that
+the bound is real have grown by exp(m). A bound with a large m is *firm*. Any other is
+*weak*: it truncates a tail, but moves outwards in a row whose predicted mean approaches
+it.
 """
 
 from dataclasses import replace
@@ -22,40 +23,45 @@ from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
 SIDES = {"lower": -1, "upper": 1}
 
 
-def _giving_way(target: Target, name: str, bound: float) -> Target:
-    """Return the target in which this bound truncates, and so can move by row."""
+def _as_truncation(target: Target, name: str, bound: float) -> Target:
+    """Make the bound ``name`` truncate and not censor, so that it can move by row.
+
+    Under a transform the bound is removed.
+    """
     likelihood: Any = target.likelihood
     if target.base is not likelihood:  # The point masses no longer clip there.
         target = replace(
             target, likelihood=replace(likelihood, **{name: SIDES[name] * np.inf})
         )
     support = target.base.support
-    piles = tuple(value for value in support.point_masses if value != bound)
+    masses = tuple(value for value in support.point_masses if value != bound)
     ends: dict[str, Any] = {
         name: SIDES[name] * np.inf if target.base.scaling.transform else bound
     }
-    return target.with_base(support=replace(support, point_masses=piles, **ends))
+    return target.with_base(support=replace(support, point_masses=masses, **ends))
 
 
 def _least_room(mixture: Any, support: Support, y: Array) -> float:
-    """Return y's mean distance from a bound, where the model has it nearest."""
+    """Return y's mean distance from a bound, in the rows predicted nearest to one."""
     means, count = mixture.mean(), int(np.sqrt(len(y)))
     rows = np.argsort(np.minimum(means - support.lower, support.upper - means))[:count]
     room = np.minimum(y - support.lower, support.upper - y)[rows].clip(min=0)
-    # One more row keeps it above 0.
+    # One pseudo-observation keeps the mean above 0.
     return float(np.append(room, LEAST_ROOM * np.median(mixture.std())).mean())
 
 
 def _clearances(
     support: Support, found: Support, mixture: Any, factor: float
 ) -> dict[str, float]:
-    """Return the room that a row's mean needs at each weak bound, in deviations.
+    """Return, by name, the clearance of each weak bound.
 
-    Each row of ``mixture`` stands for ``factor`` of the training rows.
+    That is how many standard deviations inside the bound a row's mean must lie for the
+    bound to stay in place. ``found`` is the support that the training values show, and
+    each row of ``mixture`` stands for ``factor`` training rows.
     """
-    heaps, weak = (*found.point_masses, *support.point_masses), {}
+    masses, weak = (*found.point_masses, *support.point_masses), {}
     for name, side in SIDES.items():
-        if np.isfinite(bound := getattr(support, name)) and bound not in heaps:
+        if np.isfinite(bound := getattr(support, name)) and bound not in masses:
             gaps = np.diff(found.levels) if found.levels else [found.step or 0.0]
             edge = bound + side * gaps[0 if side < 0 else -1] / 2
             expected = factor * float(
@@ -74,10 +80,10 @@ def weigh_bounds(
     n_rows: int,
     is_monotone: bool,
 ) -> Target:
-    """Return the target with bounds that are as strong as the training rows make them.
+    """Return the target with each of its bounds marked as firm or weak.
 
-    ``outputs`` and ``y`` are of a sample of its ``n_rows``. ``independent`` holds all
-    the values of y, each once for each unit that has it.
+    ``outputs`` and ``y`` are of a sample of the ``n_rows`` training rows.
+    ``independent`` holds all the values of y, each once for each unit that has it.
     """
     support = target.support
     if not support.bounds or support.levels:
@@ -89,13 +95,14 @@ def weigh_bounds(
         return target
     dist, weak = target.likelihood.distribution(outputs).marginal(0), {}
     mixture = getattr(dist, "_mixture", dist)[from_base]
-    # A given bound is firm, and a monotone Student's t piles up at its bounds.
+    # A given bound is always firm. So is that of a monotone Student's t, which has to
+    # censor.
     if target.is_inferred and (base.is_gaussian or not is_monotone):
         weak = _clearances(support, find_support(independent), mixture, n_rows / len(y))
     for name in weak if base.has_own_density else ():
         # Under a transform a bound cannot move by row. One at 0 stays as it is.
         if (bound := getattr(support, name)) or not base.scaling.transform:
-            target = _giving_way(target, name, bound)
+            target = _as_truncation(target, name, bound)
     changes: dict[str, Any] = {
         "clearance": tuple(weak.get(name, -np.inf) for name in SIDES)
     }

@@ -1,4 +1,4 @@
-"""An untrained model for a table: its encoder and its network's starting weights."""
+"""Build an untrained model for a table: its encoder and its initialised network."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.monotone import read_signs
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._fit.copies import in_random_order
+from sklearn_mlp_mdn._fit.blend import with_calibration
+from sklearn_mlp_mdn._fit.copies import sort_by_hash
 from sklearn_mlp_mdn._fit.data import Data, TrainingData, training_targets
 from sklearn_mlp_mdn._fit.encode import learn_encoder
 from sklearn_mlp_mdn._fit.parameters import (
@@ -29,6 +30,8 @@ from sklearn_mlp_mdn._utils.arrays import chunks, draw_seed
 
 
 class Columns(NamedTuple):
+    """The names of X's and y's columns, and the position of any exposure in X."""
+
     feature_names: tuple[str, ...] | None
     target_names: tuple[str, ...] | None
     exposure_column: int | None
@@ -37,6 +40,7 @@ class Columns(NamedTuple):
 def _architecture(
     settings: SharedParameters, encoder: Encoder, signs: tuple[int, ...]
 ) -> Architecture:
+    """Return a new network's architecture. ``signs`` are its monotonic constraints."""
     n_frequencies = n_curves = None
     effects = encoder.effects
     is_embedded = settings.feature_embedding == "auto" and not is_affine(settings)
@@ -62,15 +66,20 @@ def _architecture(
     )
 
 
-def _numeric_sample(encoder: Encoder, data: Data, shape: Architecture) -> Tensor:
-    """Return some rows of the first inputs, as far as any gets curves or ramps."""
-    width = max(shape.n_continuous * bool(shape.n_curves), len(shape.signs))
+def _numeric_sample(encoder: Encoder, data: Data, architecture: Architecture) -> Tensor:
+    """Return a sample of the leading inputs, ``(rows, inputs)``, for initialisation.
+
+    It covers the inputs that get learned curves or a monotonic constraint.
+    """
+    width = max(
+        architecture.n_continuous * bool(architecture.n_curves), len(architecture.signs)
+    )
     if not width:
         return torch.empty(0, 0)
     rows = data.rows[data.sample]
     parts = (
         encoder.encode(data.matrix, rows[part])[:, :width].copy()
-        for part in chunks(len(rows), shape.n_inputs)
+        for part in chunks(len(rows), architecture.n_inputs)
     )
     return torch.cat([*map(torch.from_numpy, parts)])
 
@@ -83,7 +92,11 @@ def build_model(
     weighted: Data,
     columns: Columns,
 ) -> Model:
-    """``weighted`` is the data as the loss weighs it."""
+    """Return an untrained model, which starts from any pretrained trunk.
+
+    ``weighted`` is ``data`` with the weights that the loss uses, including class
+    weights.
+    """
     trunk, exposure = settings.pretrained, columns.exposure_column
     by_column = read_signs(
         settings.monotonic_cst, columns.feature_names, schema, exposure
@@ -111,17 +124,17 @@ def build_model(
         architecture = replace(architecture, signs=signs)
         if encoder.effects:
             encoder = replace(encoder, effects=replace(encoder.effects, is_fixed=True))
-        if columns.exposure_column in encoder.numeric.tolist():
+        if exposure in encoder.numeric.tolist():
             raise ValueError(
                 "The pretrained trunk takes exposure_column as an input, which would "
                 "count it twice. Export the trunk from a model with the same "
                 "exposure_column."
             )
-    unit = 0.0
+    mean_log_exposure = 0.0
     if exposure is not None:
         logs = log_exposure(data.matrix, exposure, data.rows)[:, 0]
-        unit = float(np.average(logs, weights=data.weights[data.rows]))
-        likelihood = likelihood.exposed_as(log_unit=unit)
+        mean_log_exposure = float(np.average(logs, weights=data.weights[data.rows]))
+        likelihood = likelihood.exposed_as(log_unit=mean_log_exposure)
     network = Network(
         architecture,
         int(settings.n_members),
@@ -137,13 +150,13 @@ def build_model(
         likelihood=likelihood,
         seed=draw_seed(settings.random_state),
         structure=structure_of(settings),
-        usual_exposure=float(np.exp(unit)),
+        usual_exposure=float(np.exp(mean_log_exposure)),
     )
     targets = training_targets(likelihood, weighted, exposure)
     outputs = likelihood.initial_outputs(targets, weighted.weights[weighted.rows])
-    sample = _numeric_sample(encoder, in_random_order(model, data), architecture)
+    sample = _numeric_sample(encoder, sort_by_hash(model, data), architecture)
     network.reset(outputs, model.seed, sample)
     if trunk is not None:
         copy_into(trunk, network)
     center = tuple(outputs[: likelihood.layout.n_logits].tolist()) or (0.0,)
-    return replace(model, calibration=replace(model.calibration, center=center))
+    return with_calibration(model, center=center)

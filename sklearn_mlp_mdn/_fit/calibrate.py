@@ -1,4 +1,4 @@
-"""From the members that have trained to a calibrated model."""
+"""Turn the trained members into one calibrated model."""
 
 from dataclasses import replace
 
@@ -9,9 +9,9 @@ from scipy import stats
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.blend import (
     Choice,
-    as_it_is,
     calibrate,
     choose_share,
+    score_unchanged,
     with_calibration,
 )
 from sklearn_mlp_mdn._fit.data import Data
@@ -27,8 +27,8 @@ from sklearn_mlp_mdn._training.evaluation import evaluate
 from sklearn_mlp_mdn._utils.runtime import converted
 
 
-def _unvalidated(model: Model, train: Rows) -> Calibration:
-    """Keep the calibration, but for the noise of a network that gives no scale."""
+def _calibration_from_training(model: Model, train: Rows) -> Calibration:
+    """Return the calibration, with any constant noise estimated on training rows."""
     if not model.calibration.noise_scale:
         return model.calibration
     rows = evaluate(model.predictor, train.sample(recipe.NOISE_ROWS))
@@ -36,7 +36,11 @@ def _unvalidated(model: Model, train: Rows) -> Calibration:
 
 
 def _unvalidated_share(network: Predictor, train: Rows) -> float:
-    """Return a share that is too small to do harm, and decides a table such as XOR."""
+    """Return the network's share in the blend when no rows are held out.
+
+    A regressor's is 0. A classifier's is too small to do harm, but breaks the
+    regression's ties, as on XOR.
+    """
     if not network.likelihood.layout.is_labels:
         return 0.0
     logits = evaluate(network, train).outputs
@@ -44,11 +48,12 @@ def _unvalidated_share(network: Predictor, train: Rows) -> float:
 
 
 def choose(run: Run, prepared: Prepared) -> Choice:
-    """Choose the network's share and the calibration.
+    """Choose the network's share in the blend, and the calibration.
 
-    With no rows to judge it by, the network yields to the regression.
+    Without held-out rows the regression predicts, if there is one. The losses that are
+    returned are in y's units.
     """
-    _, _, train, valid, regressions = prepared
+    _, _, train, valid, regressions, _ = prepared
     start = run.net.predictor_
     start = replace(start, regression=converted(start.regression, torch.float64))
     if regressions:
@@ -58,26 +63,26 @@ def choose(run: Run, prepared: Prepared) -> Choice:
         if regressions:
             share = _unvalidated_share(start, train)
             return Choice(with_calibration(regression, network_share=share))
-        return Choice(replace(start, calibration=_unvalidated(run.model, train)))
-    choice, alone = (
-        calibrate(replace(start, calibration=run.outcome.calibration), valid),
-        None,
-    )
-    if regressions:
-        alone = as_it_is(regression, valid)
-        choice = (
-            choose_share(choice, alone, valid) if regressions.is_blended else choice
+        return Choice(
+            replace(start, calibration=_calibration_from_training(run.model, train))
         )
-    losses = np.subtract(
-        [choice.loss, alone.loss if alone else np.nan], valid.log_jacobian
-    )
+    choice = calibrate(replace(start, calibration=run.outcome.calibration), valid)
+    regression_loss = np.nan
+    if regressions:
+        baseline = score_unchanged(regression, valid)
+        regression_loss = baseline.loss
+        if regressions.is_blended:
+            choice = choose_share(choice, baseline, valid)
+    losses = np.subtract([choice.loss, regression_loss], valid.log_jacobian)
     return Choice(choice.predictor, *losses.tolist())
 
 
 def _agreement(predictor: Predictor, posterior: Posterior, rows: Rows) -> float:
-    """Return the squared share of the regression's noise that the blend leaves.
+    """Return how closely the blend agrees with the regression, from 0 to 1.
 
-    The share is that of a typical row, since a few large ones may hold most of it.
+    It is the square of the share of the regression's noise variance that their
+    difference leaves unexplained. That share is the median row's, since a few rows with
+    large differences may dominate the mean.
     """
     blend, alone = (
         predictor.network.layout.predictors(evaluate(each, rows.sample(500)).outputs)
@@ -89,11 +94,15 @@ def _agreement(predictor: Predictor, posterior: Posterior, rows: Rows) -> float:
 
 
 def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model:
-    """Return the model of the kept members, under the chosen calibration."""
-    _, data, train, valid, regressions = prepared
+    """Return the final model: the first ``n_kept`` members, calibrated as chosen.
+
+    This also measures the columns' importance, and scales the regression's posterior.
+    """
+    _, data, train, valid, regressions, _ = prepared
     members, calibration = model.network, choice.predictor.calibration
+    rows = valid or train
     importance = regressions and measure_importance(
-        model, choice.predictor, train, valid or train
+        model, choice.predictor, train, rows
     )
     network, folds = members.select(slice(n_kept)), None
     if members.n_members > n_kept:
@@ -106,12 +115,13 @@ def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model
     if regressions.is_blended and not choice.regression_loss > choice.loss:
         calibration = replace(calibration, noise_scale=regressions.noise)
     if regression.posterior and choice.share:
-        # A network that beats the regression is surer than that one's posterior says.
-        lead = np.fmax(choice.regression_loss - choice.loss, 0)
-        lead /= max(1, network.layout.n_locations)
-        factor = float(np.exp(-recipe.POSTERIOR_FADING * lead))
+        # A network that beats the regression has less variance than the regression's
+        # posterior implies.
+        advantage = np.fmax(choice.regression_loss - choice.loss, 0)
+        advantage /= max(1, network.layout.n_locations)
+        factor = float(np.exp(-recipe.POSTERIOR_FADING * advantage))
         if regressions.is_blended:
-            fading = _agreement(choice.predictor, regression.posterior, valid or train)
+            fading = _agreement(choice.predictor, regression.posterior, rows)
             calibration = replace(calibration, fading=fading)
         regression = replace(
             regression, posterior=replace(regression.posterior, factor=factor)
@@ -120,7 +130,7 @@ def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model
 
 
 def with_rows_in_posterior(model: Model, data: Data) -> Model:
-    """Update the posterior of an earlier fit by those rows that are unfamiliar.
+    """Update an earlier fit's posterior with those of the rows that are unfamiliar.
 
     The others may be the earlier rows again, which must not count twice.
     """
@@ -140,8 +150,11 @@ def with_rows_in_posterior(model: Model, data: Data) -> Model:
 
 
 def calibrate_chunk(model: Model, rows: Rows, weight_factor: float) -> Model:
-    """In a stream, constant noise follows the recent chunks."""
-    earlier, calibration = model.calibration, _unvalidated(model, rows)
+    """Update any constant noise as a moving average over the chunks.
+
+    ``weight_factor`` is this chunk's weight relative to the recent ones.
+    """
+    earlier, calibration = model.calibration, _calibration_from_training(model, rows)
     if earlier.noise_scale and len(model.progress.history) > 1:
         variance = np.average(
             np.square([earlier.noise_scale, calibration.noise_scale]),

@@ -1,4 +1,4 @@
-"""Give a table one row for each observation, in an order of its own."""
+"""Reduce or expand a table to one row for each observation, in a canonical order."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -20,26 +20,29 @@ def merge_copies(
     groups: Array | None = None,
     is_chunk: bool = False,
 ) -> TrainingData:
-    """Merge each row's copies, and repeat the rows of a frequency table.
+    """Merge each row's copies into one row, and expand the counts of a frequency table.
 
-    The ``labelled`` columns hold categories.
+    ``_data/copies.py`` has the rule. The ``labelled`` columns hold categories.
     """
     matrix, y, given = data.matrix, data.y, data.rows
     found = find_distinct(matrix, given, y, data.weights, labelled, groups, is_chunk)
     _, first, distinct, counts = np.unique_all(found.keys)
-    totals, is_separate = (
-        np.bincount(distinct, data.weights[given]),
-        found.is_separate[first],
-    )
+    totals = np.bincount(distinct, data.weights[given])
+    is_separate = found.is_separate[first]
 
     n_observations = np.where(is_separate, counts, 1)
     if found.has_counts and not is_chunk:  # A chunk holds nothing out.
         share = min(1, max(len(given), recipe.MAX_EXPANDED_ROWS) / totals.sum())
         n_observations[is_separate] = np.ceil(share * totals[is_separate])
     is_tiny = bool(n_observations.sum() < recipe.MIN_DISTINCT_ROWS)
-    # An observation with very many copies keeps several, so that it dominates no batch.
-    heaviest = recipe.MAX_RELATIVE_COPIES * np.median(np.where(is_separate, 1, counts))
-    n_kept = np.where(is_separate | is_tiny, n_observations, np.ceil(counts / heaviest))
+    # An observation with very many copies keeps several rows, so that no one weight
+    # dominates a batch.
+    max_copies = recipe.MAX_RELATIVE_COPIES * np.median(
+        np.where(is_separate, 1, counts)
+    )
+    n_kept = np.where(
+        is_separate | is_tiny, n_observations, np.ceil(counts / max_copies)
+    )
 
     # These are positions in ``given``. The repeats become new rows at the table's end.
     kept = np.flatnonzero(count_earlier(found.keys) < n_kept[distinct])
@@ -52,10 +55,8 @@ def merge_copies(
     origin[given] = np.where(found.is_separate, given, given[first[distinct]])
 
     weights, units = np.zeros(len(y)), np.zeros(len(y), np.uint64)
-    weights[rows], units[rows] = (
-        (totals / n_kept)[distinct[source]],
-        found.units[source],
-    )
+    weights[rows] = (totals / n_kept)[distinct[source]]
+    units[rows] = found.units[source]
     if groups is None:
         units[len(data.y) :] += mix(1 + count_earlier(repeats))
     return TrainingData(
@@ -74,10 +75,10 @@ def merge_copies(
     )
 
 
-def in_random_order(model: Model, data: TrainingData) -> TrainingData:
-    """Sort the rows by their hashes, so that the table's order changes nothing.
+def sort_by_hash(model: Model, data: TrainingData) -> TrainingData:
+    """Sort the rows by their hashes, so that the table's order does not affect the fit.
 
-    Cells are hashed by their standardised inputs, so X's units do not matter either.
+    X is hashed after standardisation, so its units of measurement do not either.
     """
     encoder, rows, units = model.encoder, data.rows, data.units.copy()
     cells = np.empty(len(rows), np.uint64)
@@ -90,7 +91,8 @@ def in_random_order(model: Model, data: TrainingData) -> TrainingData:
         values = values.clip(-1e38, 1e38).astype(np.float32)
         cells[part] = hash_rows(values, np.arange(len(values)))
     if data.unit_kind == "cell":
-        # New rows will fall in a cell that has many, so it is not held out as a whole.
+        # Rows with equal X are held out together, unless they are many: new rows will
+        # then have that X too.
         _, _, cell, sizes = np.unique_all(cells)
         units[rows] = (
             cells + hash_labels(data.y[rows]) * (sizes >= recipe.MIN_HEAP_ROWS)[cell]

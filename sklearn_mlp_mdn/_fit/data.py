@@ -1,4 +1,4 @@
-"""The rows of one call to ``fit``, from checked arrays to tensors on a device."""
+"""The containers for the rows of one call, and their conversion to tensors."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeVar
@@ -18,17 +18,22 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
 
-# A sparse or memory-mapped table with more inputs than this is read batch by batch.
+# A sparse or memory-mapped table with more encoded values than this is encoded batch by
+# batch, and not all at once.
 MAX_DENSE_VALUES = 2**22
 # So is any table whose one-hot inputs would add more values than this.
 MAX_ADDED_VALUES = 2**26
-# Beside a weight of 1, a smaller one than this is lost in float32.
+# A weight below this share of the greatest is lost in float32, and counts as 0.
 LEAST_WEIGHT = 1e-30
 
 
 @dataclass(frozen=True)
 class Data:
-    """Only ``rows``, those with any weight, affect the model."""
+    """A table's X, y and weights. Only ``rows`` affect the model.
+
+    ``matrix`` is ``(n, columns)``, with labels as codes. ``rows`` holds the positions
+    of the rows whose weight is not negligible.
+    """
 
     matrix: Matrix
     y: Array
@@ -40,16 +45,13 @@ class Data:
         return cls(matrix, y, weights, np.arange(len(y))).with_weights(weights)
 
     def with_weights(self, weights: Array) -> Self:
-        counts = weights[self.rows] > LEAST_WEIGHT * weights.max()
-        return replace(self, weights=weights, rows=self.rows[counts])
-
-    def measured(self) -> Self:
-        """Return the rows in which a y of one column is not missing."""
-        return replace(self, rows=self.rows[~np.isnan(self.y[self.rows])])
+        """Return the data with new weights, less any rows of negligible weight."""
+        has_weight = weights[self.rows] > LEAST_WEIGHT * weights.max()
+        return replace(self, weights=weights, rows=self.rows[has_weight])
 
     @property
     def sample(self) -> Array:
-        """Random positions in ``rows``, to check the result on."""
+        """Random positions in ``rows``, for steps that need only a sample."""
         return some_of(len(self.rows), recipe.SAMPLE_ROWS)
 
 
@@ -69,7 +71,8 @@ class TrainingData(Data):
     # The user's labels, which a splitter receives.
     groups: Array | None
     n_table_rows: int
-    # How many of the user's rows have any weight, and the observations that they are.
+    # The number of the user's rows with any weight, and of the independent observations
+    # that they amount to.
     n_given: int
     n_observations: int
     # Whether more rows are to come, in further calls to partial_fit.
@@ -85,7 +88,10 @@ AnyData = TypeVar("AnyData", bound=Data)
 
 
 class Reading(NamedTuple):
-    """The model to train, new or fitted before, and the rows that it has read."""
+    """The result of reading the user's tables: the model to start from, and the rows.
+
+    ``given_valid`` holds any ``X_val`` and ``y_val``.
+    """
 
     model: Model
     data: TrainingData
@@ -95,7 +101,7 @@ class Reading(NamedTuple):
 def training_targets(
     likelihood: Likelihood, data: Data, exposure_column: int | None
 ) -> Observation:
-    """Return what the loss sees of ``data.rows``."""
+    """Return the encoded y of ``data.rows``, and any log exposure, for the loss."""
     targets = likelihood.prepare(likelihood.encode(data.y[data.rows]))
     if exposure_column is None:
         return targets
@@ -124,31 +130,36 @@ def _observed(model: Model, data: Data) -> tuple[Observation, Array]:
     )
 
 
-def to_rows(model: Model, tables: list[Data], device: torch.device) -> Rows:
-    """Encode the tables, one after another, and move them to the device once."""
-    starts = np.cumsum([0, *(len(data.y) for data in tables)])
-    n_rows, n_inputs, matrix = int(starts[-1]), model.encoder.n_inputs, tables[0].matrix
+def to_rows(model: Model, data: Data, valid: Data | None, device: torch.device) -> Rows:
+    """Encode the rows, followed by any ``valid`` rows, and move them to the device.
+
+    Inputs that would take too much memory are instead encoded for each batch.
+    """
+    tables = [data, valid] if valid else [data]
+    starts = np.cumsum([0, *(len(table.y) for table in tables)])
+    n_rows, n_inputs, matrix = int(starts[-1]), model.encoder.n_inputs, data.matrix
 
     def encode(rows: Array) -> Tensor:
         values = np.empty((len(rows), n_inputs), np.float32)
-        for data, start in zip(tables, starts, strict=False):
-            own = np.flatnonzero((start <= rows) & (rows < start + len(data.y)))
-            for part in chunks(len(own), n_inputs, min_rows=256):
-                i = own[part]
-                values[i] = model.encoder.encode(data.matrix, rows[i] - start)
+        for table, start in zip(tables, starts, strict=False):
+            positions = np.flatnonzero((start <= rows) & (rows < start + len(table.y)))
+            for part in chunks(len(positions), n_inputs, min_rows=256):
+                i = positions[part]
+                values[i] = model.encoder.encode(table.matrix, rows[i] - start)
         return torch.from_numpy(values).to(device)
 
-    inputs, most = None, n_rows * matrix.shape[1] + MAX_ADDED_VALUES
-    if n_rows * n_inputs <= (MAX_DENSE_VALUES if is_out_of_core(matrix) else most):
+    inputs, max_values = None, n_rows * matrix.shape[1] + MAX_ADDED_VALUES
+    if n_rows * n_inputs <= (
+        MAX_DENSE_VALUES if is_out_of_core(matrix) else max_values
+    ):
         inputs = torch.empty((n_rows, n_inputs), dtype=torch.float32, device=device)
         for part in chunks(n_rows, n_inputs):
             inputs[part] = encode(np.arange(part.start, part.stop))
 
-    each, log_jacobians = zip(*(_observed(model, data) for data in tables), strict=True)
-    parts = zip(
-        each[0].like(each[-1]), *(own.like(each[0]) for own in each[1:]), strict=True
-    )
-    weights = np.concatenate([data.weights for data in tables])
+    targets, log_jacobians = zip(*(_observed(model, t) for t in tables), strict=True)
+    # Give both tables the same fields, since only one of them may be censored.
+    parts = zip(*map(Observation.like, targets, targets[::-1]), strict=True)
+    weights = np.concatenate([table.weights for table in tables])
     return Rows(
         encode if inputs is None else inputs,
         Observation(
@@ -156,6 +167,6 @@ def to_rows(model: Model, tables: list[Data], device: torch.device) -> Rows:
         ),
         torch.from_numpy(weights / weights.max()).to(device, torch.float32),
         np.concatenate(log_jacobians),
-        [tables[0].rows],
+        [data.rows],
         float(weights.max()),
     )

@@ -1,4 +1,4 @@
-"""What the training rows settle after training: y's bounds, its skew and its totals."""
+"""Adjust a trained model on its training rows: y's bounds, skew and intercept."""
 
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import entry_of, is_censored
 from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.exposure import log_exposure
+from sklearn_mlp_mdn._fit.blend import with_calibration
 from sklearn_mlp_mdn._fit.bounds import weigh_bounds
 from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
@@ -24,7 +25,10 @@ MAX_OUTPUTS = 2**25
 
 
 def _has_far_values(model: Model, data: TrainingData) -> bool:
-    """Tell whether the weight of a light component may decide the mean of y."""
+    """Tell whether y has extreme values, which a Gaussian mixture has to model.
+
+    The weight of one rare component may then decide the mean of y.
+    """
     y, layout = data.y[data.rows], model.likelihood.layout
     base = model.likelihood.base
     is_plain = base.is_gaussian and not (base.scaling.transform or is_censored(y))
@@ -42,15 +46,14 @@ def _finish_target(
     has_network: bool,
     matches_total: bool,
 ) -> tuple[Target, Tensor]:
-    """Return one target and its intercept, from the ``outputs`` of some ``rows``.
+    """Return one target with its bounds and skew adjusted, and its intercept.
 
-    Those are the outputs before any exposure.
+    ``outputs`` are the model's for ``rows``, as ``(members, outputs, rows)``, before
+    any intercept or exposure. The intercept is ``(1, outputs, 1)``. Unless
+    ``matches_total``, it does not match the sum of y.
     """
-    y, weights, some = (
-        data.y[rows],
-        data.weights[rows],
-        some_of(len(rows), recipe.SAMPLE_ROWS),
-    )
+    y, weights = data.y[rows], data.weights[rows]
+    sampled = some_of(len(rows), recipe.SAMPLE_ROWS)
     likelihood, is_exposed = target.likelihood, model.exposure_column is not None
 
     def predict(intercept: Tensor, positions: Array | slice = slice(None)) -> Tensor:
@@ -60,12 +63,12 @@ def _finish_target(
         logs = log_exposure(data.matrix, model.exposure_column, rows[positions])
         return likelihood.with_exposure(shifted, torch.from_numpy(logs).T[None])
 
-    sample = predict(torch.zeros(0), some)
+    sample = predict(torch.zeros(0), sampled)
     if target.support.bounds:
         independent = once_per_unit(data.y[data.rows], data.units[data.rows])
         is_monotone = model.network.monotone is not None
         target = weigh_bounds(
-            target, sample, y[some], independent, len(data.rows), is_monotone
+            target, sample, y[sampled], independent, len(data.rows), is_monotone
         )
     likelihood, layout = target.likelihood, target.likelihood.layout
     of_y = matches_total and likelihood.matches_total and not is_censored(y)
@@ -73,17 +76,18 @@ def _finish_target(
     # Under an exposure a skew would make the mean depend on how the scale narrows.
     can_skew = link is not None and link.can_skew and not is_exposed
     if link and can_skew:
-        target = with_skew(target, link, sample, y[some].ravel(), weights[some])
+        target = with_skew(target, link, sample, y[sampled].ravel(), weights[sampled])
         likelihood = target.likelihood
-    is_alone = layout == model.likelihood.layout
-    of_components = is_alone and _has_far_values(model, data)
+    is_only_target = layout == model.likelihood.layout
+    of_components = is_only_target and _has_far_values(model, data)
     totals = Totals(
-        of_events=is_alone
+        of_events=is_only_target
         and bool(layout.n_logits and model.network.input_range)
         and entry_of(y) is None,
         of_components=of_components,
         of_y=of_y and not of_components,
-        # A correct log-normal regression knows the total better than y's sum does.
+        # If a log-normal regression is correct, it estimates the total better than y's
+        # sum does.
         is_exact=has_network or likelihood.is_reshaped or not can_skew,
     )
     intercept = find_intercept(likelihood, predict, y, weights, totals)
@@ -91,7 +95,7 @@ def _finish_target(
 
 
 def _with_slack(model: Model, data: TrainingData) -> Model:
-    """Loosen the correlations near the bounds as far as the rows gain by it."""
+    """Weaken the targets' correlations near bounds while the likelihood improves."""
     likelihood, rows = model.likelihood.base, data.rows[data.sample]
     outputs, best = model.outputs(data.matrix[rows]), -np.inf
     for slack in recipe.SLACKS:
@@ -105,15 +109,16 @@ def _with_slack(model: Model, data: TrainingData) -> Model:
 
 
 def _with_intercept(model: Model, shift: Tensor) -> Model:
+    """Return the model with this intercept in place of any earlier one."""
     intercept = tuple(shift.flatten().tolist()) if shift.any() else ()
-    return replace(model, calibration=replace(model.calibration, intercept=intercept))
+    return with_calibration(model, intercept=intercept)
 
 
 @torch.no_grad()
 def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
-    """Return the model with its bounds weighed, and its totals right.
+    """Test the inferred bounds, and match the predicted totals to the observed ones.
 
-    ``has_network`` says whether the network has any part beside the regression.
+    ``has_network`` is False if the blend is the regression alone.
     """
     likelihood, layout = model.likelihood, model.likelihood.layout
     width = model.network.n_members * layout.n_outputs
@@ -121,9 +126,11 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
     if not (is_needed or _has_far_values(model, data)):
         return model
     rows = data.rows[some_of(len(data.rows), MAX_OUTPUTS // width)]
-    plain = replace(_with_intercept(model, torch.zeros(0)), exposure_column=None)
+    unadjusted = replace(_with_intercept(model, torch.zeros(0)), exposure_column=None)
     parts = chunks(len(rows), data.matrix.shape[1], min_rows=256)
-    outputs = torch.cat([plain.outputs(data.matrix[rows[part]]) for part in parts], 2)
+    outputs = torch.cat(
+        [unadjusted.outputs(data.matrix[rows[part]]) for part in parts], 2
+    )
     if not likelihood.targets:
         target, shift = _finish_target(
             model,
@@ -138,11 +145,13 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
 
     targets, shift = list(likelihood.targets), outputs.new_zeros(1, layout.n_outputs, 1)
     for j, of_target in enumerate(likelihood.by_target(outputs)):
-        column = replace(data, y=data.y[:, j]).measured()
-        if (is_measured := ~np.isnan(column.y[rows])).any():
-            # Moving one density by itself would break its relation to the others.
+        is_known = ~np.isnan(data.y[:, j])
+        column = replace(data, y=data.y[:, j], rows=data.rows[is_known[data.rows]])
+        if (is_measured := is_known[rows]).any():
+            # Shifting one continuous target alone would break its relation to the
+            # targets that it is correlated with.
             matches_total = targets[j].has_masses or not likelihood.is_correlated
-            targets[j], alone = _finish_target(
+            targets[j], intercept = _finish_target(
                 model,
                 targets[j],
                 column,
@@ -151,7 +160,7 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
                 has_network,
                 matches_total,
             )
-            locations = targets[j].likelihood.layout.split(alone).locations
+            locations = targets[j].likelihood.layout.split(intercept).locations
             layout.split(shift).locations[:, :, j] = locations[:, :, 0]
     model = _with_intercept(model.with_targets(targets), shift)
     return _with_slack(model, data) if likelihood.is_correlated else model

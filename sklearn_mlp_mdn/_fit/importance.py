@@ -12,7 +12,7 @@ from sklearn_mlp_mdn._training import Rows
 
 
 def _columns_to_try(model: Model) -> list[int]:
-    """Of a wide table, take the columns with the greatest linear effects."""
+    """Return the columns to shuffle: in a wide table, those with the largest slopes."""
     assert model.regression is not None
     sources = model.encoder.sources
     slopes = model.regression.weight[0, :, 1 : 1 + len(sources)].square().sum(0)
@@ -25,30 +25,34 @@ def _columns_to_try(model: Model) -> list[int]:
 def measure_importance(
     model: Model, predictor: Predictor, train: Rows, held: Rows
 ) -> Importance:
-    """Shuffle each column in turn in the rows that the members have ``held`` out."""
+    """Shuffle each column in turn in the rows that the members have ``held`` out.
+
+    The result has the total log-likelihood that each column's shuffle costs, and the
+    variance of the predictors that the column accounts for.
+    """
     network = predictor.network
     assert network.input_range is not None
     likelihood, layout, rng = model.likelihood, network.layout, np.random.default_rng(0)
     held = held.sample(recipe.IMPORTANCE_ROWS // sum(len(i) > 0 for i in held.members))
     inputs, observed, weights = held.gather(held.index)
     inputs = network.input_range.clamped(inputs)
-    # The other values are training rows', since later rows may all have the same.
+    # Replacement values come from the training rows, since the held-out rows of a time
+    # series may all have the same value.
     others = train.gather(np.stack([rng.choice(i, len(held)) for i in train.members]))
     shares = weights[:, 0] / weights.sum()
 
-    def judge(x: Tensor) -> tuple[Tensor, Tensor]:
+    def log_probs_and_predictors(x: Tensor) -> tuple[Tensor, Tensor]:
         outputs = predictor.blend(x.double())
         calibrated = likelihood.calibrated(outputs, predictor.calibration)
         return likelihood.log_prob(calibrated, observed), layout.predictors(outputs)
 
-    log_probs, predictors = judge(inputs)
+    log_probs, predictors = log_probs_and_predictors(inputs)
     gains = np.full(model.n_features, np.nan)
     variances = np.zeros((layout.n_predictors, model.n_features))
     for j in _columns_to_try(model):
-        is_shuffled = torch.from_numpy(model.encoder.sources == j).to(inputs.device)[
-            :, None
-        ]
-        other_log_probs, moved = judge(torch.where(is_shuffled, others.inputs, inputs))
+        is_shuffled = torch.from_numpy(model.encoder.sources[:, None] == j)
+        shuffled = torch.where(is_shuffled.to(inputs.device), others.inputs, inputs)
+        other_log_probs, moved = log_probs_and_predictors(shuffled)
         losses = (log_probs - other_log_probs).nan_to_num().clamp(-10, 10)
         gains[j] = (losses * shares).sum().item() * held.effective_size
         squares = (moved - predictors).square() * shares[:, None]

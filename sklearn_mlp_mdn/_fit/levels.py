@@ -1,4 +1,4 @@
-"""The folds in which levels' effects are cross-fitted, and the inputs that result."""
+"""Cross-fit the levels' effects, so that no row's y leaks into its own inputs."""
 
 from dataclasses import replace
 
@@ -18,11 +18,15 @@ from sklearn_mlp_mdn._utils.arrays import Array
 def level_codes(
     model: Model, data: TrainingData, given: Data | None = None
 ) -> LevelCodes | None:
-    """Return the levels and the keys of the rows, and then of any given to validate."""
+    """Return each row's level codes, and the key that assigns it to a fold.
+
+    Any ``given`` validation rows follow the table's. Return None if no column has
+    effects.
+    """
     if (effects := model.encoder.effects) is None:
         return None
-    # Equal observations in different chunks get different keys. In one fold, they would
-    # sort a level's rows into folds by their targets.
+    # Equal observations in different chunks get different keys. Otherwise a level's
+    # rows would be assigned to folds by their y.
     may_recur = data.is_chunk and data.unit_kind == "observation"
     keys = [mix(data.units + mix(np.array([model.progress.n_steps * may_recur])))]
     codes = [data.matrix[:, effects.columns].astype(np.intp)]
@@ -33,10 +37,11 @@ def level_codes(
 
 
 def _inputs(effects: Effects, levels: LevelCodes, train: Array, hides: bool) -> Array:
-    """Return each row's inputs for a member, whose effects rest on the rows it trains.
+    """Return one member's inputs from the levels' effects, as ``(rows, inputs)``.
 
-    A row that is new to the effects sees all of them, as it would at predict. Any other
-    sees those from the other folds, or now and then none if the member ``hides`` some.
+    ``effects`` were estimated on the member's ``train`` rows. Each of those gets the
+    estimate from the other folds, and every other row gets the full estimate, as at
+    prediction. If ``hides``, a few training rows get the inputs of an unseen level.
     """
     keys, codes = levels.keys, levels.codes.copy()
     if hides:
@@ -49,16 +54,19 @@ def _inputs(effects: Effects, levels: LevelCodes, train: Array, hides: bool) -> 
 
 
 def with_level_inputs(
-    rows: Rows, model: Model, levels: LevelCodes | None, own: list[Effects | None]
+    rows: Rows,
+    model: Model,
+    levels: LevelCodes | None,
+    member_effects: list[Effects | None],
 ) -> Rows:
-    """Let each member see its ``own`` effects, or else the model's."""
+    """Add each member's level inputs, from its effects or, if None, the model's."""
     if levels is None or model.encoder.effects is None:
         return rows
-    # Constant noise could not tell a hidden level from a known one.
+    # Hiding levels teaches the scale to widen for new ones. Constant noise cannot.
     hides = not model.calibration.noise_scale
     inputs = [
         _inputs(effects or model.encoder.effects, levels, train, hides)
-        for effects, train in zip(own, rows.members, strict=True)
+        for effects, train in zip(member_effects, rows.members, strict=True)
     ]
     stacked = torch.from_numpy(np.stack(inputs)).to(rows.weights.device)
     return replace(rows, level_inputs=stacked)

@@ -1,7 +1,8 @@
-"""Which members train side by side, and on which rows.
+"""Decide which members train side by side, and on which rows.
 
 The first ``n_members`` are kept as the model. Either they hold out rows themselves, or
-they train on every row, and further members hold out rows and choose for them.
+they train on every row. In that case further members, the folds, hold out rows, which
+sets the stopping epoch and the calibration.
 """
 
 from dataclasses import replace
@@ -19,9 +20,13 @@ from sklearn_mlp_mdn._utils.runtime import SMALL_NETWORK
 
 
 def _has_folds(settings: SharedParameters, reading: Reading) -> bool:
-    """Folds serve a small table, unless the user has said which rows validate."""
+    """Tell whether to cross-validate: for a small table and network, by default.
+
+    Not if the user has specified the validation rows or their share.
+    """
     network = reading.model.network
-    # A table that grows keeps its folds: no other member has rows to validate on.
+    # A warm fit keeps its folds even if the table has grown: the kept members have
+    # trained on all the earlier rows, so they cannot validate on them.
     had_folds = reading.model.folds is not None
     return (
         (settings.validation_fraction, settings.validation_split) == ("auto", None)
@@ -33,24 +38,27 @@ def _has_folds(settings: SharedParameters, reading: Reading) -> bool:
 
 
 def _validating_members(settings: SharedParameters, reading: Reading) -> Array:
-    """Return the member that each of those which only validate starts as."""
+    """Return, for each member that only validates, the member that it is copied from.
+
+    The result is empty if the kept members hold out rows themselves.
+    """
     model, has_folds = reading.model, _has_folds(settings, reading)
-    kept, is_asked = np.arange(model.network.n_members), settings.refit in (True,)
-    if not (is_asked or (settings.refit == "auto" and has_folds)):
+    kept, always_refits = np.arange(model.network.n_members), settings.refit in (True,)
+    if not (always_refits or (settings.refit == "auto" and has_folds)):
         return kept[:0]
     if model.folds:
         return len(kept) + np.arange(model.folds.n_members)
     if has_folds and not model.progress.n_steps:
         return np.arange(recipe.N_FOLDS) % len(kept)
-    return kept if is_asked else kept[:0]
+    return kept if always_refits else kept[:0]
 
 
 def split_members(
     settings: SharedParameters, reading: Reading
 ) -> tuple[Model, list[Split]]:
-    """Return the model of all the members that will train, and each one's rows.
+    """Return the model of all the members that will train, and each one's split.
 
-    Any given validation rows are numbered on from the table's.
+    The numbers of any given validation rows continue after those of the table's rows.
     """
     model, data, given = reading
     kept = np.arange(model.network.n_members)
@@ -66,16 +74,15 @@ def split_members(
         splits = [Split(data.rows, len(data.y) + given.rows)] * len(validating)
     elif settings.early_stopping and not data.is_tiny:
         is_folded = len(extra) and _has_folds(settings, reading)
-        fraction = recipe.FOLD_FRACTION if is_folded else None
+        fraction = recipe.FOLD_FRACTION if is_folded else settings.validation_fraction
         splits = split_rows(settings, model, rows, validating, fraction)
     if splits is None:
         members, splits = kept, [Split(data.rows, data.rows[:0])] * len(kept)
     elif len(extra):
-        splits = [Split(learnt_rows(settings, reading), data.rows[:0])] * len(
-            kept
-        ) + splits
+        unvalidated = Split(learnt_rows(settings, reading), data.rows[:0])
+        splits = [unvalidated] * len(kept) + splits
 
-    trained = trained[: len(splits)] | [np.isin(data.rows, own.train) for own in splits]
+    trained = trained[: len(splits)] | [np.isin(data.rows, s.train) for s in splits]
     is_random = settings.validation_split is None and data.unit_kind != "run"
     record = SplitRecord.of(rows, trained, is_random, bool(settings.warm_start))
     progress = replace(model.progress, split=record, has_runs=data.unit_kind == "run")
@@ -84,7 +91,7 @@ def split_members(
 
 
 def learnt_rows(settings: SharedParameters, reading: Reading) -> Array:
-    """Return the rows that the final model may learn from."""
+    """Return the rows that the final model may train on, with ``X_val`` under refit."""
     data, given = reading.data, reading.given_valid
     if given is None or settings.refit not in (True,):
         return data.rows

@@ -45,10 +45,10 @@ _INSTEAD_OF_PARAMETER = {
 }
 
 
-def refuse_foreign_parameters(
+def refuse_sklearn_parameters(
     estimator: object, names: Iterable[str], error: type[Exception]
 ) -> None:
-    """Answer a parameter that only scikit-learn's MLP has with what to use."""
+    """Raise ``error`` for a parameter that only scikit-learn's MLP has, with advice."""
     for name in names:
         if name in _INSTEAD_OF_PARAMETER:
             raise error(
@@ -59,10 +59,11 @@ def refuse_foreign_parameters(
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class SharedParameters(BaseEstimator):
-    """A dataclass gives subclasses a real signature, which ``clone`` and editors read.
+    """The parameters of all four estimators, with their defaults and constraints.
 
-    Every subclass needs the same decorator, and must not annotate fitted attributes
-    in its body, where they would become parameters.
+    It is a dataclass so that subclasses get a real signature, which ``clone`` and
+    editors read. Every subclass needs the same decorator, and must not annotate fitted
+    attributes in its body, where they would become parameters.
     """
 
     hidden_layer_sizes: Any = field(default=(64, 128), kw_only=False)
@@ -178,7 +179,7 @@ class SharedParameters(BaseEstimator):
         """
         nested = {k: params.pop(k) for k in [*params] if k.startswith("callbacks__")}
         unknown = params.keys() - self.get_params(deep=False).keys()
-        refuse_foreign_parameters(self, sorted(unknown), ValueError)
+        refuse_sklearn_parameters(self, sorted(unknown), ValueError)
         super().set_params(**params)
         if nested:
             self.callbacks = callbacks.with_parameters(self.callbacks, nested)
@@ -188,9 +189,9 @@ class SharedParameters(BaseEstimator):
         # A deep copy of a callback would write to a copy of its writer.
         bare = copy(self)
         bare.callbacks = None
-        twin = BaseEstimator.__sklearn_clone__(bare)
-        twin.callbacks = callbacks.shallow_copy(self.callbacks)
-        return twin
+        cloned = BaseEstimator.__sklearn_clone__(bare)
+        cloned.callbacks = callbacks.shallow_copy(self.callbacks)
+        return cloned
 
 
 def defaults_of(settings: SharedParameters) -> dict[str, Any]:
@@ -198,6 +199,7 @@ def defaults_of(settings: SharedParameters) -> dict[str, Any]:
 
 
 def layer_sizes(settings: SharedParameters) -> tuple[int, ...]:
+    """Return the validated widths of the hidden layers, or a pretrained trunk's."""
     if settings.pretrained is not None:
         return settings.pretrained.hidden_layer_sizes
     given = settings.hidden_layer_sizes
@@ -210,6 +212,7 @@ def layer_sizes(settings: SharedParameters) -> tuple[int, ...]:
 
 
 def is_affine(settings: SharedParameters) -> bool:
+    """Tell whether the network has no hidden layer, or no nonlinear activation."""
     return not layer_sizes(settings) or settings.activation == "identity"
 
 
@@ -236,6 +239,7 @@ def check_parameters(settings: SharedParameters) -> None:
 
 
 def _plain(value: Any) -> Any:
+    """Convert arrays, tuples and NumPy scalars to lists and Python scalars."""
     value = value if isinstance(value, list | tuple) else np.asarray(value).tolist()
     return [*map(_plain, value)] if isinstance(value, list | tuple) else value
 
@@ -248,7 +252,7 @@ def structure_of(settings: SharedParameters) -> dict[str, Any]:
 
 
 def check_structure(settings: SharedParameters, fitted: dict[str, Any]) -> None:
-    """Refuse to train a model on under parameters that would have shaped another."""
+    """Raise if a parameter that shapes the model differs from the ``fitted`` one."""
     before = defaults_of(settings) | fitted
     for name, value in structure_of(settings).items():
         if value != before[name]:

@@ -1,7 +1,8 @@
-"""Resolve every "auto" into the plan of one run."""
+"""Resolve the training parameters, including every "auto", into a `Plan`."""
 
 import math
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.data import Data, TrainingData
@@ -18,19 +19,18 @@ from sklearn_mlp_mdn._training.plan import (
 from sklearn_mlp_mdn._training.regularization import n_independent
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
 
+T = TypeVar("T", int, float, str)
 
-def _resolve(value: int | str, rule: int) -> int:
-    return rule if value == "auto" else int(value)
+
+def _resolve(value: Any, auto: T) -> T:
+    """Return ``auto`` in place of "auto", and any other value as the same type."""
+    return auto if value == "auto" else type(auto)(value)
 
 
 def _is_textbook(model: Model) -> bool:
-    shape = model.network.architecture
-    return shape.n_frequencies is None or not shape.hidden_layer_sizes
-
-
-def _l2(settings: SharedParameters, n_rows: int) -> float:
-    """scikit-learn divides ``alpha`` by a batch's rows, which "auto" makes 200."""
-    return float(settings.alpha) / min(n_rows, _resolve(settings.batch_size, 200))
+    """Tell whether the network has no input embedding, or no hidden layer."""
+    architecture = model.network.architecture
+    return architecture.n_frequencies is None or not architecture.hidden_layer_sizes
 
 
 def _plan_pass(
@@ -40,30 +40,28 @@ def _plan_pass(
     auto_solver: str,
     is_chunk: bool = False,
 ) -> Plan:
-    """Plan one pass over some rows, with no regulariser of its own."""
-    n_steps = model.progress.n_steps
-    solver = auto_solver if settings.solver == "auto" else str(settings.solver)
+    """Plan one pass over ``n_rows``, with no adaptive regularisation."""
+    n_steps, solver = model.progress.n_steps, _resolve(settings.solver, auto_solver)
     batch_size = _resolve(settings.batch_size, recipe.batch_size(n_rows, solver))
-    batch_size, decay = min(n_rows, batch_size), settings.weight_decay
-    rate = settings.learning_rate_init
-    if rate == "auto":
-        is_label = model.likelihood.layout.is_labels
-        rate = recipe.learning_rate(solver, is_label)
-    factor = settings.trunk_learning_rate_factor
-    if factor == "auto":
-        n_in_all = math.inf if is_chunk else n_rows
-        factor = recipe.pretrained_rate_factor(n_in_all) if settings.pretrained else 1.0
+    batch_size = min(n_rows, batch_size)
+    rate = recipe.learning_rate(solver, model.likelihood.layout.is_labels)
+    factor = 1.0
+    if settings.pretrained:  # A stream's length is unknown.
+        factor = recipe.pretrained_rate_factor(math.inf if is_chunk else n_rows)
     return Plan(
         n_kept=model.network.n_members,
         batch_size=batch_size,
-        l2=_l2(settings, n_rows),
+        # scikit-learn divides alpha by the batch size, which is 200 by default there.
+        l2=float(settings.alpha) / min(n_rows, _resolve(settings.batch_size, 200)),
         steps_per_epoch=-(-n_rows // batch_size),
         schedule=StreamSchedule(n_steps),
-        learning_rate=float(rate),
-        trunk_learning_rate_factor=float(factor),
+        learning_rate=_resolve(settings.learning_rate_init, rate),
+        trunk_learning_rate_factor=_resolve(
+            settings.trunk_learning_rate_factor, factor
+        ),
         solver=solver,
-        weight_decay=recipe.PLAIN_WEIGHT_DECAY if decay == "auto" else float(decay),
-        dropout=0.0 if settings.dropout == "auto" else float(settings.dropout),
+        weight_decay=_resolve(settings.weight_decay, recipe.PLAIN_WEIGHT_DECAY),
+        dropout=_resolve(settings.dropout, 0.0),
         n_frozen_layers=settings.n_frozen_layers,
         seed=model.seed + 1 + n_steps,
     )
@@ -72,22 +70,22 @@ def _plan_pass(
 def plan_chunk(
     settings: SharedParameters, model: Model, data: Data
 ) -> tuple[Model, Plan]:
-    """Plan a chunk of a stream. Its steps count by their weight beside the recent ones.
+    """Plan one pass over a chunk, weighted relative to the recent chunks.
 
-    The model that is returned remembers that weight.
+    Also return the model, with its running mean of the weight in a step updated.
     """
     plan = _plan_pass(settings, model, len(data.rows), "adam", is_chunk=True)
     weight = float(data.weights[data.rows].sum()) / plan.steps_per_epoch
-    usual, n_chunks = model.progress.stream_weight
+    mean_weight, n_chunks = model.progress.stream_weight
     n_chunks = min(n_chunks + 1, recipe.STREAM_MEMORY)
-    usual += (weight - usual) / n_chunks
-    progress = replace(model.progress, stream_weight=(usual, n_chunks))
-    plan = replace(plan, weight_factor=weight / usual, betas=recipe.STREAM_BETAS)
+    mean_weight += (weight - mean_weight) / n_chunks
+    progress = replace(model.progress, stream_weight=(mean_weight, n_chunks))
+    plan = replace(plan, weight_factor=weight / mean_weight, betas=recipe.STREAM_BETAS)
     return replace(model, progress=progress), plan
 
 
 def plan_length(settings: SharedParameters, model: Model, data: TrainingData) -> Plan:
-    """Plan how long a fit is, which needs only the number of its training rows."""
+    """Plan the solver, the batches and the epochs, which do not depend on the split."""
     solver = "adam" if _is_textbook(model) or data.is_tiny else "soap"
     plan = _plan_pass(settings, model, len(data.rows), solver)
     epochs = _resolve(
@@ -100,8 +98,11 @@ def plan_length(settings: SharedParameters, model: Model, data: TrainingData) ->
 
 
 def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan:
-    """Plan the rest. The textbook network and a tiny table get no regulariser."""
-    model, data, rows, valid, _ = prepared
+    """Complete the plan with early stopping, the extra loss terms and regularisation.
+
+    A textbook network and a tiny table get only early stopping.
+    """
+    model, data, rows, valid, *_ = prepared
     epochs, n_steps = plan.epochs, plan.epochs * plan.steps_per_epoch
     patience = _resolve(settings.n_iter_no_change, recipe.patience(epochs))
     plan = replace(
@@ -116,37 +117,36 @@ def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan
         return plan
     if model.likelihood.has_crps(rows.observed.map(lambda part: part[rows.first])):
         plan = replace(plan, crps_weight=recipe.CRPS_WEIGHT)
-    if (
-        min(model.likelihood.layout.n_components, model.likelihood.layout.n_locations)
-        > 1
-    ):
+    layout = model.likelihood.layout
+    if min(layout.n_components, layout.n_locations) > 1:  # A multivariate mixture.
         wait = round(patience * min(1, len(rows) / recipe.PATIENT_ROWS))
         least = plan.least_patience and max(plan.least_patience, wait)
         plan = replace(
             plan, uniform_prior=recipe.UNIFORM_WEIGHTS_PRIOR, least_patience=least
         )
-    if settings.pretrained is not None:  # Regularisers would erase what it knows.
+    if settings.pretrained is not None:  # Regularisers would undo the pretraining.
         return plan
     plan = _regularized(plan, settings, model, rows)
-    if not model.encoder.compress:  # What follows needs inputs of one size.
+    if not model.encoder.compress:  # What follows needs inputs on a common scale.
         return plan
     n_inputs = model.network.architecture.n_inputs
     sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // n_inputs)))
-    n_apart = max(1.0, n_independent(sample.take_inputs(sample.first).cpu()))
-    # Correlated inputs are seldom idle, so for the lasso they count as fewer.
-    n_counted = min(n_inputs, recipe.CORRELATION_ALLOWANCE * n_apart)
+    n_effective = max(1.0, n_independent(sample.take_inputs(sample.first).cpu()))
+    # Correlated inputs are seldom irrelevant, so for the lasso they count as fewer.
+    n_counted = min(n_inputs, recipe.CORRELATION_ALLOWANCE * n_effective)
     plan = replace(plan, lasso=recipe.lasso(rows.effective_size, n_counted))
     if settings.learning_rate_init != "auto":
         return plan
-    if (factor := recipe.input_rate_factor(n_inputs / n_apart)) == 1:
+    if (factor := recipe.input_rate_factor(n_inputs / n_effective)) == 1:
         return plan
-    # At the lower rate, an early pause is no sign of overfitting.
+    # At the lower rate, an early plateau is no sign of overfitting.
     return replace(plan, input_rate_factor=factor, least_patience=None)
 
 
 def _regularized(
     plan: Plan, settings: SharedParameters, model: Model, rows: Rows
 ) -> Plan:
+    """Add the dropout and the weight decay that adapt to y's noise, where "auto"."""
     if settings.weight_decay == "auto":
         plan = replace(plan, weight_decay=recipe.LEAST_WEIGHT_DECAY)
     sample = rows.of([rows.first]).sample(2048)

@@ -1,4 +1,4 @@
-"""All that comes before training: the regression, the split, and each member's rows."""
+"""Everything before training: the regression, the split, and each member's rows."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from sklearn_mlp_mdn._fit.copies import in_random_order
-from sklearn_mlp_mdn._fit.data import Data, Reading, TrainingData, to_rows
-from sklearn_mlp_mdn._fit.dependence import has_wandering_input, with_runs
+from sklearn_mlp_mdn._data.effects import LevelCodes
+from sklearn_mlp_mdn._fit.copies import sort_by_hash
+from sklearn_mlp_mdn._fit.data import Reading, TrainingData, to_rows
+from sklearn_mlp_mdn._fit.dependence import has_autocorrelated_input, with_runs
 from sklearn_mlp_mdn._fit.levels import level_codes, with_level_inputs
 from sklearn_mlp_mdn._fit.members import learnt_rows, split_members
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
@@ -25,20 +26,24 @@ from sklearn_mlp_mdn._training import Rows
 
 
 class Regressions(NamedTuple):
-    """What the network is compared with. The model has the regression on all rows."""
+    """The regressions that the network is compared with on held-out rows.
 
-    # Each member's, on its training rows.
+    The final one, which is fitted on all the rows, is in the `Model`.
+    """
+
+    # One for each member, fitted on its training rows.
     of_members: Regression
-    # Where the head gives no scales, those of the first validating member's regression,
-    # and those of the model's.
+    # For a likelihood with constant noise, its scales: in the regression of the first
+    # member that holds rows out, and in the final regression.
     held_out_noise: tuple[float, ...]
     noise: tuple[float, ...]
-    # If not, the network predicts alone, and the regression only says how unsure it is.
+    # If False, the network predicts alone, and the regression only supplies the
+    # posterior variance.
     is_blended: bool
 
 
 class Prepared(NamedTuple):
-    """A model of all the members that will train, and their rows."""
+    """What training starts from: a model of all the members, and their rows."""
 
     model: Model
     data: TrainingData
@@ -46,6 +51,8 @@ class Prepared(NamedTuple):
     valid: Rows | None = None
     # None if the network is compared with no regression.
     regressions: Regressions | None = None
+    # False if the user has given or chosen the validation rows.
+    is_split_at_random: bool = False
 
 
 def _is_blended(settings: SharedParameters) -> bool:
@@ -55,7 +62,11 @@ def _is_blended(settings: SharedParameters) -> bool:
 
 
 def _has_regression(settings: SharedParameters, reading: Reading) -> bool:
-    """A network that stands alone on a tiny table has no rows to compare the two on."""
+    """Tell whether the network will be compared with a regression.
+
+    It is not under ``blend_regression=False`` on a tiny table, which has no rows to
+    compare them on.
+    """
     if reading.model.network.input_range is None or not settings.early_stopping:
         if settings.blend_regression in (True,):
             raise ValueError(
@@ -68,25 +79,44 @@ def _has_regression(settings: SharedParameters, reading: Reading) -> bool:
     )
 
 
-def _solve(table: Problems, n_visits: int, is_wanted: bool) -> Solved | None:
-    """Levels' effects and a new model's exposure need the regression too."""
-    model = table.model
+def _solve(problems: Problems, n_visits: int, is_wanted: bool) -> Solved | None:
+    """Solve the additive regression if it ``is_wanted`` or needed, else return None.
+
+    The levels' effects need it, and so does a new model's exposure.
+    """
+    model = problems.model
     is_exposed = model.exposure_column is not None and not model.progress.n_steps
-    if is_wanted or table.sums or is_exposed:
-        return solve_additive(table, n_visits)
+    if is_wanted or problems.sums or is_exposed:
+        return solve_additive(problems, n_visits)
     return None
 
 
-def _updated(model: Model, regressed: Regressed) -> Model:
-    """Take over what the regression has learnt."""
+def _fit_members(
+    model: Model,
+    problems: Problems,
+    solution: Solved | None,
+    rows: Rows,
+    levels: LevelCodes | None,
+) -> tuple[Model, Rows, Regressed]:
+    """Fit each member's regression and levels' effects on its training ``rows``.
+
+    Return the updated model, the rows with the effects among their inputs, and the
+    fits. Without a ``solution``, the earlier regression stays and only its effects are
+    updated.
+    """
+    if solution:
+        regressed = fit_members(solution, list(rows.members))
+    else:
+        regressed = follow_levels(problems, list(rows.members))
     learnt = regressed.model
-    return replace(
+    model = replace(
         model,
         encoder=learnt.encoder,
         likelihood=learnt.likelihood,
         regression=learnt.regression,
         familiarity=None if regressed.fits else model.familiarity,
     )
+    return model, with_level_inputs(rows, model, levels, regressed.effects), regressed
 
 
 def _stacked(fits: list[Fit]) -> Regression:
@@ -99,24 +129,28 @@ def _stacked(fits: list[Fit]) -> Regression:
 
 
 @torch.no_grad()
-def _started(model: Model, regression: Regression, adds_to_it: bool) -> Model:
-    """Set an untrained network's head from its members' regressions, where that helps.
+def _initialize_head(
+    model: Model, regression: Regression, learns_residuals: bool
+) -> Model:
+    """Initialise an untrained head from its members' regressions, where that helps.
 
-    A network that ``adds_to_it`` has only the regression's residuals to learn.
+    If the network ``learns_residuals``, the regression becomes a fixed offset to its
+    outputs.
     """
     bias, layout = model.network.head.bias, model.likelihood.layout
-    if adds_to_it:
+    if learns_residuals:
         bias.copy_(regression.constants)
         return replace(model, offset=1.0)
-    if model.likelihood.has_factors:  # Else the two could cancel in a blend.
+    # Covariance factors that start apart could cancel in a blend.
+    if model.likelihood.has_factors:
         layout.split(bias).others.copy_(layout.split(regression.constants).others)
     return model
 
 
-def _with_posterior(model: Model, solved: Solved, data: TrainingData) -> Model:
-    """Give the regression its posterior, with the rows of a unit as a cluster."""
+def _with_posterior(model: Model, solution: Solved, data: TrainingData) -> Model:
+    """Add the regression's posterior, which treats the rows of a unit as a cluster."""
     assert model.regression is not None
-    if (found := posterior_of(solved, data.units[data.rows])) is None:
+    if (found := posterior_of(solution, data.units[data.rows])) is None:
         return model
     posterior, novelties = found
     return replace(
@@ -129,70 +163,70 @@ def _with_posterior(model: Model, solved: Solved, data: TrainingData) -> Model:
 def prepare_table(
     settings: SharedParameters, reading: Reading, device: torch.device, n_visits: int
 ) -> Prepared:
-    """The network will see ``n_visits`` rows, which bounds the regression's work."""
+    """Fit the regression, split the rows, and fit each member's regression.
+
+    ``n_visits`` is the number of rows that the network will process over all epochs. It
+    bounds the work that is spent on the regression.
+    """
     model, data, given = reading
-    data = in_random_order(model, data)
+    data = sort_by_hash(model, data)
     reading = Reading(model, data, given)
-    tables: list[Data] = [data, given] if given else [data]
-    rows = to_rows(model, tables, device).of([learnt_rows(settings, reading)])
+    rows = to_rows(model, data, given, device).of([learnt_rows(settings, reading)])
     levels = level_codes(model, data, given)
-    keeps = keeps_regression(model, len(rows), is_chunk=False)
-    has_regression = _has_regression(settings, reading) and not keeps
+    keeps_earlier = keeps_regression(model, len(rows), is_chunk=False)
+    has_regression = _has_regression(settings, reading) and not keeps_earlier
     if has_regression or model.network.input_range is None:
         model = model.for_new_regression()
     else:
         model = model.with_blend_in_head()
 
-    # The additive terms' residuals show whether rows are related that nobody declared.
-    table = Problems.of(model, rows, levels, accumulates=False)
-    is_declared = not (given is data.groups is settings.validation_split is None)
+    # 1. Fit the additive regression. Its residuals reveal any serial correlation.
+    problems = Problems.of(model, rows, levels, accumulates=False)
+    is_split_at_random = given is None and settings.validation_split is None
+    is_declared = not is_split_at_random or data.groups is not None
     is_random = settings.early_stopping and not (is_declared or data.is_tiny)
-    may_be_serial = is_random and has_wandering_input(model, data)
-    solved = None if keeps else _solve(table, n_visits, has_regression or may_be_serial)
-    if solved and may_be_serial:
-        data = with_runs(data, solved.residuals())
+    may_be_serial = is_random and has_autocorrelated_input(model, data)
+    is_wanted = has_regression or may_be_serial
+    solution = None if keeps_earlier else _solve(problems, n_visits, is_wanted)
+    if solution and may_be_serial:
+        data = with_runs(data, solution.residuals())
 
-    # The split keeps relatives together.
+    # 2. Split the rows, and keep each unit on one side.
     model, splits = split_members(settings, Reading(model, data, given))
-    trains, held = [s.train for s in splits], [s for s in splits if len(s.valid)]
+    rows = rows.of([split.train for split in splits])
+    validating = [split for split in splits if len(split.valid)]
     are_related = is_declared or data.unit_kind == "run"
 
-    # Each member gets the regression of its own training rows.
-    if solved and has_regression:
-        solved = with_kernel(solved, held if are_related else [])
-    regressed = fit_members(solved, trains) if solved else follow_levels(table, trains)
-    model = _updated(model, regressed)
-    train = with_level_inputs(rows.of(trains), model, levels, regressed.effects)
+    # 3. Fit each member's regression on its training rows.
+    if solution and has_regression:
+        solution = with_kernel(solution, validating if are_related else [])
+    model, train, regressed = _fit_members(model, problems, solution, rows, levels)
     valid = replace(
         train.of([s.valid for s in splits]), are_related=are_related and not given
     )
-    if not (solved and has_regression):
-        if settings.early_stopping and not held:
-            warn_of_few_rows()
-        return Prepared(model, data, train, valid if held else None)
-
-    of_members, is_blended = _stacked(regressed.fits), _is_blended(settings)
-    if not model.progress.n_steps:
-        model = _started(model, of_members, is_blended and solved.explains_far_values())
-    noise = regressed.fits[valid.first_member if held else 0].noise_scale
-    regressions = Regressions(of_members, noise, regressed.noise_scale, is_blended)
-    model = _with_posterior(model, solved, data)
-    return Prepared(model, data, train, valid if held else None, regressions)
+    regressions = None
+    if solution and has_regression:
+        of_members, is_blended = _stacked(regressed.fits), _is_blended(settings)
+        if not model.progress.n_steps:
+            learns_residuals = is_blended and solution.explains_far_values()
+            model = _initialize_head(model, of_members, learns_residuals)
+        noise = regressed.fits[valid.first_member if validating else 0].noise_scale
+        regressions = Regressions(of_members, noise, regressed.noise_scale, is_blended)
+        model = _with_posterior(model, solution, data)
+    elif settings.early_stopping and not validating:
+        warn_of_few_rows()
+    held_out = valid if validating else None
+    return Prepared(model, data, train, held_out, regressions, is_split_at_random)
 
 
 def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prepared:
-    """Every member trains on every row, and the rows add to their levels' effects."""
+    """Give every member all the rows of a chunk, and update the levels' effects."""
     model, data = reading.model, reading.data
-    rows, levels = to_rows(model, [data], device), level_codes(model, data)
-    trains = [data.rows] * model.network.n_members
-    table = Problems.of(model, rows, levels, accumulates=True)
-    keeps = keeps_regression(model, len(rows), is_chunk=True)
-    solved = None if keeps else _solve(table, n_visits, is_wanted=False)
-    regressed = fit_members(solved, trains) if solved else follow_levels(table, trains)
+    rows, levels = to_rows(model, data, None, device), level_codes(model, data)
+    problems = Problems.of(model, rows, levels, accumulates=True)
+    keeps_earlier = keeps_regression(model, len(rows), is_chunk=True)
+    solution = None if keeps_earlier else _solve(problems, n_visits, is_wanted=False)
+    rows = rows.of([data.rows] * model.network.n_members)
+    model, train, _ = _fit_members(model, problems, solution, rows, levels)
     progress = replace(model.progress, split=SplitRecord())
-    model = replace(_updated(model, regressed), progress=progress)
-    return Prepared(
-        model,
-        data,
-        with_level_inputs(rows.of(trains), model, levels, regressed.effects),
-    )
+    return Prepared(replace(model, progress=progress), data, train)

@@ -1,4 +1,4 @@
-"""What a fit keeps for `inspection`: its rows, and its figures on those held out."""
+"""The report that a fit keeps for `inspection`: row counts and held-out scores."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._fit.blend import Choice
-from sklearn_mlp_mdn._fit.data import Reading
+from sklearn_mlp_mdn._fit.data import Reading, TrainingData
 from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._model.findings import Report
 from sklearn_mlp_mdn._model.model import Model
@@ -16,16 +16,20 @@ from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.evaluation import evaluate, null_loss
 
 
-def count_rows(reading: Reading, earlier: Report | None = None) -> Report:
-    """Return the report of a call that holds nothing out, after any earlier rows."""
-    data, earlier = reading.data, earlier or Report(0, 0)
+def count_rows(data: TrainingData, earlier: Report | None = None) -> Report:
+    """Return a report with only the counts of rows, added to any ``earlier`` ones."""
+    earlier = earlier or Report(0, 0)
     return Report(
         earlier.n_given + data.n_given, earlier.n_distinct + data.n_observations
     )
 
 
-def _finished(model: Model, predictor: Predictor, valid: Rows) -> list[float]:
-    """Return what y's bounds and skew add to the score, and the intervals' coverage."""
+def _gain_and_coverage(model: Model, predictor: Predictor, valid: Rows) -> list[float]:
+    """Return the log-likelihood gained by y's bounds and skew, and the coverage.
+
+    Both are means over a sample of held-out rows. The coverage is that of the 90%
+    intervals.
+    """
     likelihood = model.likelihood
     outputs, observed, weights, _ = evaluate(predictor, valid.sample(400))
     observed = observed.map(Tensor.cpu)
@@ -45,15 +49,15 @@ def _finished(model: Model, predictor: Predictor, valid: Rows) -> list[float]:
     return np.average([gains, is_inside], axis=1, weights=weights.cpu()).tolist()
 
 
-def with_findings(
+def with_report(
     model: Model, reading: Reading, prepared: Prepared, choice: Choice
 ) -> Model:
-    """Return the model with the report of this fit."""
-    report = replace(count_rows(reading), network_share=choice.share)
+    """Add the report: held-out scores of a constant, the regression and the model."""
+    report = replace(count_rows(reading.data), network_share=choice.share)
     if valid := prepared.valid:
         gain, coverage = 0.0, None
         if not (model.likelihood.layout.is_labels or is_censored(reading.data.y)):
-            gain, coverage = _finished(model, choice.predictor, valid)
+            gain, coverage = _gain_and_coverage(model, choice.predictor, valid)
         constant = -null_loss(
             model.likelihood.simplest(), prepared.train.sample(10_000), valid
         )

@@ -1,4 +1,7 @@
-"""Which rows train and which validate."""
+"""Split the rows into training and validation rows, for each member.
+
+Masks here are over ``data.rows``.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -20,17 +23,20 @@ from sklearn_mlp_mdn.exceptions import DataWarning
 
 
 class Split(NamedTuple):
-    """One member's rows. One that has no ``valid`` rows trains on them all."""
+    """One member's row numbers. ``valid`` is empty if it trains on all the rows."""
 
     train: Array
     valid: Array
 
 
 def locate_rows(model: Model, data: TrainingData) -> RowCoordinates:
-    """Give each row a number that depends only on its class, its unit and the seed."""
+    """Return the rows' positions and hashes, from which splits are made and recorded.
+
+    A hash depends only on the row's class, its unit and the seed.
+    """
     y, seed = data.y[data.rows], mix(np.array([model.seed]))
     uniform = (mix(data.units[data.rows] + seed) >> 32) / 2**32
-    # The class, or the number of labels. The validation rows mirror their shares.
+    # The integer part is the stratum: the class, or the number of labels.
     is_labels = model.likelihood.layout.is_labels
     hashes = uniform + (
         model.likelihood.encode(y).value.sum(axis=1) if is_labels else 0
@@ -39,28 +45,21 @@ def locate_rows(model: Model, data: TrainingData) -> RowCoordinates:
 
 
 def _one_of_each_class(model: Model, rows: RowCoordinates, order: Array) -> Array:
-    """Mark the first row of each class in this order. It has to train."""
+    """Mark the first row of each class in this order, which must not be held out."""
     marked = np.zeros(len(order), bool)
     if model.likelihood.layout.is_labels:
         marked[order] = count_earlier(rows.hashes[order].astype(int)) == 0
     return marked
 
 
-def _fraction(settings: SharedParameters, n_rows: int, n_units: int) -> float:
-    if isinstance(settings.validation_fraction, str):
-        return recipe.validation_fraction(
-            n_rows, n_units, settings.validation_split == "last"
-        )
-    return settings.validation_fraction
-
-
 def _at_random(
     fraction: float, model: Model, rows: RowCoordinates, trained: Array
 ) -> Iterator[Array]:
-    """Mark each member's validation rows, among the units that it has not trained on.
+    """Yield each member's validation mask, among the units that it has not trained on.
 
-    In each class a member takes neighbouring hashes, from its own offset on. So the
-    members' rows mirror the classes, and overlap only if they must.
+    In each class a member takes a range of consecutive hashes, at an offset of its own.
+    So the masks are stratified, and overlap only if they must. ``trained`` is
+    ``(members, rows)``.
     """
     data = rows.data
     units = data.units[data.rows]
@@ -72,26 +71,27 @@ def _at_random(
 
     must_train = _one_of_each_class(model, rows, np.argsort(-rows.hashes))
     # A group larger than the whole validation share would set the calibration alone.
-    is_free = sizes <= np.ceil(fraction * len(unit))
-    if sizes[is_free].sum() < fraction * len(unit):
-        is_free = sizes <= np.median(sizes)
+    is_eligible = sizes <= np.ceil(fraction * len(unit))
+    if sizes[is_eligible].sum() < fraction * len(unit):
+        is_eligible = sizes <= np.median(sizes)
     # A row that has to train keeps its whole unit in training, unless that is a run.
     must_train_alone = must_train & (data.unit_kind == "run")
-    is_unpinned = is_free & (np.bincount(unit, must_train ^ must_train_alone) == 0)
-    if is_unpinned.any() or len(sizes) == len(unit):
-        is_free = is_unpinned
+    has_no_required_row = is_eligible & (
+        np.bincount(unit, must_train ^ must_train_alone) == 0
+    )
+    if has_no_required_row.any() or len(sizes) == len(unit):
+        is_eligible = has_no_required_row
 
     n_valid = round(fraction * len(unit))
-    phases = np.random.default_rng(model.seed).random(int(hashes.max()) + 1)
+    offsets = np.random.default_rng(model.seed).random(int(hashes.max()) + 1)
     for member, has_trained in enumerate(trained):
-        is_new = is_free & (np.bincount(unit, has_trained) == 0)
-        if not _are_enough(sizes @ is_new, min(n_valid, sizes @ is_free)):
-            is_new = is_free
+        is_new = is_eligible & (np.bincount(unit, has_trained) == 0)
+        if not _are_enough(sizes @ is_new, min(n_valid, sizes @ is_eligible)):
+            is_new = is_eligible
         candidates = np.flatnonzero(is_new)[np.argsort(hashes[is_new])]
         strata = hashes[candidates].astype(int)
-        quantiles = (count_earlier(strata) + phases[strata]) / np.bincount(strata)[
-            strata
-        ]
+        ranks = count_earlier(strata) + offsets[strata]
+        quantiles = ranks / np.bincount(strata)[strata]
         chosen = candidates[np.argsort((quantiles - member / len(trained)) % 1)]
         count = max(
             1, (sizes[chosen].cumsum() - sizes[chosen] / 2).searchsorted(n_valid)
@@ -102,7 +102,8 @@ def _at_random(
 def _first_of_late_levels(model: Model, data: Data, rows: Array, held: Array) -> Array:
     """Mark the earlier half of the rows of each level that only ``held`` rows have.
 
-    The final model knows such a level, so its errors on all of them would mislead.
+    They should train. The final model will know such a level, so errors from a model
+    that has never seen it would mislead the calibration.
     """
     encoder, marked = model.encoder, np.zeros(len(held), bool)
     if is_out_of_core(data.matrix):
@@ -116,7 +117,7 @@ def _first_of_late_levels(model: Model, data: Data, rows: Array, held: Array) ->
 
 
 def _last(fraction: float, model: Model, rows: RowCoordinates) -> Array:
-    """Mark the final rows, in whole units."""
+    """Mark the last ``fraction`` of the table for validation, in whole units."""
     data, n_rows = rows.data, len(rows.positions)
     _, _, unit, sizes = np.unique_all(data.units[data.rows])
     order, ends = np.argsort(rows.positions), np.zeros(len(sizes), np.intp)
@@ -129,14 +130,14 @@ def _last(fraction: float, model: Model, rows: RowCoordinates) -> Array:
         must_train[order] |= _first_of_late_levels(
             model, data, data.rows[order], held[order]
         )
-    is_free = held & ~np.isin(unit, unit[must_train])
-    return is_free if is_free.any() else held
+    is_eligible = held & ~np.isin(unit, unit[must_train])
+    return is_eligible if is_eligible.any() else held
 
 
 def _from_splitter(
     splitter: Any, data: TrainingData, n_members: int
 ) -> Iterator[tuple[Array, Array]]:
-    """Mark each member's training and validation rows among ``data.rows``."""
+    """Yield each member's training and validation masks from the last splits."""
     given = slice(data.n_table_rows)
     if len(getattr(splitter, "test_fold", data.y[given])) != data.n_table_rows:
         raise ValueError(
@@ -160,7 +161,7 @@ def _from_splitter(
 
 
 def _are_enough(n_untrained: int, n_wanted: int) -> bool:
-    """Tell whether enough rows that have not trained can validate, and warn if not."""
+    """Tell whether enough rows are new to a warm-started model, and warn if not."""
     if 4 * n_untrained >= n_wanted:
         return True
     warn(
@@ -173,6 +174,7 @@ def _are_enough(n_untrained: int, n_wanted: int) -> bool:
 
 
 def _check_groups(n_groups: int) -> None:
+    """Raise if no group can be held out, and warn if there are few."""
     if n_groups < 2:
         raise ValueError(
             "groups has only 1 group with any weight, so none can be held out. Leave "
@@ -192,41 +194,45 @@ def split_rows(
     model: Model,
     rows: RowCoordinates,
     trained: Array,
-    fraction: float | None,
+    fraction: float | str,
 ) -> list[Split] | None:
-    """Hold out rows that are as new to each member as the user's later rows will be.
+    """Return a split for each member that validates, or None if that is impossible.
 
-    ``trained`` marks the rows that each member may have trained on in earlier fits.
-    Return None if no row can be held out.
+    The held-out rows should be as new to the member as the user's later rows will be.
+    ``trained``, of shape ``(members, rows)``, masks the rows that each may have trained
+    on in earlier fits.
     """
     data, how = rows.data, settings.validation_split
     units = data.units[data.rows]
     n_units = len(np.unique(units))
-    fraction = fraction or _fraction(settings, len(units), n_units)
+    if isinstance(fraction, str):
+        fraction = recipe.validation_fraction(len(units), n_units, how == "last")
     if data.groups is not None and how in (None, "last"):
         _check_groups(n_units)
     if how is None:
-        marks = [(~held, held) for held in _at_random(fraction, model, rows, trained)]
+        masks = [(~held, held) for held in _at_random(fraction, model, rows, trained)]
     else:
         if isinstance(how, str):
             held = _last(fraction, model, rows)
-            marks = [(~held, held)] * len(trained)
+            masks = [(~held, held)] * len(trained)
         else:
-            marks = list(_from_splitter(how, data, len(trained)))
-        for member, (train, valid) in enumerate(marks):
+            masks = list(_from_splitter(how, data, len(trained)))
+        for member, (train, valid) in enumerate(masks):
             is_new = valid & ~trained[member]
             if _are_enough(is_new.sum(), valid.sum()):
-                marks[member] = train | valid & ~is_new, is_new
-    if not all(train.any() and valid.any() for train, valid in marks):
+                masks[member] = train | valid & ~is_new, is_new
+    if not all(train.any() and valid.any() for train, valid in masks):
         return None
-    splits = [Split(data.rows[train], data.rows[valid]) for train, valid in marks]
+    splits = [Split(data.rows[train], data.rows[valid]) for train, valid in masks]
     if data.groups is not None or not (how or data.unit_kind == "run"):
         return splits
-    # Neighbours in time show how alike they are, as a group's adjacent rows do.
+    # Put the validation rows in time order, so that the correlation of neighbours can
+    # be measured. A group's rows are adjacent already.
     return [Split(train, np.sort(valid)) for train, valid in splits]
 
 
 def warn_of_few_rows() -> None:
+    """Warn that early stopping was asked for, but no row can be held out."""
     warn(
         "There are too few rows to hold any out, so the model trains on all of them "
         "and its probabilities will be overconfident. Add rows, or set "

@@ -1,4 +1,4 @@
-"""Let y's centre and scale follow the first chunks of a stream."""
+"""Update y's centre and scale over the first chunks of ``partial_fit``."""
 
 from dataclasses import replace
 
@@ -14,13 +14,14 @@ from sklearn_mlp_mdn._utils.moments import center_and_spread, pooled_moments
 def _pooled(
     scaling: TargetScaling, n_before: int, y: Array, weights: Array
 ) -> TargetScaling:
+    """Return the scaling of ``n_before`` earlier rows, pooled with that of y."""
     values = scaling.latent(y)
     is_missing = np.isnan(values)
     observed = Observation(np.nan_to_num(values), is_missing=is_missing)
     center, spread = np.transpose(
-        [center_and_spread(*own) for own in observed.columns(weights)]
+        [center_and_spread(*column) for column in observed.columns(weights)]
     )
-    earlier = scaling.scale * (n_before > 1)  # One row has only a stand-in.
+    earlier = scaling.scale * (n_before > 1)  # One row's scale is a placeholder.
     share = (counts := (~is_missing).sum(axis=0)) / (n_before + counts)
     center, spread = pooled_moments((scaling.center, earlier), (center, spread), share)
     return replace(
@@ -28,10 +29,13 @@ def _pooled(
     )
 
 
-def following_a_stream(
+def update_target_scaling(
     likelihood: Likelihood, data: Data, is_first: bool
 ) -> Likelihood:
-    """Let the centre and the scale take in chunks until they rest on enough rows."""
+    """Pool y's centre and scale with a chunk's, until they rest on enough rows.
+
+    The scaling's ``n_rows`` counts those rows, and is None once it is fixed.
+    """
 
     def change(scaling: TargetScaling, y: Array, weights: Array) -> TargetScaling:
         n_rows = len(y)

@@ -1,4 +1,4 @@
-"""Hold further rows to a model's support, or let them change one that was inferred."""
+"""Check new rows against a fitted model's support, and widen one that was inferred."""
 
 from dataclasses import replace
 from typing import Any
@@ -21,6 +21,7 @@ from sklearn_mlp_mdn._utils.arrays import Array
 
 
 def check_within(support: Support, y: Array) -> None:
+    """Raise if any y lies outside a support that the user gave."""
     if (outside := ~support.holds(y)).any():
         raise ValueError(
             f"{outside.sum()} value(s) of y lie outside target_support="
@@ -29,23 +30,27 @@ def check_within(support: Support, y: Array) -> None:
         )
 
 
-def _new_heaps(model: Model, y: Array) -> Array:
-    """Return the values that a chunk shows to have a probability, and that lack one.
+def _new_point_masses(model: Model, y: Array) -> Array:
+    """Return the point masses that a chunk's y shows, and that the model lacks.
 
-    A chunk may be too small to show a heap. But a density gives no tie, and no exact
-    bound, so either is enough for 0: its probability is then learnt like any other.
+    A chunk may be too small for the usual test. But a density produces neither ties nor
+    values exactly on a bound, so either is enough to add a point mass at 0. Its
+    probability is then learnt like any other.
     """
     base, support = model.likelihood.base, model.support
     if not base.layout.n_scales or base.is_discrete or is_censored(y):
         return np.empty(0)
     values, counts = np.unique(y, return_counts=True)
     has_zero = values[counts > 1].tolist() == [0] or support.lower == values[0] == 0
-    heaps = [*find_support(y).point_masses, *[0.0] * bool(has_zero)]
-    return np.setdiff1d(heaps, support.point_masses)
+    masses = [*find_support(y).point_masses, *[0.0] * bool(has_zero)]
+    return np.setdiff1d(masses, support.point_masses)
 
 
 def _with_point_mass(model: Model, value: float, share: float) -> Model:
-    """Return the model with one more logit, which starts from this share of rows."""
+    """Add a point mass at ``value``, whose probability starts at about ``share``.
+
+    The head and the regression each get one more logit.
+    """
     model = model.with_blend_in_head()
     old: Any = model.likelihood
     if old.base is old:
@@ -84,7 +89,7 @@ def _measured(y: Array) -> Array:
 
 
 def _widened(target: Target, y: Array) -> Target:
-    """Widen an inferred support to hold these values, or refuse them."""
+    """Widen an inferred support to hold y, or raise if y is outside a given one."""
     if target.support == Support() or not len(y := _measured(y)):
         return target
     if not target.is_inferred:
@@ -97,17 +102,22 @@ def _widened(target: Target, y: Array) -> Target:
 
 
 def widen_support(model: Model, data: Data, is_chunk: bool = False) -> Model:
-    """Return the model that can train on these rows."""
+    """Return the model with a support that holds these rows' y.
+
+    A chunk may also add point masses.
+    """
     y = data.y[data.rows]
     model = model.with_targets([*map(_widened, model.targets, model.split_y(y))])
-    # The levels' effects are inputs, one for each predictor, so those cannot grow.
+    # A level has an effect for each predictor, and those are inputs of the network. So
+    # a model with effects cannot gain a logit.
     if is_chunk and model.target.is_inferred and not model.encoder.effects:
-        for value in _new_heaps(model, y).tolist():
+        for value in _new_point_masses(model, y).tolist():
             model = _with_point_mass(model, value, (y == value).sum() / (len(y) + 1))
     return model
 
 
 def _clipped(target: Target, y: Array, rows: Array) -> Array:
+    """Clip y to an inferred support, or raise if ``rows`` are outside a given one."""
     support = target.support
     if not support.bounds:
         return y
@@ -121,8 +131,8 @@ def _clipped(target: Target, y: Array, rows: Array) -> Array:
     return y
 
 
-def brought_within(model: Model, data: Data) -> Data:
-    """Return rows that only validate, and so have no say in the support, inside it."""
+def clip_to_support(model: Model, data: Data) -> Data:
+    """Clip the y of validation rows to the support, which they must not change."""
     pairs = zip(model.targets, model.split_y(data.y), strict=True)
-    each = [_clipped(target, y, data.rows) for target, y in pairs]
-    return replace(data, y=np.column_stack(each) if len(each) > 1 else each[0])
+    columns = [_clipped(target, y, data.rows) for target, y in pairs]
+    return replace(data, y=np.column_stack(columns) if len(columns) > 1 else columns[0])

@@ -23,12 +23,13 @@ from sklearn_mlp_mdn._utils.arrays import Array, some_of
 
 
 class Totals(NamedTuple):
-    """Which totals to match."""
+    """Which of the observed totals the intercept should match."""
 
-    # The number of rows in each class, label or point mass, and in each component.
+    # The number of rows in each class, label or point mass; and in each component.
     of_events: bool
     of_components: bool
-    # The sum of y. Unless exactly, only as far as y proves it wrong.
+    # The sum of y. Unless ``is_exact``, the correction is shrunk, and is 0 where the
+    # difference is not significant.
     of_y: bool
     is_exact: bool
 
@@ -47,19 +48,17 @@ def _means(likelihood: Likelihood, outputs: Tensor) -> Array:
 def with_skew(
     target: Target, link: LogLink, outputs: Tensor, y: Array, weights: Array
 ) -> Target:
-    """Skew the components of log y as far as the rows show, given y's total.
+    """Fit the skew of the components of log y, by maximum likelihood given y's total.
 
-    A Gaussian that covers a long lower tail puts as long a one above, and there the
-    exponential makes it the whole mean. No shift can mend that and leave the quantiles.
+    A Gaussian that covers a long lower tail has as long an upper tail, which dominates
+    the mean after exponentiation. No shift can correct that mean without spoiling the
+    quantiles. The skew is 0 unless it clearly improves the likelihood.
     """
 
     def loss(skew: float) -> float:
         trial = target.with_shape(skew=skew).likelihood
-        ratio = (
-            weights
-            @ (y + link.offset)
-            / (weights @ (_means(trial, outputs) + link.offset))
-        )
+        predicted = weights @ (_means(trial, outputs) + link.offset)
+        ratio = weights @ (y + link.offset) / predicted
         if not 0 < ratio < np.inf:
             return 1e300
         shifted = _shifted(trial, outputs, math.log(ratio) / link.slope)
@@ -68,15 +67,17 @@ def with_skew(
         return -float(logs @ weights * weights.sum() / (weights @ weights))
 
     best = minimize_scalar(loss, bounds=recipe.SKEWS, options={"xatol": 0.05})
-    is_shown = best.fun < loss(0.0) - recipe.EVIDENCE
-    return target.with_shape(skew=float(best.x) if is_shown else 0.0)
+    is_significant = best.fun < loss(0.0) - recipe.EVIDENCE
+    return target.with_shape(skew=float(best.x) if is_significant else 0.0)
 
 
 def _log_ratios(gradient: Tensor, probabilities: Tensor, shares: Array) -> Tensor:
-    """From the loss's slopes by logits, return log(observed / predicted total).
+    """Return log(observed / predicted total) for each logit, from the loss's gradient.
 
-    Newton's step would be long where the classes are all but separated, and a few rows
-    would set it. One more row keeps it finite.
+    ``gradient`` and ``probabilities`` are ``(members, ..., rows)``, and the rows'
+    ``shares`` sum to 1. This is a step of iterative scaling. Newton's step would be
+    long where the classes are nearly separated, and a few rows would set it. One
+    pseudo-observation keeps the ratio finite.
     """
     excess, predicted = (
         (part @ torch.from_numpy(shares)).mean(0) for part in (-gradient, probabilities)
@@ -87,7 +88,7 @@ def _log_ratios(gradient: Tensor, probabilities: Tensor, shares: Array) -> Tenso
 def _location_shift(
     likelihood: Likelihood, outputs: Tensor, y: Array, shares: Array, is_exact: bool
 ) -> float:
-    """Return how far the locations have to move for y's total."""
+    """Return the shift of all locations at which the predicted total is y's total."""
     means, limit = _means(likelihood, outputs), likelihood.longest_shift(outputs)
     observed, predicted = shares @ y, shares @ means
     gap = observed - predicted
@@ -98,17 +99,15 @@ def _location_shift(
         gap *= max(0.0, 1 - (recipe.TOTAL_EVIDENCE * error / gap) ** 2)
     if link := likelihood.log_link:
         ratio = 1 + gap / (predicted + link.offset)
-        return (
-            float(np.clip(np.log(ratio) / link.slope, -limit, limit))
-            if ratio > 0
-            else 0.0
-        )
-    some = some_of(len(y), recipe.SAMPLE_ROWS)
+        if not ratio > 0:
+            return 0.0
+        return float(np.clip(np.log(ratio) / link.slope, -limit, limit))
+    sampled = some_of(len(y), recipe.SAMPLE_ROWS)
 
     @cache
     def error_at(shift: float) -> float:
-        moved = _means(likelihood, _shifted(likelihood, outputs[..., some], shift))
-        return float(np.average(moved - means[some], weights=shares[some]) - gap)
+        moved = _means(likelihood, _shifted(likelihood, outputs[..., sampled], shift))
+        return float(np.average(moved - means[sampled], weights=shares[sampled]) - gap)
 
     end = math.copysign(limit, gap)
     if error_at(end) * error_at(0.0) > 0:
@@ -146,7 +145,8 @@ def find_intercept(
             rest = 1 - events.sum(1)[:, None, None]
             components = rest * layout.split(outputs).weights.softmax(1)
             parts.weights.add_(_log_ratios(slopes.weights, components, shares))
-            # So far out, a location learns slowly too. This is its step of EM.
+            # The location of an outlying component is learnt slowly too, so it takes an
+            # EM step.
             variances = softplus(layout.split(outputs).scales).square().clamp(min=1e-8)
             precisions = (components - slopes.weights).clamp(min=1e-12) / variances
             slope, curvature = (

@@ -26,7 +26,7 @@ from sklearn_mlp_mdn._utils.warn import warn
 
 
 class Run(NamedTuple):
-    """All the trained members, still with the earlier calibration, and their net."""
+    """The result of training: a model of all the members, not yet calibrated anew."""
 
     model: Model
     net: Net
@@ -36,7 +36,7 @@ class Run(NamedTuple):
 
 
 def make_net(model: Model, **options: Any) -> Net:
-    """Return a net around the model's own network, with the history so far."""
+    """Return a skorch net that shares the model's network, and has its history."""
     criterion = Criterion(model.likelihood)
     options = {"device": model.network.head.bias.device, "verbose": 0, **options}
     net = Net(model.network, criterion, **options).initialize()
@@ -46,6 +46,7 @@ def make_net(model: Model, **options: Any) -> Net:
 
 
 def _extend_range(network: Network, rows: Rows) -> None:
+    """Extend the network's record of each input's range to cover these rows."""
     if network.input_range:
         n_inputs = network.architecture.n_inputs
         batches = rows.batches(max(1, CHUNK_VALUES // n_inputs), n_inputs)
@@ -53,29 +54,23 @@ def _extend_range(network: Network, rows: Rows) -> None:
 
 
 def fitted_net(model: Model, trained: Net) -> Net:
-    """Return the fitted model's net, and write it to the checkpoints of the best."""
+    """Return the final model's net, and overwrite the best checkpoints with it."""
     net = make_net(model, lr=trained.lr)
-    fresh, net.optimizer_, net.callbacks_ = (
-        net.optimizer_,
-        trained.optimizer_,
-        trained.callbacks_,
-    )
+    # The checkpoints get the trained optimiser, but the fitted estimator does not.
+    fresh = net.optimizer_
+    net.optimizer_, net.callbacks_ = trained.optimizer_, trained.callbacks_
     save_again(net.callbacks_, net)
     net.optimizer_ = fresh
     return net
 
 
-def train(
-    settings: SharedParameters,
-    prepared: Prepared,
-    plan: Plan,
-    is_split_at_random: bool = False,
-) -> Run:
-    """Return a model that has trained on, and raise if it diverged.
+def train(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Run:
+    """Train a copy of the prepared network, and raise if its loss is not finite.
 
-    Rows that were given or chosen to validate also test it beyond its inputs' range.
+    The inputs' recorded range includes the validation rows only if they are random.
+    Those that the user gave or chose thus also test extrapolation.
     """
-    model, _, rows, valid, regressions = prepared
+    model, _, rows, valid, regressions, is_split_at_random = prepared
     before, network = model.progress, model.network.select()
     network.freeze(plan.n_frozen_layers)
     seen = rows.members
@@ -98,7 +93,8 @@ def train(
         converted(regression and replace(regression, posterior=None), rows.weights),
         model.offset,
     )
-    # A stream keeps the optimiser's moments, unless these settings lay them out anew.
+    # partial_fit continues with the optimiser's moments, unless a change of these
+    # settings has rearranged its parameter groups.
     is_stream = isinstance(plan.schedule, StreamSchedule)
     layout = [
         str(plan.n_frozen_layers),
@@ -149,14 +145,21 @@ def _describe_divergence(net: Net, first: float, last: float) -> str:
 
 
 def warn_if_diverged(run: Run, plan: Plan) -> None:
-    # A light chunk's loss may well rise while a stream follows its heavy ones.
+    """Warn if the training loss rose far. That is tolerated in a chunk of low weight.
+
+    Such a chunk's loss may well rise while the model follows the heavier ones.
+    """
     first, last = run.losses
     if min(plan.weight_factor, 1) * (last - max(first, 0)) > recipe.DIVERGED:
         message = _describe_divergence(run.net, first, last)
         warn(message, ConvergenceWarning)
 
 
-def warn_if_cut_short(run: Run, plan: Plan) -> None:
+def check_convergence(run: Run, plan: Plan, prepared: Prepared) -> None:
+    """Warn if the loss diverged, or was still falling at a low ``max_iter``."""
+    if prepared.regressions and not prepared.valid:  # The regression predicts.
+        return
+    warn_if_diverged(run, plan)
     advised = recipe.epochs(plan.steps_per_epoch, plan.batch_size, plan.solver)
     if run.net.stop_training or plan.epochs >= advised:
         return

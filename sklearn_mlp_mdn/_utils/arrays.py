@@ -29,7 +29,10 @@ def chunks(n_rows: int, values_per_row: int, min_rows: int = 1) -> Iterator[slic
 
 
 def some_of(count: int, most: int) -> Array:
-    """Choose positions at random, since a table's order may have a period."""
+    """Return up to ``most`` sorted positions below ``count``, the same in every call.
+
+    They are random and not evenly spaced, since a table's order may be periodic.
+    """
     if count <= most:
         return np.arange(count)
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

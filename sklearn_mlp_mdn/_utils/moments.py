@@ -1,4 +1,4 @@
-"""A centre and a spread that extreme values do not move."""
+"""Weighted means and standard deviations that are robust to extreme values."""
 
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ def weighted_quantile(values: Array, weights: Array, q: float | Array) -> Array:
 def pooled_moments(
     earlier: tuple[Values, Values], later: tuple[Values, Values], share: Values
 ) -> tuple[Values, Values]:
-    """Join two pairs of mean and deviation. The later has this share of the rows."""
+    """Pool two pairs of mean and standard deviation. ``later`` has this ``share``."""
     shift = later[0] - earlier[0]
     within = np.hypot(np.sqrt(1 - share) * earlier[1], np.sqrt(share) * later[1])
     between = np.sqrt(share * (1 - share)) * shift
@@ -26,20 +26,23 @@ def pooled_moments(
 
 
 def _offsets(values: Array, weights: Array) -> tuple[float, Array, float]:
-    """Return the median, the offsets from it, and what nine tenths of them reach."""
+    """Return the median, the offsets from it, and the 90% quantile of their sizes.
+
+    That quantile leaves out the offsets that are 0 up to rounding error.
+    """
     median = float(weighted_quantile(values, weights, 0.5))
     offsets = values - median
     differs = np.abs(offsets) > 8 * np.finfo(float).eps * abs(median)
     if not differs.any():
         return median, np.zeros_like(offsets), 0.0
-    reach = weighted_quantile(np.abs(offsets[differs]), weights[differs], 0.9)
-    return median, offsets, float(reach)
+    radius = weighted_quantile(np.abs(offsets[differs]), weights[differs], 0.9)
+    return median, offsets, float(radius)
 
 
 def find_extremes(values: Array, weights: Array) -> Array:
-    """Mark the extreme values."""
-    _, offsets, reach = _offsets(values, weights)
-    return np.abs(offsets) / recipe.EXTREME > reach
+    """Mark values many times further from the median than nine tenths of the others."""
+    _, offsets, radius = _offsets(values, weights)
+    return np.abs(offsets) / recipe.EXTREME > radius
 
 
 def center_and_spread(
@@ -49,13 +52,13 @@ def center_and_spread(
 
     The spread is 0 where the values differ by rounding error at most.
     """
-    median, offsets, reach = _offsets(values, weights)
-    if not reach:
+    median, offsets, radius = _offsets(values, weights)
+    if not radius:
         return median, 0.0
-    reach = reach if is_robust else np.abs(offsets).max()
-    tame = np.abs(offsets) / recipe.EXTREME <= reach
-    # In units of the reach, squares neither overflow nor vanish.
-    offsets, weights = offsets[tame] / reach, weights[tame]
+    radius = radius if is_robust else np.abs(offsets).max()
+    is_ordinary = np.abs(offsets) / recipe.EXTREME <= radius
+    # In units of the radius, squares neither overflow nor vanish.
+    offsets, weights = offsets[is_ordinary] / radius, weights[is_ordinary]
     mean = np.average(offsets, weights=weights)
     variance = np.average((offsets - mean) ** 2, weights=weights)
-    return float(median + reach * mean), float(reach * np.sqrt(variance))
+    return float(median + radius * mean), float(radius * np.sqrt(variance))

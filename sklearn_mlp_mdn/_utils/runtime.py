@@ -1,4 +1,4 @@
-"""Devices, types and threads, whatever torch's global settings are."""
+"""Control torch's devices, dtypes and threads, whatever its global settings are."""
 
 import os
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ def resolve_device(device: str | torch.device) -> torch.device:
 
 
 def plain_torch() -> AbstractContextManager[object]:
-    """Make new tensors on the CPU, whatever the default device is."""
+    """Return a context that creates tensors on the CPU, whatever the default device."""
     if os.getpid() != _IMPORTING_PROCESS and torch.get_num_threads() > 1:
         # A fork loses OpenMP's threads, and the child would wait for them for ever.
         torch.set_num_threads(1)
@@ -46,7 +46,7 @@ def plain_torch() -> AbstractContextManager[object]:
 
 @contextmanager
 def trainable_torch(device: torch.device) -> Iterator[None]:
-    """Also leave any inference mode or mixed precision that the caller is in."""
+    """Enter `plain_torch`, and leave any inference mode or mixed precision."""
     with (
         plain_torch(),
         torch.inference_mode(False),
@@ -80,9 +80,9 @@ def limit_threads(parameters_per_member: int) -> Iterator[None]:
 
 
 def constant(values: ArrayLike, like: Tensor | torch.dtype = torch.float64) -> Tensor:
-    """Return a tensor that a traced graph holds as it is.
+    """Copy values into a tensor, which an exported graph stores as a constant.
 
-    It takes the type and the device of a tensor, or else a type on the CPU.
+    ``like`` is a tensor whose dtype and device it takes, or a dtype for the CPU.
     """
     if isinstance(like, Tensor):
         return torch.tensor(np.array(values), dtype=like.dtype, device=like.device)

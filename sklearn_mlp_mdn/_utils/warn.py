@@ -1,4 +1,4 @@
-"""Warnings that name the user's own line."""
+"""Issue warnings that point to the user's line of code."""
 
 import sys
 import warnings

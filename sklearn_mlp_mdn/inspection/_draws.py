@@ -1,4 +1,4 @@
-"""Functions that the mean of y could plausibly be."""
+"""Draws of the mean of y as a function of X, from its approximate posterior."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -21,7 +21,7 @@ from sklearn_mlp_mdn._utils.arrays import (
     make_generator,
 )
 from sklearn_mlp_mdn._utils.runtime import plain_torch
-from sklearn_mlp_mdn.inspection._reach import NO_POSTERIOR, Reached, reach
+from sklearn_mlp_mdn.inspection._reach import Unwrapped, find_estimator
 
 # A regressor's mean is computed at these numbers of standard errors, and interpolated.
 NODES = np.linspace(-3.6, 3.6, 7)
@@ -31,26 +31,28 @@ MAX_CURVATURE, MAX_STANDARD_ERROR = 0.15, 0.5
 
 
 class Draws:
-    """Holds the random numbers of some draws, each of which is one function of X.
+    """The random numbers of ``count`` draws, each of which is one function of X.
 
-    A draw moves the model's predictors by errors from four independent sources: the
-    regression's posterior, the levels' effects, a row's unknown cells, and the network.
+    A draw perturbs the model's predictors, its logits and locations, by errors from
+    four independent sources: the regression's posterior, the levels' effects, a row's
+    missing values or unseen labels, and the network. ``function`` is the caller's name
+    in errors.
     """
 
-    def __init__(self, reached: Reached, function: str, count: int, seed: Seed) -> None:
-        self.model = model = reached.model
+    def __init__(
+        self, unwrapped: Unwrapped, function: str, count: int, seed: Seed
+    ) -> None:
+        self.model = model = unwrapped.model
         regression = model.regression
         if regression is None or (posterior := regression.posterior) is None:
-            raise reached.lacks(
-                function, "the posterior of the regression", NO_POSTERIOR
-            )
+            raise unwrapped.missing_error(function)
         self._regression, self._root = regression, posterior.root
         self._members = model.all_members().to(posterior.root.device).eval()
         n_predictors, rng = model.likelihood.layout.n_predictors, make_generator(seed)
         check_n_samples(count, posterior.shares.numel())
 
         def normal(*shape: int) -> Array:
-            """Draws come in opposite pairs, so that they centre on the prediction."""
+            """Draw standard normals in antithetic pairs, so that they centre on 0."""
             half = rng.standard_normal((-(-count // 2), *shape))
             return np.concatenate([half, -half])[:count]
 
@@ -152,7 +154,10 @@ def _mean_changes(
 
 
 def _add_change(draws: Array, start: Array, change: Array, is_positive: Array) -> None:
-    """Apply a change: as a factor to a positive mean, as in a hurdle, else by adding."""
+    """Add a ``change`` of the mean from ``start`` to the draws, in place.
+
+    Where the mean is positive the changes multiply, as the parts of a hurdle model do.
+    """
     inverse = np.divide(1, start, np.zeros_like(start), where=is_positive)
     draws += change * (draws * inverse + ~is_positive)
 
@@ -249,7 +254,10 @@ def mean_draws(
     >>> totals.shape
     (200,)
     """
-    reached = reach(model)
-    matrix, draws = reached.read(X), Draws(reached, "mean_draws", n_draws, random_state)
+    unwrapped = find_estimator(model)
+    matrix, draws = (
+        unwrapped.read(X),
+        Draws(unwrapped, "mean_draws", n_draws, random_state),
+    )
     check_n_samples(n_draws, matrix.shape[0])
     return np.concatenate([part for _, _, part in draws.of(matrix)])

@@ -1,4 +1,4 @@
-"""How the mean prediction moves with one column."""
+"""`effect`: the partial dependence of the mean on one column, with intervals."""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -24,12 +24,12 @@ from sklearn_mlp_mdn._utils.arrays import (
     check_weights,
 )
 from sklearn_mlp_mdn.inspection._draws import Draws
-from sklearn_mlp_mdn.inspection._reach import reach
+from sklearn_mlp_mdn.inspection._reach import find_estimator
 from sklearn_mlp_mdn.inspection._tables import Cells, as_html, as_text
 
 N_DRAWS = 300
 # A numeric column is set to these quantiles, and a column of labels to its commonest.
-LEVELS, MAX_LABELS = np.linspace(0.02, 0.98, 13), 50
+QUANTILES, MAX_LABELS = np.linspace(0.02, 0.98, 13), 50
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -91,13 +91,12 @@ class Effect:
         return self._interval(self.draws - self.draws[0])
 
     def _cells(self) -> Cells:
-        size, ends = (
-            (len(self.values), -1, len(self.outputs)),
-            f"{self.coverage:.0%} interval",
-        )
+        """Return the table that is printed, with a row for each output and value."""
+        size = len(self.values), -1, len(self.outputs)
+        ends = f"{self.coverage:.0%} interval"
         parts = self.mean, self.interval, self.difference, self.difference_interval
         figures = np.concatenate([part.reshape(size) for part in parts], axis=1)
-        # Two digits of the narrowest interval are worth showing.
+        # Round so that the narrowest interval's width has two significant digits.
         widths = np.maximum((figures[:, 2] - figures[:, 1]).min(axis=0), 1e-12)
         cells = [["of", str(self.column), "mean", ends, "difference", ends]]
         for k, (output, width) in enumerate(zip(self.outputs, widths, strict=True)):
@@ -138,20 +137,21 @@ def _as_objects(cells: Array) -> Array:
 
 
 def _values_of(X: Table, j: int) -> tuple[Array, bool]:
-    """Return a column's cells that are not missing, and whether they are amounts."""
+    """Return column ``j``'s cells that are not missing, and if they are numeric."""
     if is_frame(X):
         series = nw.from_native(X, eager_only=True)[:, j]
-        cells, may_be = np.array(series.to_list(), object), series.dtype.is_numeric()
-        may_be |= series.dtype == nw.Object
-    else:
-        cells, may_be = (
-            (X[:, [j]].toarray() if sparse.issparse(X) else X[:, j]).ravel(),
-            True,
+        cells, may_be_numeric = (
+            np.array(series.to_list(), object),
+            series.dtype.is_numeric(),
         )
+        may_be_numeric |= series.dtype == nw.Object
+    else:
+        cells = (X[:, [j]].toarray() if sparse.issparse(X) else X[:, j]).ravel()
+        may_be_numeric = True
     cells = _as_objects(cells[~find_missing(cells)])
     if cells.dtype == object and len({isinstance(cell, Real) for cell in cells}) == 1:
         cells = np.array(cells.tolist())
-    return cells, may_be and cells.dtype.kind in "iuf"
+    return cells, may_be_numeric and cells.dtype.kind in "iuf"
 
 
 def _default_values(cells: Array, is_numeric: bool) -> Array:
@@ -162,7 +162,7 @@ def _default_values(cells: Array, is_numeric: bool) -> Array:
         cells.astype(str) if cells.dtype == object else cells, return_counts=True
     )
     if is_numeric and len(distinct) > recipe.FEW_VALUES:
-        return np.unique(np.quantile(cells, LEVELS, method="nearest"))
+        return np.unique(np.quantile(cells, QUANTILES, method="nearest"))
     return distinct[np.sort(np.argsort(-counts, kind="stable")[:MAX_LABELS])]
 
 
@@ -179,20 +179,20 @@ def _date_grid(cells: Array, given: Array | None) -> tuple[Array, list[Any]] | N
         if not as_dates(tried, np.arange(len(given))):
             raise ValueError(f"values must be dates or ISO 8601 text; got {given!r}.")
         seconds = wall_times(tried, column.time_zone, strict=True)
-        settings = _as_objects(given).tolist()
+        trial_values = _as_objects(given).tolist()
     else:
         every = wall_times(column, column.time_zone, strict=True)
         seconds = _default_values(every[~np.isnan(every)], is_numeric=True)
-        settings = [cells[np.argmax(every == value)] for value in seconds]
+        trial_values = [cells[np.argmax(every == value)] for value in seconds]
     grid = (seconds * 1e6).round().astype("M8[us]")
     days = grid.astype("M8[D]")
     # A pipeline's earlier steps may need the column to keep its type.
     if isinstance(cells[0], str):
-        settings = [str(cell) for cell in settings]
+        trial_values = [str(cell) for cell in trial_values]
     elif given is not None:
         zone = column.time_zone and find_zone(column.time_zone)
-        settings = [date and date.replace(tzinfo=zone) for date in grid.tolist()]
-    return days if (days == grid).all() else grid, settings
+        trial_values = [date and date.replace(tzinfo=zone) for date in grid.tolist()]
+    return days if (days == grid).all() else grid, trial_values
 
 
 def _with_value(X: Table, j: int, value: Any) -> Table:
@@ -270,11 +270,13 @@ def effect(
     >>> inspection.effect(model, X, 0).difference.round()
     array([0., 4.])
     """
-    reached, coverage, X = reach(model), check_coverage(coverage), read_table(X).data
-    j, weights = (
-        _position(X, column),
-        check_weights(sample_weight, X.shape[0], "sample_weight"),
+    unwrapped, coverage, X = (
+        find_estimator(model),
+        check_coverage(coverage),
+        read_table(X).data,
     )
+    j = _position(X, column)
+    weights = check_weights(sample_weight, X.shape[0], "sample_weight")
     cells, is_numeric = _values_of(X, j)
     if values is None and not len(cells):
         raise ValueError(f"Column {column!r} of X is empty. Give its values to try.")
@@ -284,19 +286,19 @@ def effect(
             f"values must be a flat list for column {column!r}; got {given!r}."
         )
     if dated := _date_grid(cells, given):
-        (grid, settings), is_numeric = dated, True
+        (grid, trial_values), is_numeric = dated, True
     else:
         grid = _default_values(cells, is_numeric) if given is None else given
         grid = _as_objects(grid)
-        settings = grid.tolist()
-    fitted, shares = reached.model, weights / weights.sum()
-    sampler = Draws(reached, "effect", N_DRAWS, random_state)
+        trial_values = grid.tolist()
+    fitted, shares = unwrapped.model, weights / weights.sum()
+    sampler = Draws(unwrapped, "effect", N_DRAWS, random_state)
     averages = [
-        _average(sampler, reached.read(_with_value(X, j, value)), shares)
-        for value in settings
+        _average(sampler, unwrapped.read(_with_value(X, j, value)), shares)
+        for value in trial_values
     ]
     mean, draws = map(np.array, zip(*averages, strict=True))
-    if classes := getattr(reached.estimator, "classes_", np.empty(0)).tolist():
+    if classes := getattr(unwrapped.estimator, "classes_", np.empty(0)).tolist():
         outputs = tuple(f"P({label})" for label in classes)
     else:
         outputs = fitted.target_names or tuple(f"y{k}" for k in range(mean[0].size))

@@ -1,4 +1,4 @@
-"""Sentences on what a fit inferred or set aside, each with what overrides it."""
+"""The notes of `summary`: what a fit inferred, and the option that overrides it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +16,7 @@ MAX_LISTED = 5
 
 
 def _listed(items: list[Any]) -> str:
+    """Format items as "a, b and c", and abbreviate a long list."""
     words = [f"{item:g}" if isinstance(item, float) else str(item) for item in items]
     if len(words) > MAX_LISTED:
         words[MAX_LISTED:] = [f"{len(words) - MAX_LISTED} more"]
@@ -23,6 +24,7 @@ def _listed(items: list[Any]) -> str:
 
 
 def _on_support(name: str, support: Support) -> Iterator[str]:
+    """Yield a note on the inferred support of the target ``name``, if it has one."""
     found = []
     if support.levels:
         found.append(f"takes only {len(support.levels)} values")
@@ -38,6 +40,7 @@ def _on_support(name: str, support: Support) -> Iterator[str]:
 
 
 def _on_rows(model: Model) -> Iterator[str]:
+    """Yield notes on how the rows were merged, counted and held out."""
     assert model.report is not None
     n_given, n_distinct = model.report.n_given, model.report.n_distinct
     if n_distinct < n_given:
@@ -63,6 +66,7 @@ def _on_rows(model: Model) -> Iterator[str]:
 
 
 def notes_on(model: Model, names: list[str]) -> Iterator[str]:
+    """Yield the notes on y, on the rows, and on the columns, which have ``names``."""
     for j, target in enumerate(model.targets):
         if target.is_inferred:
             name = repr(model.target_names[j]) if model.target_names else f"y[:, {j}]"
@@ -89,6 +93,7 @@ def notes_on(model: Model, names: list[str]) -> Iterator[str]:
 
 
 def _is_default(parameters: dict[str, Any], estimator: Any) -> bool:
+    """Tell whether a search's candidate sets only the estimator's default values."""
     defaults = defaults_of(estimator)
     return all(
         np.array_equal(value, defaults.get(name.rpartition("__")[2], ()))
@@ -97,9 +102,10 @@ def _is_default(parameters: dict[str, Any], estimator: Any) -> bool:
 
 
 def notes_on_search(model: Any, estimator: Any) -> Iterator[str]:
-    """Compare each candidate with the best by a paired t-test over the splits.
+    """Yield a note on the candidates that tie with the best, if there is a search.
 
-    The splits share their training rows, for which Nadeau and Bengio (2003) correct.
+    Each is compared with the best by a paired t-test over the splits, with Nadeau and
+    Bengio's (2003) correction for their overlapping training rows.
     """
     while not is_search(model):
         inner = (
@@ -122,10 +128,12 @@ def notes_on_search(model: Any, estimator: Any) -> Iterator[str]:
     is_tied &= rounds == rounds[model.best_index_]
     is_tied[model.best_index_] = False
 
-    def spelt(i: int) -> str:
-        own = results["params"][i]
-        settings = ", ".join(f"{k.rpartition('__')[2]}={v!r}" for k, v in own.items())
-        return f"({settings}{': the defaults' * _is_default(own, estimator)})"
+    def describe(i: int) -> str:
+        parameters = results["params"][i]
+        settings = ", ".join(
+            f"{k.rpartition('__')[2]}={v!r}" for k, v in parameters.items()
+        )
+        return f"({settings}{': the defaults' * _is_default(parameters, estimator)})"
 
     order = sorted(
         np.flatnonzero(is_tied).tolist(),
@@ -135,9 +143,9 @@ def notes_on_search(model: Any, estimator: Any) -> Iterator[str]:
         ),
     )
     others = (
-        f"cannot tell it from {_listed([*map(spelt, order)])}"
+        f"cannot tell it from {_listed([*map(describe, order)])}"
         if order
         else "find every other one worse"
     )
-    best = spelt(model.best_index_)
+    best = describe(model.best_index_)
     yield f"The search's best candidate is {best}; its {count} splits {others}."

@@ -1,4 +1,4 @@
-"""Reach the fitted model inside any wrappers, and read X as it does."""
+"""Find the fitted estimator inside any wrappers, and read X as it does."""
 
 from typing import Any, NamedTuple
 
@@ -6,19 +6,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_mlp_mdn._compose.pipeline import transform, unwrap
 from sklearn_mlp_mdn._compose.wrapper import Wrapper
-from sklearn_mlp_mdn._data.tables import Matrix
+from sklearn_mlp_mdn._data.tables import Matrix, read_table
 from sklearn_mlp_mdn._estimators.base import BaseNetwork
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Table
 
-NO_POSTERIOR = (
-    "There is none in a textbook or affine network, with early_stopping=False, in a "
-    "model that only partial_fit has trained, or beyond about 1,000 inputs. Call fit "
-    "with the defaults."
-)
 
-
-class Reached(NamedTuple):
+class Unwrapped(NamedTuple):
     """The transformers that X passes through, and the estimator at the end."""
 
     transformers: list[Any]
@@ -29,21 +23,32 @@ class Reached(NamedTuple):
         return self.estimator._model
 
     def read(self, X: Table) -> Matrix:
-        """There is no warning of drift: the results say how unsure such rows are."""
-        table = self.estimator._read_table(transform(self.transformers, X))
-        return self.model.schema.to_matrix(table)
+        """Transform X, and return it as the model's matrix.
 
-    def lacks(self, function: str, what: str, remedy: str) -> ValueError:
-        """Return the error for a model without what a function needs."""
+        There is no warning of drift, since the results show how uncertain such rows
+        are.
+        """
+        return self.estimator._to_matrix(read_table(transform(self.transformers, X)))
+
+    def missing_error(
+        self, function: str, what: str = "the posterior of the regression"
+    ) -> ValueError:
+        """Return the error for a model that lacks ``what`` a ``function`` needs."""
         if self.model.report is None:
             return ValueError(
                 f"{function} needs {what}, which models from before version 0.4 do not "
                 "hold. Fit the model again."
             )
-        return ValueError(f"{function} needs {what}, which this model lacks. {remedy}")
+        return ValueError(
+            f"{function} needs {what}, which this model lacks. There is none in a "
+            "textbook or affine network, with early_stopping=False, in a model that "
+            "only partial_fit has trained, or beyond about 1,000 inputs. Call fit with "
+            "the defaults."
+        )
 
 
-def reach(model: Any) -> Reached:
+def find_estimator(model: Any) -> Unwrapped:
+    """Unwrap pipelines, searches and wrappers, down to a fitted network estimator."""
     transformers, estimator = unwrap(model)
     while isinstance(estimator, Wrapper):
         check_is_fitted(estimator)
@@ -55,4 +60,4 @@ def reach(model: Any) -> Reached:
             "Pass one of those, or a pipeline, a search or a wrapper that ends in one."
         )
     check_is_fitted(estimator)
-    return Reached(transformers, estimator)
+    return Unwrapped(transformers, estimator)

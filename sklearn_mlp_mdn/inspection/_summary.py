@@ -1,4 +1,4 @@
-"""One screen on what a fit found."""
+"""`summary`: a short report on a fitted model's scores, columns and inferences."""
 
 import textwrap
 from dataclasses import dataclass, field
@@ -11,13 +11,14 @@ import torch
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.inspection._notes import notes_on, notes_on_search
-from sklearn_mlp_mdn.inspection._reach import Reached, reach
+from sklearn_mlp_mdn.inspection._reach import Unwrapped, find_estimator
 from sklearn_mlp_mdn.inspection._tables import Cells, as_html, as_text
 
 MAX_SHOWN_COLUMNS = 15
-# An effect is clear if its 90% interval, which `effect` gives by default, excludes 0.
+# The z-score at which an effect is significant: its 90% interval, which `effect` gives
+# by default, excludes 0.
 CLEAR_SCORE = 1.645
-# The values of a standardised number that are compared.
+# A numeric column's effect is tested between these standardised values.
 STANDARD_SCORES = np.linspace(-2, 2, 5)
 
 
@@ -50,8 +51,9 @@ class Summary:
         From 0, the regression alone, to 1, the network alone.
     columns : dict
         By name, the most useful first: how it was ``read_as``, and if it is ``used``.
-        It is if shuffling it costs held-out rows much, or if its effect is clear. The
-        report also prints each column's share of all that cost, as its importance.
+        A column is used if shuffling it clearly lowers the held-out log-likelihood, or
+        if its effect is significant. The report also prints its importance: its share
+        of that loss over all columns.
     notes : list of str
         What the fit inferred or set aside, and the option that overrides each.
 
@@ -73,19 +75,22 @@ class Summary:
     notes: list[str]
     _importances: list[float] = field(default_factory=list)
 
-    def _lead(self) -> str:
+    def _headline(self) -> str:
         share = self.network_share
-        who = {0.0: "the regression alone", 1.0: "the network alone"}.get(
+        kind = {0.0: "the regression alone", 1.0: "the network alone"}.get(
             share, f"a blend of {share:.0%} network and {1 - share:.0%} regression"
         )
-        lead = f"{self.estimator}, fitted on {self.n_rows:,} distinct rows, is {who}."
+        headline = (
+            f"{self.estimator}, fitted on {self.n_rows:,} distinct rows, is {kind}."
+        )
         if self.coverage is not None:
-            lead += (
+            headline += (
                 f" Its 90% intervals cover {self.coverage:.0%} of the held-out rows."
             )
-        return lead
+        return headline
 
     def _tables(self) -> list[Cells]:
+        """Return the tables of scores and of columns, unless they are empty."""
         names = "a constant, which ignores X", "the regression alone", "this model"
         scores = [
             [name, f"{score: .3f}"]
@@ -114,7 +119,7 @@ class Summary:
             for note in self.notes
         ]
         parts = (
-            textwrap.fill(self._lead(), 80),
+            textwrap.fill(self._headline(), 80),
             *map(as_text, self._tables()),
             "\n".join(notes),
         )
@@ -123,13 +128,16 @@ class Summary:
     def _repr_html_(self) -> str:
         notes = "".join(f"<li>{escape(note)}</li>" for note in self.notes)
         tables = "".join(map(as_html, self._tables()))
-        return f"<div><p>{escape(self._lead())}</p>{tables}<ul>{notes}</ul></div>"
+        return f"<div><p>{escape(self._headline())}</p>{tables}<ul>{notes}</ul></div>"
 
 
-def _names(reached: Reached) -> list[str]:
-    """A transformer that passes on an array may still know its columns' names."""
-    model, names = reached.model, None
-    for step in reached.transformers if model.feature_names is None else ():
+def _column_names(unwrapped: Unwrapped) -> list[str]:
+    """Return the names of the model's columns, or else x0, x1 and so on.
+
+    A transformer that outputs an array may still know its columns' names.
+    """
+    model, names = unwrapped.model, None
+    for step in unwrapped.transformers if model.feature_names is None else ():
         try:
             names = step.get_feature_names_out(names)
         except (AttributeError, ValueError):
@@ -140,6 +148,7 @@ def _names(reached: Reached) -> list[str]:
 
 
 def _read_as(model: Model, j: int) -> str:
+    """Describe how the model reads column ``j``."""
     schema, encoder = model.schema, model.encoder
     if j == model.exposure_column:
         return "the exposure"
@@ -215,18 +224,21 @@ def summary(model: Any) -> Summary:
     >>> found.held_out["model"] > found.held_out["regression"] + 1
     True
     """
-    reached = reach(model)
-    if (report := reached.model.report) is None:
-        raise reached.lacks("summary", "the figures of the fit", "")
-    names, scores = _names(reached), report.scores or (np.nan,) * 3
-    columns, importances = _columns(reached.model, names)
+    unwrapped = find_estimator(model)
+    if (report := unwrapped.model.report) is None:
+        raise unwrapped.missing_error("summary", "the figures of the fit")
+    names, scores = _column_names(unwrapped), report.scores or (np.nan,) * 3
+    columns, importances = _columns(unwrapped.model, names)
     return Summary(
-        type(reached.estimator).__name__,
+        type(unwrapped.estimator).__name__,
         report.n_distinct,
         dict(zip(("constant", "regression", "model"), scores, strict=True)),
         report.coverage,
         report.network_share,
         columns,
-        [*notes_on(reached.model, names), *notes_on_search(model, reached.estimator)],
+        [
+            *notes_on(unwrapped.model, names),
+            *notes_on_search(model, unwrapped.estimator),
+        ],
         importances,
     )

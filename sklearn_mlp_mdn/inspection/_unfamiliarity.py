@@ -6,15 +6,15 @@ import numpy as np
 
 from sklearn_mlp_mdn._data.tables import take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, Table
-from sklearn_mlp_mdn.inspection._reach import NO_POSTERIOR, reach
+from sklearn_mlp_mdn.inspection._reach import find_estimator
 
 
 def unfamiliarity(model: Any, X: Table) -> Array:
     """Return how unlike the training rows each row is, in all its inputs together.
 
-    It ranks the posterior variance that also widens predictions, and that gives the
-    ``DriftWarning`` about unfamiliar rows. A label that training never saw ranks last,
-    unless the model does not use its column.
+    It is the rank of the row's posterior variance, which also widens predictions and
+    triggers the ``DriftWarning`` about unfamiliar rows. A row with a label that
+    training never saw gets 1, unless the model does not use that column.
 
     Parameters
     ----------
@@ -27,8 +27,8 @@ def unfamiliarity(model: Any, X: Table) -> Array:
     Returns
     -------
     ndarray of shape (n,)
-        The share of rows like the training ones that are more ordinary. So 5% of such
-        rows are above 0.95.
+        The share of rows from the training distribution that have a smaller variance.
+        So 5% of such rows are above 0.95.
 
     Examples
     --------
@@ -39,14 +39,10 @@ def unfamiliarity(model: Any, X: Table) -> Array:
     >>> inspection.unfamiliarity(model, [[0.5], [2.0]]) > 0.95
     array([False,  True])
     """
-    reached = reach(model)
-    if (familiarity := reached.model.familiarity) is None:
-        raise reached.lacks(
-            "unfamiliarity",
-            "the posterior of the regression",
-            NO_POSTERIOR,
-        )
-    fitted, matrix = reached.model, reached.read(X)
+    unwrapped = find_estimator(model)
+    if (familiarity := unwrapped.model.familiarity) is None:
+        raise unwrapped.missing_error("unfamiliarity")
+    fitted, matrix = unwrapped.model, unwrapped.read(X)
     is_new = take_rows(matrix, slice(None)) == fitted.unseen_codes
     is_new[:, fitted.importance.idle if fitted.importance else []] = False
     return np.maximum(familiarity.ranks(fitted.novelty(matrix)), is_new.any(axis=1))
