@@ -135,88 +135,95 @@ def _draw_probabilities(
 
 
 def _mean_changes(
-    model: Model, outputs: Tensor, start: Array, sizes: Array, nodes: Array
-) -> Iterator[tuple[slice, Array]]:
-    """Yield each logit of a point mass, and then the locations, with their effect.
+    likelihood: Any, outputs: Tensor, start: Array, sizes: Array, nodes: Array
+) -> Array:
+    """Return the change in y's mean from ``start``, as ``(nodes, targets, rows)``.
 
-    The effect is the change in y's mean from ``start``, as ``(nodes, targets, rows)``,
-    when those predictors move by ``nodes`` times their standard errors, ``sizes``.
+    The predictors move by ``nodes`` times ``sizes``, which is ``(predictors, rows)``
+    and is 0 except for either one point mass's logit or the locations.
     """
-    layout = model.likelihood.layout_of(outputs)
-    repeated = outputs.repeat(1, 1, len(nodes))
-    for i in range(layout.n_logits + 1):
-        part = slice(i, i + 1 if i < layout.n_logits else None)
-        shift = np.zeros_like(sizes)
-        shift[part] = sizes[part]
-        moved = layout.moved(repeated, torch.from_numpy(np.kron(nodes, shift))[None])
-        means = model.likelihood.mean(moved).reshape(len(nodes), -1, len(start))
-        yield part, means.swapaxes(1, 2) - start
-
-
-def _add_change(draws: Array, start: Array, change: Array, is_positive: Array) -> None:
-    """Add a ``change`` of the mean from ``start`` to the draws, in place.
-
-    Where the mean is positive the changes multiply, as the parts of a hurdle model do.
-    """
-    inverse = np.divide(1, start, np.zeros_like(start), where=is_positive)
-    draws += change * (draws * inverse + ~is_positive)
+    layout, shifts = likelihood.layout_of(outputs), np.kron(nodes, sizes)
+    moved = layout.moved(outputs.repeat(1, 1, len(nodes)), torch.tensor(shifts)[None])
+    if (i := sizes[:, 0].argmax()) < layout.n_logits:
+        # The mean is linear in a point mass's probability, which is cheap to compute.
+        before, after = (
+            likelihood.probabilities(part)[:, i].mean(0).numpy()
+            for part in (outputs, moved)
+        )
+        slope = (likelihood.values[i] - start) / np.maximum(1 - before, 1e-12)
+        return slope * (after.reshape(len(nodes), 1, -1) - before)
+    means = likelihood.mean(moved).reshape(len(nodes), -1, len(start))
+    return means.swapaxes(1, 2) - start
 
 
 def _draw_means(model: Model, outputs: Tensor, mean: Array, errors: Array) -> Array:
     """Return y's mean at the perturbed predictors, as ``(rows, draws, ...)``.
 
-    In most rows the mean is nearly linear in the errors, and a parabola through the
-    three Gauss-Hermite nodes follows it. The other rows are interpolated.
+    Each point mass's logit changes the mean separately, and so do the locations. The
+    changes multiply a positive mean, as in a hurdle model, and add to any other.
     """
-    start = mean.reshape(len(mean), -1).T
+    start, n_logits = mean.reshape(len(mean), -1).T, model.likelihood.layout.n_logits
     sizes = np.sqrt(np.einsum("dpr,dpr->pr", errors, errors) / len(errors)) + 1e-300
     errors /= sizes
-    is_curved = (sizes > MAX_STANDARD_ERROR).any(axis=0)
-    nodes = np.sqrt(3) * np.array([-1, 1])
-    for part, (down, up) in _mean_changes(model, outputs, start, sizes, nodes):
-        slope, curvature = (up - down) / np.sqrt(12), (up + down) / 6
-        is_curved |= (np.abs(curvature) > MAX_CURVATURE * np.abs(slope)).any(axis=0)
-        # The prediction is already a mean over the errors, so the change has mean 0.
-        change = curvature * errors[:, part]
-        change += slope
-        change *= errors[:, part]
-        change -= curvature
-        if part.start == 0:
-            draws = np.add(start, change, out=change)
-        else:
-            _add_change(draws, start, change, start > NODES[-1] * np.abs(slope))
-    lower, upper = np.transpose(
-        [[(target.support.lower, target.support.upper) for target in model.targets]]
-    )
-    is_curved |= ((draws.min(axis=0) < lower) | (draws.max(axis=0) > upper)).any(axis=0)
-    if is_curved.any():
-        parts = (part[..., is_curved] for part in (start, sizes, errors))
-        draws[..., is_curved] = _interpolated_means(
-            model, outputs[..., is_curved], *parts
-        )
+    draws = start
+    for i in range(n_logits + 1):
+        part = slice(i, i + 1 if i < n_logits else None)
+        of_part = np.zeros_like(sizes)
+        of_part[part] = sizes[part]
+        change, is_positive = _change(model, outputs, start, of_part, errors[:, part])
+        change *= np.divide(draws, start, np.ones_like(draws), where=is_positive)
+        draws = np.add(draws, change, out=change)
     return draws.transpose(2, 0, 1).reshape(len(mean), len(errors), *mean.shape[1:])
 
 
-def _interpolated_means(
+def _change(
     model: Model, outputs: Tensor, start: Array, sizes: Array, scores: Array
-) -> Array:
-    """Return y's mean as ``(draws, targets, rows)``, interpolated between ``NODES``.
+) -> tuple[Array, Array]:
+    """Return each draw's change in y's mean, and where that mean stays positive.
 
-    ``scores`` are the predictors' errors over their standard errors, ``sizes``.
+    The change is ``(draws, targets, rows)``, for errors of ``scores`` times ``sizes``.
+    It averages 0, since the prediction is already a mean over the errors. In most rows
+    it is nearly linear, and a parabola through the three Gauss-Hermite nodes follows
+    it. The other rows are interpolated.
     """
-    draws = np.repeat(start[None], len(scores), axis=0)
-    for part, changes in _mean_changes(model, outputs, start, sizes, NODES):
-        is_positive = (start > 0) & (start + changes > 0).all(axis=0)
-        # The prediction is already a mean over the errors, so they must not move it.
-        bias = np.tensordot(softmax(-(NODES**2) / 2), changes, 1)
-        changes = (changes - bias) / (
-            1 + np.divide(bias, start, 0 * bias, where=is_positive)
+    nodes = np.sqrt(3) * np.array([-1, 1])
+    down, up = _mean_changes(model.likelihood, outputs, start, sizes, nodes)
+    slope, curvature = (up - down) / np.sqrt(12), (up + down) / 6
+    change = curvature * scores  # In place from here on: these are the large arrays.
+    change += slope
+    change *= scores
+    change -= curvature
+    least = start + change.min(axis=0)
+    is_positive = (start > 0) & (least > 0)
+    lower, upper = np.transpose(
+        [[(target.support.lower, target.support.upper) for target in model.targets]]
+    )
+    is_curved = (
+        (np.abs(curvature) > MAX_CURVATURE * np.abs(slope))
+        | (sizes.max(axis=0) > MAX_STANDARD_ERROR)
+        | (least < lower)
+        | (start + change.max(axis=0) > upper)
+    ).any(axis=0)
+    if is_curved.any():
+        parts = (part[..., is_curved] for part in (start, sizes, scores))
+        change[..., is_curved], is_positive[:, is_curved] = _interpolated_change(
+            model, outputs[..., is_curved], *parts
         )
-        place = np.interp(scores[:, part], NODES, np.arange(len(NODES)))
-        left = np.minimum(place.astype(np.intp), len(NODES) - 2)
-        below, above = (np.take_along_axis(changes, i, 0) for i in (left, left + 1))
-        _add_change(draws, start, below + (place - left) * (above - below), is_positive)
-    return draws
+    return change, is_positive
+
+
+def _interpolated_change(
+    model: Model, outputs: Tensor, start: Array, sizes: Array, scores: Array
+) -> tuple[Array, Array]:
+    """Return what `_change` does, by linear interpolation between ``NODES``."""
+    changes = _mean_changes(model.likelihood, outputs, start, sizes, NODES)
+    is_positive = (start > 0) & (start + changes > 0).all(axis=0)
+    bias = np.tensordot(softmax(-(NODES**2) / 2), changes, 1)
+    changes = (changes - bias) / (1 + bias / np.where(is_positive, start, np.inf))
+    place = np.interp(scores, NODES, np.arange(len(NODES)))
+    left = np.minimum(place.astype(np.intp), len(NODES) - 2)
+    below, above = (np.take_along_axis(changes, i, 0) for i in (left, left + 1))
+    return below + (place - left) * (above - below), is_positive
 
 
 def mean_draws(
