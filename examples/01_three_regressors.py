@@ -2,7 +2,7 @@
 Three regressors on two branches
 ================================
 
-The two branches of x = y², as each of the three regressors sees them.
+For x = y², y has two branches. The plots show the density that each regressor predicts.
 """
 
 import matplotlib.pyplot as plt

@@ -2,7 +2,7 @@
 Learned and polynomial features
 ===============================
 
-Learned against polynomial features, as the number of inputs D grows.
+Compare learned features with polynomial features as the number of inputs D grows.
 
 A polynomial of degree p has C(D + p, p) terms. The network's last layer has 64 units
 whatever D is. Five of the inputs matter, and the noise alone has an RMSE of 0.5.

@@ -2,7 +2,7 @@
 Width, depth and activation
 ===========================
 
-Width, depth and activation on one function, in the textbook network.
+How width, depth and activation change the fit of a plain MLP to one function.
 
 With the identity activation, any number of layers is one affine map: a line.
 """

@@ -2,7 +2,8 @@
 Inverse kinematics
 ==================
 
-Inverse kinematics: two joint angles, modes as candidates, and a decision by cost.
+Predict the two joint angles that put a robot's hand at a goal. Two poses reach it, so
+the distribution has two modes. A cost function chooses between them.
 """
 
 import matplotlib.pyplot as plt
@@ -25,7 +26,7 @@ candidates = dist.modes()[0][:2]
 
 
 def cost(action, poses):
-    """Pay 1 if the needed pose is not near this one, and a little for travel."""
+    """Cost 1 if the action is far from the true pose, plus a little for movement."""
     missed = np.linalg.norm(poses - action, axis=1) > 0.3
     return missed + 0.2 * np.abs(action - pose_now).sum()
 

@@ -2,7 +2,7 @@
 Transfer learning
 =================
 
-From a linear probe to full fine-tuning, with 40 labelled digits.
+Compare a linear probe, a frozen layer and fine-tuning, with 40 labelled digits.
 
 The source model knows only whether a digit is even, over 4, prime, or has a loop. The
 target task is to name the digit. Source, target and test rows do not overlap.
@@ -31,8 +31,8 @@ for name, settings in {
     "random start": {},
     "linear probe": {"pretrained": trunk, "n_frozen_layers": "all"},
     "first layer frozen": {"pretrained": trunk, "n_frozen_layers": 1},
-    "gentle fine-tuning": {"pretrained": trunk, "trunk_learning_rate_factor": 0.1},
-    "full fine-tuning": {"pretrained": trunk},
+    "fine-tuning at 0.1": {"pretrained": trunk, "trunk_learning_rate_factor": 0.1},
+    "default fine-tuning": {"pretrained": trunk},
 }.items():
     model = MLPClassifier(random_state=0, **settings).fit(X, y)
     accuracy = np.mean(model.predict(X_test) == y_test)

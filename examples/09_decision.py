@@ -48,7 +48,7 @@ X, y = deliveries(3000, seed=0)
 model = MDNRegressor(hidden_layer_sizes=(64, 64), random_state=0)
 figure, axes = plt.subplots(2, 2, figsize=(11, 8), layout="constrained")
 
-# Can its probabilities be trusted? Ask of rows that each fit has not seen.
+# Can its probabilities be trusted? Check them on rows that each fit has not seen.
 out_of_fold = cross_val_predict_dist(model, X, y, cv=3)
 covered = metrics.interval_coverage(y, out_of_fold, coverage=0.9)
 print(f"Out of fold, the 90% intervals cover {covered:.1%}.")
@@ -74,7 +74,7 @@ answers = pd.DataFrame(dist.summary(), index=today.index)
 answers["worst 2.5%"] = dist.expected_shortfall(0.975)
 
 
-# Each promised minute loses 10 cents of custom, and a late parcel is refunded for 15.
+# Each promised minute costs 0.10 in lost sales, and a late parcel costs a refund of 15.
 def cost(promise, minutes):
     return 0.1 * promise + 15 * (minutes > promise)
 
@@ -84,7 +84,7 @@ answers["promise"] = dist.decide(cost, promises)
 print(answers.round().to_string())
 chosen = cost(out_of_fold.decide(cost, promises), y).mean()
 padded = min(cost(out_of_fold.mean() + pad, y).mean() for pad in range(60))
-print(f"An order costs {chosen:.2f}, against {padded:.2f} for the best-padded mean.")
+print(f"An order costs {chosen:.2f}, against {padded:.2f} for the mean plus a margin.")
 
 # What drives the 95th percentile?
 X_new, y_new = deliveries(1000, seed=1)

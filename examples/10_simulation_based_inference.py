@@ -2,9 +2,9 @@
 Simulation-based inference
 ==========================
 
-Simulate, fit the parameters from the outputs, and draw the posterior for one
-observation. The simulator is the two moons of Lueckmann et al. (2021, arXiv
-2101.04653), whose exact posterior can be drawn for comparison.
+Run a simulator, train a model to predict its parameters from its outputs, and draw
+from the posterior for one observation. The simulator is the two moons of Lueckmann et
+al. (2021, arXiv 2101.04653), whose exact posterior can be sampled for comparison.
 """
 
 import matplotlib.pyplot as plt
@@ -28,7 +28,7 @@ def simulate(theta):
 
 
 # %%
-# The parameters are the targets, and the prior's box is their support.
+# The parameters are the targets, and the prior's bounds are their support.
 theta = rng.uniform(-1, 1, (1500, 2))
 model = MDNRegressor(target_support=(-1, 1), random_state=0)
 model.fit(simulate(theta), theta)
@@ -37,7 +37,7 @@ observed = np.array([[0.0, 0.0]])
 draws = model.sample(observed, 2000, random_state=0)[0]
 
 # %%
-# For the exact posterior, undo the simulator under fresh noise, with either sign.
+# For the exact posterior, invert the simulator with new noise and a random sign.
 turned = observed - noise(2000)
 turned[:, 0] *= rng.choice([-1, 1], len(turned))
 exact = turned @ turn.T

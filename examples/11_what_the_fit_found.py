@@ -2,7 +2,7 @@
 What the fit found
 ==================
 
-From a table to a summary, an effect's curve with its band, and the rows not to trust.
+Print a summary of a fit, plot an effect with its interval, and find unfamiliar rows.
 """
 
 import matplotlib.pyplot as plt

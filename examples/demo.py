@@ -1,8 +1,8 @@
 """
-Beside polynomial features
+Network against polynomial
 ==========================
 
-Search over components and depth, beside polynomial features, on two problems.
+Search over components and depth on two problems, and compare with polynomial features.
 """
 
 from pathlib import Path
