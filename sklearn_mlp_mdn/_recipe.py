@@ -212,13 +212,20 @@ def pretrained_rate_factor(n_rows: float) -> float:
     return min(0.3, (n_rows / 800) ** 2)
 
 
-def input_rate_factor(redundancy: float) -> float:
-    """Slow the first layer where each input is repeated by many correlated ones.
+# Inputs are redundant if there are this many for each independent one.
+REDUNDANT = 16
 
-    A step moves all their weights alike, so its effect grows with their number. SOAP
-    does not rotate such a layer, since that would weigh their noise like their signal.
+
+def input_rank(n_independent: float, eigenvalues: Any) -> int:
+    """Return in how many directions SOAP moves the weights of redundant inputs.
+
+    It takes equal steps in each, so it overfits as far as they hold noise. The leading
+    principal components get a direction each. So do later ones while their variances
+    add up to next to nothing, as in a smooth spectrum.
     """
-    return min(1.0, math.sqrt(16 / redundancy))
+    n_leading = max(3, round(2 * n_independent))
+    n_faint = int((eigenvalues[3 * n_leading :].cumsum() < 0.02).sum())
+    return min(n_leading + n_faint, 256)
 
 
 BETAS, EPS = (0.9, 0.95), 1e-8

@@ -18,9 +18,9 @@ from tests.helpers import quick, short_fits, table
 pytestmark = short_fits
 
 
-def run_soap(start, gradients, method="step_all"):
+def run_soap(start, gradients, method="step_all", rank=100):
     weight = torch.nn.Parameter(torch.tensor(start))
-    group = {"params": [weight], "lr": 0.1, "weight_decay": 0.2, "rotated": True}
+    group = {"params": [weight], "lr": 0.1, "weight_decay": 0.2, "rank": rank}
     optimizer = FlatSoap([group])
     for grad in gradients:
         weight.grad.copy_(torch.tensor(grad))
@@ -48,6 +48,16 @@ def test_soap_s_basis_is_the_eigenbasis_of_the_gradients():
     _, optimizer = run_soap(np.zeros((1, 200, 4)), gradients)
     basis = optimizer.memory()["vectors_0"][0].numpy()
     assert_allclose(np.abs(basis.T @ axes), np.eye(4), atol=0.05)
+
+
+def test_a_low_rank_keeps_to_the_leading_eigenvectors():
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(30, 30))).Q
+    gradients = rng.normal(size=(300, 1, 200, 30)) * [40, 20, *[1] * 28] @ axes.T
+    weight, optimizer = run_soap(np.zeros((1, 200, 30)), gradients, rank=2)
+    basis = optimizer.memory()["vectors_0"][0].numpy()
+    assert_allclose(np.abs(basis.T @ axes), np.eye(2, 30), atol=0.05)
+    assert np.std(weight @ axes[:, 2:]) < 0.05 * np.std(weight @ axes[:, :2])
 
 
 def test_the_basis_becomes_the_gradient_s_eigenvectors():

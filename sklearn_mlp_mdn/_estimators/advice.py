@@ -97,11 +97,12 @@ def warn_of_far_values(model: Model, data: TrainingData, transform: str | None) 
         errors = y - model.mean(data.matrix[rows]).reshape(len(rows), -1)[:, j]
         is_unexplained = np.abs(errors) > np.abs(y - np.nanmedian(columns[:, j])) / 2
         if len(rows := np.unique(data.origin[rows[is_unexplained]])):
+            farthest = y[is_unexplained][0]
             listed = ", ".join(map(str, rows[:10])) + ", ..." * (len(rows) > 10)
             name = f"y[:, {j}]" if latent.shape[1] > 1 else "y"
             warn(
                 f"In row(s) {listed}, counted from 0, {name} is as far out as "
-                f"{y[0]:g}, which dwarfs its other values, and X does not explain "
+                f"{farthest:g}, which dwarfs its other values, and X does not explain "
                 "that. If these are errors, or codes for a missing value, correct or "
                 'drop them, or use family="student_t". If they are real, it takes '
                 "MDNRegressor to get both the mean and the intervals right.",

@@ -16,7 +16,7 @@ from sklearn_mlp_mdn._training.plan import (
     Regularization,
     StreamSchedule,
 )
-from sklearn_mlp_mdn._training.regularization import n_independent
+from sklearn_mlp_mdn._training.regularization import InputCorrelations
 from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
 
 T = TypeVar("T", int, float, str)
@@ -131,16 +131,15 @@ def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan
         return plan
     n_inputs = model.network.architecture.n_inputs
     sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // n_inputs)))
-    n_effective = max(1.0, n_independent(sample.take_inputs(sample.first).cpu()))
+    correlations = InputCorrelations(sample.take_inputs(sample.first).cpu())
+    n_effective = correlations.n_independent()
     # Correlated inputs are seldom irrelevant, so for the lasso they count as fewer.
     n_counted = min(n_inputs, recipe.CORRELATION_ALLOWANCE * n_effective)
     plan = replace(plan, lasso=recipe.lasso(rows.effective_size, n_counted))
-    if settings.learning_rate_init != "auto":
+    if n_inputs < recipe.REDUNDANT * n_effective:
         return plan
-    if (factor := recipe.input_rate_factor(n_inputs / n_effective)) == 1:
-        return plan
-    # At the lower rate, an early plateau is no sign of overfitting.
-    return replace(plan, input_rate_factor=factor, least_patience=None)
+    rank = recipe.input_rank(n_effective, correlations.eigenvalues())
+    return replace(plan, input_rank=rank)
 
 
 def _regularized(

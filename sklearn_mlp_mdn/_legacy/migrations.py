@@ -433,6 +433,11 @@ def _part_from_4(old: State) -> State:
         return _model_from_4(old)
     if old["part"] == "progress":
         old["split"] = old["sides"]
+        # SOAP now keeps a covariance only as its product with the basis.
+        memory = (old["optimizer"] or {}).get("memory", {})
+        for key in [key for key in memory if key.startswith("covariance")]:
+            vectors = memory[key.replace("covariance", "vectors")]
+            memory[key.replace("covariance", "image")] = memory.pop(key) @ vectors
     if old["part"] == "architecture" and old["n_curves"] is None:
         old["part"] = "format_1_architecture"
     return old | _ADDED_IN_5.get(old["part"], {})

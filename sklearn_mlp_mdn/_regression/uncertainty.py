@@ -57,6 +57,8 @@ def _weakly_penalized_posterior(sample_fit: Solved) -> tuple[Posterior, Tensor]:
     precisions = prior.precision.coefficients.clone()
     precisions[:, kinds == Kind.LINEAR] /= recipe.WEAKER_PENALTY
     data_precisions = posterior.curvature @ problem.columns[:, is_restored].square()
+    for block in posterior.blocks:  # Its predictors share their priors.
+        data_precisions[block] = data_precisions[block].mean(0)
     precisions[:, is_restored] = precisions[:, is_restored].minimum(
         data_precisions.clamp(min=1)
     )
@@ -108,9 +110,8 @@ def posterior_of(
         roots[-1][:, covariance.active] = axes.T
     variances = [covariance.axis_variances for covariance in covariances]
     root, axis_variances = torch.cat(roots), torch.block_diag(*variances)
-    if (
-        n_predictors <= recipe.MAX_EFFECTS
-    ):  # Count the bias as one more source of error.
+    # Count the bias as one more source of error.
+    if n_predictors <= recipe.MAX_EFFECTS:
         root = torch.cat([root, bias])
         axis_variances = torch.cat([axis_variances, torch.eye(n_predictors)], 1)
 

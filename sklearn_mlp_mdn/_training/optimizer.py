@@ -90,7 +90,7 @@ class FlatAdamW(torch.optim.Optimizer):
             beta1=group["betas"][0],
             beta2=group["betas"][1],
             weight_decay=group["weight_decay"] * self.decay_factor,
-            eps=recipe.SOAP_EPS if group.get("rotated") else recipe.EPS,
+            eps=recipe.SOAP_EPS if group.get("rank") else recipe.EPS,
             amsgrad=False,
             maximize=False,
         )

@@ -71,8 +71,8 @@ class Plan:
     schedule: CosineSchedule | StreamSchedule = CosineSchedule(1)
     learning_rate: float = 1e-3
     trunk_learning_rate_factor: float = 1.0
-    # A factor on the learning rate of the weights that read the inputs.
-    input_rate_factor: float = 1.0
+    # In how many directions SOAP moves the weights that read the inputs; 0 is in all.
+    input_rank: int = 0
     solver: str = "adam"
     weight_decay: float = 0.0
     # The gradient of the L2 penalty is this times the weights.

@@ -1,24 +1,38 @@
 """Penalties that keep a network from overfitting a small table, as gradients."""
 
+import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Layout
 from sklearn_mlp_mdn._model.network import Network
+from sklearn_mlp_mdn._utils.arrays import Array
 
 
-def n_independent(inputs: Tensor) -> float:
-    """Return the effective number of uncorrelated columns in ``(rows, inputs)``.
+class InputCorrelations:
+    """The correlations among the columns of ``(rows, inputs)`` that vary."""
 
-    For d columns that vary, it is d² over the sum of their squared correlations, after
-    subtracting what independent columns would add to that sum by chance.
-    """
-    columns = inputs.double() - inputs.double().mean(0)
-    norms = columns.norm(dim=0)
-    columns = columns[:, norms > 1e-9] / norms[norms > 1e-9]
-    n, d = columns.shape
-    gram = columns.T @ columns if d < n else columns @ columns.T
-    return d * d / max(1, d, gram.square().sum().item() - d * (d - 1) / n)
+    def __init__(self, inputs: Tensor) -> None:
+        columns = inputs.double() - inputs.double().mean(0)
+        norms = columns.norm(dim=0)
+        columns = columns[:, norms > 1e-9] / norms[norms > 1e-9]
+        self.shape = n, d = columns.shape
+        # Either product has the nonzero eigenvalues of the correlation matrix.
+        self.gram = columns.T @ columns if d < n else columns @ columns.T
+
+    def n_independent(self) -> float:
+        """Return the effective number of uncorrelated columns, at least 1.
+
+        For d columns it is d² over the sum of their squared correlations, after
+        subtracting what independent columns would add to that sum by chance.
+        """
+        n, d = self.shape
+        squares = self.gram.square().sum().item() - d * (d - 1) / n
+        return max(1.0, d * d / max(1, d, squares))
+
+    def eigenvalues(self) -> Array:
+        """Return the principal components' variances, greatest first."""
+        return torch.linalg.eigvalsh(self.gram).flip(0).numpy()
 
 
 def add_lasso_gradient(network: Network, penalty: float) -> None:

@@ -11,29 +11,31 @@ from sklearn_mlp_mdn._training.optimizer import FlatAdamW
 
 
 class _Eigenbasis:
-    """The eigenvectors of a decaying sum of ``G.T @ G``, for a matrix's gradient G.
+    """Leading eigenvectors of a decaying sum of ``G.T @ G``, for a matrix's gradient G.
 
-    Each member has a separate basis.
+    Each member has a separate basis of ``rank`` vectors.
     """
 
-    def __init__(self, weight: Tensor, mean: Tensor, square: Tensor) -> None:
-        n_members, _, width = weight.shape
-        self.vectors = torch.eye(width).to(weight).repeat(n_members, 1, 1)
-        self.covariance = torch.zeros_like(self.vectors)
+    def __init__(self, weight: Tensor, mean: Tensor, square: Tensor, rank: int) -> None:
+        n_members, n_outputs, width = weight.shape
+        self.vectors = torch.eye(width, rank).to(weight).repeat(n_members, 1, 1)
+        # The decaying sum times the vectors, which is all that a refresh needs of it.
+        self.image = torch.zeros_like(self.vectors)
         # Adam's moments, its gradient and its step, all in this basis.
-        self.mean, self.square = mean, square
-        self.grad, self.step = torch.zeros_like(mean), torch.zeros_like(mean)
+        self.mean, self.square = (
+            moment.flatten()[: n_members * n_outputs * rank].view(n_members, -1, rank)
+            for moment in (mean, square)
+        )
+        self.grad, self.step = torch.zeros_like(self.mean), torch.zeros_like(self.mean)
 
     def refresh(self) -> None:
         """Take one step of orthogonal iteration, and rotate Adam's moments to match."""
-        mean_eigenvalue = self.covariance.diagonal(dim1=1, dim2=2).mean(1)[
-            :, None, None
-        ]
+        mean_eigenvalue = (self.image * self.vectors).sum(2).mean(1)[:, None, None]
         # Damping keeps the basis fixed in directions that have had no gradient.
-        image = (self.covariance / mean_eigenvalue.clamp(min=1e-30)) @ self.vectors
-        image.add_(self.vectors, alpha=recipe.SOAP_DAMPING)
-        vectors = torch.linalg.qr(image).Q
+        image = self.image / mean_eigenvalue.clamp(min=1e-30)
+        vectors = torch.linalg.qr(image.add_(self.vectors, alpha=recipe.SOAP_DAMPING)).Q
         rotation = self.vectors.mT @ vectors
+        self.image.copy_(self.image @ rotation)
         self.mean.copy_(self.mean @ rotation)
         self.square.copy_(self.square @ rotation.square())
         self.vectors.copy_(vectors)
@@ -43,34 +45,36 @@ class FlatSoap(FlatAdamW):
     """AdamW in the eigenbasis of the gradient's second moments, for chosen groups.
 
     Each matrix is rotated on its input side only, which undoes the correlation of the
-    layer's inputs. A group opts in by ``rotated=True``, and must then hold only
-    ``(members, outputs, inputs)`` matrices.
+    layer's inputs. A group opts in by a ``rank`` above 0, and must then hold only
+    ``(members, outputs, inputs)`` matrices. One with more inputs than that moves only
+    within the span of the leading eigenvectors.
     """
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
         super().__init__(groups)
         self._bases = {
             p: _Eigenbasis(
-                p.data, self.state[p]["exp_avg"], self.state[p]["exp_avg_sq"]
+                p.data, *self.state[p].values(), min(group["rank"], p.shape[2])
             )
             for group in self.param_groups
-            if group["rotated"]
+            if group["rank"]
             for p in group["params"]
         }
 
     def _update_group(self, group: dict[str, Any], tensors: list[list[Tensor]]) -> None:
-        if not group["rotated"]:
+        if not group["rank"]:
             return super()._update_group(group, tensors)
         trainable = [(p, self._bases[p]) for p in group["params"] if p.requires_grad]
         # The basis is refreshed at steps 1, 2, 4, 8, ..., and at a fixed interval.
         n = self.n_steps
         is_refresh_step = n & (n - 1) == 0 or n % recipe.SOAP_RENEWAL == 0
         for p, basis in trainable:
+            torch.bmm(p.grad, basis.vectors, out=basis.grad)
             if is_refresh_step or n % recipe.SOAP_SAMPLING == 0:
-                basis.covariance.baddbmm_(p.grad.mT, p.grad, beta=recipe.SOAP_DECAY)
+                basis.image.baddbmm_(p.grad.mT, basis.grad, beta=recipe.SOAP_DECAY)
             if is_refresh_step:
                 basis.refresh()
-            torch.bmm(p.grad, basis.vectors, out=basis.grad)
+                torch.bmm(p.grad, basis.vectors, out=basis.grad)
             basis.step.zero_()
         # Adam's update of a tensor of zeros is its step, which is then rotated back.
         rotated = zip(
@@ -87,7 +91,7 @@ class FlatSoap(FlatAdamW):
         return {
             f"{name}_{i}": getattr(basis, name)
             for i, basis in enumerate(self._bases.values())
-            for name in ("vectors", "covariance")
+            for name in ("vectors", "image")
         }
 
     def memory(self) -> dict[str, Tensor]:

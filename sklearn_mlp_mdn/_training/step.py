@@ -26,28 +26,28 @@ def make_optimizer(
     network: Network, plan: Plan, rate: float, include_frozen: bool
 ) -> FlatAdamW:
     """Return an optimiser with a group for each rate, weight decay and use of SOAP."""
-    groups: dict[tuple[float, float, bool], list[Tensor]] = {}
+    groups: dict[tuple[float, float, int], list[Tensor]] = {}
     # Schedulers report the first group's rate, so scaled rates come last.
     for p, role in sorted(network.roles(), key=lambda pair: pair[1].rate_factor != 1):
         if p.requires_grad or include_frozen:
             factor = plan.trunk_learning_rate_factor if role.in_trunk else 1.0
             decay = plan.weight_decay if role.is_matrix else 0.0
-            rotated = plan.solver == "soap" and role.is_matrix
-            rotated &= p.shape[-1] <= recipe.SOAP_MAX_WIDTH
-            if plan.input_rate_factor < 1 and p is network.input_weights()[1]:
-                factor, rotated = factor * plan.input_rate_factor, False
-            factor *= role.rate_factor * (recipe.SOAP_RATE_FACTOR if rotated else 1)
-            groups.setdefault((rate * factor, decay, rotated), []).append(p)
+            rank = recipe.SOAP_MAX_WIDTH * (p.shape[-1] <= recipe.SOAP_MAX_WIDTH)
+            if plan.input_rank and p is network.input_weights()[1]:
+                rank = plan.input_rank
+            rank *= plan.solver == "soap" and role.is_matrix
+            factor *= role.rate_factor * (recipe.SOAP_RATE_FACTOR if rank else 1)
+            groups.setdefault((rate * factor, decay, rank), []).append(p)
     return (FlatSoap if plan.solver == "soap" else FlatAdamW)(
         {
             "params": p,
             "lr": lr,
             "initial_lr": lr,
             "weight_decay": decay,
-            "rotated": rotated,
+            "rank": rank,
             "betas": plan.betas,
         }
-        for (lr, decay, rotated), p in groups.items()
+        for (lr, decay, rank), p in groups.items()
     )
 
 
