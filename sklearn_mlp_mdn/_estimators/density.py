@@ -323,7 +323,9 @@ class BaseDensityRegressor(ContinuousRegressor):
             covariance_type,
             rank,
             support=support,
-            shape=Shape(keeps_variance=self.family == "gaussian"),
+            shape=Shape(
+                keeps_variance=self.family == "gaussian" and self.monotonic_cst is None
+            ),
         )
 
     def _check_result(self, model: Model, data: TrainingData) -> None:

@@ -77,9 +77,8 @@ class MLPRegressor(ContinuousRegressor):
         support = replace(
             self._enforced_support(support), point_masses=support.piles(y)
         )
-        return SquaredError(
-            scaling, floor, support=support, shape=Shape(keeps_variance=True)
-        )
+        shape = Shape(keeps_variance=self.monotonic_cst is None)
+        return SquaredError(scaling, floor, support=support, shape=shape)
 
     def _enforced_support(self, support: Support) -> Support:
         """Return only the bounds: least squares ignores grids and point masses."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from scipy import stats
+from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.blend import (
@@ -20,7 +21,6 @@ from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._likelihoods import Calibration
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._model.posterior import Posterior
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.evaluation import evaluate
@@ -77,10 +77,10 @@ def choose(run: Run, prepared: Prepared) -> Choice:
     return Choice(choice.predictor, *losses.tolist())
 
 
-def _agreement(predictor: Predictor, posterior: Posterior, rows: Rows) -> float:
+def _agreement(predictor: Predictor, precision: Tensor, rows: Rows) -> float:
     """Return how closely the blend agrees with the regression, from 0 to 1.
 
-    It is the square of the share of the regression's noise variance that their
+    It is the square of the share of the noise variance, ``1 / precision``, that their
     difference leaves unexplained. That share is the median row's, since a few rows with
     large differences may dominate the mean.
     """
@@ -88,7 +88,7 @@ def _agreement(predictor: Predictor, posterior: Posterior, rows: Rows) -> float:
         predictor.network.layout.predictors(evaluate(each, rows.sample(500)).outputs)
         for each in (predictor, with_calibration(predictor, network_share=0.0))
     )
-    squares = (posterior.row_precision * (blend - alone).square()).mean(1)
+    squares = (precision * (blend - alone).square()).mean(1)
     explained = np.median(squares.cpu().numpy()) / stats.chi2.median(1)
     return float(max(0.0, 1 - explained)) ** 2
 
@@ -120,8 +120,10 @@ def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model
         advantage = np.fmax(choice.regression_loss - choice.loss, 0)
         advantage /= max(1, network.layout.n_locations)
         factor = float(np.exp(-recipe.POSTERIOR_FADING * advantage))
-        if regressions.is_blended:
-            fading = _agreement(choice.predictor, regression.posterior, rows)
+        # Fading towards the regression would break a monotonic constraint.
+        if regressions.is_blended and not network.monotone:
+            precision = regression.posterior.row_precision / max(factor, 1e-30)
+            fading = _agreement(choice.predictor, precision, rows)
             calibration = replace(calibration, fading=fading)
         regression = replace(
             regression, posterior=replace(regression.posterior, factor=factor)

@@ -74,7 +74,8 @@ class Shape:
     row_bounds
         Each row's bounds, if they were computed from more than the given components.
     keeps_variance
-        Whether truncation keeps each Gaussian's variance as well as its mean.
+        Whether truncation keeps each Gaussian's variance as well as its mean. An upper
+        quantile can then fall as the mean rises, so a monotone model does not do this.
     """
 
     clearance: tuple[PerTarget, PerTarget] = (-math.inf, -math.inf)

@@ -145,8 +145,7 @@ class Predictor:
             gap = gap.mean(0, keepdim=True)
             outputs = network.layout.moved(outputs, weight * gap)
             variance = variance.lerp(target_variance, weight)
-            if not network.monotone:
-                variance = variance + weight * (1 - weight) * gap.square()
+            variance = variance + weight * (1 - weight) * gap.square()
         # The posterior grows for the regression's share, and this for the network's.
         growth = frozen.SCALE_GROWTH * calibration.network_share * n_strides
         variance = variance + growth.square() * self._noise(outputs)

@@ -160,7 +160,9 @@ def test_rare_days_that_a_flag_explains_are_predicted(
 
 @study
 @pytest.mark.parametrize("rows", [[17], [3, 140, 422]])
-def test_a_few_values_that_dwarf_the_rest_are_named(rows, seed):
+@pytest.mark.parametrize("first_seed", [0, 3])
+def test_a_few_values_that_dwarf_the_rest_are_named(rows, first_seed, seed):
+    seed += first_seed
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(1500, 2))
     y = rng.normal(10 + X[:, 0], 0.5)
