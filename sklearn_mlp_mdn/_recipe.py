@@ -7,6 +7,8 @@ switch one rule off. Prediction reads none of them; its constants are in ``_froz
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 # Reading X
 
 # A column is one-hot encoded if it has at most this many levels, and at most this
@@ -162,7 +164,7 @@ def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
 # The length of training
 
 # For each solver, the usual epochs, and the least and the most steps.
-LENGTHS = {"adam": (150, 2000, 12_000), "soap": (80, 900, 6400)}
+LENGTHS = {"adam": (150, 2000, 12_000), "soap": (48, 560, 4000)}
 MAX_EPOCHS = 300
 
 
@@ -189,7 +191,7 @@ def least_patience(steps_per_epoch: int) -> int:
     return max(5, math.ceil(LEAST_PATIENCE_STEPS / steps_per_epoch))
 
 
-LEAST_PATIENCE_STEPS = 50
+LEAST_PATIENCE_STEPS = 35
 # Between the two, patience is this share of the epochs that the last gain took.
 PATIENCE_SHARE = 0.6
 # A loss that ends this many nats above its start has diverged.
@@ -204,7 +206,7 @@ def learning_rate(solver: str, is_label: bool) -> float:
     """SOAP bears longer steps, most of all where no small scale has to be hit."""
     if solver == "adam":
         return 0.005
-    return 0.015 if is_label else 0.01
+    return 0.018 if is_label else 0.01
 
 
 def pretrained_rate_factor(n_rows: float) -> float:
@@ -224,15 +226,15 @@ def input_rank(n_independent: float, eigenvalues: Any) -> int:
     add up to next to nothing, as in a smooth spectrum.
     """
     n_leading = max(3, round(2 * n_independent))
-    n_faint = int((eigenvalues[3 * n_leading :].cumsum() < 0.02).sum())
-    return min(n_leading + n_faint, 256)
+    later = np.pad(eigenvalues[3 * n_leading :], (0, 256))
+    return min(n_leading + int((later.cumsum() < 0.02).sum()), 256)
 
 
 BETAS, EPS = (0.9, 0.95), 1e-8
 # The matrices that SOAP rotates take longer steps.
 SOAP_RATE_FACTOR = 2.0
 # SOAP samples the gradient's covariance and renews its basis every so many steps.
-SOAP_SAMPLING, SOAP_RENEWAL = 4, 40
+SOAP_SAMPLING, SOAP_RENEWAL = 4, 25
 # The weight that earlier samples keep, and the damping in mean eigenvalues.
 SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-3
 # In a direction with no gradient, Adam's own epsilon would let rounding errors steer.
@@ -294,7 +296,7 @@ MAX_PLAIN_TERMS = 500
 MAX_EFFECTS = 32
 # The kernel's lengths are learnt on so many rows and leading outputs, among so many
 # inputs at most, in so many steps for each start and then for the best.
-KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_INPUTS, KERNEL_STEPS = 250, 4, 100, (3, 15)
+KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_INPUTS, KERNEL_STEPS = 200, 4, 100, (3, 15)
 # An inverse length a costs price * log(1 + (a / idle) ** 2) nats.
 SHARPNESS_PRICE, IDLE_SHARPNESS = 0.3, 0.05
 N_WAVES = 128
@@ -450,7 +452,7 @@ NOISE_ROWS = 20_000
 # What follows training is judged on this many rows.
 SAMPLE_ROWS = 1000
 # How often the calibration is fitted in the course of a run.
-N_CALIBRATIONS = 30
+N_CALIBRATIONS = 15
 # How many steps the search may take after one epoch.
 MAX_SEARCH_STEPS = 50
 # A row's loss counts only logarithmically this far above the median row's, in nats,

@@ -49,7 +49,7 @@ max_iter : int or "auto", default="auto"
 batch_size : int or "auto", default="auto"
     The maximum number of rows in a batch. "auto" depends on the number of rows.
 learning_rate_init : float or "auto", default="auto"
-    The peak learning rate. "auto" is 0.005 for Adam; for SOAP it is 0.01, or 0.015 in
+    The peak learning rate. "auto" is 0.005 for Adam; for SOAP it is 0.01, or 0.018 in
     the classifier.
 weight_decay : float or "auto", default="auto"
     The decoupled weight decay of the weight matrices. "auto" is greater the noisier
