@@ -311,9 +311,8 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return the search range of each field of ``Calibration`` that is tuned."""
         return {}
 
-    @property
-    def tempers_outliers(self) -> bool:
-        """Whether a very large held-out loss counts only logarithmically."""
+    def is_tempered(self, observed: Observation) -> Tensor | bool:
+        """Tell for each row whether a very large loss counts only logarithmically."""
         return True
 
     def estimated(self, calibration: Calibration, rows: Evaluated) -> Calibration:

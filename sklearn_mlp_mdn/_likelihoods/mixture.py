@@ -348,10 +348,11 @@ class MixtureDensity(ContinuousLikelihood):
         is_log = self.scaling.transform in ("log", "log1p")
         return Calibration(is_capped=is_log and self.n_components > 1)
 
-    @property
-    def tempers_outliers(self) -> bool:
-        """A single plain Gaussian must span outliers, or its mean would omit them."""
-        return self.n_components > 1 or not self.has_plain_mean
+    def is_tempered(self, observed: Observation) -> Tensor | bool:
+        """A single plain Gaussian must span far values, or its mean would omit them."""
+        if self.n_components > 1 or not self.has_plain_mean:
+            return True
+        return (observed.value.abs().amax(1) < recipe.EXTREME).cpu()
 
     def calibration_ranges(
         self, observed: Observation

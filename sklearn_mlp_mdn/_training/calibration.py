@@ -9,21 +9,23 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood
+from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood, Observation
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 
-def mean_loss(likelihood: Likelihood, losses: Tensor, weights: Tensor) -> Tensor:
+def mean_loss(
+    likelihood: Likelihood, losses: Tensor, observed: Observation, weights: Tensor
+) -> Tensor:
     """Return the weighted mean of ``(..., rows)`` losses, robustly to gross outliers.
 
-    If the likelihood ``tempers_outliers``, the part of a loss that is very far above
-    the median counts only logarithmically.
+    In a row that ``is_tempered``, the part of a loss that is very far above the
+    median counts only logarithmically.
     """
     # On a GPU, torch's median is refused under deterministic algorithms.
     losses, weights = losses.cpu(), weights.cpu()
     margin = max(recipe.LOSS_RANGE, recipe.LOSS_RANGE_PER_ROW * len(weights))
     limit = losses.median(-1, keepdim=True).values + margin
-    excess = (losses - limit).clamp_(min=0) * likelihood.tempers_outliers
+    excess = (losses - limit).clamp_(min=0) * likelihood.is_tempered(observed)
     tempered = losses.double() - excess + excess.log1p()
     return tempered @ (weights.double() / weights.sum())
 
@@ -43,7 +45,9 @@ def _candidate_losses(
         )
         for chunk in chunks(n_rows, n_candidates * n_outputs, min_rows=64)
     ]
-    return mean_loss(likelihood, -torch.cat(log_probs, 1), rows.weights).numpy()
+    return mean_loss(
+        likelihood, -torch.cat(log_probs, 1), rows.observed, rows.weights
+    ).numpy()
 
 
 def calibrated_loss(

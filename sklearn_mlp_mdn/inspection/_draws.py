@@ -145,6 +145,10 @@ def _mean_changes(
     layout, shifts = likelihood.layout_of(outputs), np.kron(nodes, sizes)
     moved = layout.moved(outputs.repeat(1, 1, len(nodes)), torch.tensor(shifts)[None])
     if (i := sizes[:, 0].argmax()) < layout.n_logits:
+        # The predicted probability is already a mean over the error. Undo that by the
+        # probit approximation, or an uncertain rare value would often be drawn likely.
+        growth = torch.tensor(np.sqrt(1 + np.pi / 8 * sizes[i] ** 2) - 1)
+        moved[:, i] += (growth * outputs[:, i]).repeat(1, len(nodes))
         # The mean is linear in a point mass's probability, which is cheap to compute.
         before, after = (
             likelihood.probabilities(part)[:, i].mean(0).numpy()
