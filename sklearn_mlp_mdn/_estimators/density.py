@@ -144,7 +144,10 @@ class BaseDensityRegressor(ContinuousRegressor):
         return None if self.family == "gaussian" else f"family={self.family!r}"
 
     def _joint_likelihood(self, targets: list[Target], y: Array) -> Likelihood:
-        count = self._count_components(y)
+        # Discrete targets lie on no thin curve, so they need no more components than
+        # one target. More would gain about 0.015 nats, in over twice the time.
+        is_discrete = all(target.base.is_discrete for target in targets)
+        count = self._count_components(y[:, 0] if is_discrete else y)
         kind = MixedMeasures if any(t.has_masses for t in targets) else BoundedMixture
         return kind(
             *joint_scaling(targets),
@@ -394,8 +397,9 @@ class MDNRegressor(BaseDensityRegressor):
     {regressor_parameters}
     {density_parameters}
     n_components : int or "auto", default="auto"
-        The number of components of each member's mixture. "auto" is 3 for one target.
-        For several it is from 3 to 12, and grows with the rows of the first fit.
+        The number of components of each member's mixture. "auto" is 3 for one target,
+        or for discrete ones. For several others it is from 3 to 12, and grows with the
+        rows of the first fit.
 
     Attributes
     ----------
