@@ -17,6 +17,11 @@ def data_folder():
     return folder
 
 
+@pytest.fixture(params=range(3))
+def seed(request):
+    return request.param
+
+
 @pytest.fixture(params=ESTIMATORS)
 def estimator_class(request):
     return request.param

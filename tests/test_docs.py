@@ -72,7 +72,8 @@ def test_every_public_object_has_an_example_and_is_in_the_reference():
 
 
 def test_imports_run_one_way():
-    layout = (ROOT / "docs" / "architecture.md").read_text("utf-8").split("## ")[2]
+    layout = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    layout = layout.partition("## Layout")[2].partition("## ")[0]
     order = re.findall(r"`(\w+)`", "".join(re.findall(r"^\|[^|]*", layout, re.M)))
     without_torch = "_data", "distributions", "_compose", "metrics", "plotting"
     folder = Path(package.__file__).parent

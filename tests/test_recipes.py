@@ -64,4 +64,4 @@ def test_recipes(tmp_path):
 def test_dependent_rows(tmp_path):
     page = run("dependent-rows.md", tmp_path)
     for y, dist in [("outcome", "unseen"), ("observed", "later")]:
-        assert 0.84 < metrics.interval_coverage(page[y], page[dist]) < 0.97
+        assert 0.84 < metrics.interval_coverage(page[y], page[dist]) < 0.96

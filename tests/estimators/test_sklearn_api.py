@@ -43,6 +43,13 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.study
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@estimator_checks.parametrize_with_checks([cls() for cls in ESTIMATORS])
+def test_estimator_checks_with_the_defaults(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("estimator", QUICK, ids=lambda e: type(e).__name__)
 def test_checks_that_are_run_separately(estimator):
     names = ["dataframe_column_names_consistency", "param_validation"]

@@ -35,7 +35,7 @@ def test_a_wide_regression_does_not_take_its_own_rows_for_a_perfect_fit(seed):
 
 @pytest.mark.study
 @pytest.mark.parametrize(("seed", "cls"), list(enumerate(REGRESSORS)))
-def test_a_trend_goes_on_and_the_deviation_does_not_shrink(cls, seed):
+def test_a_trend_goes_on_and_the_deviation_grows(cls, seed):
     rng = np.random.default_rng(seed)
     X = rng.uniform(0, 10, (1000, 1))
     model = cls(random_state=seed).fit(X, 3 * X[:, 0] + rng.normal(size=1000))
@@ -44,7 +44,7 @@ def test_a_trend_goes_on_and_the_deviation_does_not_shrink(cls, seed):
     assert_allclose(mean, 3 * x, rtol=0.03, atol=1)  # The noise's deviation is 1.
     assert std[1] > 0.7
     assert std[-1] > 0.9
-    assert (np.diff(std[1:]) >= 0).all()
+    assert (np.diff(std[1:]) > 0).all()
     assert np.isfinite(model.predict([[1e300], [-1e300]], return_std=True)).all()
 
 
@@ -122,7 +122,7 @@ def test_a_polynomial_is_fitted_nearly_as_well_as_by_the_polynomial(cubic, optio
         model = quick(MDNRegressor, max_iter=60, random_state=seed, **options)
         model.fit(X, y, weights)
         errors = [np.median(abs(m.predict(X_test) - y_test)) for m in (model, peer)]
-        assert errors[0] < 1.25 * errors[1]
+        assert errors[0] < 1.05 * errors[1]
         lower, upper = model.predict_interval(X_test).T
         covered.append((lower < y_test) & (y_test < upper))
     assert 0.85 < np.mean(covered) < 0.96

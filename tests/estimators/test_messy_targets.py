@@ -16,29 +16,6 @@ pytestmark = short_fits
 
 
 @pytest.mark.study
-@pytest.mark.parametrize(("seed", "size", "share"), [(0, 1e5, 0.03), (1, -1e3, 0.01)])
-def test_a_rare_large_group_is_predicted(regressor_class, seed, size, share):
-    rng = np.random.default_rng(seed)
-    X = np.column_stack([rng.normal(size=2000), rng.random(2000) < share])
-    y = X[:, 0] + rng.normal(size=2000) + size * X[:, 1]
-    predicted = regressor_class(random_state=seed).fit(X, y).predict(X)
-    errors, is_flagged = np.abs(predicted - X[:, 0] - size * X[:, 1]), X[:, 1] == 1
-    assert errors[is_flagged].mean() < 0.02 * abs(size)
-    assert errors[~is_flagged].mean() < 0.5
-
-
-@pytest.mark.study
-@pytest.mark.parametrize("seed", range(2))
-def test_outliers_that_nothing_explains_leave_the_scale_alone(seed):
-    X, y = table(MDNRegressor, 1000, seed)
-    wrong = np.where(
-        np.random.default_rng(seed).random(1000) < 0.03, 1e5 * X[::-1, 0], 0
-    )
-    model = quick(MDNRegressor, family="student_t", max_iter=40).fit(X, y + wrong)
-    assert np.abs(model.predict_quantiles(X, 0.5) - y).mean() < 0.35
-
-
-@pytest.mark.study
 @pytest.mark.parametrize("value", [2e-9, -3e-30, 7e12])
 def test_a_constant_is_predicted_to_its_own_precision(regressor_class, value):
     X, _ = table(regressor_class)

@@ -157,7 +157,7 @@ def test_a_true_trend_goes_on_and_a_false_one_is_noise(seed):
         errors = mean - (3 * risk - 15)
         # A curve of 12 pieces on these rows has a standard error of 0.5 at a point.
         assert abs(errors.mean()) < 0.5
-        assert errors.std() < 0.8
+        assert errors.std() < 0.75
         assert_allclose(std.mean(), np.std(y - 3 * X["risk"]), rtol=0.1)
 
 

@@ -42,11 +42,11 @@ from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.tables import read_table
 from sklearn_mlp_mdn._onnx import check, front
 from sklearn_mlp_mdn._onnx.check import run as run_graph
-from sklearn_mlp_mdn._onnx.module import Predictor
 from sklearn_mlp_mdn._onnx.steps import steps_graph
-from tests.estimators.test_support import draw
+from tests.fit.supports import draw
 from tests.fixtures import FOLDER
 from tests.helpers import quick, short_fits, table
+from tests.onnx.untraced import untraced
 
 pytestmark = [
     short_fits,
@@ -176,10 +176,6 @@ def several_targets():
     X, y = table(MLPRegressor)
     Y = np.column_stack([y, y + X[:, 2], np.random.default_rng(1).normal(y, 0.1)])
     return X.astype(np.float32), 1 / (1 + np.exp(Y))
-
-
-def untraced(model, X):
-    return Predictor(model._model).predict(torch.tensor(X, dtype=torch.float64))
 
 
 @pytest.mark.study

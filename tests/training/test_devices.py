@@ -14,7 +14,13 @@ from sklearn_mlp_mdn._likelihoods import (
     Support,
     TargetScaling,
 )
-from tests.test_likelihoods import COUNTS, TABLE, describe, random_batch, unscaled
+from tests.likelihoods.test_likelihoods import (
+    COUNTS,
+    TABLE,
+    describe,
+    random_batch,
+    unscaled,
+)
 
 LOG = TargetScaling(np.zeros(1), np.ones(1), True, transform="log")
 LAW = ExposureLaw(power=1.0, narrowing=0.5)

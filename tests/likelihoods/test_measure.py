@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPRegressor
 from tests.helpers import log_densities, quick, short_fits
-from tests.test_onnx import untraced
+from tests.onnx.untraced import untraced
 
 pytestmark = [
     short_fits,
@@ -148,7 +148,7 @@ def test_nor_can_a_transform(seed):
         .score(X[500:], y[500:])
         for transform in LOGS
     ]
-    assert np.ptp(scores) < 0.15
+    assert np.ptp(scores) < 0.1
 
 
 @pytest.mark.study

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from sklearn_mlp_mdn import MLPRegressor, metrics
 from sklearn_mlp_mdn.distributions import GaussianMixture
 from tests.helpers import REGRESSORS
+from tests.onnx.untraced import untraced
 from tests.targets import KINDS, draw
-from tests.test_onnx import untraced
 
 pytestmark = pytest.mark.study
 N_DRAWS, LEVELS = 4000, np.array([[0.01, 0.1, 0.5, 0.9, 0.99]])

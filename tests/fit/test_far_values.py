@@ -1,0 +1,113 @@
+"""A few values of y that lie far from all the others."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from sklearn_mlp_mdn import (
+    HeteroscedasticRegressor,
+    MDNRegressor,
+    MLPRegressor,
+)
+from sklearn_mlp_mdn.exceptions import DataWarning
+from tests.helpers import quick, short_fits, table
+
+pytestmark = short_fits
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("n_flagged", [2, 3, 5, 6, 20])
+@pytest.mark.parametrize("has_detail", [False, True])
+def test_rare_days_that_a_flag_explains_are_predicted(
+    regressor_class, n_flagged, has_detail, seed
+):
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.arange(365) < n_flagged, rng.normal(size=(365, 2))]
+    truth = 100 + 400 * X[:, 0] + 10 * has_detail * np.sign(X[:, 1] * X[:, 2])
+    model = regressor_class(random_state=seed).fit(X, rng.normal(truth, 4))
+    usual, flagged = (model.predict(np.c_[np.full(365, on), X[:, 1:]]) for on in (0, 1))
+    assert usual.mean() == pytest.approx(100, abs=2)
+    assert flagged.mean() == pytest.approx(500, abs=25)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("rows", [[17], [3, 140, 422]])
+@pytest.mark.parametrize("first_seed", [0, 3])
+def test_a_few_values_that_dwarf_the_rest_are_named(rows, first_seed, seed):
+    seed += first_seed
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 2))
+    y = rng.normal(10 + X[:, 0], 0.5)
+    y[rows] = 99999
+    with pytest.warns(DataWarning, match=f"{str(rows)[1:-1]}, counted from 0.*99999"):
+        HeteroscedasticRegressor(max_iter=2).fit(X[:500], y[:500])
+    with pytest.warns(DataWarning, match=f"{str(rows)[1:-1]}, counted from 0.*99999"):
+        model = MDNRegressor(random_state=seed).fit(X[:500], y[:500])
+    lower, median, upper = model.predict_quantiles(X[500:], [0.05, 0.5, 0.95]).T
+    assert np.abs(median - 10 - X[500:, 0]).mean() < 0.12
+    assert 0.85 < np.mean((lower < y[500:]) & (y[500:] < upper)) < 0.97
+    assert np.quantile(upper - lower, 0.98) < 3
+
+
+@pytest.mark.study
+def test_a_gross_error_in_a_positive_y_does_not_move_the_medians(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(0, 3, (800, 1))
+    truth = 2 + np.sin(6 * X[:, 0])
+    y = rng.normal(truth, 0.2)
+    y[0] = 1e6
+    with pytest.warns(DataWarning, match=r"row\(s\) 0,"):
+        model = MDNRegressor(random_state=seed).fit(X, y)
+    assert abs(np.mean(model.predict_dist(X).median() - truth)) < 0.025
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("cls", [MLPRegressor, HeteroscedasticRegressor])
+def test_rare_large_claims_count_in_one_gaussian_s_total(cls, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(2000, 2))
+    y = rng.lognormal(7 + 0.2 * X[:, 0], 0.2) * np.where(np.arange(2000) % 250, 1, 300)
+    with pytest.warns(DataWarning, match="0, 250, 500"):
+        model = cls(random_state=seed).fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("factor", [300, -300])
+def test_rare_large_values_count_and_do_not_widen_a_mixture(factor, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(2000, 2))
+    plain = rng.lognormal(7 + 0.2 * X[:, 0], 0.2)
+    y = plain * np.where(np.arange(2000) % 250, 1, factor)
+    with pytest.warns(DataWarning, match="0, 250, 500"):
+        model = MDNRegressor(random_state=seed).fit(X, y)
+    assert model.predict(X).mean() == pytest.approx(y.mean(), abs=0.02 * plain.mean())
+    without = MDNRegressor(random_state=seed).fit(X, plain)
+    levels = [0.05, 0.5, 0.95]
+    ratios = model.predict_quantiles(X, levels) / without.predict_quantiles(X, levels)
+    assert_allclose(np.median(ratios, axis=0), 1, atol=0.03)
+    far = model.predict_quantiles(X[:5], 0.999 if factor > 0 else 0.001)
+    assert (far / factor > 500).all()
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(("seed", "size", "share"), [(0, 1e5, 0.03), (1, -1e3, 0.01)])
+def test_a_rare_large_group_is_predicted(regressor_class, seed, size, share):
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.normal(size=2000), rng.random(2000) < share])
+    y = X[:, 0] + rng.normal(size=2000) + size * X[:, 1]
+    predicted = regressor_class(random_state=seed).fit(X, y).predict(X)
+    errors, is_flagged = np.abs(predicted - X[:, 0] - size * X[:, 1]), X[:, 1] == 1
+    assert errors[is_flagged].mean() < 0.02 * abs(size)
+    assert errors[~is_flagged].mean() < 0.5
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", range(2))
+def test_outliers_that_nothing_explains_leave_the_scale_alone(seed):
+    X, y = table(MDNRegressor, 1000, seed)
+    wrong = np.where(
+        np.random.default_rng(seed).random(1000) < 0.03, 1e5 * X[::-1, 0], 0
+    )
+    model = quick(MDNRegressor, family="student_t", max_iter=40).fit(X, y + wrong)
+    assert np.abs(model.predict_quantiles(X, 0.5) - y).mean() < 0.35

@@ -1,0 +1,87 @@
+"""Tables whose inputs span orders of magnitude, or nearly repeat each other."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from sklearn_mlp_mdn import MDNRegressor, MLPRegressor, inspection
+
+pytestmark = pytest.mark.study
+
+
+def crps(draws, y):
+    """Return the mean CRPS of equally weighted ``(rows, draws)``, sorted by row."""
+    levels = (np.arange(draws.shape[1]) + 0.5) / draws.shape[1]
+    errors = y[:, None] - draws
+    return 2 * np.maximum(levels * errors, (levels - 1) * errors).mean()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DataWarning")
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+def test_sizes_that_span_orders_of_magnitude_are_fitted_as_by_a_ridge(regressor_class):
+    leads, levels = [], (np.arange(50) + 0.5) / 50
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        table = rng.lognormal(0, 2.3, (650, 1)) * rng.lognormal(0, 0.2, (650, 4))
+        (X, y), (X_new, y_new) = ((t[:, 1:], t[:, 0]) for t in np.split(table, [150]))
+        ridge = make_pipeline(StandardScaler(), RidgeCV())
+        residuals = np.quantile(y - cross_val_predict(ridge, X, y), levels)
+        peer = ridge.fit(X, y).predict(X_new)[:, None] + residuals
+        model = regressor_class(random_state=seed).fit(X, y)
+        lead = crps(peer, y_new) - crps(model.predict_quantiles(X_new, levels), y_new)
+        leads.append(lead / crps(np.quantile(y, levels)[None], y_new))
+    assert np.mean(leads) > -0.05
+
+
+@pytest.mark.parametrize("n_readings", [150, 170, 380, 390, 500])
+def test_a_decay_rate_is_read_from_many_noisy_readings(n_readings, seed):
+    rng = np.random.default_rng(seed)
+    rate, size = rng.uniform(0.5, 3, 2000), rng.uniform(0.5, 2, (2000, 1))
+    X = size * np.exp(-np.outer(rate, np.linspace(0, 2, n_readings)))
+    # This noise leaves the same information at any number of readings.
+    X += rng.normal(0, 0.015 * (n_readings / 500) ** 0.5, X.shape)
+    model = MDNRegressor(random_state=seed).fit(X[:1000], rate[:1000])
+    assert np.std(model.predict(X[1000:]) - rate[1000:]) < 0.015
+
+
+def test_a_smooth_spectrum_has_no_cliff_at_any_width(seed):
+    rng = np.random.default_rng(seed)
+    amounts = rng.normal(size=(900, 8))
+    y = np.sin(amounts[:, 5]) + amounts[:, 4] * amounts[:, 3] + rng.normal(0, 0.1, 900)
+    errors = []
+    for width in 100, 380, 400:
+        shapes = np.cos(np.outer(np.arange(8), np.linspace(0, np.pi, width)))
+        X = amounts / 2 ** np.arange(8) @ shapes
+        model = MDNRegressor(random_state=seed).fit(X[:600], y[:600])
+        errors.append(np.median(np.abs(model.predict(X[600:]) - y[600:])))
+    assert max(errors) < min(1.5 * min(errors), 0.25)
+
+
+def test_the_difference_of_nearly_equal_inputs_is_found(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(600, 1)) + rng.normal(0, 0.02, (600, 2))
+    truth = 50 * (X[:, 0] - X[:, 1])
+    model = MLPRegressor(random_state=seed).fit(X[:100], rng.normal(truth, 0.5)[:100])
+    assert np.std(model.predict(X[100:]) - truth[100:]) < 0.2
+
+
+@pytest.mark.parametrize(
+    "labels", [["2016Q3", "2016Q4", "2017Q1"], ["99", "136A", "204"]]
+)
+def test_labels_with_digits_are_labels(labels, seed):
+    rng = np.random.default_rng(seed)
+    codes, effects = rng.integers(3, size=300), np.array([0, 5, 1])
+    X = pd.DataFrame({"label": np.array(labels)[codes]})
+    model = MLPRegressor(random_state=seed).fit(X, rng.normal(effects[codes], 0.3))
+    assert np.abs(model.predict(pd.DataFrame({"label": labels})) - effects).max() < 0.15
+
+
+def test_row_numbers_and_rounded_numbers_get_no_warning(seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"row": np.arange(400), "dose": rng.uniform(0, 6, 400).round(1)})
+    model = MDNRegressor(random_state=seed).fit(X, rng.normal(np.sin(X["dose"]), 0.3))
+    assert "row" in str(inspection.summary(model))
