@@ -15,6 +15,7 @@ REGRESSORS = [MLPRegressor, HeteroscedasticRegressor, MDNRegressor]
 ESTIMATORS = [*REGRESSORS, MLPClassifier]
 
 short_fits = pytest.mark.filterwarnings("ignore:Training reached max_iter")
+far_rows = pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
 
 
 def bimodal(n=2000, seed=0):

@@ -141,6 +141,7 @@ def test_groups_reach_the_model_through_any_wrappers(routing, wrap):
 
 
 @pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.filterwarnings("ignore:There are only 5 groups")
 def test_a_network_in_a_search_validates_on_whole_groups(routing):
     (X, y), groups = table(MDNRegressor), np.arange(200) // 10
     network = quick(MDNRegressor, max_iter=2)

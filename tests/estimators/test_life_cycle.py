@@ -109,6 +109,7 @@ class Fail(Callback):
         raise RuntimeError("failed")
 
 
+@pytest.mark.filterwarnings("ignore:Under warm_start")
 def test_a_failed_fit_leaves_the_model_whole(estimator_class):
     X, y = table(estimator_class)
     model = quick(estimator_class).fit(X, y)

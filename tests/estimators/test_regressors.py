@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV
 
 from sklearn_mlp_mdn import HeteroscedasticRegressor, MDNRegressor, MLPRegressor
 from sklearn_mlp_mdn.datasets import make_robot_arm
-from tests.helpers import hetero, quick, short_fits, table
+from tests.helpers import far_rows, hetero, quick, short_fits, table
 
 pytestmark = short_fits
 
@@ -74,6 +74,7 @@ def test_between_two_branches(two_branch_model):
     assert dist.hdr(0.9).intervals[0].shape == (2, 2)
 
 
+@far_rows
 def test_quantiles_far_from_the_data_are_finite_and_ordered(two_branch_model):
     X = np.array([[-1e300], [-1e6], [30], [1e12]])
     quantiles = two_branch_model.predict_quantiles(X, np.linspace(0.01, 0.99, 99))

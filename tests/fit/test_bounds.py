@@ -14,7 +14,7 @@ from sklearn_mlp_mdn import (
     censored,
 )
 from tests.fit.supports import INF, KINDS, draw
-from tests.helpers import quick, short_fits
+from tests.helpers import far_rows, quick, short_fits
 from tests.onnx.untraced import untraced
 
 pytestmark = [
@@ -44,6 +44,7 @@ def test_a_line_that_happened_to_be_positive_falls_on(regressor_class, seed):
 @pytest.mark.study
 @pytest.mark.parametrize("support", ["auto", (0, np.inf)], ids=["heap", "given"])
 @pytest.mark.parametrize("cls", [MLPRegressor, HeteroscedasticRegressor])
+@far_rows
 def test_a_bound_that_is_shown_or_given_holds_anywhere(cls, support, seed):
     x, y = falling(seed, 11 if support == "auto" else 8)
     model = cls(target_support=support, random_state=seed).fit(x, y.clip(0))
@@ -52,6 +53,7 @@ def test_a_bound_that_is_shown_or_given_holds_anywhere(cls, support, seed):
 
 @pytest.mark.study
 @pytest.mark.parametrize("is_whole", [True, False])
+@far_rows
 def test_a_grid_goes_on_where_nothing_piles_up(regressor_class, is_whole, seed):
     rng = np.random.default_rng(seed)
     x = rng.integers(1, 11, 300) if is_whole else rng.uniform(1, 10, 300)
@@ -64,6 +66,7 @@ def test_a_grid_goes_on_where_nothing_piles_up(regressor_class, is_whole, seed):
 
 
 @pytest.mark.study
+@far_rows
 def test_ratings_that_pile_up_stop_at_their_ends(regressor_class, seed):
     rng = np.random.default_rng(seed)
     x = rng.uniform(0, 6, (300, 1))

@@ -10,7 +10,7 @@ from sklearn_mlp_mdn import (
     MLPRegressor,
 )
 from sklearn_mlp_mdn.exceptions import DataWarning
-from tests.helpers import quick, short_fits, table
+from tests.helpers import far_rows, quick, short_fits, table
 
 pytestmark = short_fits
 
@@ -18,6 +18,7 @@ pytestmark = short_fits
 @pytest.mark.study
 @pytest.mark.parametrize("n_flagged", [2, 3, 5, 6, 20])
 @pytest.mark.parametrize("has_detail", [False, True])
+@far_rows
 def test_rare_days_that_a_flag_explains_are_predicted(
     regressor_class, n_flagged, has_detail, seed
 ):

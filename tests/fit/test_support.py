@@ -17,7 +17,7 @@ from sklearn_mlp_mdn import (
 from sklearn_mlp_mdn.distributions import GaussianMixture
 from sklearn_mlp_mdn.plotting import DistributionDisplay, PITDisplay
 from tests.fit.supports import INF, KINDS, draw
-from tests.helpers import log_densities, quick, short_fits
+from tests.helpers import far_rows, log_densities, quick, short_fits
 
 pytestmark = [
     short_fits,
@@ -26,6 +26,7 @@ pytestmark = [
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@far_rows
 def test_the_support_is_found_and_kept_to(kind, seed):
     X, y = draw(kind, 600, np.random.default_rng(seed))
     model = quick(MDNRegressor, max_iter=1, n_members=1 + seed).fit(X, y)

@@ -47,6 +47,7 @@ def assert_predicts_as_before(model, saved):
 
 @pytest.mark.filterwarnings("ignore:Under warm_start")
 @pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
+@pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
 def test_a_fixture_opens_by_pickle_and_skops_and_trains_on(path):
     saved = pickle.loads(path.read_bytes())
     model, X, y = saved["model"], saved["X"], saved["y"]

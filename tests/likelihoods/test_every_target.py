@@ -1,6 +1,7 @@
 """For every kind of y, each query is finite and agrees with the draws."""
 
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ N_DRAWS, LEVELS = 4000, np.array([[0.01, 0.1, 0.5, 0.9, 0.99]])
 def fitted(request):
     kind, cls, seed = request.param
     X, y, options = draw(kind, 400, seed)
+    warnings.filterwarnings("ignore", "In row.*dwarfs its other values")
     return cls(random_state=seed, **options).fit(X[:300], y[:300]), X[300:], y[300:]
 
 

@@ -11,7 +11,7 @@ from sklearn_mlp_mdn._model.network import ACTIVATIONS, Architecture, Network
 from sklearn_mlp_mdn._model.network.layers import BatchNorm, LayerNorm
 from sklearn_mlp_mdn._recipe import BETAS
 from sklearn_mlp_mdn._training.optimizer import FlatAdamW
-from tests.helpers import quick, short_fits, table, weights_of
+from tests.helpers import far_rows, quick, short_fits, table, weights_of
 
 pytestmark = short_fits
 
@@ -132,6 +132,7 @@ def test_every_option_learns_and_is_counted(normalization):
 @pytest.mark.parametrize(
     "parameters", [{"hidden_layer_sizes": ()}, {"activation": "identity"}]
 )
+@far_rows
 def test_without_a_nonlinearity_the_model_is_affine(parameters):
     X, y = table(MLPRegressor)
     model = MLPRegressor(max_iter=20, random_state=0, **parameters).fit(X, y)

@@ -17,6 +17,7 @@ from sklearn_mlp_mdn import (
     metrics,
 )
 from sklearn_mlp_mdn.exceptions import DriftWarning
+from tests.helpers import far_rows
 
 pytestmark = [pytest.mark.study, pytest.mark.parametrize("seed", range(3))]
 
@@ -111,6 +112,7 @@ def test_a_factorial_keeps_its_interaction(seed):
     )
 
 
+@far_rows
 def test_a_design_is_covered_between_its_levels(seed):
     rng = np.random.default_rng(seed)
     X = np.vstack([[*product([-1, 0, 1], repeat=3)], rng.uniform(-1, 1, (500, 3))])
@@ -142,6 +144,7 @@ def test_many_cycles_are_followed(n_cycles, n_rows, noise, seed):
 
 
 @pytest.mark.parametrize("kind", ["class", "count"])
+@pytest.mark.filterwarnings("ignore:Training reached max_iter")
 def test_the_kernel_serves_other_likelihoods(kind, seed):
     rng = np.random.default_rng(seed)
     X = rng.uniform(-1, 1, (2300, 3))

@@ -18,7 +18,7 @@ from sklearn_mlp_mdn.plotting import (
     LossCurveDisplay,
     PITDisplay,
 )
-from tests.helpers import bimodal, quick, short_fits
+from tests.helpers import bimodal, far_rows, quick, short_fits
 
 pytestmark = short_fits
 
@@ -36,6 +36,7 @@ def test_the_density_map_shows_both_branches(two_branch_model):
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+@far_rows
 def test_other_features_are_held_at_typical_values(frame):
     x = np.linspace(0, 1, 101)
     X = frame({"kind": ["a"] + ["b"] * 40 + [None] * 60, "other": x**2, "x": x})

@@ -15,7 +15,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from benchmarks.data import splits
 from benchmarks.suite import evaluate_regression
 from sklearn_mlp_mdn import MDNRegressor, MLPClassifier, MLPRegressor, inspection
-from tests.helpers import REGRESSORS, quick, short_fits
+from tests.helpers import REGRESSORS, far_rows, quick, short_fits
 
 pytestmark = short_fits
 
@@ -35,6 +35,7 @@ def test_a_wide_regression_does_not_take_its_own_rows_for_a_perfect_fit(seed):
 
 @pytest.mark.study
 @pytest.mark.parametrize(("seed", "cls"), list(enumerate(REGRESSORS)))
+@far_rows
 def test_a_trend_goes_on_and_the_deviation_grows(cls, seed):
     rng = np.random.default_rng(seed)
     X = rng.uniform(0, 10, (1000, 1))

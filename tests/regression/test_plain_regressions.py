@@ -25,6 +25,7 @@ from sklearn_mlp_mdn import (
     metrics,
 )
 from sklearn_mlp_mdn.exceptions import DataWarning
+from tests.helpers import far_rows
 
 pytestmark = [pytest.mark.study, pytest.mark.parametrize("seed", range(3))]
 
@@ -190,6 +191,7 @@ def test_one_mistyped_input_leaves_the_trend_alone(seed):
     assert density(seed).fit(X, y).predict([[40]])[0] == pytest.approx(120, rel=0.03)
 
 
+@far_rows
 def test_constant_noise_widens_beyond_the_inputs(seed):
     rng = np.random.default_rng(seed)
     X = np.append(rng.uniform(0, 3, 1000), rng.uniform(3.5, 6, 1000))[:, None]

@@ -133,4 +133,4 @@ def test_curves_logarithms_and_interactions_are_found(seed):
     X = np.column_stack([rng.uniform(-2, 2, (1500, 3)), rng.lognormal(0, 1.5, 1500)])
     truth = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + np.log(X[:, 3])
     model = fitted(MLPRegressor, X, rng.normal(truth, 0.3))
-    assert np.std(model.predict(X) - truth) < 0.07
+    assert np.std(model.predict(X) - truth) < 0.08

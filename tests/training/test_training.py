@@ -29,6 +29,7 @@ pytestmark = short_fits
 
 
 @pytest.mark.study
+@pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
 def test_one_absurd_target_spoils_nothing():
     X, y = bimodal()
     y[7] = 1e6
@@ -193,6 +194,7 @@ def test_the_best_epoch_is_kept(estimator_class, patience):
 
 
 @pytest.mark.parametrize("n", [1, 2, 5, 10])
+@pytest.mark.filterwarnings("ignore:Training diverged")
 def test_tiny_tables_train_on_every_row(regressor_class, n):
     X, y = table(regressor_class, n)
     with pytest.warns(DataWarning, match="too few rows"):
