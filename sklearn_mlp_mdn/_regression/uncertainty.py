@@ -38,6 +38,18 @@ def _cluster_robust_axes(
     return axes @ (vectors * (1 + values.clamp(min=0)).sqrt()) @ vectors.T
 
 
+def _without_cluster(whitened: Tensor, clusters: Tensor) -> Tensor:
+    """Return the factor by which each row's variance grows if its cluster is left out.
+
+    ``whitened.T @ whitened`` is the rows' hat matrix H. For a cluster's block of it,
+    leaving the cluster out turns H into ``H / (1 - H)``.
+    """
+    blocks = whitened.T @ whitened * (clusters == clusters[:, None])
+    leverages, vectors = torch.linalg.eigh(blocks)
+    grown = leverages / (1 - leverages.clamp(max=recipe.MAX_RANKED_LEVERAGE))
+    return vectors.square() @ grown / blocks.diagonal()
+
+
 def _weakly_penalized_posterior(sample_fit: Solved) -> tuple[Posterior, Tensor]:
     """Return the posterior under weaker penalties, and the bias due to shrinkage.
 
@@ -79,10 +91,10 @@ def posterior_of(
 ) -> tuple[stored.Posterior, Array] | None:
     """Return the posterior and a sample of novelties, or None if it is too large.
 
-    A training row's novelty is its leave-one-out variance over the posterior's
-    ``usual`` variance, averaged over the predictors. ``clusters`` label the first of
-    the regression's rows, and rows with the same label may have correlated errors. Each
-    further row is a cluster by itself.
+    A training row's novelty is its variance with its cluster left out, over the
+    posterior's ``usual`` variance, averaged over the predictors. ``clusters`` label the
+    first of the regression's rows, and rows with the same label may have correlated
+    errors. Each further row is a cluster by itself.
     """
     problems, positions, design, problem, solution = sample_fit
     posterior, bias = _weakly_penalized_posterior(sample_fit)
@@ -91,14 +103,11 @@ def posterior_of(
     if n_active * design.terms.basis.n_terms > recipe.MAX_POSTERIOR_SIZE:
         return None
     labels, codes = np.unique(clusters, return_inverse=True)
+    codes = np.append(codes, np.arange(len(codes), len(problems.rows)))
+    sample_codes = torch.from_numpy(np.unique(codes[positions], return_inverse=True)[1])
     if is_clustered := len(labels) < len(clusters):
-        codes = np.append(codes, np.arange(len(codes), len(problems.rows)))
-        sample_codes = torch.from_numpy(
-            np.unique(codes[positions], return_inverse=True)[1]
-        )
-        scores = (
-            problem.row_losses_and_gradients(solution.parameters)[1] * problem.weights
-        )
+        gradients = problem.row_losses_and_gradients(solution.parameters)[1]
+        scores = gradients * problem.weights
     roots = []
     for covariance, block in zip(covariances, posterior.blocks, strict=True):
         axes = covariance.axes
@@ -117,13 +126,20 @@ def posterior_of(
 
     # A training row's leave-one-out variance estimates that of a new row.
     (rows,) = problem.weights.nonzero(as_tuple=True)
+    if is_clustered:  # Take whole clusters.
+        rows = rows[(sample_codes[rows] * math.tau % 1).argsort(stable=True)[:500]]
     rows = rows[some_of(len(rows), 1000)]
-    variance = axis_variances @ (root @ problem.columns[rows].T).square()
+    projected = root @ problem.columns[rows].T
+    variance = axis_variances @ projected.square()
     leverage = variance * posterior.curvature[:, rows]
     for_widening, for_ranking = (
         variance / (1 - leverage.clamp(max=limit))
         for limit in (recipe.MAX_LEVERAGE, recipe.MAX_RANKED_LEVERAGE)
     )
+    if is_clustered:
+        whitened = axis_variances.mean(0).sqrt()[:, None] * projected
+        whitened *= (leverage.mean(0).clamp(min=1e-6) / whitened.square().sum(0)).sqrt()
+        for_ranking = variance * _without_cluster(whitened, sample_codes[rows])
     baseline = for_widening.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
     is_logit = torch.arange(n_predictors)[:, None] < problem.likelihood.layout.n_logits
     result = stored.Posterior(

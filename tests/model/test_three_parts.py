@@ -115,6 +115,20 @@ def test_a_new_label_is_unfamiliar_where_its_column_matters(seed):
 
 @study
 @seeds
+def test_new_groups_are_no_drift(seed):
+    rng, group = np.random.default_rng(seed), np.repeat(np.arange(200), 8)
+    X = np.column_stack([rng.normal(size=(200, 4))[group], rng.normal(size=1600)])
+    y = X[:, 0] + X[:, 4] + rng.normal(rng.normal(size=200)[group], 0.3)
+    model = HeteroscedasticRegressor(random_state=seed).fit(
+        X[:800], y[:800], groups=group[:800]
+    )
+    assert np.isfinite(model.predict(X[800:])).all()  # A warning would be an error.
+    with pytest.warns(DriftWarning):
+        model.predict(X[800:] + 20)
+
+
+@study
+@seeds
 def test_ordinary_rows_of_a_small_wide_table_are_no_drift(seed):
     players = data("wooldridge", "mlb1").dropna().sample(frac=1, random_state=seed)
     X, y = players.drop(columns=["rownames", "runs"]), players["runs"]
