@@ -15,11 +15,11 @@ SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
 HALF_FADED = 1 / 3
 # The regression's linear terms go on for this many ranges, and so stay within float32.
 LINEAR_REACH = 1e4
-# A bound that gives way retreats this many times as fast as the mean approaches.
+# A soft bound retreats this many times as fast as the mean approaches.
 RETREAT = 3.0
 # Beyond this many standard deviations an input grows only logarithmically.
 LINEAR_RANGE = 4.0
-# A missing cell or a new label adds half as much variance if training saw this many.
+# A missing value or a new label adds half as much variance if training saw this many.
 UNKNOWN_ROWS = 10
 # Under a logarithm, a scale is at most this many times the root of y's variance plus
 # the row's mean variance. So a component that weighs a quarter is never capped.

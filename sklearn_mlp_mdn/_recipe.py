@@ -18,7 +18,7 @@ MAX_ONE_HOT, MAX_POOLED_SHARE = 100, 0.1
 SAMPLE_VALUES, MIN_SAMPLE_ROWS = 2**19, 5000
 # In a stream, a column's centre and scale are updated until it has this many values.
 SETTLED_VALUES = 100
-# In fewer rows than this, a value that occurs once is neither rare nor suspect.
+# With fewer rows than this, a column of distinct values is not taken for an identifier.
 MIN_ROWS_FOR_IDENTIFIER = 50
 # "36 months" and "60 months" are categories; this many different amounts are not.
 MIN_AMOUNTS, MAX_UNITS = 10, 4
@@ -50,7 +50,7 @@ LINEAR_WARP, MIN_WARP_ROWS = 10.0, 10
 
 
 def n_curves(n_continuous: int) -> int:
-    """Three for each input, but no more than 160 in all."""
+    """Return how many learned curves an input gets: 3, but no more than 160 in all."""
     return min(3, 160 // max(1, n_continuous))
 
 
@@ -59,16 +59,16 @@ MAX_VECTORS, MIN_VECTOR_ROWS, VECTOR_SIZE = 4096, 3, 8
 # One row in this many has a column's level hidden, so that the network learns how
 # little it knows about a level that is new.
 HIDE_ONE_IN = 32
-# From a small level's vector and its effect, a network can in time work out a row's own
-# target. Where no validation rows would stop that, a level needs this many rows.
+# From a small level's vector and its effect, a network can memorise a row's target.
+# Without validation rows to stop that, a level needs this many rows for a vector.
 MIN_UNCHECKED_VECTOR_ROWS = 100
 
 # The scale of y
 
 # A network can output about this many standard deviations.
 REACH = 20.0
-# The few values of y that are this many times as far out as all others get a warning.
-DWARFING = 25.0
+# A warning names a few values of y that are this many times as far out as all others.
+FAR_VALUE_RATIO = 25.0
 # A stream's scaling follows its chunks until it rests on this many rows.
 SETTLED_ROWS = 100
 
@@ -81,8 +81,8 @@ MAX_GRID_VALUES = 50
 # The least count from which a point mass or a bound is inferred. A point mass has that
 # many rows beyond this multiple of its neighbours' rows. Between the ends it also has
 # this share of all the rows.
-MIN_HEAP_ROWS, HEAP_HEIGHT, HEAP_SHARE = 5, 3, 0.05
-# So many odd cells, such as imputed ones, leave y on its grid or its levels.
+MIN_POINT_MASS_ROWS, POINT_MASS_HEIGHT, POINT_MASS_SHARE = 5, 3, 0.05
+# This share of values, such as imputed ones, may lie off y's grid or levels.
 STRAY_SHARE = 0.02
 # The probability at which a value outside an inferred support is scored.
 OUTSIDE_PROBABILITY = 1e-8
@@ -91,9 +91,9 @@ OUTSIDE_PROBABILITY = 1e-8
 
 
 def covariance_rank(n_rows: int, n_targets: int) -> int:
-    """How many shared factors the rows support; with all of them it is any covariance.
+    """Return the number of covariance factors. ``n_targets`` means a full covariance.
 
-    A component gets an output for its correlations for every two rows, within limits.
+    A component gets one output for its correlations per two rows, within limits.
     """
     n_outputs = min(max(45, n_rows // 2), 1000)
     if n_targets * (n_targets - 1) // 2 <= n_outputs:
@@ -102,9 +102,10 @@ def covariance_rank(n_rows: int, n_targets: int) -> int:
 
 
 def n_components(n_rows: int, n_targets: int) -> int:
-    """Three for one target. It takes more to follow a curve or a sheet among several.
+    """Return the number of components: 3 for one target, and more for several.
 
-    The fit can leave some unused, but each costs time, and has outputs to learn.
+    Several targets may lie near a curve or a surface, which takes many components to
+    follow. Each costs time, and has outputs to learn.
     """
     if n_targets == 1:
         return 3
@@ -112,18 +113,18 @@ def n_components(n_rows: int, n_targets: int) -> int:
     return min(max(3, round(0.8 * math.sqrt(n_rows / n_outputs))), 12)
 
 
-# Among several targets a thin component is soon thrown off its rows, and once it has no
-# weight it learns no more. So a prior, worth this share of the rows, keeps the weights
-# even. It fades to nothing over this share of the steps.
+# Among several targets a narrow component easily loses its rows, and with no weight it
+# stops learning. So a prior, worth this share of the rows, keeps the weights even. It
+# decays to 0 over this share of the steps.
 UNIFORM_WEIGHTS_PRIOR, UNIFORM_PRIOR_STEPS = 0.3, 2 / 3
-# Such components settle only as the rate falls. With this many rows a pause before then
-# is no sign of overfitting, and training waits for its full patience.
+# Such components converge only as the learning rate falls. With this many rows, an
+# earlier plateau is no sign of overfitting, and training has its full patience.
 PATIENT_ROWS = 10_000
 # No target is taken to be explained by the others beyond this share of its variance.
 LEAST_UNIQUE_SHARE = 1e-6
 # The steps of the factor analysis of the residuals.
 N_FACTOR_STEPS = 10
-# How far the correlations may loosen where a bound bends a component, least first.
+# The factors tried for weakening the correlations of a truncated component.
 SLACKS = (0.01, 0.03, 0.1, 0.3, 1.0)
 
 # Validation rows
@@ -131,29 +132,32 @@ SLACKS = (0.01, 0.03, 0.1, 0.3, 1.0)
 MAX_VALIDATION_ROWS = 10_000
 # With fewer distinct rows than this, holding one out would remove a whole pattern.
 MIN_DISTINCT_ROWS = 20
-# Fewer groups than this say little of a new one.
+# With fewer groups than this, a warning says that intervals may be unreliable.
 MIN_GROUPS = 8
 # A merged row stands for at most this many times the median number of copies.
 MAX_RELATIVE_COPIES = 4
 # A lookup table has this many rows for each distinct one, and fewer distinct ones than
 # this unless all its columns are categorical.
 LOOKUP_REPEATS, LOOKUP_ROWS = 5, 50
-# A numeric column of more values than this is a scale, which new rows need not repeat.
+# A numeric column with more distinct values than this counts as continuous.
 FEW_VALUES = 12
-# An input wanders if neighbours are nearer in it than rows this far apart.
-DISTANT_LAG = 8
+# An input is autocorrelated if rows this far apart differ in it this many times as much
+# as neighbours do.
+DISTANT_LAG, SLOW_RATIO = 8, 1.5
+# A warm fit needs this share of its usual validation rows to be new to the model.
+MIN_UNTRAINED_SHARE = 0.25
 # Rows are related if their residuals correlate by this much beyond chance. They are
 # then held out in runs of this many times the distance at which that has faded.
 RELATED, RUN_REACHES, LEAST_RUNS = 0.15, 8, 4
-# Under this many rows, so many folds each hold out this share, and choose for a network
-# that trains on all the rows.
+# Under this many rows, the kept network trains on all of them. This many others each
+# hold out this share, which sets the stopping epoch and the calibration.
 MAX_FOLDED_ROWS, N_FOLDS, FOLD_FRACTION = 5000, 3, 0.25
 # A frequency table is expanded to at most this many rows.
 MAX_EXPANDED_ROWS = 20_000
 
 
 def validation_fraction(n_rows: int, n_groups: int, is_ordered: bool) -> float:
-    """A tenth, raised to 45 groups, but never over a quarter or 10,000 rows.
+    """Return the share to hold out: 0.1, or 45 groups, up to 0.25 or 10,000 rows.
 
     Rows in time order resemble their neighbours, so it takes more of them.
     """
@@ -175,27 +179,29 @@ def batch_size(n_rows: int, solver: str) -> int:
 
 
 def epochs(steps_per_epoch: int, batch_size: int, solver: str) -> int:
-    """A number of epochs, held between two of steps and then two of epochs."""
+    """Return the usual epochs, within limits on the steps and then on the epochs."""
     usual, least, most = LENGTHS[solver]
     steps = min(max(usual * steps_per_epoch, least), most)
     return min(max(10, math.ceil(steps / steps_per_epoch)), MAX_EPOCHS)
 
 
 def patience(n_epochs: int) -> int:
-    """Long, because much of the gain comes when the learning rate has decayed."""
+    """Return the patience. It is long, since much is gained at a low learning rate."""
     return max(10, round(0.35 * n_epochs))
 
 
-def least_patience(steps_per_epoch: int) -> int:
-    """SOAP overfits a noisy table early, and then there is less to wait for."""
-    return max(5, math.ceil(LEAST_PATIENCE_STEPS / steps_per_epoch))
+def min_patience(steps_per_epoch: int) -> int:
+    """Return the patience early in a run, when SOAP may already overfit noisy rows."""
+    return max(5, math.ceil(MIN_PATIENCE_STEPS / steps_per_epoch))
 
 
-LEAST_PATIENCE_STEPS = 35
-# Between the two, patience is this share of the epochs that the last gain took.
+MIN_PATIENCE_STEPS = 35
+# Between those two limits, the patience is this share of the epochs up to the best one.
 PATIENCE_SHARE = 0.6
 # A loss that ends this many nats above its start has diverged.
 DIVERGED = 3.0
+# That loss is measured on this many rows.
+DIVERGENCE_ROWS = 256
 # One that fell by this many over the second half of the epochs is still improving.
 IMPROVING = 0.01
 
@@ -203,19 +209,24 @@ IMPROVING = 0.01
 
 
 def learning_rate(solver: str, is_label: bool) -> float:
-    """SOAP bears longer steps, most of all where no small scale has to be hit."""
+    """Return the peak rate. SOAP allows a higher one, most of all in a classifier."""
     if solver == "adam":
         return 0.005
     return 0.018 if is_label else 0.01
 
 
 def pretrained_rate_factor(n_rows: float) -> float:
-    """A few rows would soon undo what a trunk knows. More can add to it."""
+    """Return a pretrained trunk's relative rate. Few rows would undo its training."""
     return min(0.3, (n_rows / 800) ** 2)
 
 
 # Inputs are redundant if there are this many for each independent one.
 REDUNDANT = 16
+
+
+def correlation_rows(n_inputs: int) -> int:
+    """Return how many rows the inputs' correlations are estimated on."""
+    return min(1024, max(128, 2**18 // n_inputs))
 
 
 def input_rank(n_independent: float, eigenvalues: Any) -> int:
@@ -233,21 +244,21 @@ def input_rank(n_independent: float, eigenvalues: Any) -> int:
 BETAS, EPS = (0.9, 0.95), 1e-8
 # The matrices that SOAP rotates take longer steps.
 SOAP_RATE_FACTOR = 2.0
-# SOAP samples the gradient's covariance and renews its basis every so many steps.
-SOAP_SAMPLING, SOAP_RENEWAL = 4, 25
+# SOAP samples the gradient's covariance, and refreshes its basis, at these intervals.
+SOAP_SAMPLING, SOAP_REFRESH = 4, 25
 # The weight that earlier samples keep, and the damping in mean eigenvalues.
 SOAP_DECAY, SOAP_DAMPING = 0.9, 1e-3
-# In a direction with no gradient, Adam's own epsilon would let rounding errors steer.
+# In a direction with no gradient, the usual epsilon would amplify rounding errors.
 SOAP_EPS = 1e-6
 # A matrix with more inputs than this is left to Adam.
 SOAP_MAX_WIDTH = 384
-# Frequencies learn faster to climb from their slow start.
+# The frequencies start low, and so get a higher learning rate.
 FREQUENCY_RATE_FACTOR = 10.0
 WARM_UP_SHARE = 0.05
 # A stream's rate is 1 / sqrt(1 + steps / STREAM_STEPS), after a short warm-up.
 STREAM_WARM_UP_STEPS, STREAM_STEPS = 10, 100
-# A stream's optimiser remembers long enough that a rare event does not shorten its own
-# step, and a chunk's weight is measured against this many recent ones.
+# A stream's second moments decay slowly, so that a rare event's step is not shortened.
+# A chunk's weight is measured against this many recent chunks.
 STREAM_BETAS, STREAM_MEMORY = (0.9, 0.995), 100
 # A batch's gradient may be CLIP_FACTOR times as long as a running mean of the recent
 # ones, in which the newest has the weight CLIP_RATE.
@@ -269,82 +280,93 @@ CRPS_CLEARANCE = 1.5
 
 # The regression
 
-# What a curve or the kernel has to gain, in nats: odds of 20 to 1.
+# The log Bayes factor that a curve or the kernel needs: odds of 20 to 1.
 EVIDENCE = 3.0
 # When levels are fitted, an outlying input counts as at most so many ranges beyond.
 FITTED_REACH = 1.0
-# Curves and the kernel are judged in this round, when the first have found their sizes.
+# Curves and the kernel are selected in this round, once their variances are estimated.
 # Rounds end when the degrees of freedom have moved by less than this share.
-JUDGED_ROUND, MAX_ROUNDS, SETTLED_FREEDOM = 3, 20, 0.03
+SELECTION_ROUND, MAX_ROUNDS, DOF_TOL = 3, 20, 0.03
 # The gain in nats at which the last search stops, and the gain and steps of the others.
-LAST_GAIN, ROUGH_SEARCH = 0.003, (0.05, 4)
+FINAL_TOL, ROUGH_SEARCH = 0.003, (0.05, 4)
 # The precision with which an intercept or a constant is held to the null model's.
 INTERCEPT_PRECISION, CONSTANT_PRECISION = 0.01, 0.5
-# A Gram matrix serves until this share of the rows' curvature has moved among them.
+# A Gram matrix is reused until this share of the rows' curvature has moved among them.
 STALE_CURVATURE = 0.05
+# Predictors share their axes' variances while their curvatures are within this factor.
+SHARED_CURVATURE = 1.5
+# The degrees of freedom are at most this share of the rows.
+MAX_DOF_SHARE = 0.95
+# An extreme y is predicted if at most this share of its distance is left as an error.
+UNEXPLAINED_SHARE = 0.25
 # The rounds for the levels' penalties end when no logarithm has moved by this much.
-MAX_LEVEL_ROUNDS, SETTLED_PENALTY = 10, 0.05
+MAX_LEVEL_ROUNDS, PENALTY_TOL = 10, 0.05
 # The gain, in nats a row, at which the search for a fold's effects stops.
 LEVEL_GAIN = 1e-5
 # The regression's scale is at least this share of the step of a rounded y.
 LEAST_CELL_SHARE = 1 / 8
 # An input is skewed if its median is this far from the middle of its range.
 SKEW = 0.2
-# More plain inputs than this are replaced by this many principal components.
-MAX_PLAIN_TERMS = 500
+# More linear inputs than this are replaced by this many principal components.
+MAX_LINEAR_TERMS = 500
 # The most effects that a level has.
 MAX_EFFECTS = 32
 # The kernel's lengths are learnt on so many rows and leading outputs, among so many
 # inputs at most, in so many steps for each start and then for the best.
 KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_INPUTS, KERNEL_STEPS = 200, 4, 100, (3, 15)
-# An inverse length a costs price * log(1 + (a / idle) ** 2) nats.
-SHARPNESS_PRICE, IDLE_SHARPNESS = 0.3, 0.05
+# An inverse length scale a costs penalty * log(1 + (a / negligible) ** 2) nats.
+INVERSE_SCALE_PENALTY, NEGLIGIBLE_INVERSE_SCALE = 0.3, 0.05
+# The inverse length scales that are tried for one input, and the least that is kept.
+SHORT_SCALE_STARTS, UNUSED_INVERSE_SCALE = (3, 10, 30), 0.02
+# The number of frequencies among the kernel's random Fourier features.
 N_WAVES = 128
-# This share of new rows is no less sure than the calibrated noise allows for.
+# The sandwich estimator for clustered rows uses this many predictors.
+SANDWICH_PREDICTORS = 4
+# The calibrated noise is taken to include the posterior variance up to this quantile.
 USUAL_SHARE = 0.9
-# The most that a row is taken to weigh in its own fit: for widening, and for the ranks
+# The greatest leverage that a row is given: for widening, and for the ranks
 # of unfamiliarity, where too low a limit would make ordinary rows look new.
 MAX_LEVERAGE, MAX_RANKED_LEVERAGE = 0.9, 0.99
 # Each nat by which the model beats the regression, per row, cuts that variance by this
 # power of e. Between two Gaussians, 2 is the ratio of their noise variances.
 POSTERIOR_FADING = 2.0
-# How much a column matters is measured on this many rows.
-IMPORTANCE_ROWS = 1000
+# Permutation importance is measured on this many rows, each worth at most so many nats.
+IMPORTANCE_ROWS, MAX_ROW_GAIN = 1000, 10
 
 
 def n_columns_tried(n_inputs: int) -> int:
-    """Each trial of a column is a pass over all the inputs."""
+    """Return how many columns are permuted. Each takes a pass over all the inputs."""
     return max(8, min(100, 20_000 // n_inputs))
 
 
 # The posterior that a model keeps has so many terms of each curve that was dropped,
 # and penalties on the linear terms that are so many times as weak.
-UNSURE_SHAPES, WEAKER_PENALTY = 3, 4.0
+N_RESTORED_TERMS, WEAKER_PENALTY = 3, 4.0
 # A posterior of more numbers than this is not kept.
 MAX_POSTERIOR_SIZE = 2**20
-# How many determined coefficients a guess at a variance is worth: the expected one to
-# all the plain effects, and theirs to each input's own.
-PLAIN_PRIOR_WEIGHT = 2.0
+# The degrees of freedom of two hyperpriors: that which draws the linear effects' pooled
+# variance to the expected one, and that which draws each input's to the pooled one.
+VARIANCE_PRIOR_DOF = 2.0
 
 
-# The search for the plain effects' variances starts this many times too high. From
+# The search for the linear effects' variances starts this many times too high. From
 # below it would miss large effects of nearly collinear inputs, such as a difference.
 WEAK_START = 1000.0
 
 
-def plain_variance(n_terms: int) -> float:
-    """What is expected of each plain effect: a variance of about 1 among them all."""
+def linear_prior_variance(n_terms: int) -> float:
+    """Return each linear effect's expected variance. Together they have about 1."""
     return 1 / max(4, n_terms)
 
 
 def n_shapes(n_continuous: int) -> int:
-    """Up to 14 terms for each input's curve and 300 in all, but never just 1."""
+    """Return the terms in each input's curve: up to 14, and 300 in all, but never 1."""
     count = min(14, 300 // max(1, n_continuous))
     return count if count > 1 else 0
 
 
 def regression_rows(n_terms: int, n_predictors: int, n_visits: int) -> int:
-    """How many rows it is fitted on, for bounded memory and a share of the time."""
+    """Return how many rows the regression uses, which bounds its memory and time."""
     affordable = max(2**18 // n_predictors, n_visits // 40)
     return max(100, min(affordable, 2**22 // (n_terms + 8 * n_predictors)))
 
@@ -372,7 +394,7 @@ SKEWS = -1.5, 4.0
 
 
 def share_cost(share: float) -> float:
-    """A prior's penalty in nats, which expects a blend to do best."""
+    """Return minus the log prior of a network's share, which favours a blend."""
     return 30 * (share - 0.65) ** 2
 
 
@@ -384,7 +406,7 @@ USUAL_RANGE = 6.0
 
 
 def most_outliers(n_rows: int) -> int:
-    """How many values at each end a range may leave out: one in 100, from 20 rows."""
+    """Return how many values at each end a range may leave out: about one in 100."""
     return min(32, (n_rows + 80) // 100)
 
 
@@ -402,19 +424,19 @@ FULL_REGULARIZATION_AT, FULL_REGULARIZATION_ROWS, FULL_REGULARIZATION_ROWS_PER_I
 
 
 def regularization(unexplained: float, n_rows: float, n_inputs: int) -> float:
-    """Full where 35% of y is unexplained. More rows, or denser ones, need less."""
+    """Return the strength, from 0 to 1. It grows with noise, and falls with rows."""
     few = min(FULL_REGULARIZATION_ROWS, FULL_REGULARIZATION_ROWS_PER_INPUT * n_inputs)
     return min(1.0, unexplained / FULL_REGULARIZATION_AT) * min(1.0, few / n_rows)
 
 
-# Gates bear a greater penalty than weights.
+# The lasso's penalty on the inputs' gates, relative to that on their weights.
 GATE_PENALTY = 1.5
 # Correlated inputs count as this many times the independent ones that they are worth.
 CORRELATION_ALLOWANCE = 3.0
 
 
 def lasso(n_rows: float, n_inputs: float) -> float:
-    """The penalty per row on the inputs of a wide table, of which most will be idle."""
+    """Return the penalty per row for a wide table, most of whose inputs are noise."""
     if n_rows > 20 * n_inputs:
         return 0.0
     return min(0.02, min(20.0, 200 * (n_inputs / n_rows) ** 2) / n_rows)
@@ -436,7 +458,7 @@ class SearchRange(NamedTuple):
 
 
 def imagined_rows(n_rows_of_class: Any, n_classes: int) -> Any:
-    """For one of two classes, a whole row if it has none, and less as it has more."""
+    """Return a class's pseudo-count. Of two classes, one without rows gets 1."""
     return 2 / n_classes * (1 + n_rows_of_class / 4) ** -0.5
 
 
@@ -451,13 +473,16 @@ BASE_SCALE_FACTOR = SearchRange(0.5, 32.0, 0.05)
 NOISE_ROWS = 20_000
 # What follows training is judged on this many rows.
 SAMPLE_ROWS = 1000
+# The rows for the null model's loss in training and in the report, for the reported
+# coverage, and for the agreement of the blend with the regression.
+NULL_ROWS, REPORT_ROWS, COVERAGE_ROWS, AGREEMENT_ROWS = 2048, 10_000, 400, 500
 # How often the calibration is fitted in the course of a run.
 N_CALIBRATIONS = 15
 # How many steps the search may take after one epoch.
 MAX_SEARCH_STEPS = 50
 # A row's loss counts only logarithmically this far above the median row's, in nats,
 # so that one gross outlier decides neither the calibration nor the best epoch. Among
-# many rows one weighs less, and the range grows to let rare large errors be heard.
+# many rows one weighs less, and the range grows so that rare large errors count.
 LOSS_RANGE, LOSS_RANGE_PER_ROW = 50.0, 0.1
 # The least constant noise, as a share of y's standard deviation.
 MIN_NOISE = 1e-3

@@ -163,7 +163,7 @@ class StatisticRegressor(MetaEstimatorMixin, RegressorMixin, Wrapper):
         self._validate_params()
         if self._gets_bare_values and isinstance(X, np.ndarray):
             frame = import_module("pandas").DataFrame(X, columns=self.feature_names_in_)
-            # A column with nothing but gaps may be one of text.
+            # A column with only missing values may be one of text.
             unknown = dict.fromkeys(frame.columns[frame.isna().all()], X.dtype)
             frame = frame.infer_objects().astype(unknown)
             # SHAP's rows repeat one row's cells, which is no drift in a column.

@@ -27,7 +27,7 @@ MIN_ROWS = int(np.ceil(np.log(SIGNIFICANCE) / np.log(LEAST_SHARE)))
 MAX_ROWS = 2000
 # A range or a spread means little on fewer rows.
 MIN_ROWS_FOR_RANGE = 20
-# With fewer columns that had no gaps, a row may lack all its numbers by chance.
+# With fewer columns that were complete, a row may lack all its numbers by chance.
 MIN_COLUMNS_FOR_EMPTY = 3
 MAX_NAMED = 10
 PIPELINE_ADVICE = (

@@ -1,4 +1,4 @@
-"""Scale numbers, fill their gaps, and turn categories into inputs."""
+"""Scale numbers, fill missing values, and turn categories into inputs."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.schema import Schema
 from sklearn_mlp_mdn._data.sentinels import find_onsets, find_sentinels, is_sentinel
 from sklearn_mlp_mdn._data.tables import Matrix, dense_columns, take_rows
-from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 from sklearn_mlp_mdn._utils.moments import (
     center_and_spread,
     pooled_moments,
@@ -31,7 +31,7 @@ def _parts(matrix: Matrix, rows: Array) -> Iterator[Array]:
 
 def _sample(rows: Array, n_columns: int) -> Array:
     size = max(recipe.MIN_SAMPLE_ROWS, recipe.SAMPLE_VALUES // n_columns)
-    return rows[some_of(len(rows), size)]
+    return rows[sample_positions(len(rows), size)]
 
 
 def _median(values: Array, weights: Array) -> float:
@@ -319,7 +319,7 @@ class Encoder:
         if profile is None:
             return False
         size = min(drift.MAX_ROWS, max(32, recipe.SAMPLE_VALUES // matrix.shape[1]))
-        values = take_rows(matrix, some_of(n_rows, size))
+        values = take_rows(matrix, sample_positions(n_rows, size))
         is_forecast = any(
             np.mean(values[:, j] > profile.greatest[j]) > drift.EXCESS
             for j in schema.dates

@@ -85,7 +85,7 @@ def _as_array(y: Any, name: str, n_rows: int, takes_gaps: bool = False) -> Array
 
 
 def read_numbers(y: Any, name: str, n_rows: int) -> Array:
-    """Return a regressor's y as float64: finite, but for gaps among several targets."""
+    """Return a regressor's y as float64: finite, but for NaN among several targets."""
     array = _as_array(y, name, n_rows, takes_gaps=True)
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} holds dates or times. Convert them to numbers.")

@@ -11,7 +11,7 @@ from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
 from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._utils.arrays import Array, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
 from sklearn_mlp_mdn._utils.warn import warn
 from sklearn_mlp_mdn.distributions import concatenate
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
@@ -79,7 +79,7 @@ def _find_outliers(values: Array) -> Array:
     offsets = np.nan_to_num(np.abs(values - np.nanmedian(values)))
     order = np.argsort(-offsets)[: np.count_nonzero(offsets) // 20 + 2]
     sizes = offsets[order]
-    is_gap = (sizes[:-1] > recipe.DWARFING * sizes[1:]) & (sizes[1:] > 0)
+    is_gap = (sizes[:-1] > recipe.FAR_VALUE_RATIO * sizes[1:]) & (sizes[1:] > 0)
     return order[: np.flatnonzero(is_gap).max(initial=-1) + 1]
 
 
@@ -132,7 +132,7 @@ def warn_of_unfamiliar_rows(model: Model, matrix: Matrix) -> None:
     """
     if model.familiarity is None or matrix.shape[0] < 2:
         return
-    matrix = matrix[some_of(matrix.shape[0], frozen.NOVELTY_CHECKED)]
+    matrix = matrix[sample_positions(matrix.shape[0], frozen.NOVELTY_CHECKED)]
     is_unfamiliar = model.novelty(matrix) > model.familiarity.limit
     # A missing value or an unseen label does not make a row unfamiliar here.
     if (unknown := model.unknown(take_rows(matrix, slice(None)))) is not None:

@@ -178,7 +178,9 @@ class BaseDensityRegressor(ContinuousRegressor):
         is_plain = self.family == "gaussian" and not (
             self.target_transform or len(given)
         )
-        censoring_bounds = support.piles(y) if support.step or not is_plain else ()
+        censoring_bounds = (
+            support.bounds_with_mass(y) if support.step or not is_plain else ()
+        )
         # All bounds censor a rounded y, and a monotone Student's t: the quantiles of a
         # truncated t would not all rise with its location.
         is_monotone_t = self.monotonic_cst is not None and self.family == "student_t"

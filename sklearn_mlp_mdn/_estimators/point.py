@@ -75,7 +75,7 @@ class MLPRegressor(ContinuousRegressor):
         scaling = self._learn_scaling(y, weights)
         floor = scaling.floor(recipe.MIN_NOISE, y, weights)
         support = replace(
-            self._enforced_support(support), point_masses=support.piles(y)
+            self._enforced_support(support), point_masses=support.bounds_with_mass(y)
         )
         shape = Shape(keeps_variance=self.monotonic_cst is None)
         return SquaredError(scaling, floor, support=support, shape=shape)

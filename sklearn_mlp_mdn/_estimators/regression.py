@@ -222,7 +222,7 @@ class ContinuousRegressor(BaseRegressor):
             found = find_support(y)
             # A transform already restricts the domain, so a lower bound is kept only if
             # y has a point mass or a grid value there.
-            if self.target_transform and found.lower not in found.piles(y):
+            if self.target_transform and found.lower not in found.bounds_with_mass(y):
                 return replace(found, lower=-np.inf)
             return found
         if reason := self._option_setting_domain():
@@ -232,7 +232,7 @@ class ContinuousRegressor(BaseRegressor):
             )
         support = Support(*given)
         check_within(support, y)
-        masses = set(find_support(y).piles(y)) & set(support.bounds)
+        masses = set(find_support(y).bounds_with_mass(y)) & set(support.bounds)
         return replace(support, point_masses=tuple(sorted(masses)))
 
     def _log_outside(self, support: Support, y: Array) -> float:

@@ -10,7 +10,7 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.calibration import calibrated_loss, fit_calibration
-from sklearn_mlp_mdn._training.evaluation import evaluate, redundancy
+from sklearn_mlp_mdn._training.evaluation import evaluate, variance_inflation
 
 Calibrated = TypeVar("Calibrated", Model, Predictor)
 
@@ -80,7 +80,9 @@ def choose_share(network: Choice, regression: Choice, valid: Rows) -> Choice:
             end.predictor.likelihood.residuals(*evaluate(end.predictor, valid)[:2])
             for end in (network, regression)
         )
-        n_independent = n_rows / redundancy(of_network * (of_regression - of_network))
+        n_independent = n_rows / variance_inflation(
+            of_network * (of_regression - of_network)
+        )
         if (
             calibrated_regression.loss - best.loss
         ) * n_independent <= recipe.NETWORK_EVIDENCE:

@@ -1,8 +1,8 @@
 """Test each inferred bound of y against the trained model.
 
 If the model expected m training rows beyond a bound and there were none, the odds that
-the bound is real have grown by exp(m). A bound with a large m is *firm*. Any other is
-*weak*: it truncates a tail, but moves outwards in a row whose predicted mean approaches
+the bound is real have grown by exp(m). A bound with a large m is *hard*. Any other is
+*soft*: it truncates a tail, but moves outwards in a row whose predicted mean approaches
 it.
 """
 
@@ -18,7 +18,7 @@ from sklearn_mlp_mdn._likelihoods import Support, Target
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
+from sklearn_mlp_mdn.distributions._restriction import MIN_BOUND_DISTANCE
 
 SIDES = {"lower": -1, "upper": 1}
 
@@ -47,13 +47,13 @@ def _least_room(mixture: Any, support: Support, y: Array) -> float:
     rows = np.argsort(np.minimum(means - support.lower, support.upper - means))[:count]
     room = np.minimum(y - support.lower, support.upper - y)[rows].clip(min=0)
     # One pseudo-observation keeps the mean above 0.
-    return float(np.append(room, LEAST_ROOM * np.median(mixture.std())).mean())
+    return float(np.append(room, MIN_BOUND_DISTANCE * np.median(mixture.std())).mean())
 
 
 def _clearances(
     support: Support, found: Support, mixture: Any, factor: float
 ) -> dict[str, float]:
-    """Return, by name, the clearance of each weak bound.
+    """Return, by name, the clearance of each soft bound.
 
     That is how many standard deviations inside the bound a row's mean must lie for the
     bound to stay in place. ``found`` is the support that the training values show, and
@@ -67,7 +67,7 @@ def _clearances(
             expected = factor * float(
                 (mixture.cdf if side < 0 else mixture.sf)(edge).sum()
             )
-            if expected < recipe.MIN_HEAP_ROWS:
+            if expected < recipe.MIN_POINT_MASS_ROWS:
                 weak[name] = 1 - expected
     return weak
 
@@ -80,7 +80,7 @@ def weigh_bounds(
     n_rows: int,
     is_monotone: bool,
 ) -> Target:
-    """Return the target with each of its bounds marked as firm or weak.
+    """Return the target with each of its bounds marked as hard or soft.
 
     ``outputs`` and ``y`` are of a sample of the ``n_rows`` training rows.
     ``independent`` holds all the values of y, each once for each unit that has it.
@@ -95,11 +95,11 @@ def weigh_bounds(
         return target
     dist, weak = target.likelihood.distribution(outputs).marginal(0), {}
     mixture = getattr(dist, "_mixture", dist)[from_base]
-    # A given bound is always firm. So is that of a monotone Student's t, which has to
+    # A given bound is always hard. So is that of a monotone Student's t, which has to
     # censor.
     if target.is_inferred and (base.is_gaussian or not is_monotone):
         weak = _clearances(support, find_support(independent), mixture, n_rows / len(y))
-    for name in weak if base.has_own_density else ():
+    for name in weak if base.is_scored_by_density else ():
         # Under a transform a bound cannot move by row. One at 0 stays as it is.
         if (bound := getattr(support, name)) or not base.scaling.transform:
             target = _as_truncation(target, name, bound)

@@ -134,7 +134,7 @@ def build_model(
     if exposure is not None:
         logs = log_exposure(data.matrix, exposure, data.rows)[:, 0]
         mean_log_exposure = float(np.average(logs, weights=data.weights[data.rows]))
-        likelihood = likelihood.exposed_as(log_unit=mean_log_exposure)
+        likelihood = likelihood.with_exposure_law(log_unit=mean_log_exposure)
     network = Network(
         architecture,
         int(settings.n_members),

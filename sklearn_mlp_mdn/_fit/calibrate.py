@@ -85,7 +85,9 @@ def _agreement(predictor: Predictor, precision: Tensor, rows: Rows) -> float:
     large differences may dominate the mean.
     """
     blend, alone = (
-        predictor.network.layout.predictors(evaluate(each, rows.sample(500)).outputs)
+        predictor.network.layout.predictors(
+            evaluate(each, rows.sample(recipe.AGREEMENT_ROWS)).outputs
+        )
         for each in (predictor, with_calibration(predictor, network_share=0.0))
     )
     squares = (precision * (blend - alone).square()).mean(1)

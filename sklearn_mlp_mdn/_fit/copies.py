@@ -95,7 +95,8 @@ def sort_by_hash(model: Model, data: TrainingData) -> TrainingData:
         # then have that X too.
         _, _, cell, sizes = np.unique_all(cells)
         units[rows] = (
-            cells + hash_labels(data.y[rows]) * (sizes >= recipe.MIN_HEAP_ROWS)[cell]
+            cells
+            + hash_labels(data.y[rows]) * (sizes >= recipe.MIN_POINT_MASS_ROWS)[cell]
         )
     targets = model.likelihood.encode(data.y[rows]).value[:, 0]
     return replace(

@@ -16,7 +16,7 @@ from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 
 # A sparse or memory-mapped table with more encoded values than this is encoded batch by
 # batch, and not all at once.
@@ -52,7 +52,7 @@ class Data:
     @property
     def sample(self) -> Array:
         """Random positions in ``rows``, for steps that need only a sample."""
-        return some_of(len(self.rows), recipe.SAMPLE_ROWS)
+        return sample_positions(len(self.rows), recipe.SAMPLE_ROWS)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,7 +65,9 @@ def has_autocorrelated_input(model: Model, data: Data) -> bool:
     ranks = _without_sort_keys(table, [*model.schema.levels, model.n_features])
     steps = np.diff(ranks, axis=0)
     distant = ranks[recipe.DISTANT_LAG :] - ranks[: -recipe.DISTANT_LAG]
-    is_slow = 1.5 * np.abs(steps).mean(axis=0) < np.abs(distant).mean(axis=0)
+    is_slow = recipe.SLOW_RATIO * np.abs(steps).mean(axis=0) < np.abs(distant).mean(
+        axis=0
+    )
     # A function of a sort key changes slowly too, but seldom changes direction.
     directions = (np.sign(column[column != 0]) for column in steps.T[is_slow])
     return any(4 * np.count_nonzero(np.diff(d)) > len(d) for d in directions)

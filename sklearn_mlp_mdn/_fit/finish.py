@@ -17,7 +17,7 @@ from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
 from sklearn_mlp_mdn._likelihoods import Target
 from sklearn_mlp_mdn._likelihoods.calibration import with_intercept
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 from sklearn_mlp_mdn._utils.moments import find_extremes
 
 # Totals are matched on as many rows as have this many outputs.
@@ -53,7 +53,7 @@ def _finish_target(
     ``matches_total``, it does not match the sum of y.
     """
     y, weights = data.y[rows], data.weights[rows]
-    sampled = some_of(len(rows), recipe.SAMPLE_ROWS)
+    sampled = sample_positions(len(rows), recipe.SAMPLE_ROWS)
     likelihood, is_exposed = target.likelihood, model.exposure_column is not None
 
     def predict(intercept: Tensor, positions: Array | slice = slice(None)) -> Tensor:
@@ -125,7 +125,7 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
     is_needed = layout.n_logits or likelihood.matches_total or model.support.bounds
     if not (is_needed or _has_far_values(model, data)):
         return model
-    rows = data.rows[some_of(len(data.rows), MAX_OUTPUTS // width)]
+    rows = data.rows[sample_positions(len(data.rows), MAX_OUTPUTS // width)]
     unadjusted = replace(_with_intercept(model, torch.zeros(0)), exposure_column=None)
     parts = chunks(len(rows), data.matrix.shape[1], min_rows=256)
     outputs = torch.cat(

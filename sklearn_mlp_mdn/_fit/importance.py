@@ -53,7 +53,11 @@ def measure_importance(
         is_shuffled = torch.from_numpy(model.encoder.sources[:, None] == j)
         shuffled = torch.where(is_shuffled.to(inputs.device), others.inputs, inputs)
         other_log_probs, moved = log_probs_and_predictors(shuffled)
-        losses = (log_probs - other_log_probs).nan_to_num().clamp(-10, 10)
+        losses = (
+            (log_probs - other_log_probs)
+            .nan_to_num()
+            .clamp(-recipe.MAX_ROW_GAIN, recipe.MAX_ROW_GAIN)
+        )
         gains[j] = (losses * shares).sum().item() * held.effective_size
         squares = (moved - predictors).square() * shares[:, None]
         variances[:, j] = squares.sum((0, 2)).cpu().numpy() / 2

@@ -17,7 +17,6 @@ from sklearn_mlp_mdn._training.plan import (
     StreamSchedule,
 )
 from sklearn_mlp_mdn._training.regularization import InputCorrelations
-from sklearn_mlp_mdn._utils.arrays import CHUNK_VALUES
 
 T = TypeVar("T", int, float, str)
 
@@ -112,7 +111,7 @@ def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan
         tol=float(settings.tol),
     )
     if settings.n_iter_no_change == "auto" and plan.solver == "soap":
-        plan = replace(plan, least_patience=recipe.least_patience(plan.steps_per_epoch))
+        plan = replace(plan, min_patience=recipe.min_patience(plan.steps_per_epoch))
     if _is_textbook(model) or data.is_tiny:
         return plan
     if model.likelihood.has_crps(rows.observed.map(lambda part: part[rows.first])):
@@ -120,9 +119,9 @@ def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan
     layout = model.likelihood.layout
     if min(layout.n_components, layout.n_locations) > 1:  # A multivariate mixture.
         wait = round(patience * min(1, len(rows) / recipe.PATIENT_ROWS))
-        least = plan.least_patience and max(plan.least_patience, wait)
+        least = plan.min_patience and max(plan.min_patience, wait)
         plan = replace(
-            plan, uniform_prior=recipe.UNIFORM_WEIGHTS_PRIOR, least_patience=least
+            plan, uniform_prior=recipe.UNIFORM_WEIGHTS_PRIOR, min_patience=least
         )
     if settings.pretrained is not None:  # Regularisers would undo the pretraining.
         return plan
@@ -130,7 +129,7 @@ def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan
     if not model.encoder.compress:  # What follows needs inputs on a common scale.
         return plan
     n_inputs = model.network.architecture.n_inputs
-    sample = rows.sample(min(1024, max(128, 2 * CHUNK_VALUES // n_inputs)))
+    sample = rows.sample(recipe.correlation_rows(n_inputs))
     correlations = InputCorrelations(sample.take_inputs(sample.first).cpu())
     n_effective = correlations.n_independent()
     # Correlated inputs are seldom irrelevant, so for the lasso they count as fewer.
@@ -148,7 +147,7 @@ def _regularized(
     """Add the dropout and the weight decay that adapt to y's noise, where "auto"."""
     if settings.weight_decay == "auto":
         plan = replace(plan, weight_decay=recipe.LEAST_WEIGHT_DECAY)
-    sample = rows.of([rows.first]).sample(2048)
+    sample = rows.of([rows.first]).sample(recipe.NULL_ROWS)
     regularization = Regularization(
         recipe.MAX_DROPOUT * (settings.dropout == "auto"),
         recipe.MAX_ADDED_WEIGHT_DECAY * (settings.weight_decay == "auto"),

@@ -18,10 +18,15 @@ from sklearn_mlp_mdn._model.findings import LEVELS, Familiarity
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.regression import Regression
 from sklearn_mlp_mdn._model.split_record import SplitRecord
-from sklearn_mlp_mdn._regression.additive import Solved, solve_additive, with_kernel
-from sklearn_mlp_mdn._regression.fit import Fit, Regressed, fit_members, follow_levels
+from sklearn_mlp_mdn._regression.additive import SampleFit, solve_additive, with_kernel
+from sklearn_mlp_mdn._regression.fit import (
+    Fit,
+    RegressionResults,
+    fit_level_effects,
+    fit_members,
+)
 from sklearn_mlp_mdn._regression.sample import Problems, keeps_regression
-from sklearn_mlp_mdn._regression.uncertainty import posterior_of
+from sklearn_mlp_mdn._regression.uncertainty import stored_posterior
 from sklearn_mlp_mdn._training import Rows
 
 
@@ -79,7 +84,7 @@ def _has_regression(settings: SharedParameters, reading: Reading) -> bool:
     )
 
 
-def _solve(problems: Problems, n_visits: int, is_wanted: bool) -> Solved | None:
+def _solve(problems: Problems, n_visits: int, is_wanted: bool) -> SampleFit | None:
     """Solve the additive regression if it ``is_wanted`` or needed, else return None.
 
     The levels' effects need it, and so does a new model's exposure.
@@ -94,10 +99,10 @@ def _solve(problems: Problems, n_visits: int, is_wanted: bool) -> Solved | None:
 def _fit_members(
     model: Model,
     problems: Problems,
-    solution: Solved | None,
+    solution: SampleFit | None,
     rows: Rows,
     levels: LevelCodes | None,
-) -> tuple[Model, Rows, Regressed]:
+) -> tuple[Model, Rows, RegressionResults]:
     """Fit each member's regression and levels' effects on its training ``rows``.
 
     Return the updated model, the rows with the effects among their inputs, and the
@@ -107,7 +112,7 @@ def _fit_members(
     if solution:
         regressed = fit_members(solution, list(rows.members))
     else:
-        regressed = follow_levels(problems, list(rows.members))
+        regressed = fit_level_effects(problems, list(rows.members))
     learnt = regressed.model
     model = replace(
         model,
@@ -147,10 +152,10 @@ def _initialize_head(
     return model
 
 
-def _with_posterior(model: Model, solution: Solved, data: TrainingData) -> Model:
+def _with_posterior(model: Model, solution: SampleFit, data: TrainingData) -> Model:
     """Add the regression's posterior, which treats the rows of a unit as a cluster."""
     assert model.regression is not None
-    if (found := posterior_of(solution, data.units[data.rows])) is None:
+    if (found := stored_posterior(solution, data.units[data.rows])) is None:
         return model
     posterior, novelties = found
     return replace(
@@ -208,7 +213,7 @@ def prepare_table(
     if solution and has_regression:
         of_members, is_blended = _stacked(regressed.fits), _is_blended(settings)
         if not model.progress.n_steps:
-            learns_residuals = is_blended and solution.explains_far_values()
+            learns_residuals = is_blended and solution.predicts_extreme_values()
             model = _initialize_head(model, of_members, learns_residuals)
         noise = regressed.fits[valid.first_member if validating else 0].noise_scale
         regressions = Regressions(of_members, noise, regressed.noise_scale, is_blended)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import is_censored
 from sklearn_mlp_mdn._fit.blend import Choice
 from sklearn_mlp_mdn._fit.data import Reading, TrainingData
@@ -31,7 +32,9 @@ def _gain_and_coverage(model: Model, predictor: Predictor, valid: Rows) -> list[
     intervals.
     """
     likelihood = model.likelihood
-    outputs, observed, weights, _ = evaluate(predictor, valid.sample(400))
+    outputs, observed, weights, _ = evaluate(
+        predictor, valid.sample(recipe.COVERAGE_ROWS)
+    )
     observed = observed.map(Tensor.cpu)
     outputs = plain = likelihood.calibrated(
         outputs.cpu().double(), predictor.calibration
@@ -59,7 +62,9 @@ def with_report(
         if not (model.likelihood.layout.is_labels or is_censored(reading.data.y)):
             gain, coverage = _gain_and_coverage(model, choice.predictor, valid)
         constant = -null_loss(
-            model.likelihood.simplest(), prepared.train.sample(10_000), valid
+            model.likelihood.simplest(),
+            prepared.train.sample(recipe.REPORT_ROWS),
+            valid,
         )
         regression = (0.0 if choice.share else gain) - choice.regression_loss
         report = replace(

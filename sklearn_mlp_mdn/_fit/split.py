@@ -162,7 +162,7 @@ def _from_splitter(
 
 def _are_enough(n_untrained: int, n_wanted: int) -> bool:
     """Tell whether enough rows are new to a warm-started model, and warn if not."""
-    if 4 * n_untrained >= n_wanted:
+    if n_untrained >= recipe.MIN_UNTRAINED_SHARE * n_wanted:
         return True
     warn(
         "Under warm_start, too few of these rows are known to be new to the model. If "

@@ -19,7 +19,7 @@ from torch.nn.functional import softplus
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Likelihood, Target
 from sklearn_mlp_mdn._likelihoods.base import LogLink
-from sklearn_mlp_mdn._utils.arrays import Array, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
 
 
 class Totals(NamedTuple):
@@ -89,7 +89,7 @@ def _location_shift(
     likelihood: Likelihood, outputs: Tensor, y: Array, shares: Array, is_exact: bool
 ) -> float:
     """Return the shift of all locations at which the predicted total is y's total."""
-    means, limit = _means(likelihood, outputs), likelihood.longest_shift(outputs)
+    means, limit = _means(likelihood, outputs), likelihood.max_intercept(outputs)
     observed, predicted = shares @ y, shares @ means
     gap = observed - predicted
     if not 0 < abs(gap) < np.inf:
@@ -102,7 +102,7 @@ def _location_shift(
         if not ratio > 0:
             return 0.0
         return float(np.clip(np.log(ratio) / link.slope, -limit, limit))
-    sampled = some_of(len(y), recipe.SAMPLE_ROWS)
+    sampled = sample_positions(len(y), recipe.SAMPLE_ROWS)
 
     @cache
     def error_at(shift: float) -> float:

@@ -15,8 +15,12 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Net, Plan, Rows
-from sklearn_mlp_mdn._training.callbacks import prepare, save_again, save_schedules
-from sklearn_mlp_mdn._training.evaluation import first_calibration, uncalibrated_loss
+from sklearn_mlp_mdn._training.callbacks import (
+    overwrite_checkpoints,
+    prepare,
+    save_schedules,
+)
+from sklearn_mlp_mdn._training.evaluation import initial_calibration, uncalibrated_loss
 from sklearn_mlp_mdn._training.net import Outcome
 from sklearn_mlp_mdn._training.plan import StreamSchedule
 from sklearn_mlp_mdn._training.scoring import Criterion
@@ -59,7 +63,7 @@ def fitted_net(model: Model, trained: Net) -> Net:
     # The checkpoints get the trained optimiser, but the fitted estimator does not.
     fresh = net.optimizer_
     net.optimizer_, net.callbacks_ = trained.optimizer_, trained.callbacks_
-    save_again(net.callbacks_, net)
+    overwrite_checkpoints(net.callbacks_, net)
     net.optimizer_ = fresh
     return net
 
@@ -89,7 +93,7 @@ def train(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Run:
     net.predictor_ = predictor = Predictor(
         network,
         model.likelihood,
-        first_calibration(model.likelihood, rows),
+        initial_calibration(model.likelihood, rows),
         converted(regression and replace(regression, posterior=None), rows.weights),
         model.offset,
     )
@@ -107,7 +111,7 @@ def train(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Run:
         memory = before.optimizer["memory"]
         net.optimizer_.load_memory({k: torch.tensor(v) for k, v in memory.items()})
 
-    probe = rows.sample(256)
+    probe = rows.sample(recipe.DIVERGENCE_ROWS)
     first_loss = uncalibrated_loss(predictor, probe)
     outcome = net.run(rows, valid, before.schedules)
     last_loss = uncalibrated_loss(predictor, probe)

@@ -23,13 +23,13 @@ class HashedSplit:
     def trained_rows(self, rows: Any, member: int) -> Array:
         """Know a row by its own hash or its group's, or else by y alone."""
         data = rows.data
-        own, targets = data.units[data.rows], hash_labels(data.y[data.rows])
+        row_hashes, targets = data.units[data.rows], hash_labels(data.y[data.rows])
         if data.groups is None:
-            own = mix(hash_rows(data.matrix, data.rows)) + targets
-            own += mix(count_earlier(own))
+            row_hashes = mix(hash_rows(data.matrix, data.rows)) + targets
+            row_hashes += mix(count_earlier(row_hashes))
         if np.count_nonzero(np.diff(np.sort(targets))) < 0.99 * (len(targets) - 1):
             targets = mix(targets + data.rows.astype(np.uint64)).cumsum()
-        names = np.array([own, targets]).astype(np.uint32)
+        names = np.array([row_hashes, targets]).astype(np.uint32)
         is_held = np.isin(names, self.held[member] if self.held else [])
         is_known = is_held | np.isin(names, self.seen)
         return is_known.any(axis=0) & ~np.where(is_known[0], is_held[0], is_held[1])

@@ -267,7 +267,7 @@ def _estimator_from_2(old: State) -> State:
 
 
 def _likelihood_from_3(old: State) -> State:
-    """Every bound was firm, and the components were used as they were trained."""
+    """Every bound was hard, and the components were used as they were trained."""
     if "base" in old:
         return old | {"base": _likelihood_from_3(old["base"])}
     if "scaling" not in old:
@@ -317,10 +317,10 @@ def _trained_from_3(fitted: State) -> State:
     if folds is None:
         return {"trained": None}
     weights = {
-        name: own
+        name: array
         if name == "regression.terms.warp"
-        else np.concatenate([own, folds["weights"][name]])
-        for name, own in kept["weights"].items()
+        else np.concatenate([array, folds["weights"][name]])
+        for name, array in kept["weights"].items()
     }
     sides = progress["sides"]
     held = [sides["seen"][:0]] * kept["n_members"] + sides["held"]

@@ -74,7 +74,10 @@ class Format4Model(Model):
         likelihood, calibration, beyond = self.likelihood, self.calibration, self.beyond
         outputs, variance, n_strides = self.predictor(inputs.x)
         variance = variance + self.unknown_variance(inputs)
-        x, of_levels = self.predictor.drawn_in(inputs.x), torch.zeros_like(variance)
+        x, of_levels = (
+            self.predictor.shrink_excess(inputs.x),
+            torch.zeros_like(variance),
+        )
         if calibration.noise_scale:  # There is no scale until calibration gives one.
             outputs = likelihood.calibrated(outputs, calibration)
         elif self.regression and (count := self.regression.level_variance.shape[2]):

@@ -112,4 +112,4 @@ class Format4Predictor(Predictor):
             return inside(bounds.clamped(x))
         kind = Format4Extrapolation if beyond.slows else Format3Extrapolation
         extrapolate = kind(self.blend, network, bounds, beyond.limit < math.inf)
-        return bounds.evaluate(x, inside, lambda x: extrapolate(self.drawn_in(x)))
+        return bounds.evaluate(x, inside, lambda x: extrapolate(self.shrink_excess(x)))

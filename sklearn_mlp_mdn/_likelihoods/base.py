@@ -288,7 +288,7 @@ class Likelihood(ABC, Generic[Prediction]):
         return result
 
     @property
-    def free_share(self) -> float:
+    def identifiable_share(self) -> float:
         """The share of the predictors that are identifiable."""
         return 1.0
 
@@ -342,7 +342,7 @@ class Likelihood(ABC, Generic[Prediction]):
         """Return outputs under which the mean of y is multiplied by the exposure."""
         raise NotImplementedError
 
-    def exposed_as(self, **law: float) -> Self:
+    def with_exposure_law(self, **law: float) -> Self:
         """Return a copy in whose ``ExposureLaw`` these fields are replaced."""
         return self
 
@@ -383,7 +383,7 @@ class Likelihood(ABC, Generic[Prediction]):
         if n_logits:  # One factor for all the logits keeps their order.
             base_logits = outputs.new_tensor(center)[:, None]
             mean_variance = (
-                variance[:, :n_logits].mean(1, keepdim=True) / self.free_share
+                variance[:, :n_logits].mean(1, keepdim=True) / self.identifiable_share
             )
             parts = parts._replace(
                 logits=base_logits + shrunken(parts.logits - base_logits, mean_variance)
@@ -393,7 +393,7 @@ class Likelihood(ABC, Generic[Prediction]):
             parts = parts._replace(scales=self.base.widened_scales(parts.scales, added))
         return parts.joined()
 
-    def faded(self, outputs: Tensor) -> Tensor:
+    def downweight_outside_bounds(self, outputs: Tensor) -> Tensor:
         """Lower the weights of the components that lie outside y's support."""
         return outputs
 
@@ -407,7 +407,7 @@ class Likelihood(ABC, Generic[Prediction]):
         """Whether an intercept must be fitted to make predictions sum to y's total."""
         return self.log_link is not None
 
-    def longest_shift(self, outputs: Tensor) -> float:
+    def max_intercept(self, outputs: Tensor) -> float:
         """Return how far that intercept may move the encoded locations."""
         return math.inf
 

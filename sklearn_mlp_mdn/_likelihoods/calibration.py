@@ -55,11 +55,11 @@ class Evaluated(NamedTuple):
     observed: Observation
     weights: Tensor  # (rows,)
     # The number of these rows that are as informative as one independent row.
-    redundancy: float = 1.0
+    variance_inflation: float = 1.0
 
     @property
     def n_independent(self) -> float:
         """The number of independent, equally weighted rows that these are worth."""
         weights = self.weights.double()
         n_rows = (weights.sum().square() / weights.square().sum()).item()
-        return max(1.0, n_rows / self.redundancy)
+        return max(1.0, n_rows / self.variance_inflation)

@@ -19,7 +19,7 @@ from sklearn_mlp_mdn._likelihoods.calibration import (
 )
 from sklearn_mlp_mdn._likelihoods.layout import Layout
 from sklearn_mlp_mdn._likelihoods.observation import Observation
-from sklearn_mlp_mdn._utils.arrays import Array, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class LabelLikelihood(Likelihood[Array]):
 
     def curvature(self, outputs: Tensor, observed: Observation) -> Tensor:
         proba = self.log_proba(outputs).exp_()
-        return proba.mul_(1 - proba).div_(self.free_share)
+        return proba.mul_(1 - proba).div_(self.identifiable_share)
 
     def calibration_ranges(
         self, observed: Observation
@@ -83,7 +83,7 @@ class LabelLikelihood(Likelihood[Array]):
         shares = (rows.weights / rows.weights.sum()).to(rows.outputs)
         temperatures = rows.outputs.new_tensor(np.exp(log_factors))[..., None, None]
         logits = self.calibrated(
-            rows.outputs[..., some_of(len(shares), 256)],
+            rows.outputs[..., sample_positions(len(shares), 256)],
             replace(calibration, temperature=temperatures),
         )
         losses, rates, n_classes = self._losses_and_base_rates(
@@ -145,7 +145,7 @@ class Categorical(LabelLikelihood):
         return -chosen.squeeze(1), log_proba.exp().scatter_(1, codes, chosen.expm1())
 
     @property
-    def free_share(self) -> float:
+    def identifiable_share(self) -> float:
         """Only the differences between the logits are identifiable."""
         return 1 - 1 / self.n_outputs
 

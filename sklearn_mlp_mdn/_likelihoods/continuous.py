@@ -49,7 +49,7 @@ class ContinuousLikelihood(RegressorLikelihood):
         return self.scaling.resolution is not None or bool(self.scaling.levels)
 
     @property
-    def has_own_density(self) -> bool:
+    def is_scored_by_density(self) -> bool:
         """Whether y is scored by the prediction's density, or by its grid's cells.
 
         It is false if training rounds y or ranks it, but the support has no grid.
@@ -73,7 +73,7 @@ class ContinuousLikelihood(RegressorLikelihood):
         if self.scaling.transform not in ("log", "log1p"):
             return None
         offset = float(self.scaling.transform == "log1p")
-        return LogLink(float(self.scaling.scale[0]), offset, self.has_own_density)
+        return LogLink(float(self.scaling.scale[0]), offset, self.is_scored_by_density)
 
     @property
     def matches_total(self) -> bool:
@@ -83,7 +83,7 @@ class ContinuousLikelihood(RegressorLikelihood):
         """
         return self.is_gaussian and (self.is_reshaped or not self.has_plain_mean)
 
-    def longest_shift(self, outputs: Tensor) -> float:
+    def max_intercept(self, outputs: Tensor) -> float:
         """Return a share of the median row's precision-weighted scale."""
         dist: Any = self.distribution(outputs).marginal(0)
         precisions = (dist.weights / dist.scales**2).sum(axis=1)

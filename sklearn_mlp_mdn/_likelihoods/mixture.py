@@ -405,7 +405,7 @@ class MixtureDensity(ContinuousLikelihood):
         excess = added.clamp(min=0) * float(self.scaling.scale[0]) / 2
         return after._replace(locations=after.locations - excess).joined()
 
-    def exposed_as(self, **law: float) -> Self:
+    def with_exposure_law(self, **law: float) -> Self:
         return replace(self, exposure=replace(self.exposure, **law))
 
     @property

@@ -68,7 +68,7 @@ class Observation(NamedTuple):
             *self[:3], explains=self.explains, is_missing=self.is_missing
         )
 
-    def lasting(self) -> "Observation":
+    def reaching_entry(self) -> "Observation":
         """Return the observation that y is at least ``entry``, from tensors."""
         zeros = self.entry.new_zeros(self.entry.shape)
         return Observation(zeros, self.entry, zeros + np.inf, explains=self.lasts)

@@ -89,8 +89,8 @@ class PointMasses(RegressorLikelihood):
     def matches_total(self) -> bool:
         return self.base.matches_total or self.base.is_gaussian
 
-    def longest_shift(self, outputs: Tensor) -> float:
-        return self.base.longest_shift(self.split(outputs)[1])
+    def max_intercept(self, outputs: Tensor) -> float:
+        return self.base.max_intercept(self.split(outputs)[1])
 
     def location_unit(self, null_outputs: Tensor) -> float:
         return self.base.location_unit(null_outputs[len(self.values) :])
@@ -188,8 +188,11 @@ class PointMasses(RegressorLikelihood):
     def is_shifted_by_exposure(self) -> bool:
         return self.base.is_shifted_by_exposure
 
-    def exposed_as(self, **law: float) -> Self:
-        base, exposure = self.base.exposed_as(**law), replace(self.exposure, **law)
+    def with_exposure_law(self, **law: float) -> Self:
+        base, exposure = (
+            self.base.with_exposure_law(**law),
+            replace(self.exposure, **law),
+        )
         return replace(self, base=base, exposure=exposure)
 
     @property

@@ -93,7 +93,7 @@ class RegressorLikelihood(Likelihood[Distribution]):
         logs = self.plain_log_prob(outputs, observed.plain())
         if observed.entry is None:
             return logs
-        return logs - self.plain_log_prob(outputs, observed.lasting())
+        return logs - self.plain_log_prob(outputs, observed.reaching_entry())
 
     def _loss_and_gradient_given_entry(
         self, outputs: Tensor, observed: Observation
@@ -102,7 +102,7 @@ class RegressorLikelihood(Likelihood[Distribution]):
         loss, gradient = self.plain_loss_and_gradient(outputs, observed.plain())
         if observed.entry is None:
             return loss, gradient
-        of_entry = self.plain_loss_and_gradient(outputs, observed.lasting())
+        of_entry = self.plain_loss_and_gradient(outputs, observed.reaching_entry())
         return loss - of_entry[0], gradient - of_entry[1]
 
     def loss_and_gradient(

@@ -11,7 +11,7 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._likelihoods.observation import Observation, typical_values
 from sklearn_mlp_mdn._likelihoods.support import rank_cuts
-from sklearn_mlp_mdn._utils.arrays import Array, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
 from sklearn_mlp_mdn._utils.moments import center_and_spread
 from sklearn_mlp_mdn.distributions._cells import Cells, rank_of
 from sklearn_mlp_mdn.distributions._transforms import TRANSFORMS
@@ -23,7 +23,7 @@ def _censored_moments(observed: Observation, weights: Array) -> tuple[float, flo
     The moments of the intervals' ends are far too small if most rows are censored. A
     weak prior keeps the result near those moments if the rows are uninformative.
     """
-    rows = some_of(len(weights), 20_000)
+    rows = sample_positions(len(weights), 20_000)
     value, lower, upper = (part[rows, 0] for part in observed[:3])
     weights = weights[rows] * (np.abs(value) < recipe.REACH)
     weights = weights * weights.sum() / max(weights @ weights, 1e-300)

@@ -114,7 +114,7 @@ class SeveralTargets(ContinuousLikelihood):
         """
         base = target.base
         parts = base.parts(pooled[:, target.likelihood.layout.n_logits :])
-        # A weak bound moves according to the whole row's mean, not one component's.
+        # A soft bound moves according to the whole row's mean, not one component's.
         bounds, count = base.shape.bounds(parts, base.support), len(by_component)
         bounds = {
             k: end.repeat(1, count) if end.ndim else end for k, end in bounds.items()
@@ -232,14 +232,14 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
             parts = means[:, :, j : j + 1], raw[:, :, j : j + 1], raw[:, :, :0]
             yield Outputs(masses, weights, *parts).joined()
 
-    def faded(self, outputs: Tensor) -> Tensor:
-        """Lower the weight of a component whose mean has crossed a firm bound.
+    def downweight_outside_bounds(self, outputs: Tensor) -> Tensor:
+        """Lower the weight of a component whose mean has crossed a hard bound.
 
-        ``Shape`` defines firm bounds. The component's probability would otherwise
+        ``Shape`` defines hard bounds. The component's probability would otherwise
         collect at the bound. This gains 0.04 nats a row on the two moons, within their
         prior's box.
         """
-        bounds = self._bounds(only_firm=True)
+        bounds = self._bounds(only_hard=True)
         if self.n_components == 1 or np.isinf(bounds).all():
             return outputs
         _, means, raw, covariance, _ = self.split(outputs)
@@ -261,15 +261,15 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
     def _with_one_component(self) -> Self:
         return replace(self, n_components=1)
 
-    def _bounds(self, only_firm: bool) -> Array:
+    def _bounds(self, only_hard: bool) -> Array:
         """Return the encoded bounds that truncate each density, as ``(2, targets)``."""
         bounds = np.tile([-np.inf, np.inf], (len(self.targets), 1))
         for j, target in enumerate(self.targets):
             base = target.base
             if not (base.is_discrete or self.scaling.transform):
-                is_firm = np.isinf(base.shape.clearance) & (not target.has_masses)
+                is_hard = np.isinf(base.shape.clearance) & (not target.has_masses)
                 ends = base.support.lower, base.support.upper
-                bounds[j] = np.where(is_firm | (not only_firm), ends, bounds[j])
+                bounds[j] = np.where(is_hard | (not only_hard), ends, bounds[j])
         return (bounds.T - self.scaling.center) / self.scaling.scale
 
     def _share_cut_off(self, means: Array, scales: Array) -> Array:
@@ -277,7 +277,7 @@ class BoundedMixture(SeveralTargets, MixtureDensity):
 
         All arrays are encoded, with shape ``(members * components, rows, targets)``.
         """
-        lower, upper = self._bounds(only_firm=False)
+        lower, upper = self._bounds(only_hard=False)
         return ndtr((lower - means) / scales) + ndtr((means - upper) / scales)
 
     def _copula(self, outputs: Tensor) -> Copula:

@@ -21,7 +21,7 @@ from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._mixture import ContinuousMixture
-from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
+from sklearn_mlp_mdn.distributions._restriction import MIN_BOUND_DISTANCE
 
 # A float, or for several targets at once an array of shape ``(targets, 1)``.
 PerTarget: TypeAlias = Any
@@ -58,15 +58,15 @@ def _scales_before_truncation(deviations: Tensor, distances: Tensor) -> Tensor:
 class Shape:
     """Adjustments for a target's bounds and skew, which are fitted after training.
 
-    A bound is *firm* if it was given or the training rows clearly show it, and then it
-    holds in every row. Otherwise it is *weak*, and moves outwards in a row whose
+    A bound is *hard* if it was given or the training rows clearly show it, and then it
+    holds in every row. Otherwise it is *soft*, and moves outwards in a row whose
     predicted mean comes near it.
 
     Attributes
     ----------
     clearance
         For the lower and the upper bound, the distance from a row's mean, in standard
-        deviations, below which the bound moves. It is minus infinity for a firm one.
+        deviations, below which the bound moves. It is minus infinity for a hard one.
     least_room
         A cap on the margin by which the components' means are kept inside the bounds.
     skew
@@ -103,7 +103,7 @@ class Shape:
             margin = constant(-support.step / 2)
         else:
             scales = scales.minimum(upper - lower)
-            margin = (LEAST_ROOM * scales).minimum(constant(self.least_room))
+            margin = (MIN_BOUND_DISTANCE * scales).minimum(constant(self.least_room))
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
         if self.keeps_variance and not support.step:
             # A bound with a point mass clips instead of truncating.
@@ -124,7 +124,7 @@ class Shape:
         return mixture
 
     def bounds(self, parts: Named, support: Support) -> Named:
-        """Return ``lower`` and ``upper``, after moving any weak bound outwards.
+        """Return ``lower`` and ``upper``, after moving any soft bound outwards.
 
         A bound that can move has shape ``(targets, rows)``, and any other broadcasts to
         it.

@@ -45,7 +45,7 @@ class Support:
             self.upper if self.upper in self.point_masses else np.inf,
         )
 
-    def piles(self, y: Array) -> tuple[float, ...]:
+    def bounds_with_mass(self, y: Array) -> tuple[float, ...]:
         """Return the bounds that have a probability of their own.
 
         Those are the bounds on which a discrete y is seen, or else those with point
@@ -152,8 +152,8 @@ def _is_point_mass(counts: Array, is_grid: bool) -> Array:
     usual = neighbours[:, -1 if is_grid else -2]
     if not is_grid:
         usual[1:-1] = np.minimum(usual[1:-1], np.median(counts))
-    is_mass = counts >= recipe.MIN_HEAP_ROWS + recipe.HEAP_HEIGHT * usual
-    is_mass[1:-1] &= counts[1:-1] >= recipe.HEAP_SHARE * counts.sum()
+    is_mass = counts >= recipe.MIN_POINT_MASS_ROWS + recipe.POINT_MASS_HEIGHT * usual
+    is_mass[1:-1] &= counts[1:-1] >= recipe.POINT_MASS_SHARE * counts.sum()
     return is_mass
 
 
@@ -218,7 +218,7 @@ def find_support(y: Array) -> Support:
         # An end may be a bound if, at the rate at which the counts fall, the next value
         # would have been seen.
         ends, inner = counts[[0, -1]], counts[[1, -2]]
-        is_bound |= ends * np.minimum(1, ends / inner) >= recipe.MIN_HEAP_ROWS
+        is_bound |= ends * np.minimum(1, ends / inner) >= recipe.MIN_POINT_MASS_ROWS
         is_bound &= values[[0, -1]] == [known.min(), known.max()]
     return Support(
         float(values[0]) if is_bound[0] else support.lower,

@@ -224,7 +224,7 @@ class Model:
 
     @cached_property
     def unknown_shares(self) -> Array:
-        """How far a gap or a new label is still unknown, after those in training."""
+        """For each column, how unlike training a missing value or new label is."""
         profile = self.encoder.profile
         assert profile is not None
         is_number = np.isnan(self.unseen_codes)
@@ -273,7 +273,7 @@ class Model:
     def finished(self, inputs: Inputs) -> Tensor:
         """Return the outputs that the likelihood predicts from, on the CPU."""
         outputs = with_intercept(self._widened(inputs), self.calibration.intercept)
-        outputs = self.likelihood.faded(outputs)
+        outputs = self.likelihood.downweight_outside_bounds(outputs)
         if inputs.log_exposure is None:
             return outputs
         return self.likelihood.with_exposure(outputs.double(), inputs.log_exposure)
@@ -359,7 +359,7 @@ class Model:
             # A member counts by its own chance that the row reaches its entry.
             reaches = torch.zeros_like(logs)
             if observed.entry is not None:
-                reaches = likelihood.log_prob(outputs, observed.lasting())
+                reaches = likelihood.log_prob(outputs, observed.reaching_entry())
             return (logs.logsumexp(0) - reaches.logsumexp(0)).numpy()
 
         return np.concatenate([*self.in_chunks(matrix, pooled)])
@@ -367,7 +367,7 @@ class Model:
     def posterior_terms(self, x: Tensor) -> Tensor:
         """Return the ``(1, terms, rows)`` whose coefficients the posterior is of."""
         assert self.regression is not None
-        return self.regression.terms(self.predictor.drawn_in(x)[:1])
+        return self.regression.terms(self.predictor.shrink_excess(x)[:1])
 
     def _novelty(self, x: Tensor) -> Array:
         assert self.regression and self.regression.posterior  # noqa: PT018

@@ -66,11 +66,11 @@ class Predictor:
         )
         return network.layout.moved(outputs, self._regression_share * predictors)
 
-    def drawn_in(self, x: Tensor) -> Tensor:
+    def shrink_excess(self, x: Tensor) -> Tensor:
         """Bring an input back to its range, as far as it is unlikely to matter."""
         if self.relevance is None or self.network.input_range is None:
             return x
-        return self.network.input_range.drawn_in(x, self.relevance)
+        return self.network.input_range.shrink_excess(x, self.relevance)
 
     def _estimation(
         self, x: Tensor, with_variance: bool
@@ -130,7 +130,7 @@ class Predictor:
 
     def _anywhere(self, x: Tensor, with_variance: bool) -> tuple[Tensor, Tensor]:
         """Also extrapolate. The trend's bend and the distance add to the variance."""
-        calibration, network, x = self.calibration, self.network, self.drawn_in(x)
+        calibration, network, x = self.calibration, self.network, self.shrink_excess(x)
         outputs, variance, n_strides = self._extrapolated(x)
         if calibration.fading:
             # No held-out row has shown that the network is the better one out here.

@@ -26,10 +26,10 @@ class RowCoordinates(NamedTuple):
 
     def checksums(self, n_rows: int) -> tuple[str, str]:
         """Return those of y and of the units, in the table's first ``n_rows``."""
-        own = self.positions < n_rows
-        salts = mix(self.positions[own] + 1)
+        mask = self.positions < n_rows
+        salts = mix(self.positions[mask] + 1)
         parts = self.targets, self.hashes.view(np.uint64)
-        first, second = (f"{mix(part[own] + salts).sum():x}" for part in parts)
+        first, second = (f"{mix(part[mask] + salts).sum():x}" for part in parts)
         return first, second
 
 
@@ -75,9 +75,10 @@ class SplitRecord:
         # Rows that are appended later have not trained.
         positions = np.append(rows.positions, n_rows)
         by_position = [
-            _edges(positions, np.append(own | (not is_exact), False)) for own in trained
+            _edges(positions, np.append(mask | (not is_exact), False))
+            for mask in trained
         ]
-        by_hash = [_edges(rows.hashes, own) for own in trained if is_random]
+        by_hash = [_edges(rows.hashes, mask) for mask in trained if is_random]
         return cls(n_rows, rows.checksums(n_rows), by_position, by_hash)
 
     def trained_rows(self, rows: RowCoordinates, member: int) -> Array:

@@ -108,14 +108,14 @@ def check_features(
     trunk: Trunk, n_features: int, names: tuple[str, ...] | None
 ) -> None:
     """Refuse a table whose columns are not the trunk's."""
-    own = trunk.feature_names_in
-    if own is not None and names is not None and own != names:
-        absent = [name for name in own if name not in names]
-        new = [name for name in names if name not in own]
+    trunk_names = trunk.feature_names_in
+    if trunk_names is not None and names is not None and trunk_names != names:
+        absent = [name for name in trunk_names if name not in names]
+        new = [name for name in names if name not in trunk_names]
         detail = (
             f"missing {absent}, unexpected {new}"
             if absent or new
-            else f"expected the order {list(own)}"
+            else f"expected the order {list(trunk_names)}"
         )
         raise ValueError(
             f"X does not have the features of the pretrained trunk: {detail}. Pass "

@@ -13,7 +13,7 @@ from torch import Tensor
 from sklearn_mlp_mdn._likelihoods.base import Named
 from sklearn_mlp_mdn._likelihoods.support import Support
 from sklearn_mlp_mdn._utils.runtime import constant
-from sklearn_mlp_mdn.distributions._restriction import LEAST_ROOM
+from sklearn_mlp_mdn.distributions._restriction import MIN_BOUND_DISTANCE
 
 # The centre that keeps a component's mean is found on finer slices than are exported.
 N_SLICES, N_FINE_SLICES, NEWTON_STEPS = 64, 256, 5
@@ -59,7 +59,7 @@ def as_mixture(parts: Named, support: Support) -> Named:
         centers = means
         if not support.step:  # Find the centres at which the means stay as they are.
             distance = (means - lower).minimum(upper - means)
-            scales = scales.minimum(distance / LEAST_ROOM)
+            scales = scales.minimum(distance / MIN_BOUND_DISTANCE)
             centers = means + scales.square() * (
                 1 / (upper - means) - 1 / (means - lower)
             )

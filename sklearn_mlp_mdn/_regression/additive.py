@@ -16,11 +16,11 @@ from sklearn_mlp_mdn._regression.kernel import Kernel, learn_kernel
 from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._regression.sample import Problems, sample_problem
 from sklearn_mlp_mdn._regression.solver import Solution, refit, solve
-from sklearn_mlp_mdn._utils.arrays import Array, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
 from sklearn_mlp_mdn._utils.moments import find_extremes
 
 
-class Solved(NamedTuple):
+class SampleFit(NamedTuple):
     """A regression that has been fitted on the sample of rows at ``positions``."""
 
     problems: Problems
@@ -38,7 +38,7 @@ class Solved(NamedTuple):
         residuals[self.positions] = (errors * (problem.weights > 0)).T.numpy()
         return residuals
 
-    def explains_far_values(self) -> bool:
+    def predicts_extreme_values(self) -> bool:
         """Tell whether some target has extreme values, all of which the fit predicts.
 
         A network would learn only part of so large an effect from so few rows.
@@ -51,7 +51,9 @@ class Solved(NamedTuple):
             strict=False,
         ):
             is_extreme = find_extremes(y, problem.weights.numpy())
-            is_predicted = np.abs(y - fitted) < np.abs(y - np.median(y)) / 4
+            is_predicted = np.abs(y - fitted) < recipe.UNEXPLAINED_SHARE * np.abs(
+                y - np.median(y)
+            )
             if is_extreme.any() and is_predicted[is_extreme].all():
                 return True
         return False
@@ -61,7 +63,7 @@ class Solved(NamedTuple):
         return self.problems.mask(rows)[self.positions]
 
 
-def solve_additive(problems: Problems, n_visits: int) -> Solved:
+def solve_additive(problems: Problems, n_visits: int) -> SampleFit:
     """Fit the linear terms, the curves and the level effects.
 
     For an untrained model with an exposure, also estimate its ``ExposureLaw``. The work
@@ -80,14 +82,14 @@ def solve_additive(problems: Problems, n_visits: int) -> Solved:
     solution = solve(problem, design, problems.sums)
     learns_exposure = model.exposure_column is not None and not model.progress.n_steps
     if learns_exposure and (law := fit_exposure(problem, solution)):
-        model = replace(model, likelihood=model.likelihood.exposed_as(**law))
+        model = replace(model, likelihood=model.likelihood.with_exposure_law(**law))
         problems = replace(problems, model=model)
         problem = replace(problem, likelihood=problems.likelihood)
         solution = solve(problem, design, problems.sums)
-    return Solved(problems, positions, design, problem, solution)
+    return SampleFit(problems, positions, design, problem, solution)
 
 
-def _linear_gradients(sample_fit: Solved) -> tuple[Tensor, Tensor]:
+def _linear_gradients(sample_fit: SampleFit) -> tuple[Tensor, Tensor]:
     """Refit without the curves, and return the gradients and the mean curvature.
 
     Their shapes are ``(rows, predictors)`` and ``(predictors,)``.
@@ -104,7 +106,7 @@ def _linear_gradients(sample_fit: Solved) -> tuple[Tensor, Tensor]:
     return gradients[: len(coefficients)].T, linear.posterior.mean_curvature
 
 
-def _find_kernel(sample_fit: Solved) -> Kernel | None:
+def _find_kernel(sample_fit: SampleFit) -> Kernel | None:
     """Learn a kernel from the residuals of the linear terms, if there is evidence.
 
     It uses no input that is constant, has a monotonic constraint, or is a level effect.
@@ -112,7 +114,7 @@ def _find_kernel(sample_fit: Solved) -> Kernel | None:
     gradients, curvature = _linear_gradients(sample_fit)
     problems, basis = sample_fit.problems, sample_fit.design.terms.basis
     (weighted_rows,) = np.nonzero(sample_fit.problem.weights.numpy())
-    chosen = weighted_rows[some_of(len(weighted_rows), recipe.KERNEL_ROWS)]
+    chosen = weighted_rows[sample_positions(len(weighted_rows), recipe.KERNEL_ROWS)]
     x = problems.inputs(sample_fit.positions[chosen]).T.double()
     n_ordinary = basis.n_inputs - basis.n_level_inputs
     is_eligible = (x[:, :n_ordinary] != x[0, :n_ordinary]).any(0)
@@ -130,7 +132,9 @@ def _find_kernel(sample_fit: Solved) -> Kernel | None:
     )
 
 
-def _held_out_loss(sample_fit: Solved, splits: Sequence[tuple[Array, Array]]) -> float:
+def _held_out_loss(
+    sample_fit: SampleFit, splits: Sequence[tuple[Array, Array]]
+) -> float:
     """Refit on each split's training rows, and sum its validation rows' losses."""
     problem, total = sample_fit.problem, 0.0
     for train, valid in splits:
@@ -144,7 +148,9 @@ def _held_out_loss(sample_fit: Solved, splits: Sequence[tuple[Array, Array]]) ->
     return total
 
 
-def with_kernel(sample_fit: Solved, splits: Sequence[tuple[Array, Array]]) -> Solved:
+def with_kernel(
+    sample_fit: SampleFit, splits: Sequence[tuple[Array, Array]]
+) -> SampleFit:
     """Add the kernel term, if there is evidence for one.
 
     The marginal likelihood assumes independent rows. Among related rows a kernel can
@@ -162,7 +168,7 @@ def with_kernel(sample_fit: Solved, splits: Sequence[tuple[Array, Array]]) -> So
         sample_fit.problem, columns=torch.cat([sample_fit.problem.columns, waves], 1)
     )
     solution = solve(problem, design, problems.sums, sample_fit.solution)
-    candidate = Solved(problems, sample_fit.positions, design, problem, solution)
+    candidate = SampleFit(problems, sample_fit.positions, design, problem, solution)
     if not solution.parameters.coefficients[:, -1].any() or (
         _held_out_loss(candidate, splits) > _held_out_loss(sample_fit, splits)
     ):

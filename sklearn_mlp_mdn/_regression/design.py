@@ -49,7 +49,7 @@ def _principal_axes(columns: Tensor) -> Tensor:
     values, vectors = torch.linalg.eigh(
         columns @ columns.T if is_wide else columns.T @ columns
     )
-    count = min(recipe.MAX_PLAIN_TERMS, int((values > 1e-12 * values[-1]).sum()))
+    count = min(recipe.MAX_LINEAR_TERMS, int((values > 1e-12 * values[-1]).sum()))
     values, vectors = values[len(values) - count :], vectors[:, len(values) - count :]
     return columns.T @ (vectors / values.sqrt()) if is_wide else vectors
 
@@ -112,7 +112,7 @@ class Design:
         )
         center, scale = values[used].mean(1), scale[used]
         sizes, axes = [(kind, len(indices)) for kind, indices in groups], None
-        if sum(map(len, by_source.values())) > recipe.MAX_PLAIN_TERMS:
+        if sum(map(len, by_source.values())) > recipe.MAX_LINEAR_TERMS:
             width = sum(size for _, size in sizes[: len(by_source)])
             scale[:width] = 1.0
             axes = _principal_axes(values[used[:width]].T - center[:width])

@@ -18,7 +18,7 @@ def fit_exposure(problem: Problem, solution: Solution) -> dict[str, float]:
 
     def profile_loss(**trial: float) -> float:
         candidate = replace(
-            problem, likelihood=problem.likelihood.exposed_as(**law | trial)
+            problem, likelihood=problem.likelihood.with_exposure_law(**law | trial)
         )
         return candidate.loss_and_gradient(refit(candidate, solution).parameters)[0]
 

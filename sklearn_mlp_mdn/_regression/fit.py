@@ -13,7 +13,7 @@ from sklearn_mlp_mdn._data.effects import PRIOR_SCALE, Effects
 from sklearn_mlp_mdn._likelihoods import Evaluated
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.regression import Basis, Regression
-from sklearn_mlp_mdn._regression.additive import Solved
+from sklearn_mlp_mdn._regression.additive import SampleFit
 from sklearn_mlp_mdn._regression.levels import cross_fit, fit_effects_and_penalties
 from sklearn_mlp_mdn._regression.monotone import make_monotone
 from sklearn_mlp_mdn._regression.objective import Parameters, Problem
@@ -30,7 +30,7 @@ class Fit(NamedTuple):
     noise_scale: tuple[float, ...]
 
 
-class Regressed(NamedTuple):
+class RegressionResults(NamedTuple):
     """The model with its new regression and level effects, and those of each member."""
 
     model: Model
@@ -76,7 +76,9 @@ def _level_coefficients(
     return torch.cat(coefficients, 1), torch.cat(variances, 1), mean_variance
 
 
-def _make_fit(sample_fit: Solved, solution: Solution, effects: Effects | None) -> Fit:
+def _make_fit(
+    sample_fit: SampleFit, solution: Solution, effects: Effects | None
+) -> Fit:
     """Build the ``Regression`` of a solution.
 
     Its scales are widened by the variance that its predictors have in a new row.
@@ -139,7 +141,7 @@ def _with_effects(model: Model, effects: Effects | None) -> Model:
     return replace(model, encoder=replace(model.encoder, effects=effects))
 
 
-def fit_members(sample_fit: Solved, members: list[Array]) -> Regressed:
+def fit_members(sample_fit: SampleFit, members: list[Array]) -> RegressionResults:
     """Finish the regression, and refit it on each member's rows.
 
     Finishing imposes the monotonic constraints and cross-fits the level effects. The
@@ -176,13 +178,15 @@ def fit_members(sample_fit: Solved, members: list[Array]) -> Regressed:
     fits, effects_by_member = zip(*map(fit_member, members), strict=True)
     regression = replace(full_fit.regression, simplest_constants=parameters.constants)
     model = replace(_with_effects(problems.model, effects), regression=regression)
-    return Regressed(model, list(effects_by_member), list(fits), full_fit.noise_scale)
+    return RegressionResults(
+        model, list(effects_by_member), list(fits), full_fit.noise_scale
+    )
 
 
-def follow_levels(problems: Problems, members: list[Array]) -> Regressed:
+def fit_level_effects(problems: Problems, members: list[Array]) -> RegressionResults:
     """Fit only the level effects, if any, with the model's regression held fixed."""
     if not (problems.sums and problems.model.regression):
-        return Regressed(problems.model, [None] * len(members), [])
+        return RegressionResults(problems.model, [None] * len(members), [])
     regression = converted(problems.model.regression, problems.weights)
     terms, weight = regression.terms, regression.weight[0].clone()
     weight[:, _level_terms(terms.basis)] = 0
@@ -202,4 +206,4 @@ def follow_levels(problems: Problems, members: list[Array]) -> Regressed:
         else _cross_fit_effects(problems, problem.subset(mask), start, penalties)
         for mask in map(problems.mask, members)
     ]
-    return Regressed(_with_effects(problems.model, full_effects), effects, [])
+    return RegressionResults(_with_effects(problems.model, full_effects), effects, [])

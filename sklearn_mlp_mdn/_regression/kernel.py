@@ -78,12 +78,12 @@ class _MarginalLikelihood:
         gradient = z.new_zeros(len(parameters)).index_add_(0, self.sources, by_input)
         gradient[-1] = totals.sum() / 2
         # The penalty favours kernels that vary with few inputs.
-        ratios = np.exp(2 * parameters[:-1]) / recipe.IDLE_SHARPNESS**2
+        ratios = np.exp(2 * parameters[:-1]) / recipe.NEGLIGIBLE_INVERSE_SCALE**2
         penalty = np.log1p(ratios).sum()
         slopes = np.append(2 * ratios / (1 + ratios), 0)
         return (
-            loss + recipe.SHARPNESS_PRICE * penalty,
-            gradient.numpy() + recipe.SHARPNESS_PRICE * slopes,
+            loss + recipe.INVERSE_SCALE_PENALTY * penalty,
+            gradient.numpy() + recipe.INVERSE_SCALE_PENALTY * slopes,
         )
 
     def optimize(self, start: Array, n_steps: int) -> tuple[float, Array]:
@@ -104,7 +104,7 @@ def _short_scale_start(objective: _MarginalLikelihood, smooth: Array) -> Array:
     source = objective.sources[(ordered[1:] * ordered[:-1]).sum((0, 2)).argmax()]
     starts = np.tile(smooth, (3, 1))
     starts[:, :-1] -= 1
-    starts[:, source] = np.log([3, 10, 30])
+    starts[:, source] = np.log(recipe.SHORT_SCALE_STARTS)
     return min(starts, key=lambda start: objective.evaluate(start).loss)
 
 
@@ -130,9 +130,9 @@ def learn_kernel(x: Tensor, sources: Array, residuals: Tensor) -> Kernel | None:
     if loss < recipe.EVIDENCE:
         loss, best = objective.optimize(best, n_final_steps)
     inverse_scales = torch.from_numpy(np.exp(best[source]))
-    (used,) = (inverse_scales > 0.02 * inverse_scales.max().clamp(max=1)).nonzero(
-        as_tuple=True
-    )
+    (used,) = (
+        inverse_scales > recipe.UNUSED_INVERSE_SCALE * inverse_scales.max().clamp(max=1)
+    ).nonzero(as_tuple=True)
     if loss > -recipe.EVIDENCE or not len(used):
         return None
     # Quasi-random frequencies approximate the kernel better than random ones.

@@ -61,7 +61,7 @@ def fit_effects_and_penalties(
         )
         previous = torch.cat(penalties)
         penalties = posterior.next_level_penalties(parameters, penalties)
-        if (torch.cat(penalties) / previous).log().abs().max() < recipe.SETTLED_PENALTY:
+        if (torch.cat(penalties) / previous).log().abs().max() < recipe.PENALTY_TOL:
             break
     return parameters, penalties
 

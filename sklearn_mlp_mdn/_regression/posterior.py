@@ -67,7 +67,7 @@ def _block_covariance(
     identity = torch.eye(len(root)).to(root)
     axes = torch.linalg.solve_triangular(root, identity, upper=True)
     variances = totals.new_ones(len(totals), len(active))
-    if totals.max() > 1.5 * totals.min():
+    if totals.max() > recipe.SHARED_CURVATURE * totals.min():
         # Diagonalise the Gram matrix too, so that the axes suit every predictor.
         values, rotation = torch.linalg.eigh(typical_total * (axes.T @ gram @ axes))
         axes = axes @ rotation
@@ -156,15 +156,15 @@ class Posterior:
 
         A hyperprior draws each variance towards its expected value.
         """
-        free_share = self.problem.likelihood.free_share
-        prior_dof = recipe.PLAIN_PRIOR_WEIGHT
+        identifiable_share = self.problem.likelihood.identifiable_share
+        prior_dof = recipe.VARIANCE_PRIOR_DOF
         blocks = self.blocks if self.problem.directions is None else [slice(None)]
         updated = [penalty.clone() for penalty in penalties]
         for effects, variances, penalty in zip(
             parameters.effects, self.effect_variances, updated, strict=True
         ):
-            dof = free_share * (1 - penalty[:, None] * variances)
-            prior_squares = prior_dof * recipe.plain_variance(effects.shape[1])
+            dof = identifiable_share * (1 - penalty[:, None] * variances)
+            prior_squares = prior_dof * recipe.linear_prior_variance(effects.shape[1])
             for block in blocks:
                 squares = effects[block].square().sum() + prior_squares
                 penalty[block] = (dof[block].sum() + prior_dof) / squares

@@ -23,7 +23,7 @@ from sklearn_mlp_mdn._model.regression import Basis, Terms
 from sklearn_mlp_mdn._regression.design import Design, make_terms
 from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 
 
 def _input_sources(encoder: Encoder) -> list[int | None]:
@@ -184,7 +184,7 @@ def sample_problem(
     """
     n_rows, n_predictors = len(problems.rows), problems.likelihood.layout.n_predictors
     x = problems.inputs(
-        some_of(n_rows, recipe.regression_rows(basis.n_terms, 1, n_visits))
+        sample_positions(n_rows, recipe.regression_rows(basis.n_terms, 1, n_visits))
     )
     input_range = InputRange(
         1, basis.n_continuous, basis.n_continuous, basis.compressed
@@ -198,7 +198,7 @@ def sample_problem(
 
     design = Design.learn(terms, clamped(x), _input_sources(problems.model.encoder))
     n_affordable = recipe.regression_rows(len(design.groups), n_predictors, n_visits)
-    positions = some_of(n_rows, n_affordable)
+    positions = sample_positions(n_rows, n_affordable)
     input_chunks = problems.input_chunks(positions, basis.n_terms)
     columns = torch.cat([design.columns(clamped(x)) for x in input_chunks])
     return design, problems.problem(positions, columns), positions

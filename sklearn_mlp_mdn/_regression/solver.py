@@ -73,25 +73,25 @@ def _with_reml_correction(
 class _GroupPriors:
     """The prior variance of each group of columns, for one block of predictors.
 
-    ``active`` lists the columns that have not been dropped. ``free_share`` is the share
-    of the predictors that the data can identify, and ``unit`` is the expected size of
-    an effect.
+    ``active`` lists the columns that have not been dropped. ``identifiable_share`` is
+    the share of the predictors that the data can identify, and ``unit`` is the expected
+    size of an effect.
     """
 
     def __init__(
-        self, design: Design, block: slice, free_share: float, unit: float
+        self, design: Design, block: slice, identifiable_share: float, unit: float
     ) -> None:
         self.column_groups, self.kinds = design.groups, design.kinds
-        self.block, self.free_share = block, free_share
+        self.block, self.identifiable_share = block, identifiable_share
         self.n_predictors = block.stop - block.start
         self.n_linear = int((design.column_kinds == Kind.LINEAR).sum())
         self.expected_variance = (
-            recipe.plain_variance(self.n_linear) * free_share * unit**2
+            recipe.linear_prior_variance(self.n_linear) * identifiable_share * unit**2
         )
         initial_by_kind = [
             unit**2 / recipe.INTERCEPT_PRECISION,
             self.expected_variance * recipe.WEAK_START,
-            recipe.plain_variance(1) * unit**2,
+            recipe.linear_prior_variance(1) * unit**2,
             design.kernel_variance,
         ]
         self.variances = torch.tensor(initial_by_kind, dtype=torch.float64)[self.kinds]
@@ -127,8 +127,8 @@ class _GroupPriors:
         squares = self._sum_by_group(
             coefficients[self.block, self.active].square().sum(0)
         )
-        dof, is_linear = self.dof * self.free_share, self.kinds == Kind.LINEAR
-        prior_dof = recipe.PLAIN_PRIOR_WEIGHT
+        dof, is_linear = self.dof * self.identifiable_share, self.kinds == Kind.LINEAR
+        prior_dof = recipe.VARIANCE_PRIOR_DOF
         pooled = squares[is_linear].sum() + prior_dof * self.expected_variance
         pooled /= dof[is_linear].sum() + prior_dof
         # Shrink more where the data determine few of the coefficients, since a single
@@ -161,7 +161,9 @@ class _GroupPriors:
                 root, means[:, columns].T, upper=False
             )
             ratios = self.variances[group] / root.diagonal().square()
-            complexity = self.n_predictors * self.free_share * ratios.log().sum()
+            complexity = (
+                self.n_predictors * self.identifiable_share * ratios.log().sum()
+            )
             return (whitened.square().sum() - complexity).item() / 2, columns, root
 
         is_kept = torch.ones_like(groups, dtype=torch.bool)
@@ -196,7 +198,7 @@ def solve(
         _GroupPriors(
             design,
             block,
-            likelihood.free_share,
+            likelihood.identifiable_share,
             unit if block.stop > layout.n_logits else 1.0,
         )
         for block in predictor_blocks(problem)
@@ -229,7 +231,7 @@ def solve(
         for groups, covariance in zip(blocks, posterior.covariances, strict=True):
             groups.count_dof(covariance)
             dof[groups.block] += groups.dof.sum() / groups.n_predictors
-        dof.clamp_(max=0.95 * problem.weights.sum().item())
+        dof.clamp_(max=recipe.MAX_DOF_SHARE * problem.weights.sum().item())
         prior = _with_reml_correction(prior, parameters.constants, posterior, dof)
 
         # It has converged when the degrees of freedom and the constants stop changing.
@@ -237,18 +239,18 @@ def solve(
             [*(groups.dof for groups in blocks), dof, 10 * parameters.constants]
         )
         change = (state - last_state).abs().sum()
-        has_converged = change < recipe.SETTLED_FREEDOM * (10 + 2 * dof.sum())
+        has_converged = change < recipe.DOF_TOL * (10 + 2 * dof.sum())
         is_last = round_ == recipe.MAX_ROUNDS or (
-            round_ > recipe.JUDGED_ROUND and bool(has_converged)
+            round_ > recipe.SELECTION_ROUND and bool(has_converged)
         )
-        stopping = (recipe.LAST_GAIN,) if is_last else recipe.ROUGH_SEARCH
+        stopping = (recipe.FINAL_TOL,) if is_last else recipe.ROUGH_SEARCH
         parameters = minimize(
             problem, prior, parameters, posterior.times_covariance, *stopping
         )
         if is_last:
             break
         for groups, covariance in zip(blocks, posterior.covariances, strict=True):
-            if round_ == recipe.JUDGED_ROUND:
+            if round_ == recipe.SELECTION_ROUND:
                 groups.select(parameters.coefficients, covariance)
             groups.update(parameters.coefficients)
         last_state = state
@@ -265,6 +267,6 @@ def refit(problem: Problem, solution: Solution) -> Solution:
     parameters, prior, active, posterior, _ = solution
     posterior = Posterior(problem, prior, parameters, active, posterior)
     parameters = minimize(
-        problem, prior, parameters, posterior.times_covariance, recipe.LAST_GAIN
+        problem, prior, parameters, posterior.times_covariance, recipe.FINAL_TOL
     )
     return solution._replace(parameters=parameters, posterior=posterior)

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._model import posterior as stored
-from sklearn_mlp_mdn._regression.additive import Solved
+from sklearn_mlp_mdn._regression.additive import SampleFit
 from sklearn_mlp_mdn._regression.design import Kind
 from sklearn_mlp_mdn._regression.posterior import BlockCovariance, Posterior
-from sklearn_mlp_mdn._utils.arrays import Array, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
 
 
 def _cluster_robust_axes(
@@ -27,7 +27,7 @@ def _cluster_robust_axes(
     whitened = columns[:, active] @ axes
     cross_products = axes.new_zeros(axes.shape)
     n_clusters = int(clusters.max()) + 1
-    predictors = some_of(len(scores), recipe.KERNEL_OUTPUTS)
+    predictors = sample_positions(len(scores), recipe.SANDWICH_PREDICTORS)
     for i in predictors:
         by_row = whitened * scores[i, :, None] * axis_variances[i].sqrt()
         by_cluster = axes.new_zeros(n_clusters, len(axes)).index_add_(
@@ -50,7 +50,7 @@ def _without_cluster(whitened: Tensor, clusters: Tensor) -> Tensor:
     return vectors.square() @ grown / blocks.diagonal()
 
 
-def _weakly_penalized_posterior(sample_fit: Solved) -> tuple[Posterior, Tensor]:
+def _weakly_penalized_posterior(sample_fit: SampleFit) -> tuple[Posterior, Tensor]:
     """Return the posterior under weaker penalties, and the bias due to shrinkage.
 
     The bias is the fitted coefficients minus that posterior's mode, by one Newton step.
@@ -65,7 +65,7 @@ def _weakly_penalized_posterior(sample_fit: Solved) -> tuple[Posterior, Tensor]:
     position_in_group = torch.arange(len(kinds)) - torch.searchsorted(
         design.groups, design.groups
     )
-    is_restored = (kinds == Kind.CURVE) & (position_in_group < recipe.UNSURE_SHAPES)
+    is_restored = (kinds == Kind.CURVE) & (position_in_group < recipe.N_RESTORED_TERMS)
     precisions = prior.precision.coefficients.clone()
     precisions[:, kinds == Kind.LINEAR] /= recipe.WEAKER_PENALTY
     data_precisions = posterior.curvature @ problem.columns[:, is_restored].square()
@@ -86,8 +86,8 @@ def _weakly_penalized_posterior(sample_fit: Solved) -> tuple[Posterior, Tensor]:
     return posterior, posterior.times_covariance(gradient).coefficients
 
 
-def posterior_of(
-    sample_fit: Solved, clusters: Array
+def stored_posterior(
+    sample_fit: SampleFit, clusters: Array
 ) -> tuple[stored.Posterior, Array] | None:
     """Return the posterior and a sample of novelties, or None if it is too large.
 
@@ -126,9 +126,13 @@ def posterior_of(
 
     # A training row's leave-one-out variance estimates that of a new row.
     (rows,) = problem.weights.nonzero(as_tuple=True)
-    if is_clustered:  # Take whole clusters.
-        rows = rows[(sample_codes[rows] * math.tau % 1).argsort(stable=True)[:500]]
-    rows = rows[some_of(len(rows), 1000)]
+    if is_clustered:  # Take whole clusters, spread over the table.
+        rows = rows[
+            (sample_codes[rows] * math.tau % 1).argsort(stable=True)[
+                : recipe.SAMPLE_ROWS // 2
+            ]
+        ]
+    rows = rows[sample_positions(len(rows), recipe.SAMPLE_ROWS)]
     projected = root @ problem.columns[rows].T
     variance = axis_variances @ projected.square()
     leverage = variance * posterior.curvature[:, rows]

@@ -213,7 +213,7 @@ def load_schedules(callbacks: Named, optimizer: Any, saved: Mapping[str, Any]) -
             scheduler.load_state_dict(scheduler.state_dict() | saved["states"][name])
 
 
-def save_again(callbacks: Named, net: Any) -> None:
+def overwrite_checkpoints(callbacks: Named, net: Any) -> None:
     """Overwrite the best and the final checkpoints with this fitted model's net."""
     for _, callback in callbacks:
         if isinstance(callback, Checkpoint) and callback.monitor == "valid_loss_best":

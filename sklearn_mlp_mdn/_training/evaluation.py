@@ -59,11 +59,11 @@ def evaluate(
     evaluated = Evaluated(outputs, Observation(*observed), weights.flatten())
     if rows.are_related:
         residuals = likelihood.residuals(outputs, evaluated.observed)
-        return evaluated._replace(redundancy=redundancy(residuals))
+        return evaluated._replace(variance_inflation=variance_inflation(residuals))
     return evaluated
 
 
-def redundancy(residuals: Tensor) -> float:
+def variance_inflation(residuals: Tensor) -> float:
     """Return the factor by which serial correlation inflates the variance of a mean.
 
     It is (1 + r) / (1 - r), where r is the lag-1 autocorrelation of the residuals along
@@ -90,7 +90,7 @@ def null_outputs(likelihood: Likelihood, rows: Rows) -> Array:
     )
 
 
-def first_calibration(likelihood: Likelihood, train: Rows) -> Calibration:
+def initial_calibration(likelihood: Likelihood, train: Rows) -> Calibration:
     """Return the initial calibration, centred on the logits of the base rates.
 
     Those come from the training rows, since a rare class may have no validation row.

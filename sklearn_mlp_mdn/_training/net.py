@@ -120,7 +120,7 @@ class Net(ScorableNet):
         )
         stopper = None
         if plan.patience and valid:
-            stopper = BestEpoch(plan.patience, plan.tol, plan.least_patience)
+            stopper = BestEpoch(plan.patience, plan.tol, plan.min_patience)
         state = [self.optimizer_.weights, *network.buffers()]
         datasets = {"dataset_train": train, "dataset_valid": valid}
         self.calibration_ = self.predictor_.calibration

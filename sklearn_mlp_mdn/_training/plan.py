@@ -91,7 +91,7 @@ class Plan:
     averaged_steps: float | None = None
     patience: int | None = None
     # If given, patience starts at this many epochs, and grows with the best epoch.
-    least_patience: int | None = None
+    min_patience: int | None = None
     tol: float = 0.0
     seed: int = 0
 

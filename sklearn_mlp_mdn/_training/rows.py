@@ -12,7 +12,7 @@ from skorch.dataset import Dataset
 from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods import Observation
-from sklearn_mlp_mdn._utils.arrays import Array, chunks, some_of
+from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 
 
 class Batch(NamedTuple):
@@ -53,7 +53,9 @@ class Rows(Dataset):
 
     def sample(self, size: int) -> Self:
         """Return random rows, at most ``size`` for each member."""
-        return self.of([rows[some_of(len(rows), size)] for rows in self.members])
+        return self.of(
+            [rows[sample_positions(len(rows), size)] for rows in self.members]
+        )
 
     def __len__(self) -> int:
         return max(map(len, self.members))

@@ -54,7 +54,10 @@ class FlatSoap(FlatAdamW):
         super().__init__(groups)
         self._bases = {
             p: _Eigenbasis(
-                p.data, *self.state[p].values(), min(group["rank"], p.shape[2])
+                p.data,
+                self.state[p]["exp_avg"],
+                self.state[p]["exp_avg_sq"],
+                min(group["rank"], p.shape[2]),
             )
             for group in self.param_groups
             if group["rank"]
@@ -67,7 +70,7 @@ class FlatSoap(FlatAdamW):
         trainable = [(p, self._bases[p]) for p in group["params"] if p.requires_grad]
         # The basis is refreshed at steps 1, 2, 4, 8, ..., and at a fixed interval.
         n = self.n_steps
-        is_refresh_step = n & (n - 1) == 0 or n % recipe.SOAP_RENEWAL == 0
+        is_refresh_step = n & (n - 1) == 0 or n % recipe.SOAP_REFRESH == 0
         for p, basis in trainable:
             torch.bmm(p.grad, basis.vectors, out=basis.grad)
             if is_refresh_step or n % recipe.SOAP_SAMPLING == 0:

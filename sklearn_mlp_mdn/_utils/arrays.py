@@ -28,7 +28,7 @@ def chunks(n_rows: int, values_per_row: int, min_rows: int = 1) -> Iterator[slic
         yield slice(start, min(start + size, n_rows))
 
 
-def some_of(count: int, most: int) -> Array:
+def sample_positions(count: int, most: int) -> Array:
     """Return up to ``most`` sorted positions below ``count``, the same in every call.
 
     They are random and not evenly spaced, since a table's order may be periodic.

@@ -23,7 +23,7 @@ Kind = TypeVar("Kind", bound=ContinuousMixture)
 
 # A truncated component whose mean is this many scales from a bound is nearly an
 # exponential. One that is nearer gets a smaller scale.
-LEAST_ROOM = 0.1
+MIN_BOUND_DISTANCE = 0.1
 # Beyond this many scales, a Gaussian's tail is lost in float64's rounding.
 NEGLIGIBLE_TAIL = 9.0
 
@@ -67,7 +67,7 @@ def _centers(distance: Array, width: Array, clips: Array) -> tuple[Array, Array]
         return np.log(mean / distance[which]), slope / mean
 
     start = np.where(clips[0], distance, distance - 1 / distance)
-    limit = np.full(len(distance), 2 / LEAST_ROOM)
+    limit = np.full(len(distance), 2 / MIN_BOUND_DISTANCE)
     centers = solve_increasing(error, -limit, limit, start, tolerance=1e-9)
     return centers, _moments(centers, width, clips)[2]
 
@@ -110,7 +110,9 @@ def restricted(
     # Each component is mirrored if need be, so that its nearer bound comes first.
     clips = np.isfinite(clipping_bounds)[:, None, None]
     clips = np.where(is_nearer_lower, clips, clips[::-1])
-    scales = np.where(clips[0], scales, np.minimum(scales, distance / LEAST_ROOM))
+    scales = np.where(
+        clips[0], scales, np.minimum(scales, distance / MIN_BOUND_DISTANCE)
+    )
 
     kept, is_near = np.ones(distance.shape), distance < NEGLIGIBLE_TAIL * scales
     in_scales = (distance / scales)[is_near], np.minimum(width / scales, 100)[is_near]

@@ -31,7 +31,7 @@ def _on_support(name: str, support: Support) -> Iterator[str]:
     if support.step:
         found.append(f"moves in steps of {support.step:g}")
     if support.point_masses:
-        found.append(f"heaps on {_listed(list(support.point_masses))}")
+        found.append(f"has a point mass at {_listed(list(support.point_masses))}")
     for side, bound in ("below", support.lower), ("above", support.upper):
         if np.isfinite(bound) and not support.levels:
             found.append(f"is not seen {side} {bound:g}")

@@ -160,7 +160,7 @@ def _read_as(model: Model, j: int) -> str:
         )
     kind = "number" if j in encoder.numeric[: encoder.n_continuous] else "two values"
     kind = "date" if j in schema.dates else kind
-    return kind + ", with gaps" * bool(j in encoder.with_gaps)
+    return kind + ", some missing" * bool(j in encoder.with_gaps)
 
 
 @torch.no_grad()

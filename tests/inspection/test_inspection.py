@@ -80,7 +80,7 @@ def test_the_notes_name_what_was_inferred_and_its_option():
     found = summary(quick(MDNRegressor).fit(X.iloc[rows], (y - 112).clip(0)[rows]))
     text = " ".join(found.notes)
     for words in (
-        "heaps on 0",
+        "has a point mass at 0",
         "target_support=",
         "30 of the 330",
         "-999",

@@ -289,7 +289,9 @@ def test_such_a_model_is_saved_inspected_and_trained_on(mixed):
     assert_array_equal(twin.log_likelihood(X, y), model.log_likelihood(X, y))
     dist = pickle.loads(pickle.dumps(model.predict_dist(X)))
     assert_allclose(dist.sample(3, 0), model.sample(X, 3, 0))
-    assert any(note.startswith("'a' heaps on 0") for note in summary(model).notes)
+    assert any(
+        note.startswith("'a' has a point mass at 0") for note in summary(model).notes
+    )
     assert mean_draws(model, X, 10)[..., 0].min() >= 0
     assert np.isfinite(twin.partial_fit(X, y).score(X, y))
     for query in (dist.mode, lambda: dist.conditional({"e": 0})):

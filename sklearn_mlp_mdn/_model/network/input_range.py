@@ -84,7 +84,7 @@ class InputRange(nn.Module):
         count = self.low.shape[1]
         return torch.cat([x[:, :count].clamp(self.low, self.high), x[:, count:]], 1)
 
-    def drawn_in(self, x: Tensor, shares: Tensor) -> Tensor:
+    def shrink_excess(self, x: Tensor, shares: Tensor) -> Tensor:
         """Keep only these shares of each number's distance beyond its range."""
         numbers, others = x[:, : len(shares)], x[:, len(shares) :]
         edge = numbers.clamp(self.low, self.high)

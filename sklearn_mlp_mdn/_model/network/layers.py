@@ -130,7 +130,7 @@ NORMALIZATIONS = {"layer": LayerNorm, "batch": BatchNorm}
 def _dropout_mask(
     like: Tensor, rate: float, generator: torch.Generator | None
 ) -> Tensor:
-    """torch's own draws from the global generator, and one number for every unit."""
+    """Dropout with a seeded generator. torch's uses the global one, and is slower."""
     bits = like.new_empty(-(-like.numel() // 4), dtype=torch.int64)
     draws = bits.random_(-(2**63), None, generator=generator).view(torch.int16)
     mask = draws[: like.numel()].view(like.shape).to(like.dtype)

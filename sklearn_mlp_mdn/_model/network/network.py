@@ -231,7 +231,7 @@ class Network(Stage):
         return any(layer.dropout or layer.norm for layer in self._layers)
 
     def train(self, mode: bool = True) -> Self:
-        # nn.Module's own way takes as long as a step, twice in every epoch.
+        # nn.Module's method takes as long as a step, twice in every epoch.
         for module in self.modules():
             vars(module)["training"] = mode
         for stage in self._trunk[: self._n_frozen_stages]:

@@ -44,9 +44,9 @@ class LevelVectors(Stage):
     def backward(self, grad: Tensor, tape: Tape) -> Tensor:
         """Take the vectors' part of the first layer's gradient, and return the rest."""
         numbers, size = tape[0], self.weight.shape[2]
-        rest, own = grad.tensor_split([-len(self.index) * size], 1)
+        rest, by_vector = grad.tensor_split([-len(self.index) * size], 1)
         if self.weight.grad is not None:
-            by_row = own.unflatten(1, (-1, size)).mT.reshape(-1, size)
+            by_row = by_vector.unflatten(1, (-1, size)).mT.reshape(-1, size)
             self.weight.grad.zero_().view(-1, size).index_add_(
                 0, numbers.flatten(), by_row
             )
