@@ -11,6 +11,8 @@ STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
 # Each stride adds this share to a scale, in quadrature. Under a transform or a log link
 # all that is added is at most y's whole variance, or the mean would explode.
 SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
+# Nor is it more than this in the units of log y, which multiplies a mean by 7.4.
+MAX_ADDED_LOG_VARIANCE = 4.0
 # So many strides beyond the range, half of the network's fading has taken place.
 HALF_FADED = 1 / 3
 # The regression's linear terms go on for this many ranges, and so stay within float32.
@@ -23,6 +25,7 @@ LINEAR_RANGE = 4.0
 UNKNOWN_ROWS = 10
 # Under a logarithm, a scale is at most this many times the root of y's variance plus
 # the row's mean variance. So a component that weighs a quarter is never capped.
+# Without the cap, log y with Student-t noise got means of 3 times the greatest y.
 LIGHT_SCALE = 2.0
 # The ramps of each input with a monotone effect, and the units that combine them.
 MONOTONE_PATH = 12, 32

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from sklearn_mlp_mdn import _frozen as frozen
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods.base import LogLink, Named, Rescale
 from sklearn_mlp_mdn._likelihoods.calibration import Calibration
@@ -141,7 +142,10 @@ class ContinuousLikelihood(RegressorLikelihood):
     @property
     def widening_limit(self) -> float:
         """There is a limit only under a transform, where a scale inflates the mean."""
-        return super().widening_limit if self.scaling.transform else math.inf
+        if not self.scaling.transform:
+            return math.inf
+        limit = frozen.MAX_ADDED_LOG_VARIANCE / self.scaling.scale.max() ** 2
+        return min(super().widening_limit, float(limit))
 
     def residuals(self, outputs: Tensor, observed: Observation) -> Tensor:
         return observed.masked(observed.value - self.layout.predictors(outputs))

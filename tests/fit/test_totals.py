@@ -51,6 +51,18 @@ def test_any_positive_y_under_a_logarithm(draw, seed):
 
 
 @pytest.mark.study
+def test_widening_a_very_wide_logarithm_does_not_explode_its_mean(seed):
+    rng = np.random.default_rng(seed + 1)
+    X = rng.normal(size=(3000, 2))
+    y = rng.gamma(0.15, np.exp(X[:, 0] / 2))
+    model = MDNRegressor(target_transform="log", random_state=seed + 1)
+    means = model.fit(X[:1000], y[:1000]).predict(X[1000:])
+    assert means.mean() == pytest.approx(
+        np.mean(0.15 * np.exp(X[1000:, 0] / 2)), rel=0.3
+    )
+
+
+@pytest.mark.study
 def test_a_log_normal_stays_one(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(800, 2))
