@@ -19,6 +19,7 @@ def from_skops(data):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.name}")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_saved_object_answers_as_it_did(path):
     saved = pickle.loads(path.with_suffix(".pkl").read_bytes())
     objects = saved["objects"]
