@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 from scipy import stats
-from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._fit.blend import (
@@ -21,6 +20,7 @@ from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._fit.train import Run
 from sklearn_mlp_mdn._likelihoods import Calibration
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.posterior import Posterior
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._training.evaluation import evaluate
@@ -77,19 +77,23 @@ def choose(run: Run, prepared: Prepared) -> Choice:
     return Choice(choice.predictor, *losses.tolist())
 
 
-def _agreement(predictor: Predictor, precision: Tensor, rows: Rows) -> float:
+def _agreement(predictor: Predictor, posterior: Posterior, rows: Rows) -> float:
     """Return how closely the blend agrees with the regression, from 0 to 1.
 
-    It is the square of the share of the noise variance, ``1 / precision``, that their
-    difference leaves unexplained. That share is the median row's, since a few rows with
-    large differences may dominate the mean.
+    It is the square of the share of the noise variance that their difference leaves
+    unexplained. That share is the median row's, since a few rows with large differences
+    may dominate the mean. The noise is the regression's, or the blend's if that is less
+    on average, as it is where a mixture gives far values a component of their own.
     """
-    blend, alone = (
-        predictor.network.layout.predictors(
-            evaluate(each, rows.sample(recipe.AGREEMENT_ROWS)).outputs
-        )
+    outputs = [
+        evaluate(each, rows.sample(recipe.AGREEMENT_ROWS)).outputs
         for each in (predictor, with_calibration(predictor, network_share=0.0))
-    )
+    ]
+    blend, alone = map(predictor.network.layout.predictors, outputs)
+    precision = posterior.row_precision
+    if predictor.likelihood.base.is_gaussian:
+        noise = torch.as_tensor(predictor.noise(outputs[0])).mean(2, keepdim=True)
+        precision = precision.maximum((1 / noise).where(noise > 0, 0))
     squares = (precision * (blend - alone).square()).mean(1)
     explained = np.median(squares.cpu().numpy()) / stats.chi2.median(1)
     return float(max(0.0, 1 - explained)) ** 2
@@ -124,8 +128,7 @@ def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model
         factor = float(np.exp(-recipe.POSTERIOR_FADING * advantage))
         # Fading towards the regression would break a monotonic constraint.
         if regressions.is_blended and not network.monotone:
-            precision = regression.posterior.row_precision / max(factor, 1e-30)
-            fading = _agreement(choice.predictor, precision, rows)
+            fading = _agreement(choice.predictor, regression.posterior, rows)
             calibration = replace(calibration, fading=fading)
         regression = replace(
             regression, posterior=replace(regression.posterior, factor=factor)

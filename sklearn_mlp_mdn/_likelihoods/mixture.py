@@ -352,7 +352,9 @@ class MixtureDensity(ContinuousLikelihood):
         """A single plain Gaussian must span far values, or its mean would omit them."""
         if self.n_components > 1 or not self.has_plain_mean:
             return True
-        return (observed.value.abs().amax(1) < recipe.EXTREME).cpu()
+        columns = observed.value[0].cpu().numpy()
+        is_far = [find_extremes(y, np.ones(len(y))) for y in columns]
+        return torch.from_numpy(~np.any(is_far, axis=0))
 
     def calibration_ranges(
         self, observed: Observation

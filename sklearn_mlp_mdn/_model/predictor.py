@@ -98,7 +98,7 @@ class Predictor:
         variance, terms = self._estimation(x, with_variance)
         return self.blend(x, terms=terms), variance
 
-    def _noise(self, outputs: Tensor) -> Tensor | float:
+    def noise(self, outputs: Tensor) -> Tensor | float:
         """Return each predictor's calibrated noise variance, which is 0 for a logit."""
         outputs = self.likelihood.calibrated(outputs, self.calibration)
         layout = self.likelihood.layout_of(outputs)
@@ -148,7 +148,7 @@ class Predictor:
             variance = variance + weight * (1 - weight) * gap.square()
         # The posterior grows for the regression's share, and this for the network's.
         growth = frozen.SCALE_GROWTH * calibration.network_share * n_strides
-        variance = variance + growth.square() * self._noise(outputs)
+        variance = variance + growth.square() * self.noise(outputs)
         return outputs, variance + self._estimation(x, with_variance)[0]
 
     def __call__(self, x: Tensor, with_variance: bool = True) -> Sequence[Tensor]:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood, Observation
+from sklearn_mlp_mdn._likelihoods import Calibration, Evaluated, Likelihood
 from sklearn_mlp_mdn._utils.arrays import Array, chunks
 
 
 def mean_loss(
-    likelihood: Likelihood, losses: Tensor, observed: Observation, weights: Tensor
+    losses: Tensor, weights: Tensor, is_tempered: Tensor | bool = True
 ) -> Tensor:
     """Return the weighted mean of ``(..., rows)`` losses, robustly to gross outliers.
 
@@ -25,7 +25,7 @@ def mean_loss(
     losses, weights = losses.cpu(), weights.cpu()
     margin = max(recipe.LOSS_RANGE, recipe.LOSS_RANGE_PER_ROW * len(weights))
     limit = losses.median(-1, keepdim=True).values + margin
-    excess = (losses - limit).clamp_(min=0) * likelihood.is_tempered(observed)
+    excess = (losses - limit).clamp_(min=0) * is_tempered
     tempered = losses.double() - excess + excess.log1p()
     return tempered @ (weights.double() / weights.sum())
 
@@ -45,9 +45,8 @@ def _candidate_losses(
         )
         for chunk in chunks(n_rows, n_candidates * n_outputs, min_rows=64)
     ]
-    return mean_loss(
-        likelihood, -torch.cat(log_probs, 1), rows.observed, rows.weights
-    ).numpy()
+    is_tempered = likelihood.is_tempered(rows.observed)
+    return mean_loss(-torch.cat(log_probs, 1), rows.weights, is_tempered).numpy()
 
 
 def calibrated_loss(

@@ -79,7 +79,7 @@ def uncalibrated_loss(predictor: Predictor, rows: Rows) -> float:
     likelihood = predictor.likelihood
     outputs, observed, weights, _ = evaluate(predictor, rows)
     losses = likelihood.loss(outputs, observed)
-    return likelihood.as_nll(mean_loss(likelihood, losses, observed, weights).item())
+    return likelihood.as_nll(mean_loss(losses, weights).item())
 
 
 def null_outputs(likelihood: Likelihood, rows: Rows) -> Array:
@@ -108,5 +108,7 @@ def null_loss(likelihood: Likelihood, train: Rows, test: Rows) -> float:
     observed = test.observed.map(lambda field: field[rows].cpu().T[None])
     outputs = torch.tensor(null_outputs(likelihood, train)).float().view(1, -1, 1)
     losses = likelihood.loss(outputs.repeat(1, 1, len(rows)), observed)
-    loss = mean_loss(likelihood, losses, observed, test.weights[rows]).item()
+    loss = mean_loss(
+        losses, test.weights[rows], likelihood.is_tempered(observed)
+    ).item()
     return likelihood.as_nll(loss) - test.log_jacobian

@@ -206,7 +206,9 @@ def test_a_sparse_table_is_never_dense_all_at_once():
     MLPRegressor(hidden_layer_sizes=(4,), max_iter=1).fit(X, y).predict(X)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 20_000 * 1000 * 4 / 4
+    # A quarter of the dense table. The regression's sample takes about 50 MB at any
+    # size, so a smaller table could not show this.
+    assert peak < 80_000 * 1000 * 4 / 4
 
 
 def random_case(rng):

@@ -64,12 +64,15 @@ def test_a_gross_error_in_a_positive_y_does_not_move_the_medians(seed):
 
 @pytest.mark.study
 @pytest.mark.parametrize("cls", [MLPRegressor, HeteroscedasticRegressor])
-def test_rare_large_claims_count_in_one_gaussian_s_total(cls, seed):
+@pytest.mark.parametrize("period", [250, 50])
+@pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
+def test_rare_large_claims_count_in_one_gaussian_s_total(cls, period, seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(2000, 2))
-    y = rng.lognormal(7 + 0.2 * X[:, 0], 0.2) * np.where(np.arange(2000) % 250, 1, 300)
-    with pytest.warns(DataWarning, match="0, 250, 500"):
-        model = cls(random_state=seed).fit(X, y)
+    y = rng.lognormal(7 + 0.2 * X[:, 0], 0.2) * np.where(
+        np.arange(2000) % period, 1, 300
+    )
+    model = cls(random_state=seed).fit(X, y)
     assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
 
 

@@ -24,7 +24,7 @@ def crps(draws, y):
 @pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
 def test_sizes_that_span_orders_of_magnitude_are_fitted_as_by_a_ridge(regressor_class):
     leads, levels = [], (np.arange(50) + 0.5) / 50
-    for seed in range(8):
+    for seed in range(16):
         rng = np.random.default_rng(seed)
         table = rng.lognormal(0, 2.3, (650, 1)) * rng.lognormal(0, 0.2, (650, 4))
         (X, y), (X_new, y_new) = ((t[:, 1:], t[:, 0]) for t in np.split(table, [150]))
@@ -54,8 +54,8 @@ def test_a_smooth_spectrum_has_no_cliff_at_any_width(seed):
     y = np.sin(amounts[:, 5]) + amounts[:, 4] * amounts[:, 3] + rng.normal(0, 0.1, 900)
     errors = []
     for width in 100, 380, 400:
-        shapes = np.cos(np.outer(np.arange(8), np.linspace(0, np.pi, width)))
-        X = amounts / 2 ** np.arange(8) @ shapes
+        shapes = np.cos(np.outer(np.arange(16), np.linspace(0, np.pi, width)))
+        X = amounts / 2 ** np.arange(16) @ shapes
         model = MDNRegressor(random_state=seed).fit(X[:600], y[:600])
         errors.append(np.median(np.abs(model.predict(X[600:]) - y[600:])))
     assert max(errors) < min(1.5 * min(errors), 0.25)
