@@ -401,10 +401,6 @@ def share_cost(share: float) -> float:
 # Beyond the training inputs
 
 
-# The range of an input with no long tail, in its standard deviations.
-USUAL_RANGE = 6.0
-
-
 def most_outliers(n_rows: int) -> int:
     """Return how many values at each end a range may leave out: about one in 100."""
     return min(32, (n_rows + 80) // 100)

@@ -59,8 +59,9 @@ class InputRange(nn.Module):
         """Widen the range to hold some batches, but for their outliers.
 
         One of the few most extreme values is an outlier if a gap parts it from the
-        others that is wider than their range. In a long tail such gaps are ordinary, so
-        where that range is unusually wide the gap has to be far wider.
+        others that is wider than their range. In a long tail such gaps are ordinary. So
+        if the others reach k times as far from the mean on this side as on the other,
+        the gap has to be k² times as wide.
         """
         count = 1 + recipe.most_outliers(n_rows)
         # The greatest values of -x and of x, from the outside in.
@@ -71,7 +72,8 @@ class InputRange(nn.Module):
         values = self.linear(extremes)
         widths = values[..., 1:] + values[..., -1:].flip(0)
         if self.is_compressed:  # Then the inputs are standardised too.
-            widths = widths * (widths / recipe.USUAL_RANGE).clamp(min=1) ** 3
+            sides = values[..., -1:].clamp(min=1e-3)
+            widths = widths * (sides / sides.flip(0)).clamp(min=1).square()
         is_parted = (-values.diff() > widths) & (widths > 0)
         n_outliers = is_parted.flip(3).cumsum(3).count_nonzero(3).unsqueeze(3)
         ends = extremes.gather(3, n_outliers)
