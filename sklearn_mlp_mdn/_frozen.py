@@ -8,6 +8,9 @@ To retune one, make it a saved field and give earlier formats the value below.
 # input's range. It is extrapolated linearly for this many strides, and then
 # logarithmically.
 STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
+# The stride grows, up to threefold, once a range reaches this many times as far from
+# the mean on one side as on the other.
+ASYMMETRY = 3.0
 # Each stride adds this share to a scale, in quadrature. Under a transform or a log link
 # all that is added is at most y's whole variance, or the mean would explode.
 SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0

@@ -66,10 +66,19 @@ class Continuation:
 
 
 class Format4Extrapolation(Extrapolation):
-    """A change in the components' weights counts as a trend of their locations."""
+    """A change in the components' weights counts as a trend of their locations.
+
+    The stride is a fixed share of the range.
+    """
 
     def comparable(self, probed: Tensor, outputs: Tensor) -> Tensor:
         return probed
+
+    def stride_shares(self, low: Tensor, high: Tensor) -> Tensor:
+        return self.input_range.stride_shares
+
+    def measured_span(self, near: Tensor, far: Tensor, stride: Tensor) -> Tensor | int:
+        return self.span
 
 
 class Format3Extrapolation(Format4Extrapolation):

@@ -83,11 +83,30 @@ class Extrapolation:
             shift, *rest = self._trend(x, edge, outputs)
         return Extrapolated(network.layout.moved(outputs, shift), *rest)
 
+    def stride_shares(self, low: Tensor, high: Tensor) -> Tensor:
+        """Return each number's stride, as a share of its range.
+
+        The last part of a long tail holds few rows, and its slope is mostly noise. So
+        the stride grows as the range is more asymmetric about the mean.
+        """
+        shares = self.input_range.stride_shares
+        if not self.input_range.is_compressed:  # Then the mean is not 0.
+            return shares
+        asymmetry = high.maximum(-low) / high.minimum(-low).clamp(min=1e-3)
+        return shares.maximum(
+            frozen.STRIDE * (asymmetry / frozen.ASYMMETRY).clamp(max=3)
+        )
+
+    def measured_span(self, near: Tensor, far: Tensor, stride: Tensor) -> Tensor | int:
+        """Return the strides between two probes. The range may hold under ``span``."""
+        steps = (near - far) / stride.clamp(min=1e-12)
+        return steps.square().sum(1, keepdim=True).sqrt().clamp(min=0.25)
+
     def _geometry(self, x: Tensor, edge: Tensor) -> tuple[Tensor, ...]:
         """Return each number's ends, its stride, and its distance beyond in strides."""
         bounds, count = self.input_range, self.input_range.low.shape[1]
         low, high = bounds.linear(bounds.low), bounds.linear(bounds.high)
-        stride = bounds.stride_shares * (high - low)
+        stride = self.stride_shares(low, high) * (high - low)
         excess = bounds.linear(x[:, :count]) - bounds.linear(edge[:, :count])
         excess = torch.where(stride > 8 * ROUNDING * high.abs(), excess / stride, 0.0)
         return low, high, stride, excess.clamp(-1e12, 1e12)
@@ -99,17 +118,14 @@ class Extrapolation:
         n_strides = excess.square().sum(1, keepdim=True).sqrt()
         inwards = stride * excess / n_strides.clamp(min=1e-12)
         start, others = bounds.linear(edge[:, : low.shape[1]]), edge[:, low.shape[1] :]
-        probes = [
-            torch.cat(
-                [bounds.encoded((start - n * inwards).clamp(low, high)), others], 1
-            )
-            for n in (1, 1 + self.span)
-        ]
+        places = [(start - n * inwards).clamp(low, high) for n in (1, 1 + self.span)]
+        probes = [torch.cat([bounds.encoded(place), others], 1) for place in places]
+        span = self.measured_span(places[0], places[1], stride)
         probed = self.comparable(self.function(torch.cat(probes, 2)), outputs)
         near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
-        slope, earlier = layout.predictors(outputs) - near, (near - far) / self.span
+        slope, earlier = layout.predictors(outputs) - near, (near - far) / span
         ahead = logarithmic_beyond(n_strides, frozen.STRAIGHT_STRIDES)
-        bend = 2 * n_strides * (slope - earlier) / (1 + self.span)
+        bend = 2 * n_strides * (slope - earlier) / (1 + span)
         return [self.shift(slope, earlier, ahead), bend.square(), n_strides]
 
     def _constrained_trend(self, x: Tensor, edge: Tensor, center: Tensor) -> Tensor:
