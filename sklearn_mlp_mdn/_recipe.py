@@ -221,7 +221,8 @@ def pretrained_rate_factor(n_rows: float) -> float:
 
 
 # Inputs are redundant if there are this many for each independent one.
-REDUNDANT = 16
+# Their noise averages out, so training has full patience and is this much longer.
+REDUNDANT, REDUNDANT_LENGTH = 16, 1.6
 
 
 def correlation_rows(n_inputs: int) -> int:

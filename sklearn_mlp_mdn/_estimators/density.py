@@ -148,6 +148,8 @@ class BaseDensityRegressor(ContinuousRegressor):
         # one target. More would gain about 0.015 nats, in over twice the time.
         is_discrete = all(target.base.is_discrete for target in targets)
         count = self._count_components(y[:, 0] if is_discrete else y)
+        if count > 1:  # Widened components would loosen the relations between targets.
+            targets = [target.with_shape(keeps_variance=False) for target in targets]
         kind = MixedMeasures if any(t.has_masses for t in targets) else BoundedMixture
         return kind(
             *joint_scaling(targets),

@@ -138,7 +138,12 @@ def plan_fit(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Plan
     if n_inputs < recipe.REDUNDANT * n_effective:
         return plan
     rank = recipe.input_rank(n_effective, correlations.eigenvalues())
-    return replace(plan, input_rank=rank)
+    if settings.max_iter == "auto":
+        epochs = min(recipe.MAX_EPOCHS, round(recipe.REDUNDANT_LENGTH * epochs))
+    schedule = CosineSchedule(epochs * plan.steps_per_epoch)
+    return replace(
+        plan, input_rank=rank, epochs=epochs, schedule=schedule, min_patience=None
+    )
 
 
 def _regularized(

@@ -38,16 +38,19 @@ def _cluster_robust_axes(
     return axes @ (vectors * (1 + values.clamp(min=0)).sqrt()) @ vectors.T
 
 
-def _without_cluster(whitened: Tensor, clusters: Tensor) -> Tensor:
+def _without_cluster(posterior: Posterior, rows: Tensor, clusters: Tensor) -> Tensor:
     """Return the factor by which each row's variance grows if its cluster is left out.
 
-    ``whitened.T @ whitened`` is the rows' hat matrix H. For a cluster's block of it,
-    leaving the cluster out turns H into ``H / (1 - H)``.
+    That turns the cluster's block H of the hat matrix into ``H / (1 - H)``. The last
+    predictor's hat matrix stands for all.
     """
-    blocks = whitened.T @ whitened * (clusters == clusters[:, None])
-    leverages, vectors = torch.linalg.eigh(blocks)
-    grown = leverages / (1 - leverages.clamp(max=recipe.MAX_RANKED_LEVERAGE))
-    return vectors.square() @ grown / blocks.diagonal()
+    active, axes, axis_variances, *_ = posterior.covariances[-1]
+    whitened = posterior.problem.columns[rows][:, active] @ axes
+    whitened *= (posterior.curvature[-1, rows, None] + 1e-9).sqrt()
+    hat = whitened * axis_variances[-1] @ whitened.T
+    leverages, vectors = torch.linalg.eigh(hat * (clusters == clusters[:, None]))
+    grown = leverages / (1 - leverages).clamp(min=1e-6)
+    return vectors.square() @ grown / hat.diagonal()
 
 
 def _weakly_penalized_posterior(sample_fit: SampleFit) -> tuple[Posterior, Tensor]:
@@ -141,9 +144,7 @@ def stored_posterior(
         for limit in (recipe.MAX_LEVERAGE, recipe.MAX_RANKED_LEVERAGE)
     )
     if is_clustered:
-        whitened = axis_variances.mean(0).sqrt()[:, None] * projected
-        whitened *= (leverage.mean(0).clamp(min=1e-6) / whitened.square().sum(0)).sqrt()
-        for_ranking = variance * _without_cluster(whitened, sample_codes[rows])
+        for_ranking = variance * _without_cluster(posterior, rows, sample_codes[rows])
     baseline = for_widening.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
     is_logit = torch.arange(n_predictors)[:, None] < problem.likelihood.layout.n_logits
     result = stored.Posterior(

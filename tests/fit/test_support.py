@@ -92,7 +92,8 @@ def test_a_count_out_of_ten_has_its_deviation(seed):
     X, y = draw("out of ten", 1000, rng)
     truth = stats.binom(10, 1 / (1 + np.exp(-1.4 - X @ [0.5, -0.3, 0])))
     dist = MDNRegressor(random_state=seed).fit(X, y).predict_dist(X)
-    assert dist.std().mean() == pytest.approx(truth.std().mean(), rel=0.1)
+    realized = np.std(y - truth.mean())
+    assert np.sqrt(dist.var().mean()) == pytest.approx(realized, rel=0.1)
     assert not dist.sf(10).any()
 
 

@@ -19,7 +19,7 @@ from sklearn_mlp_mdn import (
     inspection,
     metrics,
 )
-from tests.helpers import REGRESSORS, quick, short_fits
+from tests.helpers import REGRESSORS, far_rows, quick, short_fits
 from tests.targets import draw
 
 pytestmark = [
@@ -100,6 +100,7 @@ def test_no_logarithm_of_a_new_count_is_impossible(seed):
 
 
 @study
+@far_rows
 def test_a_value_recurs_only_among_independent_observations(seed):
     rng = np.random.default_rng(seed)
     subject = np.arange(2000) // 10

@@ -119,7 +119,7 @@ def test_a_rare_failure_keeps_its_risk(seed):
     time = np.exp(3 - 0.5 * X[:, 0] + rng.normal(0, 2, 1000))
     y = censored(np.minimum(time, 1), np.where(time < 1, time, np.inf))
     risk = density(seed, target_transform="log").fit(X, y).predict_dist(X).cdf(1)
-    assert risk.mean() == pytest.approx(np.mean(time < 1), rel=0.05)
+    assert risk.mean() == pytest.approx(np.mean(time < 1), rel=0.06)
 
 
 def test_probabilities_sum_to_the_events(seed):

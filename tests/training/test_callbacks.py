@@ -29,8 +29,9 @@ def with_validation(cls):
 @pytest.mark.study
 @pytest.mark.parametrize("kind", ["Checkpoint", "EarlyStopping"])
 def test_weights_that_a_callback_loads_get_their_own_calibration(
-    estimator_class, kind, tmp_path
+    estimator_class, kind, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr("sklearn_mlp_mdn._recipe.N_CALIBRATIONS", 30)  # Every epoch.
     X, y, given = with_validation(estimator_class)
     if kind == "Checkpoint":
         loader = callbacks.Checkpoint(
