@@ -1,4 +1,4 @@
-"""Other libraries on frames as read, with gaps and text columns."""
+"""Other libraries on frames with missing values and text columns."""
 
 from collections.abc import Callable
 from functools import partial

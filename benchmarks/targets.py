@@ -151,7 +151,7 @@ def load(name: str) -> tuple[pd.DataFrame, np.ndarray]:
 
 
 def design_matrix(X: pd.DataFrame, train: np.ndarray) -> pd.DataFrame:
-    """Return dummies and standardised numbers, with gaps at the training median.
+    """Return dummies and standardised numbers, imputed by the training median.
 
     A very skewed amount is replaced by its logarithm, as a statistician would.
     """
@@ -186,8 +186,14 @@ def evaluate(
     model.fit(X.iloc[train], y[train])
     record = {"seconds": time.process_time() - start}
     dist = model.predict_dist(X.iloc[test])
+    # The peers score a point mass by its probability, as ``logpdf`` does.
+    logs = (
+        model.log_likelihood(X.iloc[test], y[test])
+        if y.dtype.names
+        else dist.logpdf(y[test])
+    )
     record |= {
-        "log-likelihood": model.score(X.iloc[test], y[test]),
+        "log-likelihood": float(logs.mean()),
         "pit": metrics.pit_values(y[test], dist).round(4).tolist(),
     }
     if y.dtype.names is None:
