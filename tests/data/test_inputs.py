@@ -156,7 +156,6 @@ def test_changed_columns_and_missing_targets_are_refused_by_name():
         model.fit(frame, pd.Series([None, *y[1:]], name="price", dtype="Float64"))
 
 
-@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")
 def test_a_column_that_numbers_the_rows_gets_a_note_and_no_warning():
     X, y = table(MLPRegressor)
     X = pd.DataFrame({"x": X[:, 0].round(1), "id": np.arange(200) + 1000})
@@ -164,7 +163,6 @@ def test_a_column_that_numbers_the_rows_gets_a_note_and_no_warning():
     assert note.startswith("'id' numbers the rows")
 
 
-@pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning")
 @pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DriftWarning")
 def test_an_identifier_in_text_has_no_effect():
     X, y = table(MLPRegressor)

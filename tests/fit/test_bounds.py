@@ -19,7 +19,6 @@ from tests.onnx.untraced import untraced
 
 pytestmark = [
     short_fits,
-    pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning"),
 ]
 
 

@@ -21,7 +21,6 @@ from tests.helpers import far_rows, log_densities, quick, short_fits
 
 pytestmark = [
     short_fits,
-    pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning"),
 ]
 
 

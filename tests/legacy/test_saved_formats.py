@@ -129,8 +129,8 @@ def test_a_part_s_keys_are_all_of_its_arguments(name):
     assert sorted(keys.split()) == sorted(inspect.signature(cls).parameters)
 
 
-def test_every_earlier_format_has_fixtures_and_a_migration():
-    assert {int(p.parent.name[1:]) for p in PICKLES} >= {*MIGRATIONS}
+def test_every_format_has_fixtures_and_each_earlier_one_a_migration():
+    assert {int(p.parent.name[1:]) for p in PICKLES} == {*MIGRATIONS, FORMAT_VERSION}
     assert sorted(MIGRATIONS) == list(range(1, FORMAT_VERSION))
 
 

@@ -46,6 +46,9 @@ def test_each_release_has_its_files():
         "v4 distributions",
         "v4 regions",
         "v4 search",
+        "v5 distributions",
+        "v5 regions",
+        "v5 search",
     ]
 
 

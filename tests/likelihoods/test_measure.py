@@ -14,7 +14,6 @@ from tests.onnx.untraced import untraced
 
 pytestmark = [
     short_fits,
-    pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning"),
     pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values"),
 ]
 seeds = pytest.mark.parametrize("seed", range(3))

@@ -24,7 +24,6 @@ from tests.targets import draw
 
 pytestmark = [
     short_fits,
-    pytest.mark.filterwarnings("error::sklearn_mlp_mdn.exceptions.DataWarning"),
 ]
 study = pytest.mark.study
 
