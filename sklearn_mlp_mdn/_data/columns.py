@@ -198,7 +198,8 @@ def _read(name: str, cells: Array) -> Column:
         kind = "date" if cells.dtype.kind == "M" else "number"
         ticks = cells.astype(f"{cells.dtype.kind}8[us]").view("m8[us]")
         return Column(name, kind, ticks / np.timedelta64(1, "s"))
-    examples = dict(zip(map(type, cells), cells, strict=True))  # One of each type.
+    items = cells.tolist()
+    examples = dict(zip(map(type, items), items, strict=True))  # One of each type.
     present = [cell for cell in examples.values() if not is_missing(cell)]
     is_text = False
     for cell in present:
@@ -214,8 +215,8 @@ def _read(name: str, cells: Array) -> Column:
             )
     if is_text:
         zone = next(filter(None, map(zone_name, present)), None)
-        return _factorize(name, "text", cells.tolist(), [])._replace(time_zone=zone)
-    filled = [None if is_missing(cell) else cell for cell in cells]
+        return _factorize(name, "text", items, [])._replace(time_zone=zone)
+    filled = [None if is_missing(cell) else cell for cell in items]
     if any(isinstance(cell, _DURATIONS) for cell in present):
         return _read(name, np.array(filled, "m8[us]"))
     return _numbers(name, np.array(filled, np.float64), cells)

@@ -7,6 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
+# The root is nearly triangular, and is multiplied in blocks of this many rows.
+BLOCK_ROWS = 64
+
 
 @dataclass(frozen=True)
 class Posterior:
@@ -31,21 +34,43 @@ class Posterior:
         return self.shares @ (self.root @ terms).square()
 
     @cached_property
-    def _single_root(self) -> Tensor:
-        return self.root.float()
+    def _used_terms(self) -> Tensor:
+        """The indices of the terms whose coefficients have any variance."""
+        return self.root.any(0).nonzero()[:, 0]
+
+    @cached_property
+    def _blocks(self) -> list[Tensor]:
+        """The root's rows for those terms, without each block's trailing zeros."""
+        blocks = self.root[:, self._used_terms].split(BLOCK_ROWS)
+        widths = [block.any(0).flip(0).cumsum(0).count_nonzero() for block in blocks]
+        return [b[:, :n].contiguous() for b, n in zip(blocks, widths, strict=True)]
+
+    @cached_property
+    def _single_blocks(self) -> list[Tensor]:
+        return [block.float() for block in self._blocks]
+
+    def _variance_where_high(self, terms: Tensor) -> Tensor:
+        """Return ``variance``, with only float32's precision where it is under usual.
+
+        Few rows exceed the usual variance, so this is several times as fast.
+        """
+
+        def by_blocks(blocks: list[Tensor], used: Tensor) -> Tensor:
+            projected = torch.cat([b @ used[: b.shape[1]] for b in blocks])
+            return self.shares.to(used) @ projected.square_()
+
+        used = terms[0].index_select(0, self._used_terms)
+        variance = by_blocks(self._single_blocks, used.float()).to(terms)
+        (rows,) = (variance > 0.9 * self.usual).any(0).nonzero(as_tuple=True)
+        variance[:, rows] = by_blocks(self._blocks, used[:, rows])
+        return variance[None]
 
     def excess(self, terms: Tensor) -> Tensor:
-        """Return the part of the model's variance that is more than usual.
-
-        Few rows have any. Among many, a first pass in float32 finds those.
-        """
+        """Return the part of the model's variance that is more than usual."""
         if torch.compiler.is_compiling() or terms.shape[2] < 64:
             variance = self.variance(terms)
         else:
-            squares = (self._single_root @ terms.float()).square_()
-            variance = (self.shares.float() @ squares).to(terms)
-            (rows,) = (variance[0] > 0.9 * self.usual).any(0).nonzero(as_tuple=True)
-            variance[..., rows] = self.variance(terms[..., rows])
+            variance = self._variance_where_high(terms)
         excess = (variance - self.usual).clamp(min=0)
         return excess * (self.factor * self.excess_weight)
 

@@ -61,8 +61,8 @@ class Predictor:
         outputs = regression.constants.expand(len(x), -1, x.shape[2])
         if share or network.has_hooks:
             outputs = outputs.lerp(network.outputs(x, tape), share)
-        predictors = regression.weight @ (
-            regression.terms(x) if terms is None else terms
+        predictors = (
+            regression.predictors(x) if terms is None else regression.weight @ terms
         )
         return network.layout.moved(outputs, self._regression_share * predictors)
 

@@ -88,9 +88,12 @@ class Terms:
             sines = torch.where(has_sign, ramps, sines)
         return torch.cat([t, u, sines], 2).flatten(1, 2)
 
+    def angles(self, x: Tensor) -> Tensor:
+        return self.frequencies @ x.index_select(1, self._kernel_inputs)
+
     def waves(self, x: Tensor) -> Tensor:
         """Return the kernel's random Fourier features."""
-        angles = self.frequencies @ x.index_select(1, self._kernel_inputs)
+        angles = self.angles(x)
         return torch.cat([angles.sin(), angles.cos_()], 1).div_(self.basis.n_waves**0.5)
 
     def __call__(self, x: Tensor, reach: float = frozen.LINEAR_REACH) -> Tensor:
@@ -132,6 +135,22 @@ class Regression:
     def _n_additive(self) -> int:
         return self.weight.shape[2] - 2 * self.terms.basis.n_waves
 
+    @cached_property
+    def _amplitudes_and_phases(self) -> tuple[Tensor, Tensor]:
+        """Each wave's ``a sin(t) + b cos(t)``, as ``amplitude * sin(t + phase)``."""
+        a, b = self.weight[..., self._n_additive :].chunk(2, 2)
+        return a.hypot(b) / self.terms.basis.n_waves**0.5, b.atan2(a).mT
+
     def kernel(self, x: Tensor) -> Tensor:
         """Return the kernel's part of the predictors."""
-        return self.weight[..., self._n_additive :] @ self.terms.waves(x)
+        if self.weight.shape[1] > 1 or torch.compiler.is_compiling():
+            return self.weight[..., self._n_additive :] @ self.terms.waves(x)
+        # Sines take most of the time, and one predictor needs only half of them.
+        amplitudes, phases = self._amplitudes_and_phases
+        return amplitudes @ (self.terms.angles(x) + phases).sin_()
+
+    def predictors(self, x: Tensor) -> Tensor:
+        """Return ``weight @ terms(x)``."""
+        additive = self.without_kernel
+        predictors = additive.weight @ additive.terms(x)
+        return predictors + self.kernel(x) if self.terms.basis.n_waves else predictors

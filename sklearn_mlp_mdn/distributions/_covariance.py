@@ -14,6 +14,18 @@ def _apply(matrices: Array, vectors: Array) -> Array:
     return np.einsum("...ij,...j->...i", matrices, vectors)
 
 
+def _solve_lower(matrices: Array, vectors: Array) -> Array:
+    """Solve lower triangular systems by substitution, all of them at once.
+
+    NumPy's and SciPy's solvers call LAPACK once for each small matrix, which is slower.
+    """
+    result = np.empty(np.broadcast_shapes(matrices.shape[:-1], vectors.shape))
+    for i in range(result.shape[-1]):
+        known = np.einsum("...j,...j->...", matrices[..., i, :i], result[..., :i])
+        result[..., i] = (vectors[..., i] - known) / matrices[..., i, i]
+    return result
+
+
 class Covariance(ABC):
     """One positive definite matrix for each component of each row."""
 
@@ -90,22 +102,17 @@ class Full(Covariance):
     def scales(self) -> Array:
         return np.linalg.norm(self.cholesky, axis=-1)
 
-    @cached_property
-    def _whitener(self) -> Array:
-        return (
-            np.linalg.inv(self.cholesky / self.scales[..., None])
-            / self.scales[..., None, :]
-        )
-
     def dense(self) -> Array:
         return self.cholesky @ self.cholesky.mT
 
     def precision(self) -> Array:
-        return self._whitener.mT @ self._whitener
+        identity = np.eye(self.cholesky.shape[-1])
+        root = _solve_lower(self.cholesky[..., None, :, :], identity)
+        return root @ root.mT
 
     def measure(self, offsets: Array) -> tuple[Array, Array]:
         diagonal = np.diagonal(self.cholesky, axis1=-2, axis2=-1)
-        z = _apply(self._whitener, offsets)
+        z = _solve_lower(self.cholesky, offsets)
         return np.square(z).sum(axis=-1), np.log(diagonal).sum(axis=-1)
 
     def correlate(self, noise: Array) -> Array:
@@ -119,7 +126,7 @@ class Full(Covariance):
 
     def given(self, known: Array, unknown: Array, offsets: Array) -> tuple[Array, Self]:
         factor, p = self.of_targets(np.append(known, unknown)).cholesky, len(known)
-        noise = _apply(Full(factor[..., :p, :p])._whitener, offsets)
+        noise = _solve_lower(factor[..., :p, :p], offsets)
         return _apply(factor[..., p:, :p], noise), type(self)(factor[..., p:, p:])
 
 

@@ -125,7 +125,8 @@ class Rounding(Wrapper):
 
     def _direct_sum(self, moment: Moment, lower: Array, upper: Array) -> Array:
         """Sum a moment over every likely value; NaN in rows where that is not exact."""
-        ends = self._base._quantile(np.full((2, len(self)), SUMMED_TAIL), BOTH_SIDES)
+        log_odds = np.log(SUMMED_TAIL) * np.where(BOTH_SIDES, -1, 1)
+        ends = self._base._quantiles_at(log_odds.repeat(len(self), axis=1))
         # In steps, the value before the first and the last value.
         ends = in_steps(self._round(ends), self.step) - ~BOTH_SIDES
         start, last = np.clip(
