@@ -54,6 +54,8 @@ class Profile:
     greatest: Array
     n_missing: Array
     n_unseen: Array
+    # Further rows whose label would be too rare to learn, if that row were left out.
+    n_nearly_pooled: Array | int = 0
 
     @classmethod
     def survey(cls, schema: Schema, parts: Iterable[Array]) -> Self:
@@ -76,6 +78,7 @@ class Profile:
             np.fmax(self.greatest, other.greatest),
             self.n_missing + other.n_missing,
             self.n_unseen + other.n_unseen,
+            self.n_nearly_pooled + other.n_nearly_pooled,
         )
 
     @cached_property
@@ -126,9 +129,9 @@ class Profile:
                 "a file's blank lines"
             )
         for what, now, before in zip(
-            ("missing", "missing or a label that fit did not see"),
+            ("missing", "missing, too rare to learn, or a label that fit did not see"),
             _count_missing_and_unseen(schema, values),
-            (self.n_missing, self.n_unseen),
+            (self.n_missing, self.n_unseen + self.n_nearly_pooled),
             strict=True,
         ):
             for j in np.flatnonzero(matters & self._is_excess(now, n_rows, before)):

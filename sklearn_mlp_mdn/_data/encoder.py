@@ -177,11 +177,15 @@ class Encoder:
         )
         if sentinels:
             profile = encoder._survey(schema, matrix, rows)
-        n_unseen = profile.n_unseen.copy()
-        # Good-Turing: the share of singleton levels estimates that of unseen ones.
+        n_unseen, n_twice = profile.n_unseen.copy(), np.zeros_like(profile.n_unseen)
+        # Good-Turing: the share of singleton levels estimates that of unseen ones. And
+        # that of levels with two rows estimates how often a pooled singleton recurs.
         for j in schema.levels if len(rows) >= recipe.MIN_ROWS_FOR_IDENTIFIER else ():
-            n_unseen[j] += (np.bincount(matrix[rows, j].astype(np.intp)) == 1).sum()
-        return replace(encoder, profile=replace(profile, n_unseen=n_unseen))
+            counts = np.bincount(matrix[rows, j].astype(np.intp))
+            n_unseen[j] += (counts == 1).sum()
+            n_twice[j] = 0 if stream or j in schema.many else counts[counts == 2].sum()
+        profile = replace(profile, n_unseen=n_unseen, n_nearly_pooled=n_twice)
+        return replace(encoder, profile=profile)
 
     def _survey(self, schema: Schema, matrix: Matrix, rows: Array) -> Profile:
         """Return the profile of these rows, without their sentinels."""

@@ -24,20 +24,17 @@ SIDES = {"lower": -1, "upper": 1}
 
 
 def _as_truncation(target: Target, name: str, bound: float) -> Target:
-    """Make the bound ``name`` truncate and not censor, so that it can move by row.
-
-    Under a transform the bound is removed.
-    """
+    """Make the bound ``name`` truncate at ``bound``, so that it can move by row."""
     likelihood: Any = target.likelihood
     if target.base is not likelihood:  # The point masses no longer clip there.
         target = replace(
             target, likelihood=replace(likelihood, **{name: SIDES[name] * np.inf})
         )
     support = target.base.support
-    masses = tuple(value for value in support.point_masses if value != bound)
-    ends: dict[str, Any] = {
-        name: SIDES[name] * np.inf if target.base.scaling.transform else bound
-    }
+    masses = tuple(
+        v for v in support.point_masses if v != getattr(target.support, name)
+    )
+    ends: dict[str, Any] = {name: bound}
     return target.with_base(support=replace(support, point_masses=masses, **ends))
 
 
@@ -99,10 +96,17 @@ def weigh_bounds(
     # censor.
     if target.is_inferred and (base.is_gaussian or not is_monotone):
         weak = _clearances(support, find_support(independent), mixture, n_rows / len(y))
-    for name in weak if base.is_scored_by_density else ():
-        # Under a transform a bound cannot move by row. One at 0 stays as it is.
-        if (bound := getattr(support, name)) or not base.scaling.transform:
+    for name in [*weak] if base.is_scored_by_density else ():
+        bound = getattr(support, name)
+        # A bound cannot move by row under a transform, or if it has to clip a density
+        # since y takes its value. Such a bound is removed, unless it is 0.
+        clips = bound in base.support.point_masses and not base.is_discrete
+        if not (base.scaling.transform or clips):
             target = _as_truncation(target, name, bound)
+        elif bound:
+            target = _as_truncation(target, name, SIDES[name] * np.inf)
+        else:
+            del weak[name]
     changes: dict[str, Any] = {
         "clearance": tuple(weak.get(name, -np.inf) for name in SIDES)
     }

@@ -350,6 +350,7 @@ _ADDED_IN_5: dict[str, State] = {
     "shape": {"part": "format_4_shape", "row_bounds": None, "keeps_variance": False},
     "schema": {"identifiers": [], "dates": [], "time_zones": []},
     "encoder": {"cycles": None},
+    "profile": {"n_nearly_pooled": 0},
 }
 
 

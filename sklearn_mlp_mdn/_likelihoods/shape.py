@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
 from scipy.special import gammaincinv, ndtr, softmax
 from torch import Tensor
 
@@ -54,6 +53,17 @@ def _scales_before_truncation(deviations: Tensor, distances: Tensor) -> Tensor:
     return deviations * (1 + ratios**4 / (1 - ratios).sqrt())
 
 
+def _scales_before_clipping(deviations: Tensor, distances: Tensor) -> Tensor:
+    """Return the scales of Gaussians that have these deviations after clipping.
+
+    The formula is within 2% of the exact scale, up to the ratio at which half of the
+    probability is on the bound. The scale grows no further, since rows that are so near
+    a bound are seldom as noisy as the others.
+    """
+    ratios = (deviations / distances).clamp(max=1.5)
+    return deviations * (1 + 1.7 * ratios**4).sqrt().sqrt()
+
+
 @dataclass(frozen=True)
 class Shape:
     """Adjustments for a target's bounds and skew, which are fitted after training.
@@ -74,7 +84,7 @@ class Shape:
     row_bounds
         Each row's bounds, if they were computed from more than the given components.
     keeps_variance
-        Whether truncation keeps each Gaussian's variance as well as its mean. An upper
+        Whether a bound keeps each Gaussian's variance as well as its mean. An upper
         quantile can then fall as the mean rises, so a monotone model does not do this.
     """
 
@@ -107,13 +117,15 @@ class Shape:
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
         if self.keeps_variance and not support.step:
             # A bound with a point mass clips instead of truncating.
-            distances = [
-                distance + (math.inf if math.isfinite(clipping) else 0)
-                for clipping, distance in zip(
-                    support.clipping_bounds, (means - lower, upper - means), strict=True
-                )
-            ]
-            scales = _scales_before_truncation(scales, torch.minimum(*distances))
+            clips = np.isfinite(support.clipping_bounds)
+            for applies, widened in (
+                (clips, _scales_before_clipping),
+                (~clips, _scales_before_truncation),
+            ):
+                if applies.any():
+                    below, above = np.where(applies, 0, np.inf).tolist()
+                    distances = (means - lower + below).minimum(upper - means + above)
+                    scales = widened(scales, distances)
             scales = scales.minimum(upper - lower)
         return parts | bounds | {"means": means, "scales": scales}
 

@@ -69,7 +69,9 @@ PARTS = {
         "numeric n_continuous center scale fill compress with_gaps coded "
         "with_sentinel sentinels onsets n_values profile effects cycles",
     ),
-    "profile": Part(Profile, "n_rows least greatest n_missing n_unseen"),
+    "profile": Part(
+        Profile, "n_rows least greatest n_missing n_unseen n_nearly_pooled"
+    ),
     "effects": Part(Effects, "columns sums is_fixed"),
     "level_sums": Part(
         LevelSums, "counts precisions totals penalty prior_rows vectors"

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -420,3 +421,14 @@ def test_one_column_of_shares_is_no_sign_of_a_scaler():
     X = np.random.default_rng(0).uniform(2, 5, (300, 3))
     X[:, 0] = np.r_[0, 1, X[2:240, 0] % 1, X[240:, 0] % 1 / 3]
     assert fit_behind(FunctionTransformer(), X, 240, misses=False).n_iter_ == 1
+
+
+@seeds
+def test_labels_with_a_few_rows_each_are_no_drift(seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"team": rng.permutation(336) % 84}).astype("category")
+    model = brief(X[:224], rng.normal(size=224))
+    with warnings.catch_warnings(action="error"):
+        model.predict(X[224:])
+    with pytest.warns(DriftWarning, match="'team'.*did not see in 100%"):
+        model.predict(X.map(lambda team: team + 100).astype("category"))

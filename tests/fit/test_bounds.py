@@ -136,8 +136,8 @@ def test_clipped_components_keep_their_means(kind):
     assert dist.point_masses.tolist() == list(support.bounds)
     assert support.point_masses == ()
     assert_allclose(sum(dist.variance_parts()), dist.var(), rtol=1e-5)
-    below = dist.cdf(0.5) - dist.cdf(-9)
-    assert_allclose(dist.truncated(-9, 0.5).cdf(0.3), dist.cdf(0.3) / below, rtol=1e-6)
+    part, whole = (dist.cdf(end) - dist.cdf(-9) for end in (0.3, 0.5))
+    assert_allclose(dist.truncated(-9, 0.5).cdf(0.3), part / whole, rtol=1e-6)
     again = pickle.loads(pickle.dumps(model)).partial_fit(X, y)
     assert again.predict_dist(X).point_masses.tolist() == list(support.bounds)
 
@@ -200,3 +200,23 @@ def test_censored_times_are_never_negative():
     X, time = draw("positive", 300, np.random.default_rng(0))
     y = censored(np.minimum(time, 2), np.where(time < 2, time, INF))
     assert quick(MDNRegressor).fit(X, y).predict_quantiles(X, 0.01).min() >= 0
+
+
+@pytest.mark.parametrize("least", [0, 1])
+def test_intervals_hold_the_end_values_of_a_grid_that_x_nearly_determines(least, seed):
+    X = np.random.default_rng(seed).uniform(-1, 1, (400, 2))
+    X[:, 0] = np.rint(1.49 * X[:, 0])
+    y = least + 1 + X[:, 0]
+    y[:12] = least + 1  # A few errors, too few to show that the ends are bounds.
+    lower, upper = (
+        MLPRegressor(random_state=seed).fit(X[:100], y[:100]).predict_interval(X).T
+    )
+    assert np.mean((lower <= y) & (y <= upper)) > 0.85
+    assert least or lower.min() == 0
+
+
+def test_a_clipped_gaussian_keeps_its_deviation(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(400, 2)), rng.normal(0.5, 1, 400).clip(min=0)
+    model = quick(MLPRegressor).fit(X, y)
+    assert_allclose(np.median(model.predict_dist(X).std()), model.noise_scale_, 0.02)

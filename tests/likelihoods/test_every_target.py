@@ -79,5 +79,7 @@ def test_the_manual_s_recipe_gets_the_intervals_from_the_graph(fitted):
         [namespace["quantile"](outputs, q, *constants) for q in (0.05, 0.95)]
     )
     expected = model.predict_interval(X)
-    is_near = np.abs(ends - expected) <= 0.02 * np.diff(expected) + 1e-5
+    # An interval has next to no width where a point mass holds nearly all of it.
+    size = np.maximum(np.diff(expected), model.predict_dist(X).std()[:, None])
+    is_near = np.abs(ends - expected) <= 0.02 * size + 1e-5
     assert is_near.all(axis=1).mean() >= (0.98 if support.step or support.levels else 1)
