@@ -160,8 +160,9 @@ class Full(Diagonal):
     def predict(
         self, scale: Tensor, extra: Tensor, units: Array
     ) -> predicted.Covariance:
-        cholesky = self._cholesky(scale, extra).flatten(0, 1)
-        return predicted.Full(cholesky.numpy() * units[:, None])
+        cholesky = self._cholesky(scale, extra).flatten(0, 1).numpy()
+        cholesky *= units[:, None]  # In place, since it can take hundreds of megabytes.
+        return predicted.Full(cholesky)
 
 
 class LowRank(Diagonal):
