@@ -20,7 +20,7 @@ def _solve_lower(matrices: Array, vectors: Array) -> Array:
     NumPy's and SciPy's solvers call LAPACK once for each small matrix, which is slower.
     """
     result = np.empty(np.broadcast_shapes(matrices.shape[:-1], vectors.shape))
-    for i in range(result.shape[-1]):
+    for i in range(matrices.shape[-1]):
         known = np.einsum("...j,...j->...", matrices[..., i, :i], result[..., :i])
         result[..., i] = (vectors[..., i] - known) / matrices[..., i, i]
     return result
