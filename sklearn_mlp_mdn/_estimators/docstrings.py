@@ -115,11 +115,11 @@ target_transform : {"log", "log1p", "logit"} or None, default=None
 target_support : "auto", "real", (lower, upper) or list of those, default="auto"
     The values that y can take. "auto" infers them from each target's training
     values: an unusually frequent value gets a point mass, and a target with a few
-    recurring values gets a discrete prediction. An inferred bound is strict if the
-    fit would otherwise expect several rows beyond it. Any other is relaxed in rows
+    recurring values gets a discrete prediction. An inferred bound is hard if the
+    fit would otherwise expect several rows beyond it. Any other moves outwards in rows
     whose predicted mean approaches it. `MLPRegressor` uses only the bounds. A count
     family, `point_masses`, `target_resolution` or `exposure_column` switches the
-    inference off. "real" allows any number. Given bounds are strict, and one may be
+    inference off. "real" allows any number. Given bounds are hard, and one may be
     infinite. A list has one entry for each target.
 """,
     "regressor_attributes": """

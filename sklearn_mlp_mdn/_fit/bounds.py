@@ -23,18 +23,17 @@ from sklearn_mlp_mdn.distributions._restriction import MIN_BOUND_DISTANCE
 SIDES = {"lower": -1, "upper": 1}
 
 
-def _as_truncation(target: Target, name: str, bound: float) -> Target:
-    """Make the bound ``name`` truncate at ``bound``, so that it can move by row."""
+def _without_clipping(target: Target, name: str, truncates: bool) -> Target:
+    """Stop the bound ``name`` from clipping. Unless it ``truncates``, it is removed."""
+    bound = getattr(target.support, name)
     likelihood: Any = target.likelihood
     if target.base is not likelihood:  # The point masses no longer clip there.
         target = replace(
             target, likelihood=replace(likelihood, **{name: SIDES[name] * np.inf})
         )
     support = target.base.support
-    masses = tuple(
-        v for v in support.point_masses if v != getattr(target.support, name)
-    )
-    ends: dict[str, Any] = {name: bound}
+    masses = tuple(value for value in support.point_masses if value != bound)
+    ends: dict[str, Any] = {name: bound if truncates else SIDES[name] * np.inf}
     return target.with_base(support=replace(support, point_masses=masses, **ends))
 
 
@@ -99,12 +98,11 @@ def weigh_bounds(
     for name in [*weak] if base.is_scored_by_density else ():
         bound = getattr(support, name)
         # A bound cannot move by row under a transform, or if it has to clip a density
-        # since y takes its value. Such a bound is removed, unless it is 0.
+        # since y takes its value. Such a bound is removed, or is hard if it is 0.
         clips = bound in base.support.point_masses and not base.is_discrete
-        if not (base.scaling.transform or clips):
-            target = _as_truncation(target, name, bound)
-        elif bound:
-            target = _as_truncation(target, name, SIDES[name] * np.inf)
+        can_move = not (base.scaling.transform or clips)
+        if can_move or bound != 0:
+            target = _without_clipping(target, name, truncates=can_move)
         else:
             del weak[name]
     changes: dict[str, Any] = {

@@ -52,9 +52,7 @@ def _with_point_mass(model: Model, value: float, share: float) -> Model:
     The head and the regression each get one more logit.
     """
     model = model.with_blend_in_head()
-    old: Any = model.likelihood
-    if old.base is old:
-        old = PointMasses(old, np.empty(0), -np.inf, np.inf)
+    old = PointMasses.around(model.likelihood)
     position, network = int(np.searchsorted(old.values, value)), model.network
     likelihood = replace(old, values=np.insert(old.values, position, value))
     rising = likelihood.rising * bool(network.rising)

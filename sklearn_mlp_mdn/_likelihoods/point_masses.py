@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.special import ndtr
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -26,11 +25,8 @@ from sklearn_mlp_mdn.distributions import Distribution
 from sklearn_mlp_mdn.distributions._cells import Cells
 from sklearn_mlp_mdn.distributions._grid import snap
 from sklearn_mlp_mdn.distributions._point_masses import WithPointMasses
-from sklearn_mlp_mdn.distributions._restriction import NEGLIGIBLE_TAIL
 
 LOG_RATE_RANGE = -16.0, 8.0
-# ``grid_mean`` sums at most this many cells, over all the rows and components.
-MAX_SUMMED_CELLS = 50_000
 
 
 def one_target(y: Array) -> tuple[Array, Array]:
@@ -189,11 +185,8 @@ class PointMasses(RegressorLikelihood):
         return self.base.is_shifted_by_exposure
 
     def with_exposure_law(self, **law: float) -> Self:
-        base, exposure = (
-            self.base.with_exposure_law(**law),
-            replace(self.exposure, **law),
-        )
-        return replace(self, base=base, exposure=exposure)
+        base = self.base.with_exposure_law(**law)
+        return replace(self, base=base, exposure=replace(self.exposure, **law))
 
     @property
     def exposure_ranges(self) -> dict[str, tuple[float, float]]:
@@ -275,33 +268,6 @@ class PointMasses(RegressorLikelihood):
             log_shares, [(0, 0), (0, 0), (len(bounds), 0)], constant_values=-np.inf
         )
         return WithPointMasses(dist, values, log_shares, *self._clipping_bounds)
-
-    def grid_mean(self, outputs: Tensor) -> Array:
-        """Return ``mean`` for a Gaussian base on a grid, without a transform.
-
-        It sums over the cells near each component, which for a few rows is faster than
-        building their distribution. With many rows or cells it falls back on ``mean``.
-        """
-        logits, base_outputs = self.split(outputs)
-        base, step = self.base, self.base.support.step
-        parts = base.shape.applied(base.parts(base_outputs), base.support)
-        weights, means, scales, lower, upper = (
-            parts[name].numpy()
-            for name in ("weights", "means", "scales", "lower", "upper")
-        )
-        n_cells = 2 * NEGLIGIBLE_TAIL * scales.max() / step + 3
-        if not n_cells * means.size < MAX_SUMMED_CELLS:
-            return self.mean(outputs)
-        first = np.rint((means - NEGLIGIBLE_TAIL * scales) / step)
-        values = step * np.add.outer(np.arange(int(n_cells)), first)
-        edges = values.clip(lower, upper + step) - step / 2
-        masses = -np.diff(ndtr((means - edges) / scales), axis=0)
-        means = np.average(values[:-1].clip(*self._clipping_bounds), 0, masses)
-        shares = self.log_shares(logits).exp().numpy()
-        mean = (shares[:, -1] * (weights * means).sum((1, 2))).sum(0)
-        mean += self.values @ shares[:, :-1].mean(0)
-        # A tiny mean may stem from a tail beyond those cells.
-        return mean if abs(mean).min() > 1e-6 * step else self.mean(outputs)
 
     def plain_loss_and_gradient(
         self, outputs: Tensor, observed: Observation

@@ -185,7 +185,10 @@ class SeveralTargets(ContinuousLikelihood):
         )
 
     def mean(self, outputs: Tensor) -> Array:
-        return self.target_means(outputs, Target.mean).T.contiguous().numpy()
+        means = self.target_means(
+            outputs, lambda target, part: target.likelihood.mean(part)
+        )
+        return means.T.contiguous().numpy()
 
 
 @dataclass(frozen=True)

@@ -199,10 +199,8 @@ def find_support(y: Array) -> Support:
 
     step = None
     if _are_few_values(counts):
-        step, levels = (
-            _step_of_most_values(values, counts),
-            _find_levels(values, counts),
-        )
+        step = _step_of_most_values(values, counts)
+        levels = _find_levels(values, counts)
         gaps = np.diff(values[counts > 1])
         if levels and not (step and np.quantile(gaps, 0.25) < 1.5 * step):
             return Support(levels[0], levels[-1], levels=levels)

@@ -8,9 +8,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn._likelihoods.base import Likelihood
 from sklearn_mlp_mdn._likelihoods.continuous import ContinuousLikelihood
-from sklearn_mlp_mdn._likelihoods.point_masses import PointMasses
 from sklearn_mlp_mdn._likelihoods.support import Support
-from sklearn_mlp_mdn._utils.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -49,12 +47,6 @@ class Target:
     def is_plain(self) -> bool:
         """Whether it is a Gaussian mixture in y itself, at most held within bounds."""
         return self.base is self.likelihood and self.base.has_plain_mean
-
-    def mean(self, outputs: Tensor) -> Array:
-        """Return the ``(rows,)`` mean of one of several targets, which are Gaussian."""
-        if self.base.support.step and not self.base.scaling.transform:
-            return PointMasses.around(self.likelihood).grid_mean(outputs)
-        return self.likelihood.mean(outputs)
 
     def distribution(self, outputs: Tensor) -> Any:
         """Return the prediction, with the cells and the penalty that scores need."""

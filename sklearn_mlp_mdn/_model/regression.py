@@ -89,6 +89,7 @@ class Terms:
         return torch.cat([t, u, sines], 2).flatten(1, 2)
 
     def angles(self, x: Tensor) -> Tensor:
+        """Return the arguments of the waves, as ``(members, waves, rows)``."""
         return self.frequencies @ x.index_select(1, self._kernel_inputs)
 
     def waves(self, x: Tensor) -> Tensor:

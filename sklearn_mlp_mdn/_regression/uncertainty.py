@@ -106,9 +106,9 @@ def stored_posterior(
     if n_active * design.terms.basis.n_terms > recipe.MAX_POSTERIOR_SIZE:
         return None
     labels, codes = np.unique(clusters, return_inverse=True)
-    codes = np.append(codes, np.arange(len(codes), len(problems.rows)))
-    sample_codes = torch.from_numpy(np.unique(codes[positions], return_inverse=True)[1])
     if is_clustered := len(labels) < len(clusters):
+        codes = np.append(codes, np.arange(len(codes), len(problems.rows)))
+        sample_codes = torch.from_numpy(np.unique_inverse(codes[positions])[1])
         gradients = problem.row_losses_and_gradients(solution.parameters)[1]
         scores = gradients * problem.weights
     roots = []
@@ -130,11 +130,8 @@ def stored_posterior(
     # A training row's leave-one-out variance estimates that of a new row.
     (rows,) = problem.weights.nonzero(as_tuple=True)
     if is_clustered:  # Take whole clusters, spread over the table.
-        rows = rows[
-            (sample_codes[rows] * math.tau % 1).argsort(stable=True)[
-                : recipe.SAMPLE_ROWS // 2
-            ]
-        ]
+        order = (sample_codes[rows] * math.tau % 1).argsort(stable=True)
+        rows = rows[order[: recipe.SAMPLE_ROWS // 2]]
     rows = rows[sample_positions(len(rows), recipe.SAMPLE_ROWS)]
     projected = root @ problem.columns[rows].T
     variance = axis_variances @ projected.square()

@@ -84,7 +84,7 @@ class Draws:
         predictors = members.layout.predictors(outputs).to(x)
         center = predictors[: model.network.n_members].mean(0)
         spread = (predictors - center) / max(1, len(predictors) - 1) ** 0.5
-        of_regression = regression.weight[0] @ regression.terms(x)
+        of_regression = regression.predictors(x)[:1]
         distance = center - (1 - model.offset) * of_regression
         return torch.cat([recipe.NETWORK_BIAS * distance, spread]).cpu().numpy()
 
@@ -266,9 +266,7 @@ def mean_draws(
     (200,)
     """
     unwrapped = find_estimator(model)
-    matrix, draws = (
-        unwrapped.read(X),
-        Draws(unwrapped, "mean_draws", n_draws, random_state),
-    )
+    matrix = unwrapped.read(X)
+    draws = Draws(unwrapped, "mean_draws", n_draws, random_state)
     check_n_samples(n_draws, matrix.shape[0])
     return np.concatenate([part for _, _, part in draws.of(matrix)])

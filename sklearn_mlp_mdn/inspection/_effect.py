@@ -270,11 +270,8 @@ def effect(
     >>> inspection.effect(model, X, 0).difference.round()
     array([0., 4.])
     """
-    unwrapped, coverage, X = (
-        find_estimator(model),
-        check_coverage(coverage),
-        read_table(X).data,
-    )
+    unwrapped, coverage = find_estimator(model), check_coverage(coverage)
+    X = read_table(X).data
     j = _position(X, column)
     weights = check_weights(sample_weight, X.shape[0], "sample_weight")
     cells, is_numeric = _values_of(X, j)

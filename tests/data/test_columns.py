@@ -27,7 +27,6 @@ from tests.helpers import quick, short_fits
 
 STRICT = [f"error::sklearn_mlp_mdn.exceptions.{k}Warning" for k in ("Data", "Drift")]
 pytestmark = [short_fits, pytest.mark.filterwarnings(*STRICT)]
-seeds = pytest.mark.parametrize("seed", range(3))
 
 
 def houses(seed, n=300):
@@ -46,7 +45,6 @@ def rmse(model, X, y):
 
 
 @pytest.mark.study
-@seeds
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize("dead", [np.nan, None, 0, 7.5, "same", False])
 def test_a_column_that_was_constant_has_no_effect(seed, dead, standardize):
@@ -122,7 +120,6 @@ def test_a_file_saved_another_way_gives_the_same_predictions(read):
     assert_allclose(model.predict(read(io.StringIO(messy))), model.predict(X[:4]))
 
 
-@seeds
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -149,7 +146,6 @@ def test_blank_lines_get_a_warning():
         brief(X, X["a"]).predict(X.reindex(range(101)))
 
 
-@seeds
 def test_new_rows_like_the_old_raise_no_warning(seed):
     rng, n = np.random.default_rng(seed), 900
     X = pd.DataFrame(
@@ -180,7 +176,6 @@ def fit_behind(scaler, X, n_train, *, misses):
     return model.fit(scaled[:n_train], y[:n_train], X_val=X_val, y_val=y[n_train:])
 
 
-@seeds
 @pytest.mark.parametrize("width", [1, 3])
 @pytest.mark.parametrize(
     ("scaler", "law", "a", "b"),
@@ -213,7 +208,6 @@ def test_a_time_index_that_missed_the_scaler_is_refused():
         fit_behind(StandardScaler(), np.arange(300.0)[:, None], 240, misses=True)
 
 
-@seeds
 @pytest.mark.parametrize("scaler", [StandardScaler(), MinMaxScaler()])
 def test_honest_validation_rows_pass_in_silence(seed, scaler):
     rng, time = np.random.default_rng(seed), np.arange(300.0)
@@ -233,7 +227,6 @@ def test_honest_validation_rows_pass_in_silence(seed, scaler):
 
 
 @pytest.mark.study
-@seeds
 @pytest.mark.parametrize(
     ("codes", "share"), [([999999], 0.1), ([999999], 0.3), ([-9999, 998, 999], 0.6)]
 )
@@ -249,7 +242,6 @@ def test_sentinels_do_not_erase_a_column(seed, codes, share):
     assert rmse(model, X[is_coded], 3 + X[is_coded, 1]) < 0.6  # The mean count's term.
 
 
-@seeds
 def test_ordinary_extremes_are_not_sentinels(seed):
     rng = np.random.default_rng(seed)
     columns = [
@@ -264,7 +256,6 @@ def test_ordinary_extremes_are_not_sentinels(seed):
     assert model.hidden_features(X).shape == X.shape
 
 
-@seeds
 @pytest.mark.parametrize(
     "form",
     ["{} kg", "{}kg", "{}.5 m\u00b2", "-{} \u00b0C", "{} km/h", "USD {}", "{} m2"],
@@ -300,7 +291,6 @@ def test_labels_with_digits_are_labels(labels):
     assert_array_equal(brief(X, y).predict(X), brief(coded, y).predict(coded))
 
 
-@seeds
 def test_a_gap_first_met_at_predict_is_filled_with_the_median(seed):
     x = np.random.default_rng(seed).lognormal(size=(201, 1))
     model = brief(x, x[:, 0])
@@ -328,7 +318,6 @@ def test_mapie_takes_text_through_a_pipeline():
 
 
 @pytest.mark.study
-@seeds
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_a_stream_learns_the_levels_that_its_dtype_declares(seed, library):
     rng, towns = np.random.default_rng(seed), ["Ayr", "Ely", "Looe", "Wick"]
@@ -363,7 +352,6 @@ def test_more_training_warns_of_labels_that_it_cannot_learn():
 
 
 @pytest.mark.study
-@seeds
 @pytest.mark.parametrize("size", [1, 2, 10])
 def test_a_stream_scales_its_inputs_from_small_chunks(seed, size):
     rng = np.random.default_rng(seed)
@@ -423,7 +411,6 @@ def test_one_column_of_shares_is_no_sign_of_a_scaler():
     assert fit_behind(FunctionTransformer(), X, 240, misses=False).n_iter_ == 1
 
 
-@seeds
 def test_labels_with_a_few_rows_each_are_no_drift(seed):
     rng = np.random.default_rng(seed)
     X = pd.DataFrame({"team": rng.permutation(336) % 84}).astype("category")

@@ -30,7 +30,6 @@ from tests.fixtures import FOLDER
 from tests.helpers import quick, short_fits, table
 
 pytestmark = short_fits
-seeds = pytest.mark.parametrize("seed", range(3))
 ODD_NAME = "<b>$age$</b>"
 
 
@@ -104,7 +103,6 @@ def test_a_search_s_ties_are_named():
     ] == pytest.approx(10, abs=2)
 
 
-@seeds
 @pytest.mark.parametrize("kind", ["gaussian", "count", "binary"])
 def test_a_difference_has_the_interval_of_a_linear_model(kind, seed):
     rng = np.random.default_rng(seed)
@@ -137,7 +135,6 @@ def test_a_difference_has_the_interval_of_a_linear_model(kind, seed):
     assert_allclose(found.difference_interval[1], expected, atol=0.2 * np.ptp(expected))
 
 
-@seeds
 def test_declared_groups_widen_an_interval_as_clustered_errors_do(seed):
     rng = np.random.default_rng(seed)
     group = np.arange(800) // 10
@@ -205,7 +202,6 @@ def test_every_kind_of_table_and_wrapper_gives_the_same_effect(model):
     assert summary(conformal).n_rows == 160
 
 
-@seeds
 def test_one_fresh_row_in_twenty_is_unfamiliar_and_a_new_cluster_is(seed):
     rng = np.random.default_rng(seed)
     centers = np.array([[3, 3, 0], [-3, -3, 0], [3, -3, 0], [-3, 3, 0]])

@@ -19,7 +19,6 @@ from sklearn_mlp_mdn._fit.prepare import prepare_table
 from tests.helpers import REGRESSORS, quick, short_fits
 
 pytestmark = [short_fits, pytest.mark.filterwarnings("error:Column")]
-seeds = pytest.mark.parametrize("seed", range(3))
 
 
 class Shops:
@@ -77,7 +76,6 @@ def test_250_shops_are_learnt_about_as_well_as_can_be(seed, estimator_class, tre
 
 
 @pytest.mark.study
-@seeds
 def test_a_new_shop_gets_a_wide_interval(seed):
     shops = Shops(seed)
     model = small(HeteroscedasticRegressor, max_iter=50).fit(*shops.draw())
@@ -85,7 +83,6 @@ def test_a_new_shop_gets_a_wide_interval(seed):
         assert coverage(model, *shops.draw(first=250)) > 0.75
 
 
-@seeds
 def test_effects_are_those_of_a_mixed_model(seed):
     rng = np.random.default_rng(seed)
     shop = np.repeat(np.arange(600), rng.choice([1, 3, 20], 600))
@@ -98,7 +95,6 @@ def test_effects_are_those_of_a_mixed_model(seed):
 
 
 @pytest.mark.study
-@seeds
 @pytest.mark.parametrize("copies", [1, 3])
 @pytest.mark.parametrize("columns", [["shop", "x"], ["shop"], ["shop", "name", "x"]])
 def test_no_row_sees_its_own_noise(seed, copies, columns):
@@ -114,7 +110,6 @@ def test_no_row_sees_its_own_noise(seed, copies, columns):
     assert explained(seen, truth) > 0.55
 
 
-@seeds
 @pytest.mark.parametrize("columns", [["shop"], ["shop", "size"], ["shop", "day"]])
 def test_equal_rows_that_are_no_copies_still_inform_each_other(seed, columns):
     rng = np.random.default_rng(seed)
@@ -142,7 +137,6 @@ def test_validation_rows_teach_the_training_effects_nothing():
     assert np.corrcoef(final[is_held, 0], y[is_held])[0, 1] > 0.9
 
 
-@seeds
 def test_weights_do_not_mislead_the_effects(seed):
     shops = Shops(seed)
     X, y = shops.draw()
@@ -179,7 +173,6 @@ def test_each_target_and_each_label_has_its_own_effects():
 
 
 @pytest.mark.study
-@seeds
 def test_a_stream_learns_shops_as_they_come(seed):
     shops, model = Shops(seed, 400), small(learning_rate_init=0.01, batch_size=32)
     for _ in range(30):
@@ -202,7 +195,6 @@ def test_more_training_on_the_same_rows_stays_honest():
 
 
 @pytest.mark.study
-@seeds
 @pytest.mark.parametrize("n_members", [1, 3])
 def test_with_shops_as_groups_validation_expects_new_shops(seed, n_members):
     shops = Shops(seed)
