@@ -41,19 +41,22 @@ class SampleFit(NamedTuple):
     def predicts_extreme_values(self) -> bool:
         """Tell whether some target has extreme values, all of which the fit predicts.
 
-        A network would learn only part of so large an effect from so few rows.
+        A network would learn only part of so large an effect from so few rows. Each row
+        is judged by its leave-one-out error, since a flexible fit can reach any one.
         """
-        problem, layout = self.problem, self.problem.likelihood.layout
-        predictors = problem.outputs(self.solution.parameters)[0, : layout.n_predictors]
-        for y, fitted in zip(
-            problem.observed.value[0].numpy(),
-            predictors[layout.n_logits :].numpy(),
+        problem, posterior = self.problem, self.solution.posterior
+        layout, values = problem.likelihood.layout, problem.observed.value[0]
+        locations = slice(layout.n_logits, layout.n_predictors)
+        leverages = posterior.variances(problem.columns) * posterior.curvature
+        for y, fitted, leverage in zip(
+            values.numpy(),
+            problem.outputs(self.solution.parameters)[0, locations].numpy(),
+            leverages[locations].numpy(),
             strict=False,
         ):
             is_extreme = find_extremes(y, problem.weights.numpy())
-            is_predicted = np.abs(y - fitted) < recipe.UNEXPLAINED_SHARE * np.abs(
-                y - np.median(y)
-            )
+            allowed = recipe.UNEXPLAINED_SHARE * np.abs(y - np.median(y))
+            is_predicted = np.abs(y - fitted) < allowed * (1 - leverage)
             if is_extreme.any() and is_predicted[is_extreme].all():
                 return True
         return False
