@@ -82,6 +82,8 @@ MAX_GRID_VALUES = 50
 # many rows beyond this multiple of its neighbours' rows. Between the ends it also has
 # this share of all the rows.
 MIN_POINT_MASS_ROWS, POINT_MASS_HEIGHT, POINT_MASS_SHARE = 5, 3, 0.05
+# The least power of the distance from a bound at which y's probability may grow.
+LEAST_EXPONENT = 0.15
 # This share of values, such as imputed ones, may lie off y's grid or levels.
 STRAY_SHARE = 0.02
 # The probability at which a value outside an inferred support is scored.

@@ -37,7 +37,7 @@ from sklearn_mlp_mdn._likelihoods import (
 )
 from sklearn_mlp_mdn._likelihoods.point_masses import one_target
 from sklearn_mlp_mdn._likelihoods.several import joint_scaling
-from sklearn_mlp_mdn._likelihoods.support import find_period
+from sklearn_mlp_mdn._likelihoods.support import find_period, lower_exponent
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.sklearn import Interval, StrOptions
@@ -331,7 +331,8 @@ class BaseDensityRegressor(ContinuousRegressor):
             rank,
             support=support,
             shape=Shape(
-                keeps_variance=self.family == "gaussian" and self.monotonic_cst is None
+                keeps_variance=self.family == "gaussian" and self.monotonic_cst is None,
+                exponent=lower_exponent(y, support.lower),
             ),
         )
 

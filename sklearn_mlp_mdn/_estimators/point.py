@@ -15,6 +15,7 @@ from sklearn_mlp_mdn._likelihoods import (
     Target,
 )
 from sklearn_mlp_mdn._likelihoods.several import joint_scaling
+from sklearn_mlp_mdn._likelihoods.support import lower_exponent
 from sklearn_mlp_mdn._utils.arrays import Array
 
 
@@ -77,7 +78,10 @@ class MLPRegressor(ContinuousRegressor):
         support = replace(
             self._enforced_support(support), point_masses=support.bounds_with_mass(y)
         )
-        shape = Shape(keeps_variance=self.monotonic_cst is None)
+        shape = Shape(
+            keeps_variance=self.monotonic_cst is None,
+            exponent=lower_exponent(y, support.lower),
+        )
         return SquaredError(scaling, floor, support=support, shape=shape)
 
     def _enforced_support(self, support: Support) -> Support:

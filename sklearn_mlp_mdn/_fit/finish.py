@@ -25,14 +25,14 @@ MAX_OUTPUTS = 2**25
 
 
 def _has_far_values(model: Model, data: TrainingData) -> bool:
-    """Tell whether y has extreme values, which a Gaussian mixture has to model.
+    """Tell whether y has extreme values, which Gaussian components have to model.
 
-    The weight of one rare component may then decide the mean of y.
+    A few rows then decide the mean of y, and a network learns those last.
     """
     y, layout = data.y[data.rows], model.likelihood.layout
     base = model.likelihood.base
     is_plain = base.is_gaussian and not (base.scaling.transform or is_censored(y))
-    if not (is_plain and layout.n_components > layout.n_locations == 1):
+    if not (is_plain and layout.n_locations == 1):
         return False
     return bool(find_extremes(y.ravel(), data.weights[data.rows]).any())
 
@@ -79,13 +79,14 @@ def _finish_target(
         target = with_skew(target, link, sample, y[sampled].ravel(), weights[sampled])
         likelihood = target.likelihood
     is_only_target = layout == model.likelihood.layout
-    of_components = is_only_target and _has_far_values(model, data)
+    has_far_values = is_only_target and _has_far_values(model, data)
+    of_components = has_far_values and layout.n_components > 1
     totals = Totals(
         of_events=is_only_target
         and bool(layout.n_logits and model.network.input_range)
         and entry_of(y) is None,
         of_components=of_components,
-        of_y=of_y and not of_components,
+        of_y=(of_y or has_far_values) and not of_components,
         # If a log-normal regression is correct, it estimates the total better than y's
         # sum does.
         is_exact=has_network or likelihood.is_reshaped or not can_skew,

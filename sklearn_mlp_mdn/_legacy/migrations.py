@@ -347,7 +347,12 @@ _ADDED_IN_5: dict[str, State] = {
     "familiarity": {"part": "format_4_familiarity"},
     "calibration": {"intercept": (), "network_share": 1.0, "fading": 0.0},
     "scaling": {"mass_width": 1.0},
-    "shape": {"part": "format_4_shape", "row_bounds": None, "keeps_variance": False},
+    "shape": {
+        "part": "format_4_shape",
+        "row_bounds": None,
+        "keeps_variance": False,
+        "exponent": 1.0,
+    },
     "schema": {"identifiers": [], "dates": [], "time_zones": []},
     "encoder": {"cycles": None},
     "profile": {"n_nearly_pooled": 0},

@@ -1,5 +1,6 @@
 """A mixture whose weights, means and scales all depend on x."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -319,6 +320,12 @@ class MixtureDensity(ContinuousLikelihood):
         crps, parts = gaussian_gradients.crps_and_gradient(
             logits, mean, marginal.detach(), y
         )
+        if self.n_components == 1:
+            # One Gaussian's CRPS is least near y's median, which would bias the mean
+            # under skewed noise. Its linear part has the same weight in each row.
+            parts[1] = (mean - y.unsqueeze(1)) / (
+                math.sqrt(math.pi) * marginal.detach()
+            )
         is_far_from_edges = None
         if edges := edges or self._clipping_edges:
             distance = (mean - edges[0]).minimum(edges[1] - mean)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 from scipy.special import gammaincinv, ndtr, softmax
 from torch import Tensor
 
@@ -26,6 +27,9 @@ from sklearn_mlp_mdn.distributions._restriction import MIN_BOUND_DISTANCE
 PerTarget: TypeAlias = Any
 # A standard Gaussian is nearly a sum of narrower ones, of this scale, at these nodes.
 SLICE_SCALE, SLICE_NODES = 0.35, np.linspace(-3.6, 3.6, 13)
+# The lower half of a gamma of shape k < 1 and mean 1 is nearly a mixture of two
+# exponentials, with these weights and with means of ``node ** (1 / k) / k``.
+GAMMA_WEIGHTS, GAMMA_NODES = np.array([[0.7, 0.3], [0.35, 0.05]])
 
 
 def _log_gamma_slices(skew: float) -> tuple[Array, Array, Array]:
@@ -64,9 +68,34 @@ def _scales_before_clipping(deviations: Tensor, distances: Tensor) -> Tensor:
     return deviations * (1 + 1.7 * ratios**4).sqrt().sqrt()
 
 
+def _like_gammas(parts: Named, lower: Tensor, upper: Tensor, exponent: float) -> Named:
+    """Give the components that are wider than an exponential a gamma's shape.
+
+    A truncated Gaussian's deviation cannot exceed its mean's distance from the bound.
+    To keep a greater one, a share of the component goes next to the lower bound, and
+    the rest moves up. A member's shares are pooled into two more components, at which
+    the probability of a distance under t grows about as ``t ** exponent``.
+    """
+    weights, distances = parts["weights"], parts["means"] - lower
+    shares = 1 - 2 / (1 + (parts["scales"] / distances).square())
+    shares = shares.minimum(1 - 2 * distances / (upper - lower)).clamp(0, 0.5)
+    factors = GAMMA_NODES ** (1 / exponent) / exponent
+    stretch = (1 - shares * constant(GAMMA_WEIGHTS @ factors)) / (1 - shares)
+    moved = weights * shares + 1e-30
+    total = moved.sum(1, keepdim=True)
+    near = (moved * distances).sum(1, keepdim=True) / total
+    near = near * constant(factors[:, None, None])
+    near_weights = total * constant(GAMMA_WEIGHTS[:, None, None])
+    return {
+        "weights": torch.cat([weights * (1 - shares), near_weights], 1),
+        "means": lower + torch.cat([distances * stretch, near], 1),
+        "scales": torch.cat([parts["scales"] * stretch, near], 1),
+    }
+
+
 @dataclass(frozen=True)
 class Shape:
-    """Adjustments for a target's bounds and skew, which are fitted after training.
+    """How a target's bounds and skew change the trained components.
 
     A bound is *hard* if it was given or the training rows clearly show it, and then it
     holds in every row. Otherwise it is *soft*, and moves outwards in a row whose
@@ -86,6 +115,8 @@ class Shape:
     keeps_variance
         Whether a bound keeps each Gaussian's variance as well as its mean. An upper
         quantile can then fall as the mean rises, so a monotone model does not do this.
+    exponent
+        The ``lower_exponent`` of y. Under 1, its density is infinite at the bound.
     """
 
     clearance: tuple[PerTarget, PerTarget] = (-math.inf, -math.inf)
@@ -93,6 +124,7 @@ class Shape:
     skew: float = 0.0
     row_bounds: Named | None = None
     keeps_variance: bool = False
+    exponent: float = 1.0
 
     @property
     def adds_components(self) -> bool:
@@ -115,7 +147,11 @@ class Shape:
             scales = scales.minimum(upper - lower)
             margin = (MIN_BOUND_DISTANCE * scales).minimum(constant(self.least_room))
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
+        parts = parts | {"means": means, "scales": scales}
         if self.keeps_variance and not support.step:
+            if self.exponent < 1 and support.lower > support.clipping_bounds[0]:
+                parts = _like_gammas(parts, lower, upper, self.exponent)
+                means, scales = parts["means"], parts["scales"]
             # A bound with a point mass clips instead of truncating.
             clips = np.isfinite(support.clipping_bounds)
             for applies, widened in (
@@ -127,7 +163,7 @@ class Shape:
                     distances = (means - lower + below).minimum(upper - means + above)
                     scales = widened(scales, distances)
             scales = scales.minimum(upper - lower)
-        return parts | bounds | {"means": means, "scales": scales}
+        return parts | bounds | {"scales": scales}
 
     def before_truncation(
         self, mixture: ContinuousMixture, lower: Array, upper: Array

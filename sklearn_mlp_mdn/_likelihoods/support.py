@@ -180,6 +180,19 @@ def _find_levels(values: Array, counts: Array) -> tuple[float, ...]:
     return tuple(values[~is_one_off].tolist())
 
 
+def lower_exponent(y: Array, bound: float) -> float:
+    """Estimate k in ``P(y - bound < t) ~ t ** k``, from the lowest fifth of y.
+
+    This is Hill's estimator. For a gamma distribution k is the shape.
+    """
+    distances = ends_of(y)[1] - bound
+    logs = np.log(np.sort(distances[(distances > 0) & (distances < np.inf)]))
+    if (count := len(logs) // 5) < recipe.MIN_POINT_MASS_ROWS:
+        return 1.0
+    mean_gap = logs[count] - logs[:count].mean()
+    return float(1 / np.clip(mean_gap, 1, 1 / recipe.LEAST_EXPONENT))
+
+
 def find_period(y: Array) -> float | None:
     """Return the step to which a censored y's event times are rounded, if they tie."""
     values, counts = np.unique(y["lower"][y["lower"] == y["upper"]], return_counts=True)

@@ -121,7 +121,8 @@ PARTS = {
     "point_masses": Part(_likelihoods.PointMasses, "base values lower upper exposure"),
     "support": Part(_likelihoods.Support, "lower upper step point_masses levels"),
     "shape": Part(
-        _likelihoods.Shape, "clearance least_room skew row_bounds keeps_variance"
+        _likelihoods.Shape,
+        "clearance least_room skew row_bounds keeps_variance exponent",
     ),
     "exposure": Part(_likelihoods.ExposureLaw, "log_unit power narrowing"),
     "categorical": Part(_likelihoods.Categorical, "classes"),
