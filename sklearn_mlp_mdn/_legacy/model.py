@@ -89,7 +89,7 @@ class Format4Model(Model):
         if self.regression and (posterior := self.regression.posterior):
             assert self.center is not None
             free = x[:1] * self.network.is_free if self.network.monotone else x[:1]
-            excess = posterior.excess(self.regression.terms(free))
+            excess = posterior.factor * posterior.excess(self.regression.terms(free))
             added = excess[:, :n] / (1 + math.pi / 8 * posterior.usual[:n])
             offsets = shrunken(logits - self.center[:n], added.mean(1, keepdim=True))
             logits = self.center[:n] + offsets if n else logits

@@ -66,13 +66,12 @@ class Posterior:
         return variance[None]
 
     def excess(self, terms: Tensor) -> Tensor:
-        """Return the part of the model's variance that is more than usual."""
+        """Return the part of the regression's variance that is more than usual."""
         if torch.compiler.is_compiling() or terms.shape[2] < 64:
             variance = self.variance(terms)
         else:
             variance = self._variance_where_high(terms)
-        excess = (variance - self.usual).clamp(min=0)
-        return excess * (self.factor * self.excess_weight)
+        return (variance - self.usual).clamp(min=0) * self.excess_weight
 
     def novelty(self, terms: Tensor) -> Tensor:
         """Return each row's variance over the usual one, averaged over predictors."""

@@ -72,31 +72,39 @@ class Predictor:
             return x
         return self.network.input_range.shrink_excess(x, self.relevance)
 
-    def _estimation(
-        self, x: Tensor, with_variance: bool
-    ) -> tuple[Tensor, Tensor | None]:
-        """Return the variance of the regression's estimates, and any terms of x."""
-        network, regression, terms = self.network, self.regression, None
-        variance = x.new_zeros(len(x), network.layout.n_predictors, x.shape[2])
-        if not (with_variance and regression):
-            return variance, None
-        if regression.posterior:
-            # A width that followed a constrained input would turn some quantile back.
-            terms = regression.terms(
-                x[:1] * network.is_free if network.monotone else x[:1]
-            )
-            variance = variance + regression.posterior.excess(terms)
-        share = self.calibration.network_share
+    def _terms(self, x: Tensor) -> Tensor | None:
+        """Return the regression's terms, if it has a posterior."""
+        network, regression = self.network, self.regression
+        if not (regression and regression.posterior):
+            return None
+        # A width that followed a constrained input would turn some quantile back.
+        return regression.terms(x[:1] * network.is_free if network.monotone else x[:1])
+
+    def _estimation_variance(
+        self, x: Tensor, outputs: Tensor, terms: Tensor | None
+    ) -> Tensor:
+        """Return the variance of the estimates: the levels', and any of ``terms``."""
+        regression, share = self.regression, self.calibration.network_share
+        variance = x.new_zeros(len(x), self.network.layout.n_predictors, x.shape[2])
+        if regression is None:
+            return variance
+        if terms is not None and (posterior := regression.posterior):
+            excess = posterior.excess(terms)
+            variance = variance + posterior.factor * excess
+            # Where the network beats the regression, part of its noise is its own error
+            # of estimation, which grows with the regression's.
+            weight = frozen.ESTIMATION_SHARE * (1 - posterior.factor)
+            if weight and (torch.compiler.is_compiling() or excess.any()):
+                variance += weight * self.noise(outputs) * excess / posterior.usual
         if share < 1 and (count := regression.level_variance.shape[2]):
             # The network learns only about half of how unsure a new level is.
-            variance = (
-                variance + (1 - share / 2) * regression.level_variance @ x[:, -count:]
-            )
-        return variance, None if network.monotone else terms
+            variance += (1 - share / 2) * regression.level_variance @ x[:, -count:]
+        return variance
 
     def _within_range(self, x: Tensor, with_variance: bool) -> tuple[Tensor, Tensor]:
-        variance, terms = self._estimation(x, with_variance)
-        return self.blend(x, terms=terms), variance
+        terms = self._terms(x) if with_variance else None
+        outputs = self.blend(x, terms=None if self.network.monotone else terms)
+        return outputs, self._estimation_variance(x, outputs, terms)
 
     def noise(self, outputs: Tensor) -> Tensor | float:
         """Return each predictor's calibrated noise variance, which is 0 for a logit."""
@@ -149,7 +157,8 @@ class Predictor:
         # The posterior grows for the regression's share, and this for the network's.
         growth = frozen.SCALE_GROWTH * calibration.network_share * n_strides
         variance = variance + growth.square() * self.noise(outputs)
-        return outputs, variance + self._estimation(x, with_variance)[0]
+        terms = self._terms(x) if with_variance else None
+        return outputs, variance + self._estimation_variance(x, outputs, terms)
 
     def __call__(self, x: Tensor, with_variance: bool = True) -> Sequence[Tensor]:
         """Return the uncalibrated outputs, and the predictors' variance.
