@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -68,8 +68,12 @@ class Continuation:
 class Format4Extrapolation(Extrapolation):
     """A change in the components' weights counts as a trend of their locations.
 
-    The stride is a fixed share of the range.
+    The stride is a fixed share of the range, and a free input's concave trend is
+    extrapolated logarithmically with or without a link.
     """
+
+    def free_shift(self, slope: Tensor, earlier: Tensor, n_strides: Tensor) -> Tensor:
+        return replace(self, has_link=True).shift(slope, earlier, n_strides)
 
     def comparable(self, probed: Tensor, outputs: Tensor) -> Tensor:
         return probed
