@@ -27,6 +27,11 @@ KINDS = {
     "real": (lambda r, x: r.normal(x), {}),
     "far from 0": (lambda r, x: r.normal(9 + 2 * x, 0.5), {}),
     "gamma": (_gamma, {}),
+    "steep gamma": (lambda r, x: _gamma(r, x, 0.2), {}),
+    "steep beta": (
+        lambda r, x: r.beta(0.3, np.exp(x / 2 + 1)),
+        {"target_support": (0, 1)},
+    ),
     "heavy": (lambda r, x: r.lognormal(x, 2), {}),
     "zeros": (lambda r, x: _zeros(r, x) * _gamma(r, x, 2), {}),
     "cap": (_capped, {}),

@@ -16,16 +16,24 @@ from sklearn_mlp_mdn._utils.runtime import constant
 from sklearn_mlp_mdn.distributions._restriction import MIN_BOUND_DISTANCE
 
 # The centre that keeps a component's mean is found on finer slices than are exported.
-N_SLICES, N_FINE_SLICES, NEWTON_STEPS = 64, 256, 5
+N_SLICES, N_FINE_SLICES, NEWTON_STEPS = 64, 256, 6
 # The slices reach this many scales from a component's peak, and each has a scale of
 # this share of the distance to the next.
-REACH, SLICE_SCALE = 4.5, 0.5
+REACH, SLICE_SCALE = 5.0, 0.5
 
 
 def _slices(
-    centers: Tensor, scales: Tensor, lower: Tensor, upper: Tensor, count: int
+    centers: Tensor,
+    scales: Tensor,
+    lower: Tensor,
+    upper: Tensor,
+    count: int,
+    width: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the weights, means and spacing of ``count`` slices of each Gaussian."""
+    """Return the weights, means and spacing of ``count`` slices of each Gaussian.
+
+    A slice's scale is ``width`` times its spacing.
+    """
     a, b = (lower - centers) / scales, (upper - centers) / scales
     first = a.maximum(-(b.clamp(max=0).square() + REACH**2).sqrt())
     last = b.minimum((a.clamp(min=0).square() + REACH**2).sqrt())
@@ -34,7 +42,7 @@ def _slices(
     z = first + (last - first) * constant((1 - np.cos(angles)) / 2)
     spacing = (last - first) * constant(np.sin(angles) * np.pi / 2 / count)
     # The slices' own variance is part of the Gaussian's.
-    logs = z.square() / (2 * (SLICE_SCALE * spacing).square() - 2)
+    logs = z.square() / (2 * (width * spacing).square() - 2)
     return (logs + spacing.log()).softmax(-1), centers + scales * z, scales * spacing
 
 
@@ -65,7 +73,7 @@ def as_mixture(parts: Named, support: Support) -> Named:
             )
             for _ in range(NEWTON_STEPS):
                 shares, slice_means, _ = _slices(
-                    centers, scales, lower, upper, N_FINE_SLICES
+                    centers, scales, lower, upper, N_FINE_SLICES, 0.0
                 )
                 values = slice_means.maximum(ends[0]).minimum(ends[1])
                 mean = (shares * values).sum(-1, keepdim=True)
@@ -73,7 +81,9 @@ def as_mixture(parts: Named, support: Support) -> Named:
                     -1, keepdim=True
                 )
                 centers = centers + (means - mean) * scales.square() / covariance
-        shares, slice_means, spacing = _slices(centers, scales, lower, upper, N_SLICES)
+        shares, slice_means, spacing = _slices(
+            centers, scales, lower, upper, N_SLICES, SLICE_SCALE
+        )
         is_cut = (centers - lower).minimum(upper - centers) < REACH * scales
         weights, means = weights * shares, slice_means.where(is_cut, centers)
         scales = (SLICE_SCALE * spacing).where(is_cut, scales)

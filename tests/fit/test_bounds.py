@@ -102,6 +102,9 @@ def test_no_probability_lies_on_a_bound_that_was_never_seen(cls, options, seed):
 
 CROWDED = {
     "exponential": lambda e, r: r.exponential(np.exp(e)),
+    "gamma": lambda e, r: r.gamma(0.3, np.exp(e)),
+    "steep gamma": lambda e, r: r.gamma(0.15, np.exp(e)),
+    "long tail": lambda e, r: r.lognormal(e, 2),
     "zeros": KINDS["zeros"][0],
     "shares": KINDS["shares"][0],
 }
@@ -116,8 +119,7 @@ def test_intervals_hold_the_rows_that_crowd_a_bound(regressor_class, kind, seed)
     model = regressor_class(random_state=seed).fit(X[:600], y[:600])
     lower, upper = model.predict_interval(X[600:]).T
     assert lower.min() >= 0
-    # An interval includes a point mass at its end, so it may cover 95% or all.
-    assert 0.8 < np.mean((lower <= y[600:]) & (y[600:] <= upper)) < 0.985
+    assert 0.8 < np.mean((lower <= y[600:]) & (y[600:] <= upper)) < 0.98
 
 
 @pytest.mark.parametrize("kind", ["zeros", "capped", "shares"])
@@ -125,8 +127,11 @@ def test_clipped_components_keep_their_means(kind):
     X, y = draw(kind, 300, np.random.default_rng(0))
     model = quick(MLPRegressor, n_members=2).fit(X, y)
     support, dist = model.target_support_, model.predict_dist(3 * X[:20])
+    free = quick(MLPRegressor, n_members=2, target_support="real").fit(X, y)
+    # The two differ by the intercept that matches the total.
+    assert np.ptp(dist.means - free.predict_dist(3 * X[:20]).means) < 1e-8
     distances = np.minimum(dist.means - support.lower, support.upper - dist.means)
-    is_inside, means = (distances > dist.scales / 4).all(axis=1), dist.mean()
+    is_inside, means = (distances > dist.scales / 10).all(axis=1), dist.mean()
     by_brute_force = dist.ppf(((np.arange(4000) + 0.5) / 4000)[None]).mean(axis=1)
     assert_allclose(by_brute_force, means, atol=1e-3)
     assert_allclose(dist[3:].means, dist.means[3:])
@@ -162,7 +167,7 @@ def test_bounded_components_keep_their_means(cls, bounds):
     )
     # Away from the bounds, the two differ only by the intercept that matches the total.
     distances = np.minimum(free.means - bounds[0], bounds[1] - free.means)
-    is_inside = (distances > free.scales / 2).all(axis=1)
+    is_inside = (distances > free.scales / 10).all(axis=1)
     assert is_inside.sum() >= 5
     assert np.ptp((bounded.mean() - free.mean())[is_inside]) < 1e-8
     assert bounds[0] < bounded.mean().min() < bounded.mean().max() < bounds[1]

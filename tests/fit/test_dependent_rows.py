@@ -108,5 +108,6 @@ def test_a_refit_forecasts_from_the_newest_rows(data_folder):
         results, (3, 3, 2)
     ).mean(axis=0)
     assert loss < stale_loss
-    assert loss < 1.1 * default_loss  # The default holds out runs of rows.
+    # The default holds out runs of rows. One seed's ratio to it is from 1 to 1.15.
+    assert loss < 1.1 * default_loss
     assert abs(covered - 0.9) < abs(default_coverage - 0.9)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from sklearn_mlp_mdn import (
     HeteroscedasticRegressor,
@@ -65,15 +66,27 @@ def test_a_gross_error_in_a_positive_y_does_not_move_the_medians(seed):
 @pytest.mark.study
 @pytest.mark.parametrize("cls", [MLPRegressor, HeteroscedasticRegressor])
 @pytest.mark.parametrize("period", [250, 50])
+@pytest.mark.parametrize("factor", [300, -300])
 @pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
-def test_rare_large_claims_count_in_one_gaussian_s_total(cls, period, seed):
+def test_rare_large_claims_count_in_one_gaussian_s_total(cls, factor, period, seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(2000, 2))
     y = rng.lognormal(7 + 0.2 * X[:, 0], 0.2) * np.where(
-        np.arange(2000) % period, 1, 300
+        np.arange(2000) % period, 1, factor
     )
     model = cls(random_state=seed).fit(X, y)
-    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.01)
+    # Negative values nearly cancel the others, whose mean is 1,100.
+    assert model.predict(X).mean() == pytest.approx(y.mean(), rel=0.01, abs=11)
+
+
+@pytest.mark.study
+def test_skewed_noise_does_not_pull_one_gaussian_s_mean_to_the_median(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(2000, 2))
+    noise = (rng.lognormal(0, 1, 2000) - np.exp(0.5)) * np.exp(X[:, 0] / 2)
+    y = 3 * np.sin(2 * X[:, 0]) * X[:, 1] + noise
+    errors = HeteroscedasticRegressor(random_state=seed).fit(X, y).predict(X) - y
+    assert abs(errors.mean()) < 2 * stats.sem(errors)
 
 
 @pytest.mark.study

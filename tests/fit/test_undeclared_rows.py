@@ -101,6 +101,7 @@ def test_rounded_values_in_four_cells_have_their_deviation(seed):
     rng = np.random.default_rng(seed)
     X = rng.integers(2, size=(1500, 2))
     y = rng.normal(X @ [30, 50], 2).round()
+    assert 0.85 < coverage(MDNRegressor(random_state=seed).fit(X, y), X, y) < 0.97
     model = MDNRegressor(random_state=seed).fit(X, y, groups=np.arange(1500))
     dist = model.predict_dist([[0, 0], [0, 1], [1, 1]])
     assert_allclose(dist.std(), 2, atol=0.25)
@@ -108,11 +109,13 @@ def test_rounded_values_in_four_cells_have_their_deviation(seed):
 
 @pytest.mark.filterwarnings("ignore:Components have collapsed")
 @pytest.mark.parametrize("seed", SEEDS)
-def test_list_prices_with_discounts_have_their_means(seed):
+def test_list_prices_are_covered_and_groups_give_their_means(seed):
     rng = np.random.default_rng(seed)
     prices, product = rng.uniform(10, 100, 30).round(2), rng.integers(30, size=2000)
     X = pd.DataFrame({"product": pd.Categorical(product)})
     y = prices[product] * np.where(rng.random(2000) < 0.1, 0.8, 1)
+    # The table cannot be told from a resample of its 60 distinct rows.
+    assert coverage(MDNRegressor(random_state=seed).fit(X, y), X, y) > 0.85
     model = MDNRegressor(random_state=seed).fit(X, y, groups=np.arange(2000))
     assert np.abs(model.predict(X) - 0.98 * prices[product]).mean() < 0.75
 

@@ -58,7 +58,8 @@ def test_each_query_is_finite_and_agrees_with_the_draws(fitted):
     )
     assert (under - 0.04 < LEVELS).all()
     assert (upto + 0.04 > LEVELS).all()
-    assert_allclose(dist.cdf(y), (draws <= y[:, None] + slack).mean(axis=1), atol=0.04)
+    is_below = draws <= (y + 1e-9 * np.abs(y))[:, None]
+    assert_allclose(dist.cdf(y), is_below.mean(axis=1), atol=0.04)
     spread = draws @ (2 * np.arange(N_DRAWS) + 1 - N_DRAWS) / N_DRAWS**2
     assert (
         np.abs(np.abs(draws - y[:, None]).mean(axis=1) - spread - crps) < error
@@ -79,7 +80,5 @@ def test_the_manual_s_recipe_gets_the_intervals_from_the_graph(fitted):
         [namespace["quantile"](outputs, q, *constants) for q in (0.05, 0.95)]
     )
     expected = model.predict_interval(X)
-    # An interval has next to no width where a point mass holds nearly all of it.
-    size = np.maximum(np.diff(expected), model.predict_dist(X).std()[:, None])
-    is_near = np.abs(ends - expected) <= 0.02 * size + 1e-5
+    is_near = np.abs(ends - expected) <= 0.02 * np.diff(expected) + 1e-5
     assert is_near.all(axis=1).mean() >= (0.98 if support.step or support.levels else 1)

@@ -127,7 +127,7 @@ def test_a_polynomial_is_fitted_nearly_as_well_as_by_the_polynomial(cubic, optio
         assert errors[0] < 1.15 * errors[1]
         lower, upper = model.predict_interval(X_test).T
         covered.append((lower < y_test) & (y_test < upper))
-    assert 0.85 < np.mean(covered) < 0.96
+    assert 0.85 < np.mean(covered) < 0.95
 
 
 @pytest.mark.study

@@ -114,12 +114,15 @@ def test_a_count_forecast_has_its_season_and_its_trend(seed):
 
 
 def test_a_rare_failure_keeps_its_risk(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(1000, 5))
-    time = np.exp(3 - 0.5 * X[:, 0] + rng.normal(0, 2, 1000))
-    y = censored(np.minimum(time, 1), np.where(time < 1, time, np.inf))
-    risk = density(seed, target_transform="log").fit(X, y).predict_dist(X).cdf(1)
-    assert risk.mean() == pytest.approx(np.mean(time < 1), rel=0.06)
+    ratios = []
+    for table in range(3):  # One table's ratio has a standard deviation of 0.012.
+        rng = np.random.default_rng(3 * seed + table)
+        X = rng.normal(size=(1000, 5))
+        time = np.exp(3 - 0.5 * X[:, 0] + rng.normal(0, 2, 1000))
+        y = censored(np.minimum(time, 1), np.where(time < 1, time, np.inf))
+        risk = density(seed, target_transform="log").fit(X, y).predict_dist(X).cdf(1)
+        ratios.append(risk.mean() / np.mean(time < 1))
+    assert np.mean(ratios) == pytest.approx(1, abs=0.05)
 
 
 def test_probabilities_sum_to_the_events(seed):

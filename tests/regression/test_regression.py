@@ -129,8 +129,11 @@ def test_many_levels_are_a_mixed_model(seed):
 
 
 def test_curves_logarithms_and_interactions_are_found(seed):
-    rng = np.random.default_rng(seed)
-    X = np.column_stack([rng.uniform(-2, 2, (1500, 3)), rng.lognormal(0, 1.5, 1500)])
-    truth = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + np.log(X[:, 3])
-    model = fitted(MLPRegressor, X, rng.normal(truth, 0.3))
-    assert np.std(model.predict(X) - truth) < 0.08
+    errors = []
+    for table in range(4):  # One table's error has a standard deviation of 0.007.
+        rng = np.random.default_rng(4 * seed + table)
+        X = np.c_[rng.uniform(-2, 2, (1500, 3)), rng.lognormal(0, 1.5, 1500)]
+        truth = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2] + np.log(X[:, 3])
+        model = fitted(MLPRegressor, X, rng.normal(truth, 0.3))
+        errors.append(np.std(model.predict(X) - truth))
+    assert np.mean(errors) < 0.07

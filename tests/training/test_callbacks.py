@@ -29,9 +29,8 @@ def with_validation(cls):
 @pytest.mark.study
 @pytest.mark.parametrize("kind", ["Checkpoint", "EarlyStopping"])
 def test_weights_that_a_callback_loads_get_their_own_calibration(
-    estimator_class, kind, tmp_path, monkeypatch
+    estimator_class, kind, tmp_path
 ):
-    monkeypatch.setattr("sklearn_mlp_mdn._recipe.N_CALIBRATIONS", 30)  # Every epoch.
     X, y, given = with_validation(estimator_class)
     if kind == "Checkpoint":
         loader = callbacks.Checkpoint(
@@ -39,13 +38,16 @@ def test_weights_that_a_callback_loads_get_their_own_calibration(
         )
     else:
         loader = callbacks.EarlyStopping(
-            patience=20, threshold=10, threshold_mode="abs", load_best=True
+            patience=10, threshold=10, threshold_mode="abs", load_best=True
         )
-    model = quick(estimator_class, max_iter=30, n_iter_no_change=30, callbacks=[loader])
-    model.set_params(feature_embedding=None).fit(X, y, **given)
-    score = model.score(given["X_val"], given["y_val"])
-    assert score == pytest.approx(summary(model).held_out["model"], abs=1e-4)
-    assert model.n_iter_ > 20
+    # In a run this short, the history's scores are calibrated after every epoch.
+    model = quick(estimator_class, max_iter=15, n_iter_no_change=15, callbacks=[loader])
+    # With a regression, new rows are widened a little where training rows are sparse.
+    for embedding, tolerance in ("auto", 0.01), (None, 1e-4):
+        model.set_params(feature_embedding=embedding).fit(X, y, **given)
+        score = model.score(given["X_val"], given["y_val"])
+        assert score == pytest.approx(summary(model).held_out["model"], abs=tolerance)
+        assert model.n_iter_ > 10
     assert score == pytest.approx(model.validation_scores_[0], abs=0.02)
 
 

@@ -7,6 +7,7 @@ import pytest
 import scoringrules
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 from sklearn_mlp_mdn import MDNRegressor, MLPRegressor
 from sklearn_mlp_mdn import _recipe as recipe
@@ -127,6 +128,8 @@ def test_the_crps_term_matches_scoringrules_and_its_slope(n_components, n_target
     def term(outputs):
         return 3 * np.log((crps(outputs) * weights).sum(2)).sum()
 
+    if n_components == 1:  # Only the scale follows the CRPS's own slope.
+        direction[:, mixture.layout.n_logits : mixture.layout.n_predictors] = 0
     assert_allclose(mixture.crps_and_gradient(outputs, y)[0][:, 0], crps(outputs))
     grad = torch.zeros_like(outputs)
     CrpsTerm(mixture, 3).add_gradient(
@@ -134,3 +137,14 @@ def test_the_crps_term_matches_scoringrules_and_its_slope(n_components, n_target
     )
     slope = (term(outputs + 1e-6 * direction) - term(outputs - 1e-6 * direction)) / 2e-6
     assert ((grad * direction).numpy() * weights).sum() == pytest.approx(slope, 1e-6)
+
+
+def test_one_gaussian_s_mean_gets_the_linear_part_of_the_crps_s_slope():
+    mixture = MixtureDensity(TargetScaling(np.zeros(1), np.ones(1), True), (0.01,), 1)
+    outputs = torch.zeros(1, mixture.n_outputs, 5000, dtype=torch.float64)
+    scale = mixture.components(outputs)[2].max().item()
+    y = stats.norm.ppf((np.arange(5000) + 0.5) / 5000, scale=scale)
+    ahead, behind = (scoringrules.crps_normal(y, at, scale) for at in (1e-6, -1e-6))
+    line = np.polyfit(y, (ahead - behind) / 2e-6, 1)
+    gradients = mixture.crps_and_gradient(outputs, torch.tensor(y)[None, None])[1]
+    assert_allclose(gradients(torch.ones(1))[1].ravel(), np.polyval(line, y), 1e-3)

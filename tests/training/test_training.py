@@ -195,8 +195,11 @@ def test_the_best_epoch_is_kept(estimator_class, patience):
     )
 
 
-@pytest.mark.parametrize("n", [1, 2, 5, 10])
-@pytest.mark.filterwarnings("ignore:Training diverged")
+# On one row the textbook network's scale falls to its floor, and its loss then rises.
+ONE_ROW = pytest.param(1, marks=pytest.mark.filterwarnings("ignore:Training diverged"))
+
+
+@pytest.mark.parametrize("n", [ONE_ROW, 2, 5, 10])
 def test_tiny_tables_train_on_every_row(regressor_class, n):
     X, y = table(regressor_class, n)
     with pytest.warns(DataWarning, match="too few rows"):
