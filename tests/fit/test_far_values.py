@@ -128,3 +128,15 @@ def test_outliers_that_nothing_explains_leave_the_scale_alone(seed):
     )
     model = quick(MDNRegressor, family="student_t", max_iter=40).fit(X, y + wrong)
     assert np.abs(model.predict_quantiles(X, 0.5) - y).mean() < 0.35
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
+@far_rows
+def test_one_far_value_in_a_corner_of_x_is_not_taken_for_signal(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1100, 2))
+    y = rng.normal(X[:, 0], 0.5)
+    y[np.argmax(X[:100, 0] * X[:100, 1])] += 300
+    model = MDNRegressor(random_state=seed).fit(X[:100], y[:100])
+    assert np.abs(model.predict_quantiles(X[100:], 0.5) - X[100:, 0]).mean() < 1

@@ -174,3 +174,16 @@ def test_a_kernel_does_not_recall_declared_groups(seed):
     y = rng.normal(X[:, 2] + rng.normal(size=300)[group], 0.2)
     model = MLPRegressor(random_state=seed).fit(X[:500], y[:500], groups=group[:500])
     assert coverage(model, X[500:], y[500:]) > 0.8
+
+
+@far_rows
+def test_a_network_that_beats_the_regression_widens_in_an_empty_corner(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (2000, 3))
+    y = np.abs(X[:, 0] * X[:, 1] + X[:, 2]) + np.sign(X[:, 2]) * X[:, 0]
+    y, is_left_out = rng.normal(y, 0.02), (X[:, :2] > 0.5).all(axis=1)
+    rows = np.flatnonzero(~is_left_out)[:800]
+    model = MLPRegressor(random_state=seed).fit(X[rows], y[rows])
+    std = model.predict(X, return_std=True)[1]
+    assert np.median(std[is_left_out]) > 1.35 * np.median(std[~is_left_out])
+    assert np.median(std[~is_left_out]) < 1.05 * model.noise_scale_
