@@ -300,6 +300,10 @@ STALE_CURVATURE = 0.05
 SHARED_CURVATURE = 1.5
 # The degrees of freedom are at most this share of the rows.
 MAX_DOF_SHARE = 0.95
+# These two are ``relative_distances``. A y that reaches the first has a long tail.
+# While curves and a kernel are selected for it, its noise is taken to grow in
+# proportion to the distance, from the second on.
+LONG_TAILED_Y, CONSTANT_NOISE_DISTANCE = 3.0, 0.3
 # An extreme y is predicted if at most this share of its distance is left as an error.
 UNEXPLAINED_SHARE = 0.25
 # The rounds for the levels' penalties end when no logarithm has moved by this much.

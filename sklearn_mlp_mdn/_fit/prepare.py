@@ -205,6 +205,7 @@ def prepare_table(
     # 3. Fit each member's regression on its training rows.
     if solution and has_regression:
         solution = with_kernel(solution, validating if are_related else [])
+    solution = solution and solution.with_full_weights()
     model, train, regressed = _fit_members(model, problems, solution, rows, levels)
     valid = replace(
         train.of([s.valid for s in splits]), are_related=are_related and not given
@@ -231,6 +232,7 @@ def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prep
     problems = Problems.of(model, rows, levels, accumulates=True)
     keeps_earlier = keeps_regression(model, len(rows), is_chunk=True)
     solution = None if keeps_earlier else _solve(problems, n_visits, is_wanted=False)
+    solution = solution and solution.with_full_weights()
     rows = rows.of([data.rows] * model.network.n_members)
     model, train, _ = _fit_members(model, problems, solution, rows, levels)
     progress = replace(model.progress, split=SplitRecord())

@@ -17,7 +17,7 @@ from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._regression.sample import Problems, sample_problem
 from sklearn_mlp_mdn._regression.solver import Solution, refit, solve
 from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
-from sklearn_mlp_mdn._utils.moments import find_extremes
+from sklearn_mlp_mdn._utils.moments import find_extremes, relative_distances
 
 
 class SampleFit(NamedTuple):
@@ -65,12 +65,39 @@ class SampleFit(NamedTuple):
         """Return a mask over the sample that is true for these rows of the table."""
         return self.problems.mask(rows)[self.positions]
 
+    def with_full_weights(self) -> "SampleFit":
+        """Fit the selected terms again without the ``_selection_weights``."""
+        weights = self.problems.weights[self.positions]
+        if weights.equal(self.problem.weights):
+            return self
+        problem = replace(self.problem, weights=weights)
+        solution = solve(problem, self.design, self.problems.sums, self.solution)
+        return self._replace(problem=problem, solution=solution)
+
+
+def _selection_weights(problem: Problem) -> Tensor:
+    """Return the rows' weights, lowered for the far values of a long-tailed y.
+
+    The evidence for a term assumes constant noise. In a long tail the noise grows with
+    y, and a curve that passed through the few largest values would seem well supported.
+    """
+    weights = problem.weights
+    if not problem.likelihood.base.is_gaussian:
+        return weights
+    columns = problem.observed.value[0].numpy()
+    distances = np.max([relative_distances(y, weights.numpy()) for y in columns], 0)
+    if distances.max() < recipe.LONG_TAILED_Y:
+        return weights
+    noise = np.maximum(1, distances / recipe.CONSTANT_NOISE_DISTANCE)
+    return weights / torch.from_numpy(noise).square()
+
 
 def solve_additive(problems: Problems, n_visits: int) -> SampleFit:
     """Fit the linear terms, the curves and the level effects.
 
     For an untrained model with an exposure, also estimate its ``ExposureLaw``. The work
-    is bounded by ``n_visits``, the number of rows that the network will process.
+    is bounded by ``n_visits``, the number of rows that the network will process. The
+    rows have their ``_selection_weights``, until ``with_full_weights`` is called.
     """
     model, encoder = problems.model, problems.model.encoder
     basis = Basis(
@@ -82,6 +109,7 @@ def solve_additive(problems: Problems, n_visits: int) -> SampleFit:
         signs=model.network.architecture.signs,
     )
     design, problem, positions = sample_problem(problems, basis, n_visits)
+    problem = replace(problem, weights=_selection_weights(problem))
     solution = solve(problem, design, problems.sums)
     learns_exposure = model.exposure_column is not None and not model.progress.n_steps
     if learns_exposure and (law := fit_exposure(problem, solution)):
@@ -126,7 +154,9 @@ def _find_kernel(sample_fit: SampleFit) -> Kernel | None:
     if len(inputs) > recipe.KERNEL_INPUTS:
         return None
     # In these units each predictor's noise has a variance of about 1.
-    residuals = gradients[chosen] / curvature.clamp(min=1e-12).sqrt()
+    precision = sample_fit.problem.weights / problems.weights[sample_fit.positions]
+    residuals = (gradients * precision[:, None].sqrt())[chosen]
+    residuals /= curvature.clamp(min=1e-12).sqrt()
     sources = problems.model.encoder.sources[inputs.numpy()]
     kernel = learn_kernel(x[:, inputs], sources, residuals)
     return kernel and kernel._replace(

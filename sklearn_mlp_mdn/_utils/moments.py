@@ -39,10 +39,16 @@ def _offsets(values: Array, weights: Array) -> tuple[float, Array, float]:
     return median, offsets, float(radius)
 
 
+def relative_distances(values: Array, weights: Array) -> Array:
+    """Return the distances from the median, divided by their 90% quantile."""
+    _, offsets, radius = _offsets(values, weights)
+    with np.errstate(over="ignore"):
+        return np.abs(offsets) / (radius or 1)
+
+
 def find_extremes(values: Array, weights: Array) -> Array:
     """Mark values many times further from the median than nine tenths of the others."""
-    _, offsets, radius = _offsets(values, weights)
-    return np.abs(offsets) / recipe.EXTREME > radius
+    return relative_distances(values, weights) > recipe.EXTREME
 
 
 def center_and_spread(

@@ -9,7 +9,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from sklearn_mlp_mdn import (
-    HeteroscedasticRegressor,
     MDNRegressor,
     MLPRegressor,
     inspection,
@@ -27,12 +26,7 @@ def crps(draws, y):
 
 @pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DataWarning")
 @pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
-@pytest.mark.parametrize(
-    ("cls", "margin"),
-    # One scale for all rows cannot describe the ridge's long-tailed residuals.
-    [(MDNRegressor, 0.05), (HeteroscedasticRegressor, 0.05), (MLPRegressor, 0.07)],
-)
-def test_sizes_that_span_orders_of_magnitude_are_fitted_as_by_a_ridge(cls, margin):
+def test_sizes_that_span_orders_of_magnitude_are_fitted_as_by_a_ridge(regressor_class):
     leads, levels = [], (np.arange(50) + 0.5) / 50
     for seed in range(16):
         rng = np.random.default_rng(seed)
@@ -41,10 +35,10 @@ def test_sizes_that_span_orders_of_magnitude_are_fitted_as_by_a_ridge(cls, margi
         ridge = make_pipeline(StandardScaler(), RidgeCV())
         residuals = np.quantile(y - cross_val_predict(ridge, X, y), levels)
         peer = ridge.fit(X, y).predict(X_new)[:, None] + residuals
-        model = cls(random_state=seed).fit(X, y)
+        model = regressor_class(random_state=seed).fit(X, y)
         lead = crps(peer, y_new) - crps(model.predict_quantiles(X_new, levels), y_new)
         leads.append(lead / crps(np.quantile(y, levels)[None], y_new))
-    assert np.mean(leads) > -margin
+    assert np.mean(leads) > -0.05
 
 
 @pytest.mark.parametrize("n_readings", [150, 170, 380, 390, 500])
