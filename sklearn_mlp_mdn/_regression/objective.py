@@ -13,7 +13,7 @@ from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._likelihoods.mixture import inverse_softplus
 
 # The most halvings of a step in a line search, and how many steps L-BFGS remembers.
-MAX_HALVINGS, MEMORY = 20, 8
+MAX_HALVINGS, MEMORY = 60, 8
 
 
 class Parameters(NamedTuple):

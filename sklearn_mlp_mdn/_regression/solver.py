@@ -44,7 +44,7 @@ def _with_reml_correction(
     Without it, a scale would be that of the training residuals, which ignores the
     ``(predictors,)`` degrees of freedom that the fit has used. The correction is the
     slope of half the Hessian's log-determinant. An added precision around the current
-    ``constants`` damps the step.
+    ``constants`` damps the step, in proportion to the scale.
     """
     problem, step = posterior.problem, 0.01
     layout, shifted = problem.likelihood.layout, posterior.outputs.clone()
@@ -56,15 +56,15 @@ def _with_reml_correction(
         curvature[layout.n_logits : layout.n_predictors].sum(1).clamp(min=1e-12)
         for curvature in (posterior.curvature, problem.curvature(shifted))
     )
-    slopes = torch.zeros_like(constants)
-    slopes[: layout.n_scales] = (
-        dof[layout.n_logits :] * (after / before).log() / (2 * step)
-    )
-    precision = prior.precision.constants + slopes.abs()
+    slopes, damping = torch.zeros(2, len(constants)).to(constants)
+    log_scale_slopes = (after / before).log() / (2 * step)
+    slopes[: layout.n_scales] = dof[layout.n_logits :] * log_scale_slopes
+    damping[: layout.n_scales] = slopes[: layout.n_scales] * log_scale_slopes
+    precision = prior.precision.constants + damping
     weighted_mean = prior.precision.constants * prior.mean.constants - slopes
     return Prior(
         prior.mean._replace(
-            constants=(weighted_mean + slopes.abs() * constants) / precision
+            constants=(weighted_mean + damping * constants) / precision
         ),
         prior.precision._replace(constants=precision),
     )
@@ -99,7 +99,9 @@ class _GroupPriors:
 
     def resume(self, active: Tensor, precisions: Tensor) -> None:
         """Start from an earlier solution, whose columns are the first of these."""
-        self.variances[self.column_groups[: len(precisions)]] = 1 / precisions
+        groups = self.column_groups[: len(precisions)]
+        is_kept = self.kinds[groups] > Kind.LINEAR
+        self.variances[groups[is_kept]] = 1 / precisions[is_kept]
         self.active = torch.cat([active, self.active[len(precisions) :]])
 
     @property
@@ -189,8 +191,8 @@ def solve(
     """Fit the parameters and their prior variances, starting from the null model.
 
     ``sums`` hold what earlier rows say of the level effects. A ``previous`` solution
-    for the first columns of the design supplies their initial variances, and the groups
-    that it dropped stay dropped.
+    for the first columns of the design supplies the initial variances of its curves and
+    kernel, and the groups that it dropped stay dropped.
     """
     likelihood, null_outputs = problem.likelihood, problem.null_outputs()
     layout, unit = likelihood.layout, likelihood.location_unit(null_outputs)

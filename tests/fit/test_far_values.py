@@ -108,12 +108,14 @@ def test_rare_large_values_count_and_do_not_widen_a_mixture(factor, seed):
 
 
 @pytest.mark.study
-@pytest.mark.parametrize(("seed", "size", "share"), [(0, 1e5, 0.03), (1, -1e3, 0.01)])
+@pytest.mark.parametrize(("size", "share"), [(1e5, 0.03), (-1e3, 0.01)])
 def test_a_rare_large_group_is_predicted(regressor_class, seed, size, share):
     rng = np.random.default_rng(seed)
     X = np.column_stack([rng.normal(size=2000), rng.random(2000) < share])
     y = X[:, 0] + rng.normal(size=2000) + size * X[:, 1]
-    predicted = regressor_class(random_state=seed).fit(X, y).predict(X)
+    model = regressor_class(random_state=seed).fit(X, y)
+    predicted, std = model.predict(X, return_std=True)
+    assert np.median(std) == pytest.approx(1, abs=0.1)
     errors, is_flagged = np.abs(predicted - X[:, 0] - size * X[:, 1]), X[:, 1] == 1
     assert errors[is_flagged].mean() < 0.02 * abs(size)
     assert errors[~is_flagged].mean() < 0.5
