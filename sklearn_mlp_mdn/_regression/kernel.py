@@ -87,11 +87,21 @@ class _MarginalLikelihood:
         )
 
     def optimize(self, start: Array, n_steps: int) -> tuple[float, Array]:
-        """Return the penalised loss and the parameters, after up to ``n_steps``."""
+        """Return the least penalised loss met in ``n_steps``, and its parameters.
+
+        The last point need not be the best: a long step can end where the loss is NaN.
+        """
+        visited = [(np.inf, start)]
+
+        def recorded(parameters: Array) -> tuple[float, Array]:
+            loss, gradient = self(parameters)
+            visited.append((loss, parameters.clip(*LOG_RANGE)))
+            return loss, gradient
+
         # L-BFGS-B would wake the threads of SciPy's BLAS, which then spin.
         options = {"maxiter": n_steps, "gtol": 0.3}
-        result = minimize(self, start, jac=True, method="BFGS", options=options)
-        return float(np.nan_to_num(result.fun, nan=np.inf)), result.x.clip(*LOG_RANGE)
+        minimize(recorded, start, jac=True, method="BFGS", options=options)
+        return visited[np.nanargmin([loss for loss, _ in visited])]
 
 
 def _short_scale_start(objective: _MarginalLikelihood, smooth: Array) -> Array:
