@@ -42,6 +42,11 @@ def _observed(y_true: Any, dist: Distribution, takes_censored: bool = False) -> 
     check_distribution(dist)
     if not is_censored(y_true):
         y = read_numbers(y_true, "y_true", len(dist))
+        if not takes_censored and np.isnan(y).any():
+            raise ValueError(
+                "y contains NaN, and this needs every target of every row. Keep only "
+                "the complete rows."
+            )
     elif takes_censored:
         y = read_censored(y_true, "y_true", len(dist), dist.step)
     else:

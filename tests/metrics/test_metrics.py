@@ -136,3 +136,13 @@ def test_scorers_take_pipelines_weights_and_several_metrics():
         )
     expected = results["estimator"][0].score(X[100:], y[100:], weights[100:])
     assert results["test_nll"][0] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["crps", "energy_score", "interval_coverage", "interval_score", "pit_values"],
+)
+def test_a_missing_target_is_refused(name):
+    dist = GaussianMixture([[1]] * 2, [[[0, 0]]] * 2, [[[1, 1]]] * 2)
+    with pytest.raises(ValueError, match="y contains NaN"):
+        getattr(metrics, name)([[0, np.nan], [0, 0]], dist)
