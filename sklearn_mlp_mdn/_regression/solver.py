@@ -44,7 +44,8 @@ def _with_reml_correction(
     Without it, a scale would be that of the training residuals, which ignores the
     ``(predictors,)`` degrees of freedom that the fit has used. The correction is the
     slope of half the Hessian's log-determinant. An added precision around the current
-    ``constants`` damps the step, in proportion to the scale.
+    ``constants`` damps the step. A large scale, which equals its constant, may move in
+    proportion to its size.
     """
     problem, step = posterior.problem, 0.01
     layout, shifted = problem.likelihood.layout, posterior.outputs.clone()
@@ -56,10 +57,11 @@ def _with_reml_correction(
         curvature[layout.n_logits : layout.n_predictors].sum(1).clamp(min=1e-12)
         for curvature in (posterior.curvature, problem.curvature(shifted))
     )
-    slopes, damping = torch.zeros(2, len(constants)).to(constants)
-    log_scale_slopes = (after / before).log() / (2 * step)
-    slopes[: layout.n_scales] = dof[layout.n_logits :] * log_scale_slopes
-    damping[: layout.n_scales] = slopes[: layout.n_scales] * log_scale_slopes
+    slopes = torch.zeros_like(constants)
+    slopes[: layout.n_scales] = (
+        dof[layout.n_logits :] * (after / before).log() / (2 * step)
+    )
+    damping = slopes.abs() / constants.clamp(min=1)
     precision = prior.precision.constants + damping
     weighted_mean = prior.precision.constants * prior.mean.constants - slopes
     return Prior(

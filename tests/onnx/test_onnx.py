@@ -223,7 +223,8 @@ def test_the_heads_agree_with_each_kind_of_distribution(parameters):
     y = np.clip(np.round(2 + 2 * y), 0, 6)
     model = quick(MDNRegressor, n_members=2, **parameters).fit(X, y)
     outputs, dist = untraced(model, X), model.predict_dist(X)
-    assert_allclose(outputs.pop("mean"), dist.mean(), atol=1e-5)
+    # The graph's network is in float32, and a log link makes its error relative.
+    assert_allclose(outputs.pop("mean"), dist.mean(), rtol=2e-6, atol=1e-5)
     if "point_masses" in parameters:
         expected = dist.pmf([parameters["point_masses"]])
         assert_allclose(outputs["point_probabilities"], expected, atol=1e-5)
