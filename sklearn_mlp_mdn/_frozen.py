@@ -16,8 +16,8 @@ ASYMMETRY = 3.0
 SCALE_GROWTH, MAX_ADDED_VARIANCE = 0.25, 1.0
 # Nor is it more than this in the units of log y, which multiplies a mean by 7.4.
 MAX_ADDED_LOG_VARIANCE = 4.0
-# The share of its noise variance that is error of estimation, in a network that is far
-# better than the regression.
+# The share of a network's noise variance that is taken to be estimation error, if the
+# network is far better than the regression.
 ESTIMATION_SHARE = 0.3
 # So many strides beyond the range, half of the network's fading has taken place.
 HALF_FADED = 1 / 3

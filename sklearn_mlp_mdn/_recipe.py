@@ -82,7 +82,7 @@ MAX_GRID_VALUES = 50
 # many rows beyond this multiple of its neighbours' rows. Between the ends it also has
 # this share of all the rows.
 MIN_POINT_MASS_ROWS, POINT_MASS_HEIGHT, POINT_MASS_SHARE = 5, 3, 0.05
-# The least power of the distance from a bound at which y's probability may grow.
+# The lower limit on k in ``P(y - bound < t) ~ t ** k``.
 LEAST_EXPONENT = 0.15
 # This share of values, such as imputed ones, may lie off y's grid or levels.
 STRAY_SHARE = 0.02
@@ -300,10 +300,10 @@ STALE_CURVATURE = 0.05
 SHARED_CURVATURE = 1.5
 # The degrees of freedom are at most this share of the rows.
 MAX_DOF_SHARE = 0.95
-# These two are ``relative_distances``. A y that reaches the first has a long tail.
-# While curves and a kernel are selected for it, its noise is taken to grow in
-# proportion to the distance, from the second on.
-LONG_TAILED_Y, CONSTANT_NOISE_DISTANCE = 3.0, 0.3
+# A y has a long tail if one of its ``relative_distances`` is this large.
+LONG_TAILED_Y = 3.0
+# Noise that grows along the tail is constant up to this distance, then proportional.
+CONSTANT_NOISE_DISTANCE = 0.3
 # An extreme y is predicted if at most this share of its distance is left as an error.
 UNEXPLAINED_SHARE = 0.25
 # The rounds for the levels' penalties end when no logarithm has moved by this much.

@@ -1,6 +1,7 @@
 """Adjust a trained model on its training rows: y's bounds, skew and intercept."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from sklearn_mlp_mdn._fit.blend import with_calibration
 from sklearn_mlp_mdn._fit.bounds import weigh_bounds
 from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
-from sklearn_mlp_mdn._likelihoods import Target
+from sklearn_mlp_mdn._likelihoods import Likelihood, Target
 from sklearn_mlp_mdn._likelihoods.calibration import with_intercept
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
@@ -27,7 +28,8 @@ MAX_OUTPUTS = 2**25
 def _has_far_values(model: Model, data: TrainingData) -> bool:
     """Tell whether y has extreme values, which Gaussian components have to model.
 
-    A few rows then decide the mean of y, and a network learns those last.
+    A few rows then decide the mean of y. Training may stop before the network has
+    learnt them, so the total is matched afterwards.
     """
     y, layout = data.y[data.rows], model.likelihood.layout
     base = model.likelihood.base
@@ -54,29 +56,38 @@ def _finish_target(
     """
     y, weights = data.y[rows], data.weights[rows]
     sampled = sample_positions(len(rows), recipe.SAMPLE_ROWS)
-    likelihood, is_exposed = target.likelihood, model.exposure_column is not None
 
-    def predict(intercept: Tensor, positions: Array | slice = slice(None)) -> Tensor:
+    def predict(
+        likelihood: Likelihood,
+        intercept: Tensor,
+        positions: Array | slice = slice(None),
+    ) -> Tensor:
         shifted = with_intercept(outputs[..., positions], intercept.flatten().tolist())
         if model.exposure_column is None:
             return shifted
         logs = log_exposure(data.matrix, model.exposure_column, rows[positions])
         return likelihood.with_exposure(shifted, torch.from_numpy(logs).T[None])
 
-    sample = predict(torch.zeros(0), sampled)
+    sample_of = partial(predict, intercept=torch.zeros(0), positions=sampled)
     if target.support.bounds:
         independent = once_per_unit(data.y[data.rows], data.units[data.rows])
         is_monotone = model.network.monotone is not None
         target = weigh_bounds(
-            target, sample, y[sampled], independent, len(data.rows), is_monotone
+            target,
+            sample_of(target.likelihood),
+            y[sampled],
+            independent,
+            len(data.rows),
+            is_monotone,
         )
     likelihood, layout = target.likelihood, target.likelihood.layout
     of_y = matches_total and likelihood.matches_total and not is_censored(y)
     link = likelihood.log_link if of_y else None
-    # Under an exposure a skew would make the mean depend on how the scale narrows.
-    can_skew = link is not None and link.can_skew and not is_exposed
+    can_skew = link is not None and link.can_skew
     if link and can_skew:
-        target = with_skew(target, link, sample, y[sampled].ravel(), weights[sampled])
+        target = with_skew(
+            target, link, sample_of, y[sampled].ravel(), weights[sampled]
+        )
         likelihood = target.likelihood
     is_only_target = layout == model.likelihood.layout
     has_far_values = is_only_target and _has_far_values(model, data)
@@ -88,10 +99,15 @@ def _finish_target(
         of_components=of_components,
         of_y=(of_y or has_far_values) and not of_components,
         # If a log-normal regression is correct, it estimates the total better than y's
-        # sum does.
-        is_exact=has_network or likelihood.is_reshaped or not can_skew,
+        # sum does. Under an exposure, amounts are sums and seldom log-normal.
+        is_exact=has_network
+        or likelihood.is_reshaped
+        or not can_skew
+        or model.exposure_column is not None,
     )
-    intercept = find_intercept(likelihood, predict, y, weights, totals)
+    intercept = find_intercept(
+        likelihood, partial(predict, likelihood), y, weights, totals
+    )
     return target, intercept
 
 

@@ -18,7 +18,7 @@ from sklearn_mlp_mdn._model.findings import LEVELS, Familiarity
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.regression import Regression
 from sklearn_mlp_mdn._model.split_record import SplitRecord
-from sklearn_mlp_mdn._regression.additive import SampleFit, solve_additive, with_kernel
+from sklearn_mlp_mdn._regression.additive import SampleFit, select_terms, solve_additive
 from sklearn_mlp_mdn._regression.fit import (
     Fit,
     RegressionResults,
@@ -204,8 +204,7 @@ def prepare_table(
 
     # 3. Fit each member's regression on its training rows.
     if solution and has_regression:
-        solution = with_kernel(solution, validating if are_related else [])
-    solution = solution and solution.with_full_weights()
+        solution = select_terms(solution, validating if are_related else [])
     model, train, regressed = _fit_members(model, problems, solution, rows, levels)
     valid = replace(
         train.of([s.valid for s in splits]), are_related=are_related and not given
@@ -232,7 +231,6 @@ def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prep
     problems = Problems.of(model, rows, levels, accumulates=True)
     keeps_earlier = keeps_regression(model, len(rows), is_chunk=True)
     solution = None if keeps_earlier else _solve(problems, n_visits, is_wanted=False)
-    solution = solution and solution.with_full_weights()
     rows = rows.of([data.rows] * model.network.n_members)
     model, train, _ = _fit_members(model, problems, solution, rows, levels)
     progress = replace(model.progress, split=SplitRecord())

@@ -46,17 +46,25 @@ def _means(likelihood: Likelihood, outputs: Tensor) -> Array:
 
 
 def with_skew(
-    target: Target, link: LogLink, outputs: Tensor, y: Array, weights: Array
+    target: Target,
+    link: LogLink,
+    outputs_of: Callable[[Likelihood], Tensor],
+    y: Array,
+    weights: Array,
 ) -> Target:
     """Fit the skew of the components of log y, by maximum likelihood given y's total.
 
     A Gaussian that covers a long lower tail has as long an upper tail, which dominates
     the mean after exponentiation. No shift can correct that mean without spoiling the
     quantiles. The skew is 0 unless it clearly improves the likelihood.
+
+    ``outputs_of`` returns the outputs for the rows of y. With an exposure, they depend
+    on the likelihood's skew.
     """
 
     def loss(skew: float) -> float:
         trial = target.with_shape(skew=skew).likelihood
+        outputs = outputs_of(trial)
         predicted = weights @ (_means(trial, outputs) + link.offset)
         ratio = weights @ (y + link.offset) / predicted
         if not 0 < ratio < np.inf:

@@ -322,7 +322,8 @@ class MixtureDensity(ContinuousLikelihood):
         )
         if self.n_components == 1:
             # One Gaussian's CRPS is least near y's median, which would bias the mean
-            # under skewed noise. Its linear part has the same weight in each row.
+            # under skewed noise. So use the least-squares line of its gradient on the
+            # residual, whose expectation is 0 at y's mean.
             parts[1] = (mean - y.unsqueeze(1)) / (
                 math.sqrt(math.pi) * marginal.detach()
             )
@@ -422,15 +423,19 @@ class MixtureDensity(ContinuousLikelihood):
         return {"narrowing": (0.0, recipe.MAX_NARROWING)}
 
     def with_exposure(self, outputs: Tensor, log_exposure: Tensor) -> Tensor:
-        """Multiply each log-normal's mean, exp(m + s² / 2), by the exposure."""
+        """Multiply each component's mean of y by the exposure."""
         law, unit = self.exposure, float(self.scaling.scale[0])
         parts, logs = self.layout.split(outputs), log_exposure[:, None] - law.log_unit
         locations, raw = parts.locations + logs / unit, parts.scales
         if law.narrowing:
             variance_factor = (1 + law.narrowing) / (1 + law.narrowing * logs.exp())
             scale = exportable_softplus(raw).clamp(min=1e-8)
-            locations = locations + scale.square() * (1 - variance_factor) * unit / 2
-            raw = inverse_softplus(scale * variance_factor.sqrt())
+            narrowed = scale * variance_factor.sqrt()
+            before, after = (
+                self.shape.log_mean_factors(unit * each) for each in (scale, narrowed)
+            )
+            locations = locations + (before - after) / unit
+            raw = inverse_softplus(narrowed)
         return parts._replace(locations=locations, scales=raw).joined()
 
     def noise_variances(self, scales: Tensor) -> Tensor:

@@ -73,8 +73,8 @@ def _like_gammas(parts: Named, lower: Tensor, upper: Tensor, exponent: float) ->
 
     A truncated Gaussian's deviation cannot exceed its mean's distance from the bound.
     To keep a greater one, a share of the component goes next to the lower bound, and
-    the rest moves up. A member's shares are pooled into two more components, at which
-    the probability of a distance under t grows about as ``t ** exponent``.
+    the rest moves up. A member's shares are pooled into two more components, placed so
+    that ``P(y - lower < t)`` grows roughly as ``t ** exponent``.
     """
     weights, distances = parts["weights"], parts["means"] - lower
     shares = 1 - 2 / (1 + (parts["scales"] / distances).square())
@@ -116,7 +116,7 @@ class Shape:
         Whether a bound keeps each Gaussian's variance as well as its mean. An upper
         quantile can then fall as the mean rises, so a monotone model does not do this.
     exponent
-        The ``lower_exponent`` of y. Under 1, its density is infinite at the bound.
+        The ``lower_exponent`` of y. Under 1, wide components get a gamma's shape.
     """
 
     clearance: tuple[PerTarget, PerTarget] = (-math.inf, -math.inf)
@@ -128,7 +128,7 @@ class Shape:
 
     @property
     def adds_components(self) -> bool:
-        """Whether the prediction has more components than were trained."""
+        """Whether ``components`` returns more components than it is given."""
         return bool(self.skew)
 
     def applied(self, parts: Named, support: Support) -> Named:
@@ -196,6 +196,17 @@ class Shape:
                 retreat = step * (retreat / step).floor() if support.step else retreat
                 bounds[name] = bounds[name] + side * retreat
         return bounds
+
+    def log_mean_factors(self, scales: Tensor) -> Tensor:
+        """Return ``log E[exp(z)]`` for components z of mean 0 and these scales."""
+        if not self.skew:
+            return scales.square() / 2
+        zeros = torch.zeros_like(scales)
+        parts = self.components(
+            {"weights": zeros + 1, "means": zeros, "scales": scales}
+        )
+        logs = parts["weights"].log() + parts["means"] + parts["scales"].square() / 2
+        return logs.unflatten(1, (-1, len(SLICE_NODES))).logsumexp(2).to(scales)
 
     def components(self, parts: Named) -> Named:
         """Under a skew, replace each component by several that sum to a log-gamma.

@@ -183,7 +183,8 @@ def _find_levels(values: Array, counts: Array) -> tuple[float, ...]:
 def lower_exponent(y: Array, bound: float) -> float:
     """Estimate k in ``P(y - bound < t) ~ t ** k``, from the lowest fifth of y.
 
-    This is Hill's estimator. For a gamma distribution k is the shape.
+    This is Hill's estimator. For a gamma distribution k is the shape. The result is at
+    most 1, and at least ``LEAST_EXPONENT``.
     """
     distances = ends_of(y)[1] - bound
     logs = np.log(np.sort(distances[(distances > 0) & (distances < np.inf)]))

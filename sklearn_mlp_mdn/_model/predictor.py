@@ -83,7 +83,7 @@ class Predictor:
     def _estimation_variance(
         self, x: Tensor, outputs: Tensor, terms: Tensor | None
     ) -> Tensor:
-        """Return the variance of the estimates: the levels', and any of ``terms``."""
+        """Return the level effects' variance, plus any ``terms``' excess variance."""
         regression, share = self.regression, self.calibration.network_share
         variance = x.new_zeros(len(x), self.network.layout.n_predictors, x.shape[2])
         if regression is None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -38,26 +39,28 @@ class SampleFit(NamedTuple):
         residuals[self.positions] = (errors * (problem.weights > 0)).T.numpy()
         return residuals
 
+    def leave_one_out_errors(self) -> Array:
+        """Return y minus its fit without that row, as ``(locations, rows)``."""
+        problem, posterior = self.problem, self.solution.posterior
+        layout, y = problem.likelihood.layout, problem.observed.value[0]
+        locations = slice(layout.n_logits, layout.n_logits + len(y))
+        fitted = problem.outputs(self.solution.parameters)[0, locations]
+        leverages = posterior.variances(problem.columns) * posterior.curvature
+        return ((y - fitted) / (1 - leverages[locations]).clamp(min=1e-9)).numpy()
+
     def predicts_extreme_values(self) -> bool:
         """Tell whether some target has extreme values, all of which the fit predicts.
 
         A network would learn only part of so large an effect from so few rows. Each row
         is judged by its leave-one-out error, since a flexible fit can reach any one.
         """
-        problem, posterior = self.problem, self.solution.posterior
-        layout, values = problem.likelihood.layout, problem.observed.value[0]
-        locations = slice(layout.n_logits, layout.n_predictors)
-        leverages = posterior.variances(problem.columns) * posterior.curvature
-        for y, fitted, leverage in zip(
-            values.numpy(),
-            problem.outputs(self.solution.parameters)[0, locations].numpy(),
-            leverages[locations].numpy(),
-            strict=False,
-        ):
-            is_extreme = find_extremes(y, problem.weights.numpy())
+        if not self.problem.likelihood.layout.n_locations:
+            return False
+        values = self.problem.observed.value[0].numpy()
+        for y, errors in zip(values, self.leave_one_out_errors(), strict=True):
+            is_extreme = find_extremes(y, self.problem.weights.numpy())
             allowed = recipe.UNEXPLAINED_SHARE * np.abs(y - np.median(y))
-            is_predicted = np.abs(y - fitted) < allowed * (1 - leverage)
-            if is_extreme.any() and is_predicted[is_extreme].all():
+            if is_extreme.any() and (np.abs(errors) < allowed)[is_extreme].all():
                 return True
         return False
 
@@ -65,39 +68,18 @@ class SampleFit(NamedTuple):
         """Return a mask over the sample that is true for these rows of the table."""
         return self.problems.mask(rows)[self.positions]
 
-    def with_full_weights(self) -> "SampleFit":
-        """Fit the selected terms again without the ``_selection_weights``."""
-        weights = self.problems.weights[self.positions]
-        if weights.equal(self.problem.weights):
-            return self
+    def reweighted(self, weights: Tensor, previous: Solution | None) -> "SampleFit":
+        """Solve again with other weights, and only the terms of any ``previous``."""
         problem = replace(self.problem, weights=weights)
-        solution = solve(problem, self.design, self.problems.sums, self.solution)
+        solution = solve(problem, self.design, self.problems.sums, previous)
         return self._replace(problem=problem, solution=solution)
-
-
-def _selection_weights(problem: Problem) -> Tensor:
-    """Return the rows' weights, lowered for the far values of a long-tailed y.
-
-    The evidence for a term assumes constant noise. In a long tail the noise grows with
-    y, and a curve that passed through the few largest values would seem well supported.
-    """
-    weights = problem.weights
-    if not problem.likelihood.base.is_gaussian:
-        return weights
-    columns = problem.observed.value[0].numpy()
-    distances = np.max([relative_distances(y, weights.numpy()) for y in columns], 0)
-    if distances.max() < recipe.LONG_TAILED_Y:
-        return weights
-    noise = np.maximum(1, distances / recipe.CONSTANT_NOISE_DISTANCE)
-    return weights / torch.from_numpy(noise).square()
 
 
 def solve_additive(problems: Problems, n_visits: int) -> SampleFit:
     """Fit the linear terms, the curves and the level effects.
 
     For an untrained model with an exposure, also estimate its ``ExposureLaw``. The work
-    is bounded by ``n_visits``, the number of rows that the network will process. The
-    rows have their ``_selection_weights``, until ``with_full_weights`` is called.
+    is bounded by ``n_visits``, the number of rows that the network will process.
     """
     model, encoder = problems.model, problems.model.encoder
     basis = Basis(
@@ -109,7 +91,6 @@ def solve_additive(problems: Problems, n_visits: int) -> SampleFit:
         signs=model.network.architecture.signs,
     )
     design, problem, positions = sample_problem(problems, basis, n_visits)
-    problem = replace(problem, weights=_selection_weights(problem))
     solution = solve(problem, design, problems.sums)
     learns_exposure = model.exposure_column is not None and not model.progress.n_steps
     if learns_exposure and (law := fit_exposure(problem, solution)):
@@ -181,7 +162,7 @@ def _held_out_loss(
     return total
 
 
-def with_kernel(
+def _with_kernel(
     sample_fit: SampleFit, splits: Sequence[tuple[Array, Array]]
 ) -> SampleFit:
     """Add the kernel term, if there is evidence for one.
@@ -207,3 +188,40 @@ def with_kernel(
     ):
         return sample_fit
     return candidate
+
+
+def _long_tail_precisions(sample_fit: SampleFit) -> Tensor | None:
+    """Return each row's relative precision, if the noise grows along y's long tail.
+
+    It does if the leave-one-out errors are likelier under such noise than under
+    constant noise.
+    """
+    problem = sample_fit.problem
+    values, weights = problem.observed.value[0].numpy(), problem.weights.numpy()
+    if len(values) > 1 or not problem.likelihood.base.is_gaussian:
+        return None
+    distances = relative_distances(values[0], weights)
+    if distances.max() < recipe.LONG_TAILED_Y:
+        return None
+    variances = np.maximum(1, distances / recipe.CONSTANT_NOISE_DISTANCE) ** 2
+    variances /= stats.gmean(variances, weights=weights)
+    squares = weights * sample_fit.leave_one_out_errors()[0] ** 2
+    if (squares / variances).sum() >= squares.sum():
+        return None
+    return torch.from_numpy(variances.min() / variances)
+
+
+def select_terms(
+    additive: SampleFit, splits: Sequence[tuple[Array, Array]]
+) -> SampleFit:
+    """Return the final fit: with any kernel, and without terms that fit a tail's noise.
+
+    The evidence for a term assumes constant noise. If the noise grows with y, a curve
+    that passes through the few largest values seems well supported. The terms are then
+    selected by weighted least squares, and fitted with the rows' own weights.
+    """
+    plain, weights = _with_kernel(additive, splits), additive.problem.weights
+    if (precisions := _long_tail_precisions(plain)) is None:
+        return plain
+    weighted = _with_kernel(additive.reweighted(weights * precisions, None), splits)
+    return weighted.reweighted(weights, weighted.solution)

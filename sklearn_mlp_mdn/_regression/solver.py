@@ -44,8 +44,8 @@ def _with_reml_correction(
     Without it, a scale would be that of the training residuals, which ignores the
     ``(predictors,)`` degrees of freedom that the fit has used. The correction is the
     slope of half the Hessian's log-determinant. An added precision around the current
-    ``constants`` damps the step. A large scale, which equals its constant, may move in
-    proportion to its size.
+    ``constants`` damps the step. Above 1 a scale nearly equals its constant. The
+    damping is divided by it there, so that a step can be in proportion to the scale.
     """
     problem, step = posterior.problem, 0.01
     layout, shifted = problem.likelihood.layout, posterior.outputs.clone()

@@ -177,7 +177,8 @@ def _has_clear_effect(model: Model, j: int) -> bool:
     x = np.eye(encoder.n_inputs)[:, encoder.sources == j]
     if j in encoder.numeric:
         x = x[:, [np.count_nonzero(encoder.numeric == j) - 1]] * STANDARD_SCORES
-    terms = regression.terms(bounds.clamped(constant(x[None], posterior.root))[:1])
+    inputs = model.network.for_members(constant(x.T))
+    terms = regression.terms(bounds.clamped(inputs)[:1])
     contrasts = terms - terms[..., :1]
     errors = (posterior.factor * posterior.variance(contrasts)).sqrt()
     return bool(((regression.weight @ contrasts).abs() > CLEAR_SCORE * errors).any())
