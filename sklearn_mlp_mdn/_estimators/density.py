@@ -149,7 +149,10 @@ class BaseDensityRegressor(ContinuousRegressor):
         is_discrete = all(target.base.is_discrete for target in targets)
         count = self._count_components(y[:, 0] if is_discrete else y)
         if count > 1:  # Widened components would loosen the relations between targets.
-            targets = [target.with_shape(keeps_variance=False) for target in targets]
+            targets = [
+                target.with_shape(keeps_variance=False, exponent=1.0)
+                for target in targets
+            ]
         kind = MixedMeasures if any(t.has_masses for t in targets) else BoundedMixture
         return kind(
             *joint_scaling(targets),
@@ -332,7 +335,9 @@ class BaseDensityRegressor(ContinuousRegressor):
             support=support,
             shape=Shape(
                 keeps_variance=self.family == "gaussian" and self.monotonic_cst is None,
-                exponent=lower_exponent(y, support.lower),
+                exponent=lower_exponent(y, support.lower)
+                if self.family == "gaussian"
+                else 1.0,
             ),
         )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -68,12 +68,8 @@ class Continuation:
 class Format4Extrapolation(Extrapolation):
     """A change in the components' weights counts as a trend of their locations.
 
-    The stride is a fixed share of the range, and a free input's concave trend is
-    extrapolated logarithmically with or without a link.
+    The stride is a fixed share of the range.
     """
-
-    def free_shift(self, slope: Tensor, earlier: Tensor, n_strides: Tensor) -> Tensor:
-        return replace(self, has_link=True).shift(slope, earlier, n_strides)
 
     def comparable(self, probed: Tensor, outputs: Tensor) -> Tensor:
         return probed

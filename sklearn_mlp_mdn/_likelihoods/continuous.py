@@ -85,12 +85,13 @@ class ContinuousLikelihood(RegressorLikelihood):
         return self.is_gaussian and (self.is_reshaped or not self.has_plain_mean)
 
     def max_intercept(self, outputs: Tensor) -> float:
-        """Return a share of the median row's precision-weighted scale."""
+        """Return a share of the noise scale, in which the narrowest rows count most.
+
+        On average a shift costs its square times half the mean precision, in nats.
+        """
         dist: Any = self.distribution(outputs).marginal(0)
         precisions = (dist.weights / dist.scales**2).sum(axis=1)
-        return (
-            recipe.MAX_STRETCH / np.median(np.sqrt(precisions)) / self.scaling.scale[0]
-        )
+        return recipe.MAX_STRETCH / np.sqrt(precisions.mean()) / self.scaling.scale[0]
 
     def within(self, support: Support) -> Self:
         earlier, scaling = self.support, self.scaling

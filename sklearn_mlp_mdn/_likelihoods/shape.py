@@ -69,27 +69,25 @@ def _scales_before_clipping(deviations: Tensor, distances: Tensor) -> Tensor:
 
 
 def _like_gammas(parts: Named, lower: Tensor, upper: Tensor, exponent: float) -> Named:
-    """Give the components that are wider than an exponential a gamma's shape.
+    """Give a gamma's shape to the components that are near the lower bound.
 
     A truncated Gaussian's deviation cannot exceed its mean's distance from the bound.
-    To keep a greater one, a share of the component goes next to the lower bound, and
-    the rest moves up. A member's shares are pooled into two more components, placed so
-    that ``P(y - lower < t)`` grows roughly as ``t ** exponent``.
+    So up to half of such a component's weight goes to two narrow ones, placed so that
+    ``P(y - lower < t)`` grows roughly as ``t ** exponent``. The rest moves up to keep
+    the mean. Every quantile still rises with that mean.
     """
     weights, distances = parts["weights"], parts["means"] - lower
-    shares = 1 - 2 / (1 + (parts["scales"] / distances).square())
-    shares = shares.minimum(1 - 2 * distances / (upper - lower)).clamp(0, 0.5)
+    # A component that has the moments of this gamma gives up ``1 - exponent``.
+    reach = (parts["scales"] / exponent**0.5).minimum((upper - lower) / 2)
+    shares = (1 - distances / reach).clamp(1e-30, 0.5)
     factors = GAMMA_NODES ** (1 / exponent) / exponent
     stretch = (1 - shares * constant(GAMMA_WEIGHTS @ factors)) / (1 - shares)
-    moved = weights * shares + 1e-30
-    total = moved.sum(1, keepdim=True)
-    near = (moved * distances).sum(1, keepdim=True) / total
-    near = near * constant(factors[:, None, None])
-    near_weights = total * constant(GAMMA_WEIGHTS[:, None, None])
+    near = [distances * constant(factor) for factor in factors]
+    fractions = [1 - shares, *(shares * constant(weight) for weight in GAMMA_WEIGHTS)]
     return {
-        "weights": torch.cat([weights * (1 - shares), near_weights], 1),
-        "means": lower + torch.cat([distances * stretch, near], 1),
-        "scales": torch.cat([parts["scales"] * stretch, near], 1),
+        "weights": torch.cat([weights * fraction for fraction in fractions], 1),
+        "means": lower + torch.cat([distances * stretch, *near], 1),
+        "scales": torch.cat([parts["scales"], *near], 1),
     }
 
 
@@ -148,10 +146,14 @@ class Shape:
             margin = (MIN_BOUND_DISTANCE * scales).minimum(constant(self.least_room))
         means = parts["means"].maximum(lower + margin).minimum(upper - margin)
         parts = parts | {"means": means, "scales": scales}
+        if (
+            self.exponent < 1
+            and not support.step
+            and support.lower > support.clipping_bounds[0]
+        ):
+            parts = _like_gammas(parts, lower, upper, self.exponent)
+            means, scales = parts["means"], parts["scales"]
         if self.keeps_variance and not support.step:
-            if self.exponent < 1 and support.lower > support.clipping_bounds[0]:
-                parts = _like_gammas(parts, lower, upper, self.exponent)
-                means, scales = parts["means"], parts["scales"]
             # A bound with a point mass clips instead of truncating.
             clips = np.isfinite(support.clipping_bounds)
             for applies, widened in (

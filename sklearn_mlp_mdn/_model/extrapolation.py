@@ -38,8 +38,9 @@ class Extrapolation:
     function: Callable[[Tensor], Tensor]
     network: Network
     input_range: InputRange
-    # Whether the predictors pass through a link, such as a logarithm or a logit.
-    has_link: bool
+    # Whether the trend of a constrained input may slow. Nothing widens along such an
+    # input to cover a wrong guess, so it slows only where it could otherwise explode.
+    slows_when_constrained: bool
 
     # The earlier slope is measured over this many strides, behind the last one.
     span: ClassVar[int] = 2
@@ -47,17 +48,13 @@ class Extrapolation:
     def shift(self, slope: Tensor, earlier: Tensor, n_strides: Tensor) -> Tensor:
         """Return how far a predictor moves, given its last slope and an earlier one.
 
-        Under a link a concave trend is extrapolated logarithmically. So a straight line
-        stays straight under a log link, and exponential growth goes on.
+        A concave trend is extrapolated logarithmically. So a straight line stays
+        straight under a log link, and exponential growth goes on.
         """
-        if not self.has_link:
-            return slope * n_strides
         is_concave = (slope * earlier > 0) & (earlier.abs() > 1.001 * slope.abs())
         decay = torch.where(is_concave, 1 - slope / earlier, 1.0) / 1.5
         slowed = (1 + decay * n_strides / (1 + decay / 2)).log() / decay
         return slope * torch.where(is_concave, slowed, n_strides)
-
-    free_shift = shift  # That for the inputs without a monotonic constraint.
 
     def comparable(self, probed: Tensor, outputs: Tensor) -> Tensor:
         """Give two probes for each row that row's own weights of the components.
@@ -129,7 +126,7 @@ class Extrapolation:
         slope, earlier = layout.predictors(outputs) - near, (near - far) / span
         ahead = logarithmic_beyond(n_strides, frozen.STRAIGHT_STRIDES)
         bend = 2 * n_strides * (slope - earlier) / (1 + span)
-        return [self.free_shift(slope, earlier, ahead), bend.square(), n_strides]
+        return [self.shift(slope, earlier, ahead), bend.square(), n_strides]
 
     def _constrained_trend(self, x: Tensor, edge: Tensor, center: Tensor) -> Tensor:
         """Return the predictors' shift from the constrained inputs, each by itself."""
@@ -147,6 +144,7 @@ class Extrapolation:
         shifts = []
         for side, end in (1, high), (-1, low):
             last, near, far = (at(end - n * side * stride) for n in (0, 1, 3))
+            earlier = (near - far) / 2 * self.slows_when_constrained
             ahead = (side * n_strides).clamp(min=0)[:, None]
-            shifts.append(self.shift(last - near, (near - far) / 2, ahead).sum(2))
+            shifts.append(self.shift(last - near, earlier, ahead).sum(2))
         return shifts[0] + shifts[1]

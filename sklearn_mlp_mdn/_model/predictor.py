@@ -127,8 +127,10 @@ class Predictor:
         network, regression = self.network, self.regression
         assert network.input_range is not None
         additive = replace(self, regression=regression and regression.without_kernel)
-        has_link = self.likelihood.widening_limit < math.inf
-        found = Extrapolation(additive.blend, network, network.input_range, has_link)(x)
+        can_explode = self.likelihood.widening_limit < math.inf
+        found = Extrapolation(
+            additive.blend, network, network.input_range, can_explode
+        )(x)
         if not (regression and regression.terms.basis.n_waves):
             return found
         kernel = self._regression_share * regression.kernel(x)

@@ -105,6 +105,7 @@ CROWDED = {
     "gamma": lambda e, r: r.gamma(0.3, np.exp(e)),
     "steep gamma": lambda e, r: r.gamma(0.15, np.exp(e)),
     "long tail": lambda e, r: r.lognormal(e, 2),
+    "growth": lambda e, r: r.lognormal(4 * np.tanh(e), 0.3),
     "zeros": KINDS["zeros"][0],
     "shares": KINDS["shares"][0],
 }
@@ -120,6 +121,21 @@ def test_intervals_hold_the_rows_that_crowd_a_bound(regressor_class, kind, seed)
     lower, upper = model.predict_interval(X[600:]).T
     assert lower.min() >= 0
     assert 0.8 < np.mean((lower <= y[600:]) & (y[600:] <= upper)) < 0.98
+
+
+@pytest.mark.study
+def test_a_monotone_model_covers_a_steep_density_and_stays_monotone(
+    regressor_class, seed
+):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (3400, 2))
+    y = rng.gamma(0.3, np.exp(X[:, 0]))
+    model = regressor_class(monotonic_cst=[1, 0], random_state=seed)
+    lower, upper = model.fit(X[:400], y[:400]).predict_interval(X[400:]).T
+    assert 0.8 < np.mean((lower <= y[400:]) & (y[400:] <= upper)) < 0.98
+    path = np.c_[np.linspace(-2, 3, 200), np.zeros(200)]
+    quantiles = model.predict_quantiles(path, [1e-4, 0.01, 0.2, 0.5, 0.8, 0.99, 0.9999])
+    assert (quantiles[1:] >= quantiles[:-1] * (1 - 1e-7)).all()
 
 
 @pytest.mark.parametrize("kind", ["zeros", "capped", "shares"])

@@ -92,3 +92,13 @@ def test_row_numbers_and_rounded_numbers_get_no_warning(seed):
     X = pd.DataFrame({"row": np.arange(400), "dose": rng.uniform(0, 6, 400).round(1)})
     model = MDNRegressor(random_state=seed).fit(X, rng.normal(np.sin(X["dose"]), 0.3))
     assert "row" in str(inspection.summary(model))
+
+
+def test_a_long_tail_that_a_curve_explains_keeps_its_curve(regressor_class, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (2000, 4))
+    truth = 60 * np.maximum(X[:, 0] - 0.8, 0) + X[:, 1]
+    model = regressor_class(random_state=seed).fit(
+        X[:100], rng.normal(truth, 0.5)[:100]
+    )
+    assert np.std(model.predict(X[100:]) - truth[100:]) < 0.45

@@ -110,3 +110,16 @@ def test_heaps_and_grids_keep_the_total(kind, seed):
     cls = MDNRegressor if seed % 2 else HeteroscedasticRegressor
     error = cls(random_state=seed).fit(X, y).predict(X).mean() - y.mean()
     assert abs(error) < 0.1 * np.abs(y).mean()
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("cls", [HeteroscedasticRegressor, MDNRegressor])
+@pytest.mark.parametrize("is_sum", [False, True])
+def test_gamma_amounts_keep_their_total_under_an_exposure(cls, is_sum, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform([-1, 0.2], [1, 2], (400, 2))
+    shapes = 0.5 * X[:, 1] if is_sum else 0.3  # A longer sum has less relative spread.
+    y = X[:, 1] * np.exp(X[:, 0]) * rng.gamma(shapes, 1 / shapes, 400)
+    model = cls(target_transform="log", exposure_column=1, random_state=seed).fit(X, y)
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.05)
+    assert model.predict(X * [1, 2]) == pytest.approx(2 * model.predict(X), rel=0.01)

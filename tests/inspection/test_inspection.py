@@ -259,3 +259,8 @@ def test_the_display_draws_the_effect(model):
     bars = np.array(points.ax_.collections[0].get_segments())[..., 1]
     assert_allclose(bars, points.effect.difference_interval)
     curve.figure_.canvas.draw()
+
+
+def test_an_ensemble_s_summary_has_its_idle_column(estimator_class):
+    model = quick(estimator_class, n_members=2).fit(*table(estimator_class))
+    assert [c.used for c in summary(model).columns.values()] == [True, True, False]
