@@ -218,10 +218,15 @@ def select_terms(
 
     The evidence for a term assumes constant noise. If the noise grows with y, a curve
     that passes through the few largest values seems well supported. The terms are then
-    selected by weighted least squares, and fitted with the rows' own weights.
+    selected by weighted least squares too. If that lowers the weighted leave-one-out
+    error, those terms are kept, and fitted with the rows' own weights.
     """
     plain, weights = _with_kernel(additive, splits), additive.problem.weights
     if (precisions := _long_tail_precisions(plain)) is None:
         return plain
     weighted = _with_kernel(additive.reweighted(weights * precisions, None), splits)
-    return weighted.reweighted(weights, weighted.solution)
+    before, after = (
+        weighted.problem.weights.numpy() @ fit.leave_one_out_errors()[0] ** 2
+        for fit in (plain, weighted)
+    )
+    return weighted.reweighted(weights, weighted.solution) if after < before else plain
