@@ -57,11 +57,11 @@ def check_text(name: str, counts: dict[str, int]) -> None:
     others = counts.keys() - numbers
     if numbers and any(map(CODE.search, others)):
         return
-    # A few numbers beside a word, as in 4, 6 and "rotary", are labels too.
+    # A few numbers beside a word, as in 4, 6 and "rotary", are labels too. So are a few
+    # whole numbers alone, since a sample of those rows may lack the word.
     words = (label for label in others if meaning(label) != MISSING)
-    if numbers and not (
-        len(numbers) < recipe.MIN_AMOUNTS and any(map(WORD.search, words))
-    ):
+    are_labels = any(map(WORD.search, words)) or all(map(str.isdigit, counts))
+    if numbers and not (len(numbers) < recipe.MIN_AMOUNTS and are_labels):
         beside = f", beside {min(others)!r}" if others else ""
         raise ValueError(
             f"{name} holds numbers stored as text, such as {max(numbers)!r}{beside}. "

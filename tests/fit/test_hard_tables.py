@@ -77,7 +77,7 @@ def test_the_difference_of_nearly_equal_inputs_is_found(seed):
 
 
 @pytest.mark.parametrize(
-    "labels", [["2016Q3", "2016Q4", "2017Q1"], ["99", "136A", "204"]]
+    "labels", [["2016Q3", "2016Q4", "2017Q1"], ["99", "136A", "204"], ["9", "10", "11"]]
 )
 def test_labels_with_digits_are_labels(labels, seed):
     rng = np.random.default_rng(seed)
