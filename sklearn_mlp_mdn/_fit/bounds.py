@@ -18,7 +18,6 @@ from sklearn_mlp_mdn._likelihoods import Support, Target
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._likelihoods.support import find_support
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn.distributions._restriction import MIN_BOUND_DISTANCE
 
 SIDES = {"lower": -1, "upper": 1}
 
@@ -37,13 +36,30 @@ def _without_clipping(target: Target, name: str, truncates: bool) -> Target:
     return target.with_base(support=replace(support, point_masses=masses, **ends))
 
 
-def _least_room(mixture: Any, support: Support, y: Array) -> float:
-    """Return y's mean distance from a bound, in the rows predicted nearest to one."""
+def with_least_room(target: Target, outputs: Tensor, y: Array) -> Target:
+    """Set how near to a bound a predicted mean may come.
+
+    That is y's mean distance from it, in the rows that are predicted nearest. They
+    should be held out: the model can tell which training rows are near the bound.
+    """
+    base, support = target.base, target.support
+    is_used = ~np.isnan(y)
+    if base is not target.likelihood:
+        is_used &= ~np.isin(y, support.point_masses)
+    if (
+        base.is_discrete
+        or base.scaling.transform
+        or not (base.support.bounds and is_used.any())
+    ):
+        return target
+    dist = target.likelihood.distribution(outputs).marginal(0)
+    mixture, y = getattr(dist, "_mixture", dist)[is_used], y[is_used]
     means, count = mixture.mean(), int(np.sqrt(len(y)))
     rows = np.argsort(np.minimum(means - support.lower, support.upper - means))[:count]
     room = np.minimum(y - support.lower, support.upper - y)[rows].clip(min=0)
-    # One pseudo-observation keeps the mean above 0.
-    return float(np.append(room, MIN_BOUND_DISTANCE * np.median(mixture.std())).mean())
+    # The second term keeps it above 0, and matters most where the rows are few.
+    least_room = room.mean() + np.median(mixture.std()) / len(y)
+    return target.with_shape(least_room=float(least_room))
 
 
 def _clearances(
@@ -105,9 +121,4 @@ def weigh_bounds(
             target = _without_clipping(target, name, truncates=can_move)
         else:
             del weak[name]
-    changes: dict[str, Any] = {
-        "clearance": tuple(weak.get(name, -np.inf) for name in SIDES)
-    }
-    if base.support.bounds and not (base.is_discrete or base.scaling.transform):
-        changes["least_room"] = _least_room(mixture, support, values[from_base])
-    return target.with_shape(**changes)
+    return target.with_shape(clearance=tuple(weak.get(name, -np.inf) for name in SIDES))

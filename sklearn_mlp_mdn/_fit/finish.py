@@ -1,4 +1,4 @@
-"""Adjust a trained model on its training rows: y's bounds, skew and intercept."""
+"""Adjust a trained model: y's bounds, its skew and one intercept."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,12 +12,15 @@ from sklearn_mlp_mdn._data.censoring import entry_of, is_censored
 from sklearn_mlp_mdn._data.copies import once_per_unit
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._fit.blend import with_calibration
-from sklearn_mlp_mdn._fit.bounds import weigh_bounds
+from sklearn_mlp_mdn._fit.bounds import weigh_bounds, with_least_room
 from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
 from sklearn_mlp_mdn._likelihoods import Likelihood, Target
 from sklearn_mlp_mdn._likelihoods.calibration import with_intercept
 from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.predictor import Predictor
+from sklearn_mlp_mdn._training import Rows
+from sklearn_mlp_mdn._training.evaluation import evaluate
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 from sklearn_mlp_mdn._utils.moments import find_extremes
 
@@ -129,6 +132,17 @@ def _with_intercept(model: Model, shift: Tensor) -> Model:
     """Return the model with this intercept in place of any earlier one."""
     intercept = tuple(shift.flatten().tolist()) if shift.any() else ()
     return with_calibration(model, intercept=intercept)
+
+
+def with_room_at_bounds(model: Model, predictor: Predictor, rows: Rows) -> Model:
+    """Apply ``with_least_room`` to each target, given the validation rows."""
+    if not any(target.support.bounds for target in model.targets):
+        return model
+    outputs, observed, *_ = evaluate(predictor, rows.sample(recipe.SAMPLE_ROWS))
+    outputs = model.likelihood.calibrated(outputs.cpu().double(), predictor.calibration)
+    columns = observed.shown[0].cpu().double().numpy()
+    parts = model.targets, model.likelihood.by_target(outputs), columns
+    return model.with_targets([*map(with_least_room, *parts)])
 
 
 @torch.no_grad()

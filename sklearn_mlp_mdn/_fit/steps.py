@@ -11,7 +11,7 @@ from sklearn_mlp_mdn._fit.calibrate import (
     with_rows_in_posterior,
 )
 from sklearn_mlp_mdn._fit.data import Reading
-from sklearn_mlp_mdn._fit.finish import finish
+from sklearn_mlp_mdn._fit.finish import finish, with_room_at_bounds
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.plan import plan_chunk, plan_fit, plan_length
 from sklearn_mlp_mdn._fit.prepare import prepare_chunk, prepare_table
@@ -39,6 +39,9 @@ def fit_table(
     choice = choose(run, prepared)
     check_convergence(run, plan, prepared)
     model = keep(run.model, plan.n_kept, prepared, choice)
+    model = with_room_at_bounds(
+        model, choice.predictor, prepared.valid or prepared.train
+    )
     # The bounds, the skew and one intercept, on the training rows.
     model = finish(model, prepared.data, has_network=choice.share > 0)
     model = with_report(model, reading, prepared, choice)
