@@ -6,6 +6,7 @@ the bound is real have grown by exp(m). A bound with a large m is *hard*. Any ot
 it.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -54,7 +55,7 @@ def with_least_room(target: Target, outputs: Tensor, y: Array) -> Target:
         return target
     dist = target.likelihood.distribution(outputs).marginal(0)
     mixture, y = getattr(dist, "_mixture", dist)[is_used], y[is_used]
-    means, count = mixture.mean(), int(np.sqrt(len(y)))
+    means, count = mixture.mean(), math.ceil(math.sqrt(len(y)) / 2)
     rows = np.argsort(np.minimum(means - support.lower, support.upper - means))[:count]
     room = np.minimum(y - support.lower, support.upper - y)[rows].clip(min=0)
     # The second term keeps it above 0, and matters most where the rows are few.

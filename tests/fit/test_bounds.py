@@ -169,7 +169,8 @@ def test_clipped_components_keep_their_means(kind):
 def test_means_that_cross_the_bound_keep_an_interval_that_covers(seed):
     job = draw_job(2781)  # Two columns, and a y from 0 to 97 million.
     model = MLPRegressor(random_state=seed).fit(job.X, job.y)
-    assert np.mean(job.y_test > model.predict_interval(job.X_test)[:, 1]) < 0.15
+    lower, upper = model.predict_interval(job.X_test).T
+    assert np.mean((lower <= job.y_test) & (job.y_test <= upper)) > 0.8
 
 
 @pytest.mark.study
