@@ -23,6 +23,7 @@ def _find_spikes(dist: Any, values: Array, all_values: Array, floor: float) -> A
 
     ``dist`` is the mixture predicted for ``values``. A spike is a component that is
     much narrower than the gap to the next value, or whose scale is near the ``floor``.
+    A row does not count if its whole prediction is narrow, since X then determines y.
     """
     distinct, counts = np.unique(all_values, return_counts=True)
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
@@ -32,8 +33,9 @@ def _find_spikes(dist: Any, values: Array, all_values: Array, floor: float) -> A
     scores = (values[:, None] - dist.means) / scales
     heights = dist.weights / scales * np.exp(-(scores**2) / 2)
     scale = np.take_along_axis(scales, heights.argmax(axis=1)[:, None], 1)[:, 0]
-    spiked = (scale < np.maximum(gap / 5, 5 * floor)) & (counts[position] >= 5)
-    return spiked & (len(distinct) > 1)
+    narrow = np.maximum(gap / 5, 5 * floor)
+    is_uncertain = np.diff(dist.interval(0.9))[:, 0] > 5 * narrow
+    return (scale < narrow) & (counts[position] >= 5) & is_uncertain
 
 
 def warn_of_spikes(model: Model, data: TrainingData) -> None:

@@ -257,6 +257,16 @@ def test_rounding_intervals_may_reach_past_either_end_of_the_domain():
 
 @pytest.mark.study
 def test_spikes_are_noticed_in_a_table_of_few_distinct_rows():
-    y = np.random.default_rng(0).integers(3, size=2000)
+    x, y = np.random.default_rng(0).integers(3, size=(2, 2000))
     with pytest.warns(UserWarning, match="target_resolution"):
-        MDNRegressor(target_support="real", random_state=0).fit(y[:, None], y)
+        MDNRegressor(target_support="real", random_state=0).fit(x[:, None], y)
+
+
+@pytest.mark.study
+def test_repeated_values_that_x_determines_are_not_spikes(seed):
+    y = np.random.default_rng(seed).integers(3, size=2000)
+    with warnings.catch_warnings(action="error"):
+        model = MDNRegressor(target_support="real", random_state=seed)
+        np.testing.assert_allclose(
+            model.fit(y[:, None], y).predict([[2]]), 2, atol=0.01
+        )
