@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy import stats
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -9,6 +10,7 @@ from sklearn_mlp_mdn._model.findings import Importance
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
+from sklearn_mlp_mdn._utils.arrays import Array
 
 
 def _columns_to_try(model: Model) -> list[int]:
@@ -19,6 +21,18 @@ def _columns_to_try(model: Model) -> list[int]:
     sizes = np.bincount(sources, slopes.cpu().numpy())
     order = sorted(set(sources.tolist()), key=lambda j: -sizes[j])
     return order[: recipe.n_columns_tried(len(sources))]
+
+
+def _gaussian_variance(shifts: Tensor, shares: Tensor) -> Array:
+    """Return the variance of a Gaussian with the same 90% quantile of absolute values.
+
+    ``shifts`` are ``(members, predictors, rows)``, and ``shares`` weigh their rows. The
+    mean square of a long-tailed column's shifts would be that of its few largest rows.
+    """
+    squares = shifts.square().transpose(0, 1).flatten(1).cpu().numpy()
+    weights = shares.flatten().cpu().numpy()
+    quantiles = np.quantile(squares, 0.9, 1, weights=weights, method="inverted_cdf")
+    return quantiles / stats.chi2.ppf(0.9, 1)
 
 
 @torch.no_grad()
@@ -59,6 +73,5 @@ def measure_importance(
             .clamp(-recipe.MAX_ROW_GAIN, recipe.MAX_ROW_GAIN)
         )
         gains[j] = (losses * shares).sum().item() * held.effective_size
-        squares = (moved - predictors).square() * shares[:, None]
-        variances[:, j] = squares.sum((0, 2)).cpu().numpy() / 2
+        variances[:, j] = _gaussian_variance(moved - predictors, shares) / 2
     return Importance(gains, variances)

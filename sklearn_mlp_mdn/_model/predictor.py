@@ -92,10 +92,11 @@ class Predictor:
             excess = posterior.excess(terms)
             variance = variance + posterior.factor * excess
             # Where the network beats the regression, part of its noise is its own error
-            # of estimation, which grows with the regression's.
-            weight = frozen.ESTIMATION_SHARE * (1 - posterior.factor)
-            if weight and (torch.compiler.is_compiling() or excess.any()):
-                variance += weight * self.noise(outputs) * excess / posterior.usual
+            # of estimation. That grows with the regression's, and is no greater.
+            if posterior.factor < 1 and (torch.compiler.is_compiling() or excess.any()):
+                usual = frozen.ESTIMATION_SHARE * self.noise(outputs)
+                ratio = (usual / posterior.usual).clamp(max=1)
+                variance += (1 - posterior.factor) * ratio * excess
         if share < 1 and (count := regression.level_variance.shape[2]):
             # The network learns only about half of how unsure a new level is.
             variance += (1 - share / 2) * regression.level_variance @ x[:, -count:]

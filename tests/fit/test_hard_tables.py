@@ -102,3 +102,28 @@ def test_a_long_tail_that_a_curve_explains_keeps_its_curve(regressor_class, seed
         X[:100], rng.normal(truth, 0.5)[:100]
     )
     assert np.std(model.predict(X[100:]) - truth[100:]) < 0.45
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+def test_rare_symptoms_get_deviations_of_the_size_of_y(seed):
+    """Most rows have no symptom and a y of exactly 0, which the kernel interpolates."""
+    rng = np.random.default_rng(seed)
+    symptoms = rng.poisson(1.5, (1150, 4)) * (rng.random((1150, 1)) < 0.3)
+    X = np.c_[symptoms, rng.normal(size=(1150, 6))]
+    y = symptoms[:, :2].sum(1) + symptoms.any(1) * rng.integers(-1, 2, 1150)
+    model = MLPRegressor(random_state=seed).fit(X[:150], y[:150].clip(min=0))
+    assert np.quantile(model.predict_dist(X[150:]).std(), 0.95) < 2.5 * y.std()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DataWarning")
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+def test_a_missing_size_is_not_as_uncertain_as_the_largest_sizes(seed):
+    rng = np.random.default_rng(seed)
+    balances = rng.lognormal(0, 4, (1300, 1)) * rng.choice([-1, 1], (1300, 1))
+    table = balances * rng.lognormal(0, 0.1, (1300, 5))
+    X, y = table[:, 1:], table[:, 0]
+    X[rng.random(X.shape) < 0.02] = X[300:, 0] = np.nan
+    model = MDNRegressor(random_state=seed).fit(X[:300], y[:300])
+    lower, upper = model.predict_interval(X[300:]).T
+    assert np.median(upper - lower) < 10 * np.quantile(np.abs(y), 0.9)
+    assert np.mean((lower < y[300:]) & (y[300:] < upper)) > 0.85
