@@ -300,7 +300,7 @@ STALE_CURVATURE = 0.05
 SHARED_CURVATURE = 1.5
 # The degrees of freedom are at most this share of the rows.
 MAX_DOF_SHARE = 0.95
-# A y has a long tail if one of its ``relative_distances`` is this large.
+# A y has a long tail if a value is this many times as far from the median as 90% are.
 LONG_TAILED_Y = 3.0
 # Noise that grows along the tail is constant up to this distance, then proportional.
 CONSTANT_NOISE_DISTANCE = 0.3

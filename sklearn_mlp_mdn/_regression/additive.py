@@ -18,7 +18,7 @@ from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._regression.sample import Problems, sample_problem
 from sklearn_mlp_mdn._regression.solver import Solution, refit, solve
 from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
-from sklearn_mlp_mdn._utils.moments import find_extremes, relative_distances
+from sklearn_mlp_mdn._utils.moments import find_extremes, offsets_from_median
 
 
 class SampleFit(NamedTuple):
@@ -190,43 +190,36 @@ def _with_kernel(
     return candidate
 
 
-def _long_tail_precisions(sample_fit: SampleFit) -> Tensor | None:
-    """Return each row's relative precision, if the noise grows along y's long tail.
-
-    It does if the leave-one-out errors are likelier under such noise than under
-    constant noise.
-    """
-    problem = sample_fit.problem
-    values, weights = problem.observed.value[0].numpy(), problem.weights.numpy()
-    if len(values) > 1 or not problem.likelihood.base.is_gaussian:
-        return None
-    distances = relative_distances(values[0], weights)
-    if distances.max() < recipe.LONG_TAILED_Y:
-        return None
-    variances = np.maximum(1, distances / recipe.CONSTANT_NOISE_DISTANCE) ** 2
-    variances /= stats.gmean(variances, weights=weights)
-    squares = weights * sample_fit.leave_one_out_errors()[0] ** 2
-    if (squares / variances).sum() >= squares.sum():
-        return None
-    return torch.from_numpy(variances.min() / variances)
-
-
 def select_terms(
     additive: SampleFit, splits: Sequence[tuple[Array, Array]]
 ) -> SampleFit:
     """Return the final fit: with any kernel, and without terms that fit a tail's noise.
 
     The evidence for a term assumes constant noise. If the noise grows with y, a curve
-    that passes through the few largest values seems well supported. The terms are then
-    selected by weighted least squares too. If that lowers the weighted leave-one-out
-    error, those terms are kept, and fitted with the rows' own weights.
+    that passes through the few largest values seems well supported. So if y has a long
+    tail, the terms are also selected by weighted least squares, as if the noise were
+    constant on the scale of asinh(y). Those terms are kept, and fitted with the rows'
+    own weights, if their leave-one-out errors are likelier on that scale than the plain
+    fit's are on either.
     """
-    plain, weights = _with_kernel(additive, splits), additive.problem.weights
-    if (precisions := _long_tail_precisions(plain)) is None:
+    plain, problem = _with_kernel(additive, splits), additive.problem
+    values, weights = problem.observed.value[0].numpy(), problem.weights.numpy()
+    if len(values) > 1 or not problem.likelihood.base.is_gaussian:
         return plain
-    weighted = _with_kernel(additive.reweighted(weights * precisions, None), splits)
-    before, after = (
-        weighted.problem.weights.numpy() @ fit.leave_one_out_errors()[0] ** 2
-        for fit in (plain, weighted)
+    _, offsets, radius = offsets_from_median(values[0], weights)
+    if np.abs(offsets).max() <= recipe.LONG_TAILED_Y * radius:
+        return plain
+    unit = recipe.CONSTANT_NOISE_DISTANCE * radius
+    y = offsets / unit
+    precisions = 1 / (1 + y**2)
+    weighted = additive.reweighted(torch.from_numpy(weights * precisions), None)
+    weighted = _with_kernel(weighted, splits)
+    errors = np.stack(
+        [fit.leave_one_out_errors()[0] / unit for fit in (plain, weighted)]
     )
-    return weighted.reweighted(weights, weighted.solution) if after < before else plain
+    # The divisor is the Jacobian's part, so that these compare with plain squares.
+    before, after = (np.arcsinh(y) - np.arcsinh(y - errors)) ** 2 @ weights
+    plain_squares = errors[0] ** 2 @ weights * stats.gmean(precisions, weights=weights)
+    if after < min(before, plain_squares):
+        return weighted.reweighted(problem.weights, weighted.solution)
+    return plain

@@ -25,7 +25,7 @@ def pooled_moments(
     return earlier[0] + share * shift, np.hypot(within, between)
 
 
-def _offsets(values: Array, weights: Array) -> tuple[float, Array, float]:
+def offsets_from_median(values: Array, weights: Array) -> tuple[float, Array, float]:
     """Return the median, the offsets from it, and the 90% quantile of their sizes.
 
     That quantile leaves out the offsets that are 0 up to rounding error.
@@ -39,16 +39,10 @@ def _offsets(values: Array, weights: Array) -> tuple[float, Array, float]:
     return median, offsets, float(radius)
 
 
-def relative_distances(values: Array, weights: Array) -> Array:
-    """Return the distances from the median, divided by their 90% quantile."""
-    _, offsets, radius = _offsets(values, weights)
-    with np.errstate(over="ignore"):
-        return np.abs(offsets) / (radius or 1)
-
-
 def find_extremes(values: Array, weights: Array) -> Array:
     """Mark values many times further from the median than nine tenths of the others."""
-    return relative_distances(values, weights) > recipe.EXTREME
+    _, offsets, radius = offsets_from_median(values, weights)
+    return np.abs(offsets) / recipe.EXTREME > radius
 
 
 def center_and_spread(
@@ -58,7 +52,7 @@ def center_and_spread(
 
     The spread is 0 where the values differ by rounding error at most.
     """
-    median, offsets, radius = _offsets(values, weights)
+    median, offsets, radius = offsets_from_median(values, weights)
     if not radius:
         return median, 0.0
     radius = radius if is_robust else np.abs(offsets).max()
