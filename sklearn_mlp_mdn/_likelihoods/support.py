@@ -181,17 +181,17 @@ def _find_levels(values: Array, counts: Array) -> tuple[float, ...]:
 
 
 def lower_exponent(y: Array, bound: float) -> float:
-    """Estimate k in ``P(y - bound < t) ~ t ** k``, from the lowest fifth of y.
+    """Estimate k in ``P(y - bound < t) ~ (t / mean) ** k``, from the 10% quantile.
 
-    This is Hill's estimator. For a gamma distribution k is the shape. The result is at
-    most 1, and at least ``LEAST_EXPONENT``.
+    For a gamma distribution k is nearly the shape. The result is at most 1, and at
+    least ``LEAST_EXPONENT``.
     """
     distances = ends_of(y)[1] - bound
-    logs = np.log(np.sort(distances[(distances > 0) & (distances < np.inf)]))
-    if (count := len(logs) // 5) < recipe.MIN_POINT_MASS_ROWS:
+    distances = distances[(distances > 0) & (distances < np.inf)]
+    if len(distances) // 5 < recipe.MIN_POINT_MASS_ROWS:
         return 1.0
-    mean_gap = logs[count] - logs[:count].mean()
-    return float(1 / np.clip(mean_gap, 1, 1 / recipe.LEAST_EXPONENT))
+    n_decades = np.log10(distances.mean()) - np.log10(np.quantile(distances, 0.1))
+    return float(1 / np.clip(n_decades, 1, 1 / recipe.LEAST_EXPONENT))
 
 
 def find_period(y: Array) -> float | None:

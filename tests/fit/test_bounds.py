@@ -106,6 +106,7 @@ CROWDED = {
     "gamma": lambda e, r: r.gamma(0.3, np.exp(e)),
     "steep gamma": lambda e, r: r.gamma(0.15, np.exp(e)),
     "long tail": lambda e, r: r.lognormal(e, 2),
+    "many scales": lambda e, r: np.exp(e / 2 + r.uniform(0, 7, len(e))),
     "growth": lambda e, r: r.lognormal(4 * np.tanh(e), 0.3),
     "zeros": KINDS["zeros"][0],
     "shares": KINDS["shares"][0],
