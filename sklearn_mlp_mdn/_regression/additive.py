@@ -217,8 +217,8 @@ def select_terms(
     errors = np.stack(
         [fit.leave_one_out_errors()[0] / unit for fit in (plain, weighted)]
     )
-    # The divisor is the Jacobian's part, so that these compare with plain squares.
     before, after = (np.arcsinh(y) - np.arcsinh(y - errors)) ** 2 @ weights
+    # The geometric mean accounts for asinh's Jacobian, so that the three sums compare.
     plain_squares = errors[0] ** 2 @ weights * stats.gmean(precisions, weights=weights)
     if after < min(before, plain_squares):
         return weighted.reweighted(problem.weights, weighted.solution)
