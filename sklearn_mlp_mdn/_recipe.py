@@ -300,9 +300,10 @@ STALE_CURVATURE = 0.05
 SHARED_CURVATURE = 1.5
 # The degrees of freedom are at most this share of the rows.
 MAX_DOF_SHARE = 0.95
-# A y has a long tail if a value is this many times as far from the median as 90% are.
+# These two are distances from y's median, in units of their own 90% quantile.
+# A y has a long tail if some value is further out than this.
 LONG_TAILED_Y = 3.0
-# Noise that grows along the tail is constant up to this distance, then proportional.
+# Noise that grows along the tail is nearly constant up to this, then proportional.
 CONSTANT_NOISE_DISTANCE = 0.3
 # An extreme y is predicted if at most this share of its distance is left as an error.
 UNEXPLAINED_SHARE = 0.25

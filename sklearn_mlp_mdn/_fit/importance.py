@@ -11,6 +11,7 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import weighted_quantile
 
 
 def _columns_to_try(model: Model) -> list[int]:
@@ -31,7 +32,7 @@ def _gaussian_variance(shifts: Tensor, shares: Tensor) -> Array:
     """
     squares = shifts.square().transpose(0, 1).flatten(1).cpu().numpy()
     weights = shares.flatten().cpu().numpy()
-    quantiles = np.quantile(squares, 0.9, 1, weights=weights, method="inverted_cdf")
+    quantiles = np.array([weighted_quantile(row, weights, 0.9) for row in squares])
     return quantiles / stats.chi2.ppf(0.9, 1)
 
 
