@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -11,7 +10,10 @@ from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
 from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import weighted_quantile
+from sklearn_mlp_mdn._utils.moments import offsets_from_median
+
+# The variance of a standard Gaussian that is clipped at its 5% and 95% quantiles.
+WINSORIZED_GAUSSIAN_VARIANCE = 0.831
 
 
 def _columns_to_try(model: Model) -> list[int]:
@@ -24,16 +26,18 @@ def _columns_to_try(model: Model) -> list[int]:
     return order[: recipe.n_columns_tried(len(sources))]
 
 
-def _gaussian_variance(shifts: Tensor, shares: Tensor) -> Array:
-    """Return the variance of a Gaussian with the same 90% quantile of absolute values.
+def _winsorized_variance(shifts: Tensor, shares: Tensor) -> Array:
+    """Return each predictor's variance, with the largest tenth of its shifts clipped.
 
     ``shifts`` are ``(members, predictors, rows)``, and ``shares`` weigh their rows. The
-    mean square of a long-tailed column's shifts would be that of its few largest rows.
+    plain variance of a long-tailed column's shifts would be that of a few rows. Shifts
+    of 0, as most of a rare flag's are, do not count towards that tenth.
     """
-    squares = shifts.square().transpose(0, 1).flatten(1).cpu().numpy()
-    weights = shares.flatten().cpu().numpy()
-    quantiles = np.array([weighted_quantile(row, weights, 0.9) for row in squares])
-    return quantiles / stats.chi2.ppf(0.9, 1)
+    weights, variances = shares.flatten().cpu().numpy(), []
+    for values in shifts.transpose(0, 1).flatten(1).cpu().numpy():
+        _, offsets, radius = offsets_from_median(values, weights)
+        variances.append(weights @ offsets.clip(-radius, radius) ** 2)
+    return np.divide(variances, WINSORIZED_GAUSSIAN_VARIANCE)
 
 
 @torch.no_grad()
@@ -74,5 +78,5 @@ def measure_importance(
             .clamp(-recipe.MAX_ROW_GAIN, recipe.MAX_ROW_GAIN)
         )
         gains[j] = (losses * shares).sum().item() * held.effective_size
-        variances[:, j] = _gaussian_variance(moved - predictors, shares) / 2
+        variances[:, j] = _winsorized_variance(moved - predictors, shares) / 2
     return Importance(gains, variances)
