@@ -332,9 +332,6 @@ N_WAVES = 128
 SANDWICH_PREDICTORS = 4
 # The calibrated noise is taken to include the posterior variance up to this quantile.
 USUAL_SHARE = 0.9
-# The greatest leverage that a row is given: for widening, and for the ranks
-# of unfamiliarity, where too low a limit would make ordinary rows look new.
-MAX_LEVERAGE, MAX_RANKED_LEVERAGE = 0.9, 0.99
 # Each nat by which the model beats the regression, per row, cuts that variance by this
 # power of e. Between two Gaussians, 2 is the ratio of their noise variances.
 POSTERIOR_FADING = 2.0

@@ -54,7 +54,7 @@ def choose_share(network: Choice, regression: Choice, valid: Rows) -> Choice:
     """Return the best blend, or the regression alone unless that is clearly worse.
 
     Models with different errors do better together, so a prior favours intermediate
-    shares, among those that are no worse than either model alone.
+    shares.
     """
     # The members' validation sets may differ, but are not independent: each member has
     # trained on the others'. So k sets count as the square root of k.
@@ -68,11 +68,7 @@ def choose_share(network: Choice, regression: Choice, valid: Rows) -> Choice:
         )
         if candidates[-1].loss > network.loss + 1:  # No smaller share will be better.
             break
-    best_unblended = min(choice.loss for choice in candidates if choice.share in (0, 1))
-    best = min(
-        (choice for choice in candidates if choice.loss <= best_unblended),
-        key=lambda choice: choice.loss + recipe.share_cost(choice.share) / n_rows,
-    )
+    best = min(candidates, key=lambda c: c.loss + recipe.share_cost(c.share) / n_rows)
     # Correlated rows count as fewer independent ones. If those are too few to show the
     # network's gain, they may still show that the regression needs a calibration.
     if valid.are_related and not (calibrated_regression := candidates[-1]).share:

@@ -33,8 +33,8 @@ def _winsorized_variance(shifts: Tensor, shares: Tensor) -> Array:
     plain variance of a long-tailed column's shifts would be that of a few rows. Shifts
     of 0, as most of a rare flag's are, do not count towards that tenth.
     """
-    weights, variances = shares.flatten().cpu().numpy(), []
-    for values in shifts.transpose(0, 1).flatten(1).cpu().numpy():
+    weights, variances = shares[shares > 0].cpu().numpy(), []
+    for values in shifts.transpose(0, 1)[:, shares > 0].cpu().numpy():
         _, offsets, radius = offsets_from_median(values, weights)
         variances.append(weights @ offsets.clip(-radius, radius) ** 2)
     return np.divide(variances, WINSORIZED_GAUSSIAN_VARIANCE)

@@ -104,6 +104,10 @@ class SquaredError(ContinuousLikelihood):
     def initial_calibration(self) -> Calibration:
         return Calibration(noise_scale=(1.0,) * self.n_outputs)
 
+    def is_tempered(self, observed: Observation) -> bool:
+        """Every error counts in full, as it does in the noise's root mean square."""
+        return False
+
     def estimated(self, calibration: Calibration, rows: Evaluated) -> Calibration:
         """Each target's noise is the root mean square of its residuals."""
         squares = self.residuals(rows.outputs, rows.observed)[0].double().square()

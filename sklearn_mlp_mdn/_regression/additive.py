@@ -45,8 +45,9 @@ class SampleFit(NamedTuple):
         layout, y = problem.likelihood.layout, problem.observed.value[0]
         locations = slice(layout.n_logits, layout.n_logits + len(y))
         fitted = problem.outputs(self.solution.parameters)[0, locations]
-        leverages = posterior.variances(problem.columns) * posterior.curvature
-        return ((y - fitted) / (1 - leverages[locations]).clamp(min=1e-9)).numpy()
+        return (
+            (y - fitted) * posterior.leave_one_out(slice(None))[1][locations]
+        ).numpy()
 
     def predicts_extreme_values(self) -> bool:
         """Tell whether some target has extreme values, all of which the fit predicts.

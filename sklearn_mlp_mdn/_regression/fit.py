@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.effects import PRIOR_SCALE, Effects
@@ -93,8 +93,12 @@ def _make_fit(
         weight[:, _level_terms(basis)], level_variance, mean_level_variance = (
             _level_coefficients(problems, effects)
         )
-    leverage = posterior.leverages().clamp(max=recipe.MAX_LEVERAGE)
-    variance = leverage / (1 - leverage) / posterior.mean_curvature.clamp(min=1e-12)
+    # Prediction adds a row's variance beyond the usual one, so that part is left out.
+    rows = problem.sample_rows()
+    variances = torch.mul(*posterior.leave_one_out(rows))
+    usual = variances.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
+    shares = normalize(posterior.curvature[:, rows], p=1)
+    variance = (shares * variances.minimum(usual)).sum(1)
     constants = parameters.constants.maximum(problem.min_constants)
     outputs = pad(constants, (len(variance), 0)).view(1, -1, 1)
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
 from sklearn_mlp_mdn._likelihoods.mixture import inverse_softplus
+from sklearn_mlp_mdn._utils.arrays import sample_positions
 
 # The most halvings of a step in a line search, and how many steps L-BFGS remembers.
 MAX_HALVINGS, MEMORY = 60, 8
@@ -66,6 +67,11 @@ class Problem:
     def subset(self, mask: Tensor) -> "Problem":
         """Return the problem with zero weight on the rows outside the mask."""
         return replace(self, weights=self.weights * mask)
+
+    def sample_rows(self) -> Tensor:
+        """Return the positions of a sample of the rows that have any weight."""
+        (rows,) = self.weights.nonzero(as_tuple=True)
+        return rows[sample_positions(len(rows), recipe.SAMPLE_ROWS)]
 
     def null_outputs(self) -> Tensor:
         """Return the ``(outputs,)`` of a model that ignores X."""

@@ -32,6 +32,7 @@ class BlockCovariance(NamedTuple):
     axis_variances: Tensor  # (predictors, active)
     row_curvature: Tensor  # (rows,), normalised to sum to 1.
     gram: Tensor  # The Gram matrix of the active columns, weighted by row_curvature.
+    totals: Tensor  # (predictors,), the multiples of row_curvature.
 
 
 def _block_covariance(
@@ -72,7 +73,9 @@ def _block_covariance(
         values, rotation = torch.linalg.eigh(typical_total * (axes.T @ gram @ axes))
         axes = axes @ rotation
         variances = 1 / (1 + (totals[:, None] / typical_total - 1) * values.clamp(0, 1))
-    return BlockCovariance(active, axes, variances, row_curvature, gram)
+    else:
+        totals = typical_total.expand_as(totals)
+    return BlockCovariance(active, axes, variances, row_curvature, gram, totals)
 
 
 class Posterior:
@@ -182,10 +185,12 @@ class Posterior:
             ]
         )
 
-    def leverages(self) -> Tensor:
-        """Return each predictor's mean leverage of a row, without the level effects."""
-        by_block = [
-            ((gram @ axes) * axes).sum(0) @ variances.T
-            for _, axes, variances, _, gram in self.covariances
-        ]
-        return torch.cat(by_block) * self.curvature.sum(1) / self.problem.weights.sum()
+    def leave_one_out(self, rows: Tensor | slice) -> tuple[Tensor, Tensor]:
+        """Return some rows' variances, and the factors by which leaving one out grows.
+
+        Both are ``(predictors, rows)``. A factor is 1 / (1 - leverage), and applies to
+        the row's residual as well as to its variance.
+        """
+        variances = self.variances(self.problem.columns[rows])
+        curvature = [c.totals.outer(c.row_curvature[rows]) for c in self.covariances]
+        return variances, 1 / (1 - variances * torch.cat(curvature)).clamp(min=1e-9)

@@ -128,21 +128,16 @@ def stored_posterior(
         axis_variances = torch.cat([axis_variances, torch.eye(n_predictors)], 1)
 
     # A training row's leave-one-out variance estimates that of a new row.
-    (rows,) = problem.weights.nonzero(as_tuple=True)
+    rows = problem.sample_rows()
     if is_clustered:  # Take whole clusters, spread over the table.
+        (rows,) = problem.weights.nonzero(as_tuple=True)
         order = (sample_codes[rows] * math.tau % 1).argsort(stable=True)
         rows = rows[order[: recipe.SAMPLE_ROWS // 2]]
-    rows = rows[sample_positions(len(rows), recipe.SAMPLE_ROWS)]
-    projected = root @ problem.columns[rows].T
-    variance = axis_variances @ projected.square()
-    leverage = variance * posterior.curvature[:, rows]
-    for_widening, for_ranking = (
-        variance / (1 - leverage.clamp(max=limit))
-        for limit in (recipe.MAX_LEVERAGE, recipe.MAX_RANKED_LEVERAGE)
-    )
+    variance = axis_variances @ (root @ problem.columns[rows].T).square()
+    growth = posterior.leave_one_out(rows)[1]
+    baseline = (variance * growth).quantile(recipe.USUAL_SHARE, 1, keepdim=True)
     if is_clustered:
-        for_ranking = variance * _without_cluster(posterior, rows, sample_codes[rows])
-    baseline = for_widening.quantile(recipe.USUAL_SHARE, 1, keepdim=True)
+        growth = _without_cluster(posterior, rows, sample_codes[rows])
     is_logit = torch.arange(n_predictors)[:, None] < problem.likelihood.layout.n_logits
     result = stored.Posterior(
         design.term_coefficients(root),
@@ -152,4 +147,4 @@ def stored_posterior(
         excess_weight=1 / (1 + math.pi / 8 * baseline * is_logit),
         row_precision=posterior.mean_curvature[:, None],
     )
-    return result, (for_ranking / baseline).mean(0).numpy()
+    return result, (variance * growth / baseline).mean(0).numpy()

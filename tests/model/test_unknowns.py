@@ -14,6 +14,8 @@ from sklearn_mlp_mdn import (
     MDNRegressor,
     MLPClassifier,
     MLPRegressor,
+    censored,
+    inspection,
     metrics,
 )
 from sklearn_mlp_mdn.exceptions import DriftWarning
@@ -187,3 +189,33 @@ def test_a_network_that_beats_the_regression_widens_in_an_empty_corner(seed):
     std = model.predict(X, return_std=True)[1]
     assert np.median(std[is_left_out]) > 1.35 * np.median(std[~is_left_out])
     assert np.median(std[~is_left_out]) < 1.05 * model.noise_scale_
+
+
+def test_a_missing_rare_flag_widens_by_what_the_flag_adds(seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.random(2000) < 0.04, rng.normal(size=2000)]
+    y = 20 * X[:, 0] + X[:, 1] + rng.normal(size=2000)
+    model = MLPRegressor(random_state=seed).fit(X, y)
+    deviation = model.predict_dist([[np.nan, 0]]).std()[0]
+    assert deviation == pytest.approx(np.hypot(1, 20 * X[:, 0].std()), rel=0.3)
+
+
+def test_a_group_without_failures_may_still_have_some(seed):
+    rng = np.random.default_rng(seed)
+    group = rng.integers(6, size=3000)
+    times = rng.lognormal(np.where(group < 3, 1.3, -0.2))  # 0.03% and 3% fail by 0.12.
+    y = censored(times.clip(max=0.12), np.where(times < 0.12, times, np.inf))
+    X = pd.DataFrame({"group": pd.Categorical(group)})
+    model = HeteroscedasticRegressor(target_transform="log", random_state=seed)
+    chances = model.fit(X, y).predict_dist(X[group < 3]).cdf(0.12)
+    assert 1e-5 < chances.min() <= chances.max() < 0.005
+
+
+def test_a_y_of_mostly_zeros_does_not_make_fresh_rows_unfamiliar(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(600, 4))
+    X[:, 0] = (X[:, 0] > 0.4) * rng.lognormal(0, 1, 600)
+    y = X[:, 0] * rng.lognormal(0, 0.7, 600)
+    model = MLPRegressor(random_state=seed).fit(X[:100], y[:100])
+    assert np.mean(inspection.unfamiliarity(model, X[100:]) > 0.95) < 0.15
+    assert metrics.interval_coverage(y[100:], model.predict_dist(X[100:])) > 0.8

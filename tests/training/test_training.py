@@ -71,16 +71,14 @@ def test_divergence_is_reported(estimator_class):
 )
 def test_units_do_not_matter(a, b, shift):
     X, y = hetero()
-    # The rows' hashes must not depend on how the shift rounds X, or its median.
-    X, y = X[1:] + shift - shift, y[1:]
-    # Adding 1e9 rounds y by 1e-7, and training amplifies that.
-    tolerance = 5e-3 if b else 1e-3
+    if shift:  # Rounding X, or its median, would give the rows other hashes.
+        X, y = X[1:] + shift - shift, y[1:]
     plain = quick(MDNRegressor).fit(X, y)
     moved = quick(MDNRegressor).fit(X + shift, a * y + b)
     quantiles = (moved.predict_quantiles(X + shift, [0.1, 0.9]) - b) / a
-    assert_allclose(quantiles, plain.predict_quantiles(X, [0.1, 0.9]), atol=tolerance)
+    assert_allclose(quantiles, plain.predict_quantiles(X, [0.1, 0.9]), atol=1e-3)
     assert moved.score(X + shift, a * y + b) == pytest.approx(
-        plain.score(X, y) - np.log(a), abs=tolerance / 10
+        plain.score(X, y) - np.log(a), abs=1e-4
     )
 
 
