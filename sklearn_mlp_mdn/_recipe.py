@@ -300,10 +300,10 @@ STALE_CURVATURE = 0.05
 SHARED_CURVATURE = 1.5
 # The degrees of freedom are at most this share of the rows.
 MAX_DOF_SHARE = 0.95
-# These two are distances from y's median, in units of their own 90% quantile.
-# A y has a long tail if some value is further out than this.
-LONG_TAILED_Y = 3.0
-# Noise that grows along the tail is nearly constant up to this, then proportional.
+# A few rows dominate y if one holds over this share of the squares about the median.
+DOMINANT_ROW_SHARE = 0.2
+# Noise that grows along y's tail is nearly constant up to this distance from the
+# median, and proportional beyond. The unit is the 90% quantile of those distances.
 CONSTANT_NOISE_DISTANCE = 0.3
 # An extreme y is predicted if at most this share of its distance is left as an error.
 UNEXPLAINED_SHARE = 0.25

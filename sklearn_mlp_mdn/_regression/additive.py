@@ -58,11 +58,12 @@ class SampleFit(NamedTuple):
         if not self.problem.likelihood.layout.n_locations:
             return False
         values = self.problem.observed.value[0].numpy()
-        for y, errors in zip(values, self.leave_one_out_errors(), strict=True):
-            is_extreme = find_extremes(y, self.problem.weights.numpy())
-            allowed = recipe.UNEXPLAINED_SHARE * np.abs(y - np.median(y))
-            if is_extreme.any() and (np.abs(errors) < allowed)[is_extreme].all():
-                return True
+        for j, y in enumerate(values):
+            if (is_extreme := find_extremes(y, self.problem.weights.numpy())).any():
+                errors = np.abs(self.leave_one_out_errors()[j])
+                allowed = recipe.UNEXPLAINED_SHARE * np.abs(y - np.median(y))
+                if (errors < allowed)[is_extreme].all():
+                    return True
         return False
 
     def mask(self, rows: Array) -> Tensor:
@@ -197,18 +198,19 @@ def select_terms(
     """Return the final fit: with any kernel, and without terms that fit a tail's noise.
 
     The evidence for a term assumes constant noise. If the noise grows with y, a curve
-    that passes through the few largest values seems well supported. So if y has a long
-    tail, the terms are also selected by weighted least squares, as if the noise were
-    constant on the scale of asinh(y). Those terms are kept, and fitted with the rows'
-    own weights, if their leave-one-out errors are likelier on that scale than the plain
-    fit's are on either.
+    that passes through the few largest values seems well supported. So if a few rows
+    dominate y's sum of squares, the terms are also selected by weighted least squares,
+    as if the noise were constant on the scale of asinh(y). Those terms are kept, and
+    fitted with the rows' own weights, if their leave-one-out errors are likelier on
+    that scale than the plain fit's are on either.
     """
     plain, problem = _with_kernel(additive, splits), additive.problem
     values, weights = problem.observed.value[0].numpy(), problem.weights.numpy()
     if len(values) > 1 or not problem.likelihood.base.is_gaussian:
         return plain
     _, offsets, radius = offsets_from_median(values[0], weights)
-    if np.abs(offsets).max() <= recipe.LONG_TAILED_Y * radius:
+    squares = weights * offsets**2
+    if squares.max() <= recipe.DOMINANT_ROW_SHARE * squares.sum():
         return plain
     unit = recipe.CONSTANT_NOISE_DISTANCE * radius
     y = offsets / unit
