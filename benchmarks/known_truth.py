@@ -235,8 +235,6 @@ def main() -> None:
     grid = product(chosen_seeds(options), options.kinds, options.designs, sizes)
     for seed, kind, design, rows in grid:
         scenario = Scenario(kind, design, rows, seed)
-        if not scenario.is_possible:
-            continue
         key = scenario._asdict()
         with threads(1):
             reference = references.measure(key, measure_reference, scenario)
@@ -245,7 +243,7 @@ def main() -> None:
             fits.measure(key | {"model": model}, measure_ours, scenario)
         results += [judge(reference, fit) for fit in fits.matching(key)]
     if not results:
-        raise SystemExit("Every chosen scenario is impossible, or too hard to judge.")
+        raise SystemExit("Every chosen scenario is too hard to judge.")
     report(pd.DataFrame(results), model)
 
 

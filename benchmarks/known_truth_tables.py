@@ -36,8 +36,6 @@ class Law(NamedTuple):
 class Kind(ABC):
     """A family of y, its true intercept, and the options that tell our estimators."""
 
-    is_discrete = False
-
     def __init__(self, intercept: float, **options: object) -> None:
         self.intercept, self.options = intercept, options
 
@@ -68,8 +66,6 @@ class Gaussian(Kind):
 
 
 class Rounded(Gaussian):
-    is_discrete = True
-
     def draw(self, rng: Generator, predictor: np.ndarray, _: np.ndarray) -> np.ndarray:
         return rng.normal(predictor).round()
 
@@ -163,8 +159,6 @@ class Survival(LogNormal):
 
 
 class Binary(Kind):
-    is_discrete = True
-
     def draw(self, rng: Generator, predictor: np.ndarray, _: np.ndarray) -> np.ndarray:
         return (rng.logistic(predictor) > 0).astype(float)
 
@@ -258,11 +252,6 @@ class Scenario(NamedTuple):
     design: str
     rows: int
     seed: int
-
-    @property
-    def is_possible(self) -> bool:
-        """Only a discrete y gives equal rows to count."""
-        return KINDS[self.kind].is_discrete or not DESIGNS[self.design].is_weighted
 
 
 class Table(NamedTuple):

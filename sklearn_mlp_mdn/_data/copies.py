@@ -68,6 +68,9 @@ def find_distinct(
     in a lookup table, whose rows recur many times, and which has either few distinct
     rows or only categorical columns and no mixed cell.
 
+    Weights are counts if they are whole numbers, no row is listed twice, and most of
+    the repeats that they would imply are of rows in mixed cells with a common y.
+
     A chunk of ``partial_fit`` is too small to show that its rows recur, so it counts as
     a lookup table whenever all its columns are categorical. The ``labelled`` columns
     hold category codes.
@@ -88,10 +91,11 @@ def find_distinct(
         and _is_categorical(matrix, rows[first], labelled)
     )
     is_separate = (is_mostly_mixed & is_common | is_lookup)[distinct]
+    repeats = weights[rows[first]] - 1
     has_counts = bool(
         len(first) == len(rows)
-        and (is_mixed & is_common).mean() >= 0.5
-        and not (weights[rows] % 1).any()
+        and not (repeats % 1).any()
+        and repeats[is_mixed & is_common].sum() > repeats.sum() / 2
     )
     if groups is not None:
         units = mix(hash_labels(groups[rows]))

@@ -60,6 +60,19 @@ def test_only_a_frequency_table_has_counts(seed):
     assert n_observations(X[twice], y[twice], seed, sample_weight=counts[twice]) == 61
 
 
+@pytest.mark.parametrize("share", [0.2, 0.9])
+def test_a_table_may_count_its_zeros_and_list_its_amounts(share, seed):
+    rng = np.random.default_rng(seed)
+    group = rng.integers(6, size=500)
+    y = rng.lognormal(group / 6) * (rng.random(500) > share)
+    rows, counts = np.unique(np.c_[group, y], axis=0, return_counts=True)
+    X, y = rows[:, :1], rows[:, 1]
+    assert n_observations(X, y, seed, sample_weight=counts) == 500
+    # A survey's whole-number weights are as large for the amounts as for the zeros.
+    weights = rng.integers(100, 900, len(y))
+    assert n_observations(X, y, seed, sample_weight=weights) == len(y)
+
+
 def packs(n, rng):
     size = rng.integers(5, size=n)
     grams = np.array([250, 500, 750, 1000, 2000])[size] * rng.normal(1, 0.005, n)
@@ -115,9 +128,16 @@ def test_rows_that_a_join_repeats_unevenly_keep_their_intervals(is_conformal, se
     y = rng.normal(rng.normal(size=30)[level])
     rows = np.repeat(np.arange(150), rng.geometric(1 / 15, 150))
     model = MDNRegressor(random_state=seed)
-    if is_conformal:
-        model = ConformalRegressor(model, calibration_fraction=0.5, random_state=seed)
-    lower, upper = model.fit(X.iloc[rows], y[rows]).predict_interval(X[150:]).T
+    models = [model]
+    if is_conformal:  # The guarantee is on average. One split's deviation is 0.03.
+        models = [
+            ConformalRegressor(model, calibration_fraction=0.5, random_state=split)
+            for split in range(4)
+        ]
+    lower, upper = np.transpose(
+        [each.fit(X.iloc[rows], y[rows]).predict_interval(X[150:]) for each in models],
+        (2, 0, 1),
+    )
     assert np.mean((lower <= y[150:]) & (y[150:] <= upper)) >= 0.85
 
 

@@ -14,7 +14,6 @@ from sklearn_mlp_mdn import (
     MDNRegressor,
     MLPClassifier,
     MLPRegressor,
-    censored,
     inspection,
     metrics,
 )
@@ -198,17 +197,6 @@ def test_a_missing_rare_flag_widens_by_what_the_flag_adds(seed):
     model = MLPRegressor(random_state=seed).fit(X, y)
     deviation = model.predict_dist([[np.nan, 0]]).std()[0]
     assert deviation == pytest.approx(np.hypot(1, 20 * X[:, 0].std()), rel=0.3)
-
-
-def test_a_group_without_failures_may_still_have_some(seed):
-    rng = np.random.default_rng(seed)
-    group = rng.integers(6, size=3000)
-    times = rng.lognormal(np.where(group < 3, 1.3, -0.2))  # 0.03% and 3% fail by 0.12.
-    y = censored(times.clip(max=0.12), np.where(times < 0.12, times, np.inf))
-    X = pd.DataFrame({"group": pd.Categorical(group)})
-    model = HeteroscedasticRegressor(target_transform="log", random_state=seed)
-    chances = model.fit(X, y).predict_dist(X[group < 3]).cdf(0.12)
-    assert 1e-5 < chances.min() <= chances.max() < 0.005
 
 
 def test_a_y_of_mostly_zeros_does_not_make_fresh_rows_unfamiliar(seed):

@@ -47,7 +47,13 @@ def labels(codes):
 
 @pytest.mark.parametrize(
     ("kind", "design"),
-    [("few_failures", "arms"), ("binary", "weighted"), ("exposure", "trend")],
+    [
+        ("few_failures", "arms"),
+        ("few_failures", "cells"),  # On seed 1, some cells have no failure.
+        ("few_failures", "weighted"),
+        ("binary", "weighted"),
+        ("exposure", "trend"),
+    ],
 )
 def test_a_known_truth_is_found(kind, design, seed):
     result = run_scenario(Scenario(kind, design, 3000, seed))
