@@ -63,13 +63,13 @@ def find_distinct(
 ) -> Distinct:
     """Decide which of ``rows`` are copies, and which are held out together.
 
-    Equal rows are copies, with two exceptions. They are separate observations if their
-    y is common and at least half of the distinct rows lie in mixed cells. They also are
-    in a lookup table, whose rows recur many times, and which has either few distinct
-    rows or only categorical columns and no mixed cell.
+    Equal rows are copies, with two exceptions. They are separate observations if they
+    can match by chance: their y is common, and mixed cells show that X recurs. They
+    also are in a lookup table, whose rows recur many times, and which has either few
+    distinct rows or only categorical columns and no mixed cell.
 
     Weights are counts if they are whole numbers, no row is listed twice, and most of
-    the repeats that they would imply are of rows in mixed cells with a common y.
+    the repeats that they would imply could be matches by chance.
 
     A chunk of ``partial_fit`` is too small to show that its rows recur, so it counts as
     a lookup table whenever all its columns are categorical. The ``labelled`` columns
@@ -77,30 +77,36 @@ def find_distinct(
     """
     cells, targets = mix(hash_rows(matrix, rows)), hash_labels(y[rows])
     keys = cells + targets
-    _, first, distinct, _ = np.unique_all(keys)
+    _, first, distinct, counts = np.unique_all(keys)
     _, _, cell, n_targets = np.unique_all(cells[first])
     _, _, target, n_cells = np.unique_all(targets[first])
     is_mixed, is_common = n_targets[cell] > 1, n_cells[target] > 1
     if is_censored(y):  # An end of follow-up is shared by design, even within one cell.
         is_common |= (y["lower"] < y["upper"])[rows[first]]
 
-    is_mostly_mixed = is_mixed.mean() >= 0.5
+    # If nearly all rows have one y, few cells are mixed however often X recurs. So the
+    # other rows can show that it does, unless they have been copied themselves.
+    shows_recurrence = (is_mixed & (counts == 1))[n_cells[target] < n_cells.max()]
+    is_recurrent = (
+        is_mixed.mean() >= 0.5 or shows_recurrence.sum() > len(shows_recurrence) / 2
+    )
+    can_match = is_recurrent & is_common
     is_repetitive = len(rows) >= recipe.LOOKUP_REPEATS * len(first)
     is_lookup = (is_repetitive and len(first) < recipe.LOOKUP_ROWS) or (
         (is_chunk or (is_repetitive and not is_mixed.any()))
         and _is_categorical(matrix, rows[first], labelled)
     )
-    is_separate = (is_mostly_mixed & is_common | is_lookup)[distinct]
+    is_separate = (can_match | is_lookup)[distinct]
     repeats = weights[rows[first]] - 1
     has_counts = bool(
         len(first) == len(rows)
         and not (repeats % 1).any()
-        and repeats[is_mixed & is_common].sum() > repeats.sum() / 2
+        and repeats[can_match].sum() > repeats.sum() / 2
     )
     if groups is not None:
         units = mix(hash_labels(groups[rows]))
         return Distinct(keys + mix(units), is_separate, has_counts, units, "group")
-    if is_mostly_mixed or is_lookup:
+    if is_recurrent or is_lookup:
         units = keys + mix(count_earlier(keys) * is_separate)
         return Distinct(keys, is_separate, has_counts, units, "observation")
     # X nearly identifies these rows, so their split need not depend on y.
