@@ -66,7 +66,7 @@ def find_distinct(
     Equal rows are copies, with two exceptions. They are separate observations if they
     can match by chance: their y is common, and mixed cells show that X recurs. They
     also are in a lookup table, whose rows recur many times, and which has either few
-    distinct rows or only categorical columns and no mixed cell.
+    distinct rows or only categorical columns that determine y.
 
     Weights are counts if they are whole numbers, no row is listed twice, and most of
     the repeats that they would imply could be matches by chance.
@@ -84,16 +84,22 @@ def find_distinct(
     if is_censored(y):  # An end of follow-up is shared by design, even within one cell.
         is_common |= (y["lower"] < y["upper"])[rows[first]]
 
-    # If nearly all rows have one y, few cells are mixed however often X recurs. So the
-    # other rows can show that it does, unless they have been copied themselves.
-    shows_recurrence = (is_mixed & (counts == 1))[n_cells[target] < n_cells.max()]
+    # Resampling and oversampling leave few rows of a value of y that are listed once.
+    is_single = counts == 1
+    is_uncopied = (np.bincount(target, is_single) > n_cells / 2)[target]
+    has_recurred = is_mixed & is_uncopied
+    # If nearly all rows have one y, few cells are mixed however often X recurs.
+    is_rarer = n_cells[target] < n_cells.max()
     is_recurrent = (
-        is_mixed.mean() >= 0.5 or shows_recurrence.sum() > len(shows_recurrence) / 2
+        is_mixed.mean() >= 0.5 or has_recurred[is_rarer].sum() > is_rarer.sum() / 2
     )
-    can_match = is_recurrent & is_common
+    can_match = is_common & (is_recurrent | has_recurred)
+
     is_repetitive = len(rows) >= recipe.LOOKUP_REPEATS * len(first)
+    # A few wrong entries, each listed once, do not make a lookup table a resample.
+    is_determined = (is_mixed & is_single).sum() >= (n_targets - 1).sum() / 2
     is_lookup = (is_repetitive and len(first) < recipe.LOOKUP_ROWS) or (
-        (is_chunk or (is_repetitive and not is_mixed.any()))
+        (is_chunk or (is_repetitive and is_determined))
         and _is_categorical(matrix, rows[first], labelled)
     )
     is_separate = (can_match | is_lookup)[distinct]
@@ -106,7 +112,7 @@ def find_distinct(
     if groups is not None:
         units = mix(hash_labels(groups[rows]))
         return Distinct(keys + mix(units), is_separate, has_counts, units, "group")
-    if is_recurrent or is_lookup:
+    if is_recurrent or is_lookup or has_counts or (can_match & ~is_single).any():
         units = keys + mix(count_earlier(keys) * is_separate)
         return Distinct(keys, is_separate, has_counts, units, "observation")
     # X nearly identifies these rows, so their split need not depend on y.

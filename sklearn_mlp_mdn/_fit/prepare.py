@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from sklearn_mlp_mdn._data.effects import LevelCodes
@@ -14,7 +13,6 @@ from sklearn_mlp_mdn._fit.levels import level_codes, with_level_inputs
 from sklearn_mlp_mdn._fit.members import learnt_rows, split_members
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.split import warn_of_few_rows
-from sklearn_mlp_mdn._model.findings import LEVELS, Familiarity
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.regression import Regression
 from sklearn_mlp_mdn._model.split_record import SplitRecord
@@ -157,12 +155,9 @@ def _with_posterior(model: Model, solution: SampleFit, data: TrainingData) -> Mo
     assert model.regression is not None
     if (found := stored_posterior(solution, data.units[data.rows])) is None:
         return model
-    posterior, novelties = found
-    return replace(
-        model,
-        regression=replace(model.regression, posterior=posterior),
-        familiarity=Familiarity(np.quantile(novelties, LEVELS)),
-    )
+    posterior, familiarity = found
+    regression = replace(model.regression, posterior=posterior)
+    return replace(model, regression=regression, familiarity=familiarity)
 
 
 def prepare_table(

@@ -110,8 +110,10 @@ def _make_fit(
         widened(variance), problems.likelihood.layout
     )
     if likelihood.is_correlated:
-        rows = Evaluated(problem.outputs(parameters), problem.observed, problem.weights)
-        constants = likelihood.correlated(constants, rows)
+        fitted = Evaluated(
+            problem.outputs(parameters), problem.observed, problem.weights
+        )
+        constants = likelihood.correlated(constants, fitted)
     noise_scale = likelihood.constant_noise(widened(variance + mean_level_variance))
     regression = Regression(
         design.terms,

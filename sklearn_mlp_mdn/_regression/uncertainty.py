@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._model import posterior as stored
+from sklearn_mlp_mdn._model.findings import LEVELS, Familiarity
 from sklearn_mlp_mdn._regression.additive import SampleFit
 from sklearn_mlp_mdn._regression.design import Kind
 from sklearn_mlp_mdn._regression.posterior import BlockCovariance, Posterior
@@ -91,8 +92,8 @@ def _weakly_penalized_posterior(sample_fit: SampleFit) -> tuple[Posterior, Tenso
 
 def stored_posterior(
     sample_fit: SampleFit, clusters: Array
-) -> tuple[stored.Posterior, Array] | None:
-    """Return the posterior and a sample of novelties, or None if it is too large.
+) -> tuple[stored.Posterior, Familiarity] | None:
+    """Return the posterior and the training rows' novelty, or None if too large.
 
     A training row's novelty is its variance with its cluster left out, over the
     posterior's ``usual`` variance, averaged over the predictors. ``clusters`` label the
@@ -127,17 +128,21 @@ def stored_posterior(
         root = torch.cat([root, bias])
         axis_variances = torch.cat([axis_variances, torch.eye(n_predictors)], 1)
 
+    def variance(rows: Tensor) -> Tensor:
+        return axis_variances @ (root @ problem.columns[rows].T).square()
+
     # A training row's leave-one-out variance estimates that of a new row.
     rows = problem.sample_rows()
+    samples = [variance(rows) * posterior.leave_one_out(rows)[1]]
+    baseline = samples[0].quantile(recipe.USUAL_SHARE, 1, keepdim=True)
     if is_clustered:  # Take whole clusters, spread over the table.
         (rows,) = problem.weights.nonzero(as_tuple=True)
         order = (sample_codes[rows] * math.tau % 1).argsort(stable=True)
         rows = rows[order[: recipe.SAMPLE_ROWS // 2]]
-    variance = axis_variances @ (root @ problem.columns[rows].T).square()
-    growth = posterior.leave_one_out(rows)[1]
-    baseline = (variance * growth).quantile(recipe.USUAL_SHARE, 1, keepdim=True)
-    if is_clustered:
         growth = _without_cluster(posterior, rows, sample_codes[rows])
+        samples.append(variance(rows) * growth)
+    # The sample of clusters can miss a large one, which the sample of rows has.
+    quantiles = [np.quantile((part / baseline).mean(0), LEVELS) for part in samples]
     is_logit = torch.arange(n_predictors)[:, None] < problem.likelihood.layout.n_logits
     result = stored.Posterior(
         design.term_coefficients(root),
@@ -147,4 +152,4 @@ def stored_posterior(
         excess_weight=1 / (1 + math.pi / 8 * baseline * is_logit),
         row_precision=posterior.mean_curvature[:, None],
     )
-    return result, (variance * growth / baseline).mean(0).numpy()
+    return result, Familiarity(np.max(quantiles, axis=0))

@@ -50,6 +50,10 @@ def test_the_rule_counts_observations(seed):
     assert n_observations(X[rows % 40], y[rows % 40], seed) == 600
     assert n_observations([[f"item {i}"] for i in rows], y[rows], seed) == 600
     assert n_observations(np.eye(100)[rows], y[rows], seed) == 600
+    # One X that has recurred does not make the copies of other rows separate.
+    some = np.r_[np.arange(100), np.arange(20), np.zeros(30, int)]
+    labels = np.r_[y[some[:120]] > 0, np.arange(30) < 15]
+    assert n_observations(X[some], labels, seed) == 99 + 32
 
 
 def test_only_a_frequency_table_has_counts(seed):
@@ -130,6 +134,37 @@ def test_a_rare_class_is_learnt_from_categories(seed):
     X, y, chances = rare_class(3000, np.random.default_rng(seed))
     predicted = MLPClassifier(random_state=seed).fit(X, y).predict_proba(X)[:, 1]
     assert r2_score(chances, predicted) > 0.5
+
+
+@study
+def test_a_few_wrong_entries_do_not_hide_a_lookup_table(seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(10, size=(3000, 2))
+    X = pd.DataFrame(codes).astype("category")
+    truth = rng.integers(4, size=(10, 10))[*codes.T]
+    y = np.where(rng.random(3000) < 0.01, rng.integers(4, size=3000), truth)
+    assert (MLPClassifier(random_state=seed).fit(X, y).predict(X) == truth).all()
+
+
+@study
+def test_rare_flags_are_learnt_though_many_rows_have_none(seed):
+    rng = np.random.default_rng(seed)
+    X = 1.0 * (rng.random((3500, 40)) < 0.02)
+    chances = expit(3 * X[:, :10].sum(axis=1) - 2)
+    y = rng.random(3500) < chances
+    model = MLPClassifier(random_state=seed).fit(X[:1500], y[:1500])
+    assert r2_score(chances[1500:], model.predict_proba(X[1500:])[:, 1]) > 0.85
+
+
+@study
+def test_a_row_that_fills_much_of_the_table_is_familiar(seed):
+    rng = np.random.default_rng(seed)
+    is_active = rng.random(3500) > 0.3
+    X = rng.lognormal(size=(3500, 8)) * is_active[:, None]
+    y = is_active & (rng.logistic(2 * np.log1p(X[:, :3]).sum(axis=1) - 5) > 0)
+    model = MLPClassifier(random_state=seed).fit(X[:1500], y[:1500])
+    assert np.mean(inspection.unfamiliarity(model, X[1500:]) > 0.95) < 0.1
+    assert model.predict_proba(X[1500:])[~is_active[1500:], 1].max() < 0.02
 
 
 @study
