@@ -54,7 +54,8 @@ def choose_share(network: Choice, regression: Choice, valid: Rows) -> Choice:
     """Return the best blend, or the regression alone unless that is clearly worse.
 
     Models with different errors do better together, so a prior favours intermediate
-    shares.
+    shares. The blend that it favours is the one tested against the regression. That
+    blend then gives way to either model alone, if that has the lower loss.
     """
     # The members' validation sets may differ, but are not independent: each member has
     # trained on the others'. So k sets count as the square root of k.
@@ -84,4 +85,7 @@ def choose_share(network: Choice, regression: Choice, valid: Rows) -> Choice:
         ) * n_independent <= recipe.NETWORK_EVIDENCE:
             best = calibrated_regression
     is_significant = (regression.loss - best.loss) * n_rows > recipe.NETWORK_EVIDENCE
-    return best if is_significant else regression
+    if not is_significant:
+        return regression
+    unblended = min(network, candidates[-1], key=lambda choice: choice.loss)
+    return unblended if best.share and unblended.loss < best.loss else best

@@ -58,8 +58,11 @@ def with_least_room(target: Target, outputs: Tensor, y: Array) -> Target:
     means, count = mixture.mean(), math.ceil(math.sqrt(len(y)) / 2)
     rows = np.argsort(np.minimum(means - support.lower, support.upper - means))[:count]
     room = np.minimum(y - support.lower, support.upper - y)[rows].clip(min=0)
-    # The second term keeps it above 0, and matters most where the rows are few.
-    least_room = room.mean() + np.median(mixture.std()) / len(y)
+    # If a clipped Gaussian's mean is p deviations inside, about a share p of it is off
+    # the bound. That should be no less than the share of these rows that are.
+    clips = np.isfinite(base.support.clipping_bounds).any()
+    chance = max(clips * np.mean(room > 0), 1 / len(y))
+    least_room = room.mean() + chance * np.median(mixture.std())
     return target.with_shape(least_room=float(least_room))
 
 

@@ -71,8 +71,9 @@ def test_divergence_is_reported(estimator_class):
 )
 def test_units_do_not_matter(a, b, shift):
     X, y = hetero()
-    if shift:  # Rounding X, or its median, would give the rows other hashes.
-        X, y = X[1:] + shift - shift, y[1:]
+    # Training amplifies rounding errors. So adding 1e9 must round no value, and neither
+    # the mean nor the median, which are made 0.
+    X, y = (np.r_[half, 0 * half[:1], -half] + 1e9 - 1e9 for half in (X[::2], y[::2]))
     plain = quick(MDNRegressor).fit(X, y)
     moved = quick(MDNRegressor).fit(X + shift, a * y + b)
     quantiles = (moved.predict_quantiles(X + shift, [0.1, 0.9]) - b) / a
