@@ -97,7 +97,8 @@ def find_distinct(
 
     is_repetitive = len(rows) >= recipe.LOOKUP_REPEATS * len(first)
     # A few wrong entries, each listed once, do not make a lookup table a resample.
-    is_determined = (is_mixed & is_single).sum() >= (n_targets - 1).sum() / 2
+    n_wrong_entries = (is_mixed & is_common & is_single).sum()
+    is_determined = n_wrong_entries >= (n_targets - 1).sum() / 2
     is_lookup = (is_repetitive and len(first) < recipe.LOOKUP_ROWS) or (
         (is_chunk or (is_repetitive and is_determined))
         and _is_categorical(matrix, rows[first], labelled)

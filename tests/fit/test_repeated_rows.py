@@ -50,6 +50,9 @@ def test_the_rule_counts_observations(seed):
     assert n_observations(X[rows % 40], y[rows % 40], seed) == 600
     assert n_observations([[f"item {i}"] for i in rows], y[rows], seed) == 600
     assert n_observations(np.eye(100)[rows], y[rows], seed) == 600
+    # A join that repeats a third of the rows many times is no lookup table.
+    joined = np.repeat(np.arange(100), np.where(np.arange(100) % 3, 1, 30))
+    assert n_observations([[f"item {i // 5}"] for i in joined], y[joined], seed) == 100
     # One X that has recurred does not make the copies of other rows separate.
     some = np.r_[np.arange(100), np.arange(20), np.zeros(30, int)]
     labels = np.r_[y[some[:120]] > 0, np.arange(30) < 15]
