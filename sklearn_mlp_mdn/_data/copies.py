@@ -107,7 +107,7 @@ def find_distinct(
     repeats = weights[rows[first]] - 1
     has_counts = bool(
         len(first) == len(rows)
-        and not (repeats % 1).any()
+        and not (weights[rows] % 1).any()
         and repeats[can_match].sum() > repeats.sum() / 2
     )
     if groups is not None:
