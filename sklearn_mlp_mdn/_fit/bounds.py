@@ -59,7 +59,8 @@ def with_least_room(target: Target, outputs: Tensor, y: Array) -> Target:
     rows = np.argsort(np.minimum(means - support.lower, support.upper - means))[:count]
     room = np.minimum(y - support.lower, support.upper - y)[rows].clip(min=0)
     # If a clipped Gaussian's mean is p deviations inside, about a share p of it is off
-    # the bound. That should be no less than the share of these rows that are.
+    # the bound. That should be no less than the share of these rows that are. The
+    # floor of one row's share keeps the room above 0 at any kind of bound.
     clips = np.isfinite(base.support.clipping_bounds).any()
     chance = max(clips * np.mean(room > 0), 1 / len(y))
     least_room = room.mean() + chance * np.median(mixture.std())

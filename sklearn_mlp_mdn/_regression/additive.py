@@ -58,13 +58,16 @@ class SampleFit(NamedTuple):
         if not self.problem.likelihood.layout.n_locations:
             return False
         values = self.problem.observed.value[0].numpy()
-        for j, y in enumerate(values):
-            if (is_extreme := find_extremes(y, self.problem.weights.numpy())).any():
-                errors = np.abs(self.leave_one_out_errors()[j])
-                allowed = recipe.UNEXPLAINED_SHARE * np.abs(y - np.median(y))
-                if (errors < allowed)[is_extreme].all():
-                    return True
-        return False
+        extremes = [find_extremes(y, self.problem.weights.numpy()) for y in values]
+        if not np.any(extremes):
+            return False
+        offsets = values - np.median(values, axis=1, keepdims=True)
+        allowed = recipe.UNEXPLAINED_SHARE * np.abs(offsets)
+        is_predicted = np.abs(self.leave_one_out_errors()) < allowed
+        return any(
+            is_extreme.any() and is_predicted[j, is_extreme].all()
+            for j, is_extreme in enumerate(extremes)
+        )
 
     def mask(self, rows: Array) -> Tensor:
         """Return a mask over the sample that is true for these rows of the table."""

@@ -125,6 +125,6 @@ def test_a_missing_size_is_not_as_uncertain_as_the_largest_sizes(seed):
     X[rng.random(X.shape) < 0.02] = X[300:, 0] = np.nan
     model = MDNRegressor(random_state=seed).fit(X[:300], y[:300])
     lower, upper = model.predict_interval(X[300:]).T
-    # The ratio is about 5 if the fit relies on the missing column alone.
+    # The ratio varies with the fit, and has reached 5.4.
     assert np.median(upper - lower) < 7 * np.quantile(np.abs(y), 0.9)
     assert np.mean((lower < y[300:]) & (y[300:] < upper)) > 0.85
