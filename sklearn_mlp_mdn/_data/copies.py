@@ -5,6 +5,7 @@ if it has several values of y, and a value of y is *common* if several cells hav
 it is censored.
 """
 
+import math
 from collections.abc import Collection
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -52,6 +53,15 @@ def _is_categorical(matrix: Matrix, rows: Array, labelled: Collection[int]) -> b
     return all(len(np.unique(x)) <= 2 for x in dense_columns(matrix[rows], numeric))
 
 
+def _chance_matches(matrix: Matrix) -> float:
+    """Return how many pairs of rows would be equal if each column were shuffled."""
+    n_pairs = expected = math.comb(matrix.shape[0], 2)
+    for x in dense_columns(matrix, np.arange(matrix.shape[1])):
+        counts = np.unique(x, return_counts=True)[1]
+        expected *= counts @ (counts - 1) / (2 * n_pairs)
+    return expected
+
+
 def find_distinct(
     matrix: Matrix,
     rows: Array,
@@ -66,7 +76,8 @@ def find_distinct(
     Equal rows are copies, with two exceptions. They are separate observations if they
     can match by chance: their y is common, and mixed cells show that X recurs. They
     also are in a lookup table, whose rows recur many times, and which has either few
-    distinct rows or only categorical columns that determine y.
+    distinct rows or categories that determine y. Numbers are such categories if they
+    have so few values that a sample of this size would have had mixed cells.
 
     Weights are counts if they are whole numbers, no row is listed twice, and most of
     the repeats that they would imply could be matches by chance.
@@ -99,9 +110,17 @@ def find_distinct(
     # A few wrong entries, each listed once, do not make a lookup table a resample.
     n_wrong_entries = (is_mixed & is_common & is_single).sum()
     is_determined = n_wrong_entries >= (n_targets - 1).sum() / 2
-    is_lookup = (is_repetitive and len(first) < recipe.LOOKUP_ROWS) or (
-        (is_chunk or (is_repetitive and is_determined))
-        and _is_categorical(matrix, rows[first], labelled)
+    may_be_lookup = is_repetitive and is_determined
+    is_lookup = (
+        (is_repetitive and len(first) < recipe.LOOKUP_ROWS)
+        or (
+            (is_chunk or may_be_lookup)
+            and _is_categorical(matrix, rows[first], labelled)
+        )
+        or (
+            may_be_lookup
+            and _chance_matches(matrix[rows[first]]) >= recipe.LOOKUP_MATCHES
+        )
     )
     is_separate = (can_match | is_lookup)[distinct]
     repeats = weights[rows[first]] - 1
