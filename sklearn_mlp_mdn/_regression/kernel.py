@@ -17,7 +17,9 @@ from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._utils.arrays import Array
 
 # Bounds on the logarithms of the hyperparameters. The likelihood is flat beyond them.
-LOG_RANGE = -9.0, 16.0
+MIN_LOG, MAX_LOG_RATIO = -9.0, 16.0
+# The waves of a shorter length scale would vary with an input's rounding to float32.
+MAX_LOG_INVERSE_SCALE = 5.0
 
 
 class Kernel(NamedTuple):
@@ -52,6 +54,11 @@ class _MarginalLikelihood:
         self.x, self.sources = x, sources
         self.y = residuals / residuals.square().mean().sqrt()
 
+    def bounded(self, parameters: Array) -> Array:
+        """Return the nearest parameters that are allowed."""
+        greatest = [MAX_LOG_INVERSE_SCALE] * (len(parameters) - 1) + [MAX_LOG_RATIO]
+        return parameters.clip(MIN_LOG, greatest)
+
     def evaluate(self, parameters: Array) -> _GaussianProcess:
         """Fit the Gaussian process that has these parameters."""
         logs = torch.from_numpy(parameters)
@@ -69,7 +76,7 @@ class _MarginalLikelihood:
 
     def __call__(self, parameters: Array) -> tuple[float, Array]:
         """Return the loss plus a sparsity penalty, and the gradient of that sum."""
-        parameters = parameters.clip(*LOG_RANGE)
+        parameters = self.bounded(parameters)
         loss, noise, z, signal, root, dual = self.evaluate(parameters)
         by_entry = torch.cholesky_inverse(root).mul_(self.y.shape[1])
         by_entry.addmm_(dual, dual.T, alpha=-1 / noise).mul_(signal)
@@ -95,7 +102,7 @@ class _MarginalLikelihood:
 
         def recorded(parameters: Array) -> tuple[float, Array]:
             loss, gradient = self(parameters)
-            visited.append((loss, parameters.clip(*LOG_RANGE)))
+            visited.append((loss, self.bounded(parameters)))
             return loss, gradient
 
         # L-BFGS-B would wake the threads of SciPy's BLAS, which then spin.
