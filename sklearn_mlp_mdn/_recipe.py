@@ -141,6 +141,8 @@ MAX_RELATIVE_COPIES = 4
 # A lookup table has this many rows for each distinct one, and fewer distinct ones than
 # this unless all its columns are categorical.
 LOOKUP_REPEATS, LOOKUP_ROWS = 5, 50
+# A resample seldom lists a row this many times as often as the average one.
+COMMON_ROW_RATIO = 5
 # Numbers count as categories if chance would give this many pairs of rows the same X.
 LOOKUP_MATCHES = 10
 # A numeric column with more distinct values than this counts as continuous.

@@ -1,8 +1,8 @@
 """The rule that says which equal rows are copies, and which are separate observations.
 
 A *distinct row* is a distinct (X, y), and a *cell* is a distinct X. A cell is *mixed*
-if it has several values of y, and a value of y is *common* if several cells have it or
-it is censored.
+if it has several values of y, and a value of y is *common* if several cells have it, if
+it is censored, or if its row is listed far more often than the others.
 """
 
 import math
@@ -92,6 +92,8 @@ def find_distinct(
     _, _, cell, n_targets = np.unique_all(cells[first])
     _, _, target, n_cells = np.unique_all(targets[first])
     is_mixed, is_common = n_targets[cell] > 1, n_cells[target] > 1
+    # A point mass may belong to one cell, as zeros do to a control group.
+    is_common |= counts > recipe.COMMON_ROW_RATIO * counts.mean()
     if is_censored(y):  # An end of follow-up is shared by design, even within one cell.
         is_common |= (y["lower"] < y["upper"])[rows[first]]
 

@@ -149,6 +149,36 @@ def test_a_few_wrong_entries_do_not_hide_a_lookup_table(seed):
     assert (MLPClassifier(random_state=seed).fit(X, y).predict(X) == truth).all()
 
 
+def test_numbers_are_categories_only_if_x_would_have_recurred(seed):
+    rng = np.random.default_rng(seed)
+    grid, rows = np.argwhere(np.ones((24, 7))), np.arange(1680) % 168
+    y = rng.normal(size=168)[rows]
+    assert n_observations(grid[rows], y, seed) == 1680
+    # Resamples: of sparse combinations, and of a sample in which some X does recur.
+    assert n_observations(rng.integers(100, size=(168, 2))[rows], y, seed) == 168
+    assert n_observations(rng.choice(grid, 168)[rows], y, seed) == 168
+
+
+@study
+@pytest.mark.parametrize("cls", [MDNRegressor, HeteroscedasticRegressor])
+@pytest.mark.filterwarnings("ignore:Components have collapsed")
+def test_a_tariff_by_hour_and_weekday_is_learnt(cls, seed):
+    rng = np.random.default_rng(seed + 1)
+    hour, day = rng.integers(24, size=4000), rng.integers(7, size=4000)
+    X, y = np.c_[hour, day], rng.normal(size=(24, 7))[hour, day]
+    model = cls(random_state=seed).fit(X[:3000], y[:3000])
+    assert r2_score(y[3000:], model.predict(X[3000:])) > 0.99
+
+
+@study
+def test_zeros_that_only_one_group_has_are_a_point_mass(seed):
+    rng = np.random.default_rng(seed)
+    is_treated = rng.random(300) < 0.3
+    y = rng.lognormal(is_treated, 0.5) * (is_treated | (rng.random(300) < 0.5))
+    dist = MDNRegressor(random_state=seed).fit(is_treated[:, None], y).predict_dist
+    assert_allclose(dist([[0], [1]]).cdf(0), [np.mean(y[~is_treated] == 0), 0], 0, 0.05)
+
+
 @study
 def test_rare_flags_are_learnt_though_many_rows_have_none(seed):
     rng = np.random.default_rng(seed)
