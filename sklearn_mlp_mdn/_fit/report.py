@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
@@ -14,6 +15,7 @@ from sklearn_mlp_mdn._model.findings import Report
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
+from sklearn_mlp_mdn._training.calibration import mean_loss
 from sklearn_mlp_mdn._training.evaluation import evaluate, null_loss
 
 
@@ -45,11 +47,13 @@ def _gain_and_coverage(model: Model, predictor: Predictor, valid: Rows) -> list[
     dist = model.target.distribution(outputs)
     lower, upper = dist.interval(0.9).reshape(len(y), 2, -1).swapaxes(0, 1)
     is_inside = ((lower <= y) & (y <= upper)).mean(axis=1, where=~np.isnan(y))
-    gains = np.zeros(len(y))
+    gain = 0.0
     if likelihood.is_reshaped:
-        before = likelihood.log_prob(plain, observed)[0].numpy()
-        gains = dist._log_likelihood(y) - before - likelihood.log_jacobian(y)
-    return np.average([gains, is_inside], axis=1, weights=weights.cpu()).tolist()
+        # Outliers are tempered as in the loss that this gain is added to.
+        after = torch.from_numpy(dist._log_likelihood(y) - likelihood.log_jacobian(y))
+        losses = -torch.stack([likelihood.log_prob(plain, observed)[0], after])
+        gain = -mean_loss(losses, weights, likelihood.is_tempered(observed)).diff()
+    return [float(gain), float(np.average(is_inside, weights=weights.cpu()))]
 
 
 def with_report(

@@ -92,11 +92,12 @@ class Predictor:
             excess = posterior.excess(terms)
             variance = variance + posterior.factor * excess
             # Where the network beats the regression, part of its noise is its own error
-            # of estimation. That grows with the regression's, and is no greater.
+            # of estimation. That grows with the regression's. It exceeds neither that
+            # nor its prior, which is the variance of y: 1, once y is standardised.
             if posterior.factor < 1 and (torch.compiler.is_compiling() or excess.any()):
                 usual = frozen.ESTIMATION_SHARE * self.noise(outputs)
                 ratio = (usual / posterior.usual).clamp(max=1)
-                variance += (1 - posterior.factor) * ratio * excess
+                variance += (1 - posterior.factor) * (ratio * excess).clamp(max=1)
         if share < 1 and (count := regression.level_variance.shape[2]):
             # The network learns only about half of how unsure a new level is.
             variance += (1 - share / 2) * regression.level_variance @ x[:, -count:]

@@ -53,7 +53,8 @@ class SampleFit(NamedTuple):
         """Tell whether some target has extreme values, all of which the fit predicts.
 
         A network would learn only part of so large an effect from so few rows. Each row
-        is judged by its leave-one-out error, since a flexible fit can reach any one.
+        is judged by its leave-one-out error, since a flexible fit can reach any one. Nor
+        may the fit make an error of that size in an ordinary row.
         """
         if not self.problem.likelihood.layout.n_locations:
             return False
@@ -61,11 +62,13 @@ class SampleFit(NamedTuple):
         extremes = [find_extremes(y, self.problem.weights.numpy()) for y in values]
         if not np.any(extremes):
             return False
-        offsets = values - np.median(values, axis=1, keepdims=True)
-        allowed = recipe.UNEXPLAINED_SHARE * np.abs(offsets)
-        is_predicted = np.abs(self.leave_one_out_errors()) < allowed
+        sizes = np.abs(values - np.median(values, axis=1, keepdims=True))
+        allowed = recipe.UNEXPLAINED_SHARE * sizes
+        errors = np.abs(self.leave_one_out_errors())
         return any(
-            is_extreme.any() and is_predicted[j, is_extreme].all()
+            is_extreme.any()
+            and (errors[j] < allowed[j])[is_extreme].all()
+            and errors[j, ~is_extreme].max() < sizes[j, is_extreme].min()
             for j, is_extreme in enumerate(extremes)
         )
 

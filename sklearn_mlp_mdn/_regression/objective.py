@@ -94,7 +94,11 @@ class Problem:
         )
         if observed.lower is not None and self.likelihood.base.is_gaussian:
             widths = (observed.upper - observed.lower)[0].nan_to_num(posinf=torch.nan)
-            scales = recipe.LEAST_CELL_SHARE * widths.nanmedian(1).values.nan_to_num()
+            # Both cells of two levels are open, so the gap between them stands in.
+            scaling = self.likelihood.base.scaling
+            gap = bool(scaling.levels) / scaling.scale[0]
+            width = widths.nanmedian(1).values.nan_to_num(gap)
+            scales = recipe.LEAST_CELL_SHARE * width
             bounds[: layout.n_scales] = inverse_softplus(scales)
         return bounds
 

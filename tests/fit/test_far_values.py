@@ -9,6 +9,8 @@ from sklearn_mlp_mdn import (
     HeteroscedasticRegressor,
     MDNRegressor,
     MLPRegressor,
+    inspection,
+    metrics,
 )
 from sklearn_mlp_mdn.exceptions import DataWarning
 from tests.helpers import far_rows, quick, short_fits, table
@@ -142,3 +144,17 @@ def test_one_far_value_in_a_corner_of_x_is_not_taken_for_signal(seed):
     y[np.argmax(X[:100, 0] * X[:100, 1])] += 300
     model = MDNRegressor(random_state=seed).fit(X[:100], y[:100])
     assert np.abs(model.predict_quantiles(X[100:], 0.5) - X[100:, 0]).mean() < 1
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("cls", [MDNRegressor, HeteroscedasticRegressor])
+@pytest.mark.filterwarnings("ignore:Components have collapsed")
+def test_a_regression_that_reaches_one_far_value_does_not_bind_the_network(cls, seed):
+    rng = np.random.default_rng(seed)
+    z, u, flag = rng.normal(size=1400), rng.random(1400), rng.random(1400) < 0.04
+    X = np.c_[flag, np.exp(z), u]
+    y = np.exp((4 * flag * (u - 0.5) - 0.8 * z + u / 2).clip(-2.5))
+    model = cls(random_state=seed).fit(X[:1000], y[:1000])
+    assert metrics.crps(y[1000:], model.predict_dist(X[1000:])) < 0.1 * y.std()
+    reported = inspection.summary(model).held_out["model"]
+    assert reported == pytest.approx(model.score(X[1000:], y[1000:]), abs=1.5)

@@ -166,3 +166,15 @@ def test_conformal_sets_folds_and_plots_take_it(kind):
     assert stats.kstest(metrics.pit_values(y, folds), "uniform").statistic < 0.1
     assert DistributionDisplay.from_predictions(y[:2], folds[:2]).ax_.has_data()
     assert PITDisplay.from_predictions(y, folds).ax_.has_data()
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("cls", [MDNRegressor, HeteroscedasticRegressor])
+@pytest.mark.parametrize("share", [0.05, 0.5])
+@pytest.mark.parametrize("n_idle", [0, 2])
+def test_two_levels_that_a_flag_determines_are_predicted(cls, share, n_idle, seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.random(1000) < share, rng.normal(size=(1000, n_idle))]
+    y = 1 + 4 * X[:, 0]
+    errors = np.abs(cls(random_state=seed).fit(X, y).predict(X) - y)
+    assert max(errors[y == level].mean() for level in (1, 5)) < 0.3
