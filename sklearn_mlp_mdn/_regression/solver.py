@@ -97,6 +97,9 @@ class _GroupPriors:
             design.kernel_variance,
         ]
         self.variances = torch.tensor(initial_by_kind, dtype=torch.float64)[self.kinds]
+        self.max_variances = torch.full_like(self.variances, 1e14).masked_fill(
+            self.kinds == Kind.KERNEL, recipe.MAX_KERNEL_VARIANCE * unit**2
+        )
         self.active = torch.arange(len(self.column_groups))
 
     def resume(self, active: Tensor, precisions: Tensor) -> None:
@@ -140,7 +143,8 @@ class _GroupPriors:
         n_coefficients = self.n_linear * self.n_predictors
         prior_dof /= (self.dof[is_linear].sum().item() + 1) / (n_coefficients + 1)
         shrunk = (squares + prior_dof * pooled) / (dof + prior_dof)
-        variances = shrunk.where(is_linear, squares / (dof + 1e-9)).clamp(1e-14, 1e14)
+        variances = shrunk.where(is_linear, squares / (dof + 1e-9))
+        variances = variances.clamp(min=1e-14).minimum(self.max_variances)
         # A dropped group keeps its last variance, which the data cannot rule out.
         in_use = self.column_groups[self.active].unique()[1:]
         self.variances[in_use] = variances[in_use]
