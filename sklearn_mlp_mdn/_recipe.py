@@ -311,6 +311,8 @@ DOMINANT_ROW_SHARE = 0.2
 CONSTANT_NOISE_DISTANCE = 0.3
 # An extreme y is predicted if at most this share of its distance is left as an error.
 UNEXPLAINED_SHARE = 0.25
+# Extreme values lie apart if they are this many times as far out as all the others.
+EXTREME_GAP = 3.0
 # The rounds for the levels' penalties end when no logarithm has moved by this much.
 MAX_LEVEL_ROUNDS, PENALTY_TOL = 10, 0.05
 # The gain, in nats a row, at which the search for a fold's effects stops.

@@ -50,11 +50,11 @@ class SampleFit(NamedTuple):
         ).numpy()
 
     def predicts_extreme_values(self) -> bool:
-        """Tell whether some target has extreme values, all of which the fit predicts.
+        """Tell whether a target has extreme values apart from the rest, all predicted.
 
-        A network would learn only part of so large an effect from so few rows. Each row
-        is judged by its leave-one-out error, since a flexible fit can reach any one. Nor
-        may the fit make an error of that size in an ordinary row.
+        A network would learn only part of so large an effect from so few rows. It does
+        learn a long tail that has no gap. Each row is judged by its leave-one-out
+        error, since a flexible fit can reach any one.
         """
         if not self.problem.likelihood.layout.n_locations:
             return False
@@ -63,12 +63,13 @@ class SampleFit(NamedTuple):
         if not np.any(extremes):
             return False
         sizes = np.abs(values - np.median(values, axis=1, keepdims=True))
-        allowed = recipe.UNEXPLAINED_SHARE * sizes
         errors = np.abs(self.leave_one_out_errors())
+        is_predicted = errors < recipe.UNEXPLAINED_SHARE * sizes
+        is_apart = sizes > recipe.EXTREME_GAP * (sizes * ~np.array(extremes)).max(
+            axis=1, keepdims=True
+        )
         return any(
-            is_extreme.any()
-            and (errors[j] < allowed[j])[is_extreme].all()
-            and errors[j, ~is_extreme].max() < sizes[j, is_extreme].min()
+            is_extreme.any() and (is_predicted & is_apart)[j, is_extreme].all()
             for j, is_extreme in enumerate(extremes)
         )
 

@@ -158,3 +158,22 @@ def test_a_regression_that_reaches_one_far_value_does_not_bind_the_network(cls, 
     assert metrics.crps(y[1000:], model.predict_dist(X[1000:])) < 0.1 * y.std()
     reported = inspection.summary(model).held_out["model"]
     assert reported == pytest.approx(model.score(X[1000:], y[1000:]), abs=1.5)
+
+
+@pytest.mark.study
+def test_a_long_tail_without_a_gap_is_left_to_the_network(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1400, 2))
+    truth = np.exp((2 * X[:, 0]).clip(-6, 6))
+    y = truth * rng.lognormal(0, 0.02, 1400)
+    model = MDNRegressor(random_state=seed).fit(X[:1000], y[:1000])
+    assert np.median(np.abs(model.predict(X[1000:]) / truth[1000:] - 1)) < 0.03
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("slopes", [(0.4, 0), (0.4, -0.4)])
+def test_a_kernel_does_not_swing_between_noiseless_rows(slopes, seed):
+    X = np.random.default_rng(seed).normal(size=(4500, 2))
+    y = np.exp((0.8 * X[:, 0] * X[:, 1] + X @ slopes).clip(-5, 5))
+    model = MLPRegressor(random_state=seed).fit(X[:2500], y[:2500])
+    assert np.abs(model.predict(X[2500:])).max() < 3 * y.max()

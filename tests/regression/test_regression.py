@@ -137,11 +137,3 @@ def test_curves_logarithms_and_interactions_are_found(seed):
         model = fitted(MLPRegressor, X, rng.normal(truth, 0.3))
         errors.append(np.std(model.predict(X) - truth))
     assert np.mean(errors) < 0.07
-
-
-@pytest.mark.study
-def test_a_kernel_does_not_swing_between_noiseless_rows(seed):
-    X = np.random.default_rng(seed).normal(size=(4500, 2))
-    y = np.exp((X[:, 0] * X[:, 1] + X[:, 0] / 2).clip(-5, 5))
-    model = MLPRegressor(random_state=seed).fit(X[:2500], y[:2500])
-    assert np.abs(model.predict(X[2500:])).max() < 3 * y.max()
