@@ -55,11 +55,11 @@ def _is_categorical(matrix: Matrix, rows: Array, labelled: Collection[int]) -> b
 
 def _chance_matches(matrix: Matrix) -> float:
     """Return how many pairs of rows would be equal if each column were shuffled."""
-    n_pairs = expected = math.comb(matrix.shape[0], 2)
+    n_pairs, chance = math.comb(matrix.shape[0], 2), 1.0
     for x in dense_columns(matrix, np.arange(matrix.shape[1])):
         counts = np.unique(x, return_counts=True)[1]
-        expected *= counts @ (counts - 1) / (2 * n_pairs)
-    return expected
+        chance *= np.sum(counts * (counts - 1)) / (2 * n_pairs)
+    return n_pairs * chance
 
 
 def find_distinct(

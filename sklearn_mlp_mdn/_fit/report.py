@@ -52,8 +52,10 @@ def _gain_and_coverage(model: Model, predictor: Predictor, valid: Rows) -> list[
         # Outliers are tempered as in the loss that this gain is added to.
         after = torch.from_numpy(dist._log_likelihood(y) - likelihood.log_jacobian(y))
         losses = -torch.stack([likelihood.log_prob(plain, observed)[0], after])
-        gain = -mean_loss(losses, weights, likelihood.is_tempered(observed)).diff()
-    return [float(gain), float(np.average(is_inside, weights=weights.cpu()))]
+        gain = (
+            -mean_loss(losses, weights, likelihood.is_tempered(observed)).diff().item()
+        )
+    return [gain, float(np.average(is_inside, weights=weights.cpu()))]
 
 
 def with_report(
