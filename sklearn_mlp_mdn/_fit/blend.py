@@ -51,7 +51,7 @@ def score_unchanged(predictor: Predictor, valid: Rows) -> Choice:
 
 
 def choose_share(network: Choice, regression: Choice, valid: Rows) -> Choice:
-    """Return the best blend, or the regression alone unless that is clearly worse.
+    """Return the regression alone, unless a blend has a significantly lower loss.
 
     Models with different errors do better together, so a prior favours intermediate
     shares. The blend that it favours is the one tested against the regression. That
@@ -70,8 +70,8 @@ def choose_share(network: Choice, regression: Choice, valid: Rows) -> Choice:
         if candidates[-1].loss > network.loss + 1:  # No smaller share will be better.
             break
     best = min(candidates, key=lambda c: c.loss + recipe.share_cost(c.share) / n_rows)
-    # Correlated rows count as fewer independent ones. If those are too few to show the
-    # network's gain, they may still show that the regression needs a calibration.
+    # Correlated rows count as fewer independent ones. If the network's gain is then not
+    # significant, the candidate is the regression, calibrated on the held-out rows.
     if valid.are_related and not (calibrated_regression := candidates[-1]).share:
         of_network, of_regression = (
             end.predictor.likelihood.residuals(*evaluate(end.predictor, valid)[:2])

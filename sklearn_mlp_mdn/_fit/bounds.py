@@ -4,6 +4,9 @@ If the model expected m training rows beyond a bound and there were none, the od
 the bound is real have grown by exp(m). A bound with a large m is *hard*. Any other is
 *soft*: it truncates a tail, but moves outwards in a row whose predicted mean approaches
 it.
+
+A bound either *truncates*, so that the rest of the density is scaled up, or *clips*, so
+that the probability beyond it becomes a point mass on it.
 """
 
 import math
@@ -73,10 +76,11 @@ def _clearances(
     """Return, by name, the clearance of each soft bound.
 
     That is how many standard deviations inside the bound a row's mean must lie for the
-    bound to stay in place. ``found`` is the support that the training values show, and
-    each row of ``mixture`` stands for ``factor`` training rows.
+    bound to stay in place. As a rule of thumb it is 1 if no training row was expected
+    beyond the bound, and 1 less for each row that was. ``found`` is the support that
+    the training values show. A row of ``mixture`` stands for ``factor`` training rows.
     """
-    masses, weak = (*found.point_masses, *support.point_masses), {}
+    masses, soft = (*found.point_masses, *support.point_masses), {}
     for name, side in SIDES.items():
         if np.isfinite(bound := getattr(support, name)) and bound not in masses:
             gaps = np.diff(found.levels) if found.levels else [found.step or 0.0]
@@ -85,8 +89,8 @@ def _clearances(
                 (mixture.cdf if side < 0 else mixture.sf)(edge).sum()
             )
             if expected < recipe.MIN_POINT_MASS_ROWS:
-                weak[name] = 1 - expected
-    return weak
+                soft[name] = 1 - expected
+    return soft
 
 
 def weigh_bounds(
@@ -110,13 +114,13 @@ def weigh_bounds(
     from_base |= base is target.likelihood
     if not from_base.any():
         return target
-    dist, weak = target.likelihood.distribution(outputs).marginal(0), {}
+    dist, soft = target.likelihood.distribution(outputs).marginal(0), {}
     mixture = getattr(dist, "_mixture", dist)[from_base]
     # A given bound is always hard. So is that of a monotone Student's t, which has to
-    # censor.
+    # clip: truncation would move its extreme quantiles the wrong way.
     if target.is_inferred and (base.is_gaussian or not is_monotone):
-        weak = _clearances(support, find_support(independent), mixture, n_rows / len(y))
-    for name in [*weak] if base.is_scored_by_density else ():
+        soft = _clearances(support, find_support(independent), mixture, n_rows / len(y))
+    for name in [*soft] if base.is_scored_by_density else ():
         bound = getattr(support, name)
         # A bound cannot move by row under a transform, or if it has to clip a density
         # since y takes its value. Such a bound is removed, or is hard if it is 0.
@@ -125,5 +129,5 @@ def weigh_bounds(
         if can_move or bound != 0:
             target = _without_clipping(target, name, truncates=can_move)
         else:
-            del weak[name]
-    return target.with_shape(clearance=tuple(weak.get(name, -np.inf) for name in SIDES))
+            del soft[name]
+    return target.with_shape(clearance=tuple(soft.get(name, -np.inf) for name in SIDES))

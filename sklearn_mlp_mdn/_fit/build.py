@@ -117,9 +117,8 @@ def build_model(
         architecture = parts_of(trunk).architecture
         if [*map(bool, signs)] != [*map(bool, architecture.signs)]:
             raise ValueError(
-                "monotonic_cst contradicts the pretrained trunk, whose layers must be "
-                "blind to just the constrained columns. Export the trunk from a model "
-                "that constrains the same columns."
+                "monotonic_cst contradicts the pretrained trunk. Export the trunk from "
+                "a model that constrains the same columns."
             )
         architecture = replace(architecture, signs=signs)
         if encoder.effects:

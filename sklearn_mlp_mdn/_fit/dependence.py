@@ -42,7 +42,8 @@ def _without_sort_keys(values: Array, labelled: list[int]) -> Array:
         if not is_key.any():
             break
         is_unsorted &= ~is_key
-        has_ties = ~steps.all(axis=0)  # A row's number may stand beside the keys.
+        # Skip a key without ties, such as a row index: it would hide any further keys.
+        has_ties = ~steps.all(axis=0)
         steps = steps[~steps[:, is_key & has_ties].any(axis=1)]
     is_unsorted[labelled] = False
     return ranks[:, is_unsorted]

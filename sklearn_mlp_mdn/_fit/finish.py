@@ -97,7 +97,8 @@ def _finish_target(
     of_components = has_far_values and layout.n_components > 1
     totals = Totals(
         of_events=is_only_target
-        and bool(layout.n_logits and model.network.input_range)
+        and layout.n_logits > 0
+        and not model.network.is_plain
         and entry_of(y) is None,
         of_components=of_components,
         of_y=(of_y or has_far_values) and not of_components,

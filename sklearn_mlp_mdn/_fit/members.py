@@ -31,7 +31,7 @@ def _has_folds(settings: SharedParameters, reading: Reading) -> bool:
     return (
         (settings.validation_fraction, settings.validation_split) == ("auto", None)
         and reading.given_valid is None
-        and network.input_range is not None
+        and not network.is_plain
         and (had_folds or len(reading.data.rows) < recipe.MAX_FOLDED_ROWS)
         and network.n_parameters <= network.n_members * SMALL_NETWORK
     )

@@ -55,7 +55,7 @@ class Prepared(NamedTuple):
     # None if the network is compared with no regression.
     regressions: Regressions | None = None
     # False if the user has given or chosen the validation rows.
-    is_split_at_random: bool = False
+    has_default_split: bool = False
 
 
 def _is_blended(settings: SharedParameters) -> bool:
@@ -70,7 +70,7 @@ def _has_regression(settings: SharedParameters, reading: Reading) -> bool:
     It is not under ``blend_regression=False`` on a tiny table, which has no rows to
     compare them on.
     """
-    if reading.model.network.input_range is None or not settings.early_stopping:
+    if reading.model.network.is_plain or not settings.early_stopping:
         if settings.blend_regression in (True,):
             raise ValueError(
                 "blend_regression=True needs early_stopping=True, and a network that "
@@ -175,17 +175,17 @@ def prepare_table(
     levels = level_codes(model, data, given)
     keeps_earlier = keeps_regression(model, len(rows), is_chunk=False)
     has_regression = _has_regression(settings, reading) and not keeps_earlier
-    if has_regression or model.network.input_range is None:
+    if has_regression or model.network.is_plain:
         model = model.for_new_regression()
     else:
         model = model.with_blend_in_head()
 
     # 1. Fit the additive regression. Its residuals reveal any serial correlation.
     problems = Problems.of(model, rows, levels, accumulates=False)
-    is_split_at_random = given is None and settings.validation_split is None
-    is_declared = not is_split_at_random or data.groups is not None
-    is_random = settings.early_stopping and not (is_declared or data.is_tiny)
-    may_be_serial = is_random and has_autocorrelated_input(model, data)
+    has_default_split = given is None and settings.validation_split is None
+    has_user_split = not has_default_split or data.groups is not None
+    looks_for_runs = settings.early_stopping and not (has_user_split or data.is_tiny)
+    may_be_serial = looks_for_runs and has_autocorrelated_input(model, data)
     is_wanted = has_regression or may_be_serial
     solution = None if keeps_earlier else _solve(problems, n_visits, is_wanted)
     if solution and may_be_serial:
@@ -195,7 +195,7 @@ def prepare_table(
     model, splits = split_members(settings, Reading(model, data, given))
     rows = rows.of([split.train for split in splits])
     validating = [split for split in splits if len(split.valid)]
-    are_related = is_declared or data.unit_kind == "run"
+    are_related = has_user_split or data.unit_kind == "run"
 
     # 3. Fit each member's regression on its training rows.
     if solution and has_regression:
@@ -216,7 +216,7 @@ def prepare_table(
     elif settings.early_stopping and not validating:
         warn_of_few_rows()
     held_out = valid if validating else None
-    return Prepared(model, data, train, held_out, regressions, is_split_at_random)
+    return Prepared(model, data, train, held_out, regressions, has_default_split)
 
 
 def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prepared:

@@ -74,11 +74,11 @@ def train(settings: SharedParameters, prepared: Prepared, plan: Plan) -> Run:
     The inputs' recorded range includes the validation rows only if they are random.
     Those that the user gave or chose thus also test extrapolation.
     """
-    model, _, rows, valid, regressions, is_split_at_random = prepared
+    model, _, rows, valid, regressions, has_default_split = prepared
     before, network = model.progress, model.network.select()
     network.freeze(plan.n_frozen_layers)
     seen = rows.members
-    if valid and is_split_at_random:
+    if valid and has_default_split:
         seen = [*map(np.append, rows.members, valid.members)]
     _extend_range(network, rows.of(seen))
     model = replace(model, network=network, importance=None)

@@ -161,6 +161,14 @@ class Network(Stage):
         self._n_frozen_stages = 0
 
     @property
+    def is_plain(self) -> bool:
+        """Whether this is the textbook network or an affine one.
+
+        Those record no input range, and are never blended with a regression.
+        """
+        return self.input_range is None
+
+    @property
     def values_per_row(self) -> int:
         """The size of the largest tensor that one row gives rise to."""
         shape = self.architecture
