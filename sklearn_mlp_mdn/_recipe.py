@@ -332,8 +332,9 @@ KERNEL_ROWS, KERNEL_OUTPUTS, KERNEL_INPUTS, KERNEL_STEPS = 200, 4, 100, (3, 15)
 INVERSE_SCALE_PENALTY, NEGLIGIBLE_INVERSE_SCALE = 0.3, 0.05
 # The inverse length scales that are tried for one input, and the least that is kept.
 SHORT_SCALE_STARTS, UNUSED_INVERSE_SCALE = (3, 10, 30), 0.02
-# The kernel's prior variance is at most this many times y's. Without noise, the
-# evidence would raise it until the features fit every row and swing wildly in between.
+# The kernel's prior variance is at most this many times y's, or the exact Gaussian
+# process's if that is greater, as it is for a polynomial. Without noise, the evidence
+# would raise it until the features fit every row and swing wildly in between.
 MAX_KERNEL_VARIANCE = 100.0
 # The number of frequencies among the kernel's random Fourier features.
 N_WAVES = 128

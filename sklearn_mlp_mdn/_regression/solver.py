@@ -97,9 +97,8 @@ class _GroupPriors:
             design.kernel_variance,
         ]
         self.variances = torch.tensor(initial_by_kind, dtype=torch.float64)[self.kinds]
-        self.max_variances = torch.full_like(self.variances, 1e14).masked_fill(
-            self.kinds == Kind.KERNEL, recipe.MAX_KERNEL_VARIANCE * unit**2
-        )
+        limits = recipe.MAX_KERNEL_VARIANCE * self.variances.clamp(min=unit**2)
+        self.max_variances = limits.where(self.kinds == Kind.KERNEL, 1e14)
         self.active = torch.arange(len(self.column_groups))
 
     def resume(self, active: Tensor, precisions: Tensor) -> None:
