@@ -103,9 +103,7 @@ class _GroupPriors:
 
     def resume(self, active: Tensor, precisions: Tensor) -> None:
         """Start from an earlier solution, whose columns are the first of these."""
-        groups = self.column_groups[: len(precisions)]
-        is_kept = self.kinds[groups] > Kind.LINEAR
-        self.variances[groups[is_kept]] = 1 / precisions[is_kept]
+        self.variances[self.column_groups[: len(precisions)]] = 1 / precisions
         self.active = torch.cat([active, self.active[len(precisions) :]])
 
     @property
@@ -196,8 +194,8 @@ def solve(
     """Fit the parameters and their prior variances, starting from the null model.
 
     ``sums`` hold what earlier rows say of the level effects. A ``previous`` solution
-    for the first columns of the design supplies the initial variances of its curves and
-    kernel, and the groups that it dropped stay dropped.
+    for the first columns of the design supplies their initial variances, and the groups
+    that it dropped stay dropped.
     """
     likelihood, null_outputs = problem.likelihood, problem.null_outputs()
     layout, unit = likelihood.layout, likelihood.location_unit(null_outputs)
