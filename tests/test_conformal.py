@@ -39,6 +39,7 @@ def shares_covered(frozen, X, y, is_test):
     return in_interval.mean(), conformal.predict_region(X).contains(y).mean()
 
 
+@pytest.mark.study
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @parametrize_with_checks([ConformalRegressor(quick(MLPRegressor, max_iter=3))])
 def test_estimator_checks(estimator, check):

@@ -45,6 +45,7 @@ def trips():
     return FrozenEstimator(model), X, y
 
 
+@pytest.mark.study
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @estimator_checks.parametrize_with_checks([SMALL])
 def test_estimator_checks(estimator, check):

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from sklearn_mlp_mdn import (
     MDNRegressor,
+    MLPClassifier,
     MLPRegressor,
     inspection,
 )
@@ -128,3 +129,15 @@ def test_a_missing_size_is_not_as_uncertain_as_the_largest_sizes(seed):
     # The ratio varies with the fit, and has reached 5.4.
     assert np.median(upper - lower) < 7 * np.quantile(np.abs(y), 0.9)
     assert np.mean((lower < y[300:]) & (y[300:] < upper)) > 0.85
+
+
+def test_a_kernel_finds_the_few_flags_that_decide_a_class_in_a_wide_table():
+    """Weakly penalised linear terms would separate these rows, and hide the kernel."""
+    losses = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X, category = rng.normal(size=(1100, 40)), rng.integers(0, 6, 1100)
+        X[:, :5], y = np.eye(6)[category, 1:], category == 0
+        model = MLPClassifier(random_state=seed).fit(X[:100], y[:100])
+        losses.append(-model.score(X[100:], y[100:]))
+    assert np.median(losses) < 0.05  # A constant has 0.45.

@@ -34,6 +34,7 @@ def n_observations(X, y, seed, **fit_params):
     return inspection.summary(model).n_rows
 
 
+@pytest.mark.study
 @pytest.mark.filterwarnings("ignore:Components have collapsed")
 def test_the_rule_counts_observations(seed):
     rng = np.random.default_rng(seed)
@@ -268,6 +269,7 @@ def test_rows_that_alternate_between_two_arms_show_both(first, seed):
     assert model.predict_dist([[1]]).cdf(-1e-9) == 0
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("n_levels", [3, 150])
 def test_the_model_depends_neither_on_the_rows_order_nor_on_units(n_levels, seed):
     rng = np.random.default_rng(seed)

@@ -211,6 +211,7 @@ def series(n):
     return values[:, :2], values.sum(axis=1)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("sizes", [(400, 400), (400, 410, 600)])
 @pytest.mark.parametrize(

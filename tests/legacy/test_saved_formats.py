@@ -45,6 +45,7 @@ def assert_predicts_as_before(model, saved):
         assert_allclose(results[method], expected, rtol=1e-8, err_msg=method)
 
 
+@pytest.mark.study
 @pytest.mark.filterwarnings("ignore:Under warm_start")
 @pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
 @pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")

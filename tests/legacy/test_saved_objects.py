@@ -18,6 +18,7 @@ def from_skops(data):
     return skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("path", FILES, ids=lambda p: f"{p.parent.name}-{p.name}")
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_saved_object_answers_as_it_did(path):

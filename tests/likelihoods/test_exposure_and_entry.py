@@ -54,6 +54,7 @@ def test_the_expected_claim_follows_the_exposure(seed):
     assert ours < 1.03 * theirs
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("masses", [None, [0]])
 def test_twice_the_exposure_is_twice_the_amount(masses):
     X, y, _ = claims(600, np.random.default_rng(0))

@@ -162,6 +162,7 @@ def test_an_imputed_cell_leaves_the_score(kind, seed):
     assert np.ptp(scores) < 0.05
 
 
+@pytest.mark.study
 @seeds
 @pytest.mark.parametrize(
     "kind", ["counts", "inflated", "ratings", "tenths", "levels", "zeros"]

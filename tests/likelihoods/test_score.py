@@ -28,6 +28,7 @@ pytestmark = [
 study = pytest.mark.study
 
 
+@pytest.mark.study
 @pytest.mark.parametrize(
     "kind", ["gamma", "zeros", "cap", "ratings", "levels", "log, zeros"]
 )
@@ -62,6 +63,7 @@ def test_a_probability_is_divided_by_the_width_of_its_cell(seed):
     assert not dist.pmf(0.3).any()
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("kind", ["zeros", "levels", "grid"])
 def test_each_fold_s_rows_are_scored_by_its_own_cells(kind, seed):
     X, y, _ = draw(kind, 300, seed)

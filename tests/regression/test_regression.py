@@ -137,16 +137,3 @@ def test_curves_logarithms_and_interactions_are_found(seed):
         model = fitted(MLPRegressor, X, rng.normal(truth, 0.3))
         errors.append(np.std(model.predict(X) - truth))
     assert np.mean(errors) < 0.07
-
-
-@pytest.mark.study
-def test_a_kernel_finds_the_few_flags_that_decide_a_class_in_a_wide_table():
-    """Weakly penalised linear terms would separate these rows, and hide the kernel."""
-    losses = []
-    for seed in range(6):
-        rng = np.random.default_rng(seed)
-        X, category = rng.normal(size=(1100, 40)), rng.integers(0, 6, 1100)
-        X[:, :5], y = np.eye(6)[category, 1:], category == 0
-        model = MLPClassifier(random_state=seed).fit(X[:100], y[:100])
-        losses.append(-model.score(X[100:], y[100:]))
-    assert np.median(losses) < 0.05  # A constant has 0.45.

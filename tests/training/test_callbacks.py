@@ -233,6 +233,7 @@ def test_the_net_s_own_fit_points_to_the_estimator_s(method):
     assert_array_equal(model.predict(X), before)
 
 
+@pytest.mark.study
 @pytest.mark.parametrize("use_caching", [True, False])
 @pytest.mark.parametrize(
     "options",
