@@ -369,6 +369,15 @@ VARIANCE_PRIOR_DOF = 2.0
 WEAK_START = 1000.0
 
 
+def logit_weak_start(n_rows: int, n_terms: int) -> float:
+    """Return ``WEAK_START`` for logits, which is less with few rows for each term.
+
+    Weakly penalised linear terms would separate such rows, and leave no residual from
+    which a curve or a kernel could gain evidence.
+    """
+    return min(WEAK_START, max(1, n_rows / max(1, n_terms)) ** 2)
+
+
 def linear_prior_variance(n_terms: int) -> float:
     """Return each linear effect's expected variance. Together they have about 1."""
     return 1 / max(4, n_terms)

@@ -77,22 +77,26 @@ class _GroupPriors:
 
     ``active`` lists the columns that have not been dropped. ``identifiable_share`` is
     the share of the predictors that the data can identify, and ``unit`` is the expected
-    size of an effect.
+    size of an effect on a location.
     """
 
     def __init__(
-        self, design: Design, block: slice, identifiable_share: float, unit: float
+        self, problem: Problem, design: Design, block: slice, unit: float
     ) -> None:
         self.column_groups, self.kinds = design.groups, design.kinds
-        self.block, self.identifiable_share = block, identifiable_share
-        self.n_predictors = block.stop - block.start
+        self.block, self.n_predictors = block, block.stop - block.start
+        self.identifiable_share = share = problem.likelihood.identifiable_share
         self.n_linear = int((design.column_kinds == Kind.LINEAR).sum())
+        weak_start = recipe.WEAK_START
+        if block.stop <= problem.likelihood.layout.n_logits:
+            unit = 1.0
+            weak_start = recipe.logit_weak_start(len(problem.weights), self.n_linear)
         self.expected_variance = (
-            recipe.linear_prior_variance(self.n_linear) * identifiable_share * unit**2
+            recipe.linear_prior_variance(self.n_linear) * share * unit**2
         )
         initial_by_kind = [
             unit**2 / recipe.INTERCEPT_PRECISION,
-            self.expected_variance * recipe.WEAK_START,
+            self.expected_variance * weak_start,
             recipe.linear_prior_variance(1) * unit**2,
             design.kernel_variance,
         ]
@@ -103,7 +107,9 @@ class _GroupPriors:
 
     def resume(self, active: Tensor, precisions: Tensor) -> None:
         """Start from an earlier solution, whose columns are the first of these."""
-        self.variances[self.column_groups[: len(precisions)]] = 1 / precisions
+        groups = self.column_groups[: len(precisions)]
+        is_kept = self.kinds[groups] > Kind.LINEAR
+        self.variances[groups[is_kept]] = 1 / precisions[is_kept]
         self.active = torch.cat([active, self.active[len(precisions) :]])
 
     @property
@@ -194,18 +200,13 @@ def solve(
     """Fit the parameters and their prior variances, starting from the null model.
 
     ``sums`` hold what earlier rows say of the level effects. A ``previous`` solution
-    for the first columns of the design supplies their initial variances, and the groups
-    that it dropped stay dropped.
+    for the first columns of the design supplies the initial variances of its curves and
+    kernel, and the groups that it dropped stay dropped.
     """
     likelihood, null_outputs = problem.likelihood, problem.null_outputs()
     layout, unit = likelihood.layout, likelihood.location_unit(null_outputs)
     blocks = [
-        _GroupPriors(
-            design,
-            block,
-            likelihood.identifiable_share,
-            unit if block.stop > layout.n_logits else 1.0,
-        )
+        _GroupPriors(problem, design, block, unit)
         for block in predictor_blocks(problem)
     ]
     if previous:
