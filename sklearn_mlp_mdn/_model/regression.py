@@ -73,20 +73,24 @@ class Terms:
         signs[1 + basis.n_inputs :][: len(curved)] = curved
         return signs
 
-    def curves(self, x: Tensor, reach: float) -> Tensor:
-        """Return the curves' terms. t goes on for ``reach`` ranges beyond its own."""
-        basis, orders, (least, factor, c) = self.basis, self._orders, self.warp
+    def positions(self, x: Tensor, reach: float) -> tuple[Tensor, Tensor]:
+        """Return t and u. t goes on for ``reach`` ranges beyond its own."""
+        basis, (least, factor, c) = self.basis, self.warp
         x = x[:, : basis.n_curves]
         x = uncompressed(x) if basis.compressed else x
-        t = ((x - least) * factor).clamp(-reach, 1 + reach).unsqueeze(2)
-        u, c = t.clamp(0, 1), c.unsqueeze(1)
-        u = torch.where(c == 0, u, (1 + c * u).log() / (1 + c + (c == 0)).log())
+        t = ((x - least) * factor).clamp(-reach, 1 + reach)
+        u = t.clamp(0, 1)
+        return t, torch.where(c == 0, u, (1 + c * u).log() / (1 + c + (c == 0)).log())
+
+    def shapes(self, u: Tensor, inputs: Tensor | slice = slice(None)) -> Tensor:
+        """Return some inputs' sines or ramps: ``(members, inputs, orders, rows)``."""
+        basis, orders, u = self.basis, self._orders, u[:, inputs, None]
         sines = (math.pi * orders * u).sin() / orders.square()
         if basis.signs and (count := len(orders)):
             ramps = (count * u - (orders - 1)).clamp(0, 1) / math.sqrt(count)
-            has_sign = u.new_tensor(basis.signs[: basis.n_curves]).view(-1, 1, 1) != 0
-            sines = torch.where(has_sign, ramps, sines)
-        return torch.cat([t, u, sines], 2).flatten(1, 2)
+            signs = u.new_tensor(basis.signs[: basis.n_curves])[inputs]
+            return torch.where(signs.view(-1, 1, 1) != 0, ramps, sines)
+        return sines
 
     def angles(self, x: Tensor) -> Tensor:
         """Return the arguments of the waves, as ``(members, waves, rows)``."""
@@ -101,7 +105,9 @@ class Terms:
         """Map ``(members, inputs, rows)`` to ``(members, terms, rows)``."""
         parts = [torch.ones_like(x[:, :1]), x]
         if self.basis.n_curves:
-            parts.append(self.curves(x, reach))
+            t, u = self.positions(x, reach)
+            curves = t[:, :, None], u[:, :, None], self.shapes(u)
+            parts.append(torch.cat(curves, 2).flatten(1, 2))
         if self.basis.n_waves:
             parts.append(self.waves(x))
         return torch.cat(parts, 1)
@@ -150,8 +156,25 @@ class Regression:
         amplitudes, phases = self._amplitudes_and_phases
         return amplitudes @ (self.terms.angles(x) + phases).sin_()
 
+    @cached_property
+    def _kept_curves(self) -> tuple[Tensor, Tensor]:
+        """The inputs that have a curve, and the weights of x, t, u and those curves."""
+        basis = self.terms.basis
+        linear = self.weight[..., 1 : 1 + basis.n_inputs]
+        curves = self.weight[..., 1 + basis.n_inputs : self._n_additive]
+        curves = curves.unflatten(2, (basis.n_curves, basis.n_shapes))
+        inputs = curves[..., 2:].any((0, 1, 3)).nonzero()[:, 0]
+        shapes = curves[:, :, inputs, 2:].flatten(2)
+        return inputs, torch.cat([linear, curves[..., 0], curves[..., 1], shapes], 2)
+
     def predictors(self, x: Tensor) -> Tensor:
-        """Return ``weight @ terms(x)``."""
-        additive = self.without_kernel
-        predictors = additive.weight @ additive.terms(x)
-        return predictors + self.kernel(x) if self.terms.basis.n_waves else predictors
+        """Return ``weight @ terms(x)``, without computing the dropped curves."""
+        terms = self.terms
+        if torch.compiler.is_compiling() or not terms.basis.n_curves:
+            predictors = self.without_kernel.weight @ self.without_kernel.terms(x)
+        else:
+            inputs, weight = self._kept_curves
+            t, u = terms.positions(x, frozen.LINEAR_REACH)
+            values = torch.cat([x, t, u, terms.shapes(u, inputs).flatten(1, 2)], 1)
+            predictors = self.weight[..., :1] + weight @ values
+        return predictors + self.kernel(x) if terms.basis.n_waves else predictors
