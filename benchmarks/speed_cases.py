@@ -28,7 +28,7 @@ CATBOOST, UNCERTAINTY, SKORCH = "CatBoost", "CatBoost, uncertainty", "stock skor
 REPEAT_SECONDS = 0.05
 # A call on many rows is first tried on these numbers, to estimate its time.
 TRIAL_ROWS = 200, 1000, 5000, 25_000
-N_COMPONENTS, N_BATCHES = 5, 50
+N_COMPONENTS, N_BATCHES, N_FIT_SEEDS = 5, 50, 4
 # The number of features, the hidden layers and the batch size.
 NETWORKS = {"small": (8, (64, 64), 128), "medium": (20, (128, 128), 256)}
 
@@ -133,9 +133,9 @@ class CatBoost:
         return mean[:, None] + np.sqrt(variance)[:, None] * z
 
 
-def make_model(peer: str | None, estimator: str) -> Any:
+def make_model(peer: str | None, estimator: str, seed: int) -> Any:
     if peer is None:
-        return getattr(package(), estimator)(random_state=0)
+        return getattr(package(), estimator)(random_state=seed)
     return CatBoost(estimator, peer == UNCERTAINTY)
 
 
@@ -152,10 +152,11 @@ def peers_of(estimator: str, table: str, call: str = "fit") -> tuple[str, ...]:
 
 @cache
 def fitted(
-    peer: str | None, estimator: str, table: str, n_rows: int
+    peer: str | None, estimator: str, table: str, n_rows: int, seed: int
 ) -> tuple[Any, float]:
     """Return a model that is fitted with its defaults, and the seconds that took."""
-    model, (X, y) = make_model(peer, estimator), make_table(estimator, table, n_rows)
+    X, y = make_table(estimator, table, n_rows)
+    model = make_model(peer, estimator, seed)
     return model, timed(lambda: model.fit(X, y))
 
 
@@ -195,7 +196,10 @@ def least_seconds(function: Callable[[], object]) -> float:
 
 
 def time_fit(peer: str | None, estimator: str, table: str, n_rows: int) -> dict:
-    return {"seconds": fitted(peer, estimator, table, n_rows)[1]}
+    """Average over seeds, which change when we stop. CatBoost does not stop early."""
+    seeds = [0] if peer else range(N_FIT_SEEDS)
+    times = [fitted(peer, estimator, table, n_rows, seed)[1] for seed in seeds]
+    return {"seconds": np.mean(times)}
 
 
 def time_call(
@@ -211,7 +215,7 @@ def time_call(
 
     If that would take over `limit` seconds, time fewer rows and scale the result up.
     """
-    model, _ = fitted(peer, estimator, table, n_train)
+    model, _ = fitted(peer, estimator, table, n_train, 0)
 
     def on_rows(count: int) -> Callable[[], object]:
         return partial(CALLS[call], model, *make_table(estimator, table, count, seed=1))
@@ -228,7 +232,7 @@ def time_call(
 def time_pickle(
     peer: str | None, call: str, estimator: str, table: str, n_train: int
 ) -> dict:
-    model, _ = fitted(peer, estimator, table, n_train)
+    model, _ = fitted(peer, estimator, table, n_train, 0)
     saved = pickle.dumps(model)
     if call == "load":
         return {"seconds": least_seconds(partial(pickle.loads, saved))}
