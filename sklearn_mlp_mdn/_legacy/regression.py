@@ -18,6 +18,7 @@ class Format4Terms(Terms):
     """
 
     degree: int = 1
+    is_prunable = False
 
     def __call__(self, x: Tensor, reach: float = 1.0) -> Tensor:
         terms, start = super().__call__(x, 1.0), 1 + self.basis.n_inputs

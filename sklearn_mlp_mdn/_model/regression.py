@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -55,6 +56,9 @@ class Terms:
     # unless the input is skewed.
     warp: Tensor
     frequencies: Tensor  # (waves, kernel inputs)
+
+    # Whether the terms can be put together from ``positions`` and ``shapes`` alone.
+    is_prunable: ClassVar[bool] = True
 
     @cached_property
     def _orders(self) -> Tensor:
@@ -170,7 +174,8 @@ class Regression:
     def predictors(self, x: Tensor) -> Tensor:
         """Return ``weight @ terms(x)``, without computing the dropped curves."""
         terms = self.terms
-        if torch.compiler.is_compiling() or not terms.basis.n_curves:
+        can_prune = terms.is_prunable and terms.basis.n_curves
+        if torch.compiler.is_compiling() or not can_prune:
             predictors = self.without_kernel.weight @ self.without_kernel.terms(x)
         else:
             inputs, weight = self._kept_curves
