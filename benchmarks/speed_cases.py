@@ -196,7 +196,7 @@ def least_seconds(function: Callable[[], object]) -> float:
 
 
 def time_fit(peer: str | None, estimator: str, table: str, n_rows: int) -> dict:
-    """Average over seeds, which change when we stop. CatBoost does not stop early."""
+    """Time a fit. Ours is averaged over seeds, since early stopping varies by seed."""
     seeds = [0] if peer else range(N_FIT_SEEDS)
     times = [fitted(peer, estimator, table, n_rows, seed)[1] for seed in seeds]
     return {"seconds": np.mean(times)}
