@@ -1,6 +1,7 @@
 """The regression's terms in formats 2 to 4, which may include products of inputs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
@@ -18,7 +19,9 @@ class Format4Terms(Terms):
     """
 
     degree: int = 1
-    is_prunable = False
+
+    def weighted_sum(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
+        return lambda x: weight @ self(x)
 
     def __call__(self, x: Tensor, reach: float = 1.0) -> Tensor:
         terms, start = super().__call__(x, 1.0), 1 + self.basis.n_inputs

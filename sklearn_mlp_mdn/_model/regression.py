@@ -1,9 +1,9 @@
 """A fitted regression: its terms, their coefficients, and its constant outputs."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -56,9 +56,6 @@ class Terms:
     # unless the input is skewed.
     warp: Tensor
     frequencies: Tensor  # (waves, kernel inputs)
-
-    # Whether the terms can be put together from ``positions`` and ``shapes`` alone.
-    is_prunable: ClassVar[bool] = True
 
     @cached_property
     def _orders(self) -> Tensor:
@@ -116,6 +113,27 @@ class Terms:
             parts.append(self.waves(x))
         return torch.cat(parts, 1)
 
+    def weighted_sum(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return the function ``weight @ self(x)``, for terms that have no waves.
+
+        It skips the sines or ramps of each input whose weights for them are all 0.
+        """
+        basis = self.basis
+        if not basis.n_curves:
+            return lambda x: weight @ self(x)
+        intercept, linear, curves = weight.tensor_split([1, 1 + basis.n_inputs], 2)
+        curves = curves.unflatten(2, (basis.n_curves, basis.n_shapes))
+        inputs = curves[..., 2:].any((0, 1, 3)).nonzero()[:, 0]
+        shapes = curves[:, :, inputs, 2:].flatten(2)
+        kept = torch.cat([linear, curves[..., 0], curves[..., 1], shapes], 2)
+
+        def evaluate(x: Tensor) -> Tensor:
+            t, u = self.positions(x, frozen.LINEAR_REACH)
+            values = torch.cat([x, t, u, self.shapes(u, inputs).flatten(1, 2)], 1)
+            return intercept + kept @ values
+
+        return evaluate
+
 
 @dataclass(frozen=True)
 class Regression:
@@ -161,25 +179,12 @@ class Regression:
         return amplitudes @ (self.terms.angles(x) + phases).sin_()
 
     @cached_property
-    def _kept_curves(self) -> tuple[Tensor, Tensor]:
-        """The inputs that have a curve, and the weights of x, t, u and those curves."""
-        basis = self.terms.basis
-        linear = self.weight[..., 1 : 1 + basis.n_inputs]
-        curves = self.weight[..., 1 + basis.n_inputs : self._n_additive]
-        curves = curves.unflatten(2, (basis.n_curves, basis.n_shapes))
-        inputs = curves[..., 2:].any((0, 1, 3)).nonzero()[:, 0]
-        shapes = curves[:, :, inputs, 2:].flatten(2)
-        return inputs, torch.cat([linear, curves[..., 0], curves[..., 1], shapes], 2)
+    def _additive(self) -> Callable[[Tensor], Tensor]:
+        return self.without_kernel.terms.weighted_sum(self.without_kernel.weight)
 
     def predictors(self, x: Tensor) -> Tensor:
         """Return ``weight @ terms(x)``, without computing the dropped curves."""
-        terms = self.terms
-        can_prune = terms.is_prunable and terms.basis.n_curves
-        if torch.compiler.is_compiling() or not can_prune:
-            predictors = self.without_kernel.weight @ self.without_kernel.terms(x)
-        else:
-            inputs, weight = self._kept_curves
-            t, u = terms.positions(x, frozen.LINEAR_REACH)
-            values = torch.cat([x, t, u, terms.shapes(u, inputs).flatten(1, 2)], 1)
-            predictors = self.weight[..., :1] + weight @ values
-        return predictors + self.kernel(x) if terms.basis.n_waves else predictors
+        if torch.compiler.is_compiling():
+            return self.weight @ self.terms(x)
+        predictors = self._additive(x)
+        return predictors + self.kernel(x) if self.terms.basis.n_waves else predictors
