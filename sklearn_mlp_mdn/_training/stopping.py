@@ -18,13 +18,15 @@ class BestEpoch:
             tol,
             min_patience or patience,
         )
-        self.loss = self._loss_at_last_gain = math.inf
+        self.loss = self._loss_at_last_gain = self._last_loss = math.inf
+        self._is_falling = False
         self._epochs = self._epochs_since_gain = 0
         self._copies: list[Tensor] = []
 
     def update(self, loss: float, tensors: list[Tensor]) -> bool:
         """Record an epoch, and tell whether it is the best so far."""
         is_best, self._epochs = loss < self.loss, self._epochs + 1
+        self._is_falling, self._last_loss = loss < self._last_loss, loss
         if is_best:
             self.loss, self._copies = loss, [tensor.clone() for tensor in tensors]
         # The tolerance is absolute: a log-likelihood has no natural zero, and a
@@ -40,9 +42,11 @@ class BestEpoch:
         """Whether to stop training.
 
         The patience grows with the epoch of the last gain, from ``min_patience`` up to
-        ``patience``.
+        ``patience``. It is the full one while the loss is falling, since overfitting
+        would raise it.
         """
         wait = recipe.PATIENCE_SHARE * (self._epochs - self._epochs_since_gain)
+        wait = self.patience if self._is_falling else wait
         return self._epochs_since_gain >= min(
             self.patience, max(self.min_patience, wait)
         )

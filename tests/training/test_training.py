@@ -172,6 +172,19 @@ def test_negative_losses_that_barely_move_are_no_gain():
         assert best.out_of_patience
 
 
+def test_a_falling_loss_gets_the_full_patience():
+    def n_epochs(losses):
+        best = BestEpoch(patience=8, tol=1e-4, min_patience=3)
+        for epoch, loss in enumerate(losses, 1):
+            best.update(loss, [])
+            if best.out_of_patience:
+                return epoch
+
+    assert n_epochs([0, *range(1, 20)]) == 4
+    assert n_epochs([0, *range(20, 1, -1)]) == 9
+    assert n_epochs([0, 9, 8, 7, 6, 7, 6]) == 6
+
+
 @pytest.mark.study
 @pytest.mark.parametrize("patience", [5, 1000])
 def test_the_best_epoch_is_kept(estimator_class, patience):
