@@ -1,9 +1,10 @@
 """The values that y can take, and their inference from the training y.
 
 A *grid* is the multiples of a step. *Levels* are a few values that fill no grid. A
-*point mass* is a value with far more rows than those around it. They are inferred from
-y alone, in which a value counts once for each independent observation. A *bound* found
-here is only a candidate, which ``_fit/bounds.py`` tests against the trained model.
+*point mass* is a value with far more rows than those around it, or a least value of 0
+that a continuous y takes several times. They are inferred from y alone, in which a
+value counts once for each independent observation. A *bound* found here is only a
+candidate, which ``_fit/bounds.py`` tests against the trained model.
 """
 
 from dataclasses import dataclass, replace
@@ -225,6 +226,8 @@ def find_support(y: Array) -> Support:
     if len(values) < 2:
         return support
     is_mass = _is_point_mass(counts, step is not None)
+    if not step and values[0] == 0:  # No interval of a density would hold its bound.
+        is_mass[0] = counts[0] >= recipe.MIN_POINT_MASS_ROWS
     is_bound = is_mass[[0, -1]]
     if step:
         # An end may be a bound if, at the rate at which the counts fall, the next value

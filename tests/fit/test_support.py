@@ -142,6 +142,19 @@ def test_rows_without_weight_say_nothing_of_the_support():
     assert (found.lower, found.upper, found.step) == (1, 5, 1)
 
 
+@pytest.mark.study
+@far_rows
+def test_intervals_hold_the_zeros_of_widely_spread_counts(seed):
+    """Zeros are no more frequent than ones, and the counts are too many for a grid."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 2))
+    y = rng.poisson(np.exp(4.5 + 2.5 * X[:, 0].clip(max=1.5)))
+    model = MDNRegressor(random_state=seed).fit(X[:500], y[:500])
+    assert model.target_support_.point_masses == (0,)
+    lower, _ = model.predict_interval(X[500:][y[500:] == 0]).T
+    assert np.mean(lower == 0) > 0.8
+
+
 def test_point_masses_and_rounding_combine():
     X, y = draw("zeros", 400, np.random.default_rng(0))
     y = (2 * y).round() / 2
