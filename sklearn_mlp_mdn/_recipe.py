@@ -67,6 +67,8 @@ MIN_UNCHECKED_VECTOR_ROWS = 100
 
 # A network can output about this many standard deviations.
 REACH = 20.0
+# Extreme values are outliers if they are this many times as far out as all the others.
+EXTREME_GAP = 3.0
 # A warning names a few values of y that are this many times as far out as all others.
 FAR_VALUE_RATIO = 25.0
 # A stream's scaling follows its chunks until it rests on this many rows.
@@ -145,6 +147,9 @@ LOOKUP_REPEATS, LOOKUP_ROWS = 5, 50
 COMMON_ROW_RATIO = 5
 # Numbers count as categories if chance would give this many pairs of rows the same X.
 LOOKUP_MATCHES = 10
+# Where a lookup table has several y for one X, at least this share of the further
+# values are listed once, as wrong entries are. A join repeats most of them.
+WRONG_ENTRY_SHARE = 0.8
 # A numeric column with more distinct values than this counts as continuous.
 FEW_VALUES = 12
 # An input is autocorrelated if rows this far apart differ in it this many times as much
@@ -311,8 +316,6 @@ DOMINANT_ROW_SHARE = 0.2
 CONSTANT_NOISE_DISTANCE = 0.3
 # An extreme y is predicted if at most this share of its distance is left as an error.
 UNEXPLAINED_SHARE = 0.25
-# Extreme values lie apart if they are this many times as far out as all the others.
-EXTREME_GAP = 3.0
 # The rounds for the levels' penalties end when no logarithm has moved by this much.
 MAX_LEVEL_ROUNDS, PENALTY_TOL = 10, 0.05
 # The gain, in nats a row, at which the search for a fold's effects stops.

@@ -111,7 +111,7 @@ def find_distinct(
     is_repetitive = len(rows) >= recipe.LOOKUP_REPEATS * len(first)
     # A few wrong entries, each listed once, do not make a lookup table a resample.
     n_wrong_entries = (is_mixed & is_common & is_single).sum()
-    is_determined = n_wrong_entries >= (n_targets - 1).sum() / 2
+    is_determined = n_wrong_entries >= recipe.WRONG_ENTRY_SHARE * (n_targets - 1).sum()
     may_be_lookup = is_repetitive and is_determined
     is_lookup = (
         (is_repetitive and len(first) < recipe.LOOKUP_ROWS)

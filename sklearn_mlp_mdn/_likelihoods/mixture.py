@@ -30,6 +30,7 @@ from sklearn_mlp_mdn._utils.arrays import Array
 from sklearn_mlp_mdn._utils.moments import (
     center_and_spread,
     find_extremes,
+    find_outliers,
     weighted_quantile,
 )
 from sklearn_mlp_mdn.distributions import Distribution
@@ -162,12 +163,16 @@ class MixtureDensity(ContinuousLikelihood):
         return np.hstack(parts).ravel()
 
     def _outlying_rows(self, observed: Observation, weights: Array) -> Array:
-        """Mark the outliers that no component would reach during training."""
+        """Mark the outliers that no component would reach during training.
+
+        Training does follow a smooth long tail. A component that started at its end
+        would keep a little weight in the other rows, and raise their means.
+        """
         marked = np.zeros(len(weights), bool)
         if self.n_components > 1 and self.is_gaussian and self.scaling.standardized:
             is_far = np.abs(observed.value) > recipe.REACH
             for j in np.flatnonzero(is_far.any(axis=0)):
-                marked |= is_far[:, j] & find_extremes(observed.value[:, j], weights)
+                marked |= is_far[:, j] & find_outliers(observed.value[:, j], weights)
         return marked
 
     def location_unit(self, null_outputs: Tensor) -> float:

@@ -18,7 +18,11 @@ from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._regression.sample import Problems, sample_problem
 from sklearn_mlp_mdn._regression.solver import Solution, refit, solve
 from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
-from sklearn_mlp_mdn._utils.moments import find_extremes, offsets_from_median
+from sklearn_mlp_mdn._utils.moments import (
+    find_extremes,
+    find_outliers,
+    offsets_from_median,
+)
 
 
 class SampleFit(NamedTuple):
@@ -58,20 +62,17 @@ class SampleFit(NamedTuple):
         """
         if not self.problem.likelihood.layout.n_locations:
             return False
-        values = self.problem.observed.value[0].numpy()
-        extremes = [find_extremes(y, self.problem.weights.numpy()) for y in values]
-        if not np.any(extremes):
+        values, weights = self.problem.observed.value[0].numpy(), self.problem.weights
+        extremes, outliers = (
+            np.array([find(y, weights.numpy()) for y in values])
+            for find in (find_extremes, find_outliers)
+        )
+        if not outliers.any():
             return False
         sizes = np.abs(values - np.median(values, axis=1, keepdims=True))
         errors = np.abs(self.leave_one_out_errors())
-        is_predicted = errors < recipe.UNEXPLAINED_SHARE * sizes
-        is_apart = sizes > recipe.EXTREME_GAP * (sizes * ~np.array(extremes)).max(
-            axis=1, keepdims=True
-        )
-        return any(
-            is_extreme.any() and (is_predicted & is_apart)[j, is_extreme].all()
-            for j, is_extreme in enumerate(extremes)
-        )
+        is_predicted = outliers & (errors < recipe.UNEXPLAINED_SHARE * sizes)
+        return bool((outliers.any(1) & (is_predicted == extremes).all(1)).any())
 
     def mask(self, rows: Array) -> Tensor:
         """Return a mask over the sample that is true for these rows of the table."""

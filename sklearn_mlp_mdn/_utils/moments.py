@@ -45,6 +45,15 @@ def find_extremes(values: Array, weights: Array) -> Array:
     return np.abs(offsets) / recipe.EXTREME > radius
 
 
+def find_outliers(values: Array, weights: Array) -> Array:
+    """Mark the extreme values that lie beyond a gap. A smooth long tail has none."""
+    sizes = np.abs(offsets_from_median(values, weights)[1])
+    is_extreme = find_extremes(values, weights)
+    steps = np.sort(np.append(sizes[is_extreme], sizes[~is_extreme].max()))
+    after_gaps = steps[1:][steps[1:] / recipe.EXTREME_GAP > steps[:-1]]
+    return sizes >= after_gaps.min(initial=np.inf)
+
+
 def center_and_spread(
     values: Array, weights: Array, is_robust: bool = True
 ) -> tuple[float, float]:

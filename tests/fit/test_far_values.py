@@ -161,21 +161,30 @@ def test_a_regression_that_reaches_one_far_value_does_not_bind_the_network(cls, 
 
 
 @pytest.mark.study
-def test_a_long_tail_without_a_gap_is_left_to_the_network():
-    """The mean is judged over seeds, since a rare, distant component can move it."""
-    errors = []
-    for seed in range(5):
-        rng = np.random.default_rng(seed)
-        X = rng.normal(size=(1400, 2))
-        truth = np.exp((2 * X[:, 0]).clip(-6, 6))
-        y = truth * rng.lognormal(0, 0.02, 1400)
-        model = MDNRegressor(random_state=seed).fit(X[:1000], y[:1000])
-        dist = model.predict_dist(X[1000:])
-        ratios = np.array([dist.mean(), dist.median()]) / truth[1000:]
-        errors.append(np.median(np.abs(ratios - 1), axis=1))
-    of_means, of_medians = np.transpose(errors)
-    assert of_means.mean() < 0.03
-    assert of_medians.max() < 0.015
+@pytest.mark.parametrize("seed", range(5))
+def test_a_long_tail_without_a_gap_is_left_to_the_network(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1400, 2))
+    truth = np.exp((2 * X[:, 0]).clip(-6, 6))
+    y = truth * rng.lognormal(0, 0.02, 1400)
+    model = MDNRegressor(random_state=seed).fit(X[:1000], y[:1000])
+    dist = model.predict_dist(X[1000:])
+    assert np.median(np.abs(dist.mean() / truth[1000:] - 1)) < 0.03
+    assert np.median(np.abs(dist.median() / truth[1000:] - 1)) < 0.015
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
+@far_rows
+def test_a_gross_error_beyond_a_long_tail_does_not_move_the_medians(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1400, 2))
+    truth = np.exp((2 * X[:, 0]).clip(-6, 6))
+    y = truth * rng.lognormal(0, 0.02, 1400)
+    y[0] = 1e6
+    model = MDNRegressor(random_state=seed).fit(X[:1000], y[:1000])
+    medians = model.predict_quantiles(X[1000:], 0.5)
+    assert np.median(np.abs(medians / truth[1000:] - 1)) < 0.05
 
 
 @pytest.mark.study

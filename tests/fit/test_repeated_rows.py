@@ -150,6 +150,15 @@ def test_a_few_wrong_entries_do_not_hide_a_lookup_table(seed):
     assert (MLPClassifier(random_state=seed).fit(X, y).predict(X) == truth).all()
 
 
+@pytest.mark.parametrize("first_seed", [0, 3])
+def test_a_join_on_few_values_is_no_lookup_table_with_wrong_entries(first_seed, seed):
+    rng = np.random.default_rng(first_seed + seed)
+    X = rng.integers([20, 6, 5], size=(200, 3))
+    y = rng.normal(X @ [0.1, 0.4, -0.3]) > 1.5
+    rows = np.repeat(np.arange(200), rng.geometric(1 / 5, 200))
+    assert n_observations(X[rows], y[rows], seed) <= 200
+
+
 def test_numbers_are_categories_only_if_x_would_have_recurred(seed):
     rng = np.random.default_rng(seed)
     grid, rows = np.argwhere(np.ones((24, 7))), np.arange(1680) % 168

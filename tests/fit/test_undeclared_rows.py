@@ -108,20 +108,16 @@ def test_rounded_values_in_four_cells_have_their_deviation(seed):
 
 
 @pytest.mark.filterwarnings("ignore:Components have collapsed")
-def test_list_prices_are_covered_and_groups_give_their_means():
-    errors = []
-    for seed in SEEDS:
-        rng = np.random.default_rng(seed)
-        prices, product = rng.uniform(10, 100, 30).round(2), rng.integers(30, size=2000)
-        X = pd.DataFrame({"product": pd.Categorical(product)})
-        y = prices[product] * np.where(rng.random(2000) < 0.1, 0.8, 1)
-        # The table cannot be told from a resample of its 60 distinct rows.
-        assert coverage(MDNRegressor(random_state=seed).fit(X, y), X, y) > 0.85
-        model = MDNRegressor(random_state=seed).fit(X, y, groups=np.arange(2000))
-        errors.append(np.abs(model.predict(X) - 0.98 * prices[product]).mean())
-    # The validation loss of spikes is erratic, so one fit may stop early.
-    assert np.median(errors) < 0.75
-    assert max(errors) < 2
+@pytest.mark.parametrize("seed", SEEDS)
+def test_list_prices_are_covered_and_groups_give_their_means(seed):
+    rng = np.random.default_rng(seed)
+    prices, product = rng.uniform(10, 100, 30).round(2), rng.integers(30, size=2000)
+    X = pd.DataFrame({"product": pd.Categorical(product)})
+    y = prices[product] * np.where(rng.random(2000) < 0.1, 0.8, 1)
+    # The table cannot be told from a resample of its 60 distinct rows.
+    assert coverage(MDNRegressor(random_state=seed).fit(X, y), X, y) > 0.85
+    model = MDNRegressor(random_state=seed).fit(X, y, groups=np.arange(2000))
+    assert np.abs(model.predict(X) - 0.98 * prices[product]).mean() < 0.75
 
 
 def test_conformal_calibration_takes_a_lookup_for_data():
