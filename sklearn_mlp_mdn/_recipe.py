@@ -233,7 +233,7 @@ def pretrained_rate_factor(n_rows: float) -> float:
 
 # Inputs are redundant if there are this many for each independent one.
 # Their noise averages out, so training has full patience and is this much longer.
-REDUNDANT, REDUNDANT_LENGTH = 16, 1.6
+REDUNDANT, REDUNDANT_LENGTH = 16, 2.4
 
 
 def correlation_rows(n_inputs: int) -> int:

@@ -43,16 +43,14 @@ def test_sizes_that_span_orders_of_magnitude_are_fitted_as_by_a_ridge(regressor_
 
 
 @pytest.mark.parametrize("n_readings", [150, 170, 380, 390, 500])
-def test_a_decay_rate_is_read_from_many_noisy_readings(n_readings):
-    errors = []
-    for seed in range(3):
-        rng = np.random.default_rng(seed)
-        rate, size = rng.uniform(0.5, 3, 2000), rng.uniform(0.5, 2, (2000, 1))
-        X = size * np.exp(-np.outer(rate, np.linspace(0, 2, n_readings)))
-        # This noise leaves the same information at any number of readings.
-        X += rng.normal(0, 0.015 * (n_readings / 500) ** 0.5, X.shape)
-        model = MDNRegressor(random_state=seed).fit(X[:1000], rate[:1000])
-        errors.append(model.predict(X[1000:]) - rate[1000:])
+def test_a_decay_rate_is_read_from_many_noisy_readings(n_readings, seed):
+    rng = np.random.default_rng(seed)
+    rate, size = rng.uniform(0.5, 3, 2000), rng.uniform(0.5, 2, (2000, 1))
+    X = size * np.exp(-np.outer(rate, np.linspace(0, 2, n_readings)))
+    # This noise leaves the same information at any number of readings.
+    X += rng.normal(0, 0.015 * (n_readings / 500) ** 0.5, X.shape)
+    model = MDNRegressor(random_state=seed).fit(X[:1000], rate[:1000])
+    errors = model.predict(X[1000:]) - rate[1000:]
     assert np.sqrt(np.mean(np.square(errors))) < 0.015
 
 
