@@ -62,17 +62,17 @@ class SampleFit(NamedTuple):
         """
         if not self.problem.likelihood.layout.n_locations:
             return False
-        values, weights = self.problem.observed.value[0].numpy(), self.problem.weights
-        extremes, outliers = (
-            np.array([find(y, weights.numpy()) for y in values])
-            for find in (find_extremes, find_outliers)
-        )
-        if not outliers.any():
+        values = self.problem.observed.value[0].numpy()
+        weights = self.problem.weights.numpy()
+        extremes = np.array([find_extremes(y, weights) for y in values])
+        if not extremes.any():
             return False
+        outliers = np.array([find_outliers(y, weights) for y in values])
         sizes = np.abs(values - np.median(values, axis=1, keepdims=True))
         errors = np.abs(self.leave_one_out_errors())
         is_predicted = outliers & (errors < recipe.UNEXPLAINED_SHARE * sizes)
-        return bool((outliers.any(1) & (is_predicted == extremes).all(1)).any())
+        are_all_predicted = (is_predicted == extremes).all(axis=1)
+        return bool((extremes.any(axis=1) & are_all_predicted).any())
 
     def mask(self, rows: Array) -> Tensor:
         """Return a mask over the sample that is true for these rows of the table."""

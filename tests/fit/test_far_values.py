@@ -160,13 +160,18 @@ def test_a_regression_that_reaches_one_far_value_does_not_bind_the_network(cls, 
     assert reported == pytest.approx(model.score(X[1000:], y[1000:]), abs=1.5)
 
 
-@pytest.mark.study
-@pytest.mark.parametrize("seed", range(5))
-def test_a_long_tail_without_a_gap_is_left_to_the_network(seed):
+def long_tail(seed):
+    """Return X, a y that spans five orders of magnitude, and its true median."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(1400, 2))
     truth = np.exp((2 * X[:, 0]).clip(-6, 6))
-    y = truth * rng.lognormal(0, 0.02, 1400)
+    return X, truth * rng.lognormal(0, 0.02, 1400), truth
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", range(5))
+def test_a_long_tail_without_a_gap_is_left_to_the_network(seed):
+    X, y, truth = long_tail(seed)
     model = MDNRegressor(random_state=seed).fit(X[:1000], y[:1000])
     dist = model.predict_dist(X[1000:])
     assert np.median(np.abs(dist.mean() / truth[1000:] - 1)) < 0.03
@@ -177,10 +182,7 @@ def test_a_long_tail_without_a_gap_is_left_to_the_network(seed):
 @pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
 @far_rows
 def test_a_gross_error_beyond_a_long_tail_does_not_move_the_medians(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(1400, 2))
-    truth = np.exp((2 * X[:, 0]).clip(-6, 6))
-    y = truth * rng.lognormal(0, 0.02, 1400)
+    X, y, truth = long_tail(seed)
     y[0] = 1e6
     model = MDNRegressor(random_state=seed).fit(X[:1000], y[:1000])
     medians = model.predict_quantiles(X[1000:], 0.5)
