@@ -350,6 +350,8 @@ USUAL_SHARE = 0.9
 POSTERIOR_FADING = 2.0
 # Permutation importance is measured on this many rows, each worth at most so many nats.
 IMPORTANCE_ROWS, MAX_ROW_GAIN = 1000, 10
+# The effect of a missing value or a new label is measured on this many.
+UNKNOWN_SAMPLE_ROWS = 400
 
 
 def n_columns_tried(n_inputs: int) -> int:

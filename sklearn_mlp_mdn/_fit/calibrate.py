@@ -107,17 +107,15 @@ def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model
     _, data, train, valid, regressions, _ = prepared
     members, calibration = model.network, choice.predictor.calibration
     rows = valid or train
-    importance = regressions and measure_importance(
-        model, choice.predictor, train, rows
-    )
     network, folds = members.select(slice(n_kept)), None
     if members.n_members > n_kept:
         folds = members.select(slice(n_kept, None))
     network = network.to(members.head.bias).eval()
-    model = replace(model, network=network, folds=folds, importance=importance or None)
+    model = replace(model, network=network, folds=folds, calibration=calibration)
     regression = model.regression
     if regressions is None or regression is None:
-        return with_rows_in_posterior(replace(model, calibration=calibration), data)
+        return with_rows_in_posterior(model, data)
+    importance = measure_importance(model, choice.predictor, train, rows)
     if regressions.is_blended and not choice.regression_loss > choice.loss:
         calibration = replace(calibration, noise_scale=regressions.noise)
     if regression.posterior and choice.share:
@@ -133,7 +131,9 @@ def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model
         regression = replace(
             regression, posterior=replace(regression.posterior, factor=factor)
         )
-    return replace(model, regression=regression, calibration=calibration)
+    return replace(
+        model, regression=regression, calibration=calibration, importance=importance
+    )
 
 
 def with_rows_in_posterior(model: Model, data: Data) -> Model:

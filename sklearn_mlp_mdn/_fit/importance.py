@@ -1,4 +1,4 @@
-"""The permutation importance of each column, on held-out rows."""
+"""Measure what a model loses if a column is shuffled, or if its value is unknown."""
 
 import numpy as np
 import torch
@@ -40,43 +40,66 @@ def _winsorized_variance(shifts: Tensor, shares: Tensor) -> Array:
     return np.divide(variances, WINSORIZED_GAUSSIAN_VARIANCE)
 
 
-@torch.no_grad()
-def measure_importance(
-    model: Model, predictor: Predictor, train: Rows, held: Rows
-) -> Importance:
-    """Shuffle each column in turn in the rows that the members have ``held`` out.
-
-    The result has the total log-likelihood that each column's shuffle costs, and the
-    variance of the predictors that the column accounts for.
-    """
-    network = predictor.network
-    assert network.input_range is not None
-    likelihood, layout, rng = model.likelihood, network.layout, np.random.default_rng(0)
+def _gains(
+    predictor: Predictor, train: Rows, held: Rows, masks: list[Tensor]
+) -> list[float]:
+    """Return the log-likelihood that ``held`` rows lose if each column is shuffled."""
+    likelihood, input_range = predictor.likelihood, predictor.network.input_range
+    assert input_range is not None
     held = held.sample(recipe.IMPORTANCE_ROWS // sum(len(i) > 0 for i in held.members))
     inputs, observed, weights = held.gather(held.index)
-    inputs = network.input_range.clamped(inputs)
+    inputs, shares = input_range.clamped(inputs), weights[:, 0] / weights.sum()
     # Replacement values come from the training rows, since the held-out rows of a time
     # series may all have the same value.
+    rng = np.random.default_rng(0)
     others = train.gather(np.stack([rng.choice(i, len(held)) for i in train.members]))
-    shares = weights[:, 0] / weights.sum()
 
-    def log_probs_and_predictors(x: Tensor) -> tuple[Tensor, Tensor]:
+    def log_probs(x: Tensor) -> Tensor:
         outputs = predictor.blend(x.double())
         calibrated = likelihood.calibrated(outputs, predictor.calibration)
-        return likelihood.log_prob(calibrated, observed), layout.predictors(outputs)
+        return likelihood.log_prob(calibrated, observed)
 
-    log_probs, predictors = log_probs_and_predictors(inputs)
+    usual, gains = log_probs(inputs), []
+    for mask in masks:
+        losses = (usual - log_probs(others.inputs.where(mask, inputs))).nan_to_num()
+        losses = losses.clamp(-recipe.MAX_ROW_GAIN, recipe.MAX_ROW_GAIN)
+        gains.append((losses * shares).sum().item() * held.effective_size)
+    return gains
+
+
+def _variances(model: Model, train: Rows, masks: list[Tensor]) -> list[Array]:
+    """Return the variance of the predictors' shifts if each column is unknown."""
+    network = model.network
+    assert network.input_range is not None
+    train = train.sample(recipe.UNKNOWN_SAMPLE_ROWS)
+    batch, kept = train.gather(train.index), slice(network.n_members)
+    inputs = network.input_range.clamped(batch.inputs[kept].double())
+    shares = batch.weights[kept, 0] / batch.weights[kept].sum()
+    unknown_row = model.encoder.encode(model.unseen_codes[None], slice(None))
+    unknown = inputs.new_tensor(unknown_row).T
+
+    def predictors(x: Tensor) -> Tensor:
+        return network.layout.predictors(model.predictor.blend(x))
+
+    usual = predictors(inputs)
+    shifts = (predictors(unknown.where(mask, inputs)) - usual for mask in masks)
+    return [_winsorized_variance(shift, shares) for shift in shifts]
+
+
+@torch.no_grad()
+def measure_importance(
+    model: Model, members: Predictor, train: Rows, held: Rows
+) -> Importance:
+    """Measure what each column is worth to the final ``model``.
+
+    Its gain is judged on the rows that the ``members`` have ``held`` out. A column's
+    mask marks the inputs that are made from it.
+    """
+    columns = _columns_to_try(model)
+    sources = torch.from_numpy(model.encoder.sources).to(train.weights.device)
+    masks = [sources[:, None] == j for j in columns]
     gains = np.full(model.n_features, np.nan)
-    variances = np.zeros((layout.n_predictors, model.n_features))
-    for j in _columns_to_try(model):
-        is_shuffled = torch.from_numpy(model.encoder.sources[:, None] == j)
-        shuffled = torch.where(is_shuffled.to(inputs.device), others.inputs, inputs)
-        other_log_probs, moved = log_probs_and_predictors(shuffled)
-        losses = (
-            (log_probs - other_log_probs)
-            .nan_to_num()
-            .clamp(-recipe.MAX_ROW_GAIN, recipe.MAX_ROW_GAIN)
-        )
-        gains[j] = (losses * shares).sum().item() * held.effective_size
-        variances[:, j] = _winsorized_variance(moved - predictors, shares) / 2
-    return Importance(gains, variances)
+    variances = np.zeros((model.n_features, model.network.layout.n_predictors))
+    gains[columns] = _gains(members, train, held, masks)
+    variances[columns] = _variances(model, train, masks)
+    return Importance(gains, variances.T)

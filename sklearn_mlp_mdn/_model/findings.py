@@ -19,7 +19,7 @@ class Importance:
 
     # In nats over those rows. NaN for a column that was not tried.
     gains: Array
-    # How much of each predictor's variance it accounts for: (predictors, columns).
+    # The variance of the predictors' error if it is unknown: (predictors, columns).
     variances: Array
 
     @cached_property
