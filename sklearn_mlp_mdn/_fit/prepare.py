@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from sklearn_mlp_mdn._data.effects import LevelCodes
@@ -26,6 +27,7 @@ from sklearn_mlp_mdn._regression.fit import (
 from sklearn_mlp_mdn._regression.sample import Problems, keeps_regression
 from sklearn_mlp_mdn._regression.uncertainty import stored_posterior
 from sklearn_mlp_mdn._training import Rows
+from sklearn_mlp_mdn._training.evaluation import null_outputs
 
 
 class Regressions(NamedTuple):
@@ -133,20 +135,29 @@ def _stacked(fits: list[Fit]) -> Regression:
 
 @torch.no_grad()
 def _initialize_head(
-    model: Model, regression: Regression, learns_residuals: bool
+    model: Model, solution: SampleFit, regressions: Regressions
 ) -> Model:
-    """Initialise an untrained head from its members' regressions, where that helps.
+    """Initialise an untrained head from the regression, where that helps.
 
-    If the network ``learns_residuals``, the regression becomes a fixed offset to its
-    outputs.
+    A network would learn only part of a large effect that a few outliers show. If the
+    regression predicts them closely, it becomes a fixed offset to the network.
+
+    A mixture starts a component at y's outliers, and it keeps some weight in every row.
+    That is right only if any row could be an outlier. So the start leaves out those
+    that X predicts.
     """
     bias, layout = model.network.head.bias, model.likelihood.layout
-    if learns_residuals:
-        bias.copy_(regression.constants)
+    constants, outliers = regressions.of_members.constants, solution.judge_outliers()
+    if outliers and outliers.are_predicted and regressions.is_blended:
+        bias.copy_(constants)
         return replace(model, offset=1.0)
+    if outliers and len(outliers.expected_rows):
+        rows = solution.problems.table
+        others = rows.of([np.setdiff1d(rows.first, outliers.expected_rows)])
+        bias.copy_(torch.tensor(null_outputs(model.likelihood, others))[:, None])
     # Covariance factors that start apart could cancel in a blend.
     if model.likelihood.has_factors:
-        layout.split(bias).others.copy_(layout.split(regression.constants).others)
+        layout.split(bias).others.copy_(layout.split(constants).others)
     return model
 
 
@@ -207,11 +218,10 @@ def prepare_table(
     regressions = None
     if solution and has_regression:
         of_members, is_blended = _stacked(regressed.fits), _is_blended(settings)
-        if not model.progress.n_steps:
-            learns_residuals = is_blended and solution.predicts_extreme_values()
-            model = _initialize_head(model, of_members, learns_residuals)
         noise = regressed.fits[valid.first_member if validating else 0].noise_scale
         regressions = Regressions(of_members, noise, regressed.noise_scale, is_blended)
+        if not model.progress.n_steps:
+            model = _initialize_head(model, solution, regressions)
         model = _with_posterior(model, solution, data)
     elif settings.early_stopping and not validating:
         warn_of_few_rows()

@@ -1,6 +1,6 @@
 """Fit the regression on a sample of rows: first its additive terms, then any kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,6 +23,15 @@ from sklearn_mlp_mdn._utils.moments import (
     find_outliers,
     offsets_from_median,
 )
+
+
+class Outliers(NamedTuple):
+    """What the regression makes of y's outliers."""
+
+    # The table's rows with an outlier, for which it predicts an extreme on that side.
+    expected_rows: Array
+    # Whether a target's extreme values are all outliers, and all closely predicted.
+    are_predicted: bool
 
 
 class SampleFit(NamedTuple):
@@ -53,26 +62,33 @@ class SampleFit(NamedTuple):
             (y - fitted) * posterior.leave_one_out(slice(None))[1][locations]
         ).numpy()
 
-    def predicts_extreme_values(self) -> bool:
-        """Tell whether a target has extreme values apart from the rest, all predicted.
+    def judge_outliers(self) -> Outliers | None:
+        """Compare y's outliers with their predictions, if y has extreme values.
 
-        A network would learn only part of so large an effect from so few rows. It does
-        learn a long tail that has no gap. Each row is judged by its leave-one-out
-        error, since a flexible fit can reach any one.
+        Each row is predicted from the others, since a flexible fit can reach any one.
         """
         if not self.problem.likelihood.layout.n_locations:
-            return False
+            return None
         values = self.problem.observed.value[0].numpy()
         weights = self.problem.weights.numpy()
-        extremes = np.array([find_extremes(y, weights) for y in values])
-        if not extremes.any():
-            return False
-        outliers = np.array([find_outliers(y, weights) for y in values])
-        sizes = np.abs(values - np.median(values, axis=1, keepdims=True))
-        errors = np.abs(self.leave_one_out_errors())
-        is_predicted = outliers & (errors < recipe.UNEXPLAINED_SHARE * sizes)
-        are_all_predicted = (is_predicted == extremes).all(axis=1)
-        return bool((extremes.any(axis=1) & are_all_predicted).any())
+
+        def by_target(find: Callable[[Array, Array], Array], targets: Array) -> Array:
+            return np.array([find(y, weights) for y in targets])
+
+        if not (extremes := by_target(find_extremes, values)).any():
+            return None
+        outliers, errors = by_target(find_outliers, values), self.leave_one_out_errors()
+        offsets, predicted = (
+            y - np.median(y, axis=1, keepdims=True) for y in (values, values - errors)
+        )
+        is_expected = outliers & by_target(find_extremes, predicted)
+        is_expected &= predicted * offsets > 0
+        is_close = outliers & (abs(errors) < recipe.UNEXPLAINED_SHARE * abs(offsets))
+        are_all_close = (is_close == extremes).all(axis=1)
+        return Outliers(
+            self.problems.rows[self.positions[is_expected.any(axis=0)]],
+            bool((extremes.any(axis=1) & are_all_close).any()),
+        )
 
     def mask(self, rows: Array) -> Tensor:
         """Return a mask over the sample that is true for these rows of the table."""

@@ -42,6 +42,21 @@ def test_sizes_that_span_orders_of_magnitude_are_fitted_as_by_a_ridge(regressor_
     assert np.mean(leads) > -0.05
 
 
+@pytest.mark.parametrize("n_rows", [150, 600])
+@pytest.mark.parametrize("noise", [0.2, 0.5])
+def test_one_huge_size_that_x_explains_does_not_raise_the_small_means(
+    n_rows, noise, seed
+):
+    rng = np.random.default_rng(seed)
+    sizes = rng.lognormal(0, 2.3, (n_rows + 500, 1))
+    sizes[0] = 6 * sizes[:n_rows].max()
+    table = sizes * rng.lognormal(0, noise, (n_rows + 500, 4))
+    X, y = table[:, 1:], table[:, 0]
+    model = MDNRegressor(random_state=seed).fit(X[:n_rows], y[:n_rows])
+    errors = [np.abs(p - y)[n_rows:] for p in (model.predict(X), X.mean(axis=1))]
+    assert np.median(errors[0]) < 3 * np.median(errors[1])
+
+
 @pytest.mark.parametrize("n_readings", [150, 170, 380, 390, 500])
 def test_a_decay_rate_is_read_from_many_noisy_readings(n_readings, seed):
     rng = np.random.default_rng(seed)
@@ -116,6 +131,7 @@ def test_rare_symptoms_get_deviations_of_the_size_of_y(seed):
 
 @pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DataWarning")
 @pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+@pytest.mark.parametrize("seed", range(10))
 def test_a_missing_size_is_not_as_uncertain_as_the_largest_sizes(seed):
     rng = np.random.default_rng(seed)
     balances = rng.lognormal(0, 4, (1300, 1)) * rng.choice([-1, 1], (1300, 1))
@@ -124,8 +140,7 @@ def test_a_missing_size_is_not_as_uncertain_as_the_largest_sizes(seed):
     X[rng.random(X.shape) < 0.02] = X[300:, 0] = np.nan
     model = MDNRegressor(random_state=seed).fit(X[:300], y[:300])
     lower, upper = model.predict_interval(X[300:]).T
-    # The ratio varies with the fit, and has reached 5.4.
-    assert np.median(upper - lower) < 7 * np.quantile(np.abs(y), 0.9)
+    assert np.median(upper - lower) < 3 * np.quantile(np.abs(y), 0.9)
     assert np.mean((lower < y[300:]) & (y[300:] < upper)) > 0.85
 
 
