@@ -96,7 +96,7 @@ def test_a_refit_forecasts_from_the_newest_rows(data_folder):
     X, y = load_table(data_folder, "bike_hourly")
     levels, results = np.linspace(0.05, 0.95, 19), []
     last = {"validation_split": "last"}
-    for seed, options in product(range(3), ({}, last, last | {"refit": True})):
+    for seed, options in product(range(6), ({}, last, last | {"refit": True})):
         model = MDNRegressor(random_state=seed, **options).fit(X[:-1000], y[:-1000])
         quantiles = model.predict_quantiles(X[-1000:], levels).T
         losses = [
@@ -105,9 +105,9 @@ def test_a_refit_forecasts_from_the_newest_rows(data_folder):
         ]
         results.append((np.mean(losses), coverage(model, X[-1000:], y[-1000:])))
     (default_loss, default_coverage), (stale_loss, _), (loss, covered) = np.reshape(
-        results, (3, 3, 2)
+        results, (-1, 3, 2)
     ).mean(axis=0)
     assert loss < stale_loss
-    # The default holds out runs of rows. One seed's ratio to it is from 1 to 1.15.
-    assert loss < 1.1 * default_loss
+    # The default holds out runs of rows. One seed's ratio to it is from 0.9 to 1.15.
+    assert loss < 1.05 * default_loss
     assert abs(covered - 0.9) < abs(default_coverage - 0.9)
