@@ -71,6 +71,7 @@ def merge_copies(
         n_table_rows=len(data.y),
         n_given=len(given),
         n_observations=int(n_observations.sum()),
+        n_repeats=int((counts - 1)[is_separate].sum()) if groups is None else 0,
         is_chunk=is_chunk,
     )
 

@@ -75,6 +75,8 @@ class TrainingData(Data):
     # that they amount to.
     n_given: int
     n_observations: int
+    # The rows that equal an earlier one, and were inferred to be separate from it.
+    n_repeats: int
     # Whether more rows are to come, in further calls to partial_fit.
     is_chunk: bool
 

@@ -21,9 +21,11 @@ from sklearn_mlp_mdn._training.evaluation import evaluate, null_loss
 
 def count_rows(data: TrainingData, earlier: Report | None = None) -> Report:
     """Return a report with only the counts of rows, added to any ``earlier`` ones."""
-    earlier = earlier or Report(0, 0)
+    earlier = earlier or Report(0, 0, 0)
     return Report(
-        earlier.n_given + data.n_given, earlier.n_distinct + data.n_observations
+        earlier.n_given + data.n_given,
+        earlier.n_distinct + data.n_observations,
+        earlier.n_repeats + data.n_repeats,
     )
 
 

@@ -356,6 +356,7 @@ _ADDED_IN_5: dict[str, State] = {
     "schema": {"identifiers": [], "dates": [], "time_zones": []},
     "encoder": {"cycles": None},
     "profile": {"n_nearly_pooled": 0},
+    "report": {"n_repeats": 0},
 }
 
 

@@ -62,6 +62,8 @@ class Report:
 
     n_given: int
     n_distinct: int
+    # The rows that equal an earlier one, and were inferred to be separate from it.
+    n_repeats: int
     network_share: float = 1.0
     # On held-out rows: of a constant, of the regression alone, and of the model.
     scores: tuple[float, ...] = ()

@@ -59,7 +59,9 @@ PARTS = {
     ),
     "importance": Part(Importance, "gains variances"),
     "familiarity": Part(Familiarity, "quantiles"),
-    "report": Part(Report, "n_given n_distinct network_share scores coverage"),
+    "report": Part(
+        Report, "n_given n_distinct n_repeats network_share scores coverage"
+    ),
     "split": Part(SplitRecord, "n_rows checksums by_position by_hash"),
     "schema": Part(
         Schema, "categories many constant pooled identifiers dates time_zones"

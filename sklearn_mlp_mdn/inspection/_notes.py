@@ -48,6 +48,12 @@ def _on_rows(model: Model) -> Iterator[str]:
             f"{n_given - n_distinct:,} of the {n_given:,} rows were merged into rows "
             "that they copy; groups=np.arange(len(y)) keeps them apart."
         )
+    if n_repeats := model.report.n_repeats:
+        yield (
+            f"{n_repeats:,} of the {n_given:,} rows equal another, and were counted as "
+            "separate observations; if a join or a resample has copied them, pass each "
+            "row's original as groups=."
+        )
     if n_distinct > n_given:
         yield (
             f"The weights of the {n_given:,} rows were read as counts of observations; "

@@ -39,7 +39,7 @@ class Summary:
     estimator : str
         The name of its class.
     n_rows : int
-        The rows that the fit counted as distinct.
+        The number of observations: the rows, with any copies counted once.
     held_out : dict
         The mean log-likelihood on held-out rows, in the units of ``score``, of a
         ``"constant"`` that ignores X, of the ``"regression"`` alone and of the
@@ -81,7 +81,7 @@ class Summary:
             share, f"a blend of {share:.0%} network and {1 - share:.0%} regression"
         )
         headline = (
-            f"{self.estimator}, fitted on {self.n_rows:,} distinct rows, is {kind}."
+            f"{self.estimator}, fitted on {self.n_rows:,} observations, is {kind}."
         )
         if self.coverage is not None:
             headline += (

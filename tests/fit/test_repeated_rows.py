@@ -60,6 +60,20 @@ def test_the_rule_counts_observations(seed):
     assert n_observations(X[some], labels, seed) == 99 + 32
 
 
+def test_the_summary_says_how_equal_rows_were_read(seed):
+    rng, rows = np.random.default_rng(seed), np.arange(600) % 100
+    X, labels = rng.normal(size=(100, 2))[rows], rng.random(600) < 0.5
+
+    def notes(y, **fit_params):
+        model = quick(MLPClassifier, max_iter=1).fit(X, y, **fit_params)
+        return " ".join(inspection.summary(model).notes)
+
+    n_repeats = 600 - len(np.unique(np.c_[X, labels], axis=0))
+    assert f"{n_repeats} of the 600 rows equal another" in notes(labels)
+    assert "500 of the 600 rows were merged" in notes(labels[rows])
+    assert "of the 600 rows" not in notes(labels, groups=np.arange(600))
+
+
 def test_only_a_frequency_table_has_counts(seed):
     rng = np.random.default_rng(seed)
     X, y = np.tile(rng.normal(size=(30, 2)), (2, 1)), np.arange(60) < 30
