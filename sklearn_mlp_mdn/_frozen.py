@@ -4,8 +4,8 @@ Saved models do not hold them, so changing one would change what those models pr
 To retune one, make it a saved field and give earlier formats the value below.
 """
 
-# Beyond the training inputs, the trend is measured over at most a stride, which is this
-# share of an input's range. It is extrapolated linearly for this many strides, and then
+# Beyond the training inputs, the trend is measured over a stride of this share of an
+# input's range. It is extrapolated linearly for this many strides, and then
 # logarithmically.
 STRIDE, STRAIGHT_STRIDES = 0.25, 40.0
 # The stride grows, up to threefold, once a range reaches this many times as far from

@@ -68,7 +68,7 @@ class Continuation:
 class Format4Extrapolation(Extrapolation):
     """A change in the components' weights counts as a trend of their locations.
 
-    The slope is always measured over a stride, which is a fixed share of the range.
+    The stride is a fixed share of the range, and no bend within it is measured.
     """
 
     def comparable(self, probed: Tensor, outputs: Tensor) -> Tensor:
@@ -77,7 +77,7 @@ class Format4Extrapolation(Extrapolation):
     def stride_shares(self, low: Tensor, high: Tensor) -> Tensor:
         return self.input_range.stride_shares
 
-    def step(self, n_strides: Tensor) -> Tensor | float:
+    def local_reach(self, n_strides: Tensor) -> Tensor | float:
         return 1.0
 
     def measured_span(self, near: Tensor, far: Tensor, stride: Tensor) -> Tensor | int:

@@ -1,7 +1,7 @@
 """How the outputs go on beyond the range of the training inputs.
 
 A network is arbitrary outside its data. So it is evaluated at the nearest point of the
-range, and its predictors are moved on by their slope just inside the range. Tensors are
+range, and its predictors are moved on by their slope over the last stride. Tensors are
 ``(members, size, rows)``.
 """
 
@@ -57,12 +57,12 @@ class Extrapolation:
         return slope * torch.where(is_concave, slowed, n_strides)
 
     def comparable(self, probed: Tensor, outputs: Tensor) -> Tensor:
-        """Give two probes for each row that row's own weights of the components.
+        """Give three probes for each row that row's own weights of the components.
 
         Otherwise the weight of a rare and distant component would set the trend.
         """
         layout = self.network.layout
-        weights = torch.cat([layout.split(outputs).weights] * 2, 3)
+        weights = torch.cat([layout.split(outputs).weights] * 3, 3)
         return layout.split(probed)._replace(weights=weights).joined()
 
     def __call__(self, x: Tensor) -> Extrapolated:
@@ -97,13 +97,13 @@ class Extrapolation:
             frozen.STRIDE * (asymmetry / frozen.ASYMMETRY).clamp(max=3)
         )
 
-    def step(self, n_strides: Tensor) -> Tensor | float:
-        """Return over how many strides the slope is measured.
+    def local_reach(self, n_strides: Tensor) -> Tensor | float:
+        """Return over how many strides the slope at the very edge is measured.
 
-        For a row that is less than a stride beyond the range, it is that distance. A
-        whole stride would miss the steep end of a curve such as a logarithm.
+        A curve such as a logarithm is much steeper there than over a whole stride. The
+        difference counts as a bend, since it may also be noise.
         """
-        return n_strides.clamp(1e-6, 1.0)
+        return n_strides.clamp(max=1.0)
 
     def measured_span(self, near: Tensor, far: Tensor, stride: Tensor) -> Tensor | int:
         """Return the strides between two probes. The range may hold under ``span``."""
@@ -124,18 +124,21 @@ class Extrapolation:
         bounds, layout = self.input_range, self.network.layout
         low, high, stride, excess = self._geometry(x, edge)
         n_strides = excess.square().sum(1, keepdim=True).sqrt()
-        step = self.step(n_strides)
-        inwards = step * stride * excess / n_strides.clamp(min=1e-12)
+        inwards = stride * excess / n_strides.clamp(min=1e-12)
         start, others = bounds.linear(edge[:, : low.shape[1]]), edge[:, low.shape[1] :]
-        places = [(start - n * inwards).clamp(low, high) for n in (1, 1 + self.span)]
+        reach = self.local_reach(n_strides)
+        steps = 1, 1 + self.span, reach
+        places = [(start - n * inwards).clamp(low, high) for n in steps]
         probes = [torch.cat([bounds.encoded(place), others], 1) for place in places]
-        span = self.measured_span(places[0], places[1], step * stride)
+        span = self.measured_span(places[0], places[1], stride)
         probed = self.comparable(self.function(torch.cat(probes, 2)), outputs)
-        near, far = layout.predictors(probed).unflatten(2, (2, -1)).unbind(2)
-        slope, earlier = layout.predictors(outputs) - near, (near - far) / span
-        ahead = logarithmic_beyond(n_strides, frozen.STRAIGHT_STRIDES) / step
-        bend = 2 * n_strides / step * (slope - earlier) / (1 + span)
-        return [self.shift(slope, earlier, ahead), bend.square(), n_strides]
+        near, far, local = layout.predictors(probed).unflatten(2, (3, -1)).unbind(2)
+        last = layout.predictors(outputs)
+        slope, earlier = last - near, (near - far) / span
+        ahead = logarithmic_beyond(n_strides, frozen.STRAIGHT_STRIDES)
+        bend = 2 * n_strides * (slope - earlier) / (1 + span)
+        squared_bend = bend.square() + (last - local - reach * slope).square()
+        return [self.shift(slope, earlier, ahead), squared_bend, n_strides]
 
     def _constrained_trend(self, x: Tensor, edge: Tensor, center: Tensor) -> Tensor:
         """Return the predictors' shift from the constrained inputs, each by itself."""
