@@ -251,7 +251,7 @@ def report(records: list[dict]) -> int:
             shown[outcome] = shown[outcome].str[:90]
             print(shown.to_markdown(index=False, floatfmt=".2f"), end="\n\n")
     n_failed, n_warned, n_refused = (table[outcomes] != "").sum()
-    skill, peer_skill = table.skill.clip(-1).mean(), table["peer's skill"].mean()
+    skill, peer_skill = table[["skill", "peer's skill"]].clip(-1).mean()
     print(
         f"Of {len(table)} jobs, {n_failed} fail, {n_warned} warn and {n_refused} are "
         f"refused. The mean skill is {skill:.3f}, and the better peer's is "
