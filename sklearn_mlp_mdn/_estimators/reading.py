@@ -122,10 +122,9 @@ class TableReader(ModelHolder, ABC):
         likelihood = target.likelihood
         if is_chunk:
             likelihood = update_target_scaling(likelihood, data, is_first=True)
-        weighted = self._apply_class_weight(likelihood, data, data)
         exposure = find_exposure(self._exposure_column(), feature_names, schema)
         columns = Columns(feature_names, target_names, exposure)
-        model = build_model(self, schema, data, likelihood, weighted, columns)
+        model = build_model(self, schema, data, likelihood, columns)
         model = replace(model, support=target.support, log_outside=target.log_outside)
         if self.pretrained is not None:
             model = extend_encoder(self, model, data)

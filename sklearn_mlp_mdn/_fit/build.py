@@ -12,9 +12,8 @@ from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.monotone import read_signs
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._fit.blend import with_calibration
 from sklearn_mlp_mdn._fit.copies import sort_by_hash
-from sklearn_mlp_mdn._fit.data import Data, TrainingData, training_targets
+from sklearn_mlp_mdn._fit.data import Data, TrainingData
 from sklearn_mlp_mdn._fit.encode import learn_encoder
 from sklearn_mlp_mdn._fit.parameters import (
     SharedParameters,
@@ -89,13 +88,11 @@ def build_model(
     schema: Schema,
     data: TrainingData,
     likelihood: Likelihood,
-    weighted: Data,
     columns: Columns,
 ) -> Model:
     """Return an untrained model, which starts from any pretrained trunk.
 
-    ``weighted`` is ``data`` with the weights that the loss uses, including class
-    weights.
+    The head's bias is left to ``prepare``, since it depends on the regression.
     """
     trunk, exposure = settings.pretrained, columns.exposure_column
     by_column = read_signs(
@@ -151,11 +148,8 @@ def build_model(
         structure=structure_of(settings),
         usual_exposure=float(np.exp(mean_log_exposure)),
     )
-    targets = training_targets(likelihood, weighted, exposure)
-    outputs = likelihood.initial_outputs(targets, weighted.weights[weighted.rows])
     sample = _numeric_sample(encoder, sort_by_hash(model, data), architecture)
-    network.reset(outputs, model.seed, sample)
+    network.reset(model.seed, sample)
     if trunk is not None:
         copy_into(trunk, network)
-    center = tuple(outputs[: likelihood.layout.n_logits].tolist()) or (0.0,)
-    return with_calibration(model, center=center)
+    return model

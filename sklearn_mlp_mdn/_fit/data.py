@@ -12,7 +12,7 @@ from sklearn_mlp_mdn._data.censoring import ends_of, is_censored
 from sklearn_mlp_mdn._data.copies import UnitKind
 from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._data.tables import Matrix, is_out_of_core
-from sklearn_mlp_mdn._likelihoods import Likelihood, Observation
+from sklearn_mlp_mdn._likelihoods import Observation
 from sklearn_mlp_mdn._likelihoods.observation import typical_values
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._training import Rows
@@ -100,17 +100,6 @@ class Reading(NamedTuple):
     given_valid: Data | None = None
 
 
-def training_targets(
-    likelihood: Likelihood, data: Data, exposure_column: int | None
-) -> Observation:
-    """Return the encoded y of ``data.rows``, and any log exposure, for the loss."""
-    targets = likelihood.prepare(likelihood.encode(data.y[data.rows]))
-    if exposure_column is None:
-        return targets
-    offset = log_exposure(data.matrix, exposure_column, data.rows)
-    return targets._replace(log_exposure=offset)
-
-
 def _observed(model: Model, data: Data) -> tuple[Observation, Array]:
     """Return every row's targets and log-Jacobian. Rows of no weight get zeros."""
 
@@ -119,16 +108,19 @@ def _observed(model: Model, data: Data) -> tuple[Observation, Array]:
         padded[data.rows] = values
         return padded
 
-    y = data.y[data.rows]
-    targets = training_targets(model.likelihood, data, model.exposure_column)
-    if model.likelihood.layout.is_labels:
+    y, likelihood = data.y[data.rows], model.likelihood
+    targets = likelihood.prepare(likelihood.encode(y))
+    if model.exposure_column is not None:
+        logs = log_exposure(data.matrix, model.exposure_column, data.rows)
+        targets = targets._replace(log_exposure=logs)
+    if likelihood.layout.is_labels:
         targets = targets._replace(shown=targets.value)
     else:
         values = typical_values(*ends_of(y)) if is_censored(y) else y
         targets = targets._replace(shown=values.reshape(len(y), -1))
     return (
         targets.map(lambda part: torch.from_numpy(for_all_rows(part))),
-        for_all_rows(model.likelihood.log_jacobian(y)),
+        for_all_rows(likelihood.log_jacobian(y)),
     )
 
 

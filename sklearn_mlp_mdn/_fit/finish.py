@@ -14,6 +14,7 @@ from sklearn_mlp_mdn._data.exposure import log_exposure
 from sklearn_mlp_mdn._fit.blend import with_calibration
 from sklearn_mlp_mdn._fit.bounds import weigh_bounds, with_least_room
 from sklearn_mlp_mdn._fit.data import TrainingData
+from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._fit.totals import Totals, find_intercept, with_skew
 from sklearn_mlp_mdn._likelihoods import Likelihood, Target
 from sklearn_mlp_mdn._likelihoods.calibration import with_intercept
@@ -50,6 +51,7 @@ def _finish_target(
     outputs: Tensor,
     has_network: bool,
     matches_total: bool,
+    has_far_values: bool = False,
 ) -> tuple[Target, Tensor]:
     """Return one target with its bounds and skew adjusted, and its intercept.
 
@@ -93,7 +95,6 @@ def _finish_target(
         )
         likelihood = target.likelihood
     is_only_target = layout == model.likelihood.layout
-    has_far_values = is_only_target and _has_far_values(model, data)
     of_components = has_far_values and layout.n_components > 1
     totals = Totals(
         of_events=is_only_target
@@ -147,7 +148,7 @@ def with_room_at_bounds(model: Model, predictor: Predictor, rows: Rows) -> Model
 
 
 @torch.no_grad()
-def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
+def finish(model: Model, prepared: Prepared, has_network: bool) -> Model:
     """Test the inferred bounds, and match the predicted totals to the observed ones.
 
     ``has_network`` is False if the blend is the regression alone.
@@ -155,8 +156,13 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
     likelihood, layout = model.likelihood, model.likelihood.layout
     width = model.network.n_members * layout.n_outputs
     is_needed = layout.n_logits or likelihood.matches_total or model.support.bounds
-    if not (is_needed or _has_far_values(model, data)):
+    data, has_far_values = prepared.data, _has_far_values(model, prepared.data)
+    if not (is_needed or has_far_values):
         return model
+    if has_far_values and prepared.regressions:
+        # An intercept would spread such a row's error over all the other rows.
+        is_explained = np.isin(data.rows, prepared.regressions.outliers.explained_rows)
+        data = replace(data, rows=data.rows[~is_explained])
     rows = data.rows[sample_positions(len(data.rows), MAX_OUTPUTS // width)]
     unadjusted = replace(_with_intercept(model, torch.zeros(0)), exposure_column=None)
     parts = chunks(len(rows), data.matrix.shape[1], min_rows=256)
@@ -172,6 +178,7 @@ def finish(model: Model, data: TrainingData, has_network: bool) -> Model:
             outputs,
             has_network,
             layout.n_locations == 1,
+            has_far_values,
         )
         return _with_intercept(model.with_targets([target]), shift)
 

@@ -1,19 +1,15 @@
-"""Measure what a model loses if a column is shuffled, or if its value is unknown."""
+"""Measure each column's importance: the log-likelihood lost if it is shuffled."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._fit.unknown_values import variances_if_unknown
 from sklearn_mlp_mdn._model.findings import Importance
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.predictor import Predictor
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._utils.arrays import Array
-from sklearn_mlp_mdn._utils.moments import offsets_from_median
-
-# The variance of a standard Gaussian that is clipped at its 5% and 95% quantiles.
-WINSORIZED_GAUSSIAN_VARIANCE = 0.831
 
 
 def _columns_to_try(model: Model) -> list[int]:
@@ -24,20 +20,6 @@ def _columns_to_try(model: Model) -> list[int]:
     sizes = np.bincount(sources, slopes.cpu().numpy())
     order = sorted(set(sources.tolist()), key=lambda j: -sizes[j])
     return order[: recipe.n_columns_tried(len(sources))]
-
-
-def _winsorized_variance(shifts: Tensor, shares: Tensor) -> Array:
-    """Return each predictor's variance, with the largest tenth of its shifts clipped.
-
-    ``shifts`` are ``(members, predictors, rows)``, and ``shares`` weigh their rows. The
-    plain variance of a long-tailed column's shifts would be that of a few rows. Shifts
-    of 0, as most of a rare flag's are, do not count towards that tenth.
-    """
-    weights, variances = shares[shares > 0].cpu().numpy(), []
-    for values in shifts.transpose(0, 1)[:, shares > 0].cpu().numpy():
-        _, offsets, radius = offsets_from_median(values, weights)
-        variances.append(weights @ offsets.clip(-radius, radius) ** 2)
-    return np.divide(variances, WINSORIZED_GAUSSIAN_VARIANCE)
 
 
 def _gains(
@@ -67,25 +49,6 @@ def _gains(
     return gains
 
 
-def _variances(model: Model, train: Rows, masks: list[Tensor]) -> list[Array]:
-    """Return the variance of the predictors' shifts if each column is unknown."""
-    network = model.network
-    assert network.input_range is not None
-    train = train.sample(recipe.UNKNOWN_SAMPLE_ROWS)
-    batch, kept = train.gather(train.index), slice(network.n_members)
-    inputs = network.input_range.clamped(batch.inputs[kept].double())
-    shares = batch.weights[kept, 0] / batch.weights[kept].sum()
-    unknown_row = model.encoder.encode(model.unseen_codes[None], slice(None))
-    unknown = inputs.new_tensor(unknown_row).T
-
-    def predictors(x: Tensor) -> Tensor:
-        return network.layout.predictors(model.predictor.blend(x))
-
-    usual = predictors(inputs)
-    shifts = (predictors(unknown.where(mask, inputs)) - usual for mask in masks)
-    return [_winsorized_variance(shift, shares) for shift in shifts]
-
-
 @torch.no_grad()
 def measure_importance(
     model: Model, members: Predictor, train: Rows, held: Rows
@@ -101,5 +64,5 @@ def measure_importance(
     gains = np.full(model.n_features, np.nan)
     variances = np.zeros((model.n_features, model.network.layout.n_predictors))
     gains[columns] = _gains(members, train, held, masks)
-    variances[columns] = _variances(model, train, masks)
+    variances[columns] = variances_if_unknown(model, train, masks)
     return Importance(gains, variances.T)

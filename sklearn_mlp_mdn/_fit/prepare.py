@@ -24,10 +24,11 @@ from sklearn_mlp_mdn._regression.fit import (
     fit_level_effects,
     fit_members,
 )
+from sklearn_mlp_mdn._regression.outliers import Outliers, judge_outliers
 from sklearn_mlp_mdn._regression.sample import Problems, keeps_regression
 from sklearn_mlp_mdn._regression.uncertainty import stored_posterior
 from sklearn_mlp_mdn._training import Rows
-from sklearn_mlp_mdn._training.evaluation import null_outputs
+from sklearn_mlp_mdn._training.evaluation import initial_calibration, null_outputs
 
 
 class Regressions(NamedTuple):
@@ -45,6 +46,7 @@ class Regressions(NamedTuple):
     # If False, the network predicts alone, and the regression only supplies the
     # posterior variance.
     is_blended: bool
+    outliers: Outliers
 
 
 class Prepared(NamedTuple):
@@ -134,31 +136,29 @@ def _stacked(fits: list[Fit]) -> Regression:
 
 
 @torch.no_grad()
-def _initialize_head(
-    model: Model, solution: SampleFit, regressions: Regressions
+def _with_head_started(
+    model: Model, rows: Rows, regressions: Regressions | None = None
 ) -> Model:
-    """Initialise an untrained head from the regression, where that helps.
+    """Set an untrained head's bias, so that it describes y while ignoring X.
+
+    A mixture starts a component at y's outliers, which keeps some weight in every row.
+    So ``rows`` should leave out the outliers that X explains.
 
     A network would learn only part of a large effect that a few outliers show. If the
-    regression predicts them closely, it becomes a fixed offset to the network.
-
-    A mixture starts a component at y's outliers, and it keeps some weight in every row.
-    That is right only if any row could be an outlier. So the start leaves out those
-    that X predicts.
+    regression predicts them closely, the network starts from it as a fixed offset.
     """
-    bias, layout = model.network.head.bias, model.likelihood.layout
-    constants, outliers = regressions.of_members.constants, solution.judge_outliers()
-    if outliers and outliers.are_predicted and regressions.is_blended:
-        bias.copy_(constants)
+    if model.progress.n_steps:
+        return model
+    likelihood, bias = model.likelihood, model.network.head.bias
+    if regressions and regressions.is_blended and regressions.outliers.are_predicted:
+        bias.copy_(regressions.of_members.constants)
         return replace(model, offset=1.0)
-    if outliers and len(outliers.expected_rows):
-        rows = solution.problems.table
-        others = rows.of([np.setdiff1d(rows.first, outliers.expected_rows)])
-        bias.copy_(torch.tensor(null_outputs(model.likelihood, others))[:, None])
+    bias.copy_(torch.tensor(null_outputs(likelihood, rows))[:, None])
     # Covariance factors that start apart could cancel in a blend.
-    if model.likelihood.has_factors:
-        layout.split(bias).others.copy_(layout.split(constants).others)
-    return model
+    if regressions and likelihood.has_factors:
+        factors = likelihood.layout.split(regressions.of_members.constants).others
+        likelihood.layout.split(bias).others.copy_(factors)
+    return replace(model, calibration=initial_calibration(likelihood, rows))
 
 
 def _with_posterior(model: Model, solution: SampleFit, data: TrainingData) -> Model:
@@ -215,16 +215,19 @@ def prepare_table(
     valid = replace(
         train.of([s.valid for s in splits]), are_related=are_related and not given
     )
-    regressions = None
+    regressions, usual_rows = None, problems.rows
     if solution and has_regression:
         of_members, is_blended = _stacked(regressed.fits), _is_blended(settings)
         noise = regressed.fits[valid.first_member if validating else 0].noise_scale
-        regressions = Regressions(of_members, noise, regressed.noise_scale, is_blended)
-        if not model.progress.n_steps:
-            model = _initialize_head(model, solution, regressions)
+        outliers = judge_outliers(solution)
+        regressions = Regressions(
+            of_members, noise, regressed.noise_scale, is_blended, outliers
+        )
+        usual_rows = np.setdiff1d(usual_rows, outliers.explained_rows)
         model = _with_posterior(model, solution, data)
     elif settings.early_stopping and not validating:
         warn_of_few_rows()
+    model = _with_head_started(model, rows.of([usual_rows]), regressions)
     held_out = valid if validating else None
     return Prepared(model, data, train, held_out, regressions, has_default_split)
 
@@ -238,5 +241,6 @@ def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prep
     solution = None if keeps_earlier else _solve(problems, n_visits, is_wanted=False)
     rows = rows.of([data.rows] * model.network.n_members)
     model, train, _ = _fit_members(model, problems, solution, rows, levels)
+    model = _with_head_started(model, rows)
     progress = replace(model.progress, split=SplitRecord())
     return Prepared(replace(model, progress=progress), data, train)

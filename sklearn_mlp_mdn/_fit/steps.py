@@ -43,7 +43,7 @@ def fit_table(
         model, choice.predictor, prepared.valid or prepared.train
     )
     # The bounds, the skew and one intercept, on the training rows.
-    model = finish(model, prepared.data, has_network=choice.share > 0)
+    model = finish(model, prepared, has_network=choice.share > 0)
     model = with_report(model, reading, prepared, choice)
     return model, fitted_net(model, run.net)
 

@@ -71,14 +71,14 @@ class Format4Extrapolation(Extrapolation):
     The stride is a fixed share of the range, and no bend within it is measured.
     """
 
-    def comparable(self, probed: Tensor, outputs: Tensor) -> Tensor:
+    def comparable(self, probed: Tensor, outputs: Tensor, count: int) -> Tensor:
         return probed
 
     def stride_shares(self, low: Tensor, high: Tensor) -> Tensor:
         return self.input_range.stride_shares
 
-    def local_reach(self, n_strides: Tensor) -> Tensor | float:
-        return 1.0
+    def edge_probes(self, n_strides: Tensor) -> list[Tensor]:
+        return []
 
     def measured_span(self, near: Tensor, far: Tensor, stride: Tensor) -> Tensor | int:
         return self.span

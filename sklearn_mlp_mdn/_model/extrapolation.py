@@ -7,7 +7,7 @@ range, and its predictors are moved on by their slope over the last stride. Tens
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -56,13 +56,13 @@ class Extrapolation:
         slowed = (1 + decay * n_strides / (1 + decay / 2)).log() / decay
         return slope * torch.where(is_concave, slowed, n_strides)
 
-    def comparable(self, probed: Tensor, outputs: Tensor) -> Tensor:
-        """Give three probes for each row that row's own weights of the components.
+    def comparable(self, probed: Tensor, outputs: Tensor, count: int) -> Tensor:
+        """Give the probes of each row that row's own weights of the components.
 
         Otherwise the weight of a rare and distant component would set the trend.
         """
         layout = self.network.layout
-        weights = torch.cat([layout.split(outputs).weights] * 3, 3)
+        weights = torch.cat([layout.split(outputs).weights] * count, 3)
         return layout.split(probed)._replace(weights=weights).joined()
 
     def __call__(self, x: Tensor) -> Extrapolated:
@@ -97,13 +97,13 @@ class Extrapolation:
             frozen.STRIDE * (asymmetry / frozen.ASYMMETRY).clamp(max=3)
         )
 
-    def local_reach(self, n_strides: Tensor) -> Tensor | float:
-        """Return over how many strides the slope at the very edge is measured.
+    def edge_probes(self, n_strides: Tensor) -> list[Tensor]:
+        """Return how many strides inside the edge its slope is also measured.
 
         A curve such as a logarithm is much steeper there than over a whole stride. The
         difference counts as a bend, since it may also be noise.
         """
-        return n_strides.clamp(max=1.0)
+        return [n_strides.clamp(max=1.0)]
 
     def measured_span(self, near: Tensor, far: Tensor, stride: Tensor) -> Tensor | int:
         """Return the strides between two probes. The range may hold under ``span``."""
@@ -126,18 +126,19 @@ class Extrapolation:
         n_strides = excess.square().sum(1, keepdim=True).sqrt()
         inwards = stride * excess / n_strides.clamp(min=1e-12)
         start, others = bounds.linear(edge[:, : low.shape[1]]), edge[:, low.shape[1] :]
-        reach = self.local_reach(n_strides)
-        steps = 1, 1 + self.span, reach
+        steps: list[Any] = [1, 1 + self.span, *self.edge_probes(n_strides)]
         places = [(start - n * inwards).clamp(low, high) for n in steps]
         probes = [torch.cat([bounds.encoded(place), others], 1) for place in places]
         span = self.measured_span(places[0], places[1], stride)
-        probed = self.comparable(self.function(torch.cat(probes, 2)), outputs)
-        near, far, local = layout.predictors(probed).unflatten(2, (3, -1)).unbind(2)
+        probed = self.function(torch.cat(probes, 2))
+        probed = layout.predictors(self.comparable(probed, outputs, len(steps)))
+        near, far, *at_edge = probed.unflatten(2, (len(steps), -1)).unbind(2)
         last = layout.predictors(outputs)
         slope, earlier = last - near, (near - far) / span
         ahead = logarithmic_beyond(n_strides, frozen.STRAIGHT_STRIDES)
-        bend = 2 * n_strides * (slope - earlier) / (1 + span)
-        squared_bend = bend.square() + (last - local - reach * slope).square()
+        squared_bend = (2 * n_strides * (slope - earlier) / (1 + span)).square()
+        for value, step in zip(at_edge, steps[2:], strict=True):
+            squared_bend = squared_bend + (last - value - step * slope).square()
         return [self.shift(slope, earlier, ahead), squared_bend, n_strides]
 
     def _constrained_trend(self, x: Tensor, edge: Tensor, center: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Fit the regression on a sample of rows: first its additive terms, then any kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,20 +18,7 @@ from sklearn_mlp_mdn._regression.objective import Problem
 from sklearn_mlp_mdn._regression.sample import Problems, sample_problem
 from sklearn_mlp_mdn._regression.solver import Solution, refit, solve
 from sklearn_mlp_mdn._utils.arrays import Array, sample_positions
-from sklearn_mlp_mdn._utils.moments import (
-    find_extremes,
-    find_outliers,
-    offsets_from_median,
-)
-
-
-class Outliers(NamedTuple):
-    """What the regression makes of y's outliers."""
-
-    # The table's rows with an outlier, for which it predicts an extreme on that side.
-    expected_rows: Array
-    # Whether a target's extreme values are all outliers, and all closely predicted.
-    are_predicted: bool
+from sklearn_mlp_mdn._utils.moments import offsets_from_median
 
 
 class SampleFit(NamedTuple):
@@ -61,34 +48,6 @@ class SampleFit(NamedTuple):
         return (
             (y - fitted) * posterior.leave_one_out(slice(None))[1][locations]
         ).numpy()
-
-    def judge_outliers(self) -> Outliers | None:
-        """Compare y's outliers with their predictions, if y has extreme values.
-
-        Each row is predicted from the others, since a flexible fit can reach any one.
-        """
-        if not self.problem.likelihood.layout.n_locations:
-            return None
-        values = self.problem.observed.value[0].numpy()
-        weights = self.problem.weights.numpy()
-
-        def by_target(find: Callable[[Array, Array], Array], targets: Array) -> Array:
-            return np.array([find(y, weights) for y in targets])
-
-        if not (extremes := by_target(find_extremes, values)).any():
-            return None
-        outliers, errors = by_target(find_outliers, values), self.leave_one_out_errors()
-        offsets, predicted = (
-            y - np.median(y, axis=1, keepdims=True) for y in (values, values - errors)
-        )
-        is_expected = outliers & by_target(find_extremes, predicted)
-        is_expected &= predicted * offsets > 0
-        is_close = outliers & (abs(errors) < recipe.UNEXPLAINED_SHARE * abs(offsets))
-        are_all_close = (is_close == extremes).all(axis=1)
-        return Outliers(
-            self.problems.rows[self.positions[is_expected.any(axis=0)]],
-            bool((extremes.any(axis=1) & are_all_close).any()),
-        )
 
     def mask(self, rows: Array) -> Tensor:
         """Return a mask over the sample that is true for these rows of the table."""

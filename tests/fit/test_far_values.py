@@ -147,6 +147,21 @@ def test_one_far_value_in_a_corner_of_x_is_not_taken_for_signal(seed):
 
 
 @pytest.mark.study
+@pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
+@far_rows
+@pytest.mark.parametrize("seed", range(10))
+def test_a_gross_error_beside_a_huge_idle_input_does_not_move_the_medians(seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.normal(size=1500), rng.lognormal(0, 2.3, 1500)]
+    y = rng.normal(10 + X[:, 0], 0.5)
+    y[np.argsort(-X[:500, 1])[seed % 3]] = 99999
+    model = MDNRegressor(random_state=seed).fit(X[:500], y[:500])
+    lower, median, upper = model.predict_quantiles(X[500:], [0.05, 0.5, 0.95]).T
+    assert np.abs(median - 10 - X[500:, 0]).mean() < 0.25  # Half of the noise.
+    assert 0.85 < np.mean((lower < y[500:]) & (y[500:] < upper)) < 0.97
+
+
+@pytest.mark.study
 @pytest.mark.parametrize("cls", [MDNRegressor, HeteroscedasticRegressor])
 @pytest.mark.filterwarnings("ignore:Components have collapsed")
 def test_a_regression_that_reaches_one_far_value_does_not_bind_the_network(cls, seed):

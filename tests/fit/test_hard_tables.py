@@ -44,6 +44,7 @@ def test_sizes_that_span_orders_of_magnitude_are_fitted_as_by_a_ridge(regressor_
 
 @pytest.mark.parametrize("n_rows", [150, 600])
 @pytest.mark.parametrize("noise", [0.2, 0.5])
+@pytest.mark.parametrize("seed", [*range(8), 20])
 def test_one_huge_size_that_x_explains_does_not_raise_the_small_means(
     n_rows, noise, seed
 ):
@@ -53,8 +54,14 @@ def test_one_huge_size_that_x_explains_does_not_raise_the_small_means(
     table = sizes * rng.lognormal(0, noise, (n_rows + 500, 4))
     X, y = table[:, 1:], table[:, 0]
     model = MDNRegressor(random_state=seed).fit(X[:n_rows], y[:n_rows])
-    errors = [np.abs(p - y)[n_rows:] for p in (model.predict(X), X.mean(axis=1))]
-    assert np.median(errors[0]) < 3 * np.median(errors[1])
+    ridge = make_pipeline(StandardScaler(), RidgeCV()).fit(X[:n_rows], y[:n_rows])
+    dist = model.predict_dist(X)
+    predictions = dist.mean(), dist.median(), ridge.predict(X), X.mean(axis=1)
+    of_mean, of_median, of_ridge, of_true_form = (
+        np.median(np.abs(predicted - y)[n_rows:]) for predicted in predictions
+    )
+    assert of_mean < 2 * of_median
+    assert of_mean < max(2 * of_true_form, of_ridge)
 
 
 @pytest.mark.parametrize("n_readings", [150, 170, 380, 390, 500])

@@ -32,7 +32,7 @@ def test_closed_form_backward_matches_autograd(
         4, 3, n_frequencies, (4, 6, 6), activation, None, residual, n_curves
     )
     network = Network(shape, 2, Layout(0, 2, 2, 2))
-    network.reset(np.zeros(10), 0, torch.linspace(0, 5, 60).view(20, 3).exp())
+    network.reset(0, torch.linspace(0, 5, 60).view(20, 3).exp())
     network.double().freeze(n_frozen)
     generator = torch.Generator().manual_seed(0)
     x, grad = (

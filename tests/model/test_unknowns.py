@@ -46,10 +46,11 @@ def test_a_steep_curve_is_covered_below_a_skewed_input(regressor_class, curve, s
     X = np.c_[rng.lognormal(size=200), rng.normal(size=200)]
     y = rng.normal(curve(X[:, 0]) + X[:, 1], 0.01)
     model = regressor_class(random_state=seed).fit(X, y)
-    below = X[:, 0].min() * np.array([0.9, 0.7])
-    mean, std = model.predict(np.c_[below, [0, 0]], return_std=True)
+    below = X[:, 0].min() * np.array([0.9, 0.7, 0.5])
+    mean, std = model.predict(np.c_[below, np.zeros(3)], return_std=True)
     assert (np.abs(mean - curve(below)) < 3 * std).all()
-    assert std.max() < 0.4  # The logarithm falls by 0.36.
+    # It is no wider than the curve's fall from the edge, plus a few times the noise.
+    assert (std < curve(X[:, 0].min()) - curve(below) + 0.03).all()
 
 
 def test_a_broken_correlation_is_drift_and_fresh_rows_are_not(seed):

@@ -176,7 +176,7 @@ class Network(Stage):
         return self.n_members * max(*shape.widths, self.layout.n_outputs, n_waves)
 
     @torch.no_grad()
-    def reset(self, head_bias: Array, seed: int, sample: Tensor) -> None:
+    def reset(self, seed: int, sample: Tensor) -> None:
         """Draw starting weights, for inputs like the rows of ``sample``."""
         generator = torch.Generator().manual_seed(seed)
         if self.embedding:
@@ -184,7 +184,6 @@ class Network(Stage):
         for layer in self._layers:
             layer.linear.reset(generator)
         self.head.reset(generator, recipe.HEAD_GAIN)
-        self.head.bias.copy_(torch.tensor(head_bias)[:, None])
         if self.monotone:
             self.monotone.reset(generator, sample)
 

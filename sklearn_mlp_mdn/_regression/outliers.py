@@ -1,0 +1,52 @@
+"""Tell which of y's outliers X accounts for, by the regression's leave-one-out fit."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sklearn_mlp_mdn import _recipe as recipe
+from sklearn_mlp_mdn._model.network.input_range import uncompressed
+from sklearn_mlp_mdn._regression.additive import SampleFit
+from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.moments import find_extremes, find_outliers
+
+
+class Outliers(NamedTuple):
+    """What X says of y's outliers. The default is for a y without any."""
+
+    # The table's rows with an outlier, in which an input is extreme too, or the
+    # prediction is on that side. Nothing suggests that other rows could have such a y.
+    explained_rows: Array = np.zeros(0, np.intp)
+    # Whether a target's extreme values are all outliers, and all closely predicted.
+    are_predicted: bool = False
+
+
+def judge_outliers(fit: SampleFit) -> Outliers:
+    """Compare y's outliers with their rows' inputs and predictions.
+
+    Each row is predicted from the others, since a flexible fit can reach any one.
+    """
+    values, weights = fit.problem.observed.value[0].numpy(), fit.problem.weights.numpy()
+
+    def in_each(find: Callable[[Array, Array], Array], variables: Array) -> Array:
+        """Mark values of ``(variables, rows)``, one variable at a time."""
+        return np.array([find(variable, weights) for variable in variables], bool)
+
+    has_locations = fit.problem.likelihood.layout.n_locations
+    if not (has_locations and (outliers := in_each(find_outliers, values)).any()):
+        return Outliers()
+    errors, extremes = fit.leave_one_out_errors(), in_each(find_extremes, values)
+    offsets, predicted = (
+        y - np.median(y, axis=1, keepdims=True) for y in (values, values - errors)
+    )
+    inputs = fit.problems.inputs(fit.positions)[: fit.design.terms.basis.n_continuous]
+    has_extreme_input = in_each(find_extremes, uncompressed(inputs).numpy()).any(axis=0)
+    is_expected = in_each(find_extremes, predicted) & (predicted * offsets > 0)
+    is_explained = (outliers & (is_expected | has_extreme_input)).any(axis=0)
+    is_close = outliers & (abs(errors) < recipe.UNEXPLAINED_SHARE * abs(offsets))
+    are_all_close = (is_close == extremes).all(axis=1)
+    return Outliers(
+        fit.problems.rows[fit.positions[is_explained]],
+        bool((extremes.any(axis=1) & are_all_close).any()),
+    )
