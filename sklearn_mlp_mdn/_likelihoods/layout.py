@@ -23,12 +23,15 @@ class Outputs(NamedTuple):
 
     def joined(self) -> Tensor:
         """Return ``(members, outputs, rows)``. A member axis of length 1 broadcasts."""
-        n_members = max(len(part) for part in self)
-        parts = [part.expand(n_members, *[-1] * (part.ndim - 1)) for part in self]
-        if not any(part.shape[2] for part in parts[1:]):
-            return parts[0]
-        components = torch.cat(parts[1:], 2).flatten(1, 2)
-        return torch.cat([parts[0], components], 1) if parts[0].shape[1] else components
+        logits, *parts = self
+        if not (parts := [part for part in parts if part.shape[2]]):
+            return logits
+        n_members = max(part.shape[0] for part in self)
+        parts = [part.expand(n_members, -1, -1, -1) for part in parts]
+        components = torch.cat(parts, 2).flatten(1, 2)
+        if not logits.shape[1]:
+            return components
+        return torch.cat([logits.expand(n_members, -1, -1), components], 1)
 
 
 @dataclass(frozen=True)

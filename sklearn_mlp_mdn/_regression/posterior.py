@@ -59,7 +59,7 @@ def _block_covariance(
         gram = previous.gram if kept.all() else previous.gram[kept][:, kept]
     else:
         if len(active) < columns.shape[1]:
-            columns = columns[:, active]
+            columns = columns.index_select(1, active)
         gram = (columns.T * row_curvature) @ columns
     typical_total = totals.log().mean().exp()
     hessian = typical_total * gram
@@ -180,7 +180,7 @@ class Posterior:
         """
         return torch.cat(
             [
-                variances @ (columns[:, active] @ axes).square().T
+                variances @ (columns.index_select(1, active) @ axes).square_().T
                 for active, axes, variances, *_ in self.covariances
             ]
         )
