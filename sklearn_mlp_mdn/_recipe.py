@@ -347,7 +347,7 @@ SANDWICH_PREDICTORS = 4
 USUAL_SHARE = 0.9
 # Each nat by which the model beats the regression, per row, cuts that variance by this
 # power of e. Between two Gaussians, 2 is the ratio of their noise variances.
-POSTERIOR_FADING = 2.0
+POSTERIOR_SHRINK_RATE = 2.0
 # Permutation importance is measured on this many rows, each worth at most so many nats.
 IMPORTANCE_ROWS, MAX_ROW_GAIN = 1000, 10
 # The effect of a missing value or a new label is measured on this many.
@@ -407,8 +407,8 @@ MAX_NARROWING, AMOUNT_POWERS, COUNT_POWERS = 4.0, (0.0, 1.0), (-1.0, 3.0)
 
 # Besides 1, the shares of the way from the regression to the network that are tried.
 NETWORK_SHARES = (0.75, 0.5, 0.25, 0.0)
-# What the network has to gain in nats, over all the validation rows. It is more than a
-# curve's, because those rows have also chosen the epoch and the calibration.
+# What the network has to gain in nats, over one set of validation rows. It is more than
+# a curve's, because those rows have also chosen the epoch and the calibration.
 NETWORK_EVIDENCE = 3.5
 # With no rows to judge it by, a classifier's network moves a logit by at most this.
 # That breaks the regression's ties, and costs a row at most twice as many nats.

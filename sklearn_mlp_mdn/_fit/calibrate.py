@@ -43,11 +43,12 @@ def _unvalidated_share(network: Predictor, train: Rows) -> float:
     """
     if not network.likelihood.layout.is_labels:
         return 0.0
-    logits = evaluate(network, train).outputs
-    return recipe.UNVALIDATED_LOGIT / max(1.0, logits.abs().max().item())
+    regression = with_calibration(network, network_share=0.0)
+    gaps = evaluate(network, train).outputs - evaluate(regression, train).outputs
+    return recipe.UNVALIDATED_LOGIT / max(1.0, gaps.abs().max().item())
 
 
-def choose(run: Run, prepared: Prepared) -> Choice:
+def choose_blend(run: Run, prepared: Prepared) -> Choice:
     """Choose the network's share in the blend, and the calibration.
 
     Without held-out rows the regression predicts, if there is one. The losses that are
@@ -80,10 +81,10 @@ def choose(run: Run, prepared: Prepared) -> Choice:
 def _agreement(predictor: Predictor, posterior: Posterior, rows: Rows) -> float:
     """Return how closely the blend agrees with the regression, from 0 to 1.
 
-    It is the square of the share of the noise variance that their difference leaves
-    unexplained. That share is the median row's, since a few rows with large differences
-    may dominate the mean. The noise is the regression's, or the blend's if that is less
-    on average, as it is where a mixture gives far values a component of their own.
+    It is ``max(0, 1 - d) ** 2``. Here d is their median squared difference, over that
+    of two values which differ by the noise. A mean would be set by a few rows. The
+    noise is the regression's, or the blend's if that is less on average, as it is where
+    a mixture gives outliers a component of their own.
     """
     outputs = [
         evaluate(each, rows.sample(recipe.AGREEMENT_ROWS)).outputs
@@ -95,11 +96,13 @@ def _agreement(predictor: Predictor, posterior: Posterior, rows: Rows) -> float:
         noise = torch.as_tensor(predictor.noise(outputs[0])).mean(2, keepdim=True)
         precision = precision.maximum((1 / noise).where(noise > 0, 0))
     squares = (precision * (blend - alone).square()).mean(1)
-    explained = np.median(squares.cpu().numpy()) / stats.chi2.median(1)
-    return float(max(0.0, 1 - explained)) ** 2
+    disagreement = np.median(squares.cpu().numpy()) / stats.chi2.median(1)
+    return float(max(0.0, 1 - disagreement)) ** 2
 
 
-def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model:
+def make_final_model(
+    model: Model, n_kept: int, prepared: Prepared, choice: Choice
+) -> Model:
     """Return the final model: the first ``n_kept`` members, calibrated as chosen.
 
     This also measures the columns' importance, and scales the regression's posterior.
@@ -123,8 +126,9 @@ def keep(model: Model, n_kept: int, prepared: Prepared, choice: Choice) -> Model
         # posterior implies.
         advantage = np.fmax(choice.regression_loss - choice.loss, 0)
         advantage /= max(1, network.layout.n_locations)
-        factor = float(np.exp(-recipe.POSTERIOR_FADING * advantage))
-        # Fading towards the regression would break a monotonic constraint.
+        factor = float(np.exp(-recipe.POSTERIOR_SHRINK_RATE * advantage))
+        # Beyond the training range, predictions move towards the regression's. That
+        # would break a monotonic constraint.
         if regressions.is_blended and not network.monotone:
             fading = _agreement(choice.predictor, regression.posterior, rows)
             calibration = replace(calibration, fading=fading)

@@ -25,11 +25,11 @@ from sklearn_mlp_mdn._training.evaluation import evaluate
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 from sklearn_mlp_mdn._utils.moments import find_extremes
 
-# Totals are matched on as many rows as have this many outputs.
+# Totals are matched on a sample of rows, whose outputs number at most this.
 MAX_OUTPUTS = 2**25
 
 
-def _has_far_values(model: Model, data: TrainingData) -> bool:
+def _has_extreme_y(model: Model, data: TrainingData) -> bool:
     """Tell whether y has extreme values, which Gaussian components have to model.
 
     A few rows then decide the mean of y. Training may stop before the network has
@@ -51,7 +51,7 @@ def _finish_target(
     outputs: Tensor,
     has_network: bool,
     matches_total: bool,
-    has_far_values: bool = False,
+    has_extreme_y: bool = False,
 ) -> tuple[Target, Tensor]:
     """Return one target with its bounds and skew adjusted, and its intercept.
 
@@ -86,8 +86,8 @@ def _finish_target(
             is_monotone,
         )
     likelihood, layout = target.likelihood, target.likelihood.layout
-    of_y = matches_total and likelihood.matches_total and not is_censored(y)
-    link = likelihood.log_link if of_y else None
+    matches_sum = matches_total and likelihood.matches_total and not is_censored(y)
+    link = likelihood.log_link if matches_sum else None
     can_skew = link is not None and link.can_skew
     if link and can_skew:
         target = with_skew(
@@ -95,14 +95,14 @@ def _finish_target(
         )
         likelihood = target.likelihood
     is_only_target = layout == model.likelihood.layout
-    of_components = has_far_values and layout.n_components > 1
+    of_components = has_extreme_y and layout.n_components > 1
     totals = Totals(
         of_events=is_only_target
         and layout.n_logits > 0
         and not model.network.is_plain
         and entry_of(y) is None,
         of_components=of_components,
-        of_y=(of_y or has_far_values) and not of_components,
+        of_y=(matches_sum or has_extreme_y) and not of_components,
         # If a log-normal regression is correct, it estimates the total better than y's
         # sum does. Under an exposure, amounts are sums and seldom log-normal.
         is_exact=has_network
@@ -116,7 +116,7 @@ def _finish_target(
     return target, intercept
 
 
-def _with_slack(model: Model, data: TrainingData) -> Model:
+def _with_weaker_correlations(model: Model, data: TrainingData) -> Model:
     """Weaken the targets' correlations near bounds while the likelihood improves."""
     likelihood, rows = model.likelihood.base, data.rows[data.sample]
     outputs, best = model.outputs(data.matrix[rows]), -np.inf
@@ -137,7 +137,7 @@ def _with_intercept(model: Model, shift: Tensor) -> Model:
 
 
 def with_room_at_bounds(model: Model, predictor: Predictor, rows: Rows) -> Model:
-    """Apply ``with_least_room`` to each target, given the validation rows."""
+    """Set how near each target's predicted mean may come to a bound, from ``rows``."""
     if not any(target.support.bounds for target in model.targets):
         return model
     outputs, observed, *_ = evaluate(predictor, rows.sample(recipe.SAMPLE_ROWS))
@@ -156,10 +156,10 @@ def finish(model: Model, prepared: Prepared, has_network: bool) -> Model:
     likelihood, layout = model.likelihood, model.likelihood.layout
     width = model.network.n_members * layout.n_outputs
     is_needed = layout.n_logits or likelihood.matches_total or model.support.bounds
-    data, has_far_values = prepared.data, _has_far_values(model, prepared.data)
-    if not (is_needed or has_far_values):
+    data, has_extreme_y = prepared.data, _has_extreme_y(model, prepared.data)
+    if not (is_needed or has_extreme_y):
         return model
-    if has_far_values and prepared.regressions:
+    if has_extreme_y and prepared.regressions:
         # An intercept would spread such a row's error over all the other rows.
         is_explained = np.isin(data.rows, prepared.regressions.outliers.explained_rows)
         data = replace(data, rows=data.rows[~is_explained])
@@ -178,7 +178,7 @@ def finish(model: Model, prepared: Prepared, has_network: bool) -> Model:
             outputs,
             has_network,
             layout.n_locations == 1,
-            has_far_values,
+            has_extreme_y,
         )
         return _with_intercept(model.with_targets([target]), shift)
 
@@ -202,4 +202,4 @@ def finish(model: Model, prepared: Prepared, has_network: bool) -> Model:
             locations = targets[j].likelihood.layout.split(intercept).locations
             layout.split(shift).locations[:, :, j] = locations[:, :, 0]
     model = _with_intercept(model.with_targets(targets), shift)
-    return _with_slack(model, data) if likelihood.is_correlated else model
+    return _with_weaker_correlations(model, data) if likelihood.is_correlated else model

@@ -136,7 +136,7 @@ def _stacked(fits: list[Fit]) -> Regression:
 
 
 @torch.no_grad()
-def _with_head_started(
+def _with_initial_head_bias(
     model: Model, rows: Rows, regressions: Regressions | None = None
 ) -> Model:
     """Set an untrained head's bias, so that it describes y while ignoring X.
@@ -144,12 +144,13 @@ def _with_head_started(
     A mixture starts a component at y's outliers, which keeps some weight in every row.
     So ``rows`` should leave out the outliers that X explains.
 
-    A network would learn only part of a large effect that a few outliers show. If the
-    regression predicts them closely, the network starts from it as a fixed offset.
+    A network underfits a large effect that appears in only a few outliers. If the
+    regression predicts those closely, the network is trained as a correction to it.
     """
     if model.progress.n_steps:
         return model
     likelihood, bias = model.likelihood, model.network.head.bias
+    model = replace(model, calibration=initial_calibration(likelihood, rows))
     if regressions and regressions.is_blended and regressions.outliers.are_predicted:
         bias.copy_(regressions.of_members.constants)
         return replace(model, offset=1.0)
@@ -158,7 +159,7 @@ def _with_head_started(
     if regressions and likelihood.has_factors:
         factors = likelihood.layout.split(regressions.of_members.constants).others
         likelihood.layout.split(bias).others.copy_(factors)
-    return replace(model, calibration=initial_calibration(likelihood, rows))
+    return model
 
 
 def _with_posterior(model: Model, solution: SampleFit, data: TrainingData) -> Model:
@@ -194,8 +195,10 @@ def prepare_table(
     # 1. Fit the additive regression. Its residuals reveal any serial correlation.
     problems = Problems.of(model, rows, levels, accumulates=False)
     has_default_split = given is None and settings.validation_split is None
-    has_user_split = not has_default_split or data.groups is not None
-    looks_for_runs = settings.early_stopping and not (has_user_split or data.is_tiny)
+    has_groups_or_split = not has_default_split or data.groups is not None
+    looks_for_runs = settings.early_stopping and not (
+        has_groups_or_split or data.is_tiny
+    )
     may_be_serial = looks_for_runs and has_autocorrelated_input(model, data)
     is_wanted = has_regression or may_be_serial
     solution = None if keeps_earlier else _solve(problems, n_visits, is_wanted)
@@ -206,7 +209,7 @@ def prepare_table(
     model, splits = split_members(settings, Reading(model, data, given))
     rows = rows.of([split.train for split in splits])
     validating = [split for split in splits if len(split.valid)]
-    are_related = has_user_split or data.unit_kind == "run"
+    are_related = has_groups_or_split or data.unit_kind == "run"
 
     # 3. Fit each member's regression on its training rows.
     if solution and has_regression:
@@ -227,7 +230,7 @@ def prepare_table(
         model = _with_posterior(model, solution, data)
     elif settings.early_stopping and not validating:
         warn_of_few_rows()
-    model = _with_head_started(model, rows.of([usual_rows]), regressions)
+    model = _with_initial_head_bias(model, rows.of([usual_rows]), regressions)
     held_out = valid if validating else None
     return Prepared(model, data, train, held_out, regressions, has_default_split)
 
@@ -241,6 +244,6 @@ def prepare_chunk(reading: Reading, device: torch.device, n_visits: int) -> Prep
     solution = None if keeps_earlier else _solve(problems, n_visits, is_wanted=False)
     rows = rows.of([data.rows] * model.network.n_members)
     model, train, _ = _fit_members(model, problems, solution, rows, levels)
-    model = _with_head_started(model, rows)
+    model = _with_initial_head_bias(model, rows)
     progress = replace(model.progress, split=SplitRecord())
     return Prepared(replace(model, progress=progress), data, train)

@@ -6,8 +6,8 @@ import torch
 
 from sklearn_mlp_mdn._fit.calibrate import (
     calibrate_chunk,
-    choose,
-    keep,
+    choose_blend,
+    make_final_model,
     with_rows_in_posterior,
 )
 from sklearn_mlp_mdn._fit.data import Reading
@@ -31,21 +31,22 @@ def fit_table(
 ) -> tuple[Model, Net]:
     """Fit a whole table. Return the model, and the skorch net that wraps it."""
     plan = plan_length(settings, reading.model, reading.data)
-    # The regression with its posterior, and each member's split.
+    # Fit the regression with its posterior, and split the rows for each member.
     prepared = prepare_table(settings, reading, device, plan.n_visits)
     plan = plan_fit(settings, prepared, plan)
-    run = train(settings, prepared, plan)
-    # The blend and the calibration, on the held-out rows.
-    choice = choose(run, prepared)
-    check_convergence(run, plan, prepared)
-    model = keep(run.model, plan.n_kept, prepared, choice)
+    trained = train(settings, prepared, plan)
+    # Choose the blend and the calibration on the held-out rows.
+    choice = choose_blend(trained, prepared)
+    check_convergence(trained, plan, prepared)
+    model = make_final_model(trained.model, plan.n_kept, prepared, choice)
     model = with_room_at_bounds(
         model, choice.predictor, prepared.valid or prepared.train
     )
-    # The bounds, the skew and one intercept, on the training rows.
+    # On the training rows, class y's bounds as hard or soft, fit the skew of log y, and
+    # add an intercept that matches the totals.
     model = finish(model, prepared, has_network=choice.share > 0)
     model = with_report(model, reading, prepared, choice)
-    return model, fitted_net(model, run.net)
+    return model, fitted_net(model, trained.net)
 
 
 def fit_chunk(
@@ -54,8 +55,8 @@ def fit_chunk(
     """Train for one pass over a chunk, with no rows held out."""
     start, plan = plan_chunk(settings, reading.model.with_blend_in_head(), reading.data)
     prepared = prepare_chunk(reading._replace(model=start), device, plan.n_visits)
-    run = train(settings, prepared, plan)
-    warn_if_diverged(run, plan)
-    model = calibrate_chunk(run.model, prepared.train, plan.weight_factor)
+    trained = train(settings, prepared, plan)
+    warn_if_diverged(trained, plan)
+    model = calibrate_chunk(trained.model, prepared.train, plan.weight_factor)
     model = with_rows_in_posterior(model, reading.data)
-    return replace(model, report=count_rows(reading.data, start.report)), run.net
+    return replace(model, report=count_rows(reading.data, start.report)), trained.net

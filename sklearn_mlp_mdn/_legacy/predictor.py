@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -68,10 +69,10 @@ class Continuation:
 class Format4Extrapolation(Extrapolation):
     """A change in the components' weights counts as a trend of their locations.
 
-    The stride is a fixed share of the range, and no bend within it is measured.
+    The stride is a fixed share of the range, and no curvature within it is measured.
     """
 
-    def comparable(self, probed: Tensor, outputs: Tensor, count: int) -> Tensor:
+    def with_row_weights(self, probed: Tensor, outputs: Tensor, count: int) -> Tensor:
         return probed
 
     def stride_shares(self, low: Tensor, high: Tensor) -> Tensor:
@@ -89,13 +90,15 @@ class Format3Extrapolation(Format4Extrapolation):
 
     span = 1
 
-    def shift(self, slope: Tensor, earlier: Tensor, n_strides: Tensor) -> Tensor:
+    def shift(
+        self, slope: Tensor, earlier: Tensor, span: Any, n_strides: Tensor
+    ) -> Tensor:
         return slope * n_strides
 
 
 @dataclass(frozen=True)
 class Format4Predictor(Predictor):
-    """Returns the outputs, the squared bend of their trend, and the strides beyond."""
+    """Returns the outputs, the curvature variance, and the strides beyond."""
 
     mixing: Mixing = field(kw_only=True)
     beyond: Continuation = field(kw_only=True)

@@ -1,8 +1,10 @@
 """How the outputs go on beyond the range of the training inputs.
 
 A network is arbitrary outside its data. So it is evaluated at the nearest point of the
-range, and its predictors are moved on by their slope over the last stride. Tensors are
-``(members, size, rows)``.
+range, and its linear predictors continue with their slope at that edge. A *stride* is
+the distance over which the slope is measured, usually a quarter of the range. A *probe*
+is a point inside the range at which the function is evaluated for that purpose. Tensors
+are ``(members, size, rows)``.
 """
 
 from collections.abc import Callable
@@ -22,11 +24,11 @@ from sklearn_mlp_mdn._model.network.input_range import (
 
 
 class Extrapolated(NamedTuple):
-    """The outputs, and what their uncertainty depends on. Both are 0 within range."""
+    """The outputs, and two measures of uncertainty that are 0 within the range."""
 
     outputs: Tensor
-    # The predictors' squared error, if the trend went on bending as it does.
-    squared_bend: Tensor
+    # The predictors' squared error, if the trend kept its curvature.
+    curvature_variance: Tensor
     # How far the row lies beyond the range.
     n_strides: Tensor
 
@@ -38,25 +40,29 @@ class Extrapolation:
     function: Callable[[Tensor], Tensor]
     network: Network
     input_range: InputRange
-    # Whether the trend of a constrained input may slow. Nothing widens along such an
-    # input to cover a wrong guess, so it slows only where it could otherwise explode.
+    # Whether a flattening trend in a constrained input continues logarithmically. That
+    # is only for a link under which a straight line would make y grow exponentially.
     slows_when_constrained: bool
 
     # The earlier slope is measured over this many strides, behind the last one.
     span: ClassVar[int] = 2
 
-    def shift(self, slope: Tensor, earlier: Tensor, n_strides: Tensor) -> Tensor:
+    def shift(
+        self, slope: Tensor, earlier: Tensor, span: Any, n_strides: Tensor
+    ) -> Tensor:
         """Return how far a predictor moves, given its last slope and an earlier one.
 
+        The last is measured over one stride, and the earlier over ``span`` before it.
         A concave trend is extrapolated logarithmically. So a straight line stays
         straight under a log link, and exponential growth goes on.
         """
         is_concave = (slope * earlier > 0) & (earlier.abs() > 1.001 * slope.abs())
-        decay = torch.where(is_concave, 1 - slope / earlier, 1.0) / 1.5
+        distance = (1 + span) / 2  # Between the midpoints of the two.
+        decay = torch.where(is_concave, 1 - slope / earlier, 1.0) / distance
         slowed = (1 + decay * n_strides / (1 + decay / 2)).log() / decay
         return slope * torch.where(is_concave, slowed, n_strides)
 
-    def comparable(self, probed: Tensor, outputs: Tensor, count: int) -> Tensor:
+    def with_row_weights(self, probed: Tensor, outputs: Tensor, count: int) -> Tensor:
         """Give the probes of each row that row's own weights of the components.
 
         Otherwise the weight of a rare and distant component would set the trend.
@@ -68,9 +74,9 @@ class Extrapolation:
     def __call__(self, x: Tensor) -> Extrapolated:
         """Return the result for any inputs.
 
-        Under monotonic constraints the free inputs' trend is taken with the others at
-        their centres. Each of those adds a slope that is the same for all rows, and no
-        uncertainty: some quantile would then move the wrong way.
+        The trend of the unconstrained inputs is measured with any constrained ones at
+        their centres. Each constrained input adds a trend that is the same in all rows.
+        It adds no variance, which would move some quantile against the constraint.
         """
         network, edge = self.network, self.input_range.clamped(x)
         outputs = self.function(edge)
@@ -84,7 +90,7 @@ class Extrapolation:
         return Extrapolated(network.layout.moved(outputs, shift), *rest)
 
     def stride_shares(self, low: Tensor, high: Tensor) -> Tensor:
-        """Return each number's stride, as a share of its range.
+        """Return each numeric input's stride, as a share of its range.
 
         The last part of a long tail holds few rows, and its slope is mostly noise. So
         the stride grows as the range is more asymmetric about the mean.
@@ -101,9 +107,9 @@ class Extrapolation:
         """Return how many strides inside the edge its slope is also measured.
 
         A curve such as a logarithm is much steeper there than over a whole stride. The
-        difference counts as a bend, since it may also be noise.
+        difference counts as curvature, since it may also be noise.
         """
-        return [n_strides.clamp(max=1.0)]
+        return [n_strides.clamp(1e-6, 0.5)]
 
     def measured_span(self, near: Tensor, far: Tensor, stride: Tensor) -> Tensor | int:
         """Return the strides between two probes. The range may hold under ``span``."""
@@ -111,7 +117,7 @@ class Extrapolation:
         return steps.square().sum(1, keepdim=True).sqrt().clamp(min=0.25)
 
     def _geometry(self, x: Tensor, edge: Tensor) -> tuple[Tensor, ...]:
-        """Return each number's ends, its stride, and its distance beyond in strides."""
+        """Return each input's ends, its stride, and its distance beyond in strides."""
         bounds, count = self.input_range, self.input_range.low.shape[1]
         low, high = bounds.linear(bounds.low), bounds.linear(bounds.high)
         stride = self.stride_shares(low, high) * (high - low)
@@ -120,7 +126,7 @@ class Extrapolation:
         return low, high, stride, excess.clamp(-1e12, 1e12)
 
     def _trend(self, x: Tensor, edge: Tensor, outputs: Tensor) -> list[Tensor]:
-        """Return the predictors' shift, their squared bend, and the strides."""
+        """Return the predictors' shift, their curvature variance, and the strides."""
         bounds, layout = self.input_range, self.network.layout
         low, high, stride, excess = self._geometry(x, edge)
         n_strides = excess.square().sum(1, keepdim=True).sqrt()
@@ -131,15 +137,19 @@ class Extrapolation:
         probes = [torch.cat([bounds.encoded(place), others], 1) for place in places]
         span = self.measured_span(places[0], places[1], stride)
         probed = self.function(torch.cat(probes, 2))
-        probed = layout.predictors(self.comparable(probed, outputs, len(steps)))
+        probed = layout.predictors(self.with_row_weights(probed, outputs, len(steps)))
         near, far, *at_edge = probed.unflatten(2, (len(steps), -1)).unbind(2)
         last = layout.predictors(outputs)
         slope, earlier = last - near, (near - far) / span
         ahead = logarithmic_beyond(n_strides, frozen.STRAIGHT_STRIDES)
-        squared_bend = (2 * n_strides * (slope - earlier) / (1 + span)).square()
+        # In a long tail the span is short, and ends where the rows are dense. The slope
+        # there says little about the curvature at this end.
+        curvature = 2 * (slope - earlier) / (1 + span) * (span / self.span) ** 2
+        squares = curvature.square()
         for value, step in zip(at_edge, steps[2:], strict=True):
-            squared_bend = squared_bend + (last - value - step * slope).square()
-        return [self.shift(slope, earlier, ahead), squared_bend, n_strides]
+            squares = squares + ((last - value) / step - slope).square()
+        curvature_variance = squares * n_strides.square()
+        return [self.shift(slope, earlier, span, ahead), curvature_variance, n_strides]
 
     def _constrained_trend(self, x: Tensor, edge: Tensor, center: Tensor) -> Tensor:
         """Return the predictors' shift from the constrained inputs, each by itself."""
@@ -150,14 +160,18 @@ class Extrapolation:
 
         def at(values: Tensor) -> Tensor:
             """Return the predictors with each input in turn at its value."""
-            values = self.input_range.encoded(values.clamp(low, high)).mT
+            values = self.input_range.encoded(values).mT
             outputs = self.function(values.where(is_varied, center))
-            return self.network.layout.predictors(outputs)[..., None]
+            return self.network.layout.predictors(outputs)
 
         shifts = []
         for side, end in (1, high), (-1, low):
-            last, near, far = (at(end - n * side * stride) for n in (0, 1, 3))
-            earlier = (near - far) / 2 * self.slows_when_constrained
-            ahead = (side * n_strides).clamp(min=0)[:, None]
-            shifts.append(self.shift(last - near, earlier, ahead).sum(2))
+            places = [(end - n * side * stride).clamp(low, high) for n in (0, 1, 3)]
+            last, near, far = map(at, places)
+            span = self.measured_span(places[1].mT, places[2].mT, stride.mT)
+            earlier = (near - far) / span * self.slows_when_constrained
+            # The axes are (rows, members, predictors, inputs).
+            ahead = (side * n_strides).clamp(min=0).permute(2, 0, 1)[:, :, None]
+            shift = self.shift(last - near, earlier, span, ahead)
+            shifts.append(shift.sum(3).permute(1, 2, 0))
         return shifts[0] + shifts[1]

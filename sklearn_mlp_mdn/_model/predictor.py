@@ -139,7 +139,7 @@ class Predictor:
         return found._replace(outputs=network.layout.moved(found.outputs, kernel))
 
     def _anywhere(self, x: Tensor, with_variance: bool) -> tuple[Tensor, Tensor]:
-        """Also extrapolate. The trend's bend and the distance add to the variance."""
+        """Also extrapolate. The curvature and the distance add to the variance."""
         calibration, network, x = self.calibration, self.network, self.shrink_excess(x)
         outputs, variance, n_strides = self._extrapolated(x)
         if calibration.fading:

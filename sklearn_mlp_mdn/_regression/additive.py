@@ -181,11 +181,11 @@ def select_terms(
     """Return the final fit: with any kernel, and without terms that fit a tail's noise.
 
     The evidence for a term assumes constant noise. If the noise grows with y, a curve
-    that passes through the few largest values seems well supported. So if a few rows
-    dominate y's sum of squares, the terms are also selected by weighted least squares,
-    as if the noise were constant on the scale of asinh(y). Those terms are kept, and
-    fitted with the rows' own weights, if their leave-one-out errors are likelier on
-    that scale than the plain fit's are on either.
+    that passes through the few largest values seems well supported. So if one row holds
+    much of y's sum of squares, the terms are also selected by weighted least squares,
+    as if the noise were constant in asinh(y). That selection is kept, and refitted with
+    the rows' own weights, if its leave-one-out likelihood is the higher. The unweighted
+    fit's is taken under constant noise in y or in asinh(y), whichever is better.
     """
     plain, problem = _with_kernel(additive, splits), additive.problem
     values, weights = problem.observed.value[0].numpy(), problem.weights.numpy()
@@ -203,9 +203,9 @@ def select_terms(
     errors = np.stack(
         [fit.leave_one_out_errors()[0] / unit for fit in (plain, weighted)]
     )
-    before, after = (np.arcsinh(y) - np.arcsinh(y - errors)) ** 2 @ weights
+    of_plain, of_weighted = (np.arcsinh(y) - np.arcsinh(y - errors)) ** 2 @ weights
     # The geometric mean accounts for asinh's Jacobian, so that the three sums compare.
     plain_squares = errors[0] ** 2 @ weights * stats.gmean(precisions, weights=weights)
-    if after < min(before, plain_squares):
+    if of_weighted < min(of_plain, plain_squares):
         return weighted.reweighted(problem.weights, weighted.solution)
     return plain

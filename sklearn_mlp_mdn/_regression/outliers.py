@@ -1,4 +1,8 @@
-"""Tell which of y's outliers X accounts for, by the regression's leave-one-out fit."""
+"""Tell which of y's outliers X accounts for, by the regression's leave-one-out fit.
+
+A value is *extreme* if it is many times further from the median than nine tenths of the
+others are. An *outlier* is an extreme value beyond a gap; a smooth long tail has none.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,8 +19,8 @@ from sklearn_mlp_mdn._utils.moments import find_extremes, find_outliers
 class Outliers(NamedTuple):
     """What X says of y's outliers. The default is for a y without any."""
 
-    # The table's rows with an outlier, in which an input is extreme too, or the
-    # prediction is on that side. Nothing suggests that other rows could have such a y.
+    # The table's rows whose y is an outlier, and which have an extreme continuous input
+    # or a prediction that is extreme in the same direction.
     explained_rows: Array = np.zeros(0, np.intp)
     # Whether a target's extreme values are all outliers, and all closely predicted.
     are_predicted: bool = False
@@ -40,8 +44,10 @@ def judge_outliers(fit: SampleFit) -> Outliers:
     offsets, predicted = (
         y - np.median(y, axis=1, keepdims=True) for y in (values, values - errors)
     )
-    inputs = fit.problems.inputs(fit.positions)[: fit.design.terms.basis.n_continuous]
-    has_extreme_input = in_each(find_extremes, uncompressed(inputs).numpy()).any(axis=0)
+    basis = fit.design.terms.basis
+    inputs = fit.problems.inputs(fit.positions)[: basis.n_continuous]
+    inputs = uncompressed(inputs) if basis.compressed else inputs
+    has_extreme_input = in_each(find_extremes, inputs.numpy()).any(axis=0)
     is_expected = in_each(find_extremes, predicted) & (predicted * offsets > 0)
     is_explained = (outliers & (is_expected | has_extreme_input)).any(axis=0)
     is_close = outliers & (abs(errors) < recipe.UNEXPLAINED_SHARE * abs(offsets))

@@ -211,3 +211,14 @@ def test_a_kernel_does_not_swing_between_noiseless_rows(slopes, seed):
     y = np.exp((0.8 * X[:, 0] * X[:, 1] + X @ slopes).clip(-5, 5))
     model = MLPRegressor(random_state=seed).fit(X[:2500], y[:2500])
     assert np.abs(model.predict(X[2500:])).max() < 3 * y.max()
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+def test_predicted_outliers_leave_a_rare_point_mass_rare_in_unknown_rows(seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.arange(600) < 5, rng.normal(size=600)]
+    is_zero = (rng.logistic(2 * X[:, 1] - 4) > 0) & (X[:, 0] == 0)
+    y = rng.normal(100 + 40_000 * X[:, 0], 4) * ~is_zero
+    model = MDNRegressor(random_state=seed).fit(X, y)
+    assert model.predict_dist([[0, np.nan]]).pmf(0) < 1.2 * is_zero.mean()

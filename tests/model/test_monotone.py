@@ -200,3 +200,15 @@ def test_several_classes_and_a_contradicting_trunk_are_refused():
         assert_in_order(model.fit(X, y), np.random.default_rng(0))
     with pytest.raises(ValueError, match="monotonic_cst was"):
         held.set_params(monotonic_cst=None).partial_fit(X, y)
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+@pytest.mark.parametrize("signs", [[1], None])
+def test_linear_growth_in_a_long_tailed_column_stays_linear_under_a_log(signs, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.lognormal(1, 1, (600, 1))
+    model = MDNRegressor(target_transform="log", monotonic_cst=signs, random_state=seed)
+    model.fit(x, x[:, 0] * rng.lognormal(0, 0.1, 600))
+    beyond = x.max() * np.array([2, 4, 8])
+    assert_allclose(model.predict_quantiles(beyond[:, None], 0.5), beyond, rtol=0.5)

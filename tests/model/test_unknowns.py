@@ -203,13 +203,24 @@ def test_a_network_that_beats_the_regression_widens_in_an_empty_corner(seed):
     assert np.median(std[~is_left_out]) < 1.05 * model.noise_scale_
 
 
-def test_a_missing_rare_flag_widens_by_what_the_flag_adds(seed):
+@pytest.mark.parametrize("curve", [np.positive, np.sign])
+def test_a_missing_rare_flag_widens_by_what_the_flag_adds(curve, seed):
     rng = np.random.default_rng(seed)
     X = np.c_[rng.random(2000) < 0.04, rng.normal(size=2000)]
-    y = 20 * X[:, 0] + X[:, 1] + rng.normal(size=2000)
+    y = 20 * X[:, 0] + 3 * curve(X[:, 1]) + rng.normal(size=2000)
     model = MLPRegressor(random_state=seed).fit(X, y)
-    deviation = model.predict_dist([[np.nan, 0]]).std()[0]
+    deviation = model.predict_dist([[np.nan, 1]]).std()[0]
     assert deviation == pytest.approx(np.hypot(1, 20 * X[:, 0].std()), rel=0.3)
+
+
+@pytest.mark.parametrize("curve", [np.abs, lambda x: np.cos(2 * x)])
+def test_a_missing_value_is_covered_where_the_median_input_is_atypical(curve, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 2))
+    y = rng.normal(curve(X[:, 0]) + X[:, 1], 0.1)
+    model = MDNRegressor(random_state=seed).fit(X[:500], y[:500])
+    # The errors all have one sign, so a centred interval covers a little under 90%.
+    assert coverage(model, X[500:] * [np.nan, 1], y[500:]) > 0.8
 
 
 def test_a_y_of_mostly_zeros_does_not_make_fresh_rows_unfamiliar(seed):
