@@ -163,6 +163,9 @@ RELATED, RUN_REACHES, LEAST_RUNS = 0.15, 8, 4
 # Under this many rows, the kept network trains on all of them. This many others each
 # hold out this share, which sets the stopping epoch and the calibration.
 MAX_FOLDED_ROWS, N_FOLDS, FOLD_FRACTION = 5000, 3, 0.25
+# A random split never holds out all the rows of a label that has this many. Rarer
+# labels stand for those that new rows will bring.
+MIN_KNOWN_LABEL_ROWS = 3
 # A frequency table is expanded to at most this many rows.
 MAX_EXPANDED_ROWS = 20_000
 

@@ -205,7 +205,9 @@ def _read(name: str, cells: Array) -> Column:
     for cell in present:
         if isinstance(cell, complex | np.complexfloating):
             raise ValueError(f"Complex data not supported: {name} holds {cell!r}.")
-        if isinstance(cell, str | bytes | np.datetime64) or hasattr(cell, "strftime"):
+        is_date = isinstance(cell, np.datetime64) or hasattr(cell, "strftime")
+        is_bin = type(cell).__name__ == "Interval"  # As pandas.cut makes.
+        if isinstance(cell, str | bytes) or is_date or is_bin:
             is_text = True
         elif not isinstance(cell, _NUMERIC + _DURATIONS):
             raise TypeError(

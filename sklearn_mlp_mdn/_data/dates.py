@@ -46,18 +46,27 @@ def format_date(seconds: float) -> str:
     return str(np.datetime_as_string(np.datetime64(int(seconds), "s"), "auto"))
 
 
-def choose_cycles(seconds: Array, stream: bool) -> Array:
+def choose_cycles(seconds: Array, earlier: Array, stream: bool) -> Array:
     """Return the codes of the inputs for the cycles that these dates resolve and span.
 
     A cycle is resolved if two dates are at most half a period apart. The first chunk of
     a stream need not span it, since no input can be added later.
+
+    A phase jumps at the end of its cycle, so it is left out where another input would
+    equal it in nearly all rows, and differ in the few others. That is the time elapsed,
+    if the cycle does not repeat. Or it is the phase of one of the ``earlier`` date
+    columns, ``(rows, columns)``, if that lies close, as a trip's start does to its end.
     """
     gaps = np.diff(np.unique(seconds[~np.isnan(seconds)]))
     step = gaps.min() if len(gaps) else 0
     # Long gaps are capped, so that a placeholder such as 9999-12-31 spans nothing.
     spans = np.minimum(gaps[:, None], PERIODS / 2).sum(axis=0)
-    is_used = (2 * step <= PERIODS) & (stream | (spans >= 0.95 * PERIODS))
-    return np.flatnonzero(is_used.repeat(3))
+    n_periods = np.full(len(PERIODS), np.inf) if stream else spans / (0.95 * PERIODS)
+    has_waves = (2 * step <= PERIODS) & (n_periods >= 1)
+    distances = abs(earlier - seconds[:, None])[..., None]  # NaN if either is missing.
+    is_close = np.nansum(np.sign(PERIODS / 2 - distances), axis=0) > 0  # In most rows.
+    has_phase = has_waves & (n_periods >= 2) & ~is_close.any(axis=0)
+    return np.flatnonzero(np.column_stack([has_waves, has_waves, has_phase]))
 
 
 def cycle_inputs(seconds: Array, codes: Array) -> Array:

@@ -13,7 +13,12 @@ from sklearn_mlp_mdn._data import dates, drift
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._data.sentinels import find_onsets, find_sentinels, is_sentinel
+from sklearn_mlp_mdn._data.sentinels import (
+    find_ends,
+    find_onsets,
+    find_sentinels,
+    is_sentinel,
+)
 from sklearn_mlp_mdn._data.tables import Matrix, dense_columns, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 from sklearn_mlp_mdn._utils.moments import (
@@ -80,6 +85,9 @@ class Encoder:
     effects: Effects | None = None
     # The codes of the cycle inputs, which are the first of ``numeric``. None: no dates.
     cycles: Array | None = None
+    # (2, columns): the outermost sentinels below and above, or infinity. A value beyond
+    # one keeps its distance from it, and so is extrapolated.
+    sentinel_ends: Array | None = None
 
     @property
     def n_inputs(self) -> int:
@@ -125,6 +133,7 @@ class Encoder:
         with_sentinel: list[int] = []
         sentinels: list[float] = []  # Those of a column go from the outside in.
         onsets: list[float] = []
+        sentinel_ends = np.repeat([[-np.inf], [np.inf]], matrix.shape[1], axis=1)
         columns = dense_columns(matrix[sample], numeric[varies])
         for i, values in zip(np.flatnonzero(varies), columns, strict=True):
             j, usual = numeric[i], ~np.isnan(values)
@@ -138,6 +147,7 @@ class Encoder:
                     with_sentinel += [j] * len(found)
                     sentinels.extend(found)
                     onsets.extend(find_onsets(found, values[usual]))
+                    sentinel_ends[:, j] = find_ends(found, values[usual])
             spread = 0.0
             if usual.any():
                 values, usual_weights = values[usual], weights[sample][usual]
@@ -151,11 +161,12 @@ class Encoder:
         if not standardize:
             is_raw = ~np.isin(numeric, schema.dates)
             center[is_raw], scale[is_raw & varies] = 0.0, 1.0
+        dated = [j for j in schema.dates if j not in ordered]
+        seconds = matrix[rows[:, None], dated] if dated else np.empty((0, 0))
         cycles = [
             (np.searchsorted(numeric, j), code)
-            for j in schema.dates
-            if j not in ordered
-            for code in dates.choose_cycles(matrix[rows, j], stream)
+            for i, j in enumerate(dated)
+            for code in dates.choose_cycles(seconds[:, i], seconds[:, :i], stream)
         ]
         repeated, codes = np.array(cycles, np.intp).reshape(-1, 2).T
         order = np.append(repeated, np.argsort(is_flag, kind="stable"))
@@ -174,6 +185,7 @@ class Encoder:
             np.array(onsets),
             np.where(is_open | ~varies, n_values, recipe.SETTLED_VALUES)[order],
             cycles=codes if cycles else None,
+            sentinel_ends=sentinel_ends if sentinels else None,
         )
         if sentinels:
             profile = encoder._survey(schema, matrix, rows)
@@ -207,10 +219,12 @@ class Encoder:
 
     def _usual(self, values: Array) -> Array:
         """Move values towards the fill value as they near a sentinel, in place."""
-        shares = self._sentinel_shares(values).T
+        shares, ends = self._sentinel_shares(values).T, self.sentinel_ends
+        beyond = 0.0 if ends is None else values - values.clip(*ends)
         for (j, onset), share in zip(self.sentinel_onsets(), shares, strict=True):
             blend = (1 - share) * onset + share * self.fill[self.numeric == j][0]
             values[:, j] = np.where(share > 0, blend, values[:, j])
+        values += beyond
         return values
 
     def extended(

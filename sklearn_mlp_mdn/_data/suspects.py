@@ -25,7 +25,7 @@ AMOUNT = re.compile(
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = re.compile(
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
-    r"|\d\d?:[0-5]\d(?::[\d.]+)?"
+    r"|(?:-?\d+ days?,? \+?)?\d\d?:[0-5]\d(?::[\d.]+)?"
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:[T ,].*)?",
     re.IGNORECASE,
 )
@@ -50,8 +50,8 @@ def check_text(name: str, counts: dict[str, int]) -> None:
         raise ValueError(
             f"{name} holds dates or times, such as {dates[0].string!r}, but not all in "
             "ISO 8601 (2024-03-01 or 2024-03-01T08:30). Convert it with "
-            "pandas.to_datetime, giving the format, or give it a categorical dtype if "
-            "these are labels."
+            "pandas.to_datetime, giving the format, or with pandas.to_timedelta if "
+            "these are durations. If they are labels, give it a categorical dtype."
         )
     numbers = {match.string for match in _mostly(NUMBER, counts)}
     others = counts.keys() - numbers

@@ -96,18 +96,20 @@ def warn_of_far_values(model: Model, data: TrainingData, transform: str | None) 
         if np.isnan(values).all() or not len(far := _find_outliers(values)):
             continue
         y, rows = columns[far, j], data.rows[far]
-        errors = y - model.mean(data.matrix[rows]).reshape(len(rows), -1)[:, j]
-        is_unexplained = np.abs(errors) > np.abs(y - np.nanmedian(columns[:, j])) / 2
+        means = model.mean(data.matrix[rows]).reshape(len(rows), -1)[:, j]
+        median = np.nanmedian(columns[:, j])
+        is_unexplained = (means - median) / (y - median) < 1 / recipe.EXTREME
         if len(rows := np.unique(data.origin[rows[is_unexplained]])):
             farthest = y[is_unexplained][0]
             listed = ", ".join(map(str, rows[:10])) + ", ..." * (len(rows) > 10)
             name = f"y[:, {j}]" if latent.shape[1] > 1 else "y"
             warn(
                 f"In row(s) {listed}, counted from 0, {name} is as far out as "
-                f"{farthest:g}, which dwarfs its other values, and X does not explain "
-                "that. If these are errors, or codes for a missing value, correct or "
-                'drop them, or use family="student_t". If they are real, it takes '
-                "MDNRegressor to get both the mean and the intervals right.",
+                f"{farthest:g}, which dwarfs its other values, and the model does not "
+                "predict that from X. If these are errors, or codes for a missing "
+                'value, correct or drop them, or use family="student_t". If they are '
+                "real, it takes MDNRegressor to get both the mean and the intervals "
+                "right.",
                 DataWarning,
             )
 

@@ -160,9 +160,9 @@ def finish(model: Model, prepared: Prepared, has_network: bool) -> Model:
     if not (is_needed or has_extreme_y):
         return model
     if has_extreme_y and prepared.regressions:
-        # An intercept would spread such a row's error over all the other rows.
-        is_explained = np.isin(data.rows, prepared.regressions.outliers.explained_rows)
-        data = replace(data, rows=data.rows[~is_explained])
+        # An intercept would spread the error in a huge row over all the small ones.
+        is_in_tail = np.isin(data.rows, prepared.regressions.outliers.tail_rows)
+        data = replace(data, rows=data.rows[~is_in_tail])
     rows = data.rows[sample_positions(len(data.rows), MAX_OUTPUTS // width)]
     unadjusted = replace(_with_intercept(model, torch.zeros(0)), exposure_column=None)
     parts = chunks(len(rows), data.matrix.shape[1], min_rows=256)

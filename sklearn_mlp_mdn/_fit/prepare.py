@@ -141,8 +141,9 @@ def _with_initial_head_bias(
 ) -> Model:
     """Set an untrained head's bias, so that it describes y while ignoring X.
 
-    A mixture starts a component at y's outliers, which keeps some weight in every row.
-    So ``rows`` should leave out the outliers that X explains.
+    A mixture starts a component at y's outliers, and learns in which rows it has
+    weight. It keeps a little in every row, which would swamp the small rows of a long
+    tail. So ``rows`` should leave out the outliers whose inputs are extreme too.
 
     A network underfits a large effect that appears in only a few outliers. If the
     regression predicts those closely, the network is trained as a correction to it.
@@ -226,7 +227,7 @@ def prepare_table(
         regressions = Regressions(
             of_members, noise, regressed.noise_scale, is_blended, outliers
         )
-        usual_rows = np.setdiff1d(usual_rows, outliers.explained_rows)
+        usual_rows = np.setdiff1d(usual_rows, outliers.tail_rows)
         model = _with_posterior(model, solution, data)
     elif settings.early_stopping and not validating:
         warn_of_few_rows()

@@ -96,18 +96,36 @@ def _at_random(
         count = max(
             1, (sizes[chosen].cumsum() - sizes[chosen] / 2).searchsorted(n_valid)
         )
-        yield np.isin(unit, chosen[: min(count, len(sizes) - 1)]) & ~must_train_alone
+        held = np.isin(unit, chosen[: min(count, len(sizes) - 1)]) & ~must_train_alone
+        if len(sizes) == len(unit):
+            held &= ~_first_of_held_levels(
+                model, data, data.rows, held, recipe.MIN_KNOWN_LABEL_ROWS
+            )
+        yield held
 
 
-def _first_of_late_levels(model: Model, data: Data, rows: Array, held: Array) -> Array:
-    """Mark the earlier half of the rows of each level that only ``held`` rows have.
+def _first_of_held_levels(
+    model: Model, data: Data, rows: Array, held: Array, min_rows: int = 1
+) -> Array:
+    """Mark the first half of the rows of each label or flag that is wholly ``held``.
 
-    They should train. The final model will know such a level, so errors from a model
-    that has never seen it would mislead the calibration.
+    They should train. The final model will know such a label, so errors from a model
+    that has never seen it would mislead the calibration. Labels with under ``min_rows``
+    rows are left alone.
     """
     encoder, marked = model.encoder, np.zeros(len(held), bool)
     if is_out_of_core(data.matrix):
         return marked
+    flags = slice(encoder.n_continuous, None)
+    fills = dict(zip(encoder.numeric[flags], encoder.fill[flags], strict=True))
+    for j in [*model.schema.levels, *fills]:
+        values = data.matrix[rows, j]
+        codes = (abs(values - fills[j]) > 0 if j in fills else values).astype(np.intp)
+        n_trained, n_held = (np.bincount(codes, mask) for mask in (~held, held))
+        is_late = (n_trained == 0) & (n_held >= min_rows)
+        if len(late := np.flatnonzero(is_late[codes])):
+            marked[late] |= 2 * count_earlier(codes[late]) < n_held[codes[late]]
+    return marked
     for j in [*model.schema.levels, *encoder.numeric[encoder.n_continuous :]]:
         values = data.matrix[rows, j]
         late = np.flatnonzero(held & ~np.isin(values, values[~held]))
@@ -127,7 +145,7 @@ def _last(fraction: float, model: Model, rows: RowCoordinates) -> Array:
     held = np.isin(unit, latest[: min(n_valid, len(sizes) - 1)])
     must_train = _one_of_each_class(model, rows, order)
     if len(sizes) == n_rows:
-        must_train[order] |= _first_of_late_levels(
+        must_train[order] |= _first_of_held_levels(
             model, data, data.rows[order], held[order]
         )
     is_eligible = held & ~np.isin(unit, unit[must_train])

@@ -90,10 +90,8 @@ class Format3Extrapolation(Format4Extrapolation):
 
     span = 1
 
-    def shift(
-        self, slope: Tensor, earlier: Tensor, span: Any, n_strides: Tensor
-    ) -> Tensor:
-        return slope * n_strides
+    def decay(self, slope: Tensor, earlier: Tensor, span: Any) -> Tensor:
+        return torch.zeros_like(slope)
 
 
 @dataclass(frozen=True)

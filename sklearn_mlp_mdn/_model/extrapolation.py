@@ -47,20 +47,25 @@ class Extrapolation:
     # The earlier slope is measured over this many strides, behind the last one.
     span: ClassVar[int] = 2
 
-    def shift(
-        self, slope: Tensor, earlier: Tensor, span: Any, n_strides: Tensor
-    ) -> Tensor:
-        """Return how far a predictor moves, given its last slope and an earlier one.
+    def decay(self, slope: Tensor, earlier: Tensor, span: Any) -> Tensor:
+        """Return d, for a slope that falls as ``1 / (1 + d * strides)``.
 
-        The last is measured over one stride, and the earlier over ``span`` before it.
-        A concave trend is extrapolated logarithmically. So a straight line stays
-        straight under a log link, and exponential growth goes on.
+        It is 0 unless the trend is concave. The last slope is measured over one stride,
+        and the earlier one over the ``span`` before it.
         """
         is_concave = (slope * earlier > 0) & (earlier.abs() > 1.001 * slope.abs())
         distance = (1 + span) / 2  # Between the midpoints of the two.
-        decay = torch.where(is_concave, 1 - slope / earlier, 1.0) / distance
+        return torch.where(is_concave, 1 - slope / earlier, 0.0) / distance
+
+    def shift(self, slope: Tensor, decay: Tensor, n_strides: Tensor) -> Tensor:
+        """Return how far a predictor moves, given its last slope.
+
+        A concave trend is extrapolated logarithmically. So a straight line stays
+        straight under a log link, and exponential growth goes on.
+        """
         slowed = (1 + decay * n_strides / (1 + decay / 2)).log() / decay
-        return slope * torch.where(is_concave, slowed, n_strides)
+        # A lesser decay changes next to nothing, and is lost in float32's rounding.
+        return slope * torch.where(decay > 1e-4, slowed, n_strides)
 
     def with_row_weights(self, probed: Tensor, outputs: Tensor, count: int) -> Tensor:
         """Give the probes of each row that row's own weights of the components.
@@ -143,13 +148,17 @@ class Extrapolation:
         slope, earlier = last - near, (near - far) / span
         ahead = logarithmic_beyond(n_strides, frozen.STRAIGHT_STRIDES)
         # In a long tail the span is short, and ends where the rows are dense. The slope
-        # there says little about the curvature at this end.
-        curvature = 2 * (slope - earlier) / (1 + span) * (span / self.span) ** 2
-        squares = curvature.square()
+        # there says little about this end, so the edge has to confirm its decay.
+        trust, decay = (span / self.span) ** 3, self.decay(slope, earlier, span)
+        squares = (trust * 2 * (slope - earlier) / (1 + span)).square()
         for value, step in zip(at_edge, steps[2:], strict=True):
-            squares = squares + ((last - value) / step - slope).square()
+            local, distance = (last - value) / step, (1 - step) / 2
+            confirmed = (slope / local - 1).clamp(min=0) / distance
+            confirmed = torch.where(slope * local > 0, confirmed.minimum(decay), decay)
+            decay = confirmed + trust * (decay - confirmed)
+            squares = squares + (local - slope / (1 + decay * distance)).square()
         curvature_variance = squares * n_strides.square()
-        return [self.shift(slope, earlier, span, ahead), curvature_variance, n_strides]
+        return [self.shift(slope, decay, ahead), curvature_variance, n_strides]
 
     def _constrained_trend(self, x: Tensor, edge: Tensor, center: Tensor) -> Tensor:
         """Return the predictors' shift from the constrained inputs, each by itself."""
@@ -172,6 +181,7 @@ class Extrapolation:
             earlier = (near - far) / span * self.slows_when_constrained
             # The axes are (rows, members, predictors, inputs).
             ahead = (side * n_strides).clamp(min=0).permute(2, 0, 1)[:, :, None]
-            shift = self.shift(last - near, earlier, span, ahead)
+            decay = self.decay(last - near, earlier, span)
+            shift = self.shift(last - near, decay, ahead)
             shifts.append(shift.sum(3).permute(1, 2, 0))
         return shifts[0] + shifts[1]

@@ -1,4 +1,4 @@
-"""Tell which of y's outliers X accounts for, by the regression's leave-one-out fit.
+"""Tell how y's outliers relate to X, which decides how the network starts.
 
 A value is *extreme* if it is many times further from the median than nine tenths of the
 others are. An *outlier* is an extreme value beyond a gap; a smooth long tail has none.
@@ -20,8 +20,8 @@ class Outliers(NamedTuple):
     """What X says of y's outliers. The default is for a y without any."""
 
     # The table's rows whose y is an outlier, and which have an extreme continuous input
-    # or a prediction that is extreme in the same direction.
-    explained_rows: Array = np.zeros(0, np.intp)
+    # too. They are the end of a long tail, and no separate kind of row.
+    tail_rows: Array = np.zeros(0, np.intp)
     # Whether a target's extreme values are all outliers, and all closely predicted.
     are_predicted: bool = False
 
@@ -41,18 +41,16 @@ def judge_outliers(fit: SampleFit) -> Outliers:
     if not (has_locations and (outliers := in_each(find_outliers, values)).any()):
         return Outliers()
     errors, extremes = fit.leave_one_out_errors(), in_each(find_extremes, values)
-    offsets, predicted = (
-        y - np.median(y, axis=1, keepdims=True) for y in (values, values - errors)
-    )
+    offsets = values - np.median(values, axis=1, keepdims=True)
     basis = fit.design.terms.basis
     inputs = fit.problems.inputs(fit.positions)[: basis.n_continuous]
     inputs = uncompressed(inputs) if basis.compressed else inputs
     has_extreme_input = in_each(find_extremes, inputs.numpy()).any(axis=0)
-    is_expected = in_each(find_extremes, predicted) & (predicted * offsets > 0)
-    is_explained = (outliers & (is_expected | has_extreme_input)).any(axis=0)
-    is_close = outliers & (abs(errors) < recipe.UNEXPLAINED_SHARE * abs(offsets))
+    # What the regression leaves of an outlier has to be within the network's reach.
+    tolerance = np.minimum(recipe.UNEXPLAINED_SHARE * abs(offsets), recipe.REACH)
+    is_close = outliers & (abs(errors) < tolerance)
     are_all_close = (is_close == extremes).all(axis=1)
     return Outliers(
-        fit.problems.rows[fit.positions[is_explained]],
+        fit.problems.rows[fit.positions[outliers.any(axis=0) & has_extreme_input]],
         bool((extremes.any(axis=1) & are_all_close).any()),
     )

@@ -242,6 +242,19 @@ def test_sentinels_do_not_erase_a_column(seed, codes, share):
     assert rmse(model, X[is_coded], 3 + X[is_coded, 1]) < 0.6  # The mean count's term.
 
 
+@pytest.mark.study
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_value_beyond_a_recurring_far_one_is_extrapolated(sign, seed):
+    rng = np.random.default_rng(seed)
+    x = sign * np.r_[rng.uniform(0, 10, 280), np.full(20, 500.0)]
+    model = MLPRegressor(random_state=seed).fit(x[:, None], rng.normal(x / 2))
+    beyond = sign * np.array([500, 510, 550, 600])
+    with pytest.warns(DriftWarning):
+        model.predict(np.full((100, 1), beyond[-1]))
+    predicted = [model.predict([[value]])[0] for value in beyond]
+    assert predicted == pytest.approx(beyond / 2, abs=5)
+
+
 def test_ordinary_extremes_are_not_sentinels(seed):
     rng = np.random.default_rng(seed)
     columns = [

@@ -66,9 +66,9 @@ def text_forms(X):
 
 
 def n_cycles(X, **parameters):
-    """Count the cycles from the inputs of a model of one column with no gaps."""
+    """Count the cycles of one column with no gaps. Each has two or three inputs."""
     model = brief(X, np.arange(len(X)) % 7.0, hidden_layer_sizes=(), **parameters)
-    return (model.hidden_features(X).shape[1] - 1) / 3
+    return np.ceil((model.hidden_features(X).shape[1] - 1) / 3)
 
 
 @zones
@@ -162,6 +162,29 @@ def test_the_inputs_of_cycles_keep_their_saved_meaning():
 def test_only_cycles_that_the_rows_resolve_and_span_are_used(freq, n, expected):
     when = pd.date_range("2020", periods=n, freq=freq, tz="Europe/London")
     assert n_cycles(pd.DataFrame({"when": when})) == expected
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(("freq", "n"), [("h", 168), ("5min", 288), ("D", 365)])
+def test_a_trend_over_exactly_one_cycle_goes_on(freq, n, seed):
+    monday, steps = "2018-01-01", np.arange(n + n // 4)
+    X = pd.DataFrame({"when": pd.date_range(monday, periods=len(steps), freq=freq)})
+    truth = 50 + 20 * steps / n
+    y = np.random.default_rng(seed).normal(truth)
+    model = MLPRegressor(random_state=seed).fit(X[:n], y[:n])
+    assert abs(np.mean(model.predict(X[n:]) - truth[n:])) < 1
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("seed", range(6))
+def test_the_time_between_two_dates_is_right_across_the_end_of_a_week(seed):
+    rng = np.random.default_rng(seed)
+    seconds, minutes = rng.integers(30 * 86400, size=2300), rng.integers(5, 120, 2300)
+    start = pd.Timestamp("2021") + pd.to_timedelta(seconds, "s")
+    X = pd.DataFrame({"start": start, "end": start + pd.to_timedelta(minutes, "min")})
+    y = rng.normal(0.3 * minutes)
+    model = MLPRegressor(random_state=seed).fit(X[:300], y[:300])
+    assert np.abs(model.predict(X[300:]) - 0.3 * minutes[300:]).max() < 3
 
 
 def test_a_constrained_date_has_no_cycles():

@@ -126,6 +126,8 @@ def test_validation_rows_teach_the_input_handling_nothing():
         (["2020-01-31", "2021-02-30"], r"dates.*pandas\.to_datetime"),
         (["31/01/2020", "5 Mar 2021"], r"dates.*pandas\.to_datetime"),
         (["13:30:00", "9:15"], "dates or times"),
+        (["0 days 11:48:51", "-1 days +23:00:00"], r"pandas\.to_timedelta"),
+        (["1 day, 2:03:04", "3 days, 0:00:00"], r"pandas\.to_timedelta"),
         (["1,5", "2,25"], "numbers stored as text.*decimal="),
         (["1 200", "3\u00a0400"], "numbers stored as text"),
         (["1.5", "?", "2", "7"], r"numbers stored as text.*'\?'.*na_values="),

@@ -1,6 +1,7 @@
 """A few values of y that lie far from all the others."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -222,3 +223,41 @@ def test_predicted_outliers_leave_a_rare_point_mass_rare_in_unknown_rows(seed):
     y = rng.normal(100 + 40_000 * X[:, 0], 4) * ~is_zero
     model = MDNRegressor(random_state=seed).fit(X, y)
     assert model.predict_dist([[0, np.nan]]).pmf(0) < 1.2 * is_zero.mean()
+
+
+@pytest.mark.study
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+@pytest.mark.parametrize("n_rare", [10, 20, 40])
+@pytest.mark.parametrize("spread", [0.3, 0.7])
+def test_a_rare_label_with_a_large_and_noisy_y_gets_its_own_mean(n_rare, spread, seed):
+    rng = np.random.default_rng(seed)
+    is_rare, x = np.arange(500) < n_rare, rng.normal(size=500)
+    labels = np.where(is_rare, "d", rng.choice(["a", "b", "c"], 500))
+    X = pd.DataFrame({"label": labels, "x": x})
+    y = np.where(is_rare, rng.lognormal(9, spread, 500), rng.normal(50 + 5 * x, 3))
+    predicted = MDNRegressor(random_state=seed).fit(X, y).predict(X)
+    assert predicted[is_rare].mean() == pytest.approx(y[is_rare].mean(), rel=0.1)
+    # Jeffreys's prior would leave half a row's worth of such a y in the other rows.
+    half_a_row = y[is_rare].mean() / 2 / np.sum(~is_rare)
+    assert np.median(np.abs(predicted - 50 - 5 * x)[~is_rare]) < half_a_row
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(("n_rows", "n_rare", "factor"), [(80, 5, 10), (40, 4, 30)])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_small_table_s_rare_group_is_learnt_wherever_its_rows_fall(
+    n_rows, n_rare, factor, seed
+):
+    """In two of these tables, a fold's share of the hashes holds the whole group."""
+    rng, size = np.random.default_rng(seed), n_rows + 400
+    label = rng.choice(list("abc"), size).astype(object)
+    label[rng.choice(n_rows, n_rare, replace=False)] = "big"
+    X = pd.DataFrame(
+        {"g": label, "x": rng.normal(size=size), "z": rng.normal(size=size)}
+    )
+    level = np.select([label == "big", label == "a"], [factor, 1.5], 1)
+    y = 10 * level * np.exp(0.3 * X["x"]) * rng.lognormal(-0.005, 0.1, size)
+    X, y, is_rare = X[:n_rows], y[:n_rows], label[:n_rows] == "big"
+    predicted = HeteroscedasticRegressor(random_state=seed).fit(X, y).predict(X)
+    for rows in is_rare, ~is_rare:
+        assert predicted[rows].mean() == pytest.approx(y[rows].mean(), rel=0.25)

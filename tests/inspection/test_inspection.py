@@ -264,3 +264,13 @@ def test_the_display_draws_the_effect(model):
 def test_an_ensemble_s_summary_has_its_idle_column(estimator_class):
     model = quick(estimator_class, n_members=2).fit(*table(estimator_class))
     assert [c.used for c in summary(model).columns.values()] == [True, True, False]
+
+
+def test_the_effect_of_a_binned_column_has_a_row_for_each_bin(seed):
+    rng = np.random.default_rng(seed)
+    age = rng.uniform(20, 80, 300)
+    X = pd.DataFrame({"x": rng.normal(size=300), "bin": pd.cut(age, [20, 40, 60, 80])})
+    model = MLPRegressor(random_state=seed).fit(X, rng.normal(age / 10))
+    for values in None, list(X["bin"].cat.categories):
+        found = effect(model, X, "bin", values)
+        assert found.mean == pytest.approx([3, 5, 7], abs=0.35)

@@ -212,3 +212,5 @@ def test_linear_growth_in_a_long_tailed_column_stays_linear_under_a_log(signs, s
     model.fit(x, x[:, 0] * rng.lognormal(0, 0.1, 600))
     beyond = x.max() * np.array([2, 4, 8])
     assert_allclose(model.predict_quantiles(beyond[:, None], 0.5), beyond, rtol=0.5)
+    # The added variance inflates the mean, but not at once.
+    assert model.predict(beyond[:1, None]) == pytest.approx(beyond[0], rel=0.25)
