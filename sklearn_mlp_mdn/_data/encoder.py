@@ -13,12 +13,7 @@ from sklearn_mlp_mdn._data import dates, drift
 from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._data.sentinels import (
-    find_ends,
-    find_onsets,
-    find_sentinels,
-    is_sentinel,
-)
+from sklearn_mlp_mdn._data.sentinels import find_onsets, find_sentinels, is_sentinel
 from sklearn_mlp_mdn._data.tables import Matrix, dense_columns, take_rows
 from sklearn_mlp_mdn._utils.arrays import Array, chunks, sample_positions
 from sklearn_mlp_mdn._utils.moments import (
@@ -85,9 +80,9 @@ class Encoder:
     effects: Effects | None = None
     # The codes of the cycle inputs, which are the first of ``numeric``. None: no dates.
     cycles: Array | None = None
-    # (2, columns): the outermost sentinels below and above, or infinity. A value beyond
-    # one keeps its distance from it, and so is extrapolated.
-    sentinel_ends: Array | None = None
+    # The limit of each sentinel's indicator. None: 1. That of an outermost one is
+    # higher, so that the trend towards it goes on beyond it.
+    max_shares: Array | None = None
 
     @property
     def n_inputs(self) -> int:
@@ -133,7 +128,7 @@ class Encoder:
         with_sentinel: list[int] = []
         sentinels: list[float] = []  # Those of a column go from the outside in.
         onsets: list[float] = []
-        sentinel_ends = np.repeat([[-np.inf], [np.inf]], matrix.shape[1], axis=1)
+        max_shares: list[float] = []
         columns = dense_columns(matrix[sample], numeric[varies])
         for i, values in zip(np.flatnonzero(varies), columns, strict=True):
             j, usual = numeric[i], ~np.isnan(values)
@@ -147,7 +142,8 @@ class Encoder:
                     with_sentinel += [j] * len(found)
                     sentinels.extend(found)
                     onsets.extend(find_onsets(found, values[usual]))
-                    sentinel_ends[:, j] = find_ends(found, values[usual])
+                    is_inner = np.isin(found, onsets[-len(found) :])
+                    max_shares.extend(np.where(is_inner, 1, frozen.LINEAR_RANGE))
             spread = 0.0
             if usual.any():
                 values, usual_weights = values[usual], weights[sample][usual]
@@ -185,7 +181,7 @@ class Encoder:
             np.array(onsets),
             np.where(is_open | ~varies, n_values, recipe.SETTLED_VALUES)[order],
             cycles=codes if cycles else None,
-            sentinel_ends=sentinel_ends if sentinels else None,
+            max_shares=np.array(max_shares),
         )
         if sentinels:
             profile = encoder._survey(schema, matrix, rows)
@@ -215,16 +211,15 @@ class Encoder:
         if self.onsets is None:
             return is_exact
         shares = (cells - self.onsets) / (self.sentinels - self.onsets)
-        return np.where(is_exact, 1, np.nan_to_num(shares).clip(0, 1))
+        limit = 1 if self.max_shares is None else self.max_shares
+        return np.where(is_exact, 1, np.nan_to_num(shares).clip(0, limit))
 
     def _usual(self, values: Array) -> Array:
         """Move values towards the fill value as they near a sentinel, in place."""
-        shares, ends = self._sentinel_shares(values).T, self.sentinel_ends
-        beyond = 0.0 if ends is None else values - values.clip(*ends)
+        shares = self._sentinel_shares(values).T
         for (j, onset), share in zip(self.sentinel_onsets(), shares, strict=True):
             blend = (1 - share) * onset + share * self.fill[self.numeric == j][0]
             values[:, j] = np.where(share > 0, blend, values[:, j])
-        values += beyond
         return values
 
     def extended(

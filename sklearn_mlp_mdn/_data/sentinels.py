@@ -56,13 +56,3 @@ def find_onsets(sentinels: Array, ordinary: Array) -> Array:
     low, high = ordinary.min() - reach, ordinary.max() + reach
     knots = np.sort([*sentinels, low, high])
     return knots[np.searchsorted(knots, sentinels) + np.where(sentinels < low, 1, -1)]
-
-
-def find_ends(sentinels: Array, ordinary: Array) -> Array:
-    """Return the least sentinel below the ordinary values, and the greatest above.
-
-    A side without one gets infinity. Each is moved outwards by the tolerance.
-    """
-    sides, ends = np.array([-1, 1]), np.array([sentinels.min(), sentinels.max()])
-    is_outside = sides * (ends - ordinary[0]) > 0
-    return ends + sides * np.where(is_outside, TOLERANCE * abs(ends), np.inf)

@@ -44,7 +44,10 @@ def variances_if_unknown(model: Model, train: Rows, masks: list[Tensor]) -> list
     inputs, _, weights = train.gather(train.index)
     inputs = network.input_range.clamped(inputs.double())
     shares = weights[:, 0] / weights.sum()
-    unknown_row = model.encoder.encode(model.unseen_codes[None], slice(None))
+    encoder = model.encoder
+    unknown_row = encoder.encode(model.unseen_codes[None], slice(None))
+    # What an indicator of missing values adds has been learnt, and is no error.
+    unknown_row[:, len(encoder.numeric) :][:, : len(encoder.with_gaps)] = 0
     # Rounded as the training inputs are, so that a row with this value has no shift.
     unknown = inputs.new_tensor(unknown_row.astype(np.float32)).T
 

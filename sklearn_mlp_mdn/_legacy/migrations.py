@@ -354,7 +354,7 @@ _ADDED_IN_5: dict[str, State] = {
         "exponent": 1.0,
     },
     "schema": {"identifiers": [], "dates": [], "time_zones": []},
-    "encoder": {"cycles": None, "sentinel_ends": None},
+    "encoder": {"cycles": None, "max_shares": None},
     "profile": {"n_nearly_pooled": 0},
     "report": {"n_repeats": 0},
 }

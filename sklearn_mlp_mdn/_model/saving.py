@@ -69,7 +69,7 @@ PARTS = {
     "encoder": Part(
         Encoder,
         "numeric n_continuous center scale fill compress with_gaps coded "
-        "with_sentinel sentinels onsets n_values profile effects cycles sentinel_ends",
+        "with_sentinel sentinels onsets n_values profile effects cycles max_shares",
     ),
     "profile": Part(
         Profile, "n_rows least greatest n_missing n_unseen n_nearly_pooled"

@@ -33,18 +33,16 @@ def encode(encoder: Encoder, matrix: Tensor) -> Tensor:
             shares = (torch.where(coded.isnan(), onsets, coded) - onsets) / (
                 sentinels - onsets
             )
-            shares = shares.clamp(0, 1)
+            limit = 1.0 if encoder.max_shares is None else encoder.max_shares
+            shares = shares.clamp(min=0).minimum(constant(limit))
     if len(encoder.numeric):
         values, fill = _columns(matrix, encoder.numeric), constant(encoder.fill)
-        values = given = torch.where(values.isnan(), fill, values)
+        values = torch.where(values.isnan(), fill, values)
         for i, (j, onset) in enumerate(encoder.sentinel_onsets()):
             share = shares[:, i, None] * constant(encoder.numeric == j)
             values = torch.where(
                 share > 0, (1 - share) * constant(onset) + share * fill, values
             )
-        if encoder.sentinel_ends is not None:
-            low, high = map(constant, encoder.sentinel_ends[:, encoder.numeric])
-            values = values + (given - given.maximum(low).minimum(high))
         values = (values - constant(encoder.center)) / constant(encoder.scale)
         if encoder.compress:
             inside = values.clamp(-frozen.LINEAR_RANGE, frozen.LINEAR_RANGE)

@@ -250,7 +250,7 @@ def test_a_value_beyond_a_recurring_far_one_is_extrapolated(sign, seed):
     model = MLPRegressor(random_state=seed).fit(x[:, None], rng.normal(x / 2))
     beyond = sign * np.array([500, 510, 550, 600])
     with pytest.warns(DriftWarning):
-        model.predict(np.full((100, 1), beyond[-1]))
+        model.predict(np.full((100, 1), sign * 1500))
     predicted = [model.predict([[value]])[0] for value in beyond]
     assert predicted == pytest.approx(beyond / 2, abs=5)
 
