@@ -126,12 +126,6 @@ def _first_of_held_levels(
         if len(late := np.flatnonzero(is_late[codes])):
             marked[late] |= 2 * count_earlier(codes[late]) < n_held[codes[late]]
     return marked
-    for j in [*model.schema.levels, *encoder.numeric[encoder.n_continuous :]]:
-        values = data.matrix[rows, j]
-        late = np.flatnonzero(held & ~np.isin(values, values[~held]))
-        _, _, level, counts = np.unique_all(values[late])
-        marked[late] |= 2 * count_earlier(level) < counts[level]
-    return marked
 
 
 def _last(fraction: float, model: Model, rows: RowCoordinates) -> Array:

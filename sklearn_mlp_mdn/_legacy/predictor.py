@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -90,7 +89,7 @@ class Format3Extrapolation(Format4Extrapolation):
 
     span = 1
 
-    def decay(self, slope: Tensor, earlier: Tensor, span: Any) -> Tensor:
+    def decay(self, slope: Tensor, earlier: Tensor, span: Tensor | int) -> Tensor:
         return torch.zeros_like(slope)
 
 

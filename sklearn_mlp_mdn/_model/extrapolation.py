@@ -9,7 +9,7 @@ are ``(members, size, rows)``.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -47,7 +47,7 @@ class Extrapolation:
     # The earlier slope is measured over this many strides, behind the last one.
     span: ClassVar[int] = 2
 
-    def decay(self, slope: Tensor, earlier: Tensor, span: Any) -> Tensor:
+    def decay(self, slope: Tensor, earlier: Tensor, span: Tensor | int) -> Tensor:
         """Return d, for a slope that falls as ``1 / (1 + d * strides)``.
 
         It is 0 unless the trend is concave. The last slope is measured over one stride,
@@ -137,7 +137,7 @@ class Extrapolation:
         n_strides = excess.square().sum(1, keepdim=True).sqrt()
         inwards = stride * excess / n_strides.clamp(min=1e-12)
         start, others = bounds.linear(edge[:, : low.shape[1]]), edge[:, low.shape[1] :]
-        steps: list[Any] = [1, 1 + self.span, *self.edge_probes(n_strides)]
+        steps: list[Tensor | int] = [1, 1 + self.span, *self.edge_probes(n_strides)]
         places = [(start - n * inwards).clamp(low, high) for n in steps]
         probes = [torch.cat([bounds.encoded(place), others], 1) for place in places]
         span = self.measured_span(places[0], places[1], stride)
