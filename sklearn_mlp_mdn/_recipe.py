@@ -297,8 +297,6 @@ CRPS_CLEARANCE = 1.5
 
 # The log Bayes factor that a curve or the kernel needs: odds of 20 to 1.
 EVIDENCE = 3.0
-# When levels are fitted, an outlying input counts as at most so many ranges beyond.
-FITTED_REACH = 1.0
 # Curves and the kernel are selected in this round, once their variances are estimated.
 # Rounds end when the degrees of freedom have moved by less than this share.
 SELECTION_ROUND, MAX_ROUNDS, DOF_TOL = 3, 20, 0.03
@@ -428,14 +426,6 @@ SKEWS = -1.5, 4.0
 def share_cost(share: float) -> float:
     """Return minus the log prior of a network's share, which favours a blend."""
     return 30 * (share - 0.65) ** 2
-
-
-# Beyond the training inputs
-
-
-def most_outliers(n_rows: int) -> int:
-    """Return how many values at each end a range may leave out: about one in 100."""
-    return min(32, (n_rows + 80) // 100)
 
 
 # Regularisers

@@ -53,8 +53,8 @@ def _extend_range(network: Network, rows: Rows) -> None:
     """Extend the network's record of each input's range to cover these rows."""
     if network.input_range:
         n_inputs = network.architecture.n_inputs
-        batches = rows.batches(max(1, CHUNK_VALUES // n_inputs), n_inputs)
-        network.input_range.extend((batch.inputs for batch in batches), len(rows))
+        for batch in rows.batches(max(1, CHUNK_VALUES // n_inputs), n_inputs):
+            network.input_range.extend(batch.inputs)
 
 
 def fitted_net(model: Model, trained: Net) -> Net:

@@ -19,12 +19,13 @@ class Format4Terms(Terms):
     """
 
     degree: int = 1
+    reach = 1.0
 
     def weighted_sum(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
         return lambda x: weight @ self(x)
 
-    def __call__(self, x: Tensor, reach: float = 1.0) -> Tensor:
-        terms, start = super().__call__(x, 1.0), 1 + self.basis.n_inputs
+    def __call__(self, x: Tensor) -> Tensor:
+        terms, start = super().__call__(x), 1 + self.basis.n_inputs
         columns = x[:, : self.basis.n_continuous].split(1, 1)
         products = [
             math.prod(factors)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -56,6 +57,8 @@ class Terms:
     # unless the input is skewed.
     warp: Tensor
     frequencies: Tensor  # (waves, kernel inputs)
+    # For how many ranges t goes on beyond the training inputs.
+    reach: ClassVar[float] = frozen.LINEAR_REACH
 
     @cached_property
     def _orders(self) -> Tensor:
@@ -74,12 +77,12 @@ class Terms:
         signs[1 + basis.n_inputs :][: len(curved)] = curved
         return signs
 
-    def positions(self, x: Tensor, reach: float) -> tuple[Tensor, Tensor]:
-        """Return t and u. t goes on for ``reach`` ranges beyond its own."""
+    def positions(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return t and u. Only t goes on beyond the range."""
         basis, (least, factor, c) = self.basis, self.warp
         x = x[:, : basis.n_curves]
         x = uncompressed(x) if basis.compressed else x
-        t = ((x - least) * factor).clamp(-reach, 1 + reach)
+        t = ((x - least) * factor).clamp(-self.reach, 1 + self.reach)
         u = t.clamp(0, 1)
         return t, torch.where(c == 0, u, (1 + c * u).log() / (1 + c + (c == 0)).log())
 
@@ -102,11 +105,11 @@ class Terms:
         angles = self.angles(x)
         return torch.cat([angles.sin(), angles.cos_()], 1).div_(self.basis.n_waves**0.5)
 
-    def __call__(self, x: Tensor, reach: float = frozen.LINEAR_REACH) -> Tensor:
+    def __call__(self, x: Tensor) -> Tensor:
         """Map ``(members, inputs, rows)`` to ``(members, terms, rows)``."""
         parts = [torch.ones_like(x[:, :1]), x]
         if self.basis.n_curves:
-            t, u = self.positions(x, reach)
+            t, u = self.positions(x)
             curves = t[:, :, None], u[:, :, None], self.shapes(u)
             parts.append(torch.cat(curves, 2).flatten(1, 2))
         if self.basis.n_waves:
@@ -128,7 +131,7 @@ class Terms:
         kept = torch.cat([linear, curves[..., 0], curves[..., 1], shapes], 2)
 
         def evaluate(x: Tensor) -> Tensor:
-            t, u = self.positions(x, frozen.LINEAR_REACH)
+            t, u = self.positions(x)
             values = torch.cat([x, t, u, self.shapes(u, inputs).flatten(1, 2)], 1)
             return intercept + kept @ values
 

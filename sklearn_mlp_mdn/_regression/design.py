@@ -23,8 +23,8 @@ class Kind(IntEnum):
     KERNEL = 3
 
 
-def make_terms(basis: Basis, x: Tensor, low: Tensor, high: Tensor) -> Terms:
-    """Return terms whose curves span the ``(inputs, rows)`` of ``x``, within bounds.
+def make_terms(basis: Basis, x: Tensor) -> Terms:
+    """Return terms whose curves span the ``(inputs, rows)`` of ``x``.
 
     A skewed input gets the warp ``u = log(1 + c t) / log(1 + c)`` of ``Terms``, with
     the c that maps its median to 1/2. For a log-normal input u is then linear in its
@@ -32,7 +32,7 @@ def make_terms(basis: Basis, x: Tensor, low: Tensor, high: Tensor) -> Terms:
     """
     warp = torch.zeros(3, basis.n_curves, 1, dtype=torch.float32)  # The saved dtype.
     for j in range(basis.n_curves):
-        values = torch.cat([low[j], high[j], x[j].clamp(low[j], high[j])]).double()
+        values = x[j].double()
         values = (uncompressed(values) if basis.compressed else values).unique()
         if len(values) > 1:
             inverse_range = 1 / (values[-1] - values[0])

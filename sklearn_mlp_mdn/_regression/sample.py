@@ -18,7 +18,6 @@ from sklearn_mlp_mdn._data.effects import LevelCodes, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._likelihoods import Likelihood
 from sklearn_mlp_mdn._model.model import Model
-from sklearn_mlp_mdn._model.network.input_range import InputRange
 from sklearn_mlp_mdn._model.regression import Basis, Terms
 from sklearn_mlp_mdn._regression.design import Design, make_terms
 from sklearn_mlp_mdn._regression.objective import Problem
@@ -163,11 +162,7 @@ class Problems:
         positions = np.arange(len(self.rows))
         input_chunks = self.input_chunks(positions, terms.basis.n_terms)
         offset = torch.cat(
-            [
-                coefficients @ terms(x[None].double(), recipe.FITTED_REACH)[0]
-                for x in input_chunks
-            ],
-            1,
+            [coefficients @ terms(x[None].double())[0] for x in input_chunks], 1
         )
         return replace(
             self.problem(positions, offset.new_zeros(len(positions), 0)), offset=offset
@@ -186,19 +181,11 @@ def sample_problem(
     x = problems.inputs(
         sample_positions(n_rows, recipe.regression_rows(basis.n_terms, 1, n_visits))
     )
-    input_range = InputRange(
-        1, basis.n_continuous, basis.n_continuous, basis.compressed
+    design = Design.learn(
+        make_terms(basis, x), x, _input_sources(problems.model.encoder)
     )
-    input_range.extend([x[None]], x.shape[1])
-    terms = make_terms(basis, x, input_range.low[0], input_range.high[0])
-
-    def clamped(x: Tensor) -> Tensor:
-        """Clamp outlying inputs, since one mistyped value would distort a curve."""
-        return input_range.clamped(x[None])[0]
-
-    design = Design.learn(terms, clamped(x), _input_sources(problems.model.encoder))
     n_affordable = recipe.regression_rows(len(design.groups), n_predictors, n_visits)
     positions = sample_positions(n_rows, n_affordable)
     input_chunks = problems.input_chunks(positions, basis.n_terms)
-    columns = torch.cat([design.columns(clamped(x)) for x in input_chunks])
+    columns = torch.cat([design.columns(x) for x in input_chunks])
     return design, problems.problem(positions, columns), positions

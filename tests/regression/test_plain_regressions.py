@@ -193,13 +193,6 @@ def test_a_column_of_two_years_has_a_trend(seed):
     assert std[1] >= std[0]
 
 
-def test_one_mistyped_input_leaves_the_trend_alone(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.uniform(0, 10, (1000, 1))
-    y, X[0] = 3 * X[:, 0] + rng.normal(size=1000), 1000
-    assert density(seed).fit(X, y).predict([[40]])[0] == pytest.approx(120, rel=0.03)
-
-
 @far_rows
 def test_constant_noise_widens_beyond_the_inputs(seed):
     rng = np.random.default_rng(seed)

@@ -1,12 +1,11 @@
 """The range of the inputs that a network has trained on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from sklearn_mlp_mdn import _frozen as frozen
-from sklearn_mlp_mdn import _recipe as recipe
 
 # The relative error of float32.
 ROUNDING = 2**-22
@@ -55,31 +54,12 @@ class InputRange(nn.Module):
         """Undo ``linear``."""
         return logarithmic_beyond(x, frozen.LINEAR_RANGE) if self.is_compressed else x
 
-    def extend(self, batches: Iterable[Tensor], n_rows: int) -> None:
-        """Widen the range to hold some batches, but for their outliers.
-
-        One of the few most extreme values is an outlier if a gap parts it from the
-        others that is wider than their range. In a long tail such gaps are ordinary. So
-        if the others reach k times as far from the mean on this side as on the other,
-        the gap has to be k² times as wide.
-        """
-        count = 1 + recipe.most_outliers(n_rows)
-        # The greatest values of -x and of x, from the outside in.
-        extremes = torch.stack([-self.low, self.high]).expand(-1, -1, -1, count)
-        for x in batches:
-            x = x[:, : self.low.shape[1]].to(self.low)
-            extremes = torch.cat([extremes, torch.stack([-x, x])], 3).topk(count).values
-        values = self.linear(extremes)
-        widths = values[..., 1:] + values[..., -1:].flip(0)
-        if self.is_compressed:  # Then the inputs are standardised too.
-            sides = values[..., -1:].clamp(min=1e-3)
-            widths = widths * (sides / sides.flip(0)).clamp(min=1).square()
-        is_parted = (-values.diff() > widths) & (widths > 0)
-        n_outliers = is_parted.flip(3).cumsum(3).count_nonzero(3).unsqueeze(3)
-        ends = extremes.gather(3, n_outliers)
+    def extend(self, x: Tensor) -> None:
+        """Widen the range to hold these inputs."""
+        low, high = x[:, : self.low.shape[1]].to(self.low).aminmax(dim=2, keepdim=True)
         # The margin keeps these same rows inside when they come in float64.
-        ends += ROUNDING * ends.abs() * (ends != torch.stack([-self.low, self.high]))
-        self.low, self.high = -ends[0], ends[1]
+        self.low = self.low.minimum(low - ROUNDING * low.abs())
+        self.high = self.high.maximum(high + ROUNDING * high.abs())
 
     def clamped(self, x: Tensor) -> Tensor:
         """Return the nearest inputs within the range."""
