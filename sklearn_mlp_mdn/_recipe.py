@@ -353,6 +353,9 @@ POSTERIOR_SHRINK_RATE = 2.0
 IMPORTANCE_ROWS, MAX_ROW_GAIN = 1000, 10
 # The effect of a missing value or a new label is measured on this many.
 UNKNOWN_SAMPLE_ROWS = 400
+# Its variance has a part that is proportional to the row's noise. These are the ratios
+# tried of that part, on average over the rows, to the constant part.
+UNKNOWN_NOISE_RATIOS = 0.0, 1.0, 10.0, 100.0
 
 
 def n_columns_tried(n_inputs: int) -> int:

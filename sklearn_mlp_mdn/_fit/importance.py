@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._fit.unknown_values import variances_if_unknown
+from sklearn_mlp_mdn._fit.unknown_values import measure_unknown_values
 from sklearn_mlp_mdn._model.findings import Importance
 from sklearn_mlp_mdn._model.model import Model
 from sklearn_mlp_mdn._model.predictor import Predictor
@@ -60,9 +60,7 @@ def measure_importance(
     """
     columns = _columns_to_try(model)
     sources = torch.from_numpy(model.encoder.sources).to(train.weights.device)
-    masks = [sources[:, None] == j for j in columns]
+    masks = {j: sources[:, None] == j for j in columns}
     gains = np.full(model.n_features, np.nan)
-    variances = np.zeros((model.n_features, model.network.layout.n_predictors))
-    gains[columns] = _gains(members, train, held, masks)
-    variances[columns] = variances_if_unknown(model, train, masks)
-    return Importance(gains, variances.T)
+    gains[columns] = _gains(members, train, held, [*masks.values()])
+    return Importance(gains, measure_unknown_values(model, train, masks))

@@ -445,6 +445,15 @@ def _part_from_4(old: State) -> State:
         for key in [key for key in memory if key.startswith("covariance")]:
             vectors = memory[key.replace("covariance", "vectors")]
             memory[key.replace("covariance", "image")] = memory.pop(key) @ vectors
+    if old["part"] == "importance":
+        zeros = np.zeros_like(old["variances"])
+        old["if_unknown"] = {
+            "part": "unknown_values",
+            "center": zeros[:, :1],
+            "shrinkage": zeros,
+            "variances": old["variances"],
+            "noise_factors": zeros,
+        }
     if old["part"] == "architecture" and old["n_curves"] is None:
         old["part"] = "format_1_architecture"
     return old | _ADDED_IN_5.get(old["part"], {})

@@ -16,6 +16,7 @@ from sklearn_mlp_mdn._likelihoods.base import shrunken
 from sklearn_mlp_mdn._model.model import Inputs, Model
 from sklearn_mlp_mdn._model.network import Network
 from sklearn_mlp_mdn._utils.arrays import Array
+from sklearn_mlp_mdn._utils.runtime import constant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +74,9 @@ class Format4Model(Model):
         """Add four variances, each in its own way, and only then calibrate."""
         likelihood, calibration, beyond = self.likelihood, self.calibration, self.beyond
         outputs, variance, n_strides = self.predictor(inputs.x)
-        variance = variance + self.unknown_variance(inputs)
+        if (cells := inputs.unknown) is not None and self.importance:
+            added = constant(self.importance.if_unknown.variances, cells) @ cells
+            variance = variance + added
         x, of_levels = (
             self.predictor.shrink_excess(inputs.x),
             torch.zeros_like(variance),

@@ -14,13 +14,28 @@ LEVELS = np.linspace(0, 1, 201)
 
 
 @dataclass(frozen=True)
+class UnknownValues:
+    """What a missing value or a new label in each column does to the predictors.
+
+    All but ``center`` are ``(predictors, columns)``.
+    """
+
+    center: Array  # (predictors, 1)
+    # The share of a predictor's distance from the centre that is then spurious. It is
+    # near 1 for an input whose effect a correlated input nearly cancels.
+    shrinkage: Array
+    # The error left has this variance, plus a multiple of the row's noise variance.
+    variances: Array
+    noise_factors: Array
+
+
+@dataclass(frozen=True)
 class Importance:
     """How much the loss on held-out rows rises when each column of X is shuffled."""
 
     # In nats over those rows. NaN for a column that was not tried.
     gains: Array
-    # The variance of the predictors' error if it is unknown: (predictors, columns).
-    variances: Array
+    if_unknown: UnknownValues
 
     @cached_property
     def idle(self) -> list[int]:

@@ -1,7 +1,7 @@
 """Everything that a fit produces."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -255,17 +255,35 @@ class Model:
         logs = log_exposure(matrix, self.exposure_column, rows)
         return inputs._replace(log_exposure=torch.from_numpy(logs).T[None])
 
-    def unknown_variance(self, inputs: Inputs) -> Tensor | float:
-        """Return the variance of the predictors that the unknown cells account for."""
-        if inputs.unknown is None or self.importance is None:
-            return 0.0
-        return constant(self.importance.variances, inputs.unknown) @ inputs.unknown
+    def with_unknown_values(
+        self, cells: Tensor, outputs: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the outputs shrunk for unknown ``cells``, and the variance they add.
+
+        The outputs are uncalibrated, and ``cells`` is ``Inputs.unknown``.
+        """
+        assert self.importance is not None
+        parts = (constant(part, cells) for part in astuple(self.importance.if_unknown))
+        center, layout = next(parts), self.network.layout
+        shrinkage, variance, noise_factor = (part @ cells for part in parts)
+        shift = shrinkage.clamp(max=1) * (center - layout.predictors(outputs))
+        variance = variance[None] + noise_factor * self.predictor.noise(outputs)
+        return layout.moved(outputs, shift), variance
+
+    def _predicted(self, inputs: Inputs, with_variance: bool) -> tuple[Tensor, Tensor]:
+        """Return the uncalibrated outputs and the predictors' variance, on the CPU."""
+        outputs, variance, *_ = (
+            a.cpu() for a in self.predictor(inputs.x, with_variance)
+        )
+        if inputs.unknown is None:
+            return outputs, variance
+        outputs, added = self.with_unknown_values(inputs.unknown, outputs)
+        return outputs, variance + added
 
     def _widened(self, inputs: Inputs) -> Tensor:
         """Return the outputs, calibrated and then widened by their variance."""
-        outputs, variance = (part.cpu() for part in self.predictor(inputs.x))
+        outputs, variance = self._predicted(inputs, with_variance=True)
         outputs = self.likelihood.calibrated(outputs, self.calibration)
-        variance = variance + self.unknown_variance(inputs)
         if torch.compiler.is_compiling() or variance.any():
             return self.likelihood.widened(outputs, variance, self.calibration.center)
         return outputs
@@ -319,7 +337,7 @@ class Model:
             return np.concatenate([*self.in_chunks(matrix, from_all_stages)])
 
         def from_locations(_: slice, inputs: Inputs) -> tuple[Array, Array]:
-            outputs = self.predictor(inputs.x, with_variance=False)[0].cpu()
+            outputs = self._predicted(inputs, with_variance=False)[0]
             return likelihood.plain_mean(outputs, calibration)
 
         parts = zip(*self.in_chunks(matrix, from_locations), strict=True)

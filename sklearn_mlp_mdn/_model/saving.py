@@ -19,7 +19,12 @@ from sklearn_mlp_mdn._data.drift import Profile
 from sklearn_mlp_mdn._data.effects import Effects, LevelSums
 from sklearn_mlp_mdn._data.encoder import Encoder
 from sklearn_mlp_mdn._data.schema import Schema
-from sklearn_mlp_mdn._model.findings import Familiarity, Importance, Report
+from sklearn_mlp_mdn._model.findings import (
+    Familiarity,
+    Importance,
+    Report,
+    UnknownValues,
+)
 from sklearn_mlp_mdn._model.model import Model, Progress, TrunkParts
 from sklearn_mlp_mdn._model.network import Architecture, Network
 from sklearn_mlp_mdn._model.posterior import Posterior
@@ -57,7 +62,8 @@ PARTS = {
         Progress,
         "history n_steps n_iter optimizer schedules split stream_weight has_runs",
     ),
-    "importance": Part(Importance, "gains variances"),
+    "importance": Part(Importance, "gains if_unknown"),
+    "unknown_values": Part(UnknownValues, "center shrinkage variances noise_factors"),
     "familiarity": Part(Familiarity, "quantiles"),
     "report": Part(
         Report, "n_given n_distinct n_repeats network_share scores coverage"

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sklearn_mlp_mdn import _recipe as recipe
 from sklearn_mlp_mdn._data.tables import Matrix, take_rows
-from sklearn_mlp_mdn._model.model import Model
+from sklearn_mlp_mdn._model.model import Inputs, Model
 from sklearn_mlp_mdn._utils.arrays import (
     Array,
     Seed,
@@ -58,7 +58,7 @@ class Draws:
 
         deviations = (posterior.factor * posterior.shares).sqrt().cpu().numpy()
         self._coefficients = normal(*deviations.shape) * deviations
-        self._of_columns = normal(n_predictors, model.n_features)
+        self._of_unknown = normal(n_predictors, 1)
         self._of_members = normal(1 + self._members.n_members)
         effects = model.encoder.effects
         self._of_levels = {
@@ -88,9 +88,9 @@ class Draws:
         distance = center - (1 - model.offset) * of_regression
         return torch.cat([recipe.NETWORK_BIAS * distance, spread]).cpu().numpy()
 
-    def _errors(self, matrix: Matrix, x: Tensor) -> Array:
+    def _errors(self, matrix: Matrix, inputs: Inputs) -> Array:
         """Return the errors of the predictors, as ``(draws, predictors, rows)``."""
-        model, values = self.model, take_rows(matrix, slice(None))
+        model, x, values = self.model, inputs.x, take_rows(matrix, slice(None))
         assert model.report
         projected = (self._root @ model.posterior_terms(x)[0]).cpu().numpy()
         errors = np.tensordot(self._coefficients, projected, 1)
@@ -99,10 +99,12 @@ class Draws:
         for j, by_level in self._of_levels.items():
             codes = np.minimum(values[:, j], by_level.shape[1] - 1).astype(np.intp)
             errors += by_level[:, codes].swapaxes(1, 2)
-        if model.importance and (unknown := model.unknown(values)) is not None:
-            unknown[:, list(self._of_levels)] = 0
-            by_column = self._of_columns * np.sqrt(model.importance.variances)
-            errors += by_column @ np.sqrt(unknown).T
+        if inputs.unknown is not None:
+            cells = inputs.unknown.clone()
+            cells[list(self._of_levels)] = 0
+            outputs = model.predictor(x, with_variance=False)[0].cpu()
+            _, variance = model.with_unknown_values(cells, outputs)
+            errors += self._of_unknown * variance.mean(0).sqrt().numpy()
         return errors
 
     def of(self, matrix: Matrix) -> Iterator[tuple[slice, Array, Array]]:
@@ -111,9 +113,7 @@ class Draws:
         The means are ``(rows, ...)``, and the draws are ``(rows, draws, ...)``.
         """
         model = self.model
-        width = max(
-            self._of_columns[..., 0].size // 8, model.predictor.values_per_row // 4
-        )
+        width = max(self._of_unknown.size // 8, model.predictor.values_per_row // 4)
         is_labels = model.likelihood.layout.is_labels
         draw = _draw_probabilities if is_labels else _draw_means
         for rows in chunks(matrix.shape[0], width, min_rows=32):
@@ -121,7 +121,7 @@ class Draws:
                 inputs = model.inputs(matrix, rows)
                 outputs = model.finished(inputs)
                 mean = model.likelihood.mean(outputs)
-                draws = draw(model, outputs, mean, self._errors(matrix[rows], inputs.x))
+                draws = draw(model, outputs, mean, self._errors(matrix[rows], inputs))
             yield rows, mean, draws
 
 

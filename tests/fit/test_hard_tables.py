@@ -138,18 +138,7 @@ def test_rare_symptoms_get_deviations_of_the_size_of_y(seed):
 
 @pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DataWarning")
 @pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
-@pytest.mark.parametrize(
-    "seed",
-    [
-        *range(9),
-        pytest.param(
-            9,
-            marks=pytest.mark.xfail(
-                reason="A tenth of the rows move far, and all rows share one variance."
-            ),
-        ),
-    ],
-)
+@pytest.mark.parametrize("seed", range(10))
 def test_a_missing_size_is_not_as_uncertain_as_the_largest_sizes(seed):
     rng = np.random.default_rng(seed)
     balances = rng.lognormal(0, 4, (1300, 1)) * rng.choice([-1, 1], (1300, 1))
@@ -158,8 +147,8 @@ def test_a_missing_size_is_not_as_uncertain_as_the_largest_sizes(seed):
     X[rng.random(X.shape) < 0.02] = X[300:, 0] = np.nan
     model = MDNRegressor(random_state=seed).fit(X[:300], y[:300])
     lower, upper = model.predict_interval(X[300:]).T
-    assert np.median(upper - lower) < 3 * np.quantile(np.abs(y), 0.9)
-    assert np.mean((lower < y[300:]) & (y[300:] < upper)) > 0.85
+    assert np.median(upper - lower) < np.quantile(np.abs(y), 0.9)
+    assert np.mean((lower < y[300:]) & (y[300:] < upper)) >= 0.85
 
 
 def test_a_kernel_finds_the_few_flags_that_decide_a_class_in_a_wide_table():

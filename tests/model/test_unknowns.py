@@ -223,6 +223,32 @@ def test_a_missing_value_is_covered_where_the_median_input_is_atypical(curve, se
     assert coverage(model, X[500:] * [np.nan, 1], y[500:]) > 0.8
 
 
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+@pytest.mark.parametrize("column", [0, 1])
+def test_without_its_start_or_end_a_duration_is_like_any_other(
+    regressor_class, column, seed
+):
+    rng = np.random.default_rng(seed)
+    start, duration = rng.uniform(0, 1000, 1500), rng.normal(20, 3, 1500)
+    X, y = np.c_[start, start + duration], rng.normal(duration, 0.3)
+    model = regressor_class(random_state=seed).fit(X[:500], y[:500])
+    X[:, column] = np.nan
+    dist = model.predict_dist(X[500:])
+    assert model.predict(X[500:]) == pytest.approx(dist.mean())
+    assert rmse(y[500:], dist.mean()) < 1.1 * y.std()
+    assert np.median(dist.std()) == pytest.approx(y.std(), rel=0.25)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn_mlp_mdn.exceptions.DriftWarning")
+def test_a_missing_factor_widens_large_rows_more_than_small_ones(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(2000, 2))
+    y = np.exp(1.2 * X[:, 0]) * rng.normal(5 + X[:, 1], 0.3)
+    model = MDNRegressor(random_state=seed).fit(X, y)
+    small, large = model.predict([[-1, np.nan], [1, np.nan]], return_std=True)[1]
+    assert large > 2 * small  # The true ratio is 11.
+
+
 def test_a_y_of_mostly_zeros_does_not_make_fresh_rows_unfamiliar(seed):
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(600, 4))
