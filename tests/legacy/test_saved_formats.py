@@ -47,6 +47,8 @@ def assert_predicts_as_before(model, saved):
 
 @pytest.mark.study
 @pytest.mark.filterwarnings("ignore:Under warm_start")
+# One fixture's y has almost no noise, so its loss swings at the saved learning rate.
+@pytest.mark.filterwarnings("ignore:Training diverged")
 @pytest.mark.parametrize("path", PICKLES, ids=lambda p: f"{p.parent.name}-{p.stem}")
 @pytest.mark.filterwarnings("ignore:In row.*dwarfs its other values")
 def test_a_fixture_opens_by_pickle_and_skops_and_trains_on(path):
