@@ -272,6 +272,9 @@ FREQUENCY_RATE_FACTOR = 10.0
 WARM_UP_SHARE = 0.05
 # A stream's rate is 1 / sqrt(1 + steps / STREAM_STEPS), after a short warm-up.
 STREAM_WARM_UP_STEPS, STREAM_STEPS = 10, 100
+# After fit, a stream's rate is reduced in proportion where the median error in a chunk
+# is less than this, in standard deviations of y.
+FULL_RATE_ERROR = 0.07
 # A stream's second moments decay slowly, so that a rare event's step is not shortened.
 # A chunk's weight is measured against this many recent chunks.
 STREAM_BETAS, STREAM_MEMORY = (0.9, 0.995), 100

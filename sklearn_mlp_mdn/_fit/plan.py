@@ -4,8 +4,10 @@ import math
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import numpy as np
+
 from sklearn_mlp_mdn import _recipe as recipe
-from sklearn_mlp_mdn._fit.data import Data, TrainingData
+from sklearn_mlp_mdn._fit.data import TrainingData
 from sklearn_mlp_mdn._fit.parameters import SharedParameters
 from sklearn_mlp_mdn._fit.prepare import Prepared
 from sklearn_mlp_mdn._model.model import Model
@@ -66,14 +68,36 @@ def _plan_pass(
     )
 
 
+def _rate_factor(model: Model, data: TrainingData) -> float:
+    """Return under 1 if a model from ``fit`` predicts a chunk almost exactly.
+
+    Adam's steps do not shrink with the error. At the full rate they would move such a
+    prediction by many times its noise.
+    """
+    likelihood, rows = model.likelihood, data.rows[data.sample]
+    if not (model.regression and likelihood.layout.n_locations):
+        return 1.0
+    outputs = model.outputs(data.matrix[rows])
+    layout = likelihood.layout_of(outputs)
+    locations = layout.predictors(outputs).mean(0)[layout.n_logits :].numpy().T
+    errors = np.abs(locations - likelihood.encode(data.y[rows]).value)
+    error = max(float(np.median(errors, axis=0).max()), recipe.MIN_NOISE)
+    return min(1.0, error / recipe.FULL_RATE_ERROR)
+
+
 def plan_chunk(
-    settings: SharedParameters, model: Model, data: Data
+    settings: SharedParameters, model: Model, data: TrainingData
 ) -> tuple[Model, Plan]:
     """Plan one pass over a chunk, weighted relative to the recent chunks.
 
-    Also return the model, with its running mean of the weight in a step updated.
+    Also return the model to train, with its blend in the head, and its running mean of
+    the weight in a step updated.
     """
     plan = _plan_pass(settings, model, len(data.rows), "adam", is_chunk=True)
+    if settings.learning_rate_init == "auto":
+        rate = plan.learning_rate * _rate_factor(model, data)
+        plan = replace(plan, learning_rate=rate)
+    model = model.with_blend_in_head()
     weight = float(data.weights[data.rows].sum()) / plan.steps_per_epoch
     mean_weight, n_chunks = model.progress.stream_weight
     n_chunks = min(n_chunks + 1, recipe.STREAM_MEMORY)

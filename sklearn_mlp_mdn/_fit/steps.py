@@ -53,7 +53,7 @@ def fit_chunk(
     settings: SharedParameters, reading: Reading, device: torch.device
 ) -> tuple[Model, Net]:
     """Train for one pass over a chunk, with no rows held out."""
-    start, plan = plan_chunk(settings, reading.model.with_blend_in_head(), reading.data)
+    start, plan = plan_chunk(settings, reading.model, reading.data)
     prepared = prepare_chunk(reading._replace(model=start), device, plan.n_visits)
     trained = train(settings, prepared, plan)
     warn_if_diverged(trained, plan)

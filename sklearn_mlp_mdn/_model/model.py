@@ -198,6 +198,9 @@ class Model:
             if not share:  # Equal components could never part.
                 locations = layout.split(before).locations
                 apart = locations - locations.mean(1, keepdim=True)
+                if layout.n_scales:  # A wider parting would spoil a sharp prediction.
+                    noise = torch.as_tensor(self.predictor.noise(head.bias))
+                    apart *= noise[:, None, layout.n_logits :].sqrt().clamp(max=1).cpu()
                 layout.split(head.bias).locations.add_(recipe.HEAD_GAIN * apart)
             factor = float(calibration.temperature) if layout.is_labels else 1
             intercept = [factor * value for value in calibration.intercept]

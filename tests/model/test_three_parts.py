@@ -315,3 +315,20 @@ def test_a_summary_agrees_with_the_effects(seed):
     assert found.columns["smoke"].used
     shares = re.findall(r"(?:yes|not clearly) +(\d+)%", str(found))
     assert sum(map(int, shares)) == pytest.approx(100, abs=3)
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("noise", [0.001, 0.01])
+def test_partial_fit_keeps_a_sharp_model_and_follows_a_shift(
+    regressor_class, noise, seed
+):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1100, 2))
+    y = rng.normal(X @ [1, 2], noise)
+    model = regressor_class(random_state=seed).fit(X[:300], y[:300])
+    before = model.score(X[600:], y[600:])
+    model.partial_fit(X[300:600], y[300:600])
+    assert model.score(X[600:], y[600:]) > before - 0.15
+    for _ in range(30):
+        model.partial_fit(X[:600], y[:600] + 1)
+    assert np.mean(model.predict(X[600:]) - y[600:]) == pytest.approx(1, abs=0.2)
